@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/function.h"
+#include "plan/launch_plan.h"
+
+namespace tileweave::compiler {
+
+/// Called after each pass with its name, the time it took and, if `Options::dump_ir` is set, the IR that it left.
+using PassObserver = std::function<void(const std::string& pass, double seconds, const std::string& ir)>;
+
+struct Options {
+  std::string arch = "sm_90";  // "sm_80", "sm_90", "sm_90a" and so on.
+  bool assemble = true;        // The simulator needs only PTX.
+  std::vector<int> outputs;    // The parameters that a call allocates and returns, in that order; not negative.
+  /// Assume nothing about the alignment of the arguments.
+  bool general_variant = false;
+
+  bool fast_math = false;
+  bool guard_global_accesses = true;
+  bool insert_barriers = true;
+  bool wide_indices = false;
+  bool warp_specialization = true;
+  bool tma = true;
+  bool wgmma = true;
+  bool async_copy = true;
+  bool vectorize = true;
+  bool reuse_shared_memory = true;
+  std::vector<std::string> flags;  // For the CUDA compiler, in nvcc's spelling.
+
+  /// May change the CUDA text before it is compiled.
+  std::function<std::string(const std::string& source)> postprocess;
+  PassObserver observer;
+  bool dump_ir = false;
+};
+
+/// A function as CUDA text and a launch plan: all of a compile that is tileweave's own work.
+struct Lowered {
+  plan::Artifact artifact;  // Without PTX or cubin.
+  std::string annotated_source;
+};
+
+struct Compiled {
+  plan::Artifact artifact;
+  std::string log;  // The CUDA compiler's.
+};
+
+/// Both throw `CompileError` if the function has no meaning or does not fit the target. They may run on many threads
+/// at once, and need no GPU.
+Lowered lower(const ir::Function& function, const Options& options);
+Compiled compile(const ir::Function& function, const Options& options);
+
+}  // namespace tileweave::compiler

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "ir/stmt.h"
+
+namespace tileweave::ir {
+
+/// `T.use_swizzle`: consecutive blocks walk panels of `panel` rows (or columns) of the grid.
+struct BlockOrder {
+  int panel = 0;  // 0 keeps the hardware's order.
+  bool by_column = false;
+};
+
+struct BufferValue {
+  Buffer buffer;
+  Expr value;
+};
+
+/// One `T.Kernel`. Every thread of every block runs `body`.
+struct Kernel {
+  Location at;
+  std::array<Expr, 3> grid{1, 1, 1};  // Of parameters and dynamic sizes.
+  std::array<int, 3> threads{128, 1, 1};
+  std::array<Var, 3> block_index, thread_index;  // Always set; int32.
+  Block body;
+
+  BlockOrder block_order;
+  int min_blocks_per_sm = 0;
+  std::string prelude;                     // The user's CUDA text.
+  std::vector<BufferValue> safe_values;    // What a load beyond a tensor's edge gives, if not zero.
+  std::vector<BufferValue> l2_hit_ratios;  // float32 constants.
+  std::vector<Buffer> may_alias;           // Tensors that may overlap others.
+
+  int thread_count() const { return threads[0] * threads[1] * threads[2]; }
+};
+
+/// A tensor, or else a scalar or (with handle type) an untyped pointer.
+struct Parameter {
+  Buffer tensor;
+  Var scalar;
+
+  const std::string& name() const { return tensor ? tensor->name : scalar->name; }
+};
+
+/// A condition on launch-time values, from an `assert` or `T.assume` outside any kernel.
+struct Requirement {
+  Expr condition;
+  std::string message;
+  Location at;
+};
+
+/// A `PrimFunc`. A variable in its shapes or strides that is no parameter is a dynamic size, which is never negative.
+struct Function {
+  std::string name;
+  Location at;
+  std::vector<Parameter> parameters;
+  std::vector<Buffer> scratch;  // `T.alloc_global`.
+  std::vector<Requirement> requirements;
+  std::vector<Kernel> kernels;  // Launched in order.
+};
+
+}  // namespace tileweave::ir

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string_view>
+
+#include "ir/expr.h"
+
+namespace tileweave::ir {
+
+/// The result has the type of the operands, except that the `Is...` tests give bool.
+enum class MathFunction : uint8_t {
+  Abs,
+  Exp,
+  Exp2,
+  Exp10,
+  Log,
+  Log2,
+  Log10,
+  Log1p,
+  Sqrt,
+  Rsqrt,
+  Sin,
+  Cos,
+  Tan,
+  Sinh,
+  Cosh,
+  Tanh,
+  Atan,
+  Erf,
+  Sigmoid,
+  Floor,
+  Ceil,
+  Trunc,
+  RoundEven,
+  RoundAway,
+  Fmod,
+  CopySign,
+  Pow,
+  Fma,
+  MinPropagatingNan,
+  MaxPropagatingNan,
+  IsNan,
+  IsInf,
+  IsFinite,
+  PopCount,
+  CountLeadingZeros,
+  // Approximate whatever the compile options.
+  FastExp,
+  FastExp10,
+  FastLog,
+  FastLog2,
+  FastLog10,
+  FastSin,
+  FastCos,
+  FastTan,
+  // Exact whatever the compile options. The last operand is an int32 constant that holds a `Rounding`.
+  IeeeAdd,
+  IeeeSub,
+  IeeeMul,
+  IeeeDiv,
+  IeeeFma,
+  IeeeSqrt,
+  IeeeReciprocal,
+};
+
+/// The name that the language gives the function.
+std::string_view name_of(MathFunction function);
+
+Expr math(MathFunction function, std::vector<Expr> args);
+
+}  // namespace tileweave::ir

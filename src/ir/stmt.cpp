@@ -1,0 +1,39 @@
+#include "ir/stmt.h"
+
+#include <algorithm>
+
+namespace tileweave::ir {
+namespace {
+
+template <class Test>
+bool any_access(const Effects& effects, const Buffer& buffer, Test test) {
+  return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const Access& access) {
+    return storage_of(access.region.buffer) == storage_of(buffer) && test(access);
+  });
+}
+
+}  // namespace
+
+void Fields::exprs(std::string_view name, std::vector<Expr>& values) {
+  for (Expr& value : values) expr(name, value);
+}
+
+void Fields::region(std::string_view name, Region& value) {
+  buffer(name, value.buffer);
+  exprs(name, value.origin);
+  exprs(name, value.extents);
+}
+
+bool Effects::reads(const Buffer& buffer) const {
+  return any_access(*this, buffer, [](const Access& access) { return access.reads(); });
+}
+
+bool Effects::writes(const Buffer& buffer) const {
+  return any_access(*this, buffer, [](const Access& access) { return access.writes(); });
+}
+
+bool Effects::touches(const Buffer& buffer) const {
+  return any_access(*this, buffer, [](const Access&) { return true; });
+}
+
+}  // namespace tileweave::ir

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "ir/stmt.h"
+
+/// What single threads do besides storing. These are statements so that no rewrite can repeat or move them.
+namespace tileweave::ir {
+
+enum class MemoryOrder : uint8_t { Relaxed, Acquire, Release, AcquireRelease, Sequential };
+
+/// An atomic operation on one element of global or shared memory, or on a run as long as `value` has lanes.
+/// A tile atomic is a `Parallel` loop of these.
+struct Atomic {
+  static constexpr std::string_view kName = "atomic";
+  enum class Kind : uint8_t { Add, Max, Min, Or, Load, Store };
+  Kind kind = Kind::Add;
+  Buffer buffer;
+  std::vector<Expr> indices;
+  Expr value;  // Not set for `Load`.
+  Var result;  // Optional: the value before the operation.
+  MemoryOrder order = MemoryOrder::Relaxed;
+
+  void fields(Fields& f);
+  void effects(Effects& e) const;
+  void verify(const Location& at) const;
+};
+
+/// `T.sync_threads`: waits for all of the user's threads in the block, or for `count` threads on barrier `id`.
+struct SyncThreads {
+  static constexpr std::string_view kName = "sync_threads";
+  Expr id, count;            // Both optional.
+  bool arrive_only = false;  // `T.named_barrier_arrive`.
+
+  void fields(Fields& f);
+  static void effects(Effects& e) { e.synchronizes = true; }
+};
+
+/// An exchange among the lanes of a warp that `mask` names.
+struct WarpExchange {
+  static constexpr std::string_view kName = "warp_exchange";
+  enum class Kind : uint8_t { Sync, ShuffleIndex, ShuffleXor, ShuffleUp, ShuffleDown, Any, All, Ballot };
+  Kind kind = Kind::Sync;
+  Expr mask;         // uint32.
+  Expr value;        // What is shuffled, or the bool that is voted on.
+  Expr lane, width;  // Of a shuffle; int32.
+  Var result;        // Like `value` for a shuffle, bool for `Any` and `All`, uint32 for `Ballot`.
+
+  void fields(Fields& f);
+  static void effects(Effects& e) { e.opaque = true; }
+};
+
+/// `T.call_extern`: calls CUDA code that the user supplies, or a CUDA built-in.
+struct ExternCall {
+  static constexpr std::string_view kName = "call_extern";
+  std::string callee;
+  std::vector<Expr> args;
+  Var result;  // Optional.
+
+  void fields(Fields& f);
+  /// It may read and write all of any buffer whose address it is given, and may synchronise.
+  void effects(Effects& e) const;
+};
+
+/// Prints one line: `texts[0]`, `values[0]`, `texts[1]` and so on. There is one more text than there are values.
+struct Print {
+  static constexpr std::string_view kName = "print";
+  std::vector<std::string> texts;
+  std::vector<Expr> values;
+
+  void fields(Fields& f);
+  static void effects(Effects& e) { e.opaque = true; }
+};
+
+}  // namespace tileweave::ir

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "ir/stmt.h"
+
+/// The collective operations on tiles. Each is complete before the next statement starts.
+namespace tileweave::ir {
+
+/// `T.Parallel`: unordered iterations, spread over the active threads. Directly nested loops are already fused.
+struct Parallel {
+  static constexpr std::string_view kName = "parallel";
+  static constexpr bool kCollective = true;
+  std::vector<Var> vars;
+  std::vector<Expr> extents;
+  Block body;
+  int vector_width = 0;  // The user's `coalesced_width`; a hint.
+
+  void fields(Fields& f);
+  void verify(const Location& at) const;
+};
+
+/// `T.copy` and `T.transpose`, converting as a cast does. The two regions have the same tile shape.
+/// A copy with a local operand is not one of these: it is a loop that each thread runs.
+struct Copy {
+  static constexpr std::string_view kName = "copy";
+  static constexpr bool kCollective = true;
+  Region src, dst;
+  bool allow_tma = true;
+  int vector_width = 0;
+
+  void fields(Fields& f);
+  void effects(Effects& e) const;
+  void verify(const Location& at) const;
+};
+
+/// `T.fill` and `T.clear` of anything but a local buffer. `value` has the buffer's type.
+struct Fill {
+  static constexpr std::string_view kName = "fill";
+  static constexpr bool kCollective = true;
+  Region dst;
+  Expr value;
+
+  void fields(Fields& f);
+  void effects(Effects& e) const;
+  void verify(const Location& at) const;
+};
+
+/// How a gemm's warps divide its result. It never changes the result.
+enum class WarpPolicy : uint8_t { Square, FullRow, FullCol };
+
+/// `T.gemm`: adds the product of `a` (M x K) and `b` (K x N) to `c` (M x N). Each region has two tile axes of constant
+/// extent, in storage order: a transposed operand has them swapped. float32 operands are multiplied as TF32.
+struct Gemm {
+  static constexpr std::string_view kName = "gemm";
+  static constexpr bool kCollective = true;
+  Region a, b, c;
+  bool transpose_a = false, transpose_b = false;
+  Expr clear = bool_constant(false);  // Overwrite `c` instead.
+  WarpPolicy policy = WarpPolicy::Square;
+
+  int64_t m() const;
+  int64_t n() const;
+  int64_t k() const;
+
+  void fields(Fields& f);
+  void effects(Effects& e) const;
+  void verify(const Location& at) const;
+};
+
+enum class Combiner : uint8_t { Sum, Max, Min, MaxPropagatingNan, MinPropagatingNan, BitAnd, BitOr, BitXor };
+
+Expr identity_of(Combiner combiner, DType type);
+Expr combine(Combiner combiner, const Expr& a, const Expr& b);
+
+/// `T.reduce_*`: folds axis `dim` of `src` into `dst`, in the type of `dst`. `dst` has the shape of `src` with that
+/// axis removed or of extent 1. A reduction of local buffers is not one of these: it is a loop that each thread runs.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  static constexpr bool kCollective = true;
+  Buffer src, dst;
+  int dim = 0;
+  Combiner combiner = Combiner::Sum;
+  bool absolute = false;  // Fold magnitudes, starting from zero.
+  bool clear = true;      // Otherwise the old `dst` counts once.
+
+  void fields(Fields& f);
+  void effects(Effects& e) const;
+  void verify(const Location& at) const;
+};
+
+}  // namespace tileweave::ir

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "plan/int_expr.h"
+#include "plan/module_image.h"
+#include "support/dtype.h"
+#include "support/location.h"
+
+/// Everything that one call does, as data. The compiler writes it and the launcher interprets it.
+namespace tileweave::plan {
+
+/// A size that is known only at the call. The launcher binds it from the first scalar parameter, dimension or stride
+/// of an input that is linear in it alone, and checks it everywhere else.
+struct Symbol {
+  std::string name;
+  DType dtype;
+};
+
+struct Parameter {
+  enum class Kind : uint8_t { Tensor, Scalar, Pointer };
+  /// The caller passes inputs. The launcher allocates the others, and returns the outputs.
+  enum class Role : uint8_t { Input, Output, Scratch };
+
+  std::string name;
+  Kind kind = Kind::Tensor;
+  Role role = Role::Input;
+  DType dtype;
+  std::vector<IntExpr> shape, strides;  // Of a tensor, in elements.
+  int symbol = -1;                      // The symbol that an integer scalar defines.
+  bool read = false, written = false;   // A tensor that is neither may be None.
+};
+
+/// A condition on the symbols that the user's source states; a call that breaks it is an error.
+struct Check {
+  IntExpr holds;
+  std::string message;
+  Location at;
+};
+
+/// What the fast variant takes for granted. A call that breaks one of these runs the general variant.
+struct Assumptions {
+  struct AlignedBase {
+    int parameter = 0;
+    int bytes = 0;
+  };
+  std::vector<AlignedBase> aligned_bases;
+  std::vector<IntExpr> conditions;
+};
+
+/// A TMA descriptor, encoded at each call. Axes are listed fastest first.
+struct TensorMap {
+  int parameter = 0;
+  DType dtype;
+  std::vector<IntExpr> dims;
+  std::vector<IntExpr> byte_strides;  // Of every axis but the first.
+  std::vector<int> box;
+  int swizzle_bytes = 0;  // 0, 32, 64 or 128.
+};
+
+struct KernelArgument {
+  enum class Kind : uint8_t {
+    Parameter,    // The address of a tensor or pointer, or the value of a scalar.
+    Symbol,       // In the symbol's own type.
+    TensorMap,    // 128 bytes, by value.
+    ErrorRecord,  // The address of an `ErrorRecord` that the host can still read after a trap.
+    GridBarrier,  // The address of a 32-bit counter that is zero when the kernel starts.
+  };
+  Kind kind = Kind::Parameter;
+  int index = 0;
+};
+
+/// Written by the first thread whose assertion fails, before it traps.
+struct ErrorRecord {
+  uint32_t assertion;  // One more than the index into `LaunchPlan::assertions`; 0 while all is well.
+  std::array<uint32_t, 3> block, thread;
+};
+
+struct Assertion {
+  std::string message;
+  Location at;
+};
+
+/// Keeps a share of a tensor in L2 for one launch.
+struct L2Window {
+  int parameter = 0;
+  float hit_ratio = 0;
+};
+
+/// A launch whose grid is empty is skipped.
+struct Launch {
+  int kernel = 0;  // Index into `ModuleImage::kernels`.
+  std::array<IntExpr, 3> grid;
+  std::array<int, 3> block{1, 1, 1}, cluster{1, 1, 1};
+  int shared_bytes = 0;
+  bool cooperative = false;
+  bool programmatic = false;  // May start before its predecessor ends.
+  /// If positive, the kernel's blocks loop over the work, and grid x is cut to this many blocks for each SM.
+  int resident_blocks_per_sm = 0;
+  std::vector<KernelArgument> arguments;
+  std::vector<L2Window> l2_windows;
+};
+
+struct LaunchPlan {
+  std::string name;
+  std::vector<Symbol> symbols;
+  std::vector<Parameter> parameters;
+  std::vector<int> results;  // The output parameters, in the order they are returned.
+  std::vector<Check> checks;
+  Assumptions assumptions;
+  std::vector<TensorMap> tensor_maps;
+  std::vector<Assertion> assertions;
+  std::vector<Launch> launches;
+};
+
+/// A compiled function: all that is needed to call it.
+struct Artifact {
+  LaunchPlan plan;
+  ModuleImage image;
+  std::string source;  // The CUDA text that users read.
+};
+
+}  // namespace tileweave::plan
