@@ -1,0 +1,53 @@
+#include <cstring>
+#include <exception>
+
+#include "bindings.h"
+#include "sim/simulator.h"
+#include "support/error.h"
+
+namespace tileweave::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// Messages quote users' files and the CUDA compiler's log, which need not be valid UTF-8.
+nb::object lenient_str(const char* text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace"));
+}
+
+template <class... Args>
+void raise_as(const char* class_name, const Args&... args) {
+  const nb::object type = nb::module_::import_("tileweave._errors").attr(class_name);
+  PyErr_SetObject(type.ptr(), type(args...).ptr());
+}
+
+void raise_compile_error(const CompileError& error) {
+  const Location& at = error.location();
+  raise_as("CompileError", lenient_str(error.what()), at ? lenient_str(at.file().c_str()) : nb::none(),
+           at ? nb::cast(at.line()) : nb::none(), lenient_str(error.message().c_str()),
+           lenient_str(error.help_text().c_str()));
+}
+
+void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const CompileError& error) {
+    raise_compile_error(error);
+  } catch (const sim::SimulationError& error) {
+    raise_as("SimulationError", lenient_str(error.what()));
+  } catch (const InternalError& error) {
+    raise_as("InternalError", lenient_str(error.what()));
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  module.attr("version") = TILEWEAVE_VERSION;
+  // Kernels held in users' globals outlive the module, which is no leak.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_exception);
+  bind_ir(module);
+}
+
+}  // namespace tileweave::python

@@ -1,0 +1,39 @@
+"""One test runs on either device: the simulator by default, the GPU with --target=cuda."""
+
+import os
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", choices=["sim", "cuda"], default="sim", help="where kernels run")
+
+
+def pytest_collection_modifyitems(config, items):
+    foreign, needed = ("gpu", "cuda") if config.getoption("--target") == "sim" else ("sim", "sim")
+    for item in items:
+        if item.get_closest_marker(foreign):
+            item.add_marker(pytest.mark.skip(reason=f"needs --target={needed}"))
+
+
+@pytest.fixture(scope="session")
+def target(request):
+    """The `target=` to compile for."""
+    return request.config.getoption("--target")
+
+
+@pytest.fixture(scope="session")
+def device(target):
+    """The torch device whose tensors that target takes."""
+    return "cuda" if target == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(target, tmp_path_factory):
+    """Makes the chosen target the default one, and keeps the tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("TILEWEAVE_", "TILELANG_"))]:
+            patch.delenv(name)
+        patch.setenv("TILEWEAVE_TARGET", target)
+        patch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
