@@ -64,6 +64,11 @@ enum class MathFunction : uint8_t {
 
 /// The name that the language gives the function.
 std::string_view name_of(MathFunction function);
+std::optional<MathFunction> math_function_named(std::string_view name);
+
+/// Not counting the rounding mode, for a function that takes one.
+int operand_count(MathFunction function);
+bool takes_rounding(MathFunction function);
 
 Expr math(MathFunction function, std::vector<Expr> args);
 

@@ -68,8 +68,12 @@ struct Gemm {
 
 enum class Combiner : uint8_t { Sum, Max, Min, MaxPropagatingNan, MinPropagatingNan, BitAnd, BitOr, BitXor };
 
+std::string to_text(Combiner combiner);
 Expr identity_of(Combiner combiner, DType type);
 Expr combine(Combiner combiner, const Expr& a, const Expr& b);
+
+/// Throws unless values of `type` can be folded by `combiner`. `operation` is the user's name for what folds them.
+void verify_combiner(Combiner combiner, DType type, std::string_view operation, const Location& at);
 
 /// `T.reduce_*`: folds axis `dim` of `src` into `dst`, in the type of `dst`. `dst` has the shape of `src` with that
 /// axis removed or of extent 1. A reduction of local buffers is not one of these: it is a loop that each thread runs.
@@ -86,5 +90,8 @@ struct Reduce {
   void effects(Effects& e) const;
   void verify(const Location& at) const;
 };
+
+/// Throws unless `dst` has the shape that reducing axis `dim` of `src` gives.
+void verify_reduced_shape(const Buffer& src, const Buffer& dst, int dim, const Location& at);
 
 }  // namespace tileweave::ir

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/function.h"
+
+namespace tileweave::ir {
+
+/// Throws `CompileError`, at the offending line, unless the function has a meaning:
+///   - every variable and tensor is in scope where it is used, and grids depend on launch-time values only;
+///   - operands, indices, conditions and stored values have the right types;
+///   - constant indices and slices stay inside on-chip buffers;
+///   - a `Parallel` loop holds no collective, barrier or pipelined loop, and no jump leaves it;
+///   - each statement passes its own `verify`.
+void verify(const Function& function);
+
+/// The part of that for one region: its rank and index types, and its constant bounds if it is on chip.
+void verify_region(const Region& region, const Location& at);
+
+}  // namespace tileweave::ir
