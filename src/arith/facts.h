@@ -1,25 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "arith/interval.h"
 #include "ir/expr.h"
 
 namespace tileweave::arith {
 
-/// Both ends are included. The extremes of int64 stand for "no bound".
-struct Interval {
-  int64_t min = std::numeric_limits<int64_t>::min();
-  int64_t max = std::numeric_limits<int64_t>::max();
-
-  bool within(int64_t low, int64_t high) const { return min >= low && max <= high; }
-  bool operator==(const Interval&) const = default;
-};
-
 /// `constant` plus the sum of `coefficient * atom`, where an atom is anything that is no sum or constant multiple.
+/// Casts between integer types are seen through, so an atom may be narrower than the whole.
 struct LinearForm {
   struct Term {
     ir::Expr atom;
@@ -31,7 +23,8 @@ struct LinearForm {
 
 /// What is known about the variables at one point of a program, and what follows from it. Every answer is sound, and
 /// "not proved" is always a possible answer. A value: copying takes constant time, and adding to a copy leaves the
-/// original as it was, so a walk copies it on entering a scope.
+/// original as it was, so a walk copies it on entering a scope. Copies share a cache of answers, so they belong to one
+/// thread.
 class Facts {
  public:
   /// `0 <= var < extent`, where `extent` may be symbolic.
@@ -44,7 +37,8 @@ class Facts {
   void assume(const ir::Expr& condition);
 
   /// An equal expression with its integer and boolean parts in normal form. Variables with known values are replaced.
-  /// Equal normal forms are `ir::equal`. Floating-point arithmetic is left exactly as it is.
+  /// Equal normal forms are `ir::equal`. Floating-point arithmetic is left exactly as it is, and so is any
+  /// integer operation whose normal form might overflow where the original does not.
   ir::Expr simplify(const ir::Expr& expr) const;
   /// The simplified integer `expr`, term by term.
   LinearForm linear_form(const ir::Expr& expr) const;
@@ -59,10 +53,13 @@ class Facts {
   /// that are not negative become the cheapest operation that gives the same result.
   ir::Expr simplify_for_emission(const ir::Expr& expr) const;
 
-  struct State;
-
  private:
-  std::shared_ptr<const State> state_;
+  struct State;
+  State& state() const;
+  template <class Change>
+  void update(const Change& change);
+
+  mutable std::shared_ptr<State> state_;
 };
 
 }  // namespace tileweave::arith
