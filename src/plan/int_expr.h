@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 namespace tileweave::plan {
@@ -42,5 +45,22 @@ struct IntExpr {
   static IntExpr symbol(int index) { return {{{Op::Symbol, index}}}; }
   bool operator==(const IntExpr&) const = default;
 };
+
+/// The value, or nothing if it overflows or divides by zero. An operand that a `Select`, or a conjunction with zero,
+/// leaves unused may do either.
+std::optional<int64_t> evaluate(const IntExpr& expr, std::span<const int64_t> symbols);
+
+/// The symbols that occur, each once.
+std::vector<int> symbols_of(const IntExpr& expr);
+
+struct Line {
+  int64_t slope = 0, intercept = 0;
+};
+
+/// `expr` as a linear function of the symbol `unknown`, given the values of the others, if it is one.
+std::optional<Line> as_line(const IntExpr& expr, int unknown, std::span<const int64_t> symbols);
+
+/// In Python's notation, with `names` for the symbols.
+std::string to_text(const IntExpr& expr, std::span<const std::string> names);
 
 }  // namespace tileweave::plan

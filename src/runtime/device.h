@@ -38,6 +38,13 @@ struct MemorySpan {
   size_t bytes = 0;
 };
 
+/// Memory of which a share should stay in the L2 cache during a launch.
+struct CacheWindow {
+  void* base = nullptr;
+  size_t bytes = 0;  // 0 asks for nothing.
+  float hit_ratio = 0;
+};
+
 struct LaunchRequest {
   int kernel = 0;  // Index into `ModuleImage::kernels`.
   std::array<uint32_t, 3> grid{1, 1, 1}, block{1, 1, 1}, cluster{1, 1, 1};
@@ -47,6 +54,7 @@ struct LaunchRequest {
   std::span<void* const> arguments;  // The address of each kernel argument's value.
   std::span<const MemorySpan> memory;
   Stream stream = nullptr;
+  CacheWindow l2_window;
 };
 
 /// Device code, loaded. It may be launched from many threads at once.
@@ -67,10 +75,19 @@ class Device {
 
   virtual void* allocate(size_t bytes) = 0;
   virtual void release(void* memory) = 0;
+  /// Memory for the work queued on `stream` between the two calls. Neither waits for the device.
+  virtual void* allocate_in_order(size_t bytes, Stream /*stream*/) { return allocate(bytes); }
+  virtual void release_in_order(void* memory, Stream /*stream*/) { release(memory); }
+  /// Memory that kernels and the host reach at one address, and that the host can still read after a trap.
+  virtual void* allocate_host_visible(size_t bytes) { return allocate(bytes); }
+  virtual void release_host_visible(void* memory) { release(memory); }
+
   virtual void fill(void* memory, uint8_t byte, size_t bytes, Stream stream) = 0;
   /// Either side may be host memory.
   virtual void copy(void* to, const void* from, size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  /// Whether work queued on `stream` goes into a graph, to be replayed later.
+  virtual bool is_capturing(Stream /*stream*/) { return false; }
 
   /// Says that `span` was just allocated and holds nothing yet. The simulator poisons it.
   virtual void mark_uninitialized(const MemorySpan& /*span*/) {}

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/launcher.h"
+
+namespace tileweave::runtime {
+
+/// The machine's GPUs, each through its primary context, which torch and other frameworks share. The driver is opened
+/// by the first call, and failures are `cuda::DriverError`.
+Platform cuda_platform();
+
+struct GpuInfo {
+  int index = 0;
+  std::string name;
+  int major = 0, minor = 0;
+  int multiprocessors = 0;
+  int shared_bytes_per_block = 0;
+  int persisting_l2_bytes = 0;
+};
+
+/// GPU `index`, or else the calling thread's current one. Nothing if there is no such GPU. Creates no context.
+std::optional<GpuInfo> find_gpu(std::optional<int> index = std::nullopt);
+
+enum class CodeForm : uint8_t { Cubin, Ptx, Neither };
+
+/// Which form of code compiled for `arch` a GPU can run.
+CodeForm runnable_form(const std::string& arch, const GpuInfo& gpu);
+
+}  // namespace tileweave::runtime

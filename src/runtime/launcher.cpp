@@ -1,0 +1,270 @@
+#include "runtime/launcher.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <utility>
+
+#include "plan/plan_text.h"
+#include "support/error.h"
+
+namespace tileweave::runtime {
+namespace {
+
+using plan::KernelArgument;
+using plan::Parameter;
+using Dim3 = std::array<uint32_t, 3>;
+
+// A kernel argument of any width is read from the start of a 64-bit word.
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::array<int64_t, 3> kLargestGrid{0x7fffffff, 65535, 65535};
+constexpr uint64_t kTensorMapAlignment = 16;
+
+Dim3 to_dim3(const std::array<int, 3>& values) {
+  return {static_cast<uint32_t>(values[0]), static_cast<uint32_t>(values[1]), static_cast<uint32_t>(values[2])};
+}
+
+bool is_empty(const Dim3& grid) { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+
+/// A graph may be replayed at any time, whatever has become of the launcher.
+void keep_for_ever(const std::shared_ptr<LoadedModule>& loaded) {
+  static auto* const mutex = new std::mutex;
+  static auto* const kept = new std::set<std::shared_ptr<LoadedModule>>;
+  const std::scoped_lock lock(*mutex);
+  kept->insert(loaded);
+}
+
+}  // namespace
+
+/// The work of one call whose arguments are bound.
+class Launcher::Call {
+ public:
+  Call(Launcher& launcher, Binding& binding, Environment& environment)
+      : launcher_(launcher),
+        plan_(launcher.artifact_->plan),
+        binder_(launcher.binder_),
+        binding_(binding),
+        environment_(environment),
+        place_(binding.place ? *binding.place : Place{launcher.platform_.memory, launcher.platform_.current_index()}),
+        device_(launcher.platform_.device(place_.index)),
+        stream_(environment.stream(place_)) {}
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    for (void* memory : own_scratch_) device_->release_in_order(memory, stream_);
+  }
+
+  void run() {
+    std::vector<Dim3> grids;
+    for (const plan::Launch& launch : plan_.launches) grids.push_back(grid_of(launch));
+    provide_memory();
+    if (std::ranges::all_of(grids, is_empty)) return;
+    try {
+      loaded_ = launcher_.loaded_on(device_);
+      if (device_->is_capturing(stream_)) keep_for_ever(loaded_);
+      error_record_ = loaded_->error_record();
+      if (error_record_ != nullptr) memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
+      encode_tensor_maps();
+      for (size_t i = 0; i < grids.size(); ++i) {
+        if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
+      }
+    } catch (const std::runtime_error&) {
+      LoadedModule::throw_failed_assertion(*device_);
+      throw;
+    }
+  }
+
+ private:
+  int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
+
+  Dim3 grid_of(const plan::Launch& launch) const {
+    std::array<int64_t, 3> extents{};
+    for (size_t axis = 0; axis < 3; ++axis) extents[axis] = value_of(launch.grid[axis]);
+    if (std::ranges::min(extents) <= 0) return {};
+    if (launch.resident_blocks_per_sm > 0) {
+      const int resident = launch.resident_blocks_per_sm * device_->multiprocessor_count();
+      extents[0] =
+          std::min<int64_t>(extents[0], std::max(resident / launch.cluster[0], 1) * int64_t{launch.cluster[0]});
+    }
+    Dim3 grid{};
+    for (size_t axis = 0; axis < 3; ++axis) {
+      const auto refuse = [&](std::string_view reason, int64_t number) {
+        binder_.fail("the grid would have {} blocks along {}{}, {} {}", extents[axis],
+                     std::string_view("xyz").substr(axis, 1), binder_.symbol_values(launch.grid[axis], binding_),
+                     reason, number);
+      };
+      if (extents[axis] > kLargestGrid[axis]) refuse("but the limit is", kLargestGrid[axis]);
+      if (extents[axis] % launch.cluster[axis] != 0)
+        refuse("which is no multiple of the cluster's", launch.cluster[axis]);
+      grid[axis] = static_cast<uint32_t>(extents[axis]);
+    }
+    return grid;
+  }
+
+  void* scratch(size_t bytes) {
+    if (bytes == 0) return nullptr;
+    if (void* memory = environment_.allocate_scratch(bytes, place_)) return memory;
+    return own_scratch_.emplace_back(device_->allocate_in_order(bytes, stream_));
+  }
+
+  void* zeroed_scratch(std::string_view name, size_t bytes) {
+    void* memory = scratch(bytes);
+    device_->fill(memory, 0, bytes, stream_);
+    memory_.push_back({name, memory, bytes});
+    return memory;
+  }
+
+  void allocate(int index) {
+    const Storage storage = binder_.storage(index, binding_);
+    void* memory = plan_.parameters[index].role == Parameter::Role::Output
+                       ? environment_.allocate_result(storage, place_, device_)
+                       : scratch(storage.bytes);
+    binding_.parameters[index] = {.bits = reinterpret_cast<uint64_t>(memory), .bytes = storage.bytes};
+  }
+
+  void provide_memory() {
+    for (const int index : plan_.results) {
+      if (!binding_.parameters[index].passed) allocate(index);
+    }
+    memory_.reserve(plan_.parameters.size());
+    for (size_t index = 0; index < plan_.parameters.size(); ++index) {
+      const Parameter& parameter = plan_.parameters[index];
+      if (parameter.role == Parameter::Role::Scratch) allocate(static_cast<int>(index));
+      const Binding::Value& value = binding_.parameters[index];
+      if (value.bytes == 0) continue;
+      memory_.push_back({parameter.name, value.address(), value.bytes});
+      if (parameter.role != Parameter::Role::Input) device_->mark_uninitialized(memory_.back());
+    }
+  }
+
+  TensorMapSpec spec_of(const plan::TensorMap& map) {
+    TensorMapSpec spec{.base = binding_.parameters[map.parameter].address(),
+                       .dtype = map.dtype,
+                       .rank = static_cast<int>(map.dims.size()),
+                       .swizzle_bytes = map.swizzle_bytes};
+    TW_INVARIANT(map.dims.size() <= spec.dims.size());
+    const bool empty = std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
+    // No descriptor can be empty. One zero behaves alike: loads give zeros, and stores reach no tensor.
+    if (empty) spec.base = zeroed_scratch(plan_.parameters[map.parameter].name, kTensorMapAlignment);
+    for (size_t axis = 0; axis < map.dims.size(); ++axis) {
+      spec.dims[axis] = empty ? 1 : value_of(map.dims[axis]);
+      spec.box[axis] = map.box[axis];
+      if (axis == 0) continue;
+      // The stride of an axis of one element is never used, but the driver checks it all the same.
+      spec.byte_strides[axis - 1] = spec.dims[axis] == 1 ? kTensorMapAlignment : value_of(map.byte_strides[axis - 1]);
+    }
+    return spec;
+  }
+
+  void encode_tensor_maps() {
+    maps_.resize(plan_.tensor_maps.size());
+    for (size_t i = 0; i < maps_.size(); ++i) device_->encode(spec_of(plan_.tensor_maps[i]), maps_[i]);
+  }
+
+  void* address_of(const KernelArgument& argument) {
+    switch (argument.kind) {
+      case KernelArgument::Kind::Parameter: return &binding_.parameters[argument.index].bits;
+      case KernelArgument::Kind::Symbol: return &binding_.symbols[argument.index];
+      case KernelArgument::Kind::TensorMap: return &maps_[argument.index];
+      case KernelArgument::Kind::ErrorRecord: return &error_record_;
+      case KernelArgument::Kind::GridBarrier:
+        grid_barrier_ = zeroed_scratch("the grid barrier", sizeof(uint32_t));
+        return &grid_barrier_;
+    }
+    return nullptr;
+  }
+
+  void launch(const plan::Launch& launch, const Dim3& grid) {
+    std::vector<void*> arguments;
+    arguments.reserve(launch.arguments.size());
+    for (const KernelArgument& argument : launch.arguments) arguments.push_back(address_of(argument));
+    LaunchRequest request{.kernel = launch.kernel,
+                          .grid = grid,
+                          .block = to_dim3(launch.block),
+                          .cluster = to_dim3(launch.cluster),
+                          .shared_bytes = static_cast<uint32_t>(launch.shared_bytes),
+                          .cooperative = launch.cooperative,
+                          .programmatic = launch.programmatic,
+                          .arguments = arguments,
+                          .memory = memory_,
+                          .stream = stream_};
+    if (!launch.l2_windows.empty()) {
+      // The hardware has one window for each launch.
+      const auto [parameter, hit_ratio] = launch.l2_windows.back();
+      request.l2_window = {binding_.parameters[parameter].address(), binding_.parameters[parameter].bytes, hit_ratio};
+    }
+    loaded_->module().launch(request);
+  }
+
+  Launcher& launcher_;
+  const plan::LaunchPlan& plan_;
+  const Binder& binder_;
+  Binding& binding_;
+  Environment& environment_;
+  Place place_;
+  std::shared_ptr<Device> device_;
+  Stream stream_;
+
+  std::shared_ptr<LoadedModule> loaded_;
+  std::vector<MemorySpan> memory_;
+  std::vector<EncodedTensorMap> maps_;
+  std::vector<void*> own_scratch_;
+  void* error_record_ = nullptr;
+  void* grid_barrier_ = nullptr;
+};
+
+Launcher::Launcher(ArtifactPtr artifact, Platform platform, std::function<ArtifactPtr()> general_variant)
+    : artifact_(std::move(artifact)),
+      platform_(std::move(platform)),
+      binder_(artifact_->plan, platform_.memory),
+      general_variant_(std::move(general_variant)) {}
+
+void Launcher::call(std::span<const Argument> arguments, Environment& environment) {
+  Binding binding = binder_.bind(arguments);
+  if (!assumptions_hold(binding)) return general().call(arguments, environment);
+  Call(*this, binding, environment).run();
+}
+
+std::vector<Storage> Launcher::results(std::span<const Argument> inputs) const {
+  const Binding binding = binder_.bind(inputs);
+  std::vector<Storage> storages;
+  for (const int index : artifact_->plan.results) storages.push_back(binder_.storage(index, binding));
+  return storages;
+}
+
+bool Launcher::assumptions_hold(const Binding& binding) const {
+  const plan::Assumptions& assumptions = artifact_->plan.assumptions;
+  const auto aligned = [&](const plan::Assumptions::AlignedBase& base) {
+    return binding.parameters[base.parameter].bits % static_cast<uint64_t>(base.bytes) == 0;
+  };
+  const auto holds = [&](const plan::IntExpr& condition) {
+    return evaluate(condition, binding.symbols).value_or(0) != 0;
+  };
+  return std::ranges::all_of(assumptions.aligned_bases, aligned) && std::ranges::all_of(assumptions.conditions, holds);
+}
+
+Launcher& Launcher::general() {
+  if (const std::scoped_lock lock(mutex_); general_) return *general_;
+  if (!general_variant_) {
+    binder_.fail(
+        "these arguments are less aligned, or larger, than this variant of the kernel assumes, and it has no other");
+  }
+  // Not under the lock: the callback may take long, and take locks of its own.
+  auto launcher = std::make_unique<Launcher>(general_variant_(), platform_);
+  const std::scoped_lock lock(mutex_);
+  if (!general_) general_ = std::move(launcher);
+  return *general_;
+}
+
+std::shared_ptr<LoadedModule> Launcher::loaded_on(const std::shared_ptr<Device>& device) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& loaded : loaded_) {
+    if (loaded->device() == device) return loaded;
+  }
+  // GPUs stay, but simulators come and go with their settings.
+  if (platform_.memory == Place::Kind::Host) loaded_.clear();
+  return loaded_.emplace_back(std::make_shared<LoadedModule>(device, *artifact_));
+}
+
+}  // namespace tileweave::runtime
