@@ -36,5 +36,7 @@ tileweave_layer(runtime USES plan)
 tileweave_layer(sim USES runtime)
 
 if(TILEWEAVE_PYTHON)
+  tileweave_layer(ffi USES runtime)
   add_subdirectory(python/bindings)
+  add_subdirectory(src/export)
 endif()

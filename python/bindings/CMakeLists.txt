@@ -6,7 +6,13 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(_core PRIVATE ${TILEWEAVE_WARNINGS})
 target_compile_definitions(_core PRIVATE TILEWEAVE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tileweave_compiler tileweave_eval tileweave_sim)
+target_link_libraries(_core PRIVATE tileweave_compiler tileweave_eval tileweave_ffi tileweave_sim)
+target_link_options(_core PRIVATE LINKER:--build-id)
+
+# Stands in for the entry points that have no definition yet.
+add_library(pending STATIC pending/compile.cpp pending/simulator.cpp)
+target_link_libraries(pending PRIVATE tileweave_support)
+target_link_libraries(_core PRIVATE pending)
 
 add_custom_command(TARGET _core POST_BUILD
   COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --include-private --module _core

@@ -6,5 +6,7 @@
 namespace tileweave::python {
 
 void bind_ir(nanobind::module_& module);
+void bind_compiler(nanobind::module_& module);
+void bind_runtime(nanobind::module_& module);
 
 }  // namespace tileweave::python

@@ -1,7 +1,10 @@
+#include <elf.h>
+
 #include <cstring>
 #include <exception>
 
 #include "bindings.h"
+#include "ffi/own_segments.h"
 #include "sim/simulator.h"
 #include "support/error.h"
 
@@ -40,6 +43,13 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+/// Differs between any two builds of the extension: its notes hold the linker's hash of it.
+nb::bytes build_id() {
+  std::string notes;
+  for (const std::string_view segment : ffi::own_segments(PT_NOTE)) notes += segment;
+  return nb::bytes(notes.data(), notes.size());
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -47,7 +57,10 @@ NB_MODULE(_core, module) {
   // Kernels held in users' globals outlive the module, which is no leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_exception);
+  module.def("build_id", build_id);
   bind_ir(module);
+  bind_compiler(module);
+  bind_runtime(module);
 }
 
 }  // namespace tileweave::python

@@ -9,21 +9,90 @@ from ._core import version as __version__
 from ._errors import CompileError, InternalError, SimulationError
 
 if TYPE_CHECKING:
-    from . import language
+    from . import autotuner, compat, language, math, profiler, testing, utils
+    from ._cache import disable_cache, enable_cache, is_cache_enabled
+    from ._compile import compile, lower, par_compile
     from ._jit import jit
+    from ._kernel import JITKernel, Kernel, load
+    from ._pass_configs import PassConfigKey
+    from ._program import register_cuda_postproc, register_cuda_postproc_callback
+    from ._settings import set_log_level
+    from ._signature import KernelParam
+    from ._simulation import simulation
+    from ._supply import TensorSupplyType
+    from ._target import Target
+    from .autotuner import autotune
+    from .math import cdiv, next_power_of_2
+    from .profiler import Profiler
 
-__all__ = ["CompileError", "InternalError", "SimulationError", "__version__", "jit", "language"]
+__all__ = [
+    "CompileError",
+    "InternalError",
+    "JITKernel",
+    "Kernel",
+    "KernelParam",
+    "PassConfigKey",
+    "Profiler",
+    "SimulationError",
+    "Target",
+    "TensorSupplyType",
+    "__version__",
+    "autotune",
+    "autotuner",
+    "cdiv",
+    "compat",
+    "compile",
+    "disable_cache",
+    "enable_cache",
+    "is_cache_enabled",
+    "jit",
+    "language",
+    "load",
+    "lower",
+    "math",
+    "next_power_of_2",
+    "par_compile",
+    "profiler",
+    "register_cuda_postproc",
+    "register_cuda_postproc_callback",
+    "set_log_level",
+    "simulation",
+    "testing",
+    "utils",
+]
 
-# Everything else is imported at first use, so that `import tileweave` stays quick.
-_SUBMODULES = {"language"}
-_HOMES = {"jit": "_jit"}
+# Everything else is imported at first use, so that `import tileweave` stays quick. A name without a home is a module.
+_HOMES = {
+    "disable_cache": "_cache",
+    "enable_cache": "_cache",
+    "is_cache_enabled": "_cache",
+    "compile": "_compile",
+    "lower": "_compile",
+    "par_compile": "_compile",
+    "jit": "_jit",
+    "JITKernel": "_kernel",
+    "Kernel": "_kernel",
+    "load": "_kernel",
+    "PassConfigKey": "_pass_configs",
+    "register_cuda_postproc": "_program",
+    "register_cuda_postproc_callback": "_program",
+    "set_log_level": "_settings",
+    "KernelParam": "_signature",
+    "simulation": "_simulation",
+    "TensorSupplyType": "_supply",
+    "Target": "_target",
+    "autotune": "autotuner",
+    "cdiv": "math",
+    "next_power_of_2": "math",
+    "Profiler": "profiler",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return importlib.import_module(f".{name}", __name__)
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'tileweave' has no attribute {name!r}")
+    if name not in _HOMES:
+        return importlib.import_module(f".{name}", __name__)
     value = globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
     return value
 

@@ -34,6 +34,6 @@ def _environment(target, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("TILEWEAVE_", "TILELANG_"))]:
             patch.delenv(name)
-        patch.setenv("TILEWEAVE_TARGET", target)
+        patch.setenv("TILEWEAVE_DEFAULT_TARGET", target)
         patch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield

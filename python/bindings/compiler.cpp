@@ -1,0 +1,103 @@
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "codegen/nvrtc.h"
+#include "compiler/compile.h"
+#include "compiler/relocate.h"
+#include "plan/artifact_format.h"
+#include "plan/plan_text.h"
+
+namespace tileweave::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using compiler::Options;
+using plan::Artifact;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::bytes as_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+void bind_artifact(nb::module_& module) {
+  nb::exception<plan::FormatError>(module, "FormatError", PyExc_ValueError);
+  nb::class_<Artifact>(module, "Artifact")
+      .def_ro("source", &Artifact::source)
+      .def_prop_ro("name", [](const Artifact& self) { return self.plan.name; })
+      .def_prop_ro("arch", [](const Artifact& self) { return self.image.arch; })
+      .def_prop_ro("ptx", [](const Artifact& self) { return self.image.ptx; })
+      .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
+      .def_prop_ro("host_source", &plan::describe_call)
+      .def_prop_ro("has_assumptions",
+                   [](const Artifact& self) {
+                     return !self.plan.assumptions.aligned_bases.empty() || !self.plan.assumptions.conditions.empty();
+                   })
+      .def("to_bytes", [](const Artifact& self) { return as_bytes(plan::to_bytes(self)); })
+      .def_static("from_bytes",
+                  [](const nb::bytes& bytes) {
+                    std::string_view view(bytes.c_str(), bytes.size());
+                    return plan::read_artifact(view);
+                  })
+      .def("relocated", [](const Artifact& self, const std::vector<uint64_t>& original, const ir::Function& function) {
+        return compiler::relocate(self, original, function);
+      });
+  module.def("location_fingerprints", &compiler::location_fingerprints);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Options>(module, "CompileOptions")
+      .def(nb::init<>())
+      .def_rw("arch", &Options::arch)
+      .def_rw("assemble", &Options::assemble)
+      .def_rw("outputs", &Options::outputs)
+      .def_rw("general_variant", &Options::general_variant)
+      .def_rw("fast_math", &Options::fast_math)
+      .def_rw("guard_global_accesses", &Options::guard_global_accesses)
+      .def_rw("insert_barriers", &Options::insert_barriers)
+      .def_rw("wide_indices", &Options::wide_indices)
+      .def_rw("warp_specialization", &Options::warp_specialization)
+      .def_rw("tma", &Options::tma)
+      .def_rw("wgmma", &Options::wgmma)
+      .def_rw("async_copy", &Options::async_copy)
+      .def_rw("vectorize", &Options::vectorize)
+      .def_rw("reuse_shared_memory", &Options::reuse_shared_memory)
+      .def_rw("flags", &Options::flags)
+      .def_rw("postprocess", &Options::postprocess)
+      .def_rw("observer", &Options::observer)
+      .def_rw("dump_ir", &Options::dump_ir);
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) {
+  bind_artifact(module);
+  bind_options(module);
+  module.def(
+      "lower",
+      [](const ir::Function& function, const Options& options) { return compiler::lower(function, options).artifact; },
+      WithoutGil());
+  module.def(
+      "compile",
+      [](const ir::Function& function, const Options& options) {
+        compiler::Compiled compiled = compiler::compile(function, options);
+        return std::pair(std::move(compiled.artifact), std::move(compiled.log));
+      },
+      WithoutGil());
+  module.def(
+      "parameter_kinds",
+      [](const ir::Function& function) {
+        std::vector<std::pair<std::string, bool>> kinds;
+        for (const ir::Parameter& parameter : function.parameters) {
+          kinds.emplace_back(parameter.name(), static_cast<bool>(parameter.tensor));
+        }
+        return kinds;
+      },
+      "Each parameter's name, and whether it is a tensor.");
+  module.def("set_cuda_search_paths", &codegen::set_cuda_search_paths, "libraries"_a, "includes"_a);
+  module.def("nvrtc_identity", &codegen::nvrtc_identity, WithoutGil());
+}
+
+}  // namespace tileweave::python

@@ -1,0 +1,135 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include <mutex>
+
+#include "bindings.h"
+#include "ffi/entry_points.h"
+#include "ffi/signature.h"
+#include "runtime/cuda_device.h"
+#include "sim/simulator.h"
+
+namespace tileweave::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using runtime::Launcher;
+
+/// Runs Python's signal handlers. If one raises, the exception stays pending.
+bool interrupted() {
+  const nb::gil_scoped_acquire gil;
+  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+}
+
+/// The simulator on which every kernel of this process runs.
+class CurrentSimulator {
+ public:
+  static CurrentSimulator& instance() {
+    static auto* const current = new CurrentSimulator;
+    return *current;
+  }
+
+  void configure(uint64_t seed, bool check_races, int multiprocessors) {
+    const std::scoped_lock lock(mutex_);
+    options_ = {
+        .seed = seed, .check_races = check_races, .multiprocessors = multiprocessors, .interrupted = interrupted};
+    device_.reset();
+  }
+
+  std::shared_ptr<runtime::Device> device() {
+    const std::scoped_lock lock(mutex_);
+    if (!device_) device_ = sim::make_simulator(options_);
+    return device_;
+  }
+
+ private:
+  std::mutex mutex_;
+  sim::Options options_{.interrupted = interrupted};
+  std::shared_ptr<runtime::Device> device_;
+};
+
+runtime::Platform platform(bool simulated) {
+  if (!simulated) return runtime::cuda_platform();
+  return {.device = [](int /*index*/) { return CurrentSimulator::instance().device(); }};
+}
+
+/// A callback that may be copied, called and dropped without the GIL.
+std::function<Launcher::ArtifactPtr()> artifact_source(nb::callable callable) {
+  const std::shared_ptr<PyObject> held(callable.release().ptr(), [](PyObject* object) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(object);
+  });
+  return [held] {
+    const nb::gil_scoped_acquire gil;
+    try {
+      return std::make_shared<const plan::Artifact>(nb::cast<const plan::Artifact&>(nb::handle(held.get())()));
+    } catch (nb::python_error& error) {
+      error.restore();
+      throw ffi::CallerErrorPending();
+    }
+  };
+}
+
+TVMFFIAny interruptible_call(Launcher& launcher, std::span<const TVMFFIAny> arguments) {
+  try {
+    return ffi::call(launcher, arguments);
+  } catch (const sim::Interrupted&) {
+    throw ffi::CallerErrorPending();
+  }
+}
+
+/// Handles of the functions `call` and `result_layouts`, which the caller must pass to `adopt_function`.
+std::pair<uintptr_t, uintptr_t> entry_points(const plan::Artifact& artifact, bool simulated,
+                                             nb::callable general_variant) {
+  const auto launcher = std::make_shared<Launcher>(std::make_shared<const plan::Artifact>(artifact),
+                                                   platform(simulated), artifact_source(std::move(general_variant)));
+  ffi::Object call = ffi::make_function(launcher, interruptible_call);
+  ffi::Object layouts = ffi::make_function(launcher, ffi::result_layouts);
+  return {reinterpret_cast<uintptr_t>(call.release()), reinterpret_cast<uintptr_t>(layouts.release())};
+}
+
+/// Returns the handle that it is given, as a function: a result is the only way into tvm-ffi's Python classes.
+int adopt_function(void* /*self*/, const TVMFFIAny* arguments, int32_t /*count*/, TVMFFIAny* result) {
+  *result = arguments[0];
+  result->type_index = kTVMFFIFunction;
+  return 0;
+}
+
+/// `array`'s memory, as elements of a type that its own library cannot export.
+nb::ndarray<nb::array_api> retyped(const nb::object& array, const std::string& dtype) {
+  const auto view = nb::cast<nb::ndarray<nb::ro>>(array, false);
+  const DLDataType type = ffi::to_dlpack(parse_dtype(dtype).value());
+  const std::vector<size_t> shape(view.shape_ptr(), view.shape_ptr() + view.ndim());
+  return {const_cast<void*>(view.data()),    shape.size(), shape.data(), array, view.stride_ptr(),
+          {type.code, type.bits, type.lanes}};
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  module.def("entry_points", entry_points, "artifact"_a, "simulated"_a, "general_variant"_a);
+  module.def("adopt_function_address", [] { return reinterpret_cast<uintptr_t>(&adopt_function); });
+  module.def("signature", [](const plan::Artifact& artifact, bool simulated) {
+    return ffi::signature_json(artifact.plan, platform(simulated).memory);
+  });
+  module.def("retyped", retyped);
+  module.def("configure_simulator", [](uint64_t seed, bool check_races, int multiprocessors) {
+    CurrentSimulator::instance().configure(seed, check_races, multiprocessors);
+  });
+
+  nb::class_<runtime::GpuInfo>(module, "Gpu")
+      .def_ro("index", &runtime::GpuInfo::index)
+      .def_ro("name", &runtime::GpuInfo::name)
+      .def_ro("major", &runtime::GpuInfo::major)
+      .def_ro("minor", &runtime::GpuInfo::minor)
+      .def_ro("multiprocessors", &runtime::GpuInfo::multiprocessors)
+      .def_ro("shared_bytes_per_block", &runtime::GpuInfo::shared_bytes_per_block)
+      .def_ro("persisting_l2_bytes", &runtime::GpuInfo::persisting_l2_bytes);
+  module.def("find_gpu", &runtime::find_gpu, "index"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace tileweave::python

@@ -1,0 +1,79 @@
+"""What tileweave knows of torch's and NumPy's arrays. Neither is imported before it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from . import _core
+
+_ALIGNMENT = 256
+_TORCH_NAMES = {
+    "float8_e4m3": "float8_e4m3fn",
+    "float4_e2m1fn": "float4_e2m1fn_x2",
+    "float4_e2m1fnx2": "float4_e2m1fn_x2",
+    "tfloat32": "float32",
+    "int4": "int8",
+    "uint4": "int8",
+    "handle": "int64",
+}
+
+
+def optional_torch() -> Any:
+    """torch, or None where it is not installed."""
+    with contextlib.suppress(ImportError):
+        return importlib.import_module("torch")
+    return None
+
+
+def torch_dtype(dtype: Any) -> Any:
+    """The torch dtype that holds a type of the language."""
+    import torch
+
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    found = getattr(torch, _TORCH_NAMES.get(str(dtype), str(dtype)), None)
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"torch has no dtype for {dtype}")
+    return found
+
+
+def is_numpy(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray)
+
+
+def empty_numpy(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """An array as well aligned as a GPU's, so that the simulator runs the same variant of a kernel."""
+    import numpy
+
+    element = _numpy_dtype(dtype)
+    count = 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    memory = numpy.empty(count * element.itemsize + _ALIGNMENT, numpy.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    return numpy.ndarray(shape, element, memory.data, offset, [stride * element.itemsize for stride in strides])
+
+
+def _numpy_dtype(name: str) -> Any:
+    import numpy
+
+    if name.startswith("float4"):
+        return numpy.dtype("uint8")  # Two to a byte, which no NumPy type is.
+    if not name.startswith(("bfloat", "float8")):
+        return numpy.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"a NumPy array of {name} needs the ml_dtypes package") from None
+    return numpy.dtype(getattr(ml_dtypes, name))
+
+
+def exportable(array: Any) -> Any:
+    """A NumPy array as something that DLPack can carry, which NumPy itself refuses for the types of ml_dtypes."""
+    name = array.dtype.name
+    if not name.startswith(("bfloat", "float8")):
+        return array
+    return _core.retyped(array.view(f"uint{array.itemsize * 8}"), name)

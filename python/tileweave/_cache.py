@@ -1,0 +1,139 @@
+"""The disk cache, which any number of processes share. Whatever goes wrong with it is a miss.
+
+An entry is one file, renamed into place, that starts with a hash of its key and contents.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+
+from ._settings import logger, number, setting, switched_on
+
+_FORMAT = "tileweave-v1"
+_DEFAULT_LIMIT_MB = 1024
+_LONGEST_WAIT_SECONDS = 120.0
+_ABANDONED_AFTER_SECONDS = 3600.0
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+_switched_on = True
+
+
+def enable_cache() -> None:
+    """Undoes `disable_cache`."""
+    global _switched_on
+    _switched_on = True
+
+
+def disable_cache() -> None:
+    """Makes this process compile and tune afresh, and store nothing. A jit function still remembers its own kernels."""
+    global _switched_on
+    _switched_on = False
+
+
+def is_cache_enabled() -> bool:
+    """False after `disable_cache`, or while TILEWEAVE_DISABLE_CACHE is 1."""
+    return _switched_on and not switched_on("DISABLE_CACHE")
+
+
+def root() -> str:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tileweave")
+    return os.path.expanduser(setting("CACHE_DIR") or default)
+
+
+def folder() -> str:
+    """Only this is ever written or trimmed: its parent may be shared with other programs."""
+    return os.path.join(root(), _FORMAT)
+
+
+def make_key(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def read(key: str) -> bytes | None:
+    path = os.path.join(folder(), key)
+    try:
+        with open(path, "rb") as file:
+            digest, contents = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    if digest != _digest(key, contents):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Trimming spares what was used lately.
+    return contents
+
+
+def write(key: str, contents: bytes) -> None:
+    limit = number("CACHE_LIMIT_MB", _DEFAULT_LIMIT_MB) << 20
+    path = os.path.join(folder(), key)
+    partial = f"{path}.{os.uname().nodename}.{os.getpid()}.{threading.get_ident()}"
+    try:
+        os.makedirs(folder(), exist_ok=True)
+        with open(partial, "wb") as file:
+            file.write(_digest(key, contents) + contents)
+        os.replace(partial, path)
+        _trim(limit)
+    except OSError as error:
+        logger.info("cannot write to the cache: %s", error)
+        _remove(partial)
+
+
+@contextlib.contextmanager
+def exclusively(key: str) -> Iterator[None]:
+    """Lets one thread of one process at a time make the entry `key`, if the file system allows and the wait is short."""
+    path = os.path.join(folder(), f"{key}.lock")
+    with contextlib.ExitStack() as cleanup:
+        with contextlib.suppress(OSError):
+            os.makedirs(folder(), exist_ok=True)
+            descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_CLOEXEC, 0o666)
+            cleanup.callback(os.close, descriptor)
+            if _acquire(descriptor):
+                # Closing would not release the lock if the process has forked since.
+                cleanup.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+                cleanup.callback(_remove, path)
+        yield
+
+
+def _acquire(descriptor: int) -> bool:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.01)
+        else:
+            return True
+    return False
+
+
+def _digest(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)
+
+
+def _trim(limit: int) -> None:
+    """Removes the entries used least lately until the rest fit, and what dead writers left behind."""
+    entries = []
+    with os.scandir(folder()) as files:
+        for file in files:
+            with contextlib.suppress(FileNotFoundError):
+                status = file.stat()
+                if "." not in file.name:
+                    entries.append((status.st_mtime_ns, status.st_size, file.path))
+                elif status.st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
+                    _remove(file.path)
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            _remove(path)

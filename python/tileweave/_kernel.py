@@ -1,0 +1,195 @@
+"""The objects that users call."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._caller import Caller
+from ._options import resolve_backend, resolve_options
+from ._program import program_for, recipe_for
+from ._signature import KernelParam, Signature
+from ._supply import TensorSupplyType
+
+if TYPE_CHECKING:
+    from .language import PrimFunc
+    from .profiler import Profiler
+
+FilePath = str | os.PathLike[str]
+
+
+class Kernel:
+    """Compiled code, called with positional arguments.
+
+    A call returns the outputs: one bare, several as a list. On a GPU it does not wait for the kernel.
+    """
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._signature = caller.signature
+
+    def __call__(self, *args: Any, stream: Any = None) -> Any:
+        """Launches on `stream`, which by default is torch's current one for torch tensors and else the default one."""
+        if stream is not None:
+            return self._caller.call(*args, stream=stream)
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_compiling():
+            from . import _torch_operator
+
+            return _torch_operator.call(self._caller.serial, args)
+        return self._caller.quickest(*args)
+
+    @property
+    def params(self) -> list[KernelParam]:
+        """Every parameter, outputs included."""
+        return self._signature.kernel_params()
+
+    @property
+    def out_idx(self) -> list[int]:
+        """The positions of the outputs among `params`, in the order they are returned."""
+        return list(self._signature.result_indices)
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        """Something that times and checks this kernel, on inputs that it makes up."""
+        from .profiler import Profiler
+
+        return Profiler(self, tensor_supply_type)
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        """Calls the kernel, or `func`, on made-up inputs."""
+        return self.get_profiler().run_once(func)
+
+
+class JITKernel(Kernel):
+    """A compiled `PrimFunc`. The arguments are those of `tileweave.compile`."""
+
+    def __init__(
+        self,
+        func: PrimFunc,
+        out_idx: int | Sequence[int] | None = None,
+        execution_backend: str | None = None,
+        target: object = None,
+        target_host: object = None,
+        verbose: bool | None = False,
+        pass_configs: Mapping[Any, Any] | None = None,
+        from_database: bool = False,
+        compile_flags: str | Iterable[str] | None = None,
+    ) -> None:
+        self.execution_backend = resolve_backend(execution_backend)
+        options = resolve_options(func, out_idx, target, pass_configs, compile_flags)
+        self._program = program_for(recipe_for(func._function, options))
+        super().__init__(self._program.caller)
+        self.prim_func = func
+        self.target = options.target
+        self.pass_configs = dict(pass_configs or {})
+        # The autotuner sets these.
+        self.config: dict[str, Any] | None = None
+        self.latency: float | None = None
+        self.ref_latency: float | None = None
+        if verbose:
+            print(f"tileweave: {self!r}\n{self._program.log}".rstrip(), file=sys.stderr)
+
+    def __repr__(self) -> str:
+        return f"<JITKernel {self._signature.name} for {self.target}>"
+
+    @property
+    def _compiler_log(self) -> str:
+        """What NVRTC and ptxas said: registers, spills, serialised wgmma."""
+        return self._program.log
+
+    @property
+    def torch_function(self) -> Callable[..., Any]:
+        """The kernel itself."""
+        return self
+
+    adapter = torch_function
+
+    def get_kernel_source(self, kernel_only: bool = True) -> str:
+        """The CUDA text, followed by the host source as a comment unless `kernel_only`."""
+        source = self._program.artifact.source
+        if kernel_only:
+            return source
+        return source + "\n" + "".join(f"// {line}\n" for line in self.get_host_source().splitlines())
+
+    def get_host_source(self) -> str:
+        """What a call does, as pseudo-code: the launcher interprets a plan, and no host code is generated."""
+        return self._program.artifact.host_source
+
+    def show_source(self, which: str = "kernel") -> None:
+        """Prints the "kernel" source, the "host" source or "both"."""
+        sources = {"kernel": [self.get_kernel_source()], "host": [self.get_host_source()]}
+        sources["both"] = sources["kernel"] + sources["host"]
+        if which not in sources:
+            raise ValueError(f'which must be "kernel", "host" or "both", but is {which!r}')
+        print(*sources[which], sep="\n")
+
+    def export_sources(self, kernel_path: FilePath | None = None, host_path: FilePath | None = None) -> None:
+        """Writes the kernel source, the host source or both."""
+        if kernel_path is None and host_path is None:
+            raise ValueError("export_sources needs kernel_path, host_path or both")
+        if kernel_path is not None:
+            _write(kernel_path, self.get_kernel_source())
+        if host_path is not None:
+            _write(host_path, self.get_host_source())
+
+    def export_ptx(self, path: FilePath) -> None:
+        """Writes the PTX, which is what the simulator runs."""
+        _write(path, self._program.artifact.ptx)
+
+    def export_sass(self, path: FilePath) -> None:
+        """Writes the machine code as text. Needs the CUDA toolkit's nvdisasm."""
+        _write(path, _disassemble(self._assembled()))
+
+    def export_library(self, kernel_file: FilePath) -> None:
+        """Writes a shared library that holds the kernel and its launcher. Needs no GPU and no host compiler.
+
+        `tileweave.load` loads it, and so does tvm-ffi where tileweave is not installed: the function is `main`.
+        """
+        from ._library import write_library
+
+        artifacts = [self._program.artifact]
+        if self._program.artifact.has_assumptions:
+            artifacts.append(self._program.recipe.general_artifact())
+        write_library(kernel_file, self.target.kind, b"".join(artifact.to_bytes() for artifact in artifacts))
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        """The "latency", "config" and "ref_latency" that made the autotuner choose this kernel."""
+        if self.latency is None:
+            raise ValueError("this kernel was not chosen by the autotuner")
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+    def _assembled(self) -> _core.Artifact:
+        if not self.target.simulated:
+            return self._program.artifact
+        return self._program.recipe.varied(target=type(self.target)("cuda", self.target.arch)).make()[0]
+
+
+def load(path: FilePath) -> Kernel:
+    """The kernel in a library that `export_library` wrote. As with any shared library, loading runs its code."""
+    from ._library import open_library
+
+    module = open_library(path)
+    return Kernel(Caller(Signature(module["signature"]()), lambda: (module["main"], module["result_layouts"])))
+
+
+def _write(path: FilePath, text: str) -> None:
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _disassemble(artifact: _core.Artifact) -> str:
+    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    program = shutil.which("nvdisasm") or shutil.which("nvdisasm", path=toolkit)
+    if program is None:
+        raise RuntimeError(f"export_sass needs nvdisasm, which is neither on PATH nor in {toolkit}")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(artifact.cubin)
+        cubin.flush()
+        return subprocess.run([program, "--print-code", cubin.name], check=True, capture_output=True, text=True).stdout

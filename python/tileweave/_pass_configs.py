@@ -1,0 +1,113 @@
+"""The keys of `pass_configs`, and what each does to the compiler's options."""
+
+from __future__ import annotations
+
+import difflib
+import enum
+import fnmatch
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class PassConfigKey(str, enum.Enum):
+    """A key of `pass_configs`. Its string does as well."""
+
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DISABLE_FAST_MATH = "tl.disable_fast_math"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
+    TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_DISABLE_WGMMA = "tl.disable_wgmma"
+    TL_ENABLE_ASYNC_COPY = "tl.enable_async_copy"
+    TL_DISABLE_SHARED_MEMORY_REUSE = "tl.disable_shared_memory_reuse"
+    TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
+    TIRX_DISABLE_VECTORIZE = "tirx.disable_vectorize"
+    TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+
+    # These steer or debug passes that tileweave does not have. They are accepted and change nothing.
+    TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
+    TL_DISABLE_VECTORIZE_256 = "tl.disable_vectorize_256"
+    TL_ENABLE_LOWER_LDGSTG = "tl.enable_lower_ldgstg"
+    TL_ENABLE_LOWER_LDGSTG_PREDICATED = "tl.enable_lower_ldgstg_predicated"
+    TL_STORAGE_REWRITE_DETECT_INPLACE = "tl.storage_rewrite_detect_inplace"
+    TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
+    TL_DISABLE_OUT_OF_BOUND_WARNING = "tl.disable_out_of_bound_warning"
+    TL_DISABLE_BUFFER_INIT_CHECK = "tl.disable_buffer_init_check"
+    TL_DISABLE_RDC = "tl.disable_rdc"
+    TL_LAYOUT_VISUALIZATION_ENABLE = "tl.layout_visualization_enable"
+    TL_LAYOUT_VISUALIZATION_FORMATS = "tl.layout_visualization_formats"
+    TL_DEBUG_MERGE_SHARED_MEMORY_ALLOCATIONS = "tl.debug_merge_shared_memory_allocations"
+    TL_ENABLE_PTXAS_VERBOSE_OUTPUT = "tl.enable_ptxas_verbose_output"
+    TL_ENABLE_VECTORIZE_PLANNER_VERBOSE = "tl.enable_vectorize_planner_verbose"
+    TL_SIMPLIFY = "tl.Simplify"
+    TIR_NOALIAS = "tir.noalias"
+
+
+_Key = PassConfigKey
+
+# The compiler's option that each switch sets, and the value it takes when the switch is on.
+_SWITCHES = {
+    _Key.TL_ENABLE_FAST_MATH: ("fast_math", True),
+    _Key.TL_DISABLE_FAST_MATH: ("fast_math", False),
+    _Key.TL_DISABLE_SAFE_MEMORY_ACCESS: ("guard_global_accesses", False),
+    _Key.TL_DISABLE_THREAD_STORAGE_SYNC: ("insert_barriers", False),
+    _Key.TL_DISABLE_WARP_SPECIALIZED: ("warp_specialization", False),
+    _Key.TL_DISABLE_TMA_LOWER: ("tma", False),
+    _Key.TL_DISABLE_WGMMA: ("wgmma", False),
+    _Key.TL_ENABLE_ASYNC_COPY: ("async_copy", True),
+    _Key.TL_DISABLE_SHARED_MEMORY_REUSE: ("reuse_shared_memory", False),
+    _Key.TIRX_DISABLE_VECTORIZE: ("vectorize", False),
+    _Key.TIR_DISABLE_VECTORIZE: ("vectorize", False),
+}
+_DIAGNOSTICS = ("tl.layout_visualization_*", "tl.debug_*", "*_verbose*")
+
+
+def split_flags(flags: str | Iterable[str] | None) -> list[str]:
+    """CUDA compiler options as a list, from a list or from one string in the shell's notation."""
+    if isinstance(flags, str):
+        return shlex.split(flags)
+    listed = list(flags or ())
+    if not all(isinstance(flag, str) for flag in listed):
+        raise TypeError(f"compile flags must be strings, but are {flags!r}")
+    return listed
+
+
+def interpret(pass_configs: Mapping[Any, Any]) -> tuple[dict[str, bool], list[str]]:
+    """The compiler's switches and the CUDA compiler's flags that `pass_configs` asks for."""
+    switches: dict[str, bool] = {}
+    flags: list[str] = []
+    for name, value in pass_configs.items():
+        key = _look_up(name)
+        if key is None or value is None:
+            continue
+        if key in _SWITCHES:
+            option, when_on = _SWITCHES[key]
+            switches[option] = bool(_one_of(key, value, (False, True))) == when_on
+        elif key is _Key.TL_CONFIG_INDEX_BITWIDTH:
+            switches["wide_indices"] = _one_of(key, value, (32, 64)) == 64
+        elif key is _Key.TL_PTXAS_REGISTER_USAGE_LEVEL:
+            flags.append(f"--ptxas-options=--register-usage-level={_one_of(key, value, tuple(range(11)))}")
+        elif key is _Key.TL_DEVICE_COMPILE_FLAGS:
+            flags += split_flags(value)
+    return switches, flags
+
+
+def _look_up(name: Any) -> PassConfigKey | None:
+    try:
+        return PassConfigKey(name)
+    except ValueError:
+        if any(fnmatch.fnmatchcase(str(name), pattern) for pattern in _DIAGNOSTICS):
+            return None
+        close = difflib.get_close_matches(str(name), [key.value for key in PassConfigKey], n=1)
+        hint = f"did you mean {close[0]!r}?" if close else "see tileweave.PassConfigKey"
+        raise ValueError(f"unknown pass config {name!r}; {hint}") from None
+
+
+def _one_of(key: PassConfigKey, value: Any, allowed: tuple[int, ...]) -> int:
+    if value not in allowed:
+        raise ValueError(f"pass config {key.value!r} must be one of {', '.join(map(str, allowed))}, but is {value!r}")
+    return int(value)

@@ -1,0 +1,148 @@
+"""From a function and its options to an artifact: out of memory, off the disk, or from the compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from . import _cache, _core, _toolchain
+from ._caller import Caller
+from ._options import Options
+from ._settings import logger
+from ._target import Target
+
+_PROGRAMS_IN_MEMORY = 256
+# Extern code may include the user's own files, whose contents no key covers.
+_QUOTED_INCLUDE = re.compile(r'#\s*include\s*(\\?"|</)')
+
+Postprocessor = Callable[[str, Target], str]
+_P = TypeVar("_P", bound=Postprocessor)
+
+_postprocessor: Postprocessor | None = None
+_recent: OrderedDict[tuple[str, tuple[int, ...]], Program] = OrderedDict()
+_recent_lock = threading.Lock()
+
+
+def register_cuda_postproc(func: Postprocessor | None, override: bool = True) -> None:
+    """Has `func(code, target) -> code` edit the CUDA text of every kernel that is compiled from now on.
+
+    None removes it. While there is one, kernels are not cached.
+    """
+    global _postprocessor
+    if _postprocessor is not None and not override:
+        raise ValueError("a CUDA post-processor is registered already; pass override=True to replace it")
+    _postprocessor = func
+
+
+def register_cuda_postproc_callback(func: _P | None = None, override: bool = True) -> Any:
+    """`register_cuda_postproc` as a decorator, bare or called."""
+    if not callable(func):
+        return functools.partial(register_cuda_postproc_callback, override=override if func is None else func)
+    register_cuda_postproc(func, override)
+    return func
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What an artifact is made from."""
+
+    function: _core.Function
+    options: Options
+    postprocessor: Postprocessor | None
+
+    @functools.cached_property
+    def key(self) -> str | None:
+        """Equal for recipes that give the same code. None if the result must not be cached."""
+        text = str(self.function)
+        if self.postprocessor is not None or not _cache.is_cache_enabled() or self._reads_user_files(text):
+            return None
+        return _cache.make_key("kernel", _toolchain.identity(), self.options, text)
+
+    def core_options(self) -> _core.CompileOptions:
+        options = self.options.to_core()
+        if self.postprocessor is not None:
+            options.postprocess = functools.partial(_postprocess, self.postprocessor, self.options.target)
+        return options
+
+    def varied(self, **changes: Any) -> Recipe:
+        return Recipe(self.function, dataclasses.replace(self.options, **changes), self.postprocessor)
+
+    def general_artifact(self) -> _core.Artifact:
+        return self.varied(general_variant=True).make()[0]
+
+    def make(self) -> tuple[_core.Artifact, str]:
+        """The artifact, and the CUDA compiler's log."""
+        if self.key is None:
+            return self._compile()
+        if stored := self._read(self.key):
+            return stored
+        with _cache.exclusively(self.key):
+            if stored := self._read(self.key):
+                return stored
+            artifact, log = self._compile()
+            header = json.dumps({"log": log, "locations": _core.location_fingerprints(self.function)})
+            _cache.write(self.key, header.encode() + b"\n" + artifact.to_bytes())
+            return artifact, log
+
+    def _reads_user_files(self, text: str) -> bool:
+        flags = " ".join(self.options.flags)
+        if re.search(r"(^| )(-include|--pre-include)\b(?!-path)", flags):
+            return True
+        searches = re.search(r"(^| )(-I|--include-path|-isystem)", flags)
+        return bool(re.search(r"#\s*include", text) if searches else _QUOTED_INCLUDE.search(text))
+
+    def _compile(self) -> tuple[_core.Artifact, str]:
+        _toolchain.prepare()
+        artifact, log = _core.compile(self.function, self.core_options())
+        logger.info("compiled %s for %s", artifact.name, self.options.target)
+        return artifact, log
+
+    def _read(self, key: str) -> tuple[_core.Artifact, str] | None:
+        contents = _cache.read(key)
+        if contents is None:
+            return None
+        text, _, stored = contents.partition(b"\n")
+        header = json.loads(text)
+        artifact = _core.Artifact.from_bytes(stored).relocated(header["locations"], self.function)
+        return None if artifact is None else (artifact, header["log"])
+
+
+def _postprocess(postprocessor: Postprocessor, target: Target, code: str) -> str:
+    edited = postprocessor(code, target)
+    if not isinstance(edited, str):
+        raise TypeError(f"the CUDA post-processor must return the code, but returned {type(edited).__name__}")
+    return edited
+
+
+def recipe_for(function: _core.Function, options: Options) -> Recipe:
+    return Recipe(function, options, _postprocessor)
+
+
+class Program:
+    """A compiled function and the means to call it. Equal compiles share one, and so one loaded module."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.artifact, self.log = recipe.make()
+        self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
+
+
+def program_for(recipe: Recipe) -> Program:
+    if recipe.key is None:
+        return Program(recipe)
+    key = (recipe.key, tuple(_core.location_fingerprints(recipe.function)))
+    with _recent_lock:
+        program = _recent.get(key)
+    program = program or Program(recipe)
+    with _recent_lock:
+        program = _recent.setdefault(key, program)
+        _recent.move_to_end(key)
+        evicted = _recent.popitem(last=False) if len(_recent) > _PROGRAMS_IN_MEMORY else None
+    del evicted  # Unloading may wait for the GPU, so it happens outside the lock.
+    return program
