@@ -7,6 +7,7 @@
 
 #include "codegen/nvcc_flags.h"
 #include "codegen/nvrtc_library.h"
+#include "codegen/stand_in_headers.h"
 #include "support/error.h"
 
 namespace tileweave::codegen {
@@ -18,7 +19,9 @@ constexpr int kFirstVersionWithCache = 1209;
 class Program {
  public:
   explicit Program(const std::string& source) {
-    check(library_.create(&handle_, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+    const Headers& headers = stand_in_headers();
+    check(library_.create(&handle_, source.c_str(), "kernel.cu", static_cast<int>(headers.names.size()),
+                          headers.texts.data(), headers.names.data()));
   }
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
