@@ -10,7 +10,11 @@ endif()
 
 if(TILEWEAVE_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
+  # Downloaded only if it is not installed.
+  include(FetchContent)
+  FetchContent_Declare(googletest URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz
+                       FIND_PACKAGE_ARGS NAMES GTest)
+  FetchContent_MakeAvailable(googletest)
 endif()
 
 # A folder that needs more than its sources says so in its own layer.cmake.

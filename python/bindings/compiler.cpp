@@ -23,7 +23,6 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 nb::bytes as_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 void bind_artifact(nb::module_& module) {
-  nb::exception<plan::FormatError>(module, "FormatError", PyExc_ValueError);
   nb::class_<Artifact>(module, "Artifact")
       .def_ro("source", &Artifact::source)
       .def_prop_ro("name", [](const Artifact& self) { return self.plan.name; })

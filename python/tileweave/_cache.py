@@ -86,7 +86,7 @@ def write(key: str, contents: bytes) -> None:
 
 @contextlib.contextmanager
 def exclusively(key: str) -> Iterator[None]:
-    """Lets one thread of one process at a time make the entry `key`, if the file system allows and the wait is short."""
+    """Lets one thread or process at a time make the entry `key`, if the file system allows and the wait is short."""
     path = os.path.join(folder(), f"{key}.lock")
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError):

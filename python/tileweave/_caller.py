@@ -11,7 +11,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from . import _arrays, _core, _simulation
 from ._errors import InternalError, SimulationError
@@ -34,7 +34,7 @@ class Caller:
     """`connect` gives the launcher's functions `call` and `result_layouts`. It is asked at the first call."""
 
     _serials = itertools.count()
-    _living: weakref.WeakValueDictionary[int, Caller] = weakref.WeakValueDictionary()
+    _living: ClassVar[weakref.WeakValueDictionary[int, Caller]] = weakref.WeakValueDictionary()
 
     def __init__(self, signature: Signature, connect: Callable[[], Iterable[Callable[..., Any]]]) -> None:
         self.signature = signature

@@ -1,0 +1,62 @@
+# Everything is installed into $(VENV) and built in $(BUILD). The extension lands in python/tileweave.
+#
+#   make demo     run a GEMM and an attention kernel: on the GPU if there is one, else on the simulator
+#   make test     run the C++ and Python tests; TARGET=cuda runs the kernels on the GPU
+#   make lint     check formatting, lint and types
+#   make format   reformat the sources
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+CUDA ?= cu13
+TARGET ?= sim
+JOBS ?= $(shell nproc)
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+CXX_FILES := $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
+CONFIGURE := $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DTILEWEAVE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+
+.PHONY: build demo test lint format clean
+.NOTPARALLEL:
+
+build: $(VENV)/.test
+	$(CONFIGURE)
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS) --target _core
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.test
+	$(CONFIGURE) -DTILEWEAVE_TESTS=ON
+	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
+	$(BIN)/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET)
+
+# mypy reads the extension's stub, and clang-tidy the build's list of commands.
+lint: build $(VENV)/.lint
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@printf '%s\n' $(filter-out tests/%,$(filter %.cpp,$(CXX_FILES))) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(BUILD) --quiet
+
+format: $(VENV)/.lint
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf $(BUILD) python/tileweave/_core.* python/tileweave/_templates
+
+$(VENV)/.created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet tomli 'cmake>=3.24' ninja
+	$(BIN)/python -c 'import site, sys; open(site.getsitepackages()[0] + "/tileweave.pth", "w").write(sys.argv[1])' '$(CURDIR)/python'
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/.created
+	$(BIN)/python tools/requirements.py $(CUDA) $* > $@.txt
+	$(BIN)/python -m pip install --progress-bar off -r $@.txt
+	touch $@

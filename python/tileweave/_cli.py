@@ -1,0 +1,40 @@
+"""The `tileweave` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from . import __version__
+
+_RUN_USAGE = "tileweave run [--sim] (script.py | -m module) [argument ...]"
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="tileweave", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tileweave {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    description = "Runs a Python program in which, as in the processes it starts, `import tilelang` gives tileweave."
+    run = commands.add_parser("run", usage=_RUN_USAGE, help=description, description=description, allow_abbrev=False)
+    run.add_argument("--sim", action="store_true", help='simulate every kernel, and keep torch\'s "cuda" on the CPU')
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, such as pytest")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+    options = parser.parse_args(argv)
+    if not options.module and not options.script:
+        run.error("name a script, or a module with -m")
+    _run(["-m", *options.module, *options.script] if options.module else options.script, options.sim)
+
+
+def _run(python_arguments: Sequence[str], simulate: bool) -> NoReturn:
+    # Python imports the sitecustomize in this folder before anything else, in child processes too.
+    startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "compat", "_startup")
+    environment = dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))
+    if simulate:
+        environment["TILEWEAVE_SIMULATE"] = "1"
+    os.execve(sys.executable, [sys.executable, *python_arguments], environment)

@@ -1,0 +1,188 @@
+"""For `tileweave run --sim`: what a program puts on torch's "cuda" device goes to the CPU.
+
+The program is told that there is a GPU. torch itself is not, or it would take its CUDA paths with CPU tensors.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+_NAME = "tileweave simulator"
+_UNDECEIVED = ("torch", "triton", "tvm_ffi", "tileweave")
+_FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace logspace normal ones
+    ones_like rand rand_like randint randint_like randn randn_like randperm scalar_tensor tensor tril_indices
+    triu_indices zeros zeros_like""".split()  # noqa: SIM905
+_METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+
+
+def redirect_when_imported() -> None:
+    if "torch" in sys.modules:
+        _redirect(sys.modules["torch"])
+    else:
+        sys.meta_path.insert(0, _AfterTorch())
+
+
+class _AfterTorch:
+    def __init__(self) -> None:
+        self._searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "torch" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_redirect(module: ModuleType) -> None:
+                execute(module)
+                _redirect(module)
+
+            loader.exec_module = execute_and_redirect
+        return spec
+
+
+def _on_cpu(device: Any) -> Any:
+    is_index = isinstance(device, int) and not isinstance(device, bool)
+    kind = device.partition(":")[0] if isinstance(device, str) else getattr(device, "type", None)
+    return "cpu" if is_index or kind == "cuda" else device
+
+
+def _redirected(function: Any, position: int | None = None) -> Any:
+    """`function`, with its `device`, which may also be the argument at `position`, moved to the CPU."""
+
+    @functools.wraps(function)
+    def redirected(*args: Any, **kwargs: Any) -> Any:
+        if position is not None and len(args) > position:
+            args = (*args[:position], _on_cpu(args[position]), *args[position + 1 :])
+        if "device" in kwargs:
+            kwargs["device"] = _on_cpu(kwargs["device"])
+        kwargs.pop("pin_memory", None)
+        return function(*args, **kwargs)
+
+    return redirected
+
+
+def _for_program(pretence: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
+    def answer(*args: Any, **kwargs: Any) -> Any:
+        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        return (truth if package in _UNDECEIVED else pretence)(*args, **kwargs)
+
+    return functools.wraps(truth)(answer)
+
+
+def _always(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+def _redirect(torch: Any) -> None:
+    devices = importlib.import_module("torch.utils._device")
+    devices._device_constructors()  # It caches the set of factories, which must be the originals.
+    devices.DeviceContext.__init__ = _redirected(devices.DeviceContext.__init__, 1)
+    for name in _FACTORIES:
+        setattr(torch, name, _redirected(getattr(torch, name)))
+    for name in _METHODS:
+        setattr(torch.Tensor, name, _redirected(getattr(torch.Tensor, name)))
+    torch.Tensor.to = _redirected(torch.Tensor.to, 1)
+    torch.nn.Module.to = _redirected(torch.nn.Module.to, 1)
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self
+    torch.Tensor.pin_memory = lambda self, *args, **kwargs: self
+    torch.Tensor.record_stream = _always(None)
+    torch.Tensor.is_cuda = property(_for_program(_always(True), torch._C.TensorBase.is_cuda.__get__))
+    torch.Generator = _generator_class(torch.Generator)
+    for name, pretence in _cuda_calls().items():
+        setattr(torch.cuda, name, _for_program(pretence, getattr(torch.cuda, name)))
+    torch.cuda.device.__init__ = torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _always(None)
+    torch.cuda.Stream, torch.cuda.Event = _Stream, _Event
+    for name in ("range_push", "range_pop", "mark"):
+        setattr(torch.cuda.nvtx, name, _always(None))
+
+
+def _generator_class(original: Any) -> type:
+    class LikeOriginal(type(original)):  # type: ignore[misc]
+        def __call__(cls, device: Any = "cpu") -> Any:
+            return original(_on_cpu(device))
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+    return LikeOriginal("Generator", (original,), {})
+
+
+def _properties(device: object = None) -> SimpleNamespace:
+    from .. import _simulation
+    from .._target import resolve_target
+
+    major, minor = resolve_target().capability
+    return SimpleNamespace(
+        name=_NAME,
+        major=major,
+        minor=minor,
+        multi_processor_count=_simulation.current().multiprocessors,
+        total_memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        warp_size=32,
+    )
+
+
+def _cuda_calls() -> dict[str, Callable[..., Any]]:
+    idle = ("synchronize", "set_device", "set_stream", "empty_cache", "init", "reset_peak_memory_stats")
+    zero = ("current_device", "memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
+    return {
+        **dict.fromkeys(idle, _always(None)),
+        **dict.fromkeys(zero, _always(0)),
+        **dict.fromkeys(("is_available", "is_bf16_supported"), _always(True)),
+        **dict.fromkeys(("current_stream", "default_stream"), _always(_Stream())),
+        "device_count": _always(1),
+        "get_device_name": _always(_NAME),
+        "get_device_properties": _properties,
+        "get_device_capability": lambda device=None: (_properties().major, _properties().minor),
+        "is_current_stream_capturing": _always(False),
+        "stream": _always(contextlib.nullcontext()),
+    }
+
+
+class _Event:
+    """Every call has finished when it returns, so there is nothing to wait for."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.record()
+
+    def record(self, stream: object = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end: _Event) -> float:
+        from .._timing import say_times_are_simulated
+
+        say_times_are_simulated()
+        return (end._time - self._time) * 1e3
+
+    query = _always(True)
+    synchronize = wait = _always(None)
+
+
+class _Stream(contextlib.nullcontext[None]):
+    cuda_stream = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        event = event or _Event()
+        event.record()
+        return event
+
+    query = _always(True)
+    synchronize = wait_event = wait_stream = _always(None)
