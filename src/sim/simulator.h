@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <string>
 
 #include "runtime/device.h"
 
@@ -15,6 +16,12 @@ class SimulationError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The kernel executed `trap`. Whatever it stored before, such as the record of a failed assertion, is in memory.
+class Trap : public SimulationError {
+ public:
+  using SimulationError::SimulationError;
+};
+
 /// The run was stopped because `Options::interrupted` said so.
 class Interrupted : public std::exception {};
 
@@ -23,9 +30,25 @@ struct Options {
   bool check_races = true;
   int multiprocessors = 4;
   std::function<bool()> interrupted;  // Polled on the launching thread.
+  /// Told, on the launching thread, of code that works on today's GPUs but is not promised to. Once a launch and line.
+  std::function<void(const std::string&)> warn;
+  /// Receives what a launch wrote with `printf`. Without it, that goes to standard output.
+  std::function<void(const std::string&)> print;
+  /// Host threads for blocks that cannot communicate; 0 means one for each core.
+  int host_threads = 0;
 };
 
 /// A device that executes PTX on the host, on host memory.
-std::shared_ptr<runtime::Device> make_simulator(Options options = {});
+///
+/// A kernel may touch the spans of its `LaunchRequest`, the device's own allocations, and what has been exposed.
+class Simulator : public runtime::Device {
+ public:
+  /// Lets every later launch touch `span`, which kernels reach through addresses that are stored in memory.
+  virtual void expose(const runtime::MemorySpan& span) = 0;
+  /// Undoes `expose` for the span that starts at `base`.
+  virtual void withdraw(const void* base) = 0;
+};
+
+std::shared_ptr<Simulator> make_simulator(Options options = {});
 
 }  // namespace tileweave::sim

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tileweave::sim {
+
+/// Something that accesses memory in an order of its own, numbered within its cluster: a warp, a warp's wgmma queue,
+/// a thread's asynchronous copies, or the copies that complete on one mbarrier.
+using Party = uint32_t;
+
+/// How an earlier access has to be ordered: plainly, or also through a proxy fence for its memory.
+enum class Order : uint8_t { Plain, SharedProxy, GlobalProxy };
+
+/// For each party, the latest time of it that happens before now. Times start at 1.
+using Times = std::vector<std::array<uint32_t, 3>>;
+
+/// What is known of whole clusters, sorted by their numbers. Immutable, so that copies share it; null knows nothing.
+using Knowledge = std::shared_ptr<const std::vector<std::pair<uint32_t, std::shared_ptr<const Times>>>>;
+
+Knowledge merged(const Knowledge& a, const Knowledge& b);
+
+/// A vector clock: dense over the parties of its own cluster, sparse over other clusters.
+class Clock {
+ public:
+  uint32_t time_of(Party party, Order order = Order::Plain) const {
+    return party < local_.size() ? local_[party][static_cast<size_t>(order)] : 0;
+  }
+  uint32_t foreign_time_of(uint32_t cluster, Party party, Order order) const;
+
+  void advance(Party party, uint32_t time);
+  void join(const Clock& other);
+  /// A proxy fence: all that happens before now is ordered before later asynchronous accesses too.
+  void fence(Order order);
+
+  /// The clock of a party of `cluster`, in the form in which other clusters can learn it.
+  Knowledge publish(uint32_t cluster) const;
+  void learn(const Knowledge& knowledge, uint32_t own_cluster);
+
+ private:
+  Times local_;
+  Knowledge foreign_;
+};
+
+}  // namespace tileweave::sim

@@ -1,0 +1,63 @@
+#include "sim/check/ordering.h"
+
+#include <algorithm>
+
+namespace tileweave::sim {
+namespace {
+
+/// How many of the levels block, cluster and device a scope covers.
+int levels_of(Scope scope) { return std::min(static_cast<int>(scope), 3); }
+
+std::tuple<uint64_t, int, uint64_t> key_of(const Warp& warp, const Place& place, int level) {
+  const uint64_t cluster = warp.cluster.number;
+  // No scope reaches further than the cluster that the shared memory belongs to.
+  const uint64_t widest = place.space == Space::Shared ? cluster : 0;
+  const std::array<uint64_t, 3> group{cluster << 8 | warp.block.rank, cluster, widest};
+  return {place.address | window_of(place.space), level, group[level]};
+}
+
+}  // namespace
+
+void order_after_read(Warp& warp, const Instruction& instruction, const Place& place) {
+  if (warp.launch.released.empty()) return;
+  for (int level = 0; level < levels_of(instruction.scope); ++level) {
+    const auto found = warp.launch.released.find(key_of(warp, place, level));
+    if (found == warp.launch.released.end()) continue;
+    if (instruction.acquire) {
+      warp.clock.learn(found->second, warp.cluster.number);
+    } else {
+      warp.observed[level] = merged(warp.observed[level], found->second);
+    }
+  }
+}
+
+void order_before_write(Warp& warp, const Instruction& instruction, const Place& place) {
+  if (!warp.launch.options.check_races) return;
+  const Knowledge now = instruction.release ? warp.clock.publish(warp.cluster.number) : nullptr;
+  for (int level = 0; level < levels_of(instruction.scope); ++level) {
+    const Knowledge& published = now ? now : warp.fenced[level];
+    if (!published) continue;
+    Knowledge& released = warp.launch.released[key_of(warp, place, level)];
+    released = merged(released, published);
+  }
+  if (instruction.release) warp.tick();
+}
+
+void order_by_fence(Warp& warp, const Instruction& instruction) {
+  if (!warp.launch.options.check_races) return;
+  const int levels = levels_of(instruction.scope);
+  for (int level = 0; level < levels && instruction.acquire; ++level) {
+    warp.clock.learn(warp.observed[level], warp.cluster.number);
+    warp.observed[level] = nullptr;
+  }
+  if (instruction.release) std::fill_n(warp.fenced.begin(), levels, warp.clock.publish(warp.cluster.number));
+  warp.tick();
+}
+
+void release_into(Clock& clock, Warp& warp, bool relaxed) {
+  if (relaxed) return clock.learn(warp.fenced[0], warp.cluster.number);
+  clock.join(warp.clock);
+  warp.tick();
+}
+
+}  // namespace tileweave::sim

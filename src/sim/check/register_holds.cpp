@@ -1,0 +1,67 @@
+#include "sim/check/register_holds.h"
+
+#include "sim/check/report.h"
+#include "support/text.h"
+
+namespace tileweave::sim {
+namespace {
+
+[[noreturn]] void report_held(const Warp& warp, Mask lanes, const RegisterHold& hold, bool writes) {
+  Access wgmma = access_by(warp, kAllLanes);
+  wgmma.pc = hold.pc;
+  fail(
+      warp.launch,
+      format("race on the {} of a wgmma{}{}\n  no wait for the wgmma comes between them",
+             hold.accumulator ? "accumulator" : "A operand's registers", party_text(warp.launch, "wgmma issued", wgmma),
+             party_text(warp.launch, writes ? "write" : "read", access_by(warp, lane_bit(first_lane(lanes))))));
+}
+
+void warn_of_missing_fence(Warp& warp, const Instruction& wgmma) {
+  const auto [warning, is_new] = warp.launch.warnings.try_emplace({wgmma.site, wgmma.site});
+  if (!is_new) return;
+  warning->second =
+      signed_report(warp.launch, "no wgmma.fence comes between a wgmma and the code that sets up its registers" +
+                                     party_text(warp.launch, "wgmma issued", access_by(warp, kAllLanes)));
+}
+
+}  // namespace
+
+void hold_registers(Warp& warp, const Instruction& wgmma) {
+  if (!warp.launch.options.check_races) return;
+  bool fenced = warp.wgmma_fences > 0;
+  const auto hold = [&](const Operand& operand, bool accumulator) {
+    RegisterHold& current = warp.register_holds[operand.slot];
+    if (!accumulator && current.accumulator && current.until > warp.wgmmas.completed) {
+      report_held(warp, kAllLanes, current, false);
+    }
+    fenced = fenced && current.written_after_fence <= warp.wgmma_fences;
+    current = {warp.wgmmas.issued, warp.pc, accumulator};
+  };
+  for (size_t i = wgmma.inputs.size() - wgmma.data_inputs; i < wgmma.inputs.size(); ++i) {
+    if (!wgmma.inputs[i].constant) hold(wgmma.inputs[i], false);
+  }
+  for (const Operand& output : wgmma.outputs) hold(output, true);
+  if (!fenced) warn_of_missing_fence(warp, wgmma);
+}
+
+void check_register_holds(Warp& warp, const Instruction& instruction, Mask lanes) {
+  std::vector<RegisterHold>& holds = warp.register_holds;
+  if (instruction.is_move) {
+    const Operand& source = instruction.inputs[0];
+    holds[instruction.outputs[0].slot] = source.constant ? RegisterHold{} : holds[source.slot];
+    return;
+  }
+  const uint32_t completed = warp.wgmmas.completed;
+  for (const Operand& input : instruction.inputs) {
+    if (input.constant) continue;
+    const RegisterHold& hold = holds[input.slot];
+    if (hold.accumulator && hold.until > completed) report_held(warp, lanes, hold, false);
+  }
+  for (const Operand& output : instruction.outputs) {
+    RegisterHold& hold = holds[output.slot];
+    if (hold.until > completed) report_held(warp, lanes, hold, true);
+    hold.written_after_fence = warp.wgmma_fences + 1;
+  }
+}
+
+}  // namespace tileweave::sim

@@ -1,0 +1,193 @@
+#include "sim/check/shadow.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tileweave::sim {
+namespace {
+
+/// Keeping every reader from every other cluster would make a widely read tensor cost quadratic time.
+constexpr int kMaxForeignAccesses = 4;
+
+bool is_strong(const Access& access) { return access.scope != Scope::None; }
+bool is_plain_write(const Access& access) { return access.writes && !is_strong(access); }
+bool uses_async_proxy(const Access& access) { return access.unit >= Unit::Wgmma; }
+
+bool same_kind(const Access& a, const Access& b) {
+  return a.writes == b.writes && a.scope == b.scope && uses_async_proxy(a) == uses_async_proxy(b);
+}
+
+bool are_atomic_to_each_other(const Access& a, const Access& b) {
+  const Scope needed = a.cluster != b.cluster ? Scope::Device : a.rank != b.rank ? Scope::Cluster : Scope::Block;
+  return std::min(a.scope, b.scope) >= needed;
+}
+
+bool precedes(const Access& earlier, const Shadow::Operation& now, Order order = Order::Plain) {
+  return earlier.time <= (earlier.cluster == now.access.cluster
+                              ? now.clock->time_of(earlier.party, order)
+                              : now.clock->foreign_time_of(earlier.cluster, earlier.party, order));
+}
+
+/// Whether the warp itself made `earlier`, and has not synchronised its lanes since.
+bool is_in_step(const Access& earlier, const Shadow::Operation& now) {
+  return earlier.cluster == now.access.cluster && earlier.party == now.access.party && earlier.unit == Unit::Thread &&
+         now.access.unit == Unit::Thread && earlier.time >= now.warp_synchronized_at &&
+         !(is_strong(earlier) && is_strong(now.access));
+}
+
+const Access* latest(const std::vector<Access>& accesses, bool writes) {
+  const auto found = std::find_if(accesses.rbegin(), accesses.rend(), [&](auto& a) { return a.writes == writes; });
+  return found == accesses.rend() ? nullptr : &*found;
+}
+
+void drop_surplus(std::vector<Access>& accesses, const Access& added) {
+  const auto is_foreign = [&](const Access& a) { return a.cluster != added.cluster && same_kind(a, added); };
+  for (auto count = std::ranges::count_if(accesses, is_foreign); count > kMaxForeignAccesses; --count) {
+    const auto oldest = std::ranges::find_if(accesses, is_foreign);
+    accesses.erase(std::find_if(oldest + 1, accesses.end(), is_foreign));
+  }
+}
+
+}  // namespace
+
+Shadow::Shadow(Order proxy) : proxy_(proxy), histories_(1) {}
+
+Shadow::Page& Shadow::page_at(uint64_t address) {
+  const uint64_t number = address >> kPageBits;
+  auto& [recent_number, recent] = recent_pages_[number % recent_pages_.size()];
+  if (recent != nullptr && recent_number == number) return *recent;
+  Page& page = pages_[number];
+  if (page.cells.empty()) page.cells.resize(size_t{1} << (kPageBits - page.cell_bits));
+  recent_number = number;
+  return *(recent = &page);
+}
+
+void Shadow::split(Page& page, int cell_bits) {
+  const size_t parts = size_t{1} << (page.cell_bits - cell_bits);
+  std::vector<Cell> cells;
+  cells.reserve(page.cells.size() * parts);
+  for (const Cell& cell : page.cells) {
+    cells.insert(cells.end(), parts, cell);
+    histories_[cell.history].references += parts - 1;
+  }
+  page = {cell_bits, std::move(cells)};
+}
+
+uint32_t Shadow::new_history() {
+  if (free_histories_.empty()) {
+    histories_.emplace_back();
+    return histories_.size() - 1;
+  }
+  const uint32_t index = free_histories_.back();
+  free_histories_.pop_back();
+  histories_[index].accesses.clear();
+  return index;
+}
+
+std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const std::vector<Access>& past) const {
+  const Access& now = operation.access;
+  std::optional<Conflict> unseen_write;
+  bool sees_a_write = false;
+  for (auto earlier = past.rbegin(); earlier != past.rend(); ++earlier) {
+    if ((!earlier->writes && !now.writes) || are_atomic_to_each_other(*earlier, now)) continue;
+    std::optional<Conflict> conflict;
+    if (!precedes(*earlier, operation)) {
+      const bool both_strong = is_strong(*earlier) && is_strong(now);
+      conflict = {both_strong ? Conflict::Kind::NarrowScope : Conflict::Kind::Unordered, *earlier, 0};
+    } else if (earlier->writes && uses_async_proxy(now) && !uses_async_proxy(*earlier) &&
+               !precedes(*earlier, operation, proxy_)) {
+      conflict = {Conflict::Kind::MissingProxy, *earlier, 0};
+    }
+    // The plain writes of a history all stored one value, so a reader needs to follow just one of them.
+    if (!now.writes && is_plain_write(*earlier)) {
+      sees_a_write = sees_a_write || !conflict;
+      if (!unseen_write) unseen_write = conflict;
+    } else if (conflict) {
+      return conflict;
+    }
+  }
+  return sees_a_write ? std::nullopt : unseen_write;
+}
+
+std::optional<Conflict> Shadow::derive(const Operation& operation, uint32_t history, bool silent) {
+  const Access& now = operation.access;
+  const Access* last_write = latest(histories_[history].accesses, true);
+  const bool repeats_write = silent && last_write != nullptr && is_plain_write(*last_write) && is_plain_write(now);
+  if (!repeats_write) {
+    if (auto conflict = find_conflict(operation, histories_[history].accesses)) return conflict;
+  }
+
+  const uint32_t index = new_history();
+  History &before = histories_[history], &after = histories_[index];
+  if (repeats_write || !is_plain_write(now)) {
+    for (const Access& earlier : before.accesses) {
+      // An earlier write of the same value stays, since readers may follow it and not this one.
+      const bool is_first_write = repeats_write && earlier.writes && latest(after.accesses, true) == nullptr;
+      const bool same_party = earlier.party == now.party && earlier.cluster == now.cluster;
+      const bool superseded = same_kind(earlier, now) && (same_party || precedes(earlier, operation));
+      if (is_first_write || !superseded) after.accesses.push_back(earlier);
+    }
+    drop_surplus(after.accesses, now);
+  }
+  after.accesses.push_back(now);
+  after.made_by = operation.serial;
+  after.seen_by = {};
+
+  last_write = latest(before.accesses, true);
+  const Access* last_read = latest(before.accesses, false);
+  const bool is_only_write = std::ranges::count(before.accesses, true, &Access::writes) == 1;
+  before.seen_by[silent] = operation.serial;
+  before.successor[silent] = index;
+  before.follows_own_write[silent] = !silent && is_only_write && is_in_step(*last_write, operation);
+  before.follows_own_read[silent] = !silent && now.writes && last_read != nullptr && is_in_step(*last_read, operation);
+  return std::nullopt;
+}
+
+Access Shadow::with_lane(Access access, const Cell& cell) const {
+  const Access* newest = latest(histories_[cell.history].accesses, access.writes);
+  const bool is_newest = newest->party == access.party && newest->cluster == access.cluster && newest->pc == access.pc;
+  if (access.lane == Access::kUnknownLane && is_newest) access.lane = access.writes ? cell.writer : cell.reader;
+  return access;
+}
+
+std::optional<Conflict> Shadow::touch(const Operation& operation, uint64_t address, uint64_t bytes, int lane,
+                                      bool silent) {
+  const bool writes = operation.access.writes;
+  const int finest = std::countr_zero(address | bytes);
+  std::optional<Conflict> lockstep;
+  for (const uint64_t end = address + bytes; address < end;) {
+    Page& page = page_at(address);
+    if (finest < page.cell_bits) split(page, finest);
+    const uint64_t page_end = std::min(end, ((address >> kPageBits) + 1) << kPageBits);
+    Cell* cell = &page.cells[(address & ((1U << kPageBits) - 1)) >> page.cell_bits];
+    for (; address < page_end; address += uint64_t{1} << page.cell_bits, ++cell) {
+      uint8_t& own_lane = writes ? cell->writer : cell->reader;
+      if (histories_[cell->history].made_by == operation.serial) {
+        if (own_lane == lane) continue;
+        if (is_plain_write(operation.access) && !silent) {
+          return Conflict{Conflict::Kind::Unordered, with_lane(operation.access, *cell), address};
+        }
+        if (writes) cell->shared_write = true;
+        continue;
+      }
+      if (histories_[cell->history].seen_by[silent] != operation.serial) {
+        if (auto conflict = derive(operation, cell->history, silent)) {
+          return Conflict{conflict->kind, with_lane(conflict->earlier, *cell), address};
+        }
+      }
+      History& before = histories_[cell->history];
+      const bool after_write = before.follows_own_write[silent] && cell->writer != lane && !cell->shared_write;
+      if (after_write || (before.follows_own_read[silent] && cell->reader != lane)) {
+        lockstep = {Conflict::Kind::Lockstep, with_lane(*latest(before.accesses, after_write), *cell), address};
+      }
+      if (--before.references == 0 && cell->history != 0) free_histories_.push_back(cell->history);
+      cell->history = before.successor[silent];
+      ++histories_[cell->history].references;
+      own_lane = lane;
+      if (writes) cell->shared_write = false;
+    }
+  }
+  return lockstep;
+}
+
+}  // namespace tileweave::sim

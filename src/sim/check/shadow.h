@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "sim/check/clock.h"
+#include "sim/program.h"
+
+namespace tileweave::sim {
+
+/// What performs an access. The last three go through the asynchronous proxy.
+enum class Unit : uint8_t { Thread, Mbarrier, AsyncCopy, Wgmma, BulkLoad, BulkStore };
+
+/// One instruction's use of memory. An asynchronous one bears the time at which it will be known to be complete, so it
+/// holds its memory from its issue until that time is observed.
+struct Access {
+  static constexpr uint8_t kUnknownLane = 0xff;
+
+  uint32_t cluster = 0;
+  Party party = 0;
+  uint32_t time = 0;
+  uint32_t pc = 0;
+  uint16_t warp = 0;  // The issuing one: its index, plus 32 times the rank of its block.
+  uint8_t rank = 0;   // Of its block.
+  uint8_t lane = kUnknownLane;
+  bool writes = false;
+  Scope scope = Scope::None;
+  Unit unit = Unit::Thread;
+};
+
+struct Conflict {
+  enum class Kind : uint8_t {
+    Unordered,
+    NarrowScope,   // Both are atomic, but not to each other.
+    MissingProxy,  // Ordered, but without a proxy fence.
+    Lockstep,      // Lanes of one warp, ordered only if the warp runs as one.
+  };
+
+  Kind kind;
+  Access earlier;
+  uint64_t address;
+};
+
+/// Remembers, for each byte touched, the accesses that a later one could race with.
+///
+/// Bytes with the same past share one immutable `History`, and an instruction works out once what becomes of each
+/// history it meets. So a bulk copy or a coalesced load costs a comparison per cell, and not a check. A cell covers 16
+/// bytes until an access splits it; pages of cells exist only where memory was touched.
+class Shadow {
+ public:
+  /// `proxy` is the fence that asynchronous accesses to this memory need.
+  explicit Shadow(Order proxy);
+
+  /// The access that the following calls of `touch` belong to.
+  struct Operation {
+    uint64_t serial;  // Differs from that of every earlier operation.
+    Access access;
+    const Clock* clock;
+    uint32_t warp_synchronized_at;
+  };
+
+  /// Records that `lane` touches the bytes. A `silent` write stores what they already hold. A conflict of the kind
+  /// `Lockstep` is returned only if there is no other.
+  std::optional<Conflict> touch(const Operation& operation, uint64_t address, uint64_t bytes, int lane, bool silent);
+
+ private:
+  static constexpr int kPageBits = 10;
+
+  struct Cell {
+    uint32_t history = 0;
+    uint8_t writer = Access::kUnknownLane, reader = Access::kUnknownLane;  // The lanes of the latest accesses.
+    bool shared_write = false;  // Several lanes made the latest write together.
+  };
+
+  struct Page {
+    int cell_bits = 4;
+    std::vector<Cell> cells;
+  };
+
+  struct History {
+    std::vector<Access> accesses;  // Oldest first.
+    uint32_t references = 0;
+    uint64_t made_by = 0;
+    // What the operation `seen_by` makes of this history, by whether it is silent.
+    std::array<uint64_t, 2> seen_by{};
+    std::array<uint32_t, 2> successor{};
+    std::array<bool, 2> follows_own_write{}, follows_own_read{};
+  };
+
+  Page& page_at(uint64_t address);
+  void split(Page& page, int cell_bits);
+  std::optional<Conflict> find_conflict(const Operation& operation, const std::vector<Access>& past) const;
+  std::optional<Conflict> derive(const Operation& operation, uint32_t history, bool silent);
+  Access with_lane(Access access, const Cell& cell) const;
+  uint32_t new_history();
+
+  Order proxy_;
+  std::unordered_map<uint64_t, Page> pages_;
+  std::array<std::pair<uint64_t, Page*>, 256> recent_pages_{};
+  std::vector<History> histories_;  // The first is the empty one.
+  std::vector<uint32_t> free_histories_;
+};
+
+}  // namespace tileweave::sim

@@ -1,0 +1,83 @@
+#include "sim/check/twin.h"
+
+#include "sim/check/report.h"
+#include "support/text.h"
+
+namespace tileweave::sim {
+namespace {
+
+Mask disagreeing_lanes(const Warp& warp, const Operand& operand) {
+  if (operand.constant) return 0;
+  Mask lanes = 0;
+  for (uint32_t slot = operand.slot; slot <= operand.slot + (operand.wide ? 1 : 0); ++slot) {
+    const auto &own = warp.registers[slot].lane, &other = warp.twin->registers[slot].lane;
+    if (own == other) continue;
+    for (int lane = 0; lane < kWarpSize; ++lane) lanes |= own[lane] != other[lane] ? lane_bit(lane) : 0;
+  }
+  return lanes;
+}
+
+void require_agreement(const Warp& warp, const Operand& operand, Mask lanes, std::string_view use) {
+  const Mask disagreeing = disagreeing_lanes(warp, operand) & lanes;
+  if (disagreeing != 0) report_uninitialized(warp, first_lane(disagreeing), warp.twin->origins[operand.slot], use);
+}
+
+void pass_on_origin(Warp& warp, const Instruction& instruction) {
+  for (const Operand& input : instruction.inputs) {
+    if (disagreeing_lanes(warp, input) == 0) continue;
+    for (const Operand& output : instruction.outputs) warp.twin->origins[output.slot] = warp.twin->origins[input.slot];
+    return;
+  }
+}
+
+}  // namespace
+
+void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
+  const Program& program = warp.launch.program;
+  if (!warp.twin) {
+    warp.twin = std::make_unique<Twin>();
+    warp.twin->registers.assign(warp.registers, warp.registers + program.register_slots);
+    warp.twin->local = warp.local;
+    warp.twin->origins.resize(program.register_slots);
+  }
+  warp.twin->latest = {warp.pc, lane, address};
+  for (const Operand& output : program.code[warp.pc].outputs) warp.twin->origins[output.slot] = warp.twin->latest;
+}
+
+uint64_t twin_value(const Warp& warp, const Operand& operand, int lane) {
+  if (!warp.twin || operand.constant) return warp.get(operand, lane);
+  const Slot* slot = &warp.twin->registers[operand.slot];
+  return slot[0].lane[lane] | (operand.wide ? uint64_t{slot[1].lane[lane]} << 32 : 0);
+}
+
+void execute_with_twin(Warp& warp, const Instruction& instruction, Mask active) {
+  const auto execute = [&] {
+    const Mask lanes = instruction.guarded ? active & warp.holds(instruction.guard) : active;
+    if (lanes != 0) instruction.run(warp, instruction, lanes);
+  };
+  if (instruction.pure) {
+    pass_on_origin(warp, instruction);
+    as_twin(warp, execute);
+  } else {
+    if (instruction.guarded) require_agreement(warp, instruction.guard, active, "a branch");
+    const Mask lanes = instruction.guarded ? active & warp.holds(instruction.guard) : active;
+    for (size_t i = 0; i + instruction.data_inputs < instruction.inputs.size(); ++i) {
+      require_agreement(warp, instruction.inputs[i], lanes,
+                        instruction.targets.empty() ? "an address or a count" : "a branch");
+    }
+    if (instruction.data_inputs > 0) pass_on_origin(warp, instruction);
+  }
+  execute();
+}
+
+void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& origin, std::string_view use) {
+  const Launch& launch = warp.launch;
+  Access read = access_by(warp, kAllLanes);
+  read.pc = origin.pc;
+  read.lane = origin.lane;
+  fail(launch, format("uninitialised shared memory reaches {}: nothing had written {}{}{}", use,
+                      memory_text(launch, Space::Shared, origin.address, origin.pc), party_text(launch, "read", read),
+                      party_text(launch, "used", access_by(warp, lane_bit(lane)))));
+}
+
+}  // namespace tileweave::sim

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "runtime/device.h"
+#include "sim/check/shadow.h"
+#include "sim/program.h"
+#include "sim/simulator.h"
+
+namespace tileweave::sim {
+
+using Dim3 = std::array<uint32_t, 3>;
+
+inline uint64_t volume(const Dim3& size) { return uint64_t{size[0]} * size[1] * size[2]; }
+
+/// The position of the `linear`th element of `size`, with x running fastest.
+inline Dim3 position_in(const Dim3& size, uint64_t linear) {
+  return {static_cast<uint32_t>(linear % size[0]), static_cast<uint32_t>(linear / size[0] % size[1]),
+          static_cast<uint32_t>(linear / size[0] / size[1])};
+}
+
+/// One run of a kernel: what was asked for, and the state that its clusters share.
+struct Launch {
+  /// Throws `SimulationError` if the GPU would refuse the request. `reachable` is all global memory that it may touch.
+  Launch(const Program& program, const Options& options, const runtime::LaunchRequest& request,
+         std::span<const runtime::MemorySpan> reachable);
+
+  /// The span that holds all of the bytes, or null.
+  const runtime::MemorySpan* find_span(uint64_t address, uint64_t bytes);
+  Dim3 cluster_grid() const { return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]}; }
+  Dim3 block_index(uint32_t cluster_number, int rank) const;
+  uint32_t threads_per_block() const { return volume(block); }
+  uint32_t warps_per_block() const { return (threads_per_block() + kWarpSize - 1) / kWarpSize; }
+  /// How many clusters the simulated GPU holds at once.
+  uint64_t resident_clusters() const;
+
+  const Program& program;
+  const Options& options;
+  Dim3 grid, block, cluster;
+  uint32_t dynamic_shared_bytes;
+  std::vector<uint8_t> parameters;
+  std::span<const runtime::MemorySpan> memory;
+  const runtime::MemorySpan* recent_span = nullptr;
+
+  /// Counts changes that a waiting thread could notice.
+  uint64_t progress = 0;
+  /// A thread looked again at something that had not changed.
+  bool polled_in_vain = false;
+
+  uint64_t operations = 0;
+  Shadow global_shadow{Order::GlobalProxy};
+  /// What has been released at an address, by the scope within which it can be acquired and that scope's number.
+  std::map<std::tuple<uint64_t, int, uint64_t>, Knowledge> released;
+
+  std::string printed;
+  std::map<std::pair<uint32_t, uint32_t>, std::string> warnings;  // By the sites that they speak of.
+};
+
+/// Runs every block to its end, or throws.
+void run(Launch& launch);
+
+}  // namespace tileweave::sim

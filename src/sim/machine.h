@@ -1,0 +1,299 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sim/check/clock.h"
+#include "sim/check/shadow.h"
+#include "sim/program.h"
+
+/// The state of running code: a `Cluster` of `Block`s of `Warp`s.
+namespace tileweave::sim {
+
+struct Block;
+struct Cluster;
+struct Launch;
+struct Mbarrier;
+
+/// Iterates over the lanes of a mask: `for (int lane : LanesOf{mask})`.
+struct LanesOf {
+  Mask rest;
+
+  LanesOf begin() const { return *this; }
+  static LanesOf end() { return {0}; }
+  int operator*() const { return std::countr_zero(rest); }
+  void operator++() { rest &= rest - 1; }
+  bool operator==(const LanesOf&) const = default;
+};
+
+inline int first_lane(Mask lanes) { return std::countr_zero(lanes); }
+inline Mask lane_bit(int lane) { return Mask{1} << lane; }
+
+/// A seeded generator that gives the same numbers on every platform (splitmix64).
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  uint64_t below(uint64_t bound) {
+    uint64_t z = state_ += 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+    return (z ^ (z >> 31)) % bound;
+  }
+
+ private:
+  uint64_t state_;
+};
+
+/// What fresh memory holds: NaN in every float format, and -1.
+inline constexpr uint8_t kPoison = 0xff;
+/// What the twin of fresh shared memory holds: a large positive number in every format. See check/twin.h.
+inline constexpr uint8_t kTwinPoison = 0x77;
+
+enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier };
+
+/// Lanes of a warp that are at the same instruction.
+struct Strand {
+  Mask lanes = 0;
+  uint32_t pc = 0;  // Where it goes on.
+  Wait wait = Wait::None;
+
+  // What it waits for.
+  uint32_t waiting_at = 0;
+  Mask members = 0;
+  int barrier = 0;
+  const Mbarrier* mbarrier = nullptr;
+  uint32_t phase = 0;
+  Space space = Space::Generic;  // Of the polled address; generic if there is none.
+  uint64_t address = 0, value = 0;
+};
+
+/// Asynchronous operations that are committed in groups, and complete in order. Their numbers are the party's times.
+struct AsyncQueue {
+  static constexpr Party kUnused = ~Party{0};
+
+  Party party = kUnused;
+  uint32_t issued = 0, completed = 0;
+  std::deque<uint32_t> groups;  // The last operation of each.
+  std::deque<std::pair<uint32_t, std::function<void()>>> late_effects;
+
+  /// Makes it a party, if it is none yet.
+  AsyncQueue& used_in(Cluster& cluster);
+  void commit() { groups.push_back(issued); }
+  /// Completes all but the latest `pending` groups.
+  void wait(size_t pending);
+  void land_through(uint32_t operation);
+};
+
+/// A thread's asynchronous copies. A bulk store is done with its source before it is done with its destination.
+struct CopyQueues {
+  AsyncQueue copies, bulk_reads, bulk_writes;
+  Access last_bulk_read;
+  uint64_t last_bulk_source = 0;
+};
+
+/// A read of shared memory that nothing had written.
+struct UninitializedRead {
+  uint32_t pc = 0;
+  int lane = 0;
+  uint64_t address = 0;
+};
+
+/// A warp's registers as they would be had fresh shared memory held other bits. See check/twin.h.
+struct Twin {
+  std::vector<Slot> registers;
+  std::vector<uint8_t> local;
+  std::vector<UninitializedRead> origins;  // Of each slot.
+  UninitializedRead latest;
+};
+
+/// What a wgmma has to do with a register.
+struct RegisterHold {
+  uint32_t until = 0;  // The number of the wgmma that uses it.
+  uint32_t pc = 0;     // Of that wgmma.
+  bool accumulator = false;
+  uint32_t written_after_fence = 0;  // How many fences had been executed when it was last computed, plus 1.
+};
+
+class Warp {
+ public:
+  Warp(Block& block, int index);
+
+  /// Executes about `budget` instructions. Returns false if no lane could run.
+  bool run(int budget);
+
+  // Registers.
+  const Slot* source(const Operand& operand) const {
+    return (operand.constant ? constants_ : registers) + operand.slot;
+  }
+  Slot* destination(const Operand& operand) const { return registers + operand.slot; }
+  uint32_t get32(const Operand& operand, int lane) const { return source(operand)->lane[lane]; }
+  uint64_t get(const Operand& operand, int lane) const {
+    const Slot* slot = source(operand);
+    return slot[0].lane[lane] | (operand.wide ? uint64_t{slot[1].lane[lane]} << 32 : 0);
+  }
+  uint64_t address(const Operand& operand, int lane) const {
+    const uint64_t sum = get(operand, lane) + operand.offset;
+    return operand.wide ? sum : static_cast<uint32_t>(sum);
+  }
+  /// The lanes in which a predicate holds.
+  Mask holds(const Operand& predicate) const;
+  /// Writes the result of a pure instruction.
+  void put(const Operand& operand, int lane, uint64_t value) const { put(registers, operand, lane, value); }
+  /// Writes the result of any other instruction.
+  void set(const Operand& operand, int lane, uint64_t value) const {
+    put(registers, operand, lane, value);
+    if (twin) put(twin->registers.data(), operand, lane, value);
+  }
+  static void put(Slot* file, const Operand& operand, int lane, uint64_t value) {
+    file[operand.slot].lane[lane] = static_cast<uint32_t>(value);
+    if (operand.wide) file[operand.slot + 1].lane[lane] = static_cast<uint32_t>(value >> 32);
+  }
+
+  // Control flow, for the lanes that execute the current instruction.
+  void jump(Mask lanes, uint32_t target);
+  void exit(Mask lanes);
+  /// Stops the lanes until something clears the strand's `wait`. They go on with the next instruction.
+  Strand& suspend(Mask lanes, Wait wait);
+  /// Notes a look at memory that another thread may change. If nothing has since the last, the lanes give way.
+  Strand* poll(Mask lanes, uint64_t address);
+  /// Wakes the strands at a warp barrier whose members have all arrived.
+  void release_warp_barriers();
+
+  // Happens-before.
+  /// Starts a new time, so that what the warp does next is not covered by what it has just released.
+  void tick() { clock.advance(party, clock.time_of(party) + 1); }
+  /// Notes that its lanes have synchronised with each other.
+  void synchronize_lanes() {
+    tick();
+    synchronized_at = clock.time_of(party);
+  }
+  CopyQueues& copy_queues(int lane);
+
+  Block& block;
+  Cluster& cluster;
+  Launch& launch;
+  const int index;  // Within the block.
+  const Party party;
+
+  Slot* registers = nullptr;  // The twin's, while that executes.
+  std::vector<uint8_t> local;
+  std::unique_ptr<Twin> twin;
+
+  Mask live = 0;
+  uint32_t pc = 0;
+  std::vector<Strand> strands;  // All lanes but those that are executing.
+  uint64_t executed = 0;
+  uint64_t executed_at_last_wait = 0;
+  Mask timed_out = 0;  // Their next `try_wait` fails rather than waits.
+  std::array<Mask, 16> at_barrier{};
+  std::array<uint32_t, kWarpSize> cluster_phase{};  // The phase that each lane last arrived for, plus 1.
+
+  Clock clock;
+  uint32_t synchronized_at = 0;
+  std::array<Knowledge, 3> fenced;    // By scope: the clock at the last release fence, for relaxed writes to publish.
+  std::array<Knowledge, 3> observed;  // By scope: what relaxed reads have seen, for the next acquire fence to learn.
+
+  AsyncQueue wgmmas;
+  uint32_t wgmma_fences = 0;
+  std::vector<RegisterHold> register_holds;
+  std::array<std::unique_ptr<CopyQueues>, kWarpSize> copies;
+
+ private:
+  bool select_strand();
+  bool converge(const Instruction& instruction, Mask& lanes);
+  void step();
+
+  std::vector<Slot> register_file_;
+  const Slot* constants_;
+  const Instruction* code_;
+  Mask active_ = 0;
+  uint32_t next_pc_ = 0;
+  uint32_t rival_pc_ = 0;  // Of the first other strand that could run.
+  std::vector<std::pair<uint32_t, uint64_t>> polls_;
+  uint64_t polled_at_progress_ = 0;
+};
+
+struct NamedBarrier {
+  uint32_t arrived = 0;
+  uint32_t expected = 0;  // 0 stands for all threads that have not exited.
+  uint32_t votes = 0, voters = 0;
+  Access first_arrival;
+  Mask warps = 0;  // Those that have arrived.
+  Clock clock;
+};
+
+struct Mbarrier {
+  uint64_t address = 0;  // With its block's rank.
+  bool valid = false;
+  int32_t expected = 0, pending = 0;
+  int64_t pending_bytes = 0;
+  uint32_t phase = 0;
+
+  Party party = 0;
+  uint32_t time = 1;  // Of the copies that complete in the current phase.
+  int copies_in_flight = 0;
+  Access last_copy;
+  Clock arrivals, completed;
+};
+
+struct Block {
+  Block(Cluster& cluster, int rank);
+
+  Cluster& cluster;
+  const int rank;
+  std::array<uint32_t, 3> index{};
+  std::vector<uint8_t> shared, shared_twin;
+  std::deque<Warp> warps;
+  int live_warps = 0;
+  std::array<NamedBarrier, 16> barriers;
+  std::map<uint32_t, Mbarrier> mbarriers;
+  /// The latest access of each other block's warp to this block's shared memory, and its address.
+  std::map<Party, std::pair<Access, uint64_t>> visitors;
+};
+
+/// Data on its way to shared memory.
+struct Transfer {
+  uint64_t due;  // A round of the scheduler.
+  std::function<void()> land;
+};
+
+/// Blocks that are resident together. Without a cluster launch, that is one block.
+struct Cluster {
+  Cluster(Launch& launch, uint32_t number);
+
+  /// Gives each warp a turn, in a random order. Returns whether any could run.
+  bool run_round();
+  /// Lands the transfers that are due, or with `all` every one. Returns whether there were any.
+  bool land_transfers(bool all);
+  Party new_party() { return parties++; }
+
+  Launch& launch;
+  const uint32_t number;
+  Random random;
+  Party parties = 0;
+  std::deque<Block> blocks;
+  std::vector<Warp*> warps;
+  uint32_t live_threads = 0;
+
+  struct {
+    uint32_t arrived = 0, phase = 0;
+    Clock arrivals, completed;
+  } barrier;
+
+  uint64_t round = 0;
+  std::vector<Transfer> transfers;
+  Shadow shared_shadow{Order::SharedProxy};
+};
+
+/// Completes the barriers that only waited for lanes of `warp` that have now exited.
+void release_barriers_after_exit(Warp& warp, Mask exited);
+
+}  // namespace tileweave::sim

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "sim/launch.h"
+#include "sim/machine.h"
+
+/// Addresses, and checked access to what they name.
+///
+/// A global address is a host address. A generic address of any other space carries that space in its top 16 bits.
+/// A shared address is an offset in the thread's own block, or has 1 plus a block's rank above bit 24.
+namespace tileweave::sim {
+
+inline constexpr int kWindowShift = 48, kRankShift = 24;
+inline constexpr uint64_t kSharedOffsetMask = (uint64_t{1} << kRankShift) - 1;
+
+constexpr uint64_t window_of(Space space) {
+  return space == Space::Global ? 0 : (0x7f00 + static_cast<uint64_t>(space)) << kWindowShift;
+}
+
+constexpr Space space_of(uint64_t generic_address) {
+  for (const Space space : {Space::Shared, Space::Local, Space::Param}) {
+    if (generic_address >> kWindowShift == window_of(space) >> kWindowShift) return space;
+  }
+  return Space::Global;
+}
+
+constexpr uint64_t in_block(int rank, uint64_t shared_address) {
+  return static_cast<uint64_t>(rank + 1) << kRankShift | (shared_address & kSharedOffsetMask);
+}
+
+/// Bytes that are known to exist.
+struct Place {
+  Space space;
+  uint64_t address;  // A shared one names its block.
+  uint8_t* data;
+  uint8_t* twin = nullptr;  // Of shared memory, and of local memory if the warp has a twin.
+  Block* block = nullptr;   // Of shared memory.
+};
+
+/// What a lane is about to do, for `locate` to check.
+struct Request {
+  Space space;
+  uint64_t address;
+  uint64_t bytes;
+  uint64_t alignment;
+  bool writes;
+};
+
+/// Throws if the bytes are out of bounds or misaligned.
+Place locate(Warp& warp, int lane, Request request);
+
+/// Checks one instruction's accesses for races, and records them.
+class AccessRecorder {
+ public:
+  /// For an access that the warp's own lanes make now.
+  AccessRecorder(Warp& warp, Mask lanes, bool writes, Scope scope = Scope::None, Unit unit = Unit::Thread);
+
+  /// Hands the access to an asynchronous party, which completes it at `time`.
+  AccessRecorder& by(Party party, uint32_t time) {
+    operation_.access.party = party;
+    operation_.access.time = time;
+    return *this;
+  }
+
+  /// A `silent` write stores what the bytes already hold.
+  void touch(const Place& place, uint64_t bytes, int lane, bool silent = false) {
+    if (enabled_ && (place.space == Space::Shared || place.space == Space::Global)) check(place, bytes, lane, silent);
+  }
+
+  const Access& access() const { return operation_.access; }
+
+ private:
+  void check(const Place& place, uint64_t bytes, int lane, bool silent);
+
+  Warp& warp_;
+  bool enabled_;
+  Shadow::Operation operation_;
+};
+
+/// Stores `value`, and `twin_value` in the twin of the place if it has one.
+inline void write_bytes(Warp& warp, AccessRecorder& recorder, int lane, const Place& place, const void* value,
+                        const void* twin_value, size_t bytes) {
+  const bool silent = std::memcmp(place.data, value, bytes) == 0 &&
+                      (place.twin == nullptr || std::memcmp(place.twin, twin_value, bytes) == 0);
+  recorder.touch(place, bytes, lane, silent);
+  if (silent) return;
+  std::memcpy(place.data, value, bytes);
+  if (place.twin != nullptr) std::memcpy(place.twin, twin_value, bytes);
+  if (place.space != Space::Local) ++warp.launch.progress;
+}
+
+/// Notes that the lanes have read `place` atomically, and may be waiting for it to change.
+void note_poll(Warp& warp, Mask lanes, const Place& place, size_t bytes);
+
+}  // namespace tileweave::sim

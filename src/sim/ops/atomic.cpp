@@ -1,0 +1,134 @@
+#include "sim/ops/atomic.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "sim/check/ordering.h"
+#include "sim/check/twin.h"
+#include "sim/memory.h"
+#include "sim/ops/floats.h"
+
+namespace tileweave::sim {
+namespace {
+
+uint64_t combine_floats(Reduction reduction, Type type, uint64_t old, uint64_t operand, bool flush) {
+  uint64_t result = 0;
+  for (int element = 0; element < type.count; ++element) {
+    const double a = read_float(type, old, element, flush), b = read_float(type, operand, element, flush);
+    const double value = reduction == Reduction::Add   ? a + b
+                         : reduction == Reduction::Min ? std::fmin(a, b)
+                                                       : std::fmax(a, b);
+    result |= write_float(type, value, {.flush = flush}) << (element * type.element_bits());
+  }
+  return result;
+}
+
+uint64_t read_bits(const uint8_t* data, size_t bytes) {
+  uint64_t value = 0;
+  std::memcpy(&value, data, bytes);
+  return value;
+}
+
+/// Updates one element, and returns whether that changed it.
+bool update(Warp& warp, const Instruction& instruction, int lane, const Place& place, size_t element) {
+  const auto reduction = static_cast<Reduction>(instruction.mode);
+  const size_t bytes = instruction.type.bytes(), offset = element * bytes;
+  const Operand &first = instruction.inputs[1 + element], &last = instruction.inputs.back();
+  const auto apply = [&](uint64_t old, uint64_t a, uint64_t b) {
+    const int bits = instruction.type.bits;
+    if (reduction == Reduction::CompareAndSwap) return old == extend(a, bits, false) ? extend(b, bits, false) : old;
+    return reduce(reduction, instruction.type, old, a, place.space);
+  };
+  const uint64_t old = read_bits(place.data + offset, bytes);
+  const uint64_t twin_old = place.twin != nullptr ? read_bits(place.twin + offset, bytes) : old;
+  if (twin_old != old && place.space == Space::Shared) note_uninitialized_read(warp, lane, place.address);
+  const uint64_t value = apply(old, warp.get(first, lane), warp.get(last, lane));
+  const uint64_t twin =
+      warp.twin ? apply(twin_old, twin_value(warp, first, lane), twin_value(warp, last, lane)) : value;
+  if (twin != value && place.space == Space::Global)
+    report_uninitialized(warp, lane, warp.twin->origins[first.slot], "a result");
+
+  std::memcpy(place.data + offset, &value, bytes);
+  if (place.twin != nullptr) std::memcpy(place.twin + offset, &twin, bytes);
+  if (!instruction.outputs.empty()) {
+    warp.put(instruction.outputs[element], lane, old);
+    if (warp.twin) Warp::put(warp.twin->registers.data(), instruction.outputs[element], lane, twin_old);
+  }
+  return value != old;
+}
+
+void atomic(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const uint64_t bytes = uint64_t{instruction.type.bytes()} * instruction.count;
+  const bool returns = !instruction.outputs.empty();
+  AccessRecorder recorder(warp, lanes, true, instruction.scope);
+  bool changed = false;
+  Place place{};
+  for (const int lane : LanesOf{lanes}) {
+    place = locate(warp, lane, {instruction.space, warp.address(instruction.inputs[0], lane), bytes, bytes, true});
+    if (returns) order_after_read(warp, instruction, place);
+    recorder.touch(place, bytes, lane);
+    order_before_write(warp, instruction, place);
+    for (size_t element = 0; element < instruction.count; ++element) {
+      changed = update(warp, instruction, lane, place, element) || changed;
+    }
+  }
+  if (changed) {
+    ++warp.launch.progress;
+  } else if (returns) {
+    note_poll(warp, lanes, place, instruction.type.bytes());
+  }
+}
+
+}  // namespace
+
+Reduction take_reduction(Decoder& decoder) {
+  decoder.take("noftz");
+  return static_cast<Reduction>(
+      decoder.take_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
+}
+
+uint64_t reduce(Reduction reduction, Type type, uint64_t old, uint64_t operand, Space space) {
+  if (type.is_float() && reduction <= Reduction::Max) {
+    return combine_floats(reduction, type, old, operand, type.is(Scalar::Float32) && space == Space::Global);
+  }
+  const uint64_t a = extend(old, type.bits, false), b = extend(operand, type.bits, false);
+  const uint64_t bias = type.is_signed() ? uint64_t{1} << (type.bits - 1) : 0;
+  switch (reduction) {
+    case Reduction::Add: return extend(a + b, type.bits, false);
+    case Reduction::Min: return (a ^ bias) < (b ^ bias) ? a : b;
+    case Reduction::Max: return (a ^ bias) > (b ^ bias) ? a : b;
+    case Reduction::And: return a & b;
+    case Reduction::Or: return a | b;
+    case Reduction::Xor: return a ^ b;
+    case Reduction::Increment: return a >= b ? 0 : a + 1;
+    case Reduction::Decrement: return a == 0 || a > b ? b : a - 1;
+    default: return b;
+  }
+}
+
+bool decode_atomic(Decoder& decoder) {
+  if (decoder.opcode() != "atom" && decoder.opcode() != "red") return false;
+  Instruction& instruction = decoder.instruction;
+  instruction.run = atomic;
+  instruction.space = decoder.take_space();
+  instruction.scope = Scope::Device;
+  decoder.take_memory_order();
+  const Reduction reduction = take_reduction(decoder);
+  instruction.mode = static_cast<uint32_t>(reduction);
+  const bool has_policy = decoder.take_cache_hints();
+  instruction.count = decoder.take_vector_length();
+  instruction.type = decoder.take_type();
+  decoder.require(instruction.type.bits >= 16);
+
+  if (decoder.opcode() == "atom") decoder.outputs(instruction.count);
+  const std::optional<Space> variable = decoder.address();
+  if (instruction.space == Space::Generic) instruction.space = variable.value_or(Space::Generic);
+  decoder.inputs(instruction.count, instruction.type);
+  if (reduction == Reduction::CompareAndSwap) decoder.input(instruction.type);
+  instruction.data_inputs = instruction.inputs.size() - 1;
+  if (has_policy) decoder.next();
+  if (instruction.space <= Space::Global) decoder.program().blocks_communicate = true;
+  return true;
+}
+
+}  // namespace tileweave::sim

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "sim/machine.h"
+
+/// What `mma` and `wgmma` have in common: a warp computes 16 rows of a product.
+///
+/// Every input type but f64 fits a float, and so does the product of two inputs. Sums round to nearest; the hardware's
+/// truncate, so results agree with it to a tolerance, and exactly where no sum is rounded.
+namespace tileweave::sim {
+
+inline constexpr int kMatrixRows = 16, kMaxMatrixColumns = 256, kMaxMatrixDepth = 64;
+
+inline bool is_matrix_input(Type type) {
+  return type.count == 1 &&
+         (type.is_float() ? type.bits <= 16 || type.is(Scalar::TFloat32) : type.bits == 4 || type.bits == 8);
+}
+
+inline bool is_accumulator_for(Type result, Type input) {
+  if (!input.is_float()) return result.is_signed() && result.bits == 32;
+  return result.is(Scalar::Float32) || (result.is(Scalar::Float16) && result.count == 1);
+}
+
+struct MatrixProduct {
+  int columns = 0;  // A multiple of 8.
+  int depth = 0;
+  alignas(64) std::array<float, size_t{kMatrixRows} * kMaxMatrixDepth> a;  // Rows of `depth`.
+  alignas(64) std::array<float, size_t{32} * kMaxMatrixColumns> b;         // `depth` rows of `columns`.
+};
+
+/// Converts `count` packed elements of `type`; `count` is a multiple of 32.
+void decode_elements(Type type, const uint8_t* packed, float* values, int count);
+
+/// Fills `product.a` from the registers of an A fragment.
+void read_a_fragment(const Warp& warp, Type type, std::span<const Operand> fragment, MatrixProduct& product);
+
+/// Writes `a * b + c` to the instruction's outputs, in the layout of accumulators of the instruction's type. `c` is of
+/// that type too; if it is empty, it is zero.
+void multiply_accumulate(Warp& warp, const Instruction& instruction, const MatrixProduct& product,
+                         std::span<const Operand> c);
+
+/// Fails unless all 32 lanes execute the instruction.
+void require_whole_warp(const Warp& warp, Mask lanes);
+
+}  // namespace tileweave::sim
