@@ -10,7 +10,7 @@ target_link_libraries(_core PRIVATE tileweave_compiler tileweave_eval tileweave_
 target_link_options(_core PRIVATE LINKER:--build-id)
 
 # Stands in for the entry points that have no definition yet.
-add_library(pending STATIC pending/compile.cpp pending/simulator.cpp)
+add_library(pending STATIC pending/compile.cpp)
 target_link_libraries(pending PRIVATE tileweave_support)
 target_link_libraries(_core PRIVATE pending)
 

@@ -2,11 +2,19 @@
 
 #include <nanobind/nanobind.h>
 
+namespace tileweave::runtime {
+struct Platform;
+}
+
 /// The parts of `tileweave._core`. They convert arguments and hold no logic.
 namespace tileweave::python {
 
 void bind_ir(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
+void bind_raw_kernel(nanobind::module_& module);
+
+/// The simulator as it is configured now, or the machine's GPUs.
+runtime::Platform platform(bool simulated);
 
 }  // namespace tileweave::python

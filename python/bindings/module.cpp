@@ -61,6 +61,7 @@ NB_MODULE(_core, module) {
   bind_ir(module);
   bind_compiler(module);
   bind_runtime(module);
+  bind_raw_kernel(module);
 }
 
 }  // namespace tileweave::python

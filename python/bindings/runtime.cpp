@@ -51,11 +51,6 @@ class CurrentSimulator {
   std::shared_ptr<runtime::Device> device_;
 };
 
-runtime::Platform platform(bool simulated) {
-  if (!simulated) return runtime::cuda_platform();
-  return {.device = [](int /*index*/) { return CurrentSimulator::instance().device(); }};
-}
-
 /// A callback that may be copied, called and dropped without the GIL.
 std::function<Launcher::ArtifactPtr()> artifact_source(nb::callable callable) {
   const std::shared_ptr<PyObject> held(callable.release().ptr(), [](PyObject* object) {
@@ -109,6 +104,11 @@ nb::ndarray<nb::array_api> retyped(const nb::object& array, const std::string& d
 }
 
 }  // namespace
+
+runtime::Platform platform(bool simulated) {
+  if (!simulated) return runtime::cuda_platform();
+  return {.device = [](int /*index*/) { return CurrentSimulator::instance().device(); }};
+}
 
 void bind_runtime(nb::module_& module) {
   module.def("entry_points", entry_points, "artifact"_a, "simulated"_a, "general_variant"_a);
