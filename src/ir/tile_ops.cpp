@@ -1,10 +1,9 @@
 #include "ir/tile_ops.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "ir/math_function.h"
-#include "support/number_formats.h"
+#include "ir/scalar.h"
 
 namespace tileweave::ir {
 namespace {
@@ -92,13 +91,8 @@ void verify_gemm_shapes(const Gemm& gemm, const Location& at) {
 
 /// The value that no other of the type exceeds, or (if not `highest`) that exceeds no other.
 Expr extreme(DType type, bool highest) {
-  if (type.is_float()) {
-    const double bound = type.bits() > 8 ? std::numeric_limits<double>::infinity() : largest_finite(type.scalar);
-    return constant(type, highest ? bound : type.scalar == Scalar::Float8E8M0 ? 0 : -bound);
-  }
-  if (!type.is_signed_int()) return int_constant(type, highest ? -1 : 0);
-  const auto largest = static_cast<int64_t>((uint64_t{1} << (type.scalar_bits() - 1)) - 1);
-  return int_constant(type, highest ? largest : -largest - 1);
+  if (!type.is_float() || type.bits() <= 8) return scalar::finite_extreme(type, highest);
+  return highest ? scalar::infinity(type) : scalar::apply(Op::Neg, scalar::infinity(type));
 }
 
 }  // namespace
