@@ -1,0 +1,101 @@
+"""The names in `T` that are older or other spellings, and those of TileLang's that tileweave lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _core
+from .. import language as T
+from .._errors import CompileError
+from ..language._tracer import builder, error
+from ..language._values import Expr, Node, node
+
+MISSING = {
+    "thread-block clusters": """
+        ClusterKernel alloc_cluster_barrier block_rank_in_cluster cluster_arrive cluster_arrive_relaxed cluster_sync
+        cluster_wait copy_cluster""",
+    "barriers and copies scheduled by hand": """
+        alloc_barrier async_copy barrier_arrive barrier_wait cp_async_barrier_noinc create_list_of_mbarrier
+        dec_max_nreg fence_proxy_async get_mbarrier inc_max_nreg mbarrier_arrive mbarrier_arrive_expect_tx
+        mbarrier_expect_tx mbarrier_wait_parity ptx_commit_group ptx_cp_async ptx_wait_group set_max_nreg tma_copy
+        tma_store_wait warpgroup_fence_operand wgmma_gemm""",
+    "communication between GPUs": """
+        barrier_blocks fence fence_sys get_block get_num_ranks get_pe get_pe_num get_rank get_warp getmem_block
+        getmem_nbi_block ld put_block put_warp putmem_block putmem_nbi_block putmem_signal_nbi_block quiet signal_op
+        signal_wait_until st wait_eq wait_ge wait_ne""",
+    "Blackwell's tensor memory": "alloc_tmem deallocate_tmem tcgen05_gemm tcgen05_gemm_blockscaled tcgen05_mma_arrive",
+    "TVM's own IR": "block call_intrin decl_buffer func_attr match_buffer reads sblock tvm_access_ptr writes",
+}
+
+
+class MissingNameError(CompileError, AttributeError):
+    """Also an AttributeError, so that `hasattr(T, name)` gives the true answer."""
+
+
+class Var(Expr):
+    """As a macro's annotation, T.Ref. When called, a dynamic size."""
+
+    def __init__(self, name: str, dtype: Any = "int32") -> None:
+        super().__init__(Node.variable(name, T.dtype(dtype)))
+
+
+def _let(variable: Any, value: Any) -> contextlib.AbstractContextManager[None]:
+    if not isinstance(variable, Expr) or not variable._node.is_variable:
+        raise error("T.let defines a variable made by calling a type, as in `v = T.int32()`")
+    builder().define(variable._node, node(value, variable.dtype))
+    return contextlib.nullcontext()
+
+
+def _storage_sync(scope: str) -> None:
+    if scope not in ("shared", "shared.dyn", "warp"):
+        raise error(f'T.tvm_storage_sync takes "shared" or "warp", not {scope!r}')
+    T.sync_warp() if scope == "warp" else T.sync_threads()
+
+
+def _mask_first(shuffle: Callable[..., Expr]) -> Callable[..., Expr]:
+    return lambda mask, value, lane, width=32, warp_size=32: shuffle(value, lane, width, mask)
+
+
+def _left_to_the_compiler(*args: Any, **keywords: Any) -> None:
+    """The compiler itself places the waits for tensor cores, and divides the registers among the warp groups."""
+
+
+_SPELLINGS: dict[str, Any] = {
+    "Buffer": T.Tensor,
+    "Var": Var,
+    "annotate_consumer_reg_alloc": _left_to_the_compiler,
+    "annotate_producer_reg_dealloc": _left_to_the_compiler,
+    "c2d_im2col": T.im2col,
+    "cdiv": T.ceildiv,
+    "disable_warp_group_reg_alloc": _left_to_the_compiler,
+    "gemm_sp_v2": T.gemm_sp,
+    "gemm_v1": T.gemm,
+    "gemm_v2": T.gemm,
+    "let": _let,
+    "no_set_max_nreg": _left_to_the_compiler,
+    "symbolic": T.dynamic,
+    "tvm_storage_sync": _storage_sync,
+    "tvm_warp_shuffle": _mask_first(T.shfl_sync),
+    "tvm_warp_shuffle_down": _mask_first(T.shfl_down),
+    "tvm_warp_shuffle_up": _mask_first(T.shfl_up),
+    "wait_wgmma": _left_to_the_compiler,
+}
+
+
+def look_up(name: str, defined: Mapping[str, Any]) -> Any:
+    """`T.<name>`, for a name that is not among those `defined` there."""
+    if name in _SPELLINGS:
+        return _SPELLINGS[name]
+    if name.isascii() and _core.dtype_name(name):
+        return T.dtype(name)
+    # Inside a class, Python turns `T.__exp` into `T._Class__exp`.
+    mangled = re.fullmatch(r"_\w+?(__[a-z0-9]+)", name)
+    if mangled and mangled[1] in defined:
+        return defined[mangled[1]]
+    for feature, names in MISSING.items():
+        if name in names.split():
+            raise MissingNameError(f"tileweave does not have TileLang's T.{name}: it does not support {feature}")
+    raise AttributeError(f"module 'tileweave.language' has no attribute {name!r}")

@@ -1,0 +1,91 @@
+"""Atomic operations on global and shared memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core import Atomic, MemoryOrder
+from ._control import Annotations
+from ._tracer import builder
+from ._values import Buffer, Expr, Region, choice, node, operand
+
+_ORDERS = {
+    None: MemoryOrder.RELAXED,
+    "relaxed": MemoryOrder.RELAXED,
+    "consume": MemoryOrder.ACQUIRE,
+    "acquire": MemoryOrder.ACQUIRE,
+    "release": MemoryOrder.RELEASE,
+    "acq_rel": MemoryOrder.ACQUIRE_RELEASE,
+    "seq_cst": MemoryOrder.SEQUENTIAL,
+}
+
+
+def _atomic(kind: Atomic, dst: Any, value: Any, memory_order: str | None, return_prev: bool = False) -> Expr | None:
+    place, order = operand(dst), choice("memory_order", memory_order, _ORDERS)
+    if isinstance(value, Buffer | Region):
+        builder().tile_atomic(kind, place, operand(value), order, bool(return_prev))
+        return None
+    previous = builder().atomic(kind, place, node(value, place.buffer.dtype), order, bool(return_prev))
+    return Expr(previous) if previous else None
+
+
+def atomic_add(
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    use_tma: bool = False,
+    annotations: Annotations = None,
+) -> Any:
+    """Adds to an element, in each thread that gets here; or, if either side is a tile, once to each of its elements.
+
+    With `return_prev`, gives the element's old value.
+    """
+    return _atomic(Atomic.ADD, dst, value, memory_order, return_prev)
+
+
+def atomic_max(
+    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
+) -> Any:
+    """Like T.atomic_add, keeping the greater value."""
+    return _atomic(Atomic.MAX, dst, value, memory_order, return_prev)
+
+
+def atomic_min(
+    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
+) -> Any:
+    """Like T.atomic_add, keeping the lesser value."""
+    return _atomic(Atomic.MIN, dst, value, memory_order, return_prev)
+
+
+def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False) -> Any:
+    """Like T.atomic_add, with `|`."""
+    return _atomic(Atomic.OR, dst, value, memory_order, return_prev)
+
+
+def _add_run(dst: Any, value: Any, lanes: int, return_prev: bool) -> Expr | None:
+    is_vector = isinstance(value, Expr) and value.dtype.lanes > 1
+    place = None if is_vector else operand(value)
+    first = node(value) if place is None else builder().element(place.buffer, place.origin)
+    previous = builder().atomic_add_run(operand(dst), first, lanes, bool(return_prev))
+    return Expr(previous) if previous else None
+
+
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """Adds two adjacent elements to two others. Each side names the first, and `dst` must be aligned to both."""
+    return _add_run(dst, value, 2, return_prev)
+
+
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
+    """Adds four adjacent elements to four others. Each side names the first, and `dst` must be aligned to all."""
+    return _add_run(dst, value, 4, return_prev)
+
+
+def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:
+    """Reads an element that other threads may be writing."""
+    return Expr(builder().atomic_load(operand(src), choice("memory_order", memory_order, _ORDERS)))
+
+
+def atomic_store(dst: Any, src: Any, memory_order: str = "seq_cst") -> None:
+    """Writes an element that other threads may be reading."""
+    _atomic(Atomic.STORE, dst, src, memory_order)

@@ -1,0 +1,182 @@
+"""The eager style, in which one function is both the kernel and what the user calls.
+
+It is traced twice. The first run stops once the arguments are annotated, having learned where each T.const appears in
+a shape or a stride. The second has their values, read from the tensors of a call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._errors import CompileError
+from ._dtypes import DType
+from ._frame import Frame
+from ._parameters import Tensor, declare_parameter, is_run_time_type, split_names
+from ._program import PrimFunc, parameter_names, run
+from ._staged import Closure, StagedFunction
+from ._tracer import Tracer, error, tracer, tracing
+from ._values import Buffer, Expr, Node, describe, nodes
+
+
+class Slot(NamedTuple):
+    """A place in a tensor argument where a constant's value can be read."""
+
+    parameter: str
+    is_stride: bool
+    axis: int
+    rank: int
+    packed_bits: int  # Of the declared type, if it is narrower than a byte and this slot counts packed units.
+
+    def read(self, tensor: Any) -> int:
+        shape = getattr(tensor, "shape", None)
+        if shape is None or len(shape) != self.rank:
+            found = describe(tensor) if shape is None else f"{len(shape)}"
+            raise RuntimeError(f"`{self.parameter}` must be a tensor with {self.rank} axes, but got {found}")
+        value: int = shape[self.axis]
+        if self.is_stride:
+            is_numpy = hasattr(tensor, "strides")
+            value = tensor.strides[self.axis] // tensor.itemsize if is_numpy else tensor.stride(self.axis)
+        return value * tensor.itemsize * 8 // self.packed_bits if self.packed_bits else value
+
+
+class _Surveyed(BaseException):
+    """Ends the first run. Not an `Exception`, so that the user's handlers let it through."""
+
+
+class Specialization:
+    """What one run learns about the function's constants, arguments and outputs."""
+
+    def __init__(self, values: Mapping[str, int] | None, annotations_to_come: int) -> None:
+        self.values = values  # None in the first run.
+        self.annotations_to_come = annotations_to_come
+        self.symbols: dict[str, Node] = {}
+        self.slots: dict[str, list[Slot]] = {}
+        self.parameters: list[str | Buffer] = []  # In order of declaration: an argument's name, or an output.
+
+    def constant(self, name: str, dtype: DType) -> Any:
+        self.slots.setdefault(name, [])
+        if self.values is None:
+            return Expr(self.symbols.setdefault(name, Node.variable(name, dtype)))
+        if name not in self.values:
+            raise error(
+                f"the value of the constant `{name}` is not known",
+                f"use it, by itself, as a size or stride of an argument, or pass `{name}=...`",
+            )
+        return self.values[name]
+
+    def declare(self, name: str, annotation: Any) -> Buffer | Expr:
+        if name in self.parameters:
+            raise error(f"`{name}` is annotated twice")
+        self.parameters.append(name)
+        if isinstance(annotation, Tensor):
+            self._find_slots(name, annotation)
+        return declare_parameter(tracer().builder, name, annotation)
+
+    def _find_slots(self, parameter: str, tensor: Tensor) -> None:
+        rank = len(tensor._shape)
+        bits = tensor.dtype.bits * tensor.dtype.lanes
+        for is_stride, sizes in ((False, tensor._shape), (True, tensor._strides)):
+            for axis, size in enumerate(sizes):
+                is_packed = bits < 8 and is_stride != (axis == rank - 1)
+                for name in (name for name, symbol in self.symbols.items() if symbol.same_as(size)):
+                    self.slots[name].append(Slot(parameter, is_stride, axis, rank, bits if is_packed else 0))
+
+    def reach_kernel(self) -> None:
+        if self.values is None:
+            raise _Surveyed
+
+
+class _EagerFrame(Frame):
+    def declare(self, name: str, value: Any, annotation: Any) -> Any:
+        state = _specialization("an annotation")
+        declared = self.rebind(name, state.declare(name, annotation))
+        state.annotations_to_come -= 1
+        if state.annotations_to_come == 0:
+            state.reach_kernel()
+        return declared
+
+
+class EagerFunction:
+    def __init__(self, closure: Closure) -> None:
+        self._staged = staged = StagedFunction(closure)
+        self.names = parameter_names(staged.function)
+        self._annotations: dict[str, Any] = {}
+        for name in self.names:
+            # A postponed annotation that cannot be evaluated is one for type checkers, such as `torch.Tensor`.
+            with contextlib.suppress(CompileError):
+                annotation = staged.annotation(name, {})
+                if is_run_time_type(annotation) and name not in staged.declared:
+                    self._annotations[name] = annotation
+        self.compile_time = [name for name in self.names if name not in (*self._annotations, *staged.declared)]
+
+    def find_slots(self, arguments: Mapping[str, Any]) -> dict[str, list[Slot]]:
+        state = Specialization(None, len(self._staged.declared))
+        if self._staged.declared:
+            with contextlib.suppress(_Surveyed):
+                self._trace(arguments, state)
+        return state.slots
+
+    def trace(self, arguments: Mapping[str, Any], constants: Mapping[str, int]) -> tuple[PrimFunc, list[str]]:
+        """The function, and the names of the arguments that it takes."""
+        state = Specialization(constants, 0)
+        traced = self._trace(arguments, state)
+        for name in constants.keys() - state.slots.keys():
+            raise TypeError(f"{traced.__name__}() got an unexpected keyword argument {name!r}")
+        return traced, [name for name in self.names if name in state.parameters]
+
+    def _trace(self, arguments: Mapping[str, Any], state: Specialization) -> PrimFunc:
+        staged = self._staged
+        current = Tracer(staged.function.__name__, staged.location())
+        current.specialization = state
+        with tracing(current):
+            values = {name: arguments[name] if name in self.compile_time else None for name in self.names}
+            for name, annotation in self._annotations.items():
+                current.builder.set_location(staged.parameter_location(name))
+                values[name] = state.declare(name, annotation)
+            outputs = _returned_outputs(run(staged, _EagerFrame(current, staged), values), state)
+            state.reach_kernel()
+            inputs = [name for name in self.names if name in state.parameters]
+            current.builder.reorder_parameters([state.parameters.index(each) for each in (*inputs, *outputs)])
+            return PrimFunc(current, list(range(len(inputs), len(state.parameters))))
+
+
+def _returned_outputs(result: Any, state: Specialization) -> list[Buffer]:
+    returned = [] if result is None else list(result) if isinstance(result, tuple | list) else [result]
+    made = [each for each in state.parameters if isinstance(each, Buffer)]
+    for position, value in enumerate(returned):
+        if not isinstance(value, Buffer) or value not in made:
+            raise error(f"only tensors made by T.empty can be returned, which `{value}` is not")
+        if value in returned[:position]:
+            raise error(f"`{value}` is returned twice")
+    for output in made:
+        if output not in returned:
+            raise error(f"`{output}` is made by T.empty, so it must be returned", "T.alloc_global makes scratch memory")
+    return returned
+
+
+def _specialization(user: str) -> Specialization:
+    state = tracer().specialization
+    if state is None:
+        raise error(f"{user} belongs in a function decorated with tileweave.jit, not in a T.prim_func")
+    return state
+
+
+def const(names: str, dtype: Any = "int32") -> Any:
+    """Sizes that are read from the arguments and compiled in. Several names give a tuple."""
+    state = _specialization("T.const")
+    values = tuple(state.constant(name, DType(dtype)) for name in split_names(names))
+    return values[0] if len(values) == 1 else values
+
+
+def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
+    """A new contiguous tensor, with undefined contents, that the function must return."""
+    state = _specialization("T.empty")
+    if len(shape) > 1 and (isinstance(shape[0], Sequence) or isinstance(shape[-1], str)):
+        *sizes, dtype = shape
+        shape = tuple(sizes)
+    extents = nodes(shape[0] if len(shape) == 1 else shape)
+    output = Buffer(tracer().builder.tensor("", extents, DType(dtype), []))
+    state.parameters.append(output)
+    return output

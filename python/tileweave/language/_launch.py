@@ -1,0 +1,88 @@
+"""Launching a kernel, and asking where a thread is in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _core
+from ._control import Block, one_or_all
+from ._tracer import ScopeKind, builder, error, tracer
+from ._values import Expr, choice, nodes, size, static_int
+
+_AXES = {0: 0, 1: 1, 2: 2}
+
+
+def Kernel(
+    *grid: Any,
+    threads: int | Sequence[int] | None = None,
+    prelude: str | None = None,
+    cluster_dims: Any = None,
+    is_cpu: bool = False,
+) -> Block:
+    """Opens a kernel on a grid of one to three extents, x first, and gives the block's indices.
+
+    A block has 128 threads unless `threads` says otherwise. `prelude` is CUDA text to place ahead of the kernel.
+    """
+    current = tracer()
+    if current.specialization:
+        current.specialization.reach_kernel()
+    if is_cpu:
+        raise error("tileweave has no CPU back end", 'target="sim" runs a GPU kernel on the CPU')
+    if cluster_dims is not None and any(extent.value != 1 for extent in nodes(cluster_dims)):
+        raise error("tileweave does not support thread-block clusters")
+    counts = [] if threads is None else [static_int(Expr(count), "`threads`") for count in nodes(threads)]
+
+    def begin(target: _core.Builder) -> Any:
+        indices = target.begin_kernel(nodes(grid), counts)
+        current.random_stream, current.grid_rank = None, len(indices)
+        if prelude:
+            target.import_source(str(prelude))
+        return one_or_all(indices)
+
+    return Block(ScopeKind.KERNEL, begin)
+
+
+def get_thread_binding(dim: int = 0) -> Expr:
+    """The thread's index in its block, along x, y or z."""
+    return Expr(builder().thread_index("T.get_thread_binding", choice("dim", dim, _AXES)))
+
+
+def get_thread_bindings() -> list[Expr]:
+    """The thread's three indices in its block."""
+    return [get_thread_binding(dim) for dim in _AXES]
+
+
+def get_block_binding(dim: int = 0) -> Expr:
+    """The block's index in the grid, along x, y or z."""
+    return Expr(builder().block_index("T.get_block_binding", choice("dim", dim, _AXES)))
+
+
+def get_block_bindings() -> list[Expr]:
+    """The block indices that `with T.Kernel(...) as` binds."""
+    return [get_block_binding(dim) for dim in range(tracer().grid_rank)]
+
+
+def get_thread_extent(dim: int = 0) -> int:
+    """The number of threads in a block, along x, y or z."""
+    return builder().threads("T.get_thread_extent")[choice("dim", dim, _AXES)]
+
+
+def get_block_extent(dim: int = 0) -> Any:
+    """The number of blocks in the grid, along x, y or z."""
+    return size(builder().grid("T.get_block_extent")[choice("dim", dim, _AXES)])
+
+
+def get_lane_idx(warp_size: int = 32) -> Expr:
+    """The thread's number in its warp."""
+    return Expr(builder().flat_thread_index()) % warp_size
+
+
+def get_warp_idx(warp_size: int = 32) -> Expr:
+    """The warp's number in its block."""
+    return Expr(builder().flat_thread_index()) // warp_size
+
+
+def get_warp_group_idx(warp_size: int = 32, warps_per_group: int = 4) -> Expr:
+    """The number of the thread's group of 128 in its block."""
+    return get_warp_idx(warp_size * warps_per_group)

@@ -1,0 +1,226 @@
+"""Scalar functions. Each takes numbers and run-time values alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import CastMode, Op, Rounding
+from ._dtypes import DType
+from ._tracer import error
+from ._values import Expr, Node, apply, choice, convert, node, node_pair, nodes, size, static_int
+
+_CAST_MODES = {
+    "": CastMode.DEFAULT,
+    "rn": CastMode.NEAREST_EVEN,
+    "rz": CastMode.TOWARD_ZERO,
+    "rp": CastMode.UP,
+    "rm": CastMode.DOWN,
+    "rs": CastMode.STOCHASTIC,
+}
+_ROUNDINGS = {"rn": Rounding.NEAREST_EVEN, "rz": Rounding.TOWARD_ZERO, "ru": Rounding.UP, "rd": Rounding.DOWN}
+
+Function = Callable[..., Expr]
+
+
+def _named(function: Function, name: str, doc: str) -> Function:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _call(name: str, args: Sequence[Any], rounding: Rounding = Rounding.NEAREST_EVEN) -> Expr:
+    beside = next((arg.dtype for arg in args if isinstance(arg, Expr)), "float32")
+    return Expr(Node.call(name, [node(arg, beside) for arg in args], rounding))
+
+
+def _function(name: str, doc: str) -> Function:
+    def function(x: Any, *others: Any, dtype: Any = None) -> Expr:
+        return _call(name, (x, *others))
+
+    return _named(function, name, doc)
+
+
+def _exact(name: str, operands: int, doc: str) -> Function:
+    def function(*args: Any, rounding_mode: str = "rn") -> Expr:
+        if len(args) == operands + 1:
+            args, rounding_mode = args[:-1], args[-1]
+        return _call(name, args, choice("rounding_mode", rounding_mode, _ROUNDINGS))
+
+    return _named(function, name, f'{doc}, rounded once: "rn", "rz", "ru" or "rd". Fast math leaves it exact.')
+
+
+def _operator(name: str, op: Op, doc: str) -> Function:
+    def function(a: Any, b: Any, *more: Any, dtype: Any = None) -> Expr:
+        return functools.reduce(functools.partial(apply, op), more, apply(op, a, b))
+
+    return _named(function, name, doc)
+
+
+abs = _function("abs", "The magnitude.")
+exp = _function("exp", "e to the power x.")
+exp2 = _function("exp2", "2 to the power x.")
+exp10 = _function("exp10", "10 to the power x.")
+log = _function("log", "The natural logarithm.")
+log2 = _function("log2", "The logarithm to base 2.")
+log10 = _function("log10", "The logarithm to base 10.")
+log1p = _function("log1p", "The natural logarithm of 1 + x.")
+sqrt = _function("sqrt", "The square root.")
+rsqrt = _function("rsqrt", "The reciprocal of the square root.")
+sin = _function("sin", "The sine.")
+cos = _function("cos", "The cosine.")
+tan = _function("tan", "The tangent.")
+sinh = _function("sinh", "The hyperbolic sine.")
+cosh = _function("cosh", "The hyperbolic cosine.")
+tanh = _function("tanh", "The hyperbolic tangent.")
+atan = _function("atan", "The arc tangent.")
+erf = _function("erf", "The error function.")
+sigmoid = _function("sigmoid", "1 / (1 + exp(-x)).")
+floor = _function("floor", "x rounded down, in its own type.")
+ceil = _function("ceil", "x rounded up, in its own type.")
+trunc = _function("trunc", "x rounded toward zero, in its own type.")
+nearbyint = _function("nearbyint", "x rounded to the nearest integer, ties to even, in its own type.")
+fmod = _function("fmod", "The remainder of x / y, with the sign of x.")
+copysign = _function("copysign", "The magnitude of x with the sign of y.")
+pow = _function("pow", "x to the power y; by multiplication if y is a small constant integer.")
+fma2 = _function("fma", "x * y + z, rounded once.")
+isnan = _function("isnan", "Whether x is a NaN.")
+isinf = _function("isinf", "Whether x is infinite.")
+isfinite = _function("isfinite", "Whether x is neither infinite nor a NaN.")
+popcount = _function("popcount", "The number of bits that are set.")
+clz = _function("clz", "The number of leading zero bits.")
+
+__exp = _function("__exp", "The hardware's approximation of exp.")
+__exp10 = _function("__exp10", "The hardware's approximation of exp10.")
+__log = _function("__log", "The hardware's approximation of log.")
+__log2 = _function("__log2", "The hardware's approximation of log2.")
+__log10 = _function("__log10", "The hardware's approximation of log10.")
+__sin = _function("__sin", "The hardware's approximation of sin.")
+__cos = _function("__cos", "The hardware's approximation of cos.")
+__tan = _function("__tan", "The hardware's approximation of tan.")
+
+ieee_add = _exact("ieee_add", 2, "x + y")
+ieee_sub = _exact("ieee_sub", 2, "x - y")
+ieee_mul = _exact("ieee_mul", 2, "x * y")
+ieee_fdiv = _exact("ieee_fdiv", 2, "x / y")
+ieee_fmaf = _exact("ieee_fmaf", 3, "x * y + z")
+ieee_fsqrt = _exact("ieee_fsqrt", 1, "The square root")
+ieee_frcp = _exact("ieee_frcp", 1, "1 / x")
+
+min = _operator("min", Op.MIN, "The least of the operands; a NaN is skipped.")
+max = _operator("max", Op.MAX, "The greatest of the operands; a NaN is skipped.")
+add2 = _operator("add2", Op.ADD, "a + b, lane by lane.")
+sub2 = _operator("sub2", Op.SUB, "a - b, lane by lane.")
+mul2 = _operator("mul2", Op.MUL, "a * b, lane by lane.")
+floordiv = _operator("floordiv", Op.FLOOR_DIV, "a // b: the quotient, rounded down.")
+floormod = _operator("floormod", Op.FLOOR_MOD, "a % b: the remainder, with the sign of b.")
+truncdiv = _operator("truncdiv", Op.TRUNC_DIV, "The quotient, rounded toward zero as in C.")
+truncmod = _operator("truncmod", Op.TRUNC_MOD, "The remainder, with the sign of a as in C.")
+shift_left = _operator("shift_left", Op.SHIFT_LEFT, "a << b.")
+shift_right = _operator("shift_right", Op.SHIFT_RIGHT, "a >> b; a signed type keeps its sign.")
+bitwise_and = _operator("bitwise_and", Op.BIT_AND, "a & b.")
+bitwise_or = _operator("bitwise_or", Op.BIT_OR, "a | b.")
+bitwise_xor = _operator("bitwise_xor", Op.BIT_XOR, "a ^ b.")
+And = _operator("And", Op.AND, "a and b.")
+Or = _operator("Or", Op.OR, "a or b.")
+
+
+def bitwise_not(a: Any, dtype: Any = None) -> Expr:
+    """~a."""
+    return Expr(Node.unary(Op.BIT_NOT, node(a)))
+
+
+def Not(a: Any) -> Expr:
+    """not a."""
+    return Expr(Node.unary(Op.NOT, node(a)))
+
+
+def round(x: Any, rounding_mode: str = "ties-to-even", dtype: Any = None) -> Expr:
+    """x rounded to the nearest integer, in its own type. The other mode is "ties-away-from-zero"."""
+    modes = {"ties-to-even": "nearbyint", "ties-away-from-zero": "round_away"}
+    return _call(choice("rounding_mode", rounding_mode, modes), [x])
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """(a + b - 1) // b; an int if both are."""
+    return size(Node.ceil_div(node(a), node(b)))
+
+
+def align_up(a: Any, b: Any) -> Any:
+    """The least multiple of b that is not below a."""
+    return size(node(ceildiv(a, b) * b))
+
+
+def clamp(dst: Any, min_val: Any, max_val: Any) -> Expr:
+    """min(max(dst, min_val), max_val)."""
+    return min(max(dst, min_val), max_val)
+
+
+def if_then_else(cond: Any, t: Any, f: Any, dtype: Any = None) -> Expr:
+    """t if cond holds, else f. Only the chosen side is evaluated, so it can guard a load."""
+    return Expr(Node.select(node(cond), *node_pair(t, f)))
+
+
+def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Expr:
+    """Converts. Floats go to integers toward zero and to narrower floats to nearest even; fp8 saturates if `sat`.
+
+    `round` may be "rn", "rz", "rp" or "rm", or "rs" for stochastic rounding by the random bits `rbits`.
+    """
+    kind, mode = DType(dtype), choice("round", round, _CAST_MODES)
+    if rbits is not None and mode is not CastMode.STOCHASTIC:
+        raise error('`rbits` goes with round="rs"')
+    if not sat and kind.startswith("float") and kind.bits <= 8:
+        if mode not in (CastMode.DEFAULT, CastMode.NEAREST_EVEN):
+            raise error(f"a cast to {kind} with round={round!r} always saturates")
+        mode = CastMode.UNSATURATED
+    return convert(value, kind, mode, rbits)
+
+
+def Cast(dtype: Any, value: Any) -> Expr:
+    """T.cast with the type first."""
+    return convert(value, DType(dtype))
+
+
+def reinterpret(value: Any, dtype: Any = None) -> Expr:
+    """The bits of `value` as another type of the same size. The two arguments may come in either order."""
+    if isinstance(value, str):
+        value, dtype = dtype, value
+    return Expr(Node.bit_cast(DType(dtype), node(value)))
+
+
+def infinity(dtype: Any) -> Expr:
+    """Positive infinity."""
+    return Expr(Node.infinity(DType(dtype)))
+
+
+def max_value(dtype: Any) -> Expr:
+    """The largest finite value of the type."""
+    return Expr(Node.finite_extreme(DType(dtype), True))
+
+
+def min_value(dtype: Any) -> Expr:
+    """The most negative finite value of the type."""
+    return Expr(Node.finite_extreme(DType(dtype), False))
+
+
+def Ramp(base: Any, stride: Any, lanes: int) -> Expr:
+    """The vector base, base + stride, base + 2 * stride and so on."""
+    return Expr(Node.ramp(node(base), node(stride), static_int(lanes, "the number of lanes")))
+
+
+def Broadcast(value: Any, lanes: int) -> Expr:
+    """A vector with `value` in every lane."""
+    count = static_int(lanes, "the number of lanes")
+    return convert(value, DType(node(value).dtype + ("" if count == 1 else f"x{count}")))
+
+
+def index_to_coordinates(index: Any, shape: Sequence[Any]) -> list[Any]:
+    """The coordinates of the element of `shape` that is `index` in row-major order."""
+    coordinates = [size(each) for each in Node.unflatten(node(index), nodes(shape))]
+    return [coordinates[0] % shape[0], *coordinates[1:]] if coordinates else []
+
+
+def __ldg(element: Any) -> Expr:
+    """Loads `element`. The compiler itself finds out which tensors can go through the read-only cache."""
+    return Expr(node(element))

@@ -1,0 +1,104 @@
+"""The decorators that make kernels and macros."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any
+
+from .. import _core
+from ._frame import Frame
+from ._parameters import declare_parameter
+from ._staged import Closure, StagedFunction
+from ._tracer import Tracer, error, tracer, tracing
+
+MAX_MACRO_DEPTH = 100
+
+
+class PrimFunc:
+    """A traced function: its parameters, and the kernels that it launches. `tileweave.compile` takes one."""
+
+    def __init__(self, traced: Tracer, outputs: list[int] | None = None) -> None:
+        self._function: _core.Function = traced.builder.finish()
+        self._outputs = outputs
+        self._pass_configs = traced.pass_configs
+        self._compile_flags = traced.compile_flags
+        self.__name__ = self._function.name
+
+    def script(self) -> str:
+        """The function's IR, as text."""
+        return str(self._function)
+
+    def show(self) -> None:
+        """Prints `script()`."""
+        print(self.script())
+
+    def __str__(self) -> str:
+        return self.script()
+
+    def __repr__(self) -> str:
+        return f"<PrimFunc {self.__name__}>"
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise TypeError(f"`{self.__name__}` must be compiled before it is called: use tileweave.compile")
+
+
+def parameter_names(function: Any) -> list[str]:
+    code = function.__code__
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise error(f"the kernel `{function.__name__}` cannot take *args or **kwargs")
+    return list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+
+
+def run(staged: StagedFunction, frame: Frame, arguments: Mapping[str, Any]) -> Any:
+    """Runs the body. `arguments` are in the order of the signature."""
+    items = list(arguments.items())
+    positional = staged.function.__code__.co_argcount
+    return staged.bound_to(frame)(*(value for _, value in items[:positional]), **dict(items[positional:]))
+
+
+def prim_func(function: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
+    """Traces `function`, whose parameters are annotated with tensor and scalar types, into a `PrimFunc`."""
+    if function is None:
+        return prim_func
+    staged = StagedFunction(Closure(function))
+    current = Tracer(staged.function.__name__, staged.location())
+    with tracing(current):
+        arguments: dict[str, Any] = {}
+        for name in parameter_names(staged.function):
+            current.builder.set_location(staged.parameter_location(name))
+            arguments[name] = declare_parameter(current.builder, name, staged.annotation(name, arguments))
+        if run(staged, Frame(current, staged), arguments) is not None:
+            raise error("a T.prim_func returns nothing", "write results to a parameter, and name it in `out_idx`")
+        return PrimFunc(current)
+
+
+class Macro:
+    """A function that is staged like a kernel's body, and inlined wherever it is called."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._staged = StagedFunction(Closure(function))
+        functools.update_wrapper(self, function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        current = tracer()
+        if current.macro_depth == MAX_MACRO_DEPTH:
+            raise error(f"macros call each other more than {MAX_MACRO_DEPTH} deep", "end a recursion on a Python value")
+        caller = current.builder.location()
+        current.macro_depth += 1
+        try:
+            result = self._staged.bound_to(Frame(current, self._staged, caller))(*args, **keywords)
+        finally:
+            current.macro_depth -= 1
+        current.builder.set_location(caller)
+        return result
+
+
+def macro(function: Callable[..., Any] | None = None) -> Any:
+    """Makes `function` a macro. Scalars are passed by value, unless the parameter is annotated T.Ref."""
+    return macro if function is None else Macro(function)

@@ -1,0 +1,149 @@
+"""Reductions, scans and reducers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._core import Combiner
+from ._control import Annotations
+from ._dtypes import DType
+from ._tracer import builder
+from ._values import Buffer, Expr, choice, node, nodes, operand, optional_node, static_int, whole_buffer
+
+_COMBINERS = {
+    "sum": Combiner.SUM,
+    "max": Combiner.MAX,
+    "min": Combiner.MIN,
+    "bitand": Combiner.BIT_AND,
+    "bitor": Combiner.BIT_OR,
+    "bitxor": Combiner.BIT_XOR,
+}
+
+
+def _reduce(combiner: Combiner, buffer: Any, out: Any, dim: int, clear: bool, absolute: bool = False) -> None:
+    builder().reduce(combiner, operand(buffer), operand(out), static_int(dim, "dim"), bool(clear), absolute)
+
+
+def reduce_sum(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Annotations = None
+) -> None:
+    """Sums axis `dim` of `buffer` into `out`, in the type of `out`. Without `clear`, the old `out` counts once."""
+    _reduce(Combiner.SUM, buffer, out, dim, clear)
+
+
+def reduce_max(
+    buffer: Any,
+    out: Any,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
+    annotations: Annotations = None,
+) -> None:
+    """Like T.reduce_sum, for the greatest value. NaNs are skipped unless `nan_propagate`."""
+    _reduce(Combiner.MAX_PROPAGATING_NAN if nan_propagate else Combiner.MAX, buffer, out, dim, clear)
+
+
+def reduce_min(
+    buffer: Any,
+    out: Any,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
+    annotations: Annotations = None,
+) -> None:
+    """Like T.reduce_sum, for the least value. NaNs are skipped unless `nan_propagate`."""
+    _reduce(Combiner.MIN_PROPAGATING_NAN if nan_propagate else Combiner.MIN, buffer, out, dim, clear)
+
+
+def reduce_absmax(
+    buffer: Any,
+    out: Any,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    nan_propagate: bool = False,
+    annotations: Annotations = None,
+) -> None:
+    """Like T.reduce_max, for the greatest magnitude."""
+    _reduce(Combiner.MAX_PROPAGATING_NAN if nan_propagate else Combiner.MAX, buffer, out, dim, clear, absolute=True)
+
+
+def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: Annotations = None) -> None:
+    """Like T.reduce_sum, for the sum of magnitudes."""
+    _reduce(Combiner.SUM, buffer, out, dim, clear=True, absolute=True)
+
+
+def reduce_bitand(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Annotations = None
+) -> None:
+    """Like T.reduce_sum, with `&`."""
+    _reduce(Combiner.BIT_AND, buffer, out, dim, clear)
+
+
+def reduce_bitor(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Annotations = None
+) -> None:
+    """Like T.reduce_sum, with `|`."""
+    _reduce(Combiner.BIT_OR, buffer, out, dim, clear)
+
+
+def reduce_bitxor(
+    buffer: Any, out: Any, dim: int = -1, clear: bool = True, batch: int = 1, annotations: Annotations = None
+) -> None:
+    """Like T.reduce_sum, with `^`."""
+    _reduce(Combiner.BIT_XOR, buffer, out, dim, clear)
+
+
+def _scan(combiner: Combiner, src: Any, dst: Any, dim: int, reverse: bool) -> None:
+    builder().scan(combiner, operand(src), operand(src if dst is None else dst), static_int(dim, "dim"), bool(reverse))
+
+
+def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Annotations = None) -> None:
+    """The running sum along axis `dim`, each element included; in place without `dst`."""
+    _scan(Combiner.SUM, src, dst, dim, reverse)
+
+
+def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Annotations = None) -> None:
+    """The running maximum along axis `dim`, each element included; in place without `dst`."""
+    _scan(Combiner.MAX, src, dst, dim, reverse)
+
+
+def any_of(buffer: Any) -> Expr:
+    """Whether any element of a buffer or a slice is not zero. Each thread tests them all."""
+    return Expr(builder().test_elements(operand(buffer), False))
+
+
+def all_of(buffer: Any) -> Expr:
+    """Whether no element of a buffer or a slice is zero. Each thread tests them all."""
+    return Expr(builder().test_elements(operand(buffer), True))
+
+
+def alloc_reducer(shape: Any, dtype: Any, op: str = "sum", replication: str | None = None) -> Buffer:
+    """A fragment that collects one contribution from each iteration of T.Parallel loops.
+
+    Open it with T.reducer_init or T.fill, update it with T.reducer_update or `r[k] += v`, and close it with
+    T.finalize_reducer. `op` is "sum", "max", "min", "bitand", "bitor" or "bitxor".
+    """
+    choice("replication", replication, dict.fromkeys((None, "all", "none")))
+    return Buffer(builder().allocate_reducer(nodes(shape), DType(dtype), choice("op", op, _COMBINERS)))
+
+
+def reducer_init(reducer: Buffer, init: Any = None) -> None:
+    """Opens a reducer. `init`, if given, counts once."""
+    buffer = whole_buffer(reducer, "a reducer")
+    builder().open_reducer(buffer, optional_node(init, buffer.dtype))
+
+
+def reducer_update(element: Any, value: Any) -> None:
+    """Contributes `value` to an element of an open reducer."""
+    place = operand(element)
+    builder().update_reducer(place, node(value, place.buffer.dtype))
+
+
+def finalize_reducer(reducer: Buffer, dst: Any = None, batch: int = 1) -> None:
+    """Combines the contributions. The result is in the reducer, and in `dst` if that is given."""
+    builder().close_reducer(whole_buffer(reducer, "a reducer"))
+    if dst is not None and not isinstance(dst, int):
+        builder().copy(operand(reducer), operand(dst), True, 0)

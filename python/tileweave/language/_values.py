@@ -1,0 +1,435 @@
+"""The objects that stand for run-time values while a kernel is traced: expressions, buffers and regions."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from .. import _core
+from .._core import Op
+from ._dtypes import DType
+from ._tracer import active_tracer, builder, error
+
+Node = _core.Expr
+UNSET = Node()
+_Choice = TypeVar("_Choice")
+
+
+def _integer(value: int) -> Node:
+    if -(2**63) <= value < 2**63:
+        return Node.integer(value)
+    if 0 < value < 2**64:
+        return Node.typed_integer("uint64", value - 2**64)
+    raise error(f"the integer {value} does not fit in 64 bits")
+
+
+def node(value: Any, beside: str = "float32") -> Node:
+    """The IR for a number or a run-time value. `beside` is the type that a float literal is about to meet."""
+    if isinstance(value, Expr):
+        return value._node
+    if isinstance(value, bool):
+        return Node.typed_integer("bool", int(value))
+    if isinstance(value, int | numbers.Integral):
+        return _integer(int(value))
+    if isinstance(value, float | numbers.Real):
+        return Node.literal(float(value), beside)
+    if isinstance(value, Region):
+        return builder().load_operand(value._operand)
+    if isinstance(value, Buffer):
+        raise error(f"the buffer `{value.name}` is used where one value is needed", "index it, in a T.Parallel loop")
+    raise error(f"expected a number or a run-time value, but got {describe(value)}")
+
+
+def nodes(values: Any) -> list[Node]:
+    """The same for a shape, which may be a bare size."""
+    return [node(value) for value in values] if isinstance(values, Sequence) else [node(values)]
+
+
+def optional_node(value: Any, beside: str = "float32") -> Node:
+    return UNSET if value is None else node(value, beside)
+
+
+def node_pair(a: Any, b: Any) -> tuple[Node, Node]:
+    if isinstance(a, float):
+        second = node(b)
+        return node(a, second.dtype), second
+    first = node(a)
+    return first, node(b, first.dtype) if isinstance(b, float) else node(b)
+
+
+def describe(value: object) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def static_int(value: Any, role: str) -> int:
+    """`value`, which must be a compile-time integer of ordinary size."""
+    known = value._node.value if isinstance(value, Expr) else value
+    if not isinstance(known, numbers.Integral) or abs(int(known)) >= 2**31:
+        raise error(f"{role} must be a compile-time 32-bit integer, not `{value}`")
+    return int(known)
+
+
+def choice(role: str, value: Any, choices: Mapping[Any, _Choice]) -> _Choice:
+    """What `value` stands for among the spellings that an option has."""
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise error(f"{role} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[value]
+
+
+def apply(op: Op, a: Any, b: Any) -> Expr:
+    return Expr(Node.binary(op, *node_pair(a, b)))
+
+
+def _forward(op: Op) -> Callable[[Any, Any], Expr]:
+    return lambda self, other: apply(op, self, other)
+
+
+def _reflected(op: Op) -> Callable[[Any, Any], Expr]:
+    return lambda self, other: apply(op, other, self)
+
+
+class _Arithmetic:
+    __slots__ = ()
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to the reflected operator.
+
+    __add__, __radd__ = _forward(Op.ADD), _reflected(Op.ADD)
+    __sub__, __rsub__ = _forward(Op.SUB), _reflected(Op.SUB)
+    __mul__, __rmul__ = _forward(Op.MUL), _reflected(Op.MUL)
+    __truediv__, __rtruediv__ = _forward(Op.DIV), _reflected(Op.DIV)
+    __floordiv__, __rfloordiv__ = _forward(Op.FLOOR_DIV), _reflected(Op.FLOOR_DIV)
+    __mod__, __rmod__ = _forward(Op.FLOOR_MOD), _reflected(Op.FLOOR_MOD)
+    __and__, __rand__ = _forward(Op.BIT_AND), _reflected(Op.BIT_AND)
+    __or__, __ror__ = _forward(Op.BIT_OR), _reflected(Op.BIT_OR)
+    __xor__, __rxor__ = _forward(Op.BIT_XOR), _reflected(Op.BIT_XOR)
+    __lshift__, __rlshift__ = _forward(Op.SHIFT_LEFT), _reflected(Op.SHIFT_LEFT)
+    __rshift__, __rrshift__ = _forward(Op.SHIFT_RIGHT), _reflected(Op.SHIFT_RIGHT)
+    __lt__, __gt__ = _forward(Op.LESS), _reflected(Op.LESS)
+    __le__, __ge__ = _forward(Op.LESS_EQUAL), _reflected(Op.LESS_EQUAL)
+
+    def __pow__(self, other: Any) -> Expr:
+        return Expr(Node.call("pow", list(node_pair(self, other)), _core.Rounding.NEAREST_EVEN))
+
+    def __rpow__(self, other: Any) -> Expr:
+        return Expr(Node.call("pow", list(node_pair(other, self)), _core.Rounding.NEAREST_EVEN))
+
+    def __abs__(self) -> Expr:
+        return Expr(Node.call("abs", [node(self)], _core.Rounding.NEAREST_EVEN))
+
+    def __neg__(self) -> Expr:
+        return Expr(Node.unary(Op.NEG, node(self)))
+
+    def __pos__(self) -> Expr:
+        return Expr(node(self))
+
+    def __invert__(self) -> Expr:
+        return Expr(Node.unary(Op.BIT_NOT, node(self)))
+
+    def astype(self, dtype: Any) -> Expr:
+        """The value converted to `dtype`."""
+        return convert(self, DType(dtype))
+
+
+class Expr(_Arithmetic):
+    """A scalar or short vector that is known, unless it is a constant, only when the kernel runs."""
+
+    __slots__ = ("_node", "_place")
+
+    def __init__(self, ir: Node, place: Node | None = None) -> None:
+        self._node = ir
+        # A name bound to `X[i, j]` holds the value read there, and still serves as the corner of a tile.
+        self._place = place
+
+    @property
+    def dtype(self) -> DType:
+        return DType(self._node.dtype)
+
+    @property
+    def name(self) -> str:
+        return str(self._node)
+
+    @property
+    def value(self) -> Any:
+        """The Python number that a constant is."""
+        known = self._node.value
+        if known is None:
+            raise AttributeError(f"`{self}` is not a constant, so it has no value yet")
+        return known
+
+    @property
+    def buffer(self) -> Buffer:
+        """The buffer that an element belongs to."""
+        return Buffer(operand(self).buffer)
+
+    @property
+    def indices(self) -> list[Any]:
+        return [size(index) for index in operand(self).origin]
+
+    def _constant(self, purpose: str, help: str) -> Any:
+        known = self._node.value
+        if known is None:
+            raise error(f"`{self}` is known only when the kernel runs, but Python needs {purpose} now", help)
+        return known
+
+    def __bool__(self) -> bool:
+        help = "use T.if_then_else, T.min and T.max, or decorate this function with T.macro"
+        return bool(self._constant("to test it", help))
+
+    def __index__(self) -> int:
+        help = "index a buffer from T.alloc_local instead of a list, or loop over a Python list or tuple"
+        return operator.index(self._constant("an integer", help))
+
+    def __int__(self) -> int:
+        return int(self._constant("an integer", "T.int32(...) converts on the device"))
+
+    def __float__(self) -> float:
+        return float(self._constant("a number", "use T.float32(...) and the math functions of T"))
+
+    def __eq__(self, other: object) -> Any:
+        return _compare(Op.EQUAL, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compare(Op.NOT_EQUAL, self, other)
+
+    def __hash__(self) -> int:
+        known = self._node.value
+        return hash(self._node.digest if known is None else known)
+
+    def same_as(self, other: object) -> bool:
+        """Whether the two are the same expression."""
+        return isinstance(other, Expr) and self._node.same_as(other._node)
+
+    def __getitem__(self, lane: Any) -> Expr:
+        if self.dtype.lanes == 1:
+            raise error(f"`{self}` is one value, so it has no subscripts")
+        return Expr(self._node.lane(static_int(lane, "a lane")))
+
+    def __iter__(self) -> Iterator[Any]:
+        raise error(f"`{self}` is one value, so it cannot be iterated over or unpacked")
+
+    def __repr__(self) -> str:
+        return str(self._node)
+
+
+class _Comparison(Expr):
+    """`==` or `!=`. Plain Python, as in a dict look-up, may test it, and learns whether the sides are the same tree."""
+
+    __slots__ = ("_if_tested",)
+    _if_tested: bool
+
+    def __bool__(self) -> bool:
+        known = self._node.value
+        return self._if_tested if known is None else bool(known)
+
+
+def _compare(op: Op, a: Expr, b: object) -> Any:
+    if not isinstance(b, Expr | numbers.Real):
+        return NotImplemented
+    left, right = node_pair(a, b)
+    result = _Comparison(Node.binary(op, left, right))
+    result._if_tested = left.same_as(right) == (op is Op.EQUAL)
+    return result
+
+
+class Variable(Expr):
+    """A mutable scalar: what T.alloc_var makes, or what a T.Ref parameter refers to. Using it reads it."""
+
+    __slots__ = ("_is_named",)
+
+    def __init__(self, load: Node, is_named: bool = False) -> None:
+        super().__init__(load)
+        self._is_named = is_named
+
+    def _check_subscript(self, index: Any) -> None:
+        if index != () and not (isinstance(index, int) and index == 0):
+            raise error(f"`{self}` is one value, so its only subscript is 0")
+
+    def __getitem__(self, index: Any) -> Expr:
+        if self.dtype.lanes > 1:
+            return super().__getitem__(index)
+        self._check_subscript(index)
+        return Expr(self._node)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._check_subscript(index)
+        assign(self, value)
+
+
+class Size(int):
+    """A size that is known at compile time. It is an int that can also stand where an expression is inspected."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+    @property
+    def dtype(self) -> DType:
+        return DType(node(self).dtype)
+
+    def astype(self, dtype: Any) -> Expr:
+        return convert(self, DType(dtype))
+
+
+def size(ir: Node) -> Any:
+    known = ir.value
+    return Size(known) if type(known) is int else Expr(ir)
+
+
+_SCOPE_NAMES = {
+    _core.Scope.GLOBAL: "global",
+    _core.Scope.SHARED: "shared.dyn",
+    _core.Scope.FRAGMENT: "local.fragment",
+    _core.Scope.LOCAL: "local",
+}
+
+
+def _subscript(index: Any) -> _core.Subscript:
+    if isinstance(index, slice):
+        return _core.Subscript(optional_node(index.start), optional_node(index.stop), optional_node(index.step))
+    return _core.Subscript(node(index))
+
+
+class Buffer:
+    """A tensor, or a tile on the chip. Subscripts give an element, or a region if any is a slice."""
+
+    __slots__ = ("_buffer",)
+
+    def __init__(self, ir: _core.Buffer) -> None:
+        self._buffer = ir
+
+    @property
+    def name(self) -> str:
+        return self._buffer.name
+
+    @property
+    def dtype(self) -> DType:
+        return DType(self._buffer.dtype)
+
+    @property
+    def shape(self) -> list[Any]:
+        return [size(extent) for extent in self._buffer.shape]
+
+    @property
+    def strides(self) -> list[Any]:
+        """In elements; empty unless the buffer is global."""
+        return [size(stride) for stride in self._buffer.strides]
+
+    @property
+    def data(self) -> Expr:
+        """The address of the first element."""
+        return self.access_ptr()
+
+    def scope(self) -> str:
+        return _SCOPE_NAMES[self._buffer.scope]
+
+    def access_ptr(self, access_type: Any = "r", ptr_type: str = "handle", offset: Any = 0, extent: Any = None) -> Expr:
+        """The address of the element that is `offset` from the first, in row-major order."""
+        return Expr(builder().address(operand(self), node(offset)))
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = key if isinstance(key, tuple | list) else (key,)
+        slices = [index for index in indices if isinstance(index, slice)]
+        if not slices:
+            return Expr(builder().element(self._buffer, [node(index) for index in indices]))
+        subscripts = [_subscript(index) for index in indices]
+        if any(index.step is not None for index in slices):
+            return Expr(builder().vector_load(self._buffer, subscripts))
+        return Region(builder().slice(self._buffer, subscripts))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        subscripts = [_subscript(index) for index in (key if isinstance(key, tuple | list) else (key,))]
+        builder().store(self._buffer, subscripts, node(value, self._buffer.dtype))
+
+    def _refuse_use_as_value(self, *_: Any) -> Any:
+        return node(self)
+
+    __bool__ = __iter__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_use_as_value
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _refuse_use_as_value
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_use_as_value
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Expr | numbers.Real):
+            self._refuse_use_as_value()
+        return isinstance(other, Buffer) and self._buffer.serial == other._buffer.serial
+
+    def __hash__(self) -> int:
+        return self._buffer.serial
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Span(NamedTuple):
+    min: Any
+    extent: Any
+
+
+class Region(_Arithmetic):
+    """A box within a buffer. As a value, it is the vector of its elements."""
+
+    __slots__ = ("_operand",)
+
+    def __init__(self, ir: _core.Operand) -> None:
+        self._operand = ir
+
+    @property
+    def buffer(self) -> Buffer:
+        return Buffer(self._operand.buffer)
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def region(self) -> list[Span]:
+        spans = zip(self._operand.origin, self._operand.extents, strict=True)
+        return [Span(size(start), size(extent)) for start, extent in spans]
+
+    def __getitem__(self, key: Any) -> Any:
+        raise error(f"the slice `{self}` cannot be indexed again", f"index `{self.buffer}` itself")
+
+    def __bool__(self) -> bool:
+        raise error(f"the slice `{self}` is used as a condition", "T.any_of and T.all_of test its elements")
+
+    def __repr__(self) -> str:
+        return str(self._operand)
+
+
+def operand(value: Any) -> _core.Operand:
+    """The IR for a buffer, a region or an element."""
+    if isinstance(value, Buffer):
+        return _core.Operand(value._buffer)
+    if isinstance(value, Region):
+        return value._operand
+    if isinstance(value, Expr):
+        return _core.Operand(value._node if value._place is None else value._place)
+    raise error(f"expected a buffer, a slice or an element, but got {describe(value)}")
+
+
+def whole_buffer(value: Any, role: str) -> _core.Buffer:
+    if not isinstance(value, Buffer):
+        raise error(f"{role} must be a whole buffer, not {describe(value)}")
+    return value._buffer
+
+
+def assign(target: Expr | Region, value: Any) -> None:
+    place = operand(target)
+    builder().store_operand(place, node(value, place.buffer.dtype))
+
+
+def convert(value: Any, dtype: DType, mode: _core.CastMode = _core.CastMode.DEFAULT, random_bits: Any = None) -> Expr:
+    return Expr(Node.convert(dtype, node(value, dtype), mode, optional_node(random_bits)))
+
+
+def construct(dtype: DType, values: Sequence[Any]) -> Expr:
+    """What calling a type does."""
+    if not values:
+        current = active_tracer()
+        return Expr(current.builder.fresh(dtype) if current else Node.variable("size", dtype))
+    if len(values) > 1:
+        return Expr(Node.pack(dtype, [node(value, dtype) for value in values]))
+    is_spelled_out = isinstance(values[0], str) and values[0] in ("inf", "-inf", "nan")
+    return convert(float(values[0]) if is_spelled_out else values[0], dtype)
