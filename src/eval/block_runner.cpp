@@ -1,0 +1,225 @@
+#include "eval/block_runner.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "eval/evaluator.h"
+#include "eval/tile_ops.h"
+#include "ir/control.h"
+#include "ir/thread_ops.h"
+
+namespace tileweave::eval {
+namespace {
+
+using Threads = std::vector<int>;
+using Exchange = ir::WarpExchange::Kind;
+using Jump = ir::Jump::Kind;
+
+constexpr int kWarpSize = 32;
+
+/// An error that names its line already.
+class LocatedError : public EvaluationError {
+ public:
+  using EvaluationError::EvaluationError;
+};
+
+class BlockRunner {
+ public:
+  BlockRunner(State& state, int threads) : state_(state), jumps_(threads) {}
+
+  void run(const ir::Block& block, Threads active) {
+    for (const ir::Stmt& stmt : block) {
+      if (active.empty()) return;
+      run(stmt, active);
+      std::erase_if(active, [&](int thread) { return jumps_[thread].has_value(); });
+    }
+  }
+
+ private:
+  template <class... Kinds>
+  bool dispatch(const ir::Stmt& stmt, const Threads& active) {
+    return ((stmt.is<Kinds>() && (step(*stmt.as<Kinds>(), active), true)) || ...);
+  }
+
+  void run(const ir::Stmt& stmt, const Threads& active) {
+    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::Print>()) return;
+    try {
+      if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
+                    ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce>(stmt, active)) {
+        throw EvaluationError(format("`{}` cannot be evaluated", stmt.name()));
+      }
+    } catch (const LocatedError&) {
+      throw;
+    } catch (const EvaluationError& error) {
+      throw LocatedError(format("{}: {}{}", stmt.location(), error.what(), quote_source(stmt.location())));
+    }
+  }
+
+  Threads where(const ir::Expr& condition, const Threads& active) {
+    Threads chosen;
+    for (const int thread : active) {
+      if (state_.value(condition, thread) != 0) chosen.push_back(thread);
+    }
+    return chosen;
+  }
+
+  template <class TileOp>
+  void step(const TileOp& op, const Threads& active) {
+    eval::run(state_, op, active[0]);
+  }
+
+  void step(const ir::Let& let, const Threads& active) {
+    for (const int thread : active) {
+      for (int lane = 0; lane < let.var->type.lanes; ++lane)
+        state_.bind(let.var, thread, lane, state_.value(let.value, thread, lane));
+    }
+  }
+
+  /// All threads read before any writes, so that each replica of a fragment's element is updated once.
+  void step(const ir::Store& store, const Threads& active) {
+    std::vector<std::pair<Place, Bits>> writes;
+    for (const int thread : active) {
+      for (int lane = 0; lane < store.value->type.lanes; ++lane) {
+        const Place place = state_.element(store.buffer, store.indices, thread, lane);
+        if (place) writes.emplace_back(place, state_.value(store.value, thread, lane));
+      }
+    }
+    for (const auto& [place, value] : writes) place.write(value);
+  }
+
+  void step(const ir::If& branch, const Threads& active) {
+    const Threads taken = where(branch.condition, active);
+    Threads others;
+    std::set_difference(active.begin(), active.end(), taken.begin(), taken.end(), std::back_inserter(others));
+    run(branch.then, taken);
+    run(branch.otherwise, others);
+  }
+
+  /// Runs one iteration, and removes from `active` the threads that left the loop in it.
+  void iterate(const ir::Block& body, Threads& active) {
+    run(body, active);
+    std::erase_if(active, [&](int thread) {
+      const std::optional<Jump> jump = jumps_[thread];
+      if (jump != Jump::Return) jumps_[thread].reset();
+      return jump == Jump::Break || jump == Jump::Return;
+    });
+  }
+
+  void step(const ir::For& loop, Threads active) {
+    Indices extents(jumps_.size());
+    for (const int thread : active) extents[thread] = state_.integer(loop.extent, thread);
+    for (int64_t trip = 0; !active.empty(); ++trip) {
+      std::erase_if(active, [&](int thread) { return trip >= extents[thread]; });
+      state_.bind_uniform(loop.var, trip);
+      iterate(loop.body, active);
+    }
+  }
+
+  void step(const ir::While& loop, Threads active) {
+    while (!(active = where(loop.condition, active)).empty()) iterate(loop.body, active);
+  }
+
+  void step(const ir::Parallel& loop, const Threads& active) {
+    for_each_point(state_.integers(loop.extents, active[0]), [&](const Indices& point) {
+      for (size_t i = 0; i < point.size(); ++i) state_.bind_uniform(loop.vars[i], point[i]);
+      Threads one{active[0]};
+      iterate(loop.body, one);
+    });
+  }
+
+  void step(const ir::Jump& jump, const Threads& active) {
+    for (const int thread : active) jumps_[thread] = jump.kind;
+  }
+
+  void step(const ir::Assume& assumption, const Threads& active) {
+    if (where(assumption.condition, active) != active) throw EvaluationError("the assumption is false");
+  }
+
+  void step(const ir::Assert& check, const Threads& active) {
+    if (where(check.condition, active) != active) throw EvaluationError("assertion failed: " + check.message);
+  }
+
+  void step(const ir::Atomic& atomic, const Threads& active) {
+    using Kind = ir::Atomic::Kind;
+    const DType type = atomic.value ? atomic.value->type : atomic.buffer->dtype;
+    const ir::Op op = atomic.kind == Kind::Add   ? ir::Op::Add
+                      : atomic.kind == Kind::Max ? ir::Op::Max
+                      : atomic.kind == Kind::Min ? ir::Op::Min
+                                                 : ir::Op::BitOr;
+    for (const int thread : active) {
+      for (int lane = 0; lane < type.lanes; ++lane) {
+        const Place place = state_.element(atomic.buffer, atomic.indices, thread, lane);
+        const Bits old = state_.read(place, atomic.buffer, thread);
+        if (atomic.result) state_.bind(atomic.result, thread, lane, old);
+        if (!place || !atomic.value) continue;
+        const Bits value = state_.value(atomic.value, thread, lane);
+        place.write(atomic.kind == Kind::Store ? value : apply(op, type, old, value));
+      }
+    }
+  }
+
+  /// The thread whose value `thread` gets. A source outside its group of `width` lanes leaves it its own.
+  int shuffle_source(const ir::WarpExchange& exchange, int thread) {
+    const auto width = static_cast<int>(state_.integer(exchange.width, thread));
+    const auto operand = static_cast<int>(state_.integer(exchange.lane, thread) & (kWarpSize - 1));
+    if (width < 1 || kWarpSize % width != 0) throw EvaluationError("the width of a shuffle must divide 32");
+    const int first = thread / width * width;
+    switch (exchange.kind) {
+      case Exchange::ShuffleIndex: return first + operand % width;
+      case Exchange::ShuffleUp: return thread - operand >= first ? thread - operand : thread;
+      case Exchange::ShuffleDown: return thread + operand < first + width ? thread + operand : thread;
+      default: return (thread ^ operand) < first + width ? thread ^ operand : thread;
+    }
+  }
+
+  Bits vote(const ir::WarpExchange& exchange, int thread, const Threads& active) {
+    const Bits mask = state_.value(exchange.mask, thread);
+    Bits present = 0;
+    Bits yes = 0;
+    for (const int other : active) {
+      const Bits bit = other / kWarpSize == thread / kWarpSize ? mask & Bits{1} << other % kWarpSize : 0;
+      present |= bit;
+      if (bit != 0 && state_.value(exchange.value, other) != 0) yes |= bit;
+    }
+    if (exchange.kind == Exchange::Ballot) return yes;
+    return (exchange.kind == Exchange::Any ? yes != 0 : yes == present) ? 1 : 0;
+  }
+
+  void step(const ir::WarpExchange& exchange, const Threads& active) {
+    if (!exchange.result) return;
+    for (const int thread : active) {
+      if (exchange.kind >= Exchange::Any) {
+        state_.bind(exchange.result, thread, 0, vote(exchange, thread, active));
+        continue;
+      }
+      const int source = shuffle_source(exchange, thread);
+      const bool takes_part = std::binary_search(active.begin(), active.end(), source);
+      for (int lane = 0; lane < exchange.value->type.lanes; ++lane) {
+        const Bits undefined = wrap(exchange.value->type, ~Bits{0});
+        state_.bind(exchange.result, thread, lane, takes_part ? state_.value(exchange.value, source, lane) : undefined);
+      }
+    }
+  }
+
+  State& state_;
+  std::vector<std::optional<Jump>> jumps_;  // What each thread is in the middle of.
+};
+
+}  // namespace
+
+void run_block(State& state, const ir::Kernel& kernel, const Indices& block) {
+  std::map<ir::Buffer, ir::Expr> safe_values;
+  for (const auto& [buffer, value] : kernel.safe_values) safe_values[buffer] = value;
+  state.start_block(kernel.thread_count(), std::move(safe_values));
+  Threads all(kernel.thread_count());
+  std::iota(all.begin(), all.end(), 0);
+  int step = 1;
+  for (size_t axis = 0; axis < block.size(); ++axis) {
+    state.bind_uniform(kernel.block_index[axis], block[axis]);
+    for (const int thread : all) state.bind(kernel.thread_index[axis], thread, 0, thread / step % kernel.threads[axis]);
+    step *= kernel.threads[axis];
+  }
+  BlockRunner(state, kernel.thread_count()).run(kernel.body, all);
+}
+
+}  // namespace tileweave::eval

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "eval/scalars.h"
+#include "ir/buffer.h"
+
+namespace tileweave::eval {
+
+using Indices = std::vector<int64_t>;
+
+/// One lane of one element of memory, or nowhere.
+struct Place {
+  uint8_t* base = nullptr;
+  int64_t index = 0;  // In lanes.
+  DType type;
+
+  explicit operator bool() const { return base != nullptr; }
+  Bits read() const;
+  void write(Bits value) const;
+};
+
+/// The variables and memory of one block, and what expressions come to under them.
+class State {
+ public:
+  /// The value that every thread sees.
+  void bind_uniform(const ir::Var& var, Bits value);
+  void bind(const ir::Var& var, int thread, int lane, Bits value);
+  bool is_bound(const ir::Var& var) const { return variables_.contains(&*var); }
+  void bind_tensor(const ir::Buffer& buffer, void* data) { tensors_[buffer] = static_cast<uint8_t*>(data); }
+  /// Forgets what is on chip.
+  void start_block(int threads, std::map<ir::Buffer, ir::Expr> safe_values);
+
+  Bits value(const ir::Expr& expr, int thread, int lane = 0);
+  int64_t integer(const ir::Expr& expr, int thread) { return static_cast<int64_t>(value(expr, thread)); }
+  Indices integers(const std::vector<ir::Expr>& exprs, int thread);
+
+  /// Lane `lane` of the run that starts at `indices`; nowhere if that is out of range.
+  Place find(const ir::Buffer& buffer, Indices indices, int thread, int lane);
+  /// The same for an access to one element, which on chip has no guard and so must be in range.
+  Place element(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, int thread, int lane);
+  /// What is at `place`, or else what a load beyond the edge of `buffer` gives.
+  Bits read(const Place& place, const ir::Buffer& buffer, int thread);
+
+ private:
+  struct Variable {
+    bool is_uniform = false;
+    std::vector<Bits> values;
+  };
+
+  uint8_t* storage(const ir::Buffer& buffer, int thread);
+  Bits variable(const ir::Var& var, int thread, int lane) const;
+  Bits reinterpreted(const ir::Expr& expr, int thread, int lane);
+  Bits address(const ir::Expr& expr, int thread);
+
+  std::unordered_map<const ir::VarNode*, Variable> variables_;
+  std::map<ir::Buffer, uint8_t*> tensors_;
+  std::map<std::pair<ir::Buffer, int>, std::vector<uint8_t>> on_chip_;  // By thread, for a local buffer.
+  std::map<ir::Buffer, ir::Expr> safe_values_;
+  int threads_ = 1;
+};
+
+}  // namespace tileweave::eval

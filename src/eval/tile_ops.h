@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+
+#include "eval/state.h"
+#include "ir/tile_ops.h"
+
+/// The collective operations. Their operands are the same in all active threads; `thread` is any of those.
+namespace tileweave::eval {
+
+/// Visits the points of a box in row-major order.
+void for_each_point(const Indices& extents, const std::function<void(const Indices&)>& visit);
+
+void run(State& state, const ir::Copy& copy, int thread);
+void run(State& state, const ir::Fill& fill, int thread);
+void run(State& state, const ir::Gemm& gemm, int thread);
+void run(State& state, const ir::Reduce& reduce, int thread);
+
+}  // namespace tileweave::eval
