@@ -139,7 +139,7 @@ class Binder::Call {
     const auto* tensor = std::get_if<TensorView>(&argument);
     if (tensor == nullptr) {
       if (std::holds_alternative<NoneArgument>(argument) && !parameter.read && !parameter.written) return;
-      binder_.fail("`{}` must be a {} tensor of shape {}, but is {}", name(index), parameter.dtype,
+      binder_.fail("`{}` must be a tensor of {} with shape {}, but is {}", name(index), parameter.dtype,
                    to_text(parameter.shape, plan_), describe(argument));
     }
     if (!tensor->dtype || !accepts(parameter.dtype, *tensor->dtype)) {

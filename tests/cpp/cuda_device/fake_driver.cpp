@@ -1,0 +1,173 @@
+#include "fake_driver.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <set>
+
+FakeDriver& fake_driver() {
+  static FakeDriver state;
+  return state;
+}
+
+namespace {
+
+FakeDriver& state = fake_driver();
+
+CUcontext context_of(int device) { return reinterpret_cast<CUcontext>(intptr_t{device} + 1); }
+
+template <class Work>
+CUresult in_context(Work work) {
+  if (state.contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  work();
+  return CUDA_SUCCESS;
+}
+
+template <class Work>
+CUresult unsafe_in_capture(Work work) {
+  const bool forbidden = state.capturing != nullptr && state.capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+  return forbidden ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context(work);
+}
+
+template <class T, class U>
+CUresult give(T* out, U value) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+void* allocate(size_t bytes) {
+  ++state.allocations;
+  return std::malloc(bytes);
+}
+
+void release(CUdeviceptr memory) {
+  --state.allocations;
+  std::free(reinterpret_cast<void*>(memory));
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuGetErrorName(CUresult, const char** name) { return give(name, "CUDA_ERROR_FAKE"); }
+CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "the fake refused"); }
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  return index < 2 ? give(device, index) : CUDA_ERROR_INVALID_DEVICE;
+}
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  std::strncpy(name, "Fake H100", size);
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, 0);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
+    case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE: return give(value, 1 << 20);
+    case CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE: return give(value, 4 << 20);
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, context_of(device)); }
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, state.contexts.empty() ? nullptr : context_of(state.contexts.back()));
+}
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return in_context([&] { *device = state.contexts.back(); });
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+  state.contexts.push_back(context == context_of(0) ? 0 : 1);
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxPopCurrent(CUcontext*) {
+  return in_context([] { state.contexts.pop_back(); });
+}
+CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
+  if (limit != CU_LIMIT_PERSISTING_L2_CACHE_SIZE) return CUDA_ERROR_INVALID_VALUE;
+  return in_context([&] { *value = state.persisting_l2; });
+}
+CUresult cuCtxSetLimit(CUlimit, size_t value) {
+  return unsafe_in_capture([&] { state.persisting_l2 = value; });
+}
+CUresult cuCtxResetPersistingL2Cache() {
+  return unsafe_in_capture([] {});
+}
+
+CUresult cuModuleLoadData(CUmodule*, const void* code) {
+  return unsafe_in_capture([&] {
+    ++state.modules;
+    state.loaded_code.emplace_back(static_cast<const char*>(code));
+  });
+}
+CUresult cuModuleUnload(CUmodule) {
+  return unsafe_in_capture([] { --state.modules; });
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
+  static std::set<std::string> names;
+  return in_context(
+      [&] { *function = reinterpret_cast<CUfunction>(const_cast<char*>(names.insert(name).first->c_str())); });
+}
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  return attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? give(value, 48) : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int value) {
+  return in_context([&] { state.function_attributes[attribute] = value; });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
+  if (state.launch_result != CUDA_SUCCESS) return state.launch_result;
+  return in_context([&] {
+    FakeDriver::Launch launch{
+        *config, {}, reinterpret_cast<char*>(function), state.contexts.back(), state.persisting_l2};
+    for (unsigned i = 0; i < config->numAttrs; ++i) launch.attributes[config->attrs[i].id] = config->attrs[i].value;
+    state.launches.push_back(launch);
+  });
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void*,
+                                const cuuint64_t* dims, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || steps[rank - 1] != 1 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return in_context([&] {
+    state.maps.push_back({type, {dims, dims + rank}, {strides, strides + rank - 1}, {box, box + rank}, swizzle});
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
+  return unsafe_in_capture([&] { *memory = reinterpret_cast<CUdeviceptr>(allocate(bytes)); });
+}
+CUresult cuMemFree(CUdeviceptr memory) {
+  return unsafe_in_capture([&] { release(memory); });
+}
+CUresult cuMemAllocAsync(CUdeviceptr* memory, size_t bytes, CUstream) {
+  return in_context([&] { *memory = reinterpret_cast<CUdeviceptr>(allocate(bytes)); });
+}
+CUresult cuMemFreeAsync(CUdeviceptr memory, CUstream) {
+  return in_context([&] { release(memory); });
+}
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+  if (flags != (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) return CUDA_ERROR_INVALID_VALUE;
+  return unsafe_in_capture([&] { *memory = allocate(bytes); });
+}
+CUresult cuMemFreeHost(void* memory) { return cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); }
+CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char byte, size_t bytes, CUstream) {
+  return in_context([&] { std::memset(reinterpret_cast<void*>(memory), byte, bytes); });
+}
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+  return in_context([&] { std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes); });
+}
+CUresult cuStreamSynchronize(CUstream) {
+  return in_context([] {});
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return give(status, stream == state.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, state.capture_mode);
+  return CUDA_SUCCESS;
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+/// A libcuda with two H100s that run nothing. It records its calls in the vendor's own types, and like the real one it
+/// refuses most of them without a current context.
+struct FakeDriver {
+  struct Launch {
+    CUlaunchConfig config;
+    std::map<CUlaunchAttributeID, CUlaunchAttributeValue> attributes;
+    std::string kernel;
+    int device;
+    size_t persisting_l2;
+  };
+  struct Map {
+    CUtensorMapDataType type;
+    std::vector<uint64_t> dims, strides, box;
+    CUtensorMapSwizzle swizzle;
+  };
+
+  std::vector<int> contexts;  // The stack, as device numbers.
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  CUstream capturing = nullptr;
+  size_t persisting_l2 = 0;
+  CUresult launch_result = CUDA_SUCCESS;
+
+  std::vector<std::string> loaded_code;
+  int modules = 0, allocations = 0;
+  std::map<CUfunction_attribute, int> function_attributes;
+  std::vector<Launch> launches;
+  std::vector<Map> maps;
+};
+
+FakeDriver& fake_driver();
