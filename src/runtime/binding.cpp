@@ -75,7 +75,12 @@ class Binder::Call {
   Binding bind(std::span<const Argument> arguments) && {
     for (size_t i = 0; i < arguments.size(); ++i) take(binder_.order_[i], arguments[i]);
     if (!plan_.symbols.empty()) solve_symbols();
-    for (const Slot& slot : slots_) check(slot);
+    // A wrong shape brings wrong strides with it, so it is reported first.
+    for (const Slot::Kind kind : {Slot::Kind::Dimension, Slot::Kind::Stride}) {
+      for (const Slot& slot : slots_) {
+        if (slot.kind == kind) check(slot);
+      }
+    }
     for (const plan::Check& check : plan_.checks) {
       if (binder_.evaluate(check.holds, binding_) != 0) continue;
       binder_.fail("the arguments{} break the requirement at {}{}{}", binder_.symbol_values(check.holds, binding_),
@@ -278,7 +283,6 @@ class Binder::Call {
   }
 
   void check(const Slot& slot) const {
-    if (slot.kind == Slot::Kind::IdleStride) return;
     const int64_t expected = binder_.evaluate(*slot.declared, binding_);
     if (expected == slot.actual) return;
     const bool packed_axis = slot.packing == 2 && slot.axis + 1 == slot.tensor->shape.size();

@@ -1,0 +1,173 @@
+"""One search: compile every candidate, measure each, and store which was fastest."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _cache, _core, _toolchain
+from .._compile import map_in_parallel
+from .._kernel import JITKernel
+from .._target import Target
+from ._measure import Bench, Method
+from ._report import Progress, Trial, table
+
+if TYPE_CHECKING:
+    from ..language import PrimFunc
+
+Config = Mapping[str, Any]
+PASS_CONFIGS = "pass_configs"
+
+
+@dataclasses.dataclass(frozen=True)
+class AutotuneResult:
+    """The fastest candidate, and how all of them fared. Times are in milliseconds."""
+
+    latency: float
+    config: dict[str, Any]
+    ref_latency: float | None
+    kernel: JITKernel
+    trials: list[Trial]
+
+    @property
+    def libcode(self) -> str:
+        return self.kernel.get_kernel_source()
+
+    @property
+    def func(self) -> PrimFunc:
+        return self.kernel.prim_func
+
+    def table(self) -> str:
+        """Every configuration with its time, or the reason that it failed."""
+        return table(self.trials)
+
+    def _label(self, kernel: JITKernel) -> JITKernel:
+        kernel.config, kernel.latency, kernel.ref_latency = self.config, self.latency, self.ref_latency
+        return kernel
+
+
+def checked_configs(function: Callable[..., Any], configs: Sequence[Config]) -> list[Config]:
+    configs = list(configs)
+    if not configs:
+        raise ValueError("there are no configs to tune")
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for config in configs:
+        if not isinstance(config, Mapping):
+            raise TypeError(f"each config must be a dict of keyword arguments, but one is {config!r}")
+        for key in config:
+            if key != PASS_CONFIGS and key not in parameters and not takes_any:
+                raise ValueError(f"the config key {key!r} is not a parameter of {name_of(function)}")
+    return configs
+
+
+def arguments_of(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key != PASS_CONFIGS}
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _describe(value: object) -> str:
+    """The same in every process, as far as can be."""
+    if not callable(value):
+        return repr(value)
+    try:
+        return inspect.getsource(value)
+    except (OSError, TypeError):
+        return name_of(value)
+
+
+@dataclasses.dataclass
+class Search:
+    function: Callable[..., Any]
+    configs: list[Config]
+    build: Callable[[Config], JITKernel]
+    method: Method
+    target: Target
+    identity: object  # The arguments and compile options. Its `repr` goes into the key.
+    # A stored result is dropped if its winner now compiles to other code, unless that is expected.
+    same_code: bool = True
+    call_inputs: Callable[[JITKernel], Sequence[Any] | None] = lambda kernel: None
+
+    def run(self) -> AutotuneResult:
+        if not _cache.is_cache_enabled():
+            return self._measure_all()
+        key = self._key()
+        with _cache.exclusively(key):
+            result = self._recall(_cache.read(key))
+            if result is None:
+                result = self._measure_all()
+                trials = [(trial.latency, trial.error) for trial in result.trials]
+                record = {"trials": trials, "reference": result.ref_latency, "code": result.kernel._program.recipe.key}
+                _cache.write(key, json.dumps(record).encode())
+        return result
+
+    def _key(self) -> str:
+        gpu = None if self.target.simulated else _core.find_gpu()
+        method = [_describe(value) for value in vars(self.method).values()]
+        what = (_describe(self.function), self.identity, self.configs, method)
+        return _cache.make_key("tuning", _toolchain.identity(), self.target, gpu and gpu.name, *what)
+
+    def _recall(self, stored: bytes | None) -> AutotuneResult | None:
+        if stored is None:
+            return None
+        record = json.loads(stored)
+        trials = [Trial(config, *outcome) for config, outcome in zip(self.configs, record["trials"], strict=True)]
+        try:
+            kernel = self.build(self.configs[_fastest(trials)])
+        except Exception:  # Measuring again tells why.
+            return None
+        if self.same_code and kernel._program.recipe.key != record["code"]:
+            return None
+        return _result(trials, kernel, record["reference"])
+
+    def _measure_all(self) -> AutotuneResult:
+        name = name_of(self.function)
+        kernels = self._compile_all(name)
+        bench = Bench(self.method, self.call_inputs)
+        progress = Progress(f"measuring {name}", len(kernels))
+        trials = []
+        for config, kernel in zip(self.configs, kernels, strict=True):
+            outcome = _attempt(bench.latency, kernel) if isinstance(kernel, JITKernel) else kernel
+            trials.append(Trial(config, error=outcome) if isinstance(outcome, str) else Trial(config, outcome))
+            progress.advance()
+        if all(trial.latency is None for trial in trials):
+            raise RuntimeError(f"every configuration of {name} failed:\n{table(trials)}")
+        print(f"tileweave: tuned {name}\n{table(trials)}", file=sys.stderr)
+        winner = kernels[_fastest(trials)]
+        return _result(trials, winner, bench.reference_latency(winner))
+
+    def _compile_all(self, name: str) -> list[Any]:
+        progress = Progress(f"compiling {name}", len(self.configs))
+
+        def compile_one(config: Config) -> Any:
+            outcome = _attempt(self.build, config)
+            progress.advance()
+            return outcome
+
+        return map_in_parallel(compile_one, self.configs, None, ignore_error=False)
+
+
+def _attempt(work: Callable[[Any], Any], subject: object) -> Any:
+    """The result, or else the failure as one line of text."""
+    try:
+        return work(subject)
+    except Exception as error:
+        return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+
+
+def _fastest(trials: Sequence[Trial]) -> int:
+    return min((trial.latency, index) for index, trial in enumerate(trials) if trial.latency is not None)[1]
+
+
+def _result(trials: list[Trial], kernel: JITKernel, ref_latency: float | None) -> AutotuneResult:
+    best = trials[_fastest(trials)]
+    result = AutotuneResult(best.latency or 0.0, dict(best.config), ref_latency, kernel, trials)
+    result._label(kernel)
+    return result

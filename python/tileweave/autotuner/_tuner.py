@@ -1,0 +1,93 @@
+"""Tuning as an object."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from .._compile import compile
+from .._jit import JITFunction
+from .._kernel import JITKernel
+from .._target import resolve_target
+from ._measure import Method
+from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs
+
+# These schedule another tuner's work, and do not bear on the result.
+_SCHEDULING = (
+    "use_pipeline",
+    "enable_grouped_compile",
+    "group_compile_size",
+    "benchmark_devices",
+    "benchmark_multi_gpu",
+)
+
+
+def options_for(options: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    """`options` for `compile`, with the candidate's own pass configs on top."""
+    return {**options, PASS_CONFIGS: {**(options.get(PASS_CONFIGS) or {}), **(config.get(PASS_CONFIGS) or {})}}
+
+
+class AutoTuner:
+    """Tunes a function that takes a config's keywords and returns a `PrimFunc`. The setters return the tuner."""
+
+    def __init__(self, fn: Callable[..., Any], configs: Sequence[Config] | Callable[[], Sequence[Config]]) -> None:
+        self._trace = fn.get_tir if isinstance(fn, JITFunction) else fn
+        self._function = fn
+        self._configs = checked_configs(fn, configs() if callable(configs) else configs)
+        self._options: dict[str, Any] = dict(fn._options) if isinstance(fn, JITFunction) else {}
+        self._method = Method(timeout=180)
+
+    @classmethod
+    def from_kernel(cls, kernel: Callable[..., Any], configs: Sequence[Config]) -> AutoTuner:
+        return cls(kernel, configs)
+
+    def set_compile_args(
+        self,
+        out_idx: int | Sequence[int] | None = None,
+        target: object = None,
+        execution_backend: str | None = None,
+        target_host: object = None,
+        verbose: bool | None = None,
+        pass_configs: Mapping[Any, Any] | None = None,
+    ) -> AutoTuner:
+        """Sets options of `tileweave.compile`."""
+        given = {
+            "out_idx": out_idx,
+            "target": target,
+            "execution_backend": execution_backend,
+            "verbose": verbose,
+            PASS_CONFIGS: pass_configs,
+        }
+        self._options.update((name, value) for name, value in given.items() if value is not None)
+        return self
+
+    def set_profile_args(self, **options: Any) -> AutoTuner:
+        """Sets the options for measuring and checking that `autotune` has, and `backend` as for `do_bench`."""
+        self._method = dataclasses.replace(self._method, **options)
+        return self
+
+    def run(
+        self, warmup: float | None = None, rep: float | None = None, timeout: float | None = None, **options: Any
+    ) -> AutotuneResult:
+        """Tunes, or recalls the stored result. The arguments override those of `set_profile_args`."""
+        given = {"warmup": warmup, "rep": rep, "timeout": timeout, **options}
+        overrides = {name: value for name, value in given.items() if value is not None and name not in _SCHEDULING}
+        method = dataclasses.replace(self._method, **overrides)
+        target = resolve_target(self._options.get("target"))
+        # The problem's sizes are in the function's closure, out of sight; what it traces to stands for them.
+        identity = (self._options, self._first_trace())
+        return Search(self._function, self._configs, self._build, method, target, identity).run()
+
+    __call__ = run
+
+    def _first_trace(self) -> str | None:
+        for config in self._configs:
+            try:
+                return str(self._trace(**arguments_of(config))._function)
+            except Exception:  # The search reports it.
+                continue
+        return None
+
+    def _build(self, config: Config) -> JITKernel:
+        return compile(self._trace(**arguments_of(config)), **options_for(self._options, config))
