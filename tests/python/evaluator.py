@@ -1,0 +1,17 @@
+"""The tile-level evaluator on torch tensors: what a program means, whatever the compiler does with it."""
+
+import torch
+
+from tileweave import _core
+
+
+def evaluate(program, *arguments):
+    """Runs `program` in place on CPU tensors and scalars, outputs included."""
+    _core.evaluate(program._function, [_describe(argument) for argument in arguments])
+
+
+def _describe(argument):
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    assert argument.device.type == "cpu"
+    return _core.HostTensor(argument.data_ptr(), argument.shape, argument.stride())
