@@ -55,6 +55,9 @@ struct Access {
   Region region;
   Kind kind = Kind::Read;
   bool async_proxy = false;  // Made by TMA or wgmma, which see ordinary writes only after a proxy fence.
+  /// An asynchronous access begins in one statement and ends in another. Earlier accesses must be ordered before its
+  /// beginning, and later ones after its end.
+  bool begins = true, ends = true;
 
   bool reads() const { return kind != Kind::Write; }
   bool writes() const { return kind != Kind::Read; }

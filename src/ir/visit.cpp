@@ -121,6 +121,10 @@ Stmt map_blocks(const Stmt& stmt, const std::function<Block(const Block&)>& chan
   return stmt.edited(fields);
 }
 
+Stmt without_blocks(const Stmt& stmt) {
+  return map_blocks(stmt, [](const Block&) { return Block(); });
+}
+
 void walk(const Block& block, const std::function<void(const Stmt&)>& visit) {
   for (const Stmt& stmt : block) {
     visit(stmt);

@@ -26,6 +26,7 @@ void for_each_block(const Stmt& stmt, const std::function<void(const Block&)>& v
 std::vector<Var> bindings_of(const Stmt& stmt);
 Stmt map_exprs(const Stmt& stmt, const std::function<Expr(const Expr&)>& change);
 Stmt map_blocks(const Stmt& stmt, const std::function<Block(const Block&)>& change);
+Stmt without_blocks(const Stmt& stmt);
 
 /// Visits every statement at any depth, parents first.
 void walk(const Block& block, const std::function<void(const Stmt&)>& visit);

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "ir/stmt.h"
+#include "layout/register_layout.h"
+
+/// Statements that say which threads do the work.
+namespace tileweave::layout {
+
+/// Only `threads` run `body`, and its collectives involve just them.
+struct ThreadScope {
+  static constexpr std::string_view kName = "thread_scope";
+  ThreadRange threads;
+  ir::Block body;
+
+  void fields(ir::Fields& f) {
+    f.data("threads", threads);
+    f.block("body", body);
+  }
+};
+
+/// Each thread runs `body` once for every element of `layout` that it holds, replicas included.
+/// Every fragment that `body` indexes has that element in the same thread.
+struct DistributedLoop {
+  static constexpr std::string_view kName = "distributed_loop";
+  static constexpr bool kCollective = true;
+  std::vector<ir::Var> vars;
+  RegisterLayout layout;
+  ir::Block body;
+
+  void fields(ir::Fields& f) {
+    for (ir::Var& var : vars) f.binding("vars", var);
+    f.data("layout", layout);
+    f.block("body", body);
+  }
+};
+
+}  // namespace tileweave::layout

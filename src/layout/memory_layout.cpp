@@ -1,0 +1,67 @@
+#include "layout/memory_layout.h"
+
+namespace tileweave::layout {
+
+using ir::Expr;
+
+namespace {
+
+constexpr int kChunkBytes = 16;
+constexpr int kBankRowBytes = 128;
+constexpr int kRowGroup = 8;
+
+}  // namespace
+
+MemoryLayout::MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes)
+    : shape_(constants_of(buffer->shape)), element_bits_(buffer->dtype.bits()), swizzle_bytes_(swizzle_bytes) {}
+
+MemoryLayout MemoryLayout::row_major(const ir::Buffer& buffer) { return {buffer, 0}; }
+
+std::optional<MemoryLayout> MemoryLayout::swizzled(const ir::Buffer& buffer) {
+  const std::vector<int64_t> shape = constants_of(buffer->shape);
+  const int bits = buffer->dtype.bits();
+  if (shape.size() < 2 || shape[shape.size() - 2] % kRowGroup != 0 || kChunkBytes * 8 % bits != 0) return std::nullopt;
+  for (const int bytes : {128, 64, 32}) {
+    if (shape.back() * bits % (int64_t{bytes} * 8) == 0) return MemoryLayout(buffer, bytes);
+  }
+  return std::nullopt;
+}
+
+int64_t MemoryLayout::panel_width() const {
+  return swizzle_bytes_ == 0 ? shape_.back() : swizzle_bytes_ * 8 / element_bits_;
+}
+
+int64_t MemoryLayout::alignment() const { return swizzle_bytes_ == 0 ? kChunkBytes : kRowGroup * swizzle_bytes_; }
+
+Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
+  if (swizzle_bytes_ == 0) return row_major_offset(shape_, indices);
+  const size_t leading = shape_.size() - 2;
+  const Expr row = cast(kInt32, indices[leading]);
+  const Expr column = cast(kInt32, indices.back());
+  const int64_t width = panel_width();
+  const int64_t chunk = kChunkBytes * 8 / element_bits_;
+  const Expr twist = row / (kBankRowBytes / swizzle_bytes_) % (swizzle_bytes_ / kChunkBytes);
+
+  std::vector<int64_t> shape(shape_.begin(), shape_.end() - 2);
+  std::vector<Expr> stored(indices.begin(), indices.end() - 2);
+  shape.insert(shape.end(), {shape_.back() / width, shape_[leading], width / chunk, chunk});
+  stored.insert(stored.end(), {column / width, row, (column % width / chunk) ^ twist, column % chunk});
+  return row_major_offset(shape, stored);
+}
+
+Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<Expr>& indices) {
+  Expr offset = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) offset = offset * shape[axis] + cast(kInt32, indices[axis]);
+  return offset;
+}
+
+std::vector<Expr> row_major_indices(const std::vector<int64_t>& shape, const Expr& offset) {
+  std::vector<Expr> indices(shape.size());
+  int64_t pitch = 1;
+  for (size_t axis = shape.size(); axis-- > 0; pitch *= shape[axis]) {
+    indices[axis] = axis == 0 ? offset / pitch : offset / pitch % shape[axis];
+  }
+  return indices;
+}
+
+}  // namespace tileweave::layout

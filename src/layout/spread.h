@@ -1,0 +1,16 @@
+#pragma once
+
+#include "layout/register_layout.h"
+
+namespace tileweave::layout {
+
+struct SpreadHints {
+  int contiguous_axis = 0;    // Neighbours along it are neighbours in memory.
+  int64_t vector_width = 1;   // The most neighbours that a thread can move at once; a power of two.
+  bool may_replicate = true;  // Otherwise spare threads get padding.
+};
+
+/// A layout for a tile that nothing constrains: coalesced, vectorised, and with little padding.
+RegisterLayout spread(const std::vector<int64_t>& shape, ThreadRange threads, const SpreadHints& hints);
+
+}  // namespace tileweave::layout
