@@ -1,0 +1,60 @@
+#include "analysis/alignment.h"
+
+#include <algorithm>
+
+#include "ir/visit.h"
+
+namespace tileweave::analysis {
+
+using ir::Buffer;
+using ir::Expr;
+
+Alignment::Alignment(bool may_assume, std::set<ir::Var> launch_values, std::set<Buffer> parameters,
+                     std::set<Buffer> allocated)
+    : may_assume_(may_assume),
+      launch_values_(std::move(launch_values)),
+      parameters_(std::move(parameters)),
+      allocated_(std::move(allocated)) {}
+
+bool Alignment::is_known_at_launch(const Expr& expr) const {
+  return !contains(expr, [&](const Expr& part) {
+    return part->buffer || part->type.is_float() || (part->var && !launch_values_.contains(part->var));
+  });
+}
+
+bool Alignment::is_launch_tensor(const Buffer& tensor) const {
+  return parameters_.contains(storage_of(tensor)) || allocated_.contains(storage_of(tensor));
+}
+
+bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {
+  const Buffer& storage = storage_of(tensor);
+  const bool base_is_known = allocated_.contains(storage);
+  if (tensor->strides.empty() || !is_int(tensor->strides.back(), 1)) return false;
+  if (!base_is_known && !(may_assume_ && parameters_.contains(storage))) return false;
+
+  const int64_t elements = std::max<int64_t>(bytes * 8 / tensor->dtype.bits(), 1);
+  std::vector<Expr> needed;
+  for (int axis = 0; axis + 1 < tensor->rank(); ++axis) {
+    const Expr& stride = tensor->strides[axis];
+    if (facts.divides(elements, stride)) continue;
+    if (!may_assume_ || as_int(stride) || !is_known_at_launch(stride)) return false;
+    needed.push_back(equals(stride % elements, 0));
+  }
+
+  if (!base_is_known) bases_[storage] = std::max(bases_[storage], bytes);
+  for (const Expr& condition : needed) {
+    const auto same = [&](const Expr& other) { return equal(other, condition); };
+    if (std::none_of(conditions_.begin(), conditions_.end(), same)) conditions_.push_back(condition);
+  }
+  return true;
+}
+
+bool Alignment::rows_are_whole(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {
+  if (tensor->shape.empty()) return false;
+  const Expr& length = tensor->shape.back();
+  const bool fills_pitch = tensor->rank() > 1 && facts.proves(equals(tensor->strides[tensor->rank() - 2], length));
+  const bool whole = fills_pitch || facts.divides(std::max<int64_t>(bytes * 8 / tensor->dtype.bits(), 1), length);
+  return whole && rows_are_aligned(tensor, bytes, facts);
+}
+
+}  // namespace tileweave::analysis

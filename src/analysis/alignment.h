@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "arith/facts.h"
+#include "ir/buffer.h"
+
+namespace tileweave::analysis {
+
+/// Answers whether tensors are aligned. What it cannot prove it may assume, and then notes for the launcher to check.
+class Alignment {
+ public:
+  Alignment() = default;
+  /// `launch_values` are the variables that the launcher knows. `parameters` come from the caller, whereas
+  /// `allocated` tensors come from the launcher and are always aligned.
+  Alignment(bool may_assume, std::set<ir::Var> launch_values, std::set<ir::Buffer> parameters,
+            std::set<ir::Buffer> allocated);
+
+  /// Whether each row of `tensor` is contiguous and starts at a multiple of `bytes`.
+  bool rows_are_aligned(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
+  /// Whether each row is also a multiple of `bytes` long.
+  bool rows_are_whole(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
+  bool is_known_at_launch(const ir::Expr& expr) const;
+  bool is_launch_tensor(const ir::Buffer& tensor) const;
+
+  const std::map<ir::Buffer, int64_t>& assumed_bases() const { return bases_; }
+  const std::vector<ir::Expr>& assumed_conditions() const { return conditions_; }
+
+ private:
+  bool may_assume_ = false;
+  std::set<ir::Var> launch_values_;
+  std::set<ir::Buffer> parameters_, allocated_;
+  std::map<ir::Buffer, int64_t> bases_;
+  std::vector<ir::Expr> conditions_;
+};
+
+}  // namespace tileweave::analysis

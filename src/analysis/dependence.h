@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/function.h"
+
+namespace tileweave::analysis {
+
+/// Whether the two buffers may share memory.
+bool may_overlap(const ir::Buffer& a, const ir::Buffer& b, const ir::Kernel& kernel);
+
+/// Whether code with these effects may write the memory of `buffer`.
+bool may_be_written(const ir::Buffer& buffer, const ir::Effects& effects, const ir::Kernel& kernel);
+
+/// Whether the order of two pieces of code may matter, variables aside.
+bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel);
+
+/// Whether `block` may learn of other blocks' or devices' writes: by anything that synchronises but a block barrier.
+bool synchronizes_beyond_block(const ir::Block& block);
+
+}  // namespace tileweave::analysis

@@ -1,0 +1,164 @@
+#include "analysis/liveness.h"
+
+#include <algorithm>
+
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/tile_ops.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "support/math.h"
+
+namespace tileweave::analysis {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Stmt;
+
+namespace {
+
+bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64_t>& extents, const Block& body,
+                       const Buffer& buffer) {
+  const auto covers = [&](const Stmt& stmt) {
+    const auto* store = stmt.as<ir::Store>();
+    if (store == nullptr || store->buffer != buffer) return false;
+    const std::vector<int64_t> shape = constants_of(buffer->shape);
+    std::set<ir::Var> used;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) continue;
+      const auto var = std::find(vars.begin(), vars.end(), store->indices[axis]->var);
+      if (var == vars.end() || extents[var - vars.begin()] != shape[axis] || !used.insert(*var).second) return false;
+    }
+    return true;
+  };
+  return std::none_of(body.begin(), body.end(), escapes) && std::any_of(body.begin(), body.end(), covers);
+}
+
+class LifetimeScan {
+ public:
+  LifetimeScan(const KernelPlan& plan, ir::Scope scope) : plan_(plan), scope_(scope) { scan(plan.kernel.body); }
+
+  std::map<Buffer, Lifetime> result() && { return std::move(lifetimes_); }
+
+ private:
+  void scan(const Block& block) {
+    for (const Stmt& stmt : block) {
+      const int first = ++position_;
+      if (!stmt.is_collective()) for_each_block(stmt, [&](const Block& nested) { scan(nested); });
+      for (const Buffer& buffer : storages(stmt.is_collective() ? stmt : without_blocks(stmt)))
+        extend(buffer, {first, first});
+      if (is_loop(stmt)) extend_over_loop(stmt, {first, position_});
+      // Other threads run on meanwhile, so positions say nothing about what happens at the same time.
+      if (stmt.is<layout::ThreadScope>() && scope_ == ir::Scope::Shared) {
+        for (const Buffer& buffer : storages(stmt)) extend(buffer, kForever);
+      }
+    }
+  }
+
+  void extend_over_loop(const Stmt& loop, Lifetime span) {
+    for_each_block(loop, [&](const Block& body) {
+      for (const Buffer& buffer : storages(loop)) {
+        if (plan_.temporaries.contains(buffer)) continue;
+        const auto first_use =
+            std::find_if(body.begin(), body.end(), [&](const Stmt& stmt) { return effects_of(stmt).touches(buffer); });
+        const bool starts_afresh = first_use != body.end() && lifetimes_[buffer].first > span.first &&
+                                   !plan_.rings.contains(buffer) && overwrites(*first_use, buffer) &&
+                                   std::none_of(body.begin(), first_use, escapes);
+        if (!starts_afresh) extend(buffer, span);
+      }
+    });
+  }
+
+  std::set<Buffer> storages(const Stmt& stmt) const {
+    std::set<Buffer> found;
+    for (const ir::Access& access : effects_of(stmt).accesses) {
+      if (access.region.buffer->scope == scope_) found.insert(storage_of(access.region.buffer));
+    }
+    for (const Buffer& buffer : ir::buffers_of({stmt})) {
+      if (buffer->scope == scope_) found.insert(storage_of(buffer));
+    }
+    return found;
+  }
+
+  void extend(const Buffer& buffer, Lifetime span) {
+    Lifetime& lifetime = lifetimes_.try_emplace(buffer, span).first->second;
+    lifetime = {std::min(lifetime.first, span.first), std::max(lifetime.last, span.last)};
+  }
+
+  const KernelPlan& plan_;
+  ir::Scope scope_;
+  int position_ = 0;
+  std::map<Buffer, Lifetime> lifetimes_;
+};
+
+}  // namespace
+
+std::map<Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope) {
+  std::map<Buffer, Lifetime> result = LifetimeScan(plan, scope).result();
+  ir::walk(plan.kernel.body, [&](const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& root) {
+      walk(root, [&](const Expr& expr) {
+        if (expr->op == ir::Op::AddressOf && expr->buffer->scope == scope) result[storage_of(expr->buffer)] = kForever;
+      });
+    });
+  });
+  return result;
+}
+
+bool overwrites(const Stmt& stmt, const Buffer& buffer) {
+  const ir::Effects effects = effects_of(stmt);
+  if (!stmt.is_collective() || effects.reads(buffer)) return false;
+  if (const auto* loop = stmt.as<layout::DistributedLoop>()) {
+    return stores_everywhere(loop->vars, loop->layout.shape(), loop->body, buffer);
+  }
+  if (const auto* loop = stmt.as<ir::Parallel>()) {
+    const bool is_static = std::all_of(loop->extents.begin(), loop->extents.end(), ir::as_int);
+    return is_static && stores_everywhere(loop->vars, constants_of(loop->extents), loop->body, buffer);
+  }
+  return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+    return access.region.buffer == buffer && access.region.is_whole();
+  });
+}
+
+std::set<Buffer> exposed_buffers(const Block& block) {
+  std::set<Buffer> exposed;
+  for (const Buffer& buffer : buffers_of(block)) {
+    if (buffer->view_of) exposed.insert(buffer->view_of);
+  }
+  ir::walk(block, [&](const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& root) {
+      walk(root, [&](const Expr& expr) {
+        if (expr->op == ir::Op::AddressOf) exposed.insert(storage_of(expr->buffer));
+      });
+    });
+  });
+  return exposed;
+}
+
+int64_t estimate_registers(const KernelPlan& plan) {
+  std::map<Buffer, Lifetime> live = lifetimes(plan, ir::Scope::Fragment);
+  live.merge(lifetimes(plan, ir::Scope::Local));
+  const auto registers = [&](const Buffer& buffer) {
+    const auto layout = plan.fragment_layouts.find(buffer);
+    const bool is_spread = layout != plan.fragment_layouts.end();
+    return ceil_div(buffer->dtype.bytes(is_spread ? layout->second.registers() : product(constants_of(buffer->shape))),
+                    4);
+  };
+  // A statement's results can take the registers of what it reads for the last time, so count between statements.
+  std::map<int, int64_t> changes;
+  for (const auto& [buffer, lifetime] : live) {
+    changes[lifetime.first] += registers(buffer);
+    changes[lifetime.last] -= registers(buffer);
+  }
+  int64_t held = 0;
+  int64_t peak = 0;
+  for (const auto& [position, change] : changes) {
+    held += change;
+    peak = std::max(peak, held);
+  }
+  constexpr int64_t kAllowance = 32;
+  return peak + kAllowance;
+}
+
+}  // namespace tileweave::analysis

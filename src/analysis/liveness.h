@@ -1,0 +1,32 @@
+#pragma once
+
+#include <limits>
+#include <map>
+
+#include "analysis/kernel_plan.h"
+
+namespace tileweave::analysis {
+
+/// Positions count statements in source order. Both ends are included.
+struct Lifetime {
+  int first = 0, last = 0;
+
+  bool overlaps(const Lifetime& other) const { return first <= other.last && other.first <= last; }
+};
+
+inline constexpr Lifetime kForever{0, std::numeric_limits<int>::max()};
+
+/// When each storage of this scope may hold something that is still needed.
+std::map<ir::Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope);
+
+/// Whether `stmt` gives every element of `buffer` a value and reads none of them.
+bool overwrites(const ir::Stmt& stmt, const ir::Buffer& buffer);
+
+/// The storages whose addresses the user's code takes, or that it sees under more than one shape or type.
+std::set<ir::Buffer> exposed_buffers(const ir::Block& block);
+
+/// The most 32-bit registers that a thread needs at one time: its fragments and local arrays, and an allowance for
+/// addresses and temporaries.
+int64_t estimate_registers(const KernelPlan& plan);
+
+}  // namespace tileweave::analysis

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "analysis/kernel_plan.h"
+
+namespace tileweave::analysis {
+
+/// Finds the values and the control flow that may differ from one thread of a block to another.
+///
+/// A value varies if it depends on the thread index, on a parallel loop's variable, on the result of an effect, or on a
+/// load from a buffer that `source_varies` names. A local buffer varies if anything varying decides what it holds.
+class Variance {
+ public:
+  Variance(const KernelPlan& plan, std::function<bool(const ir::Buffer&)> source_varies);
+
+  /// Between the threads of a block, which all see the same shared and global memory.
+  static Variance among_threads(const KernelPlan& plan);
+
+  bool varies(const ir::Expr& expr) const;
+  bool varies(const ir::Buffer& buffer) const;
+  /// Whether threads that reach `stmt` together may take different paths through its blocks.
+  bool diverges(const ir::Stmt& stmt) const;
+  /// Whether some threads may return while others go on.
+  bool returns_diverge() const { return returns_diverge_; }
+
+ private:
+  void propagate(const ir::Block& block, bool diverged, bool parallel);
+  bool has_divergent_jump(const ir::Block& block) const;
+
+  std::function<bool(const ir::Buffer&)> source_varies_;
+  std::set<ir::Var> vars_;
+  std::set<ir::Buffer> locals_;
+  bool returns_diverge_ = false;
+};
+
+}  // namespace tileweave::analysis

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+
+#include "target/machine_ops.h"
+
+/// A channel carries tiles from the producer thread to the user's threads.
+///
+/// Its buffers are rings of `slots` copies. Each slot has two mbarriers: `full` completes when the slot's bytes have
+/// landed, and `empty` when every consumer warp has released it. Both sides count their way round the ring, so all that
+/// keeps them in step is that each fill is matched by one acquire and one release, in the same order.
+namespace tileweave::target {
+
+struct Channel {
+  std::vector<ir::Buffer> buffers;
+  int slots = 1;
+  int consumer_warps = 0;
+  bool read_by_lanes = false;  // Lanes read it one by one, so a warp must gather before it releases.
+  ir::Buffer full, empty;
+  ir::Buffer slot, phase;   // Variables: where this thread last filled or acquired.
+  ir::Buffer next_release;  // Variable: releases may lag behind acquires.
+
+  int64_t bytes() const;
+};
+
+using ChannelRef = std::shared_ptr<const Channel>;
+
+/// Splits the block: an added warpgroup, numbered after the user's threads, runs `producer` on one of its threads.
+struct Roles {
+  static constexpr std::string_view kName = "roles";
+  std::vector<ChannelRef> channels;
+  ir::Block producer, consumer;
+
+  void fields(ir::Fields& f);
+};
+
+/// The producer moves on to the next slot, waits until it is empty and announces its bytes.
+struct ChannelReserve {
+  static constexpr std::string_view kName = "channel_reserve";
+  ChannelRef channel;
+
+  void fields(ir::Fields& f) const;
+};
+
+/// The producer starts one buffer's load into the reserved slot.
+struct ChannelLoad {
+  static constexpr std::string_view kName = "channel_load";
+  ChannelRef channel;
+  TmaTransfer transfer;
+
+  void fields(ir::Fields& f);
+  void effects(ir::Effects& e) const;
+};
+
+/// The consumers move on to the next slot and wait until it is full. The channel's buffers now mean that slot.
+struct ChannelAcquire {
+  static constexpr std::string_view kName = "channel_acquire";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+
+  void fields(ir::Fields& f) const;
+  void effects(ir::Effects& e) const;
+};
+
+/// The consumers give back the oldest slot that they hold.
+struct ChannelRelease {
+  static constexpr std::string_view kName = "channel_release";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+
+  void fields(ir::Fields& f) const;
+  void effects(ir::Effects& e) const;
+};
+
+}  // namespace tileweave::target

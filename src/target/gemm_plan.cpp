@@ -1,0 +1,151 @@
+#include "target/gemm_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace tileweave::target {
+
+using layout::Digit;
+using layout::Digits;
+using layout::RegisterLayout;
+
+namespace {
+
+constexpr int64_t kMaxWgmmaColumns = 256;
+
+bool is_int8(DType type) { return type == kInt8 || type == kUInt8; }
+
+bool types_fit(const ir::Gemm& gemm, bool has_fp8) {
+  const DType a = gemm.a.buffer->dtype;
+  const DType b = gemm.b.buffer->dtype;
+  const DType c = gemm.c.buffer->dtype;
+  if (operand_type_name(a).empty() || operand_type_name(b).empty()) return false;
+  if (is_int8(a)) return is_int8(b) && c == kInt32;
+  if (a.is_float8()) return has_fp8 && b.is_float8() && c == kFloat32;
+  return operand_type_name(a) == operand_type_name(b) && (c == kFloat32 || (a == kFloat16 && c == kFloat16));
+}
+
+/// Lower is better. A wgmma team reads all of its B whatever its height, so tall splits cost nothing there.
+int64_t split_cost(const GemmPlan& plan, ir::WarpPolicy policy) {
+  if (policy == ir::WarpPolicy::FullCol) return -plan.teams_n;
+  if (policy == ir::WarpPolicy::FullRow || plan.is_wgmma()) return -plan.teams_m;
+  return plan.team_rows() + plan.team_columns();
+}
+
+/// Splits the result among as many teams as its shape allows.
+std::optional<GemmPlan> with_teams(GemmPlan plan, ir::WarpPolicy policy) {
+  if (!plan.threads.is_aligned_to(plan.team_size()) || plan.k % plan.step_k != 0) return std::nullopt;
+  const int64_t teams = plan.threads.count / plan.team_size();
+  std::optional<GemmPlan> best;
+  for (int64_t used = teams; used > 0 && !best; --used) {
+    if (teams % used != 0) continue;
+    for (plan.teams_m = used; plan.teams_m > 0; --plan.teams_m) {
+      plan.teams_n = used / plan.teams_m;
+      const bool fits = used % plan.teams_m == 0 && plan.m % (plan.teams_m * plan.step_m) == 0 &&
+                        plan.n % (plan.teams_n * plan.step_n) == 0;
+      if (fits && (!best || split_cost(plan, policy) < split_cost(*best, policy))) best = plan;
+    }
+  }
+  return best;
+}
+
+GemmPlan unsplit(GemmPlan::Instruction instruction, const ir::Gemm& gemm, layout::ThreadRange threads) {
+  return {.instruction = instruction,
+          .threads = threads,
+          .m = gemm.m(),
+          .n = gemm.n(),
+          .k = gemm.k(),
+          .step_m = instruction == GemmPlan::Instruction::Wgmma ? 64 : 16,
+          .step_n = 8,
+          .step_k = kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits()};
+}
+
+/// `lanes`, then the digits that number warps and teams. A tile without an M or an N axis is replicated instead.
+Digits thread_digits(const GemmPlan& plan, Digits lanes, int m_axis, int n_axis) {
+  lanes.push_back({plan.step_m / 16, m_axis, 16});
+  lanes.push_back({plan.teams_m, m_axis, plan.team_rows()});
+  lanes.push_back({plan.teams_n, n_axis, plan.team_columns()});
+  lanes.push_back({.extent = plan.threads.count / plan.team_size() / plan.teams_m / plan.teams_n});
+  return lanes;
+}
+
+}  // namespace
+
+RegisterLayout GemmPlan::accumulator_layout() const {
+  return {{m, n},
+          threads,
+          thread_digits(*this, {{4, 1, 2}, {8, 0, 1}}, 0, 1),
+          {{2, 1, 1}, {2, 0, 8}, {team_columns() / 8, 1, 8}, {team_rows() / step_m, 0, step_m}}};
+}
+
+RegisterLayout GemmPlan::a_layout(bool transposed) const {
+  const int m_axis = transposed ? 1 : 0;
+  const int k_axis = 1 - m_axis;
+  const int64_t packed = step_k / 8;
+  return {transposed ? std::vector{k, m} : std::vector{m, k},
+          threads,
+          thread_digits(*this, {{4, k_axis, packed}, {8, m_axis, 1}}, m_axis, Digit::kNoAxis),
+          {{packed, k_axis, 1},
+           {2, m_axis, 8},
+           {k / (4 * packed), k_axis, 4 * packed},
+           {team_rows() / step_m, m_axis, step_m}}};
+}
+
+RegisterLayout GemmPlan::b_layout(bool transposed) const {
+  const int n_axis = transposed ? 0 : 1;
+  const int k_axis = 1 - n_axis;
+  const int64_t packed = step_k / 8;
+  return {transposed ? std::vector{n, k} : std::vector{k, n},
+          threads,
+          thread_digits(*this, {{4, k_axis, packed}, {8, n_axis, 1}}, Digit::kNoAxis, n_axis),
+          {{packed, k_axis, 1}, {k / (4 * packed), k_axis, 4 * packed}, {team_columns() / 8, n_axis, 8}}};
+}
+
+std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
+  if (!target.is_hopper() || !types_fit(gemm, true)) return std::nullopt;
+  GemmPlan plan = unsplit(GemmPlan::Instruction::Wgmma, gemm, threads);
+  if (is_int8(gemm.a.buffer->dtype)) plan.step_n = 16;
+  std::optional<GemmPlan> split = with_teams(plan, gemm.policy);
+  if (!split) return std::nullopt;
+  split->step_n = std::min(split->team_columns(), kMaxWgmmaColumns);
+  while (split->team_columns() % split->step_n != 0) split->step_n -= plan.step_n;
+  return split;
+}
+
+std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
+  if (!types_fit(gemm, target.has_fp8_mma())) return std::nullopt;
+  return with_teams(unsplit(GemmPlan::Instruction::MmaSync, gemm, threads), gemm.policy);
+}
+
+std::string_view operand_type_name(DType type) {
+  if (type.lanes != 1) return {};
+  switch (type.scalar) {
+    case Scalar::Float16: return "f16";
+    case Scalar::BFloat16: return "bf16";
+    case Scalar::TFloat32:
+    case Scalar::Float32: return "tf32";
+    case Scalar::Float8E4M3:
+    case Scalar::Float8E4M3FN: return "e4m3";
+    case Scalar::Float8E5M2: return "e5m2";
+    case Scalar::Int8: return "s8";
+    case Scalar::UInt8: return "u8";
+    default: return {};
+  }
+}
+
+std::string_view accumulator_type_name(DType type) { return type == kFloat16 ? "f16" : type == kInt32 ? "s32" : "f32"; }
+
+bool is_accumulator_like(const RegisterLayout& layout) {
+  const int column = static_cast<int>(layout.shape().size()) - 1;
+  const Digits lanes = layout::split_into_primes({{4, column, 2}, {8, column - 1, 1}});
+  const Digits digits = split_into_primes(layout.thread_digits());
+  return column >= 1 && layout.threads().is_aligned_to(layout::kWarpSize) &&
+         std::equal(lanes.begin(), lanes.end(), digits.begin());
+}
+
+std::string to_text(const GemmPlan& plan) {
+  return format("{} m{}n{}k{} on {} x {} teams", plan.is_wgmma() ? "wgmma" : "mma.sync", plan.step_m, plan.step_n,
+                plan.step_k, plan.teams_m, plan.teams_n);
+}
+
+}  // namespace tileweave::target

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/tile_ops.h"
+#include "layout/register_layout.h"
+#include "target/target.h"
+
+namespace tileweave::target {
+
+/// Every tensor-core instruction takes this many bytes of K.
+inline constexpr int kInstructionDepthBytes = 32;
+
+/// How tensor cores carry out one gemm.
+///
+/// The threads form teams: warps for `mma.sync`, warpgroups for wgmma. Each of `teams_m` x `teams_n` teams computes one
+/// contiguous block of the result, in steps of one instruction's shape. Any further teams repeat their work.
+struct GemmPlan {
+  enum class Instruction : uint8_t { MmaSync, Wgmma };
+
+  Instruction instruction = Instruction::MmaSync;
+  layout::ThreadRange threads;
+  int64_t m = 0, n = 0, k = 0;
+  int64_t step_m = 0, step_n = 0, step_k = 0;
+  int64_t teams_m = 1, teams_n = 1;
+
+  bool is_wgmma() const { return instruction == Instruction::Wgmma; }
+  int team_size() const { return is_wgmma() ? layout::kWarpgroupSize : layout::kWarpSize; }
+  int64_t team_rows() const { return m / teams_m; }
+  int64_t team_columns() const { return n / teams_n; }
+
+  /// The registers that one instruction takes are consecutive in each of these. Operands are in storage order.
+  layout::RegisterLayout accumulator_layout() const;
+  layout::RegisterLayout a_layout(bool transposed) const;
+  layout::RegisterLayout b_layout(bool transposed) const;
+};
+
+/// Each fails if the instruction does not fit the gemm's types and shape. Neither looks at where the operands lie.
+std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target);
+std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target);
+
+/// What tensor-core instructions call an operand type, or nothing if they do not take it.
+std::string_view operand_type_name(DType type);
+std::string_view accumulator_type_name(DType type);
+
+/// Whether each warp holds 8 x 8 blocks of the last two axes the way an accumulator does.
+bool is_accumulator_like(const layout::RegisterLayout& layout);
+
+std::string to_text(const GemmPlan& plan);
+
+}  // namespace tileweave::target

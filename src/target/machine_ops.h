@@ -1,0 +1,103 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/tile_ops.h"
+#include "target/gemm_plan.h"
+
+/// Tile operations whose instruction has been chosen, and the waits and fences that those instructions need.
+namespace tileweave::target {
+
+/// A gemm on tensor cores. Operands in registers are whole fragments in the plan's layouts.
+/// With wgmma it only starts the work, as one group; a `WgmmaWait` ends it.
+struct TensorGemm {
+  static constexpr std::string_view kName = "tensor_gemm";
+  static constexpr bool kCollective = true;
+  ir::Gemm gemm;
+  GemmPlan plan;
+
+  void fields(ir::Fields& f);
+  void effects(ir::Effects& e) const;
+};
+
+bool is_wgmma(const ir::Stmt& stmt);
+
+/// Waits until at most `pending` wgmma groups are under way, which ends the older ones.
+struct WgmmaWait {
+  static constexpr std::string_view kName = "wgmma_wait";
+  static constexpr bool kCollective = true;
+  int pending = 0;
+  std::vector<ir::Buffer> operands;      // Of the gemms that end here.
+  std::vector<ir::Buffer> accumulators;  // Those that no gemm under way still adds to.
+
+  void fields(ir::Fields& f);
+  void effects(ir::Effects& e) const;
+};
+
+/// A copy between a tensor and a whole shared buffer, as TMA transfers of one box each.
+struct TmaTransfer {
+  ir::Region global;
+  ir::Buffer shared;
+  std::vector<int64_t> box;      // For each axis of the shared buffer.
+  std::vector<int> global_axes;  // The tensor's axis for each of those; -1 if the extent is 1.
+
+  void fields(ir::Fields& f);
+};
+
+/// One thread of the range stores the buffer, and waits until the buffer may be overwritten.
+struct TmaStore {
+  static constexpr std::string_view kName = "tma_store";
+  static constexpr bool kCollective = true;
+  TmaTransfer transfer;
+  bool await_writes = false;  // Also wait until the data is in global memory.
+
+  void fields(ir::Fields& f);
+  void effects(ir::Effects& e) const;
+};
+
+/// The global-to-shared copies in `body` may land at any time before the `AsyncCopyWait` that covers their group.
+struct AsyncCopies {
+  static constexpr std::string_view kName = "async_copies";
+  ir::Block body;
+
+  void fields(ir::Fields& f) { f.block("body", body); }
+};
+
+/// Closes a group of `AsyncCopies`, which may be empty.
+struct AsyncCopyCommit {
+  static constexpr std::string_view kName = "async_copy_commit";
+  static constexpr bool kCollective = true;
+
+  static void fields(ir::Fields& /*f*/) {}
+};
+
+/// Waits until at most `pending` of this thread's groups are under way.
+struct AsyncCopyWait {
+  static constexpr std::string_view kName = "async_copy_wait";
+  static constexpr bool kCollective = true;
+  int pending = 0;
+  std::vector<ir::Buffer> filled;
+
+  void fields(ir::Fields& f);
+  void effects(ir::Effects& e) const;
+};
+
+/// A barrier over the active threads.
+struct RangeBarrier {
+  static constexpr std::string_view kName = "range_barrier";
+  static constexpr bool kCollective = true;
+
+  static void fields(ir::Fields& /*f*/) {}
+};
+
+/// Makes this thread's earlier writes to shared memory visible to TMA and wgmma.
+struct ProxyFence {
+  static constexpr std::string_view kName = "proxy_fence";
+  std::vector<ir::Buffer> written;
+
+  void fields(ir::Fields& f);
+  /// For their purposes the writes end only here.
+  void effects(ir::Effects& e) const;
+};
+
+}  // namespace tileweave::target

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tileweave::target {
+
+inline constexpr int kMaxThreadsPerBlock = 1024;
+inline constexpr int kRegistersPerMultiprocessor = 65536;
+inline constexpr int kMaxRegistersPerThread = 255;
+inline constexpr int kNamedBarriers = 16;
+/// The driver keeps this much of an SM's shared memory for each resident block.
+inline constexpr int64_t kReservedSharedBytes = 1024;
+
+/// What one GPU architecture offers.
+struct Target {
+  int capability = 0;        // 90 for compute capability 9.0.
+  int64_t shared_bytes = 0;  // The most that one block may have.
+
+  /// Of a name such as "sm_90"; throws `CompileError` for one that is not supported.
+  static Target named(std::string_view arch);
+
+  /// The name to compile for.
+  std::string arch() const;
+  bool is_hopper() const { return capability == 90; }
+  bool has_stmatrix() const { return capability >= 90; }
+  bool has_fp8_mma() const { return capability >= 89; }
+};
+
+}  // namespace tileweave::target
