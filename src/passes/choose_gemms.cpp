@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "analysis/liveness.h"
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/passes.h"
+#include "target/machine_ops.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Gemm;
+using ir::Region;
+using ir::Scope;
+using ir::Stmt;
+using target::GemmPlan;
+
+bool is_zero(const Expr& value) {
+  return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));
+}
+
+bool only_clears(const Stmt& stmt, const Buffer& buffer) {
+  if (!analysis::overwrites(stmt, buffer)) return false;
+  if (const auto* fill = stmt.as<ir::Fill>()) return is_zero(fill->value);
+  const auto* loop = stmt.as<ir::Parallel>();
+  return loop != nullptr && std::all_of(loop->body.begin(), loop->body.end(), [&](const Stmt& nested) {
+           const auto* store = nested.as<ir::Store>();
+           return nested.is<ir::Let>() || (store != nullptr && store->buffer == buffer && is_zero(store->value));
+         });
+}
+
+/// A gemm that is the next to touch a cleared accumulator can clear it at no cost.
+Block fold_clears(const Block& block) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    const auto* gemm = stmt.as<Gemm>();
+    if (gemm == nullptr || !gemm->c.is_whole() || gemm->c.buffer->scope != Scope::Fragment) {
+      result.push_back(stmt.is_collective() ? stmt : ir::map_blocks(stmt, fold_clears));
+      continue;
+    }
+    const auto previous = std::find_if(result.rbegin(), result.rend(), [&](const Stmt& earlier) {
+      return effects_of(earlier).touches(gemm->c.buffer) || analysis::escapes(earlier);
+    });
+    Gemm folded = *gemm;
+    if (previous != result.rend() && only_clears(*previous, gemm->c.buffer)) {
+      result.erase(std::next(previous).base());
+      folded.clear = ir::bool_constant(true);
+    }
+    result.emplace_back(stmt.location(), folded);
+  }
+  return result;
+}
+
+/// Chooses the instruction for one gemm, and brings its operands to where that instruction wants them.
+class GemmChooser {
+ public:
+  GemmChooser(KernelPlan& plan, const Stmt& stmt, const Site& site)
+      : plan_(plan), site_(site), at_(stmt.location()), gemm_(*stmt.as<Gemm>()) {}
+
+  Block choose(const target::Target& target) && {
+    std::optional<GemmPlan> chosen = plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target) : std::nullopt;
+    if (!chosen || !wgmma_can_read_operands(*chosen)) chosen = plan_mma_sync(gemm_, site_.threads, target);
+    const Stmt product = chosen ? on_tensor_cores(*chosen) : as_loop();
+    before_.push_back(product);
+    append(before_, after_);
+    return std::move(before_);
+  }
+
+ private:
+  bool wgmma_can_read_operands(const GemmPlan& plan) const {
+    const bool a_in_registers = gemm_.a.buffer->scope == Scope::Fragment;
+    return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, plan.step_m, plan)) &&
+           has_descriptor(gemm_.b, gemm_.transpose_b, plan.step_n, plan);
+  }
+
+  /// Whether a wgmma descriptor can describe each `step` lines of a shared operand.
+  bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, const GemmPlan& plan) const {
+    const int rank = operand.buffer->rank();
+    if (!plan_.shared_layouts.contains(operand.buffer) || operand.axes != std::vector{rank - 2, rank - 1}) return false;
+    const layout::MemoryLayout layout = plan_.memory_layout(operand.buffer);
+    if (layout.swizzle_bytes() == 0 || !site_.facts.divides(8, operand.origin[rank - 2])) return false;
+    const Expr& column = operand.origin[rank - 1];
+    if (k_is_last) return site_.facts.divides(plan.step_k, column);
+    const int64_t panel = layout.panel_width();
+    return operand.buffer->dtype.bits() == 16 && (step % panel == 0 || panel % step == 0) &&
+           site_.facts.divides(std::min(step, panel), column);
+  }
+
+  Stmt on_tensor_cores(const GemmPlan& plan) {
+    if (gemm_.a.buffer->scope != Scope::Shared) read_from_registers(gemm_.a, plan.a_layout(gemm_.transpose_a));
+    if (gemm_.b.buffer->scope != Scope::Shared) read_from_registers(gemm_.b, plan.b_layout(gemm_.transpose_b));
+    if (!claim(gemm_.c, plan.accumulator_layout())) {
+      const Region original = gemm_.c;
+      gemm_.c = stand_in(original, Scope::Fragment);
+      claim(gemm_.c, plan.accumulator_layout());
+      if (!is_int(gemm_.clear, 1)) before_.emplace_back(at_, ir::Copy{original, gemm_.c});
+      after_.emplace_back(at_, ir::Copy{gemm_.c, original});
+    }
+    return {at_, target::TensorGemm{gemm_, plan}};
+  }
+
+  void read_from_registers(Region& operand, const layout::RegisterLayout& layout) {
+    if (storage_of(operand.buffer) != storage_of(gemm_.c.buffer) && claim(operand, layout)) return;
+    move_operand(operand, Scope::Fragment);
+    claim(operand, layout);
+  }
+
+  /// Gives a whole fragment this layout, unless it has another.
+  bool claim(const Region& region, const layout::RegisterLayout& layout) {
+    const Buffer& buffer = region.buffer;
+    if (buffer->scope != Scope::Fragment || buffer->view_of || !region.is_whole() || region.axes != std::vector{0, 1} ||
+        buffer->rank() != 2) {
+      return false;
+    }
+    return plan_.fragment_layouts.try_emplace(buffer, layout).first->second == layout;
+  }
+
+  Region stand_in(const Region& region, Scope scope) {
+    const Buffer& buffer = region.buffer;
+    return Region::whole(
+        plan_.add_temporary(buffer->name + "_tile", buffer->dtype, scope, constants_of(region.tile_shape()), at_));
+  }
+
+  void move_operand(Region& operand, Scope scope) {
+    const Region moved = stand_in(operand, scope);
+    before_.emplace_back(at_, ir::Copy{operand, moved});
+    operand = moved;
+  }
+
+  /// The general path: each element of the result is a dot product in one thread.
+  Stmt as_loop() {
+    for (Region* operand : {&gemm_.a, &gemm_.b}) {
+      const bool is_result = storage_of(operand->buffer) == storage_of(gemm_.c.buffer);
+      if (operand->buffer->scope != Scope::Shared || is_result) move_operand(*operand, Scope::Shared);
+    }
+    const ir::Var row = ir::make_var("row");
+    const ir::Var column = ir::make_var("column");
+    const ir::Var depth = ir::make_var("depth");
+    const DType type = gemm_.c.buffer->dtype;
+    const DType wide = type.is_float() && type.bits() < 32 ? kFloat32 : type;
+    const auto element = [&](const Region& operand, bool transposed, const Expr& first, const Expr& second) {
+      return cast(
+          wide, load(operand.buffer, transposed ? operand.indices({second, first}) : operand.indices({first, second})));
+    };
+    const Buffer sum = plan_.add_temporary("dot", wide, Scope::Local, {}, at_);
+    const Expr term =
+        element(gemm_.a, gemm_.transpose_a, row, depth) * element(gemm_.b, gemm_.transpose_b, depth, column);
+    const Block body{
+        {at_, ir::Store{sum, {}, select(gemm_.clear, ir::constant(wide, 0), element(gemm_.c, false, row, column))}},
+        {at_, ir::For{.var = depth,
+                      .extent = gemm_.k(),
+                      .body = {{at_, ir::Store{sum, {}, load(sum, {}) + term}}},
+                      .unroll_factor = 1}},
+        {at_, ir::Store{gemm_.c.buffer, gemm_.c.indices({row, column}), cast(type, load(sum, {}))}}};
+    return {at_, ir::Parallel{{row, column}, {gemm_.m(), gemm_.n()}, body}};
+  }
+
+  KernelPlan& plan_;
+  const Site& site_;
+  Location at_;
+  Gemm gemm_;
+  Block before_, after_;
+};
+
+}  // namespace
+
+void choose_gemms(KernelPlan& plan, const Setup& setup) {
+  plan.kernel.body =
+      rewrite(fold_clears(plan.kernel.body), Site::at_start(plan), [&](const Stmt& stmt, const Site& site) {
+        return stmt.is<Gemm>() ? std::optional(GemmChooser(plan, stmt, site).choose(setup.target)) : std::nullopt;
+      });
+}
+
+}  // namespace tileweave::passes

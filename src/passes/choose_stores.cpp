@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "passes/passes.h"
+#include "passes/tma_transfers.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Region;
+using ir::Stmt;
+using layout::DistributedLoop;
+
+/// The box of global memory that a loop fills, if all it does is store one element in each iteration.
+std::optional<Region> box_stored_by(const Stmt& stmt, Site site) {
+  const DistributedLoop& loop = *stmt.as<DistributedLoop>();
+  const auto* store = loop.body.empty() ? nullptr : loop.body.back().as<ir::Store>();
+  if (store == nullptr || store->buffer->scope != ir::Scope::Global || store->value->type != store->buffer->dtype)
+    return std::nullopt;
+  site = site.inside(stmt);
+  std::vector<ir::Var> inner = loop.vars;
+  inner.push_back(site.thread);
+  for (size_t i = 0; i + 1 < loop.body.size(); ++i) {
+    if (!loop.body[i].is<ir::Let>()) return std::nullopt;
+    inner.push_back(loop.body[i].as<ir::Let>()->var);
+    site.step_over(loop.body[i]);
+  }
+
+  Region box = Region::element(store->buffer, store->indices);
+  for (size_t axis = 0; axis < box.origin.size(); ++axis) {
+    Expr& origin = box.origin[axis];
+    origin = site.facts.simplify(origin);
+    const size_t next = box.axes.size();
+    if (next < loop.vars.size() && uses(origin, loop.vars[next])) {
+      origin = site.facts.simplify(origin - loop.vars[next]);
+      box.extents[axis] = loop.layout.shape()[next];
+      box.axes.push_back(static_cast<int>(axis));
+    }
+    if (has_load(origin) ||
+        std::any_of(inner.begin(), inner.end(), [&](const ir::Var& var) { return uses(origin, var); })) {
+      return std::nullopt;
+    }
+  }
+  return box.axes.size() == loop.vars.size() ? std::optional(box) : std::nullopt;
+}
+
+class StoreChooser {
+ public:
+  StoreChooser(KernelPlan& plan, const Strategy& strategy)
+      : plan_(plan), strategy_(strategy), effects_(effects_of(plan.kernel.body)) {}
+
+  std::optional<Block> choose(const Stmt& stmt, const Site& site) {
+    if (const auto* copy = stmt.as<ir::Copy>();
+        copy != nullptr && copy->allow_tma && copy->src.buffer->scope == ir::Scope::Shared) {
+      const auto store = by_tma(copy->dst, copy->src, plan_.memory_layout(copy->src.buffer), site);
+      if (store) return Block{{stmt.location(), *store}};
+    }
+    if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
+    return std::nullopt;
+  }
+
+ private:
+  /// An accumulator's lanes hold 16-byte pieces of eight rows, which global memory takes slowly.
+  std::optional<Block> staged(const Stmt& stmt, const Site& site) {
+    DistributedLoop loop = *stmt.as<DistributedLoop>();
+    if (!strategy_.stage_stores || !target::is_accumulator_like(loop.layout)) return std::nullopt;
+    const std::optional<Region> box = box_stored_by(stmt, site);
+    if (!box) return std::nullopt;
+    const Location& at = stmt.location();
+    const Buffer staging = ir::make_on_chip_buffer(box->buffer->name + "_staging", box->buffer->dtype,
+                                                   ir::Scope::Shared, loop.layout.shape(), at);
+    const auto layout = layout::MemoryLayout::swizzled(staging);
+    const auto store = layout ? by_tma(*box, Region::whole(staging), *layout, site) : std::nullopt;
+    if (!store) return std::nullopt;
+
+    plan_.temporaries.insert(staging);
+    plan_.shared_layouts.emplace(staging, *layout);
+    const Stmt last = loop.body.back();
+    loop.body.back() = {last.location(),
+                        ir::Store{staging, {loop.vars.begin(), loop.vars.end()}, last.as<ir::Store>()->value}};
+    return Block{{at, loop}, {at, *store}};
+  }
+
+  std::optional<target::TmaStore> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
+                                         const Site& site) {
+    // No barrier orders a TMA store against other accesses to the tensor, so there must be none.
+    const auto accesses =
+        std::count_if(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
+          return analysis::may_overlap(access.region.buffer, global.buffer, plan_.kernel);
+        });
+    const auto starts_inside = [&](const Expr& origin) { return site.facts.proves(origin >= 0); };
+    if (accesses != 1 || plan_.rings.contains(shared.buffer) ||
+        !std::all_of(global.origin.begin(), global.origin.end(), starts_inside)) {
+      return std::nullopt;
+    }
+    analysis::Alignment alignment = plan_.alignment;
+    const auto transfer = plan_tma(global, shared, layout, site.facts, alignment);
+    if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts)) return std::nullopt;
+    plan_.alignment = std::move(alignment);
+    return target::TmaStore{*transfer, site.loop_depth > 0};
+  }
+
+  KernelPlan& plan_;
+  const Strategy& strategy_;
+  ir::Effects effects_;
+};
+
+}  // namespace
+
+void choose_stores(KernelPlan& plan, const Setup& setup) {
+  const bool allowed = setup.target.is_hopper() && plan.switches.tma && plan.switches.insert_barriers;
+  if (!allowed || analysis::synchronizes_beyond_block(plan.kernel.body)) return;
+  StoreChooser chooser(plan, setup.strategy);
+  plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
+                             [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });
+}
+
+}  // namespace tileweave::passes

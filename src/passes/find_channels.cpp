@@ -1,0 +1,154 @@
+#include "passes/find_channels.h"
+
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/liveness.h"
+#include "ir/visit.h"
+#include "passes/pipeline_depth.h"
+#include "passes/tma_transfers.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+
+int64_t count_accesses(const ir::Effects& effects, const Buffer& buffer) {
+  return std::count_if(effects.accesses.begin(), effects.accesses.end(),
+                       [&](const ir::Access& access) { return storage_of(access.region.buffer) == buffer; });
+}
+
+bool only_wgmma_reads(const Stmt& stmt, const Buffer& buffer) {
+  const ir::Effects effects = effects_of(stmt);
+  return std::all_of(effects.accesses.begin(), effects.accesses.end(),
+                     [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
+}
+
+struct Candidate {
+  std::vector<std::pair<const ir::Copy*, ChannelFill>> fills;
+  /// The block and readers of each fill. Buffers that agree on these share their barriers.
+  std::vector<std::tuple<int, size_t, size_t>> timing;
+  int64_t accesses = 0;
+  int depth = 0;
+  bool read_by_lanes = false;
+};
+
+class ChannelFinder {
+ public:
+  ChannelFinder(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown)
+      : plan_(plan),
+        strategy_(strategy),
+        unknown_(unknown),
+        effects_(effects_of(plan.kernel.body)),
+        exposed_(analysis::exposed_buffers(plan.kernel.body)),
+        found_{.alignment = plan.alignment} {}
+
+  ChannelSet find() && {
+    search(plan_.kernel.body, Site::at_start(plan_), 0);
+    std::erase_if(candidates_,
+                  [&](const auto& entry) { return entry.second.accesses != count_accesses(effects_, entry.first); });
+    if (std::none_of(candidates_.begin(), candidates_.end(), [](const auto& entry) { return entry.second.depth > 0; }))
+      return {};
+
+    std::map<decltype(Candidate::timing), std::shared_ptr<target::Channel>> by_timing;
+    for (auto& [buffer, candidate] : candidates_) {
+      std::shared_ptr<target::Channel>& channel = by_timing[candidate.timing];
+      if (!channel) found_.channels.push_back(channel = make_channel(buffer, std::max(candidate.depth, 1)));
+      channel->buffers.push_back(buffer);
+      channel->read_by_lanes = channel->read_by_lanes || candidate.read_by_lanes;
+      for (auto& [copy, fill] : candidate.fills) {
+        fill.channel = channel;
+        found_.fills.emplace(copy, fill);
+      }
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void search(const Block& block, Site site, int depth) {
+    const int block_number = blocks_++;
+    for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
+      const Stmt& stmt = block[position];
+      if (stmt.is<ir::Copy>()) consider(block, block_number, position, site, depth);
+      if (unknown_.diverges(stmt)) continue;
+      int index = 0;
+      for_each_block(stmt, [&](const Block& nested) {
+        const int own_depth = pipeline_depth(stmt, strategy_);
+        search(nested, site.inside(stmt, index++), own_depth > 0 ? own_depth : depth);
+      });
+    }
+  }
+
+  bool producer_can_do(const Stmt& stmt) const {
+    const ir::Copy& copy = *stmt.as<ir::Copy>();
+    bool is_known = true;
+    for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
+    const Buffer& tensor = copy.src.buffer;
+    return is_known && copy.allow_tma && !unknown_.varies(tensor) && !exposed_.contains(copy.dst.buffer) &&
+           copy.dst.buffer->scope == ir::Scope::Shared &&
+           equal(plan_.safe_value(tensor), ir::constant(tensor->dtype, 0));
+  }
+
+  void consider(const Block& block, int block_number, size_t position, const Site& site, int depth) {
+    if (!producer_can_do(block[position])) return;
+    const ir::Copy* copy = block[position].as<ir::Copy>();
+    const Buffer& buffer = copy->dst.buffer;
+    std::vector<size_t> readers;
+    int64_t accesses = 1;
+    for (size_t later = position + 1; later < block.size(); ++later) {
+      const ir::Effects effects = effects_of(block[later]);
+      if (effects.writes(buffer)) break;
+      if (effects.reads(buffer)) readers.push_back(later);
+      accesses += count_accesses(effects, buffer);
+    }
+    // A jump in between would leave the slot held for ever.
+    if (readers.empty() || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) return;
+    const auto transfer = plan_tma(copy->src, copy->dst, plan_.memory_layout(buffer), site.facts, found_.alignment);
+    if (!transfer) return;
+
+    Candidate& candidate = candidates_[buffer];
+    candidate.fills.emplace_back(copy, ChannelFill{nullptr, *transfer, readers.front(), readers.back()});
+    candidate.timing.emplace_back(block_number, readers.front(), readers.back());
+    candidate.accesses += accesses;
+    candidate.depth = std::max(candidate.depth, depth);
+    for (const size_t reader : readers)
+      candidate.read_by_lanes = candidate.read_by_lanes || !only_wgmma_reads(block[reader], buffer);
+  }
+
+  std::shared_ptr<target::Channel> make_channel(const Buffer& first, int slots) const {
+    const auto barriers = [&](const char* role) {
+      return ir::make_on_chip_buffer(first->name + role, kUInt64, ir::Scope::Shared, {slots}, first->declared_at);
+    };
+    const auto variable = [&](const char* role) {
+      return ir::make_on_chip_buffer(first->name + role, kInt32, ir::Scope::Local, {}, first->declared_at);
+    };
+    return std::make_shared<target::Channel>(
+        target::Channel{.slots = slots,
+                        .consumer_warps = plan_.threads().count / layout::kWarpSize,
+                        .full = barriers("_full"),
+                        .empty = barriers("_empty"),
+                        .slot = variable("_slot"),
+                        .phase = variable("_phase"),
+                        .next_release = variable("_next_release")});
+  }
+
+  const KernelPlan& plan_;
+  const Strategy& strategy_;
+  const analysis::Variance& unknown_;
+  ir::Effects effects_;
+  std::set<Buffer> exposed_;
+  std::map<Buffer, Candidate> candidates_;
+  int blocks_ = 0;
+  ChannelSet found_;
+};
+
+}  // namespace
+
+ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown) {
+  return ChannelFinder(plan, strategy, unknown).find();
+}
+
+}  // namespace tileweave::passes

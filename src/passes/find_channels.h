@@ -1,0 +1,26 @@
+#pragma once
+
+#include "analysis/variance.h"
+#include "passes/passes.h"
+#include "target/channel.h"
+
+namespace tileweave::passes {
+
+/// A copy that the producer takes over, and the statements of its block that read the result.
+struct ChannelFill {
+  target::ChannelRef channel;
+  target::TmaTransfer transfer;
+  size_t first_reader = 0, last_reader = 0;
+};
+
+struct ChannelSet {
+  std::vector<target::ChannelRef> channels;
+  std::map<const ir::Copy*, ChannelFill> fills;
+  analysis::Alignment alignment;  // The plan's, with what the transfers assume.
+};
+
+/// The shared buffers that can be channels: every access to one follows, in the same block, a copy that fills it whole
+/// and that the producer can work out alone. `unknown` tells what it cannot. Empty unless a pipelined loop gains.
+ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown);
+
+}  // namespace tileweave::passes

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Expr;
+using ir::Stmt;
+using layout::ThreadRange;
+
+/// The indices of the threads that reach a point, in order.
+using ThreadSet = std::vector<int>;
+
+std::optional<ThreadRange> as_range(const ThreadSet& threads) {
+  const int count = static_cast<int>(threads.size());
+  if (threads.back() - threads.front() + 1 != count) return std::nullopt;
+  return ThreadRange{threads.front(), count};
+}
+
+bool needs_range(const Stmt& stmt) { return has_collective(stmt) || effects_of(stmt).synchronizes; }
+
+/// The threads for which `condition` holds, if their index alone decides it.
+std::optional<ThreadSet> threads_where(const Expr& condition, const ThreadSet& threads, const Site& site) {
+  ThreadSet chosen;
+  for (const int thread : threads) {
+    const std::optional<int64_t> holds = as_int(site.facts.simplify(substitute(condition, {{site.thread, thread}})));
+    if (!holds) return std::nullopt;
+    if (*holds != 0) chosen.push_back(thread);
+  }
+  return chosen;
+}
+
+void split_conjunction(const Expr& condition, const ir::Var& thread, Expr& by_thread, Expr& rest) {
+  if (condition->op == ir::Op::And) {
+    for (const Expr& part : condition->args) split_conjunction(part, thread, by_thread, rest);
+    return;
+  }
+  Expr& side = uses(condition, thread) && !has_load(condition) ? by_thread : rest;
+  side = logical_and(side, condition);
+}
+
+Block scope_block(const Block& block, const ThreadSet& threads, Site site);
+
+Block scope_arm(const Block& arm, const ThreadSet& threads, const Site& site) {
+  if (threads.empty()) return {};
+  const std::optional<ThreadRange> range = as_range(threads);
+  const bool has_collectives = std::any_of(arm.begin(), arm.end(), ir::has_collective);
+  const bool is_role = range && range->is_aligned_to(layout::kWarpSize) && effects_of(arm).synchronizes;
+  if (!range || *range == site.threads || !(has_collectives || is_role)) return scope_block(arm, threads, site);
+  return {{arm.front().location(), layout::ThreadScope{*range, scope_block(arm, threads, site.narrowed_to(*range))}}};
+}
+
+std::optional<Block> scope_branch(const Stmt& stmt, const ThreadSet& threads, const Site& site) {
+  const ir::If& branch = *stmt.as<ir::If>();
+  Expr by_thread = ir::bool_constant(true);
+  Expr rest = by_thread;
+  split_conjunction(site.facts.simplify(branch.condition), site.thread, by_thread, rest);
+  if (as_int(by_thread)) return std::nullopt;
+
+  const std::optional<ThreadSet> taken = threads_where(by_thread, threads, site);
+  if (!taken) {
+    if (!has_collective(stmt)) return std::nullopt;
+    throw CompileError(stmt.location(),
+                       "which threads take this branch is known only at run time, and it holds tile operations")
+        .help("compare the thread index with constants");
+  }
+  ThreadSet others;
+  std::set_difference(threads.begin(), threads.end(), taken->begin(), taken->end(), std::back_inserter(others));
+  const Block then = scope_arm(branch.then, *taken, site.inside(stmt, 0));
+  const Block otherwise = scope_arm(branch.otherwise, others, site.inside(stmt, 1));
+  if (as_int(rest)) return Block{{stmt.location(), ir::If{branch.condition, then, otherwise}}};
+  const Block by_all = scope_block(with_fresh_bindings(branch.otherwise), threads, site);
+  return Block{{stmt.location(), ir::If{rest, {{stmt.location(), ir::If{by_thread, then, otherwise}}}, by_all}}};
+}
+
+Block scope_block(const Block& block, const ThreadSet& threads, Site site) {
+  return rewrite(block, std::move(site), [&](const Stmt& stmt, const Site& here) -> std::optional<Block> {
+    if (stmt.is_collective() && !as_range(threads)) {
+      throw CompileError(stmt.location(), "the {} threads that reach this tile operation are not consecutive",
+                         threads.size())
+          .help("select threads by a range of the thread index, such as `tx < 128`");
+    }
+    if (stmt.is_collective() || !needs_range(stmt)) return Block{stmt};
+    return stmt.is<ir::If>() ? scope_branch(stmt, threads, here) : std::nullopt;
+  });
+}
+
+}  // namespace
+
+void find_thread_scopes(KernelPlan& plan, const Setup& /*setup*/) {
+  ThreadSet all(plan.threads().count);
+  std::iota(all.begin(), all.end(), 0);
+  plan.kernel.body = scope_block(plan.kernel.body, all, Site::at_start(plan));
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,124 @@
+#include "passes/hazards.h"
+
+#include "analysis/dependence.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "layout/projection.h"
+#include "target/machine_ops.h"
+
+namespace tileweave::passes {
+
+using analysis::Site;
+using ir::Access;
+using ir::Block;
+using ir::Expr;
+using ir::Stmt;
+using layout::Digits;
+
+namespace {
+
+struct Surroundings {
+  const layout::DistributedLoop* loop = nullptr;
+  bool asynchronous = false;
+};
+
+std::optional<Digits> owners_in_loop(const Access& access, const layout::DistributedLoop& loop, const Site& site) {
+  std::vector<Expr> indices;
+  for (const Expr& index : access.region.origin) indices.push_back(site.facts.simplify(index));
+  const auto projection = project(loop.layout, {loop.vars, indices, site.facts});
+  // All replicas read, but only the first writes.
+  const int64_t harmless_replicas = access.writes() ? loop.layout.replicas() : 1;
+  if (!projection || projection->replicas() != harmless_replicas || !projection->fixes_owners()) return std::nullopt;
+  return projection->thread_digits;
+}
+
+std::optional<Digits> owners_in_scalar_code(const Access& access, const Site& site) {
+  for (size_t axis = 0; axis < access.region.origin.size(); ++axis) {
+    const Expr& index = access.region.origin[axis];
+    for (const arith::LinearForm::Term& term : site.facts.linear_form(index).terms) {
+      if (term.atom->var != site.thread || term.coefficient <= 0) continue;
+      const Expr spelled = index / term.coefficient % site.threads.count;
+      if (site.facts.proves(equals(spelled, Expr(site.thread) - site.threads.begin))) {
+        return Digits{{site.threads.count, static_cast<int>(axis), term.coefficient}};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Touch describe(const Access& access, const Stmt& stmt, const Site& site, const Surroundings& around) {
+  const ir::Region& region = access.region;
+  Touch touch{.buffer = region.buffer,
+              .kind = access.kind,
+              .begins = access.begins,
+              .ends = access.ends && !(around.asynchronous && access.writes()),
+              .collective = around.loop != nullptr || stmt.is_collective(),
+              .threads = site.threads};
+  const auto* store = stmt.as<ir::Store>();
+  const bool is_run = store != nullptr && store->value->type != store->buffer->dtype;
+  for (size_t axis = 0; axis < region.origin.size() && !is_run; ++axis) {
+    const Expr& first = region.origin[axis];
+    touch.bounds.push_back({site.facts.interval(first).min, site.facts.interval(first + region.extents[axis] - 1).max});
+  }
+  if (const arith::Interval thread = site.facts.interval(site.thread);
+      thread.min == thread.max && !access.async_proxy) {
+    touch.owners = Digits{{.extent = 1, .stride = thread.min}};
+  } else if (region.axes.empty() && !is_run && !around.asynchronous && !access.async_proxy) {
+    touch.owners =
+        around.loop != nullptr ? owners_in_loop(access, *around.loop, site) : owners_in_scalar_code(access, site);
+  }
+  return touch;
+}
+
+void collect(const Stmt& stmt, const Site& site, Surroundings around, std::vector<Touch>& touches) {
+  for (const Access& access : effects_of(without_blocks(stmt)).accesses) {
+    const ir::Scope scope = access.region.buffer->scope;
+    const bool is_common = scope == ir::Scope::Shared || scope == ir::Scope::Global;
+    if (is_common && (access.begins || access.ends)) touches.push_back(describe(access, stmt, site, around));
+  }
+  if (const auto* loop = stmt.as<layout::DistributedLoop>()) around.loop = loop;
+  around.asynchronous = around.asynchronous || stmt.is<target::AsyncCopies>();
+  int index = 0;
+  for_each_block(stmt, [&](const Block& block) {
+    Site inner = site.inside(stmt, index++);
+    for (const Stmt& nested : block) {
+      collect(nested, inner, around, touches);
+      inner.step_over(nested);
+    }
+  });
+}
+
+bool storages_overlap(const ir::Buffer& a, const ir::Buffer& b, const analysis::KernelPlan& plan) {
+  if (a->scope != b->scope) return false;
+  if (a->scope == ir::Scope::Global) return analysis::may_overlap(a, b, plan.kernel);
+  const int64_t a_begin = plan.shared_offsets.at(a);
+  const int64_t b_begin = plan.shared_offsets.at(b);
+  return a_begin < b_begin + plan.storage_bytes(b) && b_begin < a_begin + plan.storage_bytes(a);
+}
+
+}  // namespace
+
+std::vector<Touch> touches_of(const Stmt& stmt, const Site& site) {
+  std::vector<Touch> touches;
+  collect(stmt, site, {}, touches);
+  return touches;
+}
+
+bool is_hazard(const Touch& earlier, const Touch& later, const analysis::KernelPlan& plan) {
+  const bool commute =
+      earlier.kind == later.kind && (later.kind == Access::Kind::Read || later.kind == Access::Kind::Atomic);
+  if (commute || !earlier.ends || !later.begins) return false;
+  // Ordering scalar code through global memory is the author's job.
+  if (later.buffer->scope == ir::Scope::Global && !earlier.collective && !later.collective) return false;
+  if (earlier.buffer != later.buffer)
+    return storages_overlap(storage_of(earlier.buffer), storage_of(later.buffer), plan);
+  if (earlier.owners && earlier.owners == later.owners && earlier.threads == later.threads) return false;
+  for (size_t axis = 0; axis < std::min(earlier.bounds.size(), later.bounds.size()); ++axis) {
+    if (earlier.bounds[axis].max < later.bounds[axis].min || later.bounds[axis].max < earlier.bounds[axis].min)
+      return false;
+  }
+  return true;
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "analysis/site.h"
+
+namespace tileweave::passes {
+
+/// One access to memory that threads share, with what is known of who makes it.
+struct Touch {
+  ir::Buffer buffer;
+  ir::Access::Kind kind = ir::Access::Kind::Read;
+  bool begins = true, ends = true;
+  bool collective = false;
+  layout::ThreadRange threads;
+  std::vector<arith::Interval> bounds;  // Of each index.
+  /// If set, each element is touched only by the thread that its position spells in these digits.
+  std::optional<layout::Digits> owners;
+};
+
+/// The touches of `stmt`, with those of the statements in it.
+std::vector<Touch> touches_of(const ir::Stmt& stmt, const analysis::Site& site);
+
+/// Whether two different threads may touch one address, in an order that matters. Shared memory must be planned.
+bool is_hazard(const Touch& earlier, const Touch& later, const analysis::KernelPlan& plan);
+
+}  // namespace tileweave::passes

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/loop_summary.h"
+#include "passes/passes.h"
+#include "support/math.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+using layout::RegisterLayout;
+
+/// Beyond this a fragment is no longer a matter of registers, and unrolling its loops would take minutes.
+constexpr int64_t kMaxElementsPerThread = 4096;
+
+struct Survey {
+  std::vector<LoopSummary> loops;
+  std::map<Buffer, layout::ThreadRange> ranges;  // Of the loops that use each fragment.
+  std::set<Buffer> held_by_all;
+};
+
+/// Scalar code means "this thread's copy", so each thread needs one, unless threads pick their elements.
+void note_scalar_accesses(const Stmt& stmt, const analysis::Variance& variance, Survey& survey) {
+  for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
+    const Buffer& buffer = access.region.buffer;
+    const std::vector<ir::Expr>& indices = access.region.origin;
+    const bool picks =
+        std::any_of(indices.begin(), indices.end(), [&](const ir::Expr& index) { return variance.varies(index); });
+    const bool is_scalar = buffer->scope == ir::Scope::Fragment && access.region.axes.empty() && !picks;
+    if (is_scalar && (access.writes() || product(constants_of(buffer->shape)) == 1)) survey.held_by_all.insert(buffer);
+  }
+}
+
+Survey take_survey(const KernelPlan& plan) {
+  const analysis::Variance variance = analysis::Variance::among_threads(plan);
+  Survey survey;
+  rewrite(plan.kernel.body, Site::at_start(plan), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+    if (!stmt.is<ir::Parallel>()) {
+      note_scalar_accesses(stmt, variance, survey);
+      return std::nullopt;
+    }
+    for (const FragmentAccess& access : survey.loops.emplace_back(stmt, site).accesses()) {
+      survey.ranges.emplace(access.fragment, site.threads);
+    }
+    return Block();
+  });
+  return survey;
+}
+
+/// Loops that a known layout decides come first, and large ones before small: a small fragment then gets the
+/// replication that the large loop's broadcast needs.
+auto urgency(const LoopSummary& loop, const FragmentLayouts& known) {
+  const bool is_decided =
+      std::any_of(loop.accesses().begin(), loop.accesses().end(),
+                  [&](const FragmentAccess& access) { return access.covers_loop && known.contains(access.fragment); });
+  return std::tuple(is_decided, loop.iterations(), loop.touches_memory());
+}
+
+void propagate(std::vector<LoopSummary>& loops, FragmentLayouts& known) {
+  const auto has_nothing_to_decide = [&](const LoopSummary& loop) {
+    return std::all_of(loop.accesses().begin(), loop.accesses().end(),
+                       [&](const FragmentAccess& access) { return known.contains(access.fragment); });
+  };
+  for (std::erase_if(loops, has_nothing_to_decide); !loops.empty(); std::erase_if(loops, has_nothing_to_decide)) {
+    const auto next = std::max_element(loops.begin(), loops.end(), [&](const LoopSummary& a, const LoopSummary& b) {
+      return urgency(a, known) < urgency(b, known);
+    });
+    const RegisterLayout layout = next->choose_layout(known);
+    for (const FragmentAccess& access : next->accesses()) {
+      if (known.contains(access.fragment)) continue;
+      const auto tile = tile_layout_for(layout, access.subscript, constants_of(access.fragment->shape));
+      if (tile && tile->registers() <= kMaxElementsPerThread) known.emplace(access.fragment, *tile);
+    }
+    loops.erase(next);
+  }
+}
+
+}  // namespace
+
+void infer_layouts(KernelPlan& plan, const Setup& /*setup*/) {
+  Survey survey = take_survey(plan);
+  FragmentLayouts& known = plan.fragment_layouts;
+  const auto range_of = [&](const Buffer& fragment) {
+    return survey.ranges.try_emplace(fragment, plan.threads()).first->second;
+  };
+  for (const Buffer& fragment : survey.held_by_all) {
+    known.emplace(fragment, RegisterLayout::replicated(constants_of(fragment->shape), range_of(fragment)));
+  }
+  propagate(survey.loops, known);
+
+  for (const Buffer& buffer : buffers_of(plan.kernel.body)) {
+    if (buffer->scope != ir::Scope::Fragment) continue;
+    if (!known.contains(buffer)) {
+      known.emplace(buffer, layout::spread(constants_of(buffer->shape), range_of(buffer),
+                                           {.contiguous_axis = buffer->rank() - 1}));
+    }
+    if (const int64_t held = known.at(buffer).registers(); held > kMaxElementsPerThread) {
+      throw CompileError(buffer->declared_at,
+                         "each thread would hold {} elements of the fragment `{}`; the limit is {}", held, buffer->name,
+                         kMaxElementsPerThread)
+          .help("use a smaller tile, more threads, or shared memory");
+    }
+  }
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "analysis/site.h"
+#include "ir/tile_ops.h"
+
+/// Tile operations written as loops, so that layout inference has just one kind of statement to understand.
+namespace tileweave::passes {
+
+/// A reduction. `loop` is one `Parallel` with one `Store`; the values of all iterations that differ only in variable
+/// `dim` are combined into the element that it stores.
+struct Fold {
+  static constexpr std::string_view kName = "fold";
+  ir::Block loop;
+  int dim = 0;
+  ir::Combiner combiner = ir::Combiner::Sum;
+  ir::Expr identity;
+  bool clear = true;
+
+  void fields(ir::Fields& f);
+};
+
+std::vector<ir::Var> make_loop_vars(size_t count);
+
+ir::Stmt copy_as_loop(const ir::Copy& copy, const Location& at, const analysis::Site& site);
+ir::Stmt fill_as_loop(const ir::Fill& fill, const Location& at, const analysis::Site& site);
+ir::Stmt reduce_as_fold(const ir::Reduce& reduce, const Location& at);
+
+/// A `Parallel` statement as one of constant extents, inside serial loops over chunks of any run-time extent.
+ir::Block with_constant_extents(const ir::Stmt& parallel, const analysis::Site& site);
+
+}  // namespace tileweave::passes

@@ -1,0 +1,147 @@
+#include "passes/loop_summary.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "support/math.h"
+
+namespace tileweave::passes {
+
+using analysis::Site;
+using ir::Buffer;
+using ir::Expr;
+using ir::Scope;
+using layout::RegisterLayout;
+
+namespace {
+
+constexpr int kVectorBits = 128;
+constexpr int64_t kMaxVectorWidth = 16;
+
+int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
+
+}  // namespace
+
+LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
+    : vars_(parallel.as<ir::Parallel>()->vars),
+      extents_(constants_of(parallel.as<ir::Parallel>()->extents)),
+      threads_(site.threads),
+      effects_(effects_of(parallel)) {
+  const ir::Parallel& loop = *parallel.as<ir::Parallel>();
+  hints_.contiguous_axis = static_cast<int>(vars_.size()) - 1;
+  walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
+  if (!touches_memory_) hints_.vector_width = 4;
+  if (loop.vector_width > 0) {
+    hints_.vector_width = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(loop.vector_width)));
+  }
+  std::stable_partition(accesses_.begin(), accesses_.end(), [](const FragmentAccess& access) { return access.writes; });
+}
+
+int64_t LoopSummary::iterations() const { return product(extents_); }
+
+void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
+  const ir::Effects own = effects_of(without_blocks(stmt));
+  binds_effect_ = binds_effect_ || (!stmt.is<ir::Let>() && !stmt.is<ir::For>() && !bindings_of(stmt).empty());
+  for (const ir::Access& access : own.accesses) {
+    const Buffer& buffer = access.region.buffer;
+    const std::vector<Expr>& indices = access.region.origin;
+    if (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) note_memory_access(access, site);
+    if (buffer->scope != Scope::Fragment) continue;
+
+    const auto same = std::find_if(accesses_.begin(), accesses_.end(), [&](const FragmentAccess& other) {
+      return other.fragment == buffer && equal(other.subscript.indices, indices);
+    });
+    if (same != accesses_.end()) {
+      same->writes = same->writes || access.writes();
+      continue;
+    }
+    bool covers = elements_of(buffer) >= iterations();
+    for (size_t i = 0; i < vars_.size(); ++i) {
+      const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]); };
+      covers = covers && (extents_[i] == 1 || std::any_of(indices.begin(), indices.end(), mentions));
+    }
+    accesses_.push_back({buffer, {vars_, indices, site.facts}, access.writes(), covers});
+  }
+}
+
+void LoopSummary::note_memory_access(const ir::Access& access, const Site& site) {
+  const Buffer& buffer = access.region.buffer;
+  if (buffer->shape.empty()) return;
+  const arith::LinearForm last = site.facts.linear_form(access.region.origin.back());
+  for (const arith::LinearForm::Term& term : last.terms) {
+    const Expr& atom = term.atom->op == ir::Op::Cast ? term.atom->args[0] : term.atom;
+    const auto var = std::find(vars_.begin(), vars_.end(), atom->var);
+    if (var == vars_.end() || term.coefficient != 1) continue;
+    touches_memory_ = true;
+    const int64_t width = std::clamp<int64_t>(kVectorBits / buffer->dtype.bits(), 1, kMaxVectorWidth);
+    hints_.vector_width =
+        std::max(hints_.vector_width, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(width))));
+    // Scattered global accesses cost most, and scattered writes more than reads.
+    const int rank = 1 + (buffer->scope == Scope::Global ? 2 : 0) + (access.writes() ? 1 : 0);
+    if (rank <= hint_rank_) continue;
+    hint_rank_ = rank;
+    hints_.contiguous_axis = static_cast<int>(var - vars_.begin());
+  }
+}
+
+/// Only the first replica writes memory, so the others must not need anything that depends on that.
+bool LoopSummary::may_replicate(const std::set<Buffer>& spilled) const {
+  const auto stays_in_registers = [&](const FragmentAccess& access) {
+    return access.writes && !spilled.contains(access.fragment);
+  };
+  if (std::none_of(accesses_.begin(), accesses_.end(), stays_in_registers)) return true;
+  return !binds_effect_ &&
+         std::none_of(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
+           const Buffer& buffer = access.region.buffer;
+           const bool in_memory =
+               buffer->scope == Scope::Global || buffer->scope == Scope::Shared || spilled.contains(buffer);
+           return in_memory && access.writes() && effects_.reads(buffer);
+         });
+}
+
+std::set<Buffer> LoopSummary::unserved(const RegisterLayout& loop, const FragmentLayouts& known) const {
+  std::set<Buffer> fragments;
+  for (const FragmentAccess& access : accesses_) {
+    const auto layout = known.find(access.fragment);
+    if (layout != known.end() && !serves(layout->second, loop, access.subscript, access.writes)) {
+      fragments.insert(access.fragment);
+    }
+  }
+  return fragments;
+}
+
+RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
+  std::optional<RegisterLayout> best;
+  int64_t best_cost = 0;
+  const auto is_settled = [&] { return best && best_cost == 0; };
+  const auto consider = [&](const RegisterLayout& loop) {
+    const std::set<Buffer> spilled = unserved(loop, known);
+    if (loop.replicas() > 1 && !may_replicate(spilled)) return;
+    int64_t cost = 0;
+    for (const Buffer& fragment : spilled) cost += fragment->dtype.bytes(elements_of(fragment));
+    if (best && cost >= best_cost) return;
+    best = loop;
+    best_cost = cost;
+  };
+  const auto follow_accesses = [&](bool covering) {
+    for (const FragmentAccess& access : accesses_) {
+      const auto tile = known.find(access.fragment);
+      if (is_settled() || access.covers_loop != covering || tile == known.end() || tile->second.threads() != threads_)
+        continue;
+      if (const auto loop = loop_layout_for(tile->second, access.subscript, extents_)) consider(*loop);
+    }
+  };
+
+  follow_accesses(true);
+  layout::SpreadHints hints = hints_;
+  for (const bool replicate : {true, false}) {
+    hints.may_replicate = replicate;
+    if (!is_settled()) consider(spread(extents_, threads_, hints));
+  }
+  follow_accesses(false);
+  return best.value();
+}
+
+}  // namespace tileweave::passes

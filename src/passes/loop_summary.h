@@ -1,0 +1,49 @@
+#pragma once
+
+#include "analysis/site.h"
+#include "ir/tile_ops.h"
+#include "layout/projection.h"
+#include "layout/spread.h"
+
+namespace tileweave::passes {
+
+using FragmentLayouts = std::map<ir::Buffer, layout::RegisterLayout>;
+
+struct FragmentAccess {
+  ir::Buffer fragment;
+  layout::Subscript subscript;
+  bool writes = false;
+  bool covers_loop = false;  // Each iteration has an element of its own.
+};
+
+/// What choosing a layout needs to know about a `Parallel` loop.
+class LoopSummary {
+ public:
+  LoopSummary(const ir::Stmt& parallel, const analysis::Site& site);
+
+  const std::vector<FragmentAccess>& accesses() const { return accesses_; }
+  int64_t iterations() const;
+  bool touches_memory() const { return touches_memory_; }
+
+  /// The layout that leaves the fewest bytes of `known` fragments unserved.
+  layout::RegisterLayout choose_layout(const FragmentLayouts& known) const;
+  /// Those of the `known` fragments that a loop with this layout cannot reach in registers.
+  std::set<ir::Buffer> unserved(const layout::RegisterLayout& loop, const FragmentLayouts& known) const;
+
+ private:
+  void note_accesses(const ir::Stmt& stmt, const analysis::Site& site);
+  void note_memory_access(const ir::Access& access, const analysis::Site& site);
+  bool may_replicate(const std::set<ir::Buffer>& spilled) const;
+
+  std::vector<ir::Var> vars_;
+  std::vector<int64_t> extents_;
+  layout::ThreadRange threads_;
+  ir::Effects effects_;
+  std::vector<FragmentAccess> accesses_;
+  layout::SpreadHints hints_;
+  int hint_rank_ = 0;  // Of the access that `hints_.contiguous_axis` follows.
+  bool touches_memory_ = false;
+  bool binds_effect_ = false;
+};
+
+}  // namespace tileweave::passes

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "analysis/kernel_plan.h"
+#include "target/target.h"
+
+/// The passes over tile IR, in the order that they run. Each has a file of its own name.
+namespace tileweave::passes {
+
+using analysis::KernelPlan;
+
+/// The choices that trade speed against shared memory and registers. When a plan does not fit, the driver tries again
+/// with a lesser strategy.
+struct Strategy {
+  int max_stages = 1;  // Of any pipelined loop.
+  bool specialize = true;
+  bool stage_stores = true;
+  bool overlap_gemms = true;
+};
+
+struct Setup {
+  target::Target target;
+  Strategy strategy;
+};
+
+/// Makes `T.use_swizzle` a computation of the block indices.
+void order_blocks(KernelPlan& plan, const Setup& setup);
+
+/// Wraps each arm of a branch on the thread index that holds collectives in a `ThreadScope`.
+void find_thread_scopes(KernelPlan& plan, const Setup& setup);
+
+/// Leaves every fragment with one thread range and one element size, moving it to shared memory if need be.
+void localize_fragments(KernelPlan& plan, const Setup& setup);
+
+/// Gives the leading iterations of a gemm loop, in which its masks are known, a loop of their own.
+void split_masked_iterations(KernelPlan& plan, const Setup& setup);
+
+/// Swizzles the shared tiles that meet fragments.
+void choose_shared_layouts(KernelPlan& plan, const Setup& setup);
+
+/// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
+void choose_gemms(KernelPlan& plan, const Setup& setup);
+
+/// Turns fills, reductions and copies of fragments into `Parallel` loops of constant extent, and resolves views of
+/// fragments. Copies between shared and global memory stay.
+void expand_tile_ops(KernelPlan& plan, const Setup& setup);
+
+/// Gives every fragment a layout.
+void infer_layouts(KernelPlan& plan, const Setup& setup);
+
+/// Turns each `Parallel` into a `DistributedLoop`. An access that a fragment's layout does not serve goes through
+/// shared memory, and memory is written by one replica only.
+void distribute_loops(KernelPlan& plan, const Setup& setup);
+
+/// Moves the loads that TMA can do ahead of time to a producer warpgroup.
+void specialize_warps(KernelPlan& plan, const Setup& setup);
+
+/// Has the remaining loads of pipelined loops run ahead with cp.async.
+void prefetch_loads(KernelPlan& plan, const Setup& setup);
+
+/// Stores shared tiles and accumulators with TMA.
+void choose_stores(KernelPlan& plan, const Setup& setup);
+
+/// Turns the remaining copies into loops.
+void expand_copies(KernelPlan& plan, const Setup& setup);
+
+/// Delays a loop's last wgmma into the next iteration, where it runs under that iteration's scalar work.
+void overlap_gemms(KernelPlan& plan, const Setup& setup);
+
+/// Ends each wgmma as late as its results and operands allow.
+void place_wgmma_waits(KernelPlan& plan, const Setup& setup);
+
+/// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap.
+void plan_shared_memory(KernelPlan& plan, const Setup& setup);
+
+/// Shares out registers between the producer and the consumers.
+void budget_registers(KernelPlan& plan, const Setup& setup);
+
+/// Fences ordinary writes to shared memory that TMA or wgmma reads.
+void place_proxy_fences(KernelPlan& plan, const Setup& setup);
+
+/// Cuts up the thread-dependent branches that need a barrier inside them.
+void split_branches(KernelPlan& plan, const Setup& setup);
+
+/// Orders conflicting accesses of different threads. It must see every access, at its planned address.
+void place_barriers(KernelPlan& plan, const Setup& setup);
+
+}  // namespace tileweave::passes

@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <utility>
+
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "passes/hazards.h"
+#include "passes/passes.h"
+#include "target/channel.h"
+
+/// A forward walk carries the touches since the last barrier, and puts a barrier before any statement that conflicts
+/// with one of them. Loops are walked until that set stops growing.
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Stmt;
+using layout::ThreadRange;
+
+using Pending = std::set<const Touch*>;
+
+bool has_scope(const Stmt& stmt) {
+  return ir::contains({stmt}, [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); });
+}
+
+Stmt with_blocks(const Stmt& stmt, const std::vector<Block>& blocks) {
+  size_t index = 0;
+  return ir::map_blocks(stmt, [&](const Block&) { return blocks[index++]; });
+}
+
+class BarrierPlacer {
+ public:
+  explicit BarrierPlacer(const KernelPlan& plan) : plan_(plan), variance_(analysis::Variance::among_threads(plan)) {}
+
+  /// With `converged` false the block is reached by only some of the site's threads, and can have no barrier itself.
+  Block place(const Block& block, Site site, Pending& pending, bool converged) {
+    Block result;
+    for (size_t i = 0; i < block.size(); site.step_over(block[i++])) {
+      const Stmt& stmt = block[i];
+      if (converged && needs_barrier_before(block, i, site, pending)) {
+        result.emplace_back(stmt.location(), target::RangeBarrier{});
+        pass_barrier(site.threads, pending);
+      }
+      result.push_back(enter(stmt, site, pending, converged));
+    }
+    return result;
+  }
+
+ private:
+  /// Whether all threads go through the statement's blocks together, so that barriers can go inside.
+  bool is_open(const Stmt& stmt) const {
+    const bool is_control = stmt.is<ir::If>() || analysis::is_loop(stmt);
+    // Tile operations are collective, so their author vouches for a condition that we cannot prove uniform.
+    return stmt.is<target::Roles>() || (is_control && (!variance_.diverges(stmt) || has_unscoped_collective(stmt)));
+  }
+
+  static bool has_unscoped_collective(const Stmt& stmt) {
+    bool found = stmt.is_collective();
+    if (stmt.is<layout::ThreadScope>()) return false;
+    for_each_block(stmt, [&](const Block& nested) {
+      found = found || std::any_of(nested.begin(), nested.end(), has_unscoped_collective);
+    });
+    return found;
+  }
+
+  bool needs_barrier_before(const Block& block, size_t position, Site site, const Pending& pending) {
+    const Stmt& stmt = block[position];
+    if (pending.empty()) return false;
+    // A barrier ahead of a loop is cheaper than one in it.
+    if (is_open(stmt))
+      return conflicts(analysis::is_loop(stmt) ? touches(stmt, site) : header_touches(stmt, site), site, pending);
+    if (!has_scope(stmt)) return conflicts(touches(stmt, site), site, pending);
+
+    // Neighbouring scopes may wait for each other, so a barrier for any of them goes ahead of them all.
+    for (size_t i = position; i < block.size(); site.step_over(block[i++])) {
+      const bool is_role = has_scope(block[i]) && !is_open(block[i]);
+      if (!is_role && !touches(block[i], site).empty()) break;
+      if (conflicts(touches(block[i], site), site, pending)) return true;
+    }
+    return false;
+  }
+
+  bool conflicts(const std::vector<Touch>& next, const Site& site, const Pending& pending) const {
+    return std::any_of(next.begin(), next.end(), [&](const Touch& later) {
+      return std::any_of(pending.begin(), pending.end(), [&](const Touch* earlier) {
+        // Ordering disjoint ranges is the author's job, and a narrower range orders itself.
+        const bool is_ours = site.threads.contains(earlier->threads) && earlier->threads.overlaps(later.threads) &&
+                             (earlier->threads != later.threads || later.threads == site.threads);
+        return is_ours && is_hazard(*earlier, later, plan_);
+      });
+    });
+  }
+
+  static void pass_barrier(ThreadRange threads, Pending& pending) {
+    std::erase_if(pending, [&](const Touch* touch) { return threads.contains(touch->threads); });
+  }
+
+  Stmt enter(const Stmt& stmt, const Site& site, Pending& pending, bool converged) {
+    if (const auto* sync = stmt.as<ir::SyncThreads>(); sync != nullptr && converged && !sync->arrive_only) {
+      if (!sync->count) pass_barrier(plan_.threads(), pending);
+      if (sync->count && is_int(sync->count, site.threads.count)) pass_barrier(site.threads, pending);
+    }
+    if (stmt.is<target::RangeBarrier>()) pass_barrier(site.threads, pending);
+    if (stmt.is<ir::Jump>()) escaped_.insert(pending.begin(), pending.end());
+    if (const auto* scope = stmt.as<layout::ThreadScope>())
+      return with_blocks(stmt, {place(scope->body, site.inside(stmt), pending, true)});
+
+    const bool open = is_open(stmt);
+    if (!open && !has_scope(stmt)) {
+      add(touches(stmt, site), pending);
+      if (analysis::escapes(stmt)) escaped_.insert(pending.begin(), pending.end());
+      return stmt;
+    }
+    add(header_touches(stmt, site), pending);
+    if (analysis::is_loop(stmt)) return enter_loop(stmt, site, pending, converged && open);
+
+    std::vector<Block> arms;
+    Pending merged;
+    for_each_block(stmt, [&](const Block& arm) {
+      Pending state = pending;
+      arms.push_back(place(arm, site.inside(stmt, static_cast<int>(arms.size())), state, converged && open));
+      merged.merge(state);
+    });
+    pending = std::move(merged);
+    return with_blocks(stmt, arms);
+  }
+
+  Stmt enter_loop(const Stmt& stmt, const Site& site, Pending& pending, bool converged) {
+    const Pending escaped_before = std::exchange(escaped_, {});
+    Block placed;
+    for_each_block(stmt, [&](const Block& body) {
+      size_t known = 0;
+      do {
+        known = pending.size();
+        Pending state = pending;
+        placed = place(body, site.inside(stmt), state, converged);
+        // A `while` reads its condition again after each trip.
+        if (converged && stmt.is<ir::While>() && conflicts(header_touches(stmt, site), site, state)) {
+          placed.emplace_back(stmt.location(), target::RangeBarrier{});
+          pass_barrier(site.threads, state);
+        }
+        pending.merge(state);
+        pending.merge(escaped_);
+      } while (pending.size() != known);
+    });
+    escaped_ = escaped_before;
+    return with_blocks(stmt, {placed});
+  }
+
+  static void add(const std::vector<Touch>& touches, Pending& pending) {
+    for (const Touch& touch : touches) {
+      if (touch.ends) pending.insert(&touch);
+    }
+  }
+
+  // Cached by the statement's address in the original tree, so that a touch keeps its identity from trip to trip.
+  const std::vector<Touch>& touches(const Stmt& stmt, const Site& site) {
+    const auto [entry, is_new] = touches_.try_emplace(&stmt);
+    if (is_new) entry->second = touches_of(stmt, site);
+    return entry->second;
+  }
+
+  const std::vector<Touch>& header_touches(const Stmt& stmt, const Site& site) {
+    const auto [entry, is_new] = header_touches_.try_emplace(&stmt);
+    if (is_new) entry->second = touches_of(without_blocks(stmt), site);
+    return entry->second;
+  }
+
+  const KernelPlan& plan_;
+  analysis::Variance variance_;
+  std::map<const Stmt*, std::vector<Touch>> touches_, header_touches_;
+  Pending escaped_;  // At the jumps of the innermost loop.
+};
+
+}  // namespace
+
+void place_barriers(KernelPlan& plan, const Setup& /*setup*/) {
+  if (!plan.switches.insert_barriers) return;
+  Pending pending;
+  plan.kernel.body = BarrierPlacer(plan).place(plan.kernel.body, Site::at_start(plan), pending, true);
+}
+
+}  // namespace tileweave::passes

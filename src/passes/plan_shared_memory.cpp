@@ -1,0 +1,68 @@
+#include <algorithm>
+
+#include "analysis/liveness.h"
+#include "ir/visit.h"
+#include "passes/passes.h"
+#include "support/math.h"
+#include "target/channel.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Buffer;
+
+struct Allocation {
+  Buffer buffer;
+  analysis::Lifetime lifetime;
+  int64_t bytes = 0, alignment = 0, offset = 0;
+};
+
+std::vector<Allocation> list_allocations(const KernelPlan& plan) {
+  // Reuse relies on the barriers that the compiler places.
+  const bool may_reuse = plan.switches.reuse_shared_memory && plan.switches.insert_barriers;
+  std::vector<Allocation> allocations;
+  for (const auto& [buffer, lifetime] : analysis::lifetimes(plan, ir::Scope::Shared)) {
+    const int64_t bytes = plan.storage_bytes(buffer);
+    const int64_t alignment = std::max(plan.memory_layout(buffer).alignment(), analysis::kSlotAlignment);
+    allocations.push_back({buffer, may_reuse ? lifetime : analysis::kForever, bytes, alignment});
+  }
+  ir::walk(plan.kernel.body, [&](const ir::Stmt& stmt) {
+    const auto* roles = stmt.as<target::Roles>();
+    if (roles == nullptr) return;
+    for (const target::ChannelRef& channel : roles->channels) {
+      for (const Buffer& barriers : {channel->full, channel->empty}) {
+        allocations.push_back({barriers, analysis::kForever, plan.storage_bytes(barriers), barriers->dtype.bytes()});
+      }
+    }
+  });
+  return allocations;
+}
+
+/// The lowest offset at which `next` meets none of `placed` while both are live.
+int64_t first_fit(const Allocation& next, std::vector<Allocation> placed) {
+  std::erase_if(placed, [&](const Allocation& other) { return !other.lifetime.overlaps(next.lifetime); });
+  std::sort(placed.begin(), placed.end(), [](const Allocation& a, const Allocation& b) { return a.offset < b.offset; });
+  int64_t offset = 0;
+  for (const Allocation& other : placed) {
+    if (offset + next.bytes <= other.offset) break;
+    offset = std::max(offset, round_up(other.offset + other.bytes, next.alignment));
+  }
+  return offset;
+}
+
+}  // namespace
+
+void plan_shared_memory(KernelPlan& plan, const Setup& /*setup*/) {
+  std::vector<Allocation> allocations = list_allocations(plan);
+  std::stable_sort(allocations.begin(), allocations.end(),
+                   [](const Allocation& a, const Allocation& b) { return a.bytes > b.bytes; });
+  std::vector<Allocation> placed;
+  for (Allocation& allocation : allocations) {
+    allocation.offset = first_fit(allocation, placed);
+    placed.push_back(allocation);
+    plan.shared_offsets[allocation.buffer] = allocation.offset;
+    plan.shared_bytes = std::max(plan.shared_bytes, allocation.offset + allocation.bytes);
+  }
+}
+
+}  // namespace tileweave::passes

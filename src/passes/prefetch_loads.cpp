@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/liveness.h"
+#include "analysis/site.h"
+#include "ir/visit.h"
+#include "passes/pipeline_depth.h"
+#include "target/machine_ops.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Scope;
+using ir::Stmt;
+
+/// A loop body in two parts: what can run iterations ahead, and what cannot. Lets may be in both.
+struct Stages {
+  Block lets, fills, rest;
+  std::vector<Buffer> filled;
+};
+
+class Prefetcher {
+ public:
+  Prefetcher(KernelPlan& plan, const Strategy& strategy)
+      : plan_(plan),
+        strategy_(strategy),
+        kernel_effects_(effects_of(plan.kernel.body)),
+        excluded_(analysis::exposed_buffers(plan.kernel.body)) {
+    for (const auto& [buffer, ring] : plan.rings) excluded_.insert(buffer);
+  }
+
+  Block prefetch_in(const Block& body) {
+    Block result = ir::rewrite(body, [&](const Stmt& stmt) { return pipeline(stmt); });
+    result.insert(result.begin(), initializers_.begin(), initializers_.end());
+    return result;
+  }
+
+ private:
+  std::optional<Block> pipeline(const Stmt& stmt) {
+    const int depth = pipeline_depth(stmt, strategy_);
+    if (depth < 2) return std::nullopt;
+    ir::For loop = *stmt.as<ir::For>();
+    const ir::Effects effects = effects_of(loop.body);
+    // Groups are counted, so those of an inner pipeline would upset this one.
+    const bool has_groups =
+        contains(loop.body, [](const Stmt& nested) { return nested.is<target::AsyncCopyCommit>(); });
+    if (effects.jumps || has_groups || analysis::synchronizes_beyond_block(loop.body)) return std::nullopt;
+    const Stages stages = separate(loop.body, effects);
+    if (stages.fills.empty()) return std::nullopt;
+    for (const Buffer& buffer : stages.filled) make_ring(buffer, depth);
+
+    const Location& at = stmt.location();
+    const ir::Var trips = ir::make_var("trips", loop.extent->type);
+    const auto select_slot = [&](const Expr& iteration, Block& block) {
+      for (const Buffer& buffer : stages.filled) {
+        block.emplace_back(at, ir::Store{plan_.rings.at(buffer).slot, {}, cast(kInt32, iteration % depth)});
+      }
+    };
+    const auto start_loads = [&](const Expr& iteration) {
+      Block loads = stages.lets;
+      select_slot(iteration, loads);
+      loads.emplace_back(at, target::AsyncCopies{stages.fills});
+      loads = with_fresh_bindings(substitute(loads, {{loop.var, iteration}}));
+      return Block{{at, ir::If{iteration < trips, loads}}, {at, target::AsyncCopyCommit{}}};
+    };
+
+    const ir::Var early = ir::make_var("stage", loop.var->type);
+    Block result{
+        {at, ir::Let{trips, loop.extent}},
+        {at, ir::For{early, ir::int_constant(early->type, depth - 1), start_loads(early), ir::LoopKind::Unrolled}}};
+    // One barrier both publishes the slot that has landed and frees the one that was read last.
+    Block body{{at, target::AsyncCopyWait{depth - 2, stages.filled}}, {at, target::RangeBarrier{}}};
+    const ir::Var ahead = ir::make_var(loop.var->name + "_ahead", loop.var->type);
+    body.emplace_back(at, ir::Let{ahead, Expr(loop.var) + (depth - 1)});
+    append(body, start_loads(ahead));
+    select_slot(loop.var, body);
+    append(body, stages.rest);
+    loop.extent = trips;
+    loop.body = std::move(body);
+    result.emplace_back(at, std::move(loop));
+    return result;
+  }
+
+  Stages separate(const Block& body, const ir::Effects& loop_effects) const {
+    // After a barrier a thread may rely on what any other wrote, in this loop or not.
+    const ir::Effects& writers = loop_effects.synchronizes ? kernel_effects_ : loop_effects;
+    Stages stages;
+    std::vector<ir::Var> late;
+    for (const Stmt& stmt : body) {
+      const ir::Effects effects = effects_of(stmt);
+      const bool can_run_early = !effects.opaque && std::none_of(late.begin(), late.end(), [&](const ir::Var& var) {
+        return ir::uses({stmt}, var);
+      }) && std::none_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+        return access.reads() && analysis::may_be_written(access.region.buffer, writers, plan_.kernel);
+      });
+      if (const Buffer buffer = can_run_early ? filled_from_global(stmt, effects) : Buffer();
+          buffer && !effects_of(stages.rest).touches(buffer) && !effects_of(stages.fills).touches(buffer)) {
+        stages.fills.push_back(stmt);
+        stages.filled.push_back(buffer);
+        continue;
+      }
+      stages.rest.push_back(stmt);
+      if (can_run_early && (stmt.is<ir::Let>() || stmt.is<ir::Assume>())) {
+        stages.lets.push_back(stmt);
+      } else {
+        for (const ir::Var& var : bindings_of(stmt)) late.push_back(var);
+      }
+    }
+    return stages;
+  }
+
+  /// The shared buffer that `stmt` overwrites from global memory, if that is all it does.
+  Buffer filled_from_global(const Stmt& stmt, const ir::Effects& effects) const {
+    Buffer written;
+    bool reads_global = false;
+    for (const ir::Access& access : effects.accesses) {
+      const Buffer& buffer = access.region.buffer;
+      if (plan_.rings.contains(buffer) && access.reads()) return {};
+      reads_global = reads_global || buffer->scope == Scope::Global;
+      if (!access.writes()) continue;
+      if (buffer->scope != Scope::Shared || (written && written != buffer)) return {};
+      written = buffer;
+    }
+    const bool qualifies = written && reads_global && !excluded_.contains(storage_of(written)) &&
+                           !plan_.temporaries.contains(written) && analysis::overwrites(stmt, written);
+    return qualifies ? written : Buffer();
+  }
+
+  void make_ring(const Buffer& buffer, int depth) {
+    analysis::Ring& ring = plan_.rings[buffer];
+    ring.slots = std::max(ring.slots, depth);
+    if (ring.slot) return;
+    ring.slot = ir::make_on_chip_buffer(buffer->name + "_slot", kInt32, Scope::Local, {}, buffer->declared_at);
+    initializers_.emplace_back(buffer->declared_at, ir::Store{ring.slot, {}, 0});
+  }
+
+  KernelPlan& plan_;
+  const Strategy& strategy_;
+  ir::Effects kernel_effects_;
+  std::set<Buffer> excluded_;
+  Block initializers_;
+};
+
+}  // namespace
+
+void prefetch_loads(KernelPlan& plan, const Setup& setup) {
+  if (!plan.switches.async_copy || !plan.switches.insert_barriers) return;
+  plan.kernel.body = Prefetcher(plan, setup.strategy).prefetch_in(plan.kernel.body);
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/hazards.h"
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Expr;
+using ir::Stmt;
+
+/// Whether one statement of `arm` needs a barrier before another, or before itself in a loop.
+bool has_inner_hazard(const Block& arm, const Site& start, const KernelPlan& plan) {
+  std::vector<Touch> earlier;
+  bool found = false;
+  walk(arm, start, [&](const Stmt& stmt, const Site& site) {
+    const std::vector<Touch> touches = touches_of(without_blocks(stmt), site);
+    const auto before = static_cast<ptrdiff_t>(earlier.size());
+    earlier.insert(earlier.end(), touches.begin(), touches.end());
+    const auto end = site.loop_depth > start.loop_depth ? earlier.end() : earlier.begin() + before;
+    for (const Touch& touch : touches) {
+      found = found || std::any_of(earlier.begin(), end, [&](const Touch& other) {
+                return (other.kind == ir::Access::Kind::Read) != (touch.kind == ir::Access::Kind::Read) &&
+                       is_hazard(other, touch, plan);
+              });
+    }
+  });
+  return found;
+}
+
+class BranchSplitter {
+ public:
+  explicit BranchSplitter(KernelPlan& plan) : plan_(plan), variance_(analysis::Variance::among_threads(plan)) {}
+
+  std::optional<Block> split(const Stmt& stmt, const Site& site) {
+    if (stmt.is_collective()) return Block{stmt};
+    const auto* branch = stmt.as<ir::If>();
+    if (branch == nullptr || !variance_.diverges(stmt) || has_collective(stmt)) {
+      return analysis::is_loop(stmt) && variance_.diverges(stmt) ? std::optional(Block{stmt}) : std::nullopt;
+    }
+    // Code that synchronises by hand is left as its author arranged it.
+    const ir::Effects effects = effects_of(stmt);
+    if (effects.synchronizes || effects.jumps) return Block{stmt};
+    if (!has_inner_hazard(branch->then, site.inside(stmt, 0), plan_) &&
+        !has_inner_hazard(branch->otherwise, site.inside(stmt, 1), plan_)) {
+      return Block{stmt};
+    }
+    return predicated({stmt}, ir::bool_constant(true));
+  }
+
+ private:
+  /// `block` for the threads where `active` holds, with each statement under a branch of its own.
+  Block predicated(const Block& block, const Expr& active) {
+    Block result;
+    ir::Substitution saved;
+    for (const Stmt& original : block) {
+      const Stmt stmt = ir::substitute({original}, saved).front();
+      const Location& at = stmt.location();
+      const auto* let = stmt.as<ir::Let>();
+      const auto* loop = stmt.as<ir::For>();
+      if (const auto* branch = stmt.as<ir::If>()) {
+        const ir::Var taken = ir::make_var("taken", kBool);
+        result.emplace_back(at, ir::Let{taken, logical_and(active, branch->condition)});
+        append(result, predicated(branch->then, taken));
+        append(result, predicated(branch->otherwise, logical_and(active, logical_not(taken))));
+      } else if (loop != nullptr && !variance_.diverges(original) && !has_load(loop->extent)) {
+        result.push_back(ir::map_blocks(stmt, [&](const Block& body) { return predicated(body, active); }));
+      } else if (let != nullptr && !has_load(let->value)) {
+        result.push_back(stmt);
+      } else {
+        result.emplace_back(at, ir::If{active, saving_results(stmt, saved)});
+      }
+    }
+    return result;
+  }
+
+  /// A variable's scope would end with its branch, so its value moves to a mutable one.
+  Block saving_results(const Stmt& stmt, ir::Substitution& saved) {
+    Block block{stmt};
+    if (stmt.is<ir::For>()) return block;
+    for (const ir::Var& var : bindings_of(stmt)) {
+      const ir::Buffer kept = plan_.add_temporary(var->name, var->type, ir::Scope::Local, {}, stmt.location());
+      block.emplace_back(stmt.location(), ir::Store{kept, {}, var});
+      saved[var] = load(kept, {});
+    }
+    return block;
+  }
+
+  KernelPlan& plan_;
+  analysis::Variance variance_;
+};
+
+}  // namespace
+
+void split_branches(KernelPlan& plan, const Setup& /*setup*/) {
+  if (!plan.switches.insert_barriers || plan.shared_offsets.empty()) return;
+  BranchSplitter splitter(plan);
+  plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
+                             [&](const Stmt& stmt, const Site& site) { return splitter.split(stmt, site); });
+}
+
+}  // namespace tileweave::passes
