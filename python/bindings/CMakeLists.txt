@@ -9,11 +9,6 @@ target_compile_definitions(_core PRIVATE TILEWEAVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE tileweave_compiler tileweave_eval tileweave_ffi tileweave_sim)
 target_link_options(_core PRIVATE LINKER:--build-id)
 
-# Stands in for the entry points that have no definition yet.
-add_library(pending STATIC pending/compile.cpp)
-target_link_libraries(pending PRIVATE tileweave_support)
-target_link_libraries(_core PRIVATE pending)
-
 add_custom_command(TARGET _core POST_BUILD
   COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --include-private --module _core
           --import $<TARGET_FILE_DIR:_core> --output-file $<TARGET_FILE_DIR:_core>/_core.pyi)

@@ -1,0 +1,69 @@
+#include "compiler/compile.h"
+
+#include "codegen/cuda_emitter.h"
+#include "codegen/nvrtc.h"
+#include "compiler/pipeline.h"
+#include "compiler/plan_builder.h"
+#include "ir/printer.h"
+#include "ir/verifier.h"
+
+namespace tileweave::compiler {
+namespace {
+
+plan::KernelInfo describe(const analysis::KernelPlan& plan) {
+  plan::KernelInfo info;
+  for (const auto& [buffer, offset] : plan.shared_offsets)
+    info.shared_buffers.push_back({buffer->name, offset, plan.storage_bytes(buffer)});
+  return info;
+}
+
+}  // namespace
+
+Lowered lower(const ir::Function& function, const Options& options) {
+  const target::Target target = target::Target::named(options.arch);
+  StepTimer timer(options);
+  ir::verify(function);
+  timer.finish("verify", [&] { return to_text(function); });
+
+  PlanBuilder builder(function, options.outputs);
+  plan::ModuleImage image{.arch = target.arch()};
+  std::vector<ir::ThreadKernel> kernels;
+  for (const ir::Kernel& kernel : function.kernels) {
+    analysis::KernelPlan plan = plan_kernel(function, kernel, target, options, timer);
+    lower::LoweredKernel lowered = lower::lower_kernel(plan, target);
+    lowered.kernel.name = function.name + "_kernel";
+    builder.add_launch(kernel, plan, lowered);
+    image.kernels.push_back(describe(plan));
+    kernels.push_back(std::move(lowered.kernel));
+    timer.finish("lower", [&] { return to_text(kernels.back().body); });
+  }
+
+  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile});
+  plan::LaunchPlan launch_plan = std::move(builder).finish();
+  for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
+  for (const codegen::EmittedStatement& statement : source.statements)
+    image.source_table.push_back({statement.at, statement.shared_buffers});
+  for (const codegen::EmittedAssertion& assertion : source.assertions)
+    launch_plan.assertions.push_back({assertion.message, assertion.at});
+  timer.finish("emit", [&] { return source.text; });
+  return {{std::move(launch_plan), std::move(image), std::move(source.text)}, std::move(source.annotated_text)};
+}
+
+Compiled compile(const ir::Function& function, const Options& options) {
+  auto [artifact, text] = lower(function, options);
+  if (options.postprocess) {
+    // Changed text no longer matches the table of locations.
+    if (std::string changed = options.postprocess(artifact.source); changed != artifact.source) {
+      text = artifact.source = std::move(changed);
+    }
+  }
+  StepTimer timer(options);
+  codegen::NvrtcResult result =
+      codegen::compile_cuda({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags});
+  timer.finish("nvrtc");
+  artifact.image.ptx = std::move(result.ptx);
+  artifact.image.cubin = std::move(result.cubin);
+  return {std::move(artifact), std::move(result.log)};
+}
+
+}  // namespace tileweave::compiler

@@ -1,0 +1,88 @@
+#include "compiler/initial_plan.h"
+
+#include <algorithm>
+
+#include "ir/control.h"
+#include "ir/visit.h"
+
+namespace tileweave::compiler {
+namespace {
+
+using analysis::KernelPlan;
+using ir::Expr;
+using ir::Var;
+
+analysis::Switches switches_of(const Options& options) {
+  return {.guard_global_accesses = options.guard_global_accesses,
+          .insert_barriers = options.insert_barriers,
+          .wide_indices = options.wide_indices,
+          .warp_specialization = options.warp_specialization,
+          .tma = options.tma,
+          .wgmma = options.wgmma,
+          .async_copy = options.async_copy,
+          .vectorize = options.vectorize,
+          .reuse_shared_memory = options.reuse_shared_memory};
+}
+
+analysis::Alignment alignment_of(const ir::Function& function, const Options& options) {
+  const std::vector<Var> sizes = dynamic_sizes(function);
+  std::set<Var> launch_values(sizes.begin(), sizes.end());
+  std::set<ir::Buffer> passed;
+  std::set<ir::Buffer> allocated(function.scratch.begin(), function.scratch.end());
+  for (int i = 0; i < static_cast<int>(function.parameters.size()); ++i) {
+    const ir::Parameter& parameter = function.parameters[i];
+    const bool is_output = std::find(options.outputs.begin(), options.outputs.end(), i) != options.outputs.end();
+    if (parameter.tensor) (is_output ? allocated : passed).insert(parameter.tensor);
+    if (parameter.scalar && parameter.scalar->type.is_int()) launch_values.insert(parameter.scalar);
+  }
+  return {!options.general_variant, launch_values, passed, allocated};
+}
+
+void flatten_thread_index(KernelPlan& plan) {
+  ir::Kernel& kernel = plan.kernel;
+  const auto [x, y, z] = kernel.threads;
+  const auto [tx, ty, tz] = kernel.thread_index;
+  const bool is_flat = x == kernel.thread_count();
+  plan.thread = is_flat ? tx : ir::make_var("thread");
+  const Expr thread = plan.thread;
+  ir::Substitution parts{{ty, thread / x % y}, {tz, z == 1 ? Expr(0) : thread / (x * y)}};
+  if (!is_flat) {
+    parts[tx] = thread % x;
+    plan.prologue.emplace_back(kernel.at, ir::Let{plan.thread, (Expr(tz) * y + ty) * x + tx});
+  }
+  kernel.body = substitute(kernel.body, parts);
+}
+
+}  // namespace
+
+std::vector<Var> dynamic_sizes(const ir::Function& function) {
+  std::set<Var> seen;
+  for (const ir::Parameter& parameter : function.parameters) {
+    if (parameter.scalar) seen.insert(parameter.scalar);
+  }
+  std::vector<Var> sizes;
+  const auto collect = [&](const std::vector<Expr>& exprs) {
+    for (const Expr& root : exprs) {
+      walk(root, [&](const Expr& expr) {
+        if (expr->var && seen.insert(expr->var).second) sizes.push_back(expr->var);
+      });
+    }
+  };
+  for (const ir::Parameter& parameter : function.parameters) {
+    if (!parameter.tensor) continue;
+    collect(parameter.tensor->shape);
+    collect(parameter.tensor->strides);
+  }
+  return sizes;
+}
+
+KernelPlan initial_plan(const ir::Function& function, const ir::Kernel& kernel, const Options& options) {
+  KernelPlan plan{.kernel = kernel, .switches = switches_of(options), .alignment = alignment_of(function, options)};
+  for (const Var& size : dynamic_sizes(function)) plan.facts.assume(Expr(size) >= 0);
+  for (const ir::Requirement& requirement : function.requirements) plan.facts.assume(requirement.condition);
+  for (int axis = 0; axis < 3; ++axis) plan.facts.bind_range(kernel.block_index[axis], kernel.grid[axis]);
+  flatten_thread_index(plan);
+  return plan;
+}
+
+}  // namespace tileweave::compiler

@@ -1,0 +1,157 @@
+#include "compiler/pipeline.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "compiler/initial_plan.h"
+#include "ir/control.h"
+#include "ir/printer.h"
+#include "ir/visit.h"
+#include "passes/passes.h"
+
+namespace tileweave::compiler {
+namespace {
+
+using analysis::KernelPlan;
+using passes::Setup;
+using passes::Strategy;
+
+struct Pass {
+  const char* name;
+  void (*run)(KernelPlan&, const Setup&);
+};
+
+constexpr auto kDistribution = std::to_array<Pass>({
+    {"order-blocks", passes::order_blocks},
+    {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
+    {"localize-fragments", passes::localize_fragments},
+    {"split-masked-iterations", passes::split_masked_iterations},
+    {"choose-shared-layouts", passes::choose_shared_layouts},
+    {"choose-gemms", passes::choose_gemms},
+    {"expand-tile-ops", passes::expand_tile_ops},
+    {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
+    {"distribute-loops", passes::distribute_loops},
+});
+
+// These alone depend on the strategy, and run again for each that is tried.
+constexpr auto kScheduling = std::to_array<Pass>({
+    {"specialize-warps", passes::specialize_warps},
+    {"prefetch-loads", passes::prefetch_loads},
+    {"choose-stores", passes::choose_stores},
+    {"expand-copies", passes::expand_copies},
+    {"overlap-gemms", passes::overlap_gemms},
+    {"place-wgmma-waits", passes::place_wgmma_waits},
+    {"place-proxy-fences", passes::place_proxy_fences},
+    {"plan-shared-memory", passes::plan_shared_memory},
+    {"budget-registers", passes::budget_registers},
+});
+
+constexpr auto kOrdering = std::to_array<Pass>({
+    {"split-branches", passes::split_branches},
+    {"place-barriers", passes::place_barriers},
+});
+
+KernelPlan run(std::span<const Pass> list, KernelPlan plan, const Setup& setup, StepTimer& timer) {
+  for (const Pass& pass : list) {
+    pass.run(plan, setup);
+    timer.finish(pass.name, [&] { return to_text(plan.kernel.body); });
+  }
+  return plan;
+}
+
+int deepest_pipeline(const ir::Block& body) {
+  constexpr int kMostStages = 16;
+  int stages = 1;
+  ir::walk(body, [&](const ir::Stmt& stmt) {
+    const auto* loop = stmt.as<ir::For>();
+    if (loop != nullptr && loop->stages > 0) stages = std::max({stages, loop->stages, 2});
+  });
+  return std::min(stages, kMostStages);
+}
+
+std::optional<Strategy> with_less_shared_memory(Strategy strategy) {
+  if (std::exchange(strategy.stage_stores, !strategy.stage_stores)) return strategy;
+  if (strategy.max_stages > 1) {
+    --strategy.max_stages;
+    return strategy;
+  }
+  return std::exchange(strategy.specialize, false) ? std::optional(strategy) : std::nullopt;
+}
+
+std::optional<Strategy> with_more_registers(Strategy strategy, const KernelPlan& plan) {
+  if (std::exchange(strategy.overlap_gemms, false)) return strategy;
+  // Up to two warpgroups get nearly all that a thread can have, producer or not.
+  const bool producer_costs = plan.producer_threads > 0 && plan.threads().count > 2 * layout::kWarpgroupSize;
+  strategy.specialize = false;
+  return producer_costs ? std::optional(strategy) : std::nullopt;
+}
+
+/// The plan of the first strategy that fits, or else of the last that was tried.
+KernelPlan schedule(const KernelPlan& start, const target::Target& target, StepTimer& timer) {
+  const KernelPlan distributed = run(kDistribution, start, {target}, timer);
+  std::optional<Strategy> strategy = Strategy{.max_stages = deepest_pipeline(distributed.kernel.body)};
+  while (true) {
+    KernelPlan plan = run(kScheduling, distributed, {target, *strategy}, timer);
+    if (plan.shared_bytes > target.shared_bytes) {
+      strategy = with_less_shared_memory(*strategy);
+    } else {
+      strategy = plan.registers.suffices() ? std::nullopt : with_more_registers(*strategy, plan);
+    }
+    if (!strategy) return plan;
+  }
+}
+
+/// Whether the number of threads can make no difference to what the kernel does.
+bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
+  return std::all_of(block.begin(), block.end(), [&](const ir::Stmt& stmt) {
+    const ir::Effects effects = effects_of(stmt);
+    if (effects.opaque || effects.synchronizes || ir::uses({stmt}, thread)) return false;
+    const auto outlasts_iteration = [&](const ir::Access& access) {
+      return stmt.is_collective() ? access.writes() && access.region.buffer->scope == ir::Scope::Local
+                                  : access.kind == ir::Access::Kind::Atomic;
+    };
+    const ir::Effects own = stmt.is_collective() ? effects : effects_of(without_blocks(stmt));
+    bool ignores = std::none_of(own.accesses.begin(), own.accesses.end(), outlasts_iteration);
+    if (!stmt.is_collective())
+      for_each_block(stmt, [&](const ir::Block& nested) { ignores = ignores && ignores_its_threads(nested, thread); });
+    return ignores;
+  });
+}
+
+CompileError too_much_shared_memory(const KernelPlan& plan, const target::Target& target) {
+  CompileError error(plan.kernel.at, "the kernel needs {} bytes of shared memory, and {} has {}", plan.shared_bytes,
+                     target.arch(), target.shared_bytes);
+  for (const auto& [buffer, offset] : plan.shared_offsets) {
+    error.note(buffer->declared_at, "`{}` takes {} bytes", buffer->name, plan.storage_bytes(buffer));
+  }
+  return error.help("use smaller tiles");
+}
+
+}  // namespace
+
+void StepTimer::finish(const std::string& step, const std::function<std::string()>& dump) {
+  if (!options_.observer) return;
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
+  options_.observer(step, taken.count(), options_.dump_ir && dump ? dump() : "");
+  start_ = std::chrono::steady_clock::now();
+}
+
+KernelPlan plan_kernel(const ir::Function& function, const ir::Kernel& kernel, const target::Target& target,
+                       const Options& options, StepTimer& timer) {
+  KernelPlan start = initial_plan(function, kernel, options);
+  KernelPlan plan = schedule(start, target, timer);
+  if (plan.shared_bytes > target.shared_bytes) throw too_much_shared_memory(plan, target);
+
+  // Twice the threads hold half as much each, and 256 threads can still have all the registers that one may.
+  const bool can_widen = kernel.threads[0] == kernel.thread_count() && kernel.thread_count() <= layout::kWarpgroupSize;
+  if (!plan.registers.suffices() && can_widen && ignores_its_threads(start.kernel.body, start.thread)) {
+    start.kernel.threads[0] *= 2;
+    KernelPlan wider = schedule(start, target, timer);
+    if (wider.shared_bytes <= target.shared_bytes && wider.registers.needed < plan.registers.needed)
+      plan = std::move(wider);
+  }
+  return run(kOrdering, std::move(plan), {target}, timer);
+}
+
+}  // namespace tileweave::compiler

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+
+#include "analysis/kernel_plan.h"
+#include "compiler/compile.h"
+#include "target/target.h"
+
+namespace tileweave::compiler {
+
+/// Tells `Options::observer` of each step as it ends.
+class StepTimer {
+ public:
+  explicit StepTimer(const Options& options) : options_(options) {}
+
+  /// `dump` gives the IR after the step, and is called only if that is wanted.
+  void finish(const std::string& step, const std::function<std::string()>& dump = {});
+
+ private:
+  const Options& options_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// Runs the passes over tile IR, under the best strategy that fits the target.
+analysis::KernelPlan plan_kernel(const ir::Function& function, const ir::Kernel& kernel, const target::Target& target,
+                                 const Options& options, StepTimer& timer);
+
+}  // namespace tileweave::compiler

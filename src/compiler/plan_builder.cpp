@@ -1,0 +1,212 @@
+#include "compiler/plan_builder.h"
+
+#include <algorithm>
+
+#include "compiler/initial_plan.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+
+namespace tileweave::compiler {
+namespace {
+
+using ir::Buffer;
+using ir::Expr;
+using ir::Op;
+using plan::IntExpr;
+using Argument = plan::KernelArgument;
+using Role = plan::Parameter::Role;
+
+std::optional<IntExpr::Op> launcher_op(Op op) {
+  switch (op) {
+    case Op::Add: return IntExpr::Op::Add;
+    case Op::Sub: return IntExpr::Op::Sub;
+    case Op::Mul: return IntExpr::Op::Mul;
+    case Op::FloorDiv: return IntExpr::Op::FloorDiv;
+    case Op::FloorMod: return IntExpr::Op::FloorMod;
+    case Op::TruncDiv: return IntExpr::Op::TruncDiv;
+    case Op::TruncMod: return IntExpr::Op::TruncMod;
+    case Op::Min: return IntExpr::Op::Min;
+    case Op::Max: return IntExpr::Op::Max;
+    case Op::And:
+    case Op::BitAnd: return IntExpr::Op::BitAnd;
+    case Op::Or:
+    case Op::BitOr: return IntExpr::Op::BitOr;
+    case Op::BitXor: return IntExpr::Op::BitXor;
+    case Op::ShiftLeft: return IntExpr::Op::ShiftLeft;
+    case Op::ShiftRight: return IntExpr::Op::ShiftRight;
+    case Op::Equal: return IntExpr::Op::Equal;
+    case Op::Less: return IntExpr::Op::Less;
+    case Op::LessEqual: return IntExpr::Op::LessEqual;
+    case Op::Select: return IntExpr::Op::Select;
+    default: return std::nullopt;
+  }
+}
+
+/// `expr` with the operations that the launcher lacks written in those that it has.
+Expr in_launcher_ops(const Expr& expr) {
+  const std::vector<Expr>& args = expr->args;
+  switch (expr->op) {
+    case Op::Not: return equals(args[0], ir::bool_constant(false));
+    case Op::NotEqual: return equals(equals(args[0], args[1]), ir::bool_constant(false));
+    case Op::Neg: return Expr(0) - args[0];
+    case Op::BitNot: return Expr(-1) - args[0];
+    default: return expr;
+  }
+}
+
+bool append_steps(const Expr& source, const std::map<ir::Var, int>& symbols, IntExpr& program) {
+  if (!source->type.is_int() && !source->type.is_bool()) return false;
+  const Expr expr = in_launcher_ops(source);
+  if (const auto value = as_int(expr)) {
+    program.steps.push_back({IntExpr::Op::Constant, *value});
+    return true;
+  }
+  if (expr->var && symbols.contains(expr->var)) {
+    program.steps.push_back({IntExpr::Op::Symbol, symbols.at(expr->var)});
+    return true;
+  }
+  if (expr->op == Op::Cast) return expr->type.bits() >= 32 && append_steps(expr->args[0], symbols, program);
+  const std::optional<IntExpr::Op> op = launcher_op(expr->op);
+  if (!op) return false;
+  for (const Expr& arg : expr->args) {
+    if (!append_steps(arg, symbols, program)) return false;
+  }
+  program.steps.push_back({*op});
+  return true;
+}
+
+}  // namespace
+
+PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& outputs) {
+  plan_.name = function.name;
+  plan_.results = outputs;
+  const int count = static_cast<int>(function.parameters.size());
+  for (const int output : outputs) {
+    if (output < 0 || output >= count || !function.parameters[output].tensor ||
+        std::count(outputs.begin(), outputs.end(), output) > 1) {
+      throw CompileError(function.at, "output {} must name a tensor parameter of `{}`, once", output, function.name);
+    }
+  }
+  for (const ir::Parameter& parameter : function.parameters) {
+    if (parameter.scalar && (parameter.scalar->type.is_int() || parameter.scalar->type.is_bool()))
+      add_symbol(parameter.scalar);
+  }
+  for (const ir::Var& size : dynamic_sizes(function)) add_symbol(size);
+
+  for (int i = 0; i < count; ++i) {
+    const ir::Var& scalar = function.parameters[i].scalar;
+    if (!scalar) {
+      add_tensor(function.parameters[i].tensor,
+                 std::count(outputs.begin(), outputs.end(), i) > 0 ? Role::Output : Role::Input);
+      continue;
+    }
+    scalars_[scalar] = i;
+    plan_.parameters.push_back(
+        {.name = scalar->name,
+         .kind = scalar->type.is_handle() ? plan::Parameter::Kind::Pointer : plan::Parameter::Kind::Scalar,
+         .dtype = scalar->type,
+         .symbol = symbols_.contains(scalar) ? symbols_.at(scalar) : -1});
+  }
+  for (const Buffer& scratch : function.scratch) add_tensor(scratch, Role::Scratch);
+  for (const ir::Requirement& requirement : function.requirements) {
+    plan_.checks.push_back({at_launch(requirement.condition, requirement.at), requirement.message, requirement.at});
+  }
+}
+
+int PlanBuilder::add_symbol(const ir::Var& var) {
+  plan_.symbols.push_back({var->name, var->type});
+  return symbols_[var] = static_cast<int>(plan_.symbols.size()) - 1;
+}
+
+void PlanBuilder::add_tensor(const Buffer& tensor, Role role) {
+  tensors_[tensor] = static_cast<int>(plan_.parameters.size());
+  plan::Parameter parameter{.name = tensor->name, .role = role, .dtype = tensor->dtype};
+  for (const Expr& size : tensor->shape) parameter.shape.push_back(at_launch(size, tensor->declared_at));
+  for (const Expr& stride : tensor->strides) parameter.strides.push_back(at_launch(stride, tensor->declared_at));
+  plan_.parameters.push_back(std::move(parameter));
+}
+
+IntExpr PlanBuilder::at_launch(const Expr& expr, const Location& at) const {
+  IntExpr program;
+  if (append_steps(expr, symbols_, program)) return program;
+  throw CompileError(
+      at, "`{}` is needed at launch, where only integer arithmetic on parameters and dynamic sizes is supported", expr);
+}
+
+void PlanBuilder::add_tensor_map(const lower::TensorMap& map) {
+  const Buffer& tensor = map.tensor;
+  plan::TensorMap entry{
+      .parameter = tensors_.at(storage_of(tensor)), .dtype = tensor->dtype, .swizzle_bytes = map.swizzle_bytes};
+  for (int axis = tensor->rank() - 1; axis >= 0; --axis) {
+    entry.dims.push_back(at_launch(tensor->shape[axis], tensor->declared_at));
+    entry.box.push_back(static_cast<int>(map.box[axis]));
+    if (axis == tensor->rank() - 1) continue;
+    entry.byte_strides.push_back(
+        at_launch(cast(kInt64, tensor->strides[axis]) * tensor->dtype.bytes(), tensor->declared_at));
+  }
+  plan_.tensor_maps.push_back(std::move(entry));
+}
+
+void PlanBuilder::add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& launch) const {
+  std::map<ir::Var, Argument> candidates;
+  for (const auto& [var, symbol] : symbols_) candidates[var] = {Argument::Kind::Symbol, symbol};
+  for (const auto& [var, parameter] : scalars_) candidates[var] = {Argument::Kind::Parameter, parameter};
+  for (const auto& [var, argument] : candidates) {
+    if (!uses(kernel.body, var)) continue;
+    kernel.scalars.push_back(var);
+    launch.arguments.push_back(argument);
+  }
+}
+
+void PlanBuilder::note_conditions(const ir::Kernel& source, const analysis::KernelPlan& plan) {
+  for (const ir::Stmt& stmt : source.body) {
+    const auto* assumption = stmt.as<ir::Assume>();
+    IntExpr holds;
+    if (assumption == nullptr || !append_steps(assumption->condition, symbols_, holds)) continue;
+    plan_.checks.push_back({holds, format("the kernel assumes that {}", assumption->condition), stmt.location()});
+  }
+  for (const auto& [tensor, bytes] : plan.alignment.assumed_bases()) {
+    plan_.assumptions.aligned_bases.push_back({tensors_.at(tensor), static_cast<int>(bytes)});
+  }
+  for (const Expr& condition : plan.alignment.assumed_conditions())
+    plan_.assumptions.conditions.push_back(at_launch(condition, source.at));
+}
+
+void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPlan& plan,
+                             lower::LoweredKernel& lowered) {
+  plan::Launch launch{.kernel = static_cast<int>(plan_.launches.size()),
+                      .block = plan.kernel.threads,
+                      .shared_bytes = static_cast<int>(plan.shared_bytes)};
+  launch.block[0] += plan.producer_threads;
+  for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(plan.kernel.grid[axis], source.at);
+
+  for (const lower::TensorMap& map : lowered.tensor_maps) {
+    launch.arguments.push_back({Argument::Kind::TensorMap, static_cast<int>(plan_.tensor_maps.size())});
+    add_tensor_map(map);
+  }
+  for (const Buffer& tensor : lowered.tensors)
+    launch.arguments.push_back({Argument::Kind::Parameter, tensors_.at(tensor)});
+  add_scalar_arguments(lowered.kernel, launch);
+  if (contains(lowered.kernel.body, [](const ir::Stmt& stmt) { return stmt.is<ir::Assert>(); })) {
+    launch.arguments.push_back({Argument::Kind::ErrorRecord});
+  }
+  for (const ir::BufferValue& window : source.l2_hit_ratios) {
+    launch.l2_windows.push_back(
+        {tensors_.at(storage_of(window.buffer)), static_cast<float>(window.value->float_value)});
+  }
+  plan_.launches.push_back(std::move(launch));
+
+  const ir::Effects effects = effects_of(source.body);
+  std::set<Buffer> mentioned;
+  for (const Buffer& buffer : buffers_of(source.body)) mentioned.insert(storage_of(buffer));
+  for (const auto& [tensor, index] : tensors_) {
+    // A tensor whose address alone is taken may be both read and written.
+    const bool escapes = mentioned.contains(tensor) && !effects.touches(tensor);
+    plan::Parameter& parameter = plan_.parameters[index];
+    parameter.read = parameter.read || escapes || effects.reads(tensor);
+    parameter.written = parameter.written || escapes || effects.writes(tensor);
+  }
+  note_conditions(source, plan);
+}
+
+}  // namespace tileweave::compiler

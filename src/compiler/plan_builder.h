@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/compile.h"
+#include "lower/lower.h"
+
+namespace tileweave::compiler {
+
+/// Writes the launch plan of a function, one kernel at a time.
+class PlanBuilder {
+ public:
+  /// Throws if `outputs` are not distinct tensor parameters.
+  PlanBuilder(const ir::Function& function, const std::vector<int>& outputs);
+
+  /// Also lists the scalars that `lowered` takes. `source` is the kernel as the user wrote it.
+  void add_launch(const ir::Kernel& source, const analysis::KernelPlan& plan, lower::LoweredKernel& lowered);
+
+  plan::LaunchPlan finish() && { return std::move(plan_); }
+
+ private:
+  void add_tensor(const ir::Buffer& tensor, plan::Parameter::Role role);
+  int add_symbol(const ir::Var& var);
+  void add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& launch) const;
+  void add_tensor_map(const lower::TensorMap& map);
+  void note_conditions(const ir::Kernel& source, const analysis::KernelPlan& plan);
+  plan::IntExpr at_launch(const ir::Expr& expr, const Location& at) const;
+
+  plan::LaunchPlan plan_;
+  std::map<ir::Var, int> symbols_, scalars_;  // To indices of symbols, and of parameters.
+  std::map<ir::Buffer, int> tensors_;
+};
+
+}  // namespace tileweave::compiler

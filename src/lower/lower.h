@@ -1,0 +1,26 @@
+#pragma once
+
+#include "analysis/kernel_plan.h"
+#include "ir/thread_ir.h"
+#include "target/target.h"
+
+namespace tileweave::lower {
+
+/// A TMA descriptor that a kernel takes as an argument.
+struct TensorMap {
+  ir::Var var;
+  ir::Buffer tensor;
+  std::vector<int64_t> box;  // For each axis of the tensor.
+  int swizzle_bytes = 0;
+};
+
+struct LoweredKernel {
+  ir::ThreadKernel kernel;  // Without its name and its scalar arguments.
+  std::vector<TensorMap> tensor_maps;
+  std::vector<ir::Buffer> tensors;  // The function's own buffer for each of `kernel.tensors`.
+};
+
+/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`.
+LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target);
+
+}  // namespace tileweave::lower

@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "ir/control.h"
+#include "lower/operations.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Stmt;
+using target::GemmPlan;
+
+constexpr const char* kLoadMatrix = R"(TW_INLINE void {}(void* registers, unsigned row) {
+  unsigned* r = (unsigned*)registers;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{}}, [%{}];"
+               : {} : "r"(row) : "memory");
+})";
+
+constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, const void* left, const void* right) {
+  {}* d = ({}*)result;
+  const unsigned* a = (const unsigned*)left;
+  const unsigned* b = (const unsigned*)right;
+  asm volatile("mma.sync.aligned.{} {{}}, {{}}, {{}}, {{}};"
+      : {}
+      : {}, {});
+})";
+
+Stmt multiply(const target::TensorGemm& op, std::vector<Expr> args, const Location& at) {
+  const DType result = op.gemm.c.buffer->dtype;
+  const std::string_view sum = target::accumulator_type_name(result);
+  const std::string shape =
+      format("m16n8k{}.row.col.{}.{}.{}.{}", op.plan.step_k, sum, target::operand_type_name(op.gemm.a.buffer->dtype),
+             target::operand_type_name(op.gemm.b.buffer->dtype), sum);
+  std::string name = "mma_" + shape;
+  std::replace(name.begin(), name.end(), '.', '_');
+  const int64_t words = result.bytes();
+  const char* type = result == kFloat32 ? "float" : "unsigned";
+  return invoke(at, name,
+                format(kMultiply, name, type, type, shape, operand_list(0, words), operand_list(words, 4),
+                       operand_list(words + 4, 2), operand_list(0, words),
+                       operand_bindings(result == kFloat32 ? "+f" : "+r", "d", words), operand_bindings("r", "a", 4),
+                       operand_bindings("r", "b", 2)),
+                std::move(args));
+}
+
+/// One warp's part of an operand. A line is a row of A or a column of B.
+///
+/// Each register holds a block of 8 lines by half a step of K. An instruction takes two groups of lines from A, with
+/// the group varying fastest, and one from B.
+class Operand {
+ public:
+  Operand(const ir::Region& region, bool k_is_last, Expr first_line, int64_t lines, int64_t groups_per_tile,
+          const GemmPlan& plan, Context& context)
+      : region_(region),
+        k_is_last_(k_is_last),
+        first_line_(std::move(first_line)),
+        groups_per_tile_(groups_per_tile),
+        tiles_(lines / 8 / groups_per_tile),
+        step_k_(plan.step_k),
+        k_steps_(plan.k / plan.step_k),
+        per_word_(plan.step_k / 8),
+        registers_(in_registers()
+                       ? context.registers_of(region.buffer)
+                       : ir::make_on_chip_buffer(region.buffer->name + "_step", region.buffer->dtype, ir::Scope::Local,
+                                                 {words() * per_word_}, region.buffer->declared_at)) {}
+
+  int64_t tiles() const { return tiles_; }
+
+  Expr registers(const Expr& tile, const Expr& k) const {
+    return address_of(registers_, {(in_registers() ? tile * k_steps_ + k : tile) * (2 * groups_per_tile_ * per_word_)});
+  }
+
+  /// Brings step `k` into registers.
+  Block fetch(const Expr& k, const Site& site, const Location& at) const {
+    if (in_registers()) return {};
+    const Expr lane = Expr(site.thread) % layout::kWarpSize;
+    if (!can_load_matrices(site)) {
+      return unrolled(at, "element", words() * per_word_, [&](const Expr& element) {
+        const std::vector<Expr> indices =
+            position(element / per_word_, k, lane / 4, lane % 4 * per_word_ + element % per_word_);
+        return Block{{at, ir::Store{registers_, {element}, load(region_.buffer, indices)}}};
+      });
+    }
+    const int64_t count = words() % 4 == 0 ? 4 : 2;
+    const std::string name = format("ldmatrix_x{}{}", count, k_is_last_ ? "" : "_transposed");
+    const std::string definition = format(kLoadMatrix, name, count, k_is_last_ ? "" : ".trans", operand_list(0, count),
+                                          count, operand_bindings("=r", "r", count));
+    return unrolled(at, "matrices", words() / count, [&](const Expr& batch) {
+      const Expr word = batch * count + lane / 8 % count;
+      const std::vector<Expr> row = k_is_last_ ? position(word, k, lane % 8, 0) : position(word, k, 0, lane % 8);
+      return Block{invoke(at, name, definition,
+                          {address_of(registers_, {batch * count * per_word_}), shared_address(region_.buffer, row)})};
+    });
+  }
+
+ private:
+  bool in_registers() const { return region_.buffer->scope == ir::Scope::Fragment; }
+  int64_t words() const { return 2 * groups_per_tile_ * tiles_; }
+
+  /// The element `line` and `depth` into the block of this word.
+  std::vector<Expr> position(const Expr& word, const Expr& k, const Expr& line, const Expr& depth) const {
+    const Expr group = word / (2 * groups_per_tile_) * groups_per_tile_ + word % groups_per_tile_;
+    const Expr across = first_line_ + group * 8 + line;
+    const Expr along = k * step_k_ + word / groups_per_tile_ % 2 * (step_k_ / 2) + depth;
+    return k_is_last_ ? region_.indices({across, along}) : region_.indices({along, across});
+  }
+
+  /// ldmatrix reads aligned rows of 16 bytes, and transposes only 16-bit elements.
+  bool can_load_matrices(const Site& site) const {
+    const Buffer& buffer = region_.buffer;
+    const int64_t row = step_k_ / 2;
+    return (k_is_last_ || buffer->dtype.bits() == 16) && region_.axes[1] == buffer->rank() - 1 &&
+           site.facts.divides(row, buffer->shape.back()) && site.facts.divides(row, region_.origin.back());
+  }
+
+  ir::Region region_;
+  bool k_is_last_;
+  Expr first_line_;
+  int64_t groups_per_tile_, tiles_, step_k_, k_steps_, per_word_;
+  Buffer registers_;
+};
+
+}  // namespace
+
+Block lower_mma_sync(const target::TensorGemm& op, const Location& at, const Site& site, Context& context) {
+  const ir::Gemm& gemm = op.gemm;
+  const GemmPlan& plan = op.plan;
+  const Expr team = (Expr(site.thread) - site.threads.begin) / layout::kWarpSize;
+  const Operand a(gemm.a, !gemm.transpose_a, team % plan.teams_m * plan.team_rows(), plan.team_rows(), 2, plan,
+                  context);
+  const Operand b(gemm.b, gemm.transpose_b, team / plan.teams_m % plan.teams_n * plan.team_columns(),
+                  plan.team_columns(), 1, plan, context);
+  const Buffer& result = context.registers_of(gemm.c.buffer);
+
+  const Block clear = unrolled(at, "r", constants_of(result->shape)[0], [&](const Expr& r) {
+    return Block{{at, ir::Store{result, {r}, ir::constant(result->dtype, 0)}}};
+  });
+  Block block{{at, ir::If{gemm.clear, clear}}};
+  append(block, unrolled(at, "k_step", plan.k / plan.step_k, [&](const Expr& k) {
+           Block step = a.fetch(k, site, at);
+           append(step, b.fetch(k, site, at));
+           append(
+               step, unrolled(at, "m_step", a.tiles(), [&](const Expr& m) {
+                 return unrolled(at, "n_step", b.tiles(), [&](const Expr& n) {
+                   return Block{multiply(
+                       op, {address_of(result, {(m * b.tiles() + n) * 4}), a.registers(m, k), b.registers(n, k)}, at)};
+                 });
+               }));
+           return step;
+         }));
+  return block;
+}
+
+}  // namespace tileweave::lower

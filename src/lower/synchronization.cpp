@@ -1,0 +1,56 @@
+#include "ir/thread_ops.h"
+#include "lower/operations.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Stmt;
+using layout::kWarpSize;
+
+constexpr const char* kProxyFence = R"(TW_INLINE void fence_proxy_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+})";
+
+constexpr const char* kCopyCommit = R"(TW_INLINE void cp_async_commit() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+})";
+
+constexpr const char* kCopyWait = R"(template <int kPending>
+TW_INLINE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+})";
+
+Stmt barrier(layout::ThreadRange threads, const Location& at, Context& context) {
+  if (threads.begin / kWarpSize == (threads.end() - 1) / kWarpSize) {
+    return sync_warp(at, static_cast<uint32_t>(((uint64_t{1} << threads.count) - 1) << (threads.begin % kWarpSize)));
+  }
+  if (threads != context.plan.threads() && !threads.is_aligned_to(kWarpSize)) {
+    throw CompileError(at, "{} need a barrier here, but the hardware can synchronise only whole warps", threads)
+        .help("branch on the thread index at multiples of {}", kWarpSize);
+  }
+  return {at, ir::SyncThreads{context.barrier_for(threads, at), threads.count}};
+}
+
+}  // namespace
+
+Stmt sync_warp(const Location& at, uint32_t lanes) {
+  return {at, ir::WarpExchange{ir::WarpExchange::Kind::Sync, ir::int_constant(kUInt32, lanes)}};
+}
+
+std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context) {
+  const Location& at = stmt.location();
+  if (stmt.is<target::RangeBarrier>()) return Block{barrier(site.threads, at, context)};
+  if (stmt.is<target::ProxyFence>()) return Block{invoke(at, "fence_proxy_async", kProxyFence)};
+  if (stmt.is<target::AsyncCopyCommit>()) return Block{invoke(at, "cp_async_commit", kCopyCommit)};
+  if (const auto* wait = stmt.as<target::AsyncCopyWait>())
+    return Block{invoke(at, "cp_async_wait", kCopyWait, {}, {wait->pending})};
+  if (const auto* sync = stmt.as<ir::SyncThreads>()) {
+    // The user's barriers do not count the producer's threads.
+    const ir::Expr count = sync->count ? sync->count : context.plan.threads().count;
+    return Block{{at, ir::SyncThreads{sync->id ? sync->id : 0, count, sync->arrive_only}}};
+  }
+  return std::nullopt;
+}
+
+}  // namespace tileweave::lower

@@ -1,0 +1,101 @@
+#include "ir/control.h"
+#include "lower/operations.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Expr;
+using ir::Stmt;
+using target::TmaTransfer;
+
+constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {{}}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
+})";
+
+constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {
+  asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{}}], [%0];"
+               ::"r"(from), "l"(&map), {} : "memory");
+})";
+
+constexpr const char* kAwaitReads = R"(TW_INLINE void tma_store_await_reads() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+})";
+
+constexpr const char* kAwaitWrites = R"(TW_INLINE void tma_store_await_writes() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+})";
+
+constexpr const char* kPrefetch = R"(TW_INLINE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+})";
+
+/// `leading` are the arguments ahead of the coordinates.
+Stmt transfer_box(const Location& at, const char* verb, const char* pattern, std::vector<Expr> leading,
+                  const std::vector<Expr>& coordinates) {
+  const auto rank = static_cast<int64_t>(coordinates.size());
+  std::vector<std::string> parameters;
+  std::vector<std::string> bindings;
+  for (int64_t i = 0; i < rank; ++i) {
+    parameters.push_back(format("int c{}", i));
+    bindings.push_back(format("\"r\"(c{})", i));
+  }
+  const std::string name = format("tma_{}_{}d", verb, rank);
+  const std::string operands = operand_list(static_cast<int64_t>(leading.size()), rank);
+  for (auto coordinate = coordinates.rbegin(); coordinate != coordinates.rend(); ++coordinate) {
+    leading.push_back(cast(kInt32, *coordinate));
+  }
+  return invoke(at, name, format(pattern, name, join(parameters), rank, operands, join(bindings)), leading);
+}
+
+using BoxAction = std::function<Stmt(const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates)>;
+
+Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& context, const BoxAction& action) {
+  const std::vector<int64_t> shape = constants_of(transfer.shared->shape);
+  std::vector<int64_t> tensor_box(transfer.global.origin.size(), 1);
+  std::vector<int64_t> counts;
+  int64_t boxes = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (transfer.global_axes[axis] >= 0) tensor_box[transfer.global_axes[axis]] = transfer.box[axis];
+    counts.push_back(shape[axis] / transfer.box[axis]);
+    boxes *= counts.back();
+  }
+  const ir::Var map = context.tensor_map(transfer.global.buffer, tensor_box,
+                                         context.plan.memory_layout(transfer.shared).swizzle_bytes());
+  return unrolled(at, "box", boxes, [&](const Expr& box) {
+    std::vector<Expr> corner = layout::row_major_indices(counts, box);
+    std::vector<Expr> coordinates = transfer.global.origin;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      corner[axis] = corner[axis] * transfer.box[axis];
+      if (const int along = transfer.global_axes[axis]; along >= 0)
+        coordinates[along] = coordinates[along] + corner[axis];
+    }
+    return Block{action(shared_address(transfer.shared, corner), map, coordinates)};
+  });
+}
+
+}  // namespace
+
+Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context) {
+  return for_each_box(transfer, at, context,
+                      [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                        return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
+                      });
+}
+
+Block lower_tma_store(const target::TmaStore& store, const Location& at, const Site& site, Context& context) {
+  Block block = for_each_box(store.transfer, at, context,
+                             [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                               return transfer_box(at, "store", kStore, {address, map}, coordinates);
+                             });
+  block.push_back(store.await_writes ? invoke(at, "tma_store_await_writes", kAwaitWrites)
+                                     : invoke(at, "tma_store_await_reads", kAwaitReads));
+  return {{at, ir::If{equals(site.thread, site.threads.begin), block}}};
+}
+
+Stmt prefetch_tensor_map(const TensorMap& map, const Location& at) {
+  return invoke(at, "prefetch_tensor_map", kPrefetch, {map.var});
+}
+
+}  // namespace tileweave::lower

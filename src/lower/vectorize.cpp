@@ -1,0 +1,287 @@
+#include "lower/vectorize.h"
+
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "ir/control.h"
+#include "ir/thread_ops.h"
+#include "lower/lane_condition.h"
+#include "lower/runs.h"
+
+namespace tileweave::lower {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Op;
+using ir::Scope;
+using ir::Stmt;
+
+constexpr const char* kCopyAsync = R"(template <int kBytes>
+TW_INLINE void cp_async(unsigned to, const void* from, bool inside) {
+  const unsigned read = inside ? kBytes : 0;  // What is not read is filled with zeros.
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(read) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(read), "n"(kBytes) : "memory");
+  }
+})";
+
+bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
+
+class Vectorizer {
+ public:
+  Vectorizer(ir::Var lane, int64_t lanes, Location at, Site site, bool asynchronous, Context& context)
+      : lane_(std::move(lane)),
+        lanes_(lanes),
+        at_(std::move(at)),
+        site_(std::move(site)),
+        asynchronous_(asynchronous),
+        context_(context) {}
+
+  Block run(const Block& body) && {
+    effects_ = effects_of(body);
+    if (effects_.opaque || effects_.synchronizes || effects_.jumps) return one_by_one(body);
+    const Block rest = hoist_lets(body);
+    const auto* branch = rest.size() == 1 ? rest.front().as<ir::If>() : nullptr;
+    const auto* store = rest.size() == 1 ? rest.front().as<ir::Store>() : nullptr;
+    std::optional<Block> whole;
+    if (branch != nullptr) whole = as_branch(rest.front());
+    if (store != nullptr && asynchronous_) whole = as_asynchronous_copy(*store);
+    const Block iterations = whole ? *whole : one_by_one(stage_accesses(rest));
+    append(before_, iterations);
+    append(before_, after_);
+    return std::move(before_);
+  }
+
+ private:
+  Block one_by_one(const Block& body) const {
+    return body.empty() ? body : ir::with_fresh_bindings({{at_, ir::For{lane_, lanes_, body, ir::LoopKind::Unrolled}}});
+  }
+
+  /// Whether `expr` has the same value before and after the iterations as in them.
+  bool is_stable(const Expr& expr) const {
+    return !contains(expr, [&](const Expr& part) {
+      const ir::Var& var = part->buffer ? part->buffer->pointer : part->var;
+      return (var && inner_vars_.contains(var)) ||
+             (part->buffer && analysis::may_be_written(part->buffer, effects_, context_.plan.kernel));
+    });
+  }
+
+  int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
+    const bool stable =
+        std::all_of(indices.begin(), indices.end(), [&](const Expr& index) { return is_stable(index); });
+    return stable && !buffer->pointer ? widest_run(buffer, indices, lane_, lanes_, site_, context_) : 1;
+  }
+
+  /// Moves what all lanes share ahead of them, and writes out the index arithmetic that they do not.
+  Block hoist_lets(const Block& body) {
+    Block rest;
+    ir::Substitution inlined;
+    for (const Stmt& original : body) {
+      const Stmt stmt = inlined.empty() ? original : ir::substitute({original}, inlined).front();
+      const auto* let = stmt.as<ir::Let>();
+      if (let != nullptr && is_stable(let->value) && !uses(let->value, lane_)) {
+        before_.push_back(stmt);
+        site_.step_over(stmt);
+      } else if (let != nullptr && !let->var->type.is_float() && !let->var->type.is_handle() && is_stable(let->value) &&
+                 !has_load(let->value)) {
+        inlined[let->var] = let->value;
+      } else {
+        for (const ir::Var& var : bindings_of(stmt)) inner_vars_.insert(var);
+        rest.push_back(stmt);
+      }
+    }
+    return rest;
+  }
+
+  std::optional<Block> as_branch(const Stmt& stmt) const {
+    const ir::If& branch = *stmt.as<ir::If>();
+    const auto lanes =
+        is_stable(branch.condition) ? across_lanes(branch.condition, lane_, lanes_, site_.facts) : std::nullopt;
+    if (!lanes) return std::nullopt;
+    const auto arm = [&](const Block& block, const Site& site) {
+      return Vectorizer(lane_, lanes_, at_, site, asynchronous_, context_).run(block);
+    };
+    Site taken = site_;
+    taken.facts.assume(lanes->for_all);
+    const Block otherwise = lanes->is_exact ? arm(branch.otherwise, site_) : one_by_one({stmt});
+    return Block{{stmt.location(), ir::If{lanes->for_all, arm(branch.then, taken), otherwise}}};
+  }
+
+  std::vector<Expr> at_lane(const std::vector<Expr>& indices, const Expr& lane) const {
+    return substitute_all(indices, {{lane_, lane}});
+  }
+
+  /// Whether no run of this access can straddle the tensor's edge.
+  bool stays_whole(const Buffer& buffer, const std::vector<Expr>& indices, int64_t width) const {
+    return buffer->scope != Scope::Global || site_.facts.proves(indices.back() < buffer->shape.back()) ||
+           !context_.plan.switches.guard_global_accesses ||
+           context_.plan.alignment.rows_are_whole(buffer, buffer->dtype.bytes(width), site_.facts);
+  }
+
+  /// `move(first lane, width)` for each run of an access, element by element where one straddles the tensor's edge.
+  Block for_each_run(const Buffer& buffer, const std::vector<Expr>& indices, int64_t width,
+                     const std::function<Stmt(const Expr&, int)>& move) const {
+    return unrolled(at_, "run", lanes_ / width, [&](const Expr& run) {
+      const Stmt wide = move(run * width, static_cast<int>(width));
+      if (stays_whole(buffer, indices, width)) return Block{wide};
+      const Block narrow =
+          unrolled(at_, "element", width, [&](const Expr& element) { return Block{move(run * width + element, 1)}; });
+      return Block{
+          {at_, ir::If{at_lane(indices, run * width).back() < buffer->shape.back() - (width - 1), {wide}, narrow}}};
+    });
+  }
+
+  std::optional<Block> as_asynchronous_copy(const ir::Store& store) const {
+    Expr source = store.value;
+    Expr wanted = ir::bool_constant(true);
+    const Expr zero = ir::constant(source->type, 0);
+    if (source->op == Op::Select && equal(source->args[2], zero) && is_stable(source->args[0]) &&
+        !uses(source->args[0], lane_)) {
+      wanted = source->args[0];
+      source = source->args[1];
+    }
+    if (source->op != Op::Load || source->buffer->scope != Scope::Global || store.buffer->scope != Scope::Shared)
+      return std::nullopt;
+    const Buffer& tensor = source->buffer;
+    const int64_t width = std::min(width_of(tensor, source->args), width_of(store.buffer, store.indices));
+    const int64_t bytes = tensor->dtype.bytes(width);
+    if (width == 1 || bytes < 4 || !equal(context_.plan.safe_value(tensor), zero) ||
+        !stays_whole(tensor, source->args, width)) {
+      return std::nullopt;
+    }
+    return unrolled(at_, "run", lanes_ / width, [&](const Expr& run) {
+      const std::vector<Expr> from = at_lane(source->args, run * width);
+      const Expr to = shared_address(store.buffer, at_lane(store.indices, run * width));
+      const Expr inside = logical_and(wanted, is_inside(tensor, from, width, site_, context_));
+      return Block{invoke(at_, "cp_async", kCopyAsync, {to, address_of(tensor, from), inside}, {bytes})};
+    });
+  }
+
+  Buffer staging(const std::string& name, DType type) const {
+    return ir::make_on_chip_buffer(name, type, Scope::Local, {lanes_}, at_);
+  }
+
+  Block stage_accesses(const Block& body) {
+    Block result;
+    for (auto position = body.begin(); position != body.end(); ++position) {
+      earlier_ = effects_of(Block(body.begin(), position));
+      Stmt stmt = position->is<ir::While>() ? *position : map_exprs(*position, [&](const Expr& expr) {
+        return stage_loads(expr, ir::bool_constant(true));
+      });
+      const ir::Effects later = effects_of(Block(position + 1, body.end()));
+      if (const auto* store = stmt.as<ir::Store>()) stmt = stage_store(*store, later, stmt.location()).value_or(stmt);
+      if (const auto* atomic = stmt.as<ir::Atomic>())
+        stmt = stage_atomic(*atomic, later, stmt.location()).value_or(stmt);
+      result.push_back(stmt);
+    }
+    return result;
+  }
+
+  /// `expr` is evaluated only if `reached`.
+  Expr stage_loads(const Expr& expr, const Expr& reached) {
+    if (expr->op == Op::Load && in_memory(expr->buffer) && expr->type == expr->buffer->dtype) {
+      if (Expr staged = stage_load(expr, reached)) return staged;
+    }
+    std::vector<Expr> args = expr->args;
+    const bool is_lazy = expr->op == Op::Select || expr->op == Op::And || expr->op == Op::Or;
+    const auto choice =
+        is_lazy && is_stable(args[0]) ? across_lanes(args[0], lane_, lanes_, site_.facts) : std::nullopt;
+    for (size_t i = 0; i < args.size(); ++i) {
+      if (!is_lazy || i == 0) {
+        args[i] = stage_loads(args[i], reached);
+      } else if (choice && choice->is_exact) {
+        const bool if_true = i == 1 && expr->op != Op::Or;
+        args[i] = stage_loads(args[i], logical_and(reached, if_true ? choice->for_all : logical_not(choice->for_all)));
+      }
+    }
+    return with_args(expr, std::move(args));
+  }
+
+  Expr stage_load(const Expr& access, const Expr& reached) {
+    const Buffer& buffer = access->buffer;
+    if (analysis::may_be_written(buffer, earlier_, context_.plan.kernel)) return {};
+    for (const auto& [original, staged] : staged_loads_) {
+      if (equal(original, access)) return staged;
+    }
+    const int64_t width = width_of(buffer, access->args);
+    if (width == 1) return {};
+    const Buffer values = staging(buffer->name + "_in", buffer->dtype);
+    before_.emplace_back(
+        at_, ir::If{reached, for_each_run(buffer, access->args, width, [&](const Expr& first, int count) {
+                      return Stmt(at_, ir::Store{values, {first}, load(buffer, at_lane(access->args, first), count)});
+                    })});
+    Expr staged = load(values, {lane_});
+    if (is_int(reached, 1)) staged_loads_.emplace_back(access, staged);
+    return staged;
+  }
+
+  bool is_touched(const Buffer& buffer, const ir::Effects& effects) const {
+    return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+      return analysis::may_overlap(access.region.buffer, buffer, context_.plan.kernel);
+    });
+  }
+
+  std::optional<Stmt> stage_store(const ir::Store& store, const ir::Effects& later, const Location& at) {
+    const Buffer& buffer = store.buffer;
+    const bool packs = is_packing(store.value);
+    if (!(in_memory(buffer) || packs) || store.value->type != buffer->dtype || is_touched(buffer, later))
+      return std::nullopt;
+    const int64_t width = width_of(buffer, store.indices);
+    if (width == 1) return std::nullopt;
+    const Expr& value = packs ? store.value->args[0] : store.value;
+    const Buffer values = staging(buffer->name + "_out", value->type);
+    append(after_, for_each_run(buffer, store.indices, width, [&](const Expr& first, int count) {
+             return Stmt(at, ir::Store{buffer, at_lane(store.indices, first),
+                                       cast(buffer->dtype.with_lanes(count), load(values, {first}, count))});
+           }));
+    return Stmt(at, ir::Store{values, {lane_}, value});
+  }
+
+  std::optional<Stmt> stage_atomic(const ir::Atomic& atomic, const ir::Effects& later, const Location& at) {
+    const Buffer& buffer = atomic.buffer;
+    const bool is_float_sum =
+        atomic.kind == ir::Atomic::Kind::Add && buffer->dtype.is_float() && buffer->dtype.bits() <= 32;
+    if (!is_float_sum || atomic.result || buffer->scope != Scope::Global || atomic.value->type != buffer->dtype ||
+        is_touched(buffer, later)) {
+      return std::nullopt;
+    }
+    const int64_t width = std::min<int64_t>(width_of(buffer, atomic.indices), 4);
+    if (width == 1) return std::nullopt;
+    const Buffer values = staging(buffer->name + "_out", buffer->dtype);
+    append(after_, for_each_run(buffer, atomic.indices, width, [&](const Expr& first, int count) {
+             return Stmt(at,
+                         ir::Atomic{atomic.kind, buffer, at_lane(atomic.indices, first), load(values, {first}, count)});
+           }));
+    return Stmt(at, ir::Store{values, {lane_}, atomic.value});
+  }
+
+  ir::Var lane_;
+  int64_t lanes_;
+  Location at_;
+  Site site_;
+  bool asynchronous_;
+  Context& context_;
+  ir::Effects effects_, earlier_;  // Of the whole body, and of the statements before the current one.
+  std::set<ir::Var> inner_vars_;
+  std::vector<std::pair<Expr, Expr>> staged_loads_;
+  Block before_, after_;
+};
+
+}  // namespace
+
+Block vectorize(const Block& body, const ir::Var& lane, int64_t lanes, const Location& at, Site site, bool asynchronous,
+                Context& context) {
+  site.facts.bind_range(lane, lanes);
+  return Vectorizer(lane, lanes, at, std::move(site), asynchronous, context).run(body);
+}
+
+int64_t lanes_within(int64_t iterations) {
+  constexpr int64_t kMostLanes = 16;
+  return std::min(iterations & -iterations, kMostLanes);
+}
+
+}  // namespace tileweave::lower

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "lower/context.h"
+
+namespace tileweave::lower {
+
+/// One thread's independent iterations `body`, for `lane` from 0 up to the power of two `lanes`, with the accesses that
+/// form runs made as wide ones: loads ahead of the iterations and stores after them.
+/// With `asynchronous`, a plain copy from global to shared memory becomes cp.async.
+ir::Block vectorize(const ir::Block& body, const ir::Var& lane, int64_t lanes, const Location& at, analysis::Site site,
+                    bool asynchronous, Context& context);
+
+/// The number of lanes to take from `iterations`.
+int64_t lanes_within(int64_t iterations);
+
+}  // namespace tileweave::lower
