@@ -11,15 +11,6 @@ from typing import Any
 from . import _core
 
 _ALIGNMENT = 256
-_TORCH_NAMES = {
-    "float8_e4m3": "float8_e4m3fn",
-    "float4_e2m1fn": "float4_e2m1fn_x2",
-    "float4_e2m1fnx2": "float4_e2m1fn_x2",
-    "tfloat32": "float32",
-    "int4": "int8",
-    "uint4": "int8",
-    "handle": "int64",
-}
 
 
 def optional_torch() -> Any:
@@ -31,14 +22,9 @@ def optional_torch() -> Any:
 
 def torch_dtype(dtype: Any) -> Any:
     """The torch dtype that holds a type of the language."""
-    import torch
+    from .language._dtypes import DType
 
-    if isinstance(dtype, torch.dtype):
-        return dtype
-    found = getattr(torch, _TORCH_NAMES.get(str(dtype), str(dtype)), None)
-    if not isinstance(found, torch.dtype):
-        raise TypeError(f"torch has no dtype for {dtype}")
-    return found
+    return DType(dtype).as_torch()
 
 
 def is_numpy(value: object) -> bool:

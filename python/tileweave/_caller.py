@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from . import _arrays, _core, _simulation
 from ._errors import InternalError, SimulationError
 from ._signature import Signature
+from ._traceable import enrol
 
 _Layout = tuple[Sequence[int], Sequence[int]]
 
@@ -33,13 +32,9 @@ def ffi() -> Any:
 class Caller:
     """`connect` gives the launcher's functions `call` and `result_layouts`. It is asked at the first call."""
 
-    _serials = itertools.count()
-    _living: ClassVar[weakref.WeakValueDictionary[int, Caller]] = weakref.WeakValueDictionary()
-
     def __init__(self, signature: Signature, connect: Callable[[], Iterable[Callable[..., Any]]]) -> None:
         self.signature = signature
-        self.serial = next(self._serials)
-        self._living[self.serial] = self
+        self.serial = enrol(self)
         self._connect = connect
         self._launch: Any = None
         self._input_count = len(signature.inputs)
@@ -57,10 +52,6 @@ class Caller:
             return map(adopt, _core.entry_points(artifact, simulated, general))
 
         return cls(Signature(_core.signature(artifact, simulated)), connect)
-
-    @classmethod
-    def with_serial(cls, serial: int) -> Caller:
-        return cls._living[serial]
 
     def _prepare(self) -> None:
         self._torch = _arrays.optional_torch()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any
 
+from ._traceable import enrol, torch_is_tracing
 from .language._eager import EagerFunction, Slot
 from .language._program import PrimFunc
 from .language._staged import Closure
@@ -55,7 +56,7 @@ class _Variant:
             for slot in slots:
                 tensor = arguments.get(slot.parameter)
                 if tensor is not None:
-                    values[name] = slot.read(tensor)
+                    values[name] = int(slot.read(tensor))
                     break
                 if slot.parameter in arguments:
                     values[name] = 0  # Only tensors that were left out have it, so far.
@@ -84,6 +85,7 @@ class JITFunction:
         functools.update_wrapper(self, function)
         self._function = function
         self._options = options
+        self._serial = enrol(self)
         self._kernels: dict[Hashable, tuple[Any, list[str]]] = {}
         self._variants: dict[Hashable, _Variant] = {}
         self._eager: EagerFunction | None = None
@@ -97,6 +99,13 @@ class JITFunction:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if torch_is_tracing():
+            from ._torch_jit import call_function
+
+            return call_function(self._serial, args, keywords)
+        return self._call(args, keywords)
+
+    def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         request = self._request(args, keywords)
         kernel, names = request.memo.get(request.key) or self._compile(request)
         if request.arguments is None:

@@ -16,6 +16,7 @@ from ._options import resolve_backend, resolve_options
 from ._program import program_for, recipe_for
 from ._signature import KernelParam, Signature
 from ._supply import TensorSupplyType
+from ._traceable import torch_is_tracing
 
 if TYPE_CHECKING:
     from .language import PrimFunc
@@ -38,11 +39,10 @@ class Kernel:
         """Launches on `stream`, which by default is torch's current one for torch tensors and else the default one."""
         if stream is not None:
             return self._caller.call(*args, stream=stream)
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_compiling():
+        if torch_is_tracing():
             from . import _torch_operator
 
-            return _torch_operator.call(self._caller.serial, args)
+            return _torch_operator.call_kernel(self._caller.serial, *args)
         return self._caller.quickest(*args)
 
     @property

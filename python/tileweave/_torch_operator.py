@@ -12,13 +12,14 @@ import torch
 
 from . import _arrays
 from ._caller import Caller
-from ._signature import DynamicSize, Parameter, Signature, evaluate
+from ._signature import Parameter, Signature, Size, evaluate
+from ._traceable import enrolled
 
 _names: dict[int, str] = {}
 _lock = threading.Lock()
 
 
-def call(serial: int, args: Sequence[Any]) -> Any:
+def call_kernel(serial: int, *args: Any) -> Any:
     """What torch traces in place of a call of the kernel whose caller has this serial number."""
     operator = getattr(torch.ops.tileweave, _registered(serial))
     with torch.no_grad():  # As in a plain call, autograd does not see a kernel.
@@ -30,7 +31,7 @@ def call(serial: int, args: Sequence[Any]) -> Any:
 def _registered(serial: int) -> str:
     with _lock:
         if serial not in _names:
-            _names[serial] = _register(Caller.with_serial(serial))
+            _names[serial] = _register(enrolled(serial))
         return _names[serial]
 
 
@@ -85,7 +86,8 @@ def _fake_results(signature: Signature, args: Sequence[Any]) -> Any:
 def _solve(signature: Signature, args: Sequence[Any]) -> dict[int, Any]:
     """The symbols, in terms of torch's symbolic sizes. The launcher checks the arguments when the graph runs."""
     symbols = {entry.symbol: arg for entry, arg in zip(signature.inputs, args, strict=True) if entry.symbol >= 0}
-    dimensions, strides = [], []
+    dimensions: list[tuple[Size, Any]] = []
+    strides: list[tuple[Size, Any]] = []
     for entry, arg in zip(signature.inputs, args, strict=True):
         if entry.kind != "tensor" or arg is None or not arg.ndim:
             continue
@@ -97,7 +99,7 @@ def _solve(signature: Signature, args: Sequence[Any]) -> dict[int, Any]:
     return symbols
 
 
-def _solve_one(size: int | DynamicSize, actual: Any, symbols: dict[int, Any]) -> bool:
+def _solve_one(size: Size, actual: Any, symbols: dict[int, Any]) -> bool:
     if isinstance(size, int) or len(unknowns := size._symbols - symbols.keys()) != 1:
         return False
     (unknown,) = unknowns

@@ -18,4 +18,4 @@ function(tileweave_export_template kind)
 endfunction()
 
 tileweave_export_template(cuda)
-tileweave_export_template(sim tileweave_sim pending)
+tileweave_export_template(sim tileweave_sim)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from .._errors import CompileError
 from .._jit import JITFunction, _key
 from .._kernel import JITKernel
 from .._supply import TensorSupplyType
 from .._target import resolve_target
+from .._traceable import enrol, torch_is_tracing
+from ..language._eager import EagerFunction
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
 from ._tuner import options_for
@@ -73,10 +77,6 @@ def autotune(
     return lambda function: AutotunedFunction(function, configs, method, frozenset(ignored))
 
 
-def _essence(value: Any) -> Hashable:
-    return (tuple(value.shape), str(value.dtype)) if hasattr(value, "__dlpack__") else _key(value)
-
-
 class AutotunedFunction:
     """A function decorated with `autotune`. It is called like the jit function beneath."""
 
@@ -85,6 +85,7 @@ class AutotunedFunction:
             raise TypeError(f"autotune goes above tileweave.jit, but {name_of(function)} is not decorated with that")
         functools.update_wrapper(self, function, updated=())
         self._jit = function
+        self._serial = enrol(self)
         self._signature = inspect.signature(function)
         if unknown := sorted(ignored - self._signature.parameters.keys()):
             raise ValueError(f"do_not_specialize has {unknown[0]!r}, which is not a parameter of {name_of(function)}")
@@ -96,10 +97,17 @@ class AutotunedFunction:
         self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if torch_is_tracing():
+            from .._torch_jit import call_function
+
+            return call_function(self._serial, args, keywords)
+        return self._call(args, keywords)
+
+    def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         result = self._choose(args, keywords)
         if result is None:
-            return self._jit(*args, **keywords)
-        returned = self._jit_for(result.config)(*args, **keywords, **arguments_of(result.config))
+            return self._jit._call(args, keywords)
+        returned = self._jit_for(result.config)._call(args, {**keywords, **arguments_of(result.config)})
         return result._label(returned) if isinstance(returned, JITKernel) else returned
 
     def compile(self, *args: Any, **keywords: Any) -> Any:
@@ -135,12 +143,28 @@ class AutotunedFunction:
         """None if the caller has chosen."""
         names = [*self._signature.parameters, *map(str, range(len(args)))]
         passed = {**dict(zip(names, args, strict=False)), **keywords}
-        key = tuple((name, None if name in self._ignored else _essence(passed[name])) for name in sorted(passed))
+        key = tuple((name, self._essence(name, passed[name])) for name in sorted(passed))
         if key not in self._choices:
             with self._lock:
                 if key not in self._choices:
                     self._choices[key] = self._tune(args, keywords, passed, key)
         return self._choices[key]
+
+    def _essence(self, name: str, value: Any) -> Hashable:
+        """What of an argument bears on the choice."""
+        if name in self._ignored:
+            return None
+        if hasattr(value, "__dlpack__"):
+            return tuple(map(int, value.shape)), str(value.dtype)
+        return None if name in self._run_time_names else _key(value)
+
+    @functools.cached_property
+    def _run_time_names(self) -> set[str]:
+        with contextlib.suppress(CompileError):  # A factory need not be fit for staging.
+            if self._jit._closure is not None:
+                eager = EagerFunction(self._jit._closure)
+                return set(eager.names) - set(eager.compile_time)
+        return set()
 
     def _tune(
         self, args: Sequence[Any], keywords: Mapping[str, Any], passed: Mapping[str, Any], key: Hashable
@@ -150,6 +174,8 @@ class AutotunedFunction:
         )
         if any(name in passed for config in configs for name in arguments_of(config)):
             return None
+        if torch_is_tracing():
+            raise RuntimeError(f"{name_of(self._jit)} cannot be tuned while torch traces; call it once beforehand")
         arguments = {**self._jit._defaults, **passed}
 
         def call_inputs(kernel: JITKernel) -> list[Any] | None:

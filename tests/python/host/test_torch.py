@@ -1,0 +1,115 @@
+import gc
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from host_kernels import add, copy_rows, matmul, scale_in_place
+
+
+@pytest.fixture
+def whole(device):
+    """torch.compile with no graph break. On the CPU it stops short of generating C++, which takes long."""
+    torch.compiler.reset()
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return lambda function, **options: torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def test_a_kernel_is_one_operator_for_every_size(device, whole):
+    kernel = tileweave.compile(add(), out_idx=-1)
+    compiled = whole(lambda a, b: kernel(a * 2, b).sum(), dynamic=True)
+    for n in (10, 20, 300):
+        a, b = torch.randn(n, device=device), torch.randn(n, device=device)
+        with torch.compiler.set_stance("default" if n == 10 else "fail_on_recompile"):
+            torch.testing.assert_close(compiled(a, b), (a * 2 + b).sum(), atol=1e-3, rtol=1e-3)
+
+
+def test_torch_knows_what_a_kernel_writes(device, whole):
+    kernel = tileweave.compile(scale_in_place())
+
+    def program(x):
+        before = x + 0
+        kernel(x, 3.0)
+        return before + x
+
+    x = torch.ones(8, device=device)
+    assert whole(program)(x).tolist() == [4] * 8
+    assert x.tolist() == [3] * 8
+
+
+def test_strides_and_packed_types_pass_through_a_graph(device, whole):
+    kernel = tileweave.compile(copy_rows("int4", 128), out_idx=-1)
+    x = torch.randint(0, 100, (5, 96), dtype=torch.int8, device=device)
+    assert torch.equal(whole(lambda x: kernel(x[:, 16:80]) + 1)(x), x[:, 16:80] + 1)
+
+
+def test_a_factory_may_be_called_in_a_graph(device, whole):
+    make = tileweave.jit(add, out_idx=-1)
+    compiled = whole(lambda x: make(x.shape[0], dtype=T.float32, offset=1)(x, x))
+    for n in (4, 9):
+        assert compiled(torch.ones(n, device=device)).tolist() == [3] * n
+
+
+def test_an_eager_function_may_be_called_in_a_graph(device, whole):
+    @tileweave.jit
+    def shifted(src, delta: T.float32, span: int = 64, dtype=T.float32):
+        n = T.const("n")
+        src: T.Tensor[(n,), T.float32]
+        dst = T.empty((n,), dtype)
+        with T.Kernel(T.ceildiv(n, span), threads=32) as bx:
+            for i in T.Parallel(span):
+                dst[bx * span + i] = src[bx * span + i] + delta
+        return dst
+
+    compiled = whole(lambda x, span: shifted(x, 0.5, span, dtype=T.float16) * 2)
+    for n, span in ((4, 32), (100, 64)):
+        result = compiled(torch.ones(n, device=device), span)
+        assert result.tolist() == [3] * n and result.dtype == torch.float16
+
+
+def test_inputs_may_require_gradients(device, whole):
+    kernel, x = tileweave.compile(add(), out_idx=-1), torch.ones(4, device=device, requires_grad=True)
+    for function in (kernel, whole(lambda a, b: kernel(a, b))):
+        result = function(x, x)
+        assert result.tolist() == [2] * 4 and not result.requires_grad
+
+
+@pytest.mark.gpu
+def test_a_call_is_queued_on_the_current_stream_and_does_not_wait():
+    kernel, x = tileweave.compile(add(), out_idx=-1), torch.zeros(1000, device="cuda")
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        kernel(x, x)
+        x.fill_(0)
+        torch.cuda.synchronize()
+        torch.cuda._sleep(200_000_000)
+        x.fill_(1)
+        result = kernel(x, x)
+        assert not stream.query()
+    stream.synchronize()
+    assert result.eq(2).all()
+
+
+@pytest.mark.gpu
+def test_a_graph_may_capture_the_first_call_and_outlive_the_kernel(monkeypatch):
+    monkeypatch.setenv("TILEWEAVE_DISABLE_CACHE", "1")
+    kernel = tileweave.compile(matmul(128, 128, 128), out_idx=-1)
+    a, b = torch.zeros(2, 128, 128, dtype=torch.float16, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = kernel(a, b)
+    del kernel
+    gc.collect()
+    a.normal_()
+    b.normal_()
+    graph.replay()
+    torch.testing.assert_close(result, a.float() @ b.float(), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_call_runs_on_its_tensors_device():
+    x = torch.ones(4, device="cuda:1")
+    result = tileweave.compile(add(), out_idx=-1)(x, x)
+    assert result.device == x.device and result.tolist() == [2] * 4 and torch.cuda.current_device() == 0
