@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any
 
+from ._errors import CompileError
 from ._traceable import enrol, torch_is_tracing
 from .language._eager import EagerFunction, Slot
 from .language._program import PrimFunc
@@ -164,6 +166,14 @@ class JITFunction:
     @property
     def _name(self) -> str:
         return getattr(self._function, "__name__", "the function")
+
+    @functools.cached_property
+    def _run_time_names(self) -> set[str]:
+        with contextlib.suppress(CompileError):  # A factory need not be fit for staging.
+            if self._closure is not None:
+                eager = self._eager or EagerFunction(self._closure)
+                return set(eager.names) - set(eager.compile_time)
+        return set()
 
     def _compile(self, request: _Request) -> tuple[Any, list[str]]:
         from ._compile import compile

@@ -13,6 +13,7 @@ from ._torch_operator import call_kernel
 from ._traceable import enrolled
 
 _GRAPH_TYPES = (torch.Tensor, torch.dtype, bool, int, float, type(None))
+_SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 # Graphs refer to these for as long as the process lives.
 _kept: list[Any] = []
@@ -49,5 +50,10 @@ def _factory_kernel(serial: int, names: tuple[str, ...], *values: Any) -> int:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _launch_eager(serial: int, names: tuple[str, ...], places: tuple[int, ...], *in_graph: Any) -> Any:
     """Runs as plain Python on torch's fake tensors. Reading a size as a constant makes torch guard it."""
+    function = enrolled(serial)
     values = [value if place < 0 else _kept[place] for value, place in zip(in_graph, places, strict=True)]
-    return enrolled(serial)._call(*_split(names, values))
+    positional = list(function._signature.parameters)[: len(values) - len(names)]
+    for index, name in enumerate((*positional, *names)):
+        if name not in function._run_time_names and type(values[index]) in _SYMBOLIC:
+            values[index] = _SYMBOLIC[type(values[index])](values[index])
+    return function._call(*_split(names, values))

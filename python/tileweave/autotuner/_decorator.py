@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._errors import CompileError
 from .._jit import JITFunction, _key
 from .._kernel import JITKernel
 from .._supply import TensorSupplyType
 from .._target import resolve_target
 from .._traceable import enrol, torch_is_tracing
-from ..language._eager import EagerFunction
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
 from ._tuner import options_for
@@ -158,13 +155,9 @@ class AutotunedFunction:
             return tuple(map(int, value.shape)), str(value.dtype)
         return None if name in self._run_time_names else _key(value)
 
-    @functools.cached_property
+    @property
     def _run_time_names(self) -> set[str]:
-        with contextlib.suppress(CompileError):  # A factory need not be fit for staging.
-            if self._jit._closure is not None:
-                eager = EagerFunction(self._jit._closure)
-                return set(eager.names) - set(eager.compile_time)
-        return set()
+        return self._jit._run_time_names
 
     def _tune(
         self, args: Sequence[Any], keywords: Mapping[str, Any], passed: Mapping[str, Any], key: Hashable

@@ -33,7 +33,7 @@ def test_sizes_are_solved_from_dimensions_and_scalars(device):
     batch = T.dynamic("batch")
 
     @T.prim_func
-    def lengths(offsets: T.Tensor((batch + 1,), "int32"), width: T.int32, out: T.Tensor((batch, width), "int32")):
+    def lengths(offsets: T.Tensor((batch + 1,), "int32"), width: T.int32, out: T.Tensor((batch, width), "int32")):  # noqa: F821
         with T.Kernel(batch, width, threads=32) as (row, column):
             out[row, column] = offsets[row + 1] - offsets[row]
 

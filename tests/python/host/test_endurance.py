@@ -45,7 +45,12 @@ def test_ten_thousand_calls_leak_nothing(device):
 
 def test_refused_calls_leak_nothing(device):
     kernel, x = tileweave.compile(add(), out_idx=-1), torch.ones(8, device=device)
-    assert_no_leak(lambda: pytest.raises(RuntimeError, kernel, x, x[1:]).match("shape"), 2_000, bytes_each=32)
+
+    def refused():
+        with pytest.raises(RuntimeError, match="shape"):
+            kernel(x, x[1:])
+
+    assert_no_leak(refused, 2_000, bytes_each=32)
 
 
 def test_a_thousand_loads_from_the_cache_leak_nothing(device, cache):
