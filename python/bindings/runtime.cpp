@@ -24,6 +24,12 @@ bool interrupted() {
   return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
 }
 
+void warn(const std::string& text) {
+  const nb::gil_scoped_acquire gil;
+  // A filter may turn the warning into an exception, which stays pending like that of a signal handler.
+  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", text.c_str()) != 0) throw sim::Interrupted();
+}
+
 /// The simulator on which every kernel of this process runs.
 class CurrentSimulator {
  public:
@@ -34,8 +40,9 @@ class CurrentSimulator {
 
   void configure(uint64_t seed, bool check_races, int multiprocessors) {
     const std::scoped_lock lock(mutex_);
-    options_ = {
-        .seed = seed, .check_races = check_races, .multiprocessors = multiprocessors, .interrupted = interrupted};
+    options_.seed = seed;
+    options_.check_races = check_races;
+    options_.multiprocessors = multiprocessors;
     device_.reset();
   }
 
@@ -47,7 +54,7 @@ class CurrentSimulator {
 
  private:
   std::mutex mutex_;
-  sim::Options options_{.interrupted = interrupted};
+  sim::Options options_{.interrupted = interrupted, .warn = warn};
   std::shared_ptr<runtime::Device> device_;
 };
 

@@ -1,0 +1,174 @@
+"""What NVRTC makes of ordinary CUDA C++ runs, with the same results on either device."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from raw_cuda import run
+
+LANE = np.arange(32)
+VALUES = (LANE * 2654435761 % 97).astype(np.int32)
+
+WARP_OPERATIONS = {
+    "__shfl_sync(~0u, x, 5)": VALUES[np.full(32, 5)],
+    "__shfl_sync(~0u, x, t * 3, 8)": VALUES[LANE // 8 * 8 + LANE * 3 % 8],
+    "__shfl_up_sync(~0u, x, 3, 16)": VALUES[np.where(LANE % 16 < 3, LANE, LANE - 3)],
+    "__shfl_down_sync(~0u, x, 3, 16)": VALUES[np.where(LANE % 16 > 12, LANE, LANE + 3)],
+    "__shfl_xor_sync(~0u, x, 9)": VALUES[LANE ^ 9],
+    "t < 16 ? __shfl_xor_sync(0xffff, x, 1) : __shfl_sync(0xffff0000, x, 20)": VALUES[np.where(LANE < 16, LANE ^ 1, 20)],
+    "__ballot_sync(~0u, x & 1)": ((VALUES & 1) << LANE).sum(),
+    "__all_sync(~0u, x < 90) + 2 * __any_sync(~0u, x > 90)": (VALUES < 90).all() + 2 * (VALUES > 90).any(),
+    "__match_any_sync(~0u, x % 4)": ((VALUES[:, None] % 4 == VALUES % 4) << LANE).sum(axis=1),
+    "__reduce_add_sync(~0u, x)": VALUES.sum(),
+    "__reduce_min_sync(~0u, x - 50)": VALUES.min() - 50,
+    "__reduce_xor_sync(~0u, x)": np.bitwise_xor.reduce(VALUES),
+    "__syncthreads_count(x > 40)": (VALUES > 40).sum(),
+    "__syncthreads_and(x > 40) + 2 * __syncthreads_or(x > 40)": 2,
+    "__popc(__ballot_sync(~0u, elected()))": 1,
+}
+
+
+def test_lanes_exchange_values(target):
+    lines = "".join(f"out[{32 * i} + t] = {text};\n" for i, text in enumerate(WARP_OPERATIONS))
+    source = f"""INLINE bool elected() {{
+      u32 chosen;
+      asm volatile("{{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }}" : "=r"(chosen));
+      return chosen;
+    }}
+    KERNEL(const int* in, u32* out) {{ const int t = threadIdx.x, x = in[t]; {lines} }}"""
+    out = np.zeros((len(WARP_OPERATIONS), 32), np.uint32)
+    run(source, target, values=VALUES, out=out)
+    for row, (text, wanted) in zip(out, WARP_OPERATIONS.items(), strict=True):
+        assert_array_equal(row, np.asarray(wanted, np.int64) % 2**32, text)
+
+
+def test_atomics_count_every_thread_once(target):
+    source = """KERNEL(int* whole, float* single, double* twice, u32* halves) {
+      __shared__ int partial;
+      const int i = blockIdx.x * 64 + threadIdx.x;
+      if (threadIdx.x == 0) partial = 0;
+      __syncthreads();
+      atomicAdd(&partial, i);
+      __syncthreads();
+      if (threadIdx.x == 0) atomicAdd(whole, partial);
+      atomicMin(whole + 1, 5 - i);
+      atomicMax(whole + 2, i);
+      atomicOr(whole + 3, 1 << i % 20);
+      atomicInc((u32*)whole + 4, 99);
+      for (int seen = 0, old = -1; old != seen;) old = seen, seen = atomicCAS(whole + 5, old, old + 3);
+      atomicAdd(twice, 0.5);
+      PTX("red.global.add.v2.f32 [%0], {%1, %2};", "l"(single), "f"(1.0f), "f"(-2.0f));
+      PTX("red.global.add.noftz.f16x2 [%0], %1;", "l"(halves), "r"(0x40003c00));
+    }"""
+    whole, single, twice, halves = np.zeros(6, np.int32), np.zeros(2, np.float32), np.zeros(1), np.zeros(2, np.float16)
+    run(source, target, grid=4, block=64, whole=whole, single=single, twice=twice, halves=halves)
+    assert_array_equal(whole, [255 * 128, -250, 255, 2**20 - 1, 56, 768])
+    assert_array_equal([*single, *twice, *halves], [256, -512, 128, 256, 512])
+
+
+MATH = {
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "atan": np.arctan,
+    "tanh": np.tanh,
+    "cbrt": np.cbrt,
+    "erf": np.vectorize(math.erf),
+    "rint": np.rint,
+}
+
+
+@pytest.mark.parametrize(("ctype", "suffix", "tolerance"), [("float", "f", 1e-6), ("double", "", 1e-14)])
+def test_the_math_library_runs(target, ctype, suffix, tolerance):
+    calls = [f"{name}{suffix}(x)" for name in MATH] + [f"pow{suffix}(x, 1.5{suffix})", f"fmod{suffix}(x, 3.0{suffix})"]
+    lines = "".join(f"out[{64 * i} + threadIdx.x] = {call};\n" for i, call in enumerate(calls))
+    x = np.geomspace(1e-4, 1e12, 64).astype("f4" if suffix else "f8")  # Large angles take the slow reduction.
+    out = np.zeros((len(calls), 64), x.dtype)
+    run(f"KERNEL({ctype}* in, {ctype}* out) {{ auto x = in[threadIdx.x]; {lines} }}", target, block=64, x=x, out=out)
+    with np.errstate(over="ignore"):
+        wide = x.astype(np.float64)
+        wanted = np.array([function(wide) for function in MATH.values()] + [wide**1.5, wide % 3]).astype(x.dtype)
+    assert_allclose(out, wanted, rtol=tolerance)
+
+
+def test_calls_local_arrays_module_data_and_generic_pointers(target):
+    source = """
+    __constant__ short primes[4] = {2, 3, -5, 7};
+    __device__ int table[3] = {10, 20, 30};
+    __device__ int* middle = table + 1;
+    struct Pair { signed char low; long long high; };
+    __device__ __noinline__ Pair split(const int* from, int i) { return {(signed char)from[i], from[i] * 3ll}; }
+    __device__ __noinline__ long long collatz(const int* from, int i) {
+      const Pair pair = split(from, i);
+      int steps = 0;
+      for (long long n = pair.high; n != 1; n = n % 2 ? 3 * n + 1 : n / 2) ++steps;
+      return steps + pair.low;
+    }
+    KERNEL(const int* in, long long* out) {
+      __shared__ int staged[40];
+      int own[40];
+      const int t = threadIdx.y * 8 + threadIdx.x;
+      for (int i = 0; i < 40; ++i) own[i] = in[i];
+      staged[t] = in[t];
+      long long result = collatz(t % 3 == 0 ? in : t % 3 == 1 ? staged : own, t);
+      switch (t % 7) {
+        case 0: result += primes[t % 4]; break;
+        case 1: result -= *middle; break;
+        case 2: result *= table[t % 3]; break;
+        case 3: return;
+        case 4: result ^= 5; break;
+      }
+      out[t] = result;
+    }"""
+
+    def expected(t):
+        n, steps = 3 * (100 + t), 0
+        while n != 1:
+            n, steps = 3 * n + 1 if n % 2 else n // 2, steps + 1
+        x = steps + (100 + t + 128) % 256 - 128
+        return [x + (2, 3, -5, 7)[t % 4], x - 20, x * (10, 20, 30)[t % 3], 0, x ^ 5, x, x][t % 7]
+
+    out = np.zeros(40, np.int64)
+    run(source, target, block=(8, 5), data=np.arange(100, 140, dtype=np.int32), out=out)
+    assert out.tolist() == [expected(t) for t in range(40)]
+
+
+def test_threads_know_their_place_in_three_dimensions(target):
+    source = """KERNEL(u32* out) {
+      const u32 x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+      const u32 z = blockIdx.z * blockDim.z + threadIdx.z;
+      u32 rank;
+      asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+      out[(z * gridDim.y * blockDim.y + y) * gridDim.x * blockDim.x + x] = x + 100 * y + 10000 * z + 1000000 * rank;
+    }"""
+    out = np.zeros((6, 12, 10), np.uint32)
+    run(source, target, grid=(2, 4, 3), block=(5, 3, 2), cluster=(2, 2, 1), out=out)
+    z, y, x = np.indices(out.shape)
+    assert_array_equal(out, x + 100 * y + 10000 * z + 1000000 * (x // 5 + y // 3 % 2 * 2))
+
+
+def test_lanes_of_one_warp_can_take_turns_at_a_lock(target):
+    source = """KERNEL(int* lock, int* count) {
+      while (atomicCAS(lock, 0, 1) != 0) {}
+      __threadfence();
+      *(volatile int*)count += 1;
+      __threadfence();
+      atomicExch(lock, 0);
+    }"""
+    count = np.zeros(1, np.int32)
+    run(source, target, grid=2, block=64, lock=np.zeros(1, np.int32), count=count)
+    assert count[0] == 128
+
+
+@pytest.mark.sim
+def test_printf_formats_like_c(capfd):
+    source = r"""KERNEL() {
+      if (threadIdx.x == 3) printf("%d|%5.2f|%-4s|%llx|%c|100%%|%n\n", -7, 2.5f, "ab", 1ull << 40, 'z', nullptr);
+    }"""
+    run(source)
+    assert capfd.readouterr().out == "-7| 2.50|ab  |10000000000|z|100%|%n\n"
