@@ -31,7 +31,7 @@ Lowered lower(const ir::Function& function, const Options& options) {
   for (const ir::Kernel& kernel : function.kernels) {
     analysis::KernelPlan plan = plan_kernel(function, kernel, target, options, timer);
     lower::LoweredKernel lowered = lower::lower_kernel(plan, target);
-    lowered.kernel.name = function.name + "_kernel";
+    lowered.kernel.name = function.name;
     builder.add_launch(kernel, plan, lowered);
     image.kernels.push_back(describe(plan));
     kernels.push_back(std::move(lowered.kernel));
