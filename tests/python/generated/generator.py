@@ -1,0 +1,151 @@
+"""Makes a valid program, and the options to compile it with, from a seed."""
+
+import contextlib
+
+from generated import computations, moves
+from generated.program import Counter, Program
+
+SWITCHES = [
+    "tl.disable_warp_specialized",
+    "tl.disable_tma_lower",
+    "tl.disable_wgmma",
+    "tl.disable_shared_memory_reuse",
+    "tirx.disable_vectorize",
+    "tl.enable_fast_math",
+]
+
+
+class Generator:
+    def __init__(self, seed):
+        p = self.program = Program(seed)
+        self.multiplies = p.chance(0.55)
+        p.block_size = p.pick([128, 128, 128, 256, 256, 32, 64, 96, 384] + [20, 50, 160] * p.chance(0.3))
+        p.threads = range(p.block_size)
+        p.blocks = [Counter(name, p.pick([1, 2, 2, 3])) for name in ["bx", "by"][: p.pick([1, 1, 2])]]
+        # A few extents serve the whole program, so that its tiles fit each other.
+        usual = [16, 32, 64, 64, 64, 128, 48]
+        odd = [1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 32, 33, 64, 100, 128]
+        choices = usual if p.chance(0.9 if self.multiplies else 0.3) else odd
+        self.extents = [[p.pick(choices) for _ in range(count)] for count in (1, 2)]
+        self.pass_configs = {switch: True for switch in SWITCHES if p.chance(0.12)}
+        if p.chance(0.08):
+            self.pass_configs["tl.enable_async_copy"] = False
+        if p.chance(0.05):
+            self.pass_configs["tl.config_index_bitwidth"] = 64
+        self.arch = "sm_80" if p.chance(0.15) else None
+        self.nesting = 0
+        if len(p.blocks) == 2 and p.chance(0.2):
+            p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
+        self.statements(p.pick([1, 2, 3, 4, 6]))
+
+    def shape(self):
+        p = self.program
+        shape = [p.pick(self.extents[0] + self.extents[1][:1]), p.pick(self.extents[1])]
+        return p.pick([shape] * 6 + [shape[:1], shape[1:], [2, *shape]])
+
+    def load(self):
+        p = self.program
+        scope, shape, dtype = moves.any_scope(p), self.shape(), moves.any_dtype(p)
+        moves.loaded(p, scope, shape if p.has_room(scope, shape, dtype) else shape[-1:], dtype)
+
+    def gemm(self):
+        computations.gemm(self.program, self.extents)
+
+    def statements(self, count, stored=1.0):
+        """Adds about `count` statements, and stores their tiles: the last for certain, others with chance `stored`."""
+        p = self.program
+        outer = list(p.tiles)
+        for _ in range(count):
+            self.statement()
+        made = [tile for tile in p.tiles if tile not in outer]
+        for tile in made:
+            if p.chance(stored * (1 if tile is made[-1] else 0.5)):
+                moves.store(p, tile)
+
+    def statement(self):
+        p = self.program
+        own = [self.load] * 2 + [self.gemm] * 4 * self.multiplies
+        if self.nesting < 2:
+            own += [self.loop] * 4 + [self.branch, self.split_threads]
+        on_tiles = [computations.compute] * 4 + [computations.reduce, computations.update, moves.copy] * 3
+        on_tiles += [
+            computations.scan,
+            computations.per_thread,
+            computations.collect_in_reducer,
+            computations.histogram,
+        ]
+        on_tiles += [moves.reload, moves.store, moves.accumulate_globally, moves.copy_window, moves.fill_window]
+        on_tiles += [moves.transpose]
+        if p.tiles and p.chance(0.7):
+            p.pick(on_tiles)(p)
+        else:
+            p.pick(own)()
+
+    @contextlib.contextmanager
+    def nested(self, header):
+        self.nesting += 1
+        with self.program.scope(header):
+            yield
+        self.nesting -= 1
+
+    def trip_count(self, most):
+        p = self.program
+        if p.chance(0.5):
+            return str(most)
+        if p.chance(0.5):
+            return p.scalar(p.pick([0, 1, most, most, p.random.randint(0, most)]))
+        return f"T.min({p.pick(p.blocks + p.loops).name} * 2 + {p.pick([0, 1])}, {most})"
+
+    def loop(self):
+        p = self.program
+        shape = (p.pick(self.extents[0]), p.pick(self.extents[1]))
+        dtype = p.pick(computations.GEMM_TYPES)[1]
+        total = None
+        if p.has_room("fragment", shape, dtype):
+            total = computations.accumulator(p, shape, dtype, headroom=p.pick([2047, 2**14, 2**20, 2**20]))
+        counter = Counter(p.name("k"), p.pick([1, 2, 3, 4, 5, 7] if not p.loops else [1, 2, 3]))
+        trips = self.trip_count(counter.extent)
+        loop = (
+            f"T.Pipelined({trips}, num_stages={p.pick([0, 1, 2, 2, 3, 4])})" if p.chance(0.8) else f"T.serial({trips})"
+        )
+        p.loops.append(counter)
+        with self.nested(f"for {counter.name} in {loop}:"):
+            if p.chance(0.05):
+                with p.scope(f"if {counter.name} == {p.pick([1, 2])}:"):
+                    p.emit(p.pick(["break", "continue"]))
+            if not (total and self.multiplies):
+                self.load()
+            self.statements(p.pick([0, 0, 1, 2]), stored=0.3)
+            if total and self.multiplies:
+                computations.gemm(p, self.extents, total)
+            else:
+                computations.update(p)
+            self.statements(p.pick([0, 0, 0, 1]), stored=0.5)
+        p.loops.pop()
+
+    def branch(self):
+        p = self.program
+        counter = p.pick(p.blocks + p.loops * 2)
+        with self.nested(f"if {counter.name} {p.pick(['% 2 == 0', '> 0', '< 2'])}:"):
+            self.statements(p.pick([1, 2]))
+        if p.chance(0.4):
+            with self.nested("else:"):
+                self.statements(p.pick([1, 2]))
+
+    def split_threads(self):
+        """Each range reads the shared tiles made so far, and otherwise keeps to its own."""
+        p = self.program
+        cut = p.pick(n for n in [32, 64, 128, 128, 128, 256] if n < p.block_size)
+        if not cut or len(p.threads) != p.block_size:
+            return
+        everything = p.tiles
+        p.emit("T.sync_threads()")
+        arms = [(f"if tx < {cut}:", range(cut)), ("else:", range(cut, p.block_size))]
+        for header, threads in p.pick([arms, arms, arms[:1], [(f"if tx >= {cut}:", arms[1][1])]]):
+            p.threads = threads
+            p.read_only = [tile for tile in everything if tile.scope == "shared"]
+            p.tiles = list(p.read_only)
+            with self.nested(header):
+                self.statements(p.pick([1, 2, 3]))
+        p.tiles, p.read_only, p.threads = everything, [], range(p.block_size)
+        p.emit("T.sync_threads()")

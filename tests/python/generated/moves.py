@@ -1,0 +1,200 @@
+"""Statements that move tiles: to and from global memory, and on chip."""
+
+import math
+
+from generated.program import BYTES, INPUT_BOUND, bound_after_cast
+
+COMMON_TYPES = ["float16", "float16", "bfloat16", "float32", "float32", "int32"]
+
+
+def any_dtype(p):
+    return p.pick(COMMON_TYPES if p.chance(0.75) else BYTES)
+
+
+def any_scope(p):
+    return p.pick(["shared", "fragment"])
+
+
+def writable(p):
+    return [tile for tile in p.tiles if tile not in p.read_only]
+
+
+def parallel(shape):
+    """The header of a loop over `shape`, and its variables."""
+    names = list("ijl"[: len(shape)])
+    return f"for {', '.join(names)} in T.Parallel({', '.join(map(str, shape))}):", names
+
+
+def _ragged(p, extent, tile_extent):
+    if p.chance(0.6):
+        return extent
+    return max(1, extent + p.pick([-1, 1, -8, 8, -16, -(tile_extent // 2), -tile_extent - 3]))
+
+
+def _source_axis(p, extent):
+    """Where a tile starts along one axis of an input, and how long that axis is."""
+    counter = p.pick(p.loops[-1:] * 3 + p.loops + p.blocks + [None])
+    start, length = (f"{counter.name} * {extent}", counter.extent * extent) if counter else ("0", extent)
+    if p.chance(0.06):
+        table = p.tensor("at", "int32", [counter.extent if counter else 1], low=-1, high=max(length // extent, 1))
+        start = f"{table.name}[{counter.name if counter else 0}] * {p.pick([extent, extent, 1])}"
+    elif p.chance(0.12):
+        shift = p.pick([1, 3, 8, 16, -1, -8] if counter and counter.extent > 1 else [1, 3, 8, 16])
+        start, length = f"{start} + {shift}", length + max(shift, 0)
+    return start, _ragged(p, max(length, 1), extent)
+
+
+def _subscripts(p, starts, shape, lead, middle=None):
+    if middle is None and p.chance(0.5):
+        return ", ".join([*lead, *starts])
+    slices = [f"{start} : {start} + {extent}" for start, extent in zip(starts, shape, strict=True)]
+    return ", ".join([*lead, *slices[:-1], *([middle] if middle else []), slices[-1]])
+
+
+def load_into(p, tile):
+    dtype = tile.dtype if p.chance(0.85) and tile.dtype != "uint8" else p.pick(COMMON_TYPES)
+    starts, lengths = map(list, zip(*(_source_axis(p, extent) for extent in tile.shape), strict=True))
+    batch = p.pick(p.blocks) if p.chance(0.25) else None
+    if p.chance(0.15):
+        header, names = parallel(tile.shape)
+        indices = [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
+        if p.chance(0.4):
+            rows = p.tensor("rows", "int32", [lengths[0]], low=-1, high=lengths[0] - 1)
+            indices[0] = f"{rows.name}[{indices[0]}]"
+        with p.scope(header):
+            p.emit(f"{tile.name}[{', '.join(names)}] = {p.tensor('x', dtype, lengths).name}[{', '.join(indices)}]")
+    elif batch and p.chance(0.5):
+        source = p.tensor("x", dtype, [*lengths[:-1], batch.extent, lengths[-1]])
+        p.emit(f"T.copy({source.name}[{_subscripts(p, starts, tile.shape, [], batch.name)}], {tile.name})")
+    else:
+        source = p.tensor("x", dtype, [batch.extent, *lengths] if batch else lengths)
+        p.emit(
+            f"T.copy({source.name}[{_subscripts(p, starts, tile.shape, [batch.name] if batch else [])}], {tile.name})"
+        )
+
+
+def loaded(p, scope, shape, dtype):
+    tile = p.allocate(scope, shape, dtype, bound_after_cast(INPUT_BOUND, dtype))
+    load_into(p, tile)
+    p.tiles.append(tile)
+    return tile
+
+
+def reload(p):
+    if tile := p.pick(t for t in writable(p) if t.bound >= bound_after_cast(INPUT_BOUND, t.dtype)):
+        load_into(p, tile)
+
+
+def own_slot(p, counters):
+    """A number that differs for each value of `counters`, and how many there are."""
+    slot = "0"
+    for counter in counters:
+        slot = counter.name if slot == "0" else f"({slot} * {counter.extent} + {counter.name})"
+    return slot, math.prod(max(counter.extent, 1) for counter in counters)
+
+
+def output_region(p, shape, dtype, counters):
+    """A new tensor, and the starts of a tile in it that no other value of `counters` shares."""
+    slot, slots = own_slot(p, counters)
+    lengths, starts, lead = list(shape), ["0"] * len(shape), []
+    if p.chance(0.3):
+        lead = [slot]
+    else:
+        axis = p.random.randrange(len(shape))
+        lengths[axis], starts[axis] = slots * shape[axis], f"{slot} * {shape[axis]}"
+    if p.chance(0.1):
+        shift = p.pick([1, 4, 8])
+        lengths[-1], starts[-1] = lengths[-1] + shift, f"{starts[-1]} + {shift}"
+    lengths = [_ragged(p, length, extent) for length, extent in zip(lengths, shape, strict=True)]
+    return p.tensor("y", dtype, [slots] * len(lead) + lengths), lead, starts
+
+
+def store(p, tile=None):
+    tile = tile or p.pick(p.tiles)
+    dtype = tile.dtype if p.chance(0.7) else any_dtype(p)
+    # Later trips overwrite earlier ones, unless each has its own place.
+    target, lead, starts = output_region(p, tile.shape, dtype, p.blocks + (p.loops if p.chance(0.8) else []))
+    if p.chance(0.15):
+        header, names = parallel(tile.shape)
+        indices = lead + [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
+        with p.scope(header):
+            p.emit(f"{target.name}[{', '.join(indices)}] = {tile.name}[{', '.join(names)}]")
+        return
+    region = f"{target.name}[{_subscripts(p, starts, tile.shape, lead)}]"
+    p.emit(f"T.copy({tile.name}, {region})")
+    bound, scope = bound_after_cast(tile.magnitude, dtype), any_scope(p)
+    if p.chance(0.08) and bound and p.has_room(scope, tile.shape, dtype):
+        again = p.allocate(scope, tile.shape, dtype, bound)
+        p.emit(f"T.copy({region}, {again.name})")
+        p.tiles.append(again)
+
+
+def accumulate_globally(p):
+    tile = p.pick(p.tiles)
+    repeats = math.prod(counter.extent for counter in p.blocks + p.loops)
+    dtype = p.pick(["float32", "float32", "int32", "float16", "bfloat16"])
+    total = tile.magnitude * repeats + INPUT_BOUND
+    if bound_after_cast(total, dtype) != total:
+        return
+    target, lead, starts = output_region(p, tile.shape, dtype, p.blocks[: p.pick([0, 1])])
+    operation = p.pick(["add", "add", "add", "max", "min"])
+    if p.chance(0.5):
+        p.emit(f"T.atomic_{operation}({target.name}[{_subscripts(p, starts, tile.shape, lead)}], {tile.name})")
+        return
+    header, names = parallel(tile.shape)
+    indices = lead + [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
+    with p.scope(header):
+        p.emit(f"T.atomic_{operation}({target.name}[{', '.join(indices)}], {tile.name}[{', '.join(names)}])")
+
+
+def converted(p, source, scope, dtype):
+    bound = bound_after_cast(source.magnitude, dtype)
+    if bound is None or not p.has_room(scope, source.shape, dtype):
+        return None
+    tile = p.allocate(scope, source.shape, dtype, bound)
+    p.emit(f"T.copy({source.name}, {tile.name})")
+    p.tiles.append(tile)
+    return tile
+
+
+def copy(p):
+    source = p.pick(p.tiles)
+    converted(p, source, any_scope(p), source.dtype if p.chance(0.5) else any_dtype(p))
+
+
+def _window(p, tile, extents):
+    slices = []
+    for whole, extent in zip(tile.shape, extents, strict=True):
+        start = str(p.pick([0, whole - extent, (whole - extent) // 2]))
+        if whole >= 2 * extent and p.chance(0.3):
+            start = f"{p.pick(p.blocks + p.loops).name} % {whole // extent} * {extent}"
+        slices.append(f"{start} : {start} + {extent}")
+    return f"{tile.name}[{', '.join(slices)}]"
+
+
+def _part_of(p, extent):
+    return p.pick([extent, extent, max(extent // 2, 1), p.random.randint(1, extent)])
+
+
+def copy_window(p):
+    target = p.pick(writable(p))
+    if not target:
+        return
+    fits = [t for t in p.tiles if (bound_after_cast(t.magnitude, target.dtype) or math.inf) <= target.bound]
+    if source := p.pick(t for t in fits if len(t.shape) == len(target.shape)):
+        extents = [_part_of(p, min(a, b)) for a, b in zip(source.shape, target.shape, strict=True)]
+        p.emit(f"T.copy({_window(p, source, extents)}, {_window(p, target, extents)})")
+
+
+def fill_window(p):
+    if tile := p.pick(writable(p)):
+        value = p.pick(["0", "1", f"{p.pick(p.blocks).name} % 2"])
+        p.emit(f"T.fill({_window(p, tile, [_part_of(p, extent) for extent in tile.shape])}, {value})")
+
+
+def transpose(p):
+    source = p.pick(t for t in p.tiles if t.scope == "shared" and len(t.shape) == 2)
+    if source and p.has_room("shared", source.shape, source.dtype):
+        tile = p.allocate("shared", source.shape[::-1], source.dtype, source.magnitude)
+        p.emit(f"T.transpose({source.name}, {tile.name})")
+        p.tiles.append(tile)
