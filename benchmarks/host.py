@@ -1,0 +1,153 @@
+"""What the host pays: to import, to compile, to find a kernel in the disk cache, and to call it.
+
+    python benchmarks/host.py [--tilelang-python PYTHON]
+
+Every sample is a new process, and the contestants take turns. TileLang, if an interpreter has it, compiles the same
+examples. Calls are timed only on a GPU.
+"""
+
+import argparse
+import importlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+KERNELS = {"gemm": "matmul(4096, 4096, 4096)", "attention": "attention(4, 32, 4096, 128, True)"}
+CALLS_PER_BURST = 200  # Too few to fill the launch queue, so the GPU never holds the host up.
+
+ADD = """
+import tileweave
+import tileweave.language as T
+
+@tileweave.jit
+def add(n):
+    @T.prim_func
+    def kernel(a: T.Tensor((n,), "float32"), b: T.Tensor((n,), "float32"), c: T.Tensor((n,), "float32")):
+        with T.Kernel(T.ceildiv(n, 128), threads=128) as bx:
+            for i in T.Parallel(128):
+                c[bx * 128 + i] = a[bx * 128 + i] + b[bx * 128 + i]
+    return kernel
+"""
+
+TRITON_ADD = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(a, b, c):
+    i = tl.program_id(0) * 128 + tl.arange(0, 128)
+    tl.store(c + i, tl.load(a + i) + tl.load(b + i))
+
+def add(n):
+    return kernel[(n // 128,)]
+"""
+
+
+def time_import(modules):
+    start = time.perf_counter()
+    for module in modules.split(", "):
+        importlib.import_module(module)
+    return time.perf_counter() - start
+
+
+def time_compile(module, name):
+    names = vars(importlib.import_module(module))
+    start = time.perf_counter()
+    eval(KERNELS[name], names)
+    return time.perf_counter() - start
+
+
+def time_call(module):
+    import torch
+
+    kernel = importlib.import_module(module).add(1024)
+    a, b, c = (torch.randn(1024, device="cuda") for _ in range(3))
+    kernel(a, b, c)
+    torch.testing.assert_close(c, a + b)
+    bursts = []
+    for _ in range(100):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(CALLS_PER_BURST):
+            kernel(a, b, c)
+        bursts.append((time.perf_counter() - start) / CALLS_PER_BURST)
+    return statistics.median(bursts)
+
+
+def sample(folder, python, measurement, **variables):
+    program = (
+        f"import sys; sys.path[:0] = {[folder, str(Path(__file__).parent)]!r}; import host; print(host.{measurement})"
+    )
+    done = subprocess.run([python, "-c", program], env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{measurement} failed:\n{done.stderr}")
+    return float(done.stdout.split()[-1])
+
+
+def compare(title, unit, folder, contestants, samples):
+    """`contestants` maps a name to an interpreter, a measurement and environment variables."""
+    times = {name: [] for name in contestants}
+    for _ in range(samples):
+        for name, (python, measurement, variables) in contestants.items():
+            times[name].append(sample(folder, python, measurement, **variables))
+    medians = {name: statistics.median(values) for name, values in times.items()}
+    first = next(iter(medians.values()))
+    print(title)
+    for name, seconds in medians.items():
+        print(f"  {name:32} {seconds * {'ms': 1e3, 'us': 1e6}[unit]:9.2f} {unit}  {seconds / first:7.3f} x", flush=True)
+
+
+def write_modules(folder):
+    sources = {"add": ADD, **{name: (EXAMPLES / f"{name}.py").read_text() for name in KERNELS}}
+    for name, source in sources.items():
+        for package in ("tileweave", "tilelang"):
+            Path(folder, f"{package}_{name}.py").write_text(source.replace("tileweave", package))
+    Path(folder, "triton_add.py").write_text(TRITON_ADD)
+
+
+def succeeds(python, program):
+    return subprocess.run([python, "-c", program], capture_output=True).returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tilelang-python", default=sys.executable, help="an interpreter that has TileLang")
+    parser.add_argument("--samples", type=int, default=3)
+    options = parser.parse_args()
+    own, rival = sys.executable, options.tilelang_python
+    has_tilelang = succeeds(rival, "import tilelang")
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_modules(folder)
+        warm = {"TILEWEAVE_DEFAULT_TARGET": "cuda", "TILEWEAVE_CACHE_DIR": folder, "TILELANG_CACHE_DIR": folder}
+        # The last variable turns off NVRTC's own cache.
+        cold = warm | {"TILELANG_DISABLE_CACHE": "1", "CUDA_CACHE_DISABLE": "1"}
+
+        imports = {name: (own, f"time_import({name!r})", {}) for name in ("torch", "tileweave, tileweave.language")}
+        compare("import", "ms", folder, imports, options.samples)
+
+        for name in KERNELS:
+            measurement = f"time_compile('tileweave_{name}', {name!r})"
+            sample(folder, own, measurement, **warm)
+            compiles = {"tileweave, cold": (own, measurement, cold), "tileweave, from disk": (own, measurement, warm)}
+            if has_tilelang:
+                compiles["TileLang, cold"] = (rival, measurement.replace("tileweave", "tilelang"), cold)
+            compare(f"trace and compile {KERNELS[name]}", "ms", folder, compiles, options.samples)
+
+        if not succeeds(own, "import torch; assert torch.cuda.is_available()"):
+            return
+        calls = {"tileweave": (own, "time_call('tileweave_add')", warm)}
+        if succeeds(own, "import triton"):
+            calls["Triton"] = (own, "time_call('triton_add')", {})
+        if has_tilelang:
+            calls["TileLang"] = (rival, "time_call('tilelang_add')", warm)
+        compare("call a kernel with three tensors", "us", folder, calls, options.samples)
+
+
+if __name__ == "__main__":
+    main()
