@@ -25,7 +25,9 @@ std::string_view ptx_rounding(CastMode mode) { return pick(mode, {"rn", "rz", "r
 
 std::string function_name(DType from, DType to, CastMode mode) {
   std::string name = format("{}_to_{}", short_name(from), short_name(to));
-  if (is_directed(mode)) return format("{}_{}", name, intrinsic_rounding(mode));
+  if (is_directed(mode) || (mode == CastMode::NearestEven && !to.is_float())) {
+    return format("{}_{}", name, intrinsic_rounding(mode));
+  }
   return name + (mode == CastMode::Stochastic ? "_stochastic" : mode == CastMode::Unsaturated ? "_unsaturated" : "");
 }
 

@@ -52,14 +52,16 @@ Bits round_once(DType type, Rounding rounding, bool saturate, const Compute& com
 /// Arithmetic on a tfloat32 is that of the float32 that stores it.
 DType arithmetic_type(DType type) { return type.scalar == Scalar::TFloat32 ? kFloat32 : type.element(); }
 
-Bits float_to_integer(double value, DType to, CastMode mode) {
-  if (std::isnan(value)) return to.scalar_bits() == 64 ? Bits{1} << 63 : 0;
+/// As on the GPU, a NaN gives zero, or the top bit alone if either type has 64 bits.
+Bits float_to_integer(double value, DType from, DType to, CastMode mode) {
+  const int width = std::max(to.scalar_bits(), 32);
+  if (std::isnan(value)) return width == 64 || from.scalar_bits() == 64 ? wrap(to, Bits{1} << (width - 1)) : 0;
   const double whole = mode == CastMode::NearestEven ? std::nearbyint(value)
                        : mode == CastMode::Up        ? std::ceil(value)
                        : mode == CastMode::Down      ? std::floor(value)
                                                      : std::trunc(value);
   const bool is_unsigned = to.is_unsigned_int() && to.scalar_bits() >= 32;
-  const int bits = std::max(to.scalar_bits(), 32) - (is_unsigned ? 0 : 1);
+  const int bits = width - (is_unsigned ? 0 : 1);
   if (whole >= std::ldexp(1, bits)) return wrap(to, ~Bits{0} >> (64 - bits));
   if (whole >= 0) return wrap(to, static_cast<Bits>(whole));
   return is_unsigned ? 0 : wrap(to, static_cast<int64_t>(std::max(whole, -std::ldexp(1, bits))));
@@ -231,7 +233,7 @@ Bits convert(DType from, DType to, Bits value, CastMode mode, Bits random) {
   };
   if (format_of(from) == format_of(to)) return value;
   if (to.is_bool()) return to_double(from, value) != 0 ? 1 : 0;
-  if (!to.is_float()) return from.is_float() ? float_to_integer(to_double(from, value), to, mode) : wrap(to, value);
+  if (!to.is_float()) return from.is_float() ? float_to_integer(to_double(from, value), from, to, mode) : wrap(to, value);
   if (mode == CastMode::Stochastic) return round_stochastically(to_double(from, value), to, random);
   const bool saturate = to.scalar_bits() <= 8 && mode != CastMode::Unsaturated;
   if (from.is_float() || from.scalar_bits() < 64)
