@@ -6,6 +6,7 @@
 #include "bindings.h"
 #include "dtype_caster.h"
 #include "ir/language/access.h"
+#include "ir/language/layouts.h"
 #include "ir/language/tile_order.h"
 #include "ir/printer.h"
 #include "ir/scalar.h"
@@ -113,6 +114,15 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("shape", [](const Buffer& buffer) { return buffer->shape; })
       .def_prop_ro("strides", [](const Buffer& buffer) { return buffer->strides; })
       .def_prop_ro("serial", [](const Buffer& buffer) { return buffer->serial; });
+  nb::class_<IndexMap>(module, "IndexMap")
+      .def_static("make", &make_index_map)
+      .def_static("swizzled", &swizzled_map)
+      .def_static("swizzle_position", &swizzle_position)
+      .def_static("widest_swizzle", &widest_swizzle)
+      .def_ro("shape", &IndexMap::shape)
+      .def("apply", &IndexMap::apply)
+      .def("output_shape", &IndexMap::output_shape)
+      .def("__str__", nb::overload_cast<const IndexMap&>(&ir::to_text));
   nb::class_<Subscript>(module, "Subscript").def(nb::init<Expr>()).def(nb::init<Expr, Expr, Expr>());
   nb::class_<Operand>(module, "Operand")
       .def(nb::init<const Buffer&>())

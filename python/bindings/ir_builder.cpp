@@ -12,6 +12,8 @@
 #include "ir/language/debug.h"
 #include "ir/language/gemm.h"
 #include "ir/language/hints.h"
+#include "ir/language/layouts.h"
+#include "ir/language/owners.h"
 #include "ir/language/random.h"
 #include "ir/language/reduce.h"
 #include "ir/language/reducer.h"
@@ -134,6 +136,9 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("set_min_blocks_per_sm", &set_min_blocks_per_sm)
       .def("set_safe_value", &set_safe_value)
       .def("set_l2_hit_ratio", &set_l2_hit_ratio)
+      .def("set_memory_layout", &set_memory_layout)
+      .def("set_fragment_layout", &set_fragment_layout)
+      .def("set_loop_layout", &set_loop_layout)
       .def("allow_aliasing", &allow_aliasing)
       .def("import_source", &import_source);
 }

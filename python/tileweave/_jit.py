@@ -21,11 +21,11 @@ from .language._values import Expr
 _PLAIN_TYPES = frozenset({int, str, type(None)})
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Tells apart what Python finds equal but a kernel does not, such as 1, 1.0 and True."""
     kind = type(value)
     if kind in _PLAIN_TYPES:
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, tuple | list):
         return kind, *map(_key, value)
     if isinstance(value, dict):

@@ -196,6 +196,15 @@ Kernel& Builder::current_kernel(std::string_view user) {
   return *kernel_;
 }
 
+void Builder::expand_at_kernel_end(const Buffer& buffer, std::function<void(Kernel&)> expand) {
+  std::erase_if(expansions_, [&](const auto& entry) { return buffer && entry.first == buffer; });
+  expansions_.emplace_back(buffer, std::move(expand));
+}
+
+bool Builder::is_expanded_at_kernel_end(const Buffer& buffer) const {
+  return std::any_of(expansions_.begin(), expansions_.end(), [&](const auto& entry) { return entry.first == buffer; });
+}
+
 Expr Builder::flat_thread_index() {
   const Kernel& kernel = current_kernel("the thread index");
   Expr index = 0;

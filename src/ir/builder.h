@@ -123,11 +123,10 @@ class Builder {
   Kernel& current_kernel(std::string_view user);
   /// Where hints go: to the open kernel, or else to all later ones.
   Kernel& hints() { return kernel_ ? *kernel_ : hints_; }
-  /// For a buffer whose meaning depends on all its uses: has `expand` edit the open kernel once that is complete.
-  void expand_at_kernel_end(const Buffer& buffer, std::function<void(Kernel&)> expand) {
-    expansions_[buffer] = std::move(expand);
-  }
-  bool is_expanded_at_kernel_end(const Buffer& buffer) const { return expansions_.contains(buffer); }
+  /// For what depends on all of the open kernel: has `expand` edit it once it is complete, in order of request.
+  /// If `buffer` is set, this replaces an earlier request about it.
+  void expand_at_kernel_end(const Buffer& buffer, std::function<void(Kernel&)> expand);
+  bool is_expanded_at_kernel_end(const Buffer& buffer) const;
   /// The thread's number in its block, x fastest.
   Expr flat_thread_index();
   const LinearFacts& facts() const { return facts_; }
@@ -160,7 +159,7 @@ class Builder {
   Kernel hints_;
   std::vector<Expr> assumptions_;  // Made outside any kernel, for all later ones.
   std::vector<OpenScope> scopes_;
-  std::map<Buffer, std::function<void(Kernel&)>> expansions_;
+  std::vector<std::pair<Buffer, std::function<void(Kernel&)>>> expansions_;
   LinearFacts facts_;
   std::set<uint64_t> unnamed_;  // Serials.
   /// For each variable of the open kernel, its value in launch-time terms, or an empty handle if it has none.

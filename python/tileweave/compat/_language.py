@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import _core
+from .. import _core, layout
 from .. import language as T
 from .._errors import CompileError
 from ..language._tracer import builder, error
@@ -57,6 +57,16 @@ def _storage_sync(scope: str) -> None:
 
 def _mask_first(shuffle: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda mask, value, lane, width=32, warp_size=32: shuffle(value, lane, width, mask)
+
+
+def get_swizzle_layout(
+    row_idx: Any, col_idx: Any, row_size: int, dtype: Any, swizzle_bytes: int | None = None
+) -> tuple[Any, Any]:
+    """The older form, whose panels lie side by side in the row."""
+    panel, row, column = layout.get_swizzle_layout(row_idx, col_idx, row_size, dtype, swizzle_bytes)
+    kind = T.dtype(dtype)
+    width = swizzle_bytes or _core.IndexMap.widest_swizzle(row_size, kind)
+    return row, panel * (width * 8 // kind.bits) + column
 
 
 def _left_to_the_compiler(*args: Any, **keywords: Any) -> None:

@@ -34,7 +34,8 @@ _EMITTERS = _absent(
     "INT4TensorCoreIntrinEmitterWithLadderTransform",
     "SparseTensorCoreIntrinEmitter",
 )
-_MMA_LAYOUTS = _absent("get_swizzle_layout", "make_mma_swizzle_layout")
+_MMA_LAYOUTS = _from("tileweave.layout", "get_swizzle_layout", "make_mma_swizzle_layout")
+_OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **_from("tileweave.compat._language", "get_swizzle_layout")}
 _TIR = {**_from(_TVM, "PrimExpr", "PrimFunc", "const", "reinterpret"), "*": "tileweave.language"}
 
 MODULES: dict[str, dict[str, str]] = {
@@ -75,12 +76,21 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.engine.lower": _from("tileweave", "lower"),
     "tilelang.engine.param": _from("tileweave", "KernelParam"),
     "tilelang.env": _from(_SHIMS, "env"),
-    "tilelang.intrinsics": {**_EMITTERS, **_MMA_LAYOUTS},
-    "tilelang.intrinsics.mma_layout": _MMA_LAYOUTS,
+    "tilelang.intrinsics": {**_EMITTERS, **_OLD_MMA_LAYOUTS},
+    "tilelang.intrinsics.mma_layout": _OLD_MMA_LAYOUTS,
     "tilelang.intrinsics.mma_macro_generator": _EMITTERS,
     "tilelang.intrinsics.mma_sp_macro_generator": _EMITTERS,
     "tilelang.jit": _from("tileweave", "JITKernel", "compile", "jit", "par_compile"),
     "tilelang.jit.kernel": _from("tileweave", "JITKernel"),
+    "tilelang.layout": {"*": "tileweave.layout", **_absent("make_cutlass_metadata_layout")},
+    "tilelang.layout.fragment": _from("tileweave.layout", "Fragment"),
+    "tilelang.layout.layout": _from("tileweave.layout", "Layout"),
+    "tilelang.layout.swizzle": {"*": "tileweave.layout"},
+    "tilelang.primitives": {},
+    "tilelang.primitives.gemm": {},
+    "tilelang.primitives.gemm.base": _from("tileweave.language", "GemmWarpPolicy"),
+    "tilelang.tileop": {},
+    "tilelang.tileop.base": _from("tileweave.language", "GemmWarpPolicy"),
     "tilelang.profiler": {"*": "tileweave.profiler"},
     "tilelang.profiler.bench": _from("tileweave.profiler", "do_bench"),
     "tilelang.quantize": _absent("get_mxfp_intrin_group", "_tir_u8_to_f4_to_bf16"),

@@ -58,6 +58,7 @@ from ._launch import (
     get_warp_group_idx,
     get_warp_idx,
 )
+from ._layouts import Fragment, Layout, annotate_layout
 from ._math import (
     And,
     Broadcast,
@@ -244,10 +245,12 @@ __all__ = [
     "Broadcast",
     "Cast",
     "Else",
+    "Fragment",
     "FragmentBuffer",
     "GemmWarpPolicy",
     "If",
     "Kernel",
+    "Layout",
     "LocalBuffer",
     "Not",
     "Or",
@@ -292,6 +295,7 @@ __all__ = [
     "alloc_var",
     "annotate_compile_flags",
     "annotate_l2_hit_ratio",
+    "annotate_layout",
     "annotate_min_blocks_per_sm",
     "annotate_pass_configs",
     "annotate_restrict_buffers",

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._core import LoopKind
+from ._layouts import thread_map
 from ._tracer import Scope, ScopeKind, builder, error, tracer
 from ._values import Expr, Node, choice, node, nodes, static_int
 
@@ -22,7 +23,7 @@ class DeviceLoop:
 
     def on_host(self) -> Any:
         """Outside a kernel, a loop with constant bounds repeats the launches in its body."""
-        bounds = [bound.value for bound in self._bounds]
+        bounds: list[Any] = [bound.value for bound in self._bounds]
         return range(*bounds) if bounds and all(type(bound) is int for bound in bounds) and bounds[2] else self
 
     def __iter__(self) -> Iterator[Any]:
@@ -104,8 +105,15 @@ def Parallel(
 ) -> DeviceLoop:
     """Unordered iterations, spread over the active threads. They must not race."""
     width = static_int((annotations or {}).get("coalesced_width", coalesced_width) or 0, "coalesced_width")
-    sizes = nodes(extents)
-    return DeviceLoop(lambda b: one_or_all(b.begin_parallel(sizes, width)))
+    sizes, owners = nodes(extents), thread_map((annotations or {}).get("parallel_loop_layout", loop_layout))
+
+    def begin(target: _core.Builder) -> Any:
+        indices = target.begin_parallel(sizes, width)
+        if owners is not None:
+            target.set_loop_layout(indices, owners)
+        return one_or_all(indices)
+
+    return DeviceLoop(begin)
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> DeviceLoop:

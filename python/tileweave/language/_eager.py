@@ -138,7 +138,8 @@ class EagerFunction:
             outputs = _returned_outputs(run(staged, _EagerFrame(current, staged), values), state)
             state.reach_kernel()
             inputs = [name for name in self.names if name in state.parameters]
-            current.builder.reorder_parameters([state.parameters.index(each) for each in (*inputs, *outputs)])
+            ordered: list[str | Buffer] = [*inputs, *outputs]
+            current.builder.reorder_parameters([state.parameters.index(each) for each in ordered])
             return PrimFunc(current, list(range(len(inputs), len(state.parameters))))
 
 

@@ -226,7 +226,7 @@ class Rewriter(ast.NodeTransformer):
             clause.ifs = [_call("static", test) for test in clause.ifs]
         return self._visit_shadowing(expression, _stored_names(clause.target for clause in expression.generators))
 
-    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp  # type: ignore[assignment]
 
     def visit_BoolOp(self, expression: ast.BoolOp) -> ast.AST:
         if _binds_inline(expression):

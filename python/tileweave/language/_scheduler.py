@@ -81,7 +81,7 @@ class PersistentTileScheduler:
         """Goes to the first tile of `worker`."""
         self._move_to(worker, 0)
 
-    def valid(self) -> Expr:
+    def valid(self) -> Any:
         """Whether there is a current tile."""
         return self.linear_idx < self.total_tiles
 

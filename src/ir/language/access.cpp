@@ -118,10 +118,6 @@ void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
   b.require(equals(total_bits(buffer->shape, buffer->dtype), total_bits(other->shape, other->dtype)), complaint);
 }
 
-bool is_contiguous(const Buffer& buffer) {
-  return buffer->scope != Scope::Global || equal(buffer->strides, make_buffer({.shape = buffer->shape})->strides);
-}
-
 }  // namespace
 
 Operand::Operand(const Expr& load) : form(Form::Element) {
@@ -207,6 +203,10 @@ Operand pinned(Builder& b, Operand operand) {
   for (Expr& start : operand.region.origin) start = b.sample(start);
   for (Expr& extent : operand.region.extents) extent = b.sample(extent);
   return operand;
+}
+
+bool is_contiguous(const Buffer& buffer) {
+  return buffer->scope != Scope::Global || equal(buffer->strides, make_buffer({.shape = buffer->shape})->strides);
 }
 
 Buffer view(Builder& b, const Buffer& buffer, std::optional<std::vector<Expr>> shape, DType dtype) {

@@ -47,6 +47,7 @@ void store(Builder& b, const Operand& target, const Expr& value);
 /// The same place, whatever later stores do to the values that its subscripts read.
 Operand pinned(Builder& b, Operand operand);
 
+bool is_contiguous(const Buffer& buffer);
 /// The storage of `buffer` in row-major order, under another shape and type. Without a shape, the last axis adapts.
 Buffer view(Builder& b, const Buffer& buffer, std::optional<std::vector<Expr>> shape, DType dtype);
 /// The tensor at `address`, which is a handle or a 64-bit integer.

@@ -262,7 +262,7 @@ class Expansion {
 };
 
 void emit_step(Builder& b, ReducerStep step) {
-  if (!b.is_expanded_at_kernel_end(step.reducer)) {
+  if (step.reducer->scope != Scope::Fragment || !b.is_expanded_at_kernel_end(step.reducer)) {
     throw b.error("`{}` is not a reducer", step.reducer->name).help("allocate it with T.alloc_reducer");
   }
   b.emit(std::move(step));

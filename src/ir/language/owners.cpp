@@ -1,0 +1,225 @@
+#include "ir/language/owners.h"
+
+#include <algorithm>
+
+#include "ir/scalar.h"
+#include "ir/thread_ops.h"
+#include "ir/tile_ops.h"
+#include "ir/visit.h"
+
+namespace tileweave::ir {
+namespace {
+
+constexpr int64_t kMaxIterations = int64_t{1} << 20;
+constexpr int64_t kMaxUnrolledIterations = 256;
+
+/// `values[x]` as a sum of scaled digits of `x`, or an empty handle if it is none. `values[0]` is zero.
+Expr fit_digits(const std::vector<int64_t>& values, const Expr& x) {
+  const int64_t count = std::ssize(values);
+  Expr sum = 0;
+  for (int64_t stride = 1; stride < count;) {
+    int64_t radix = 2;
+    while (stride * radix < count && values[stride * radix] == values[stride] * radix) ++radix;
+    for (int64_t i = stride; i < std::min(stride * radix, count); ++i) {
+      if (values[i] != values[i % stride] + i / stride * values[stride]) return {};
+    }
+    sum = sum + x / stride % radix * values[stride];
+    stride *= radix;
+  }
+  return sum;
+}
+
+/// The flat number of the `step`th iteration that `thread` owns, if the owners are regular enough for a formula.
+Expr invert(const std::vector<int64_t>& owners, int64_t threads, const Expr& thread, const Expr& step) {
+  std::vector<std::vector<int64_t>> owned(threads);
+  for (int64_t i = 0; i < std::ssize(owners); ++i) owned[owners[i]].push_back(i);
+  if (owned[0].empty() || owned[0][0] != 0) return {};
+  std::vector<int64_t> firsts;
+  for (const std::vector<int64_t>& each : owned) {
+    const auto is_shifted = [&](int64_t own, int64_t of_first) { return own == of_first + each[0]; };
+    if (!std::equal(each.begin(), each.end(), owned[0].begin(), owned[0].end(), is_shifted)) return {};
+    firsts.push_back(each[0]);
+  }
+  const Expr first = fit_digits(firsts, thread);
+  const Expr offset = fit_digits(owned[0], step);
+  return first && offset ? first + offset : Expr();
+}
+
+/// Gives the indices into the map for a loop, or nothing if the map does not govern that loop.
+using Subject = std::function<std::optional<std::vector<Expr>>(const Parallel&)>;
+
+class Assignment {
+ public:
+  Assignment(const Kernel& kernel, IndexMap map, Subject subject)
+      : kernel_(kernel), map_(std::move(map)), subject_(std::move(subject)) {
+    thread_values_.insert(kernel.thread_index.begin(), kernel.thread_index.end());
+    walk(kernel.body, [&](const Stmt& stmt) {
+      const bool is_own = stmt.is<Let>() || stmt.is<For>() ? depends_on_thread(stmt) : !stmt.is<Parallel>();
+      for (const Var& var : is_own ? bindings_of(stmt) : std::vector<Var>()) thread_values_.insert(var);
+      for (const Buffer& buffer : locals_of(stmt)) ++local_uses_[buffer];
+    });
+  }
+
+  Block run(const Block& block, bool in_thread_range) const {
+    Block result;
+    for (const Stmt& stmt : block) {
+      const auto* loop = stmt.as<Parallel>();
+      const auto indices = loop != nullptr ? subject_(*loop) : std::nullopt;
+      if (indices && observes_threads(*loop)) {
+        append(result, per_thread(stmt.location(), *loop, *indices, in_thread_range));
+        continue;
+      }
+      const bool narrows = in_thread_range || (stmt.is<If>() && depends_on_thread(stmt));
+      result.push_back(map_blocks(stmt, [&](const Block& nested) { return run(nested, narrows); }));
+    }
+    return result;
+  }
+
+ private:
+  static std::set<Buffer> locals_of(const Stmt& stmt) {
+    std::set<Buffer> locals;
+    for (const Buffer& buffer : buffers_of({map_blocks(stmt, [](const Block&) { return Block(); })})) {
+      if (buffer->scope == Scope::Local && !buffer->shape.empty()) locals.insert(storage_of(buffer));
+    }
+    return locals;
+  }
+
+  bool depends_on_thread(const Stmt& stmt) const {
+    bool depends = false;
+    for_each_expr(stmt, [&](const Expr& root) {
+      depends |= contains(root, [&](const Expr& part) { return part->var && thread_values_.contains(part->var); });
+    });
+    return depends;
+  }
+
+  bool observes_threads(const Parallel& loop) const {
+    std::map<Buffer, int> uses_inside;
+    const auto is_shared_with_outside = [&](const auto& entry) { return entry.second < local_uses_.at(entry.first); };
+    return contains(loop.body,
+                    [&](const Stmt& stmt) {
+                      for (const Buffer& buffer : locals_of(stmt)) ++uses_inside[buffer];
+                      return depends_on_thread(stmt) || stmt.is<WarpExchange>();
+                    }) ||
+           std::any_of(uses_inside.begin(), uses_inside.end(), is_shared_with_outside);
+  }
+
+  Block per_thread(const Location& at, const Parallel& loop, std::vector<Expr> indices, bool in_thread_range) const {
+    IndexMap iterations{loop.vars, loop.extents, {}};
+    indices.emplace_back(iterations.inputs.emplace_back(make_var("replica")));
+    iterations.shape.push_back(map_.shape.back());
+    const Expr owner = map_.apply(indices)[0];
+    const std::vector<int64_t> owners = checked_owners(at, iterations, owner);
+    const int64_t threads = *std::max_element(owners.begin(), owners.end()) + 1;
+
+    const auto& [x, y, z] = kernel_.thread_index;
+    const Expr flat = (z * kernel_.threads[1] + y) * kernel_.threads[0] + x;
+    const Expr thread = in_thread_range ? flat % threads : flat;
+    const Var step = make_var("step");
+    const Expr own = invert(owners, threads, thread, step);
+    const std::vector<Expr> coordinates = scalar::unflatten(own ? own : Expr(step), iterations.shape);
+    Block body;
+    for (size_t i = 0; i < coordinates.size(); ++i) body.emplace_back(at, Let{iterations.inputs[i], coordinates[i]});
+    const Block work = is_int(map_.shape.back(), 1) ? loop.body : written_once(loop.body, iterations.inputs.back());
+    body.emplace_back(at, If{own ? thread < threads : equals(owner, thread), work, {}});
+    const int64_t steps = std::ssize(owners) / (own ? threads : 1);
+    const LoopKind kind = own && steps <= kMaxUnrolledIterations ? LoopKind::Unrolled : LoopKind::Serial;
+    return through_shared_memory(Stmt(at, For{step, steps, body, kind}));
+  }
+
+  std::vector<int64_t> checked_owners(const Location& at, const IndexMap& iterations, const Expr& owner) const {
+    double count = 1;
+    for (const Expr& extent : iterations.shape) count *= static_cast<double>(as_int(extent).value_or(0));
+    const auto is_foreign = [&](const Expr& part) {
+      const std::vector<Var>& inputs = iterations.inputs;
+      return part->buffer || (part->var && std::find(inputs.begin(), inputs.end(), part->var) == inputs.end());
+    };
+    if (count < 1 || count > kMaxIterations || contains(owner, is_foreign)) {
+      throw CompileError(at,
+                         "this loop depends on its threads, so its T.Fragment needs constant extents and indices "
+                         "that are functions of the loop's own variables");
+    }
+    std::vector<int64_t> owners = iterations.tabulate(owner);
+    const auto [lowest, highest] = std::minmax_element(owners.begin(), owners.end());
+    if (*lowest < 0 || *highest >= kernel_.thread_count()) {
+      throw CompileError(at, "the T.Fragment gives an iteration to thread {}, but the block has {}",
+                         *lowest < 0 ? *lowest : *highest, kernel_.thread_count());
+    }
+    return owners;
+  }
+
+  static Block written_once(const Block& body, const Var& replica) {
+    return rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
+      if (stmt.is<Atomic>() && stmt.as<Atomic>()->result) {
+        throw CompileError(stmt.location(), "an atomic cannot return a value in a loop with a replicated T.Fragment");
+      }
+      const bool is_shared = stmt.is<Atomic>() || (stmt.is<Store>() && stmt.as<Store>()->buffer->scope != Scope::Local);
+      return is_shared ? std::optional(Block{Stmt(stmt.location(), If{equals(replica, 0), {stmt}, {}})}) : std::nullopt;
+    });
+  }
+
+  static Block through_shared_memory(const Stmt& loop) {
+    const Effects effects = effects_of(loop);
+    std::map<Buffer, Buffer> stand_ins;
+    Block before;
+    Block after;
+    for (const Buffer& buffer : buffers_of({loop})) {
+      if (buffer->scope != Scope::Fragment) continue;
+      const Buffer shared = make_on_chip_buffer(buffer->name + "_shared", buffer->dtype, Scope::Shared,
+                                                constants_of(buffer->shape), buffer->declared_at);
+      stand_ins[buffer] = shared;
+      before.emplace_back(loop.location(), Copy{Region::whole(buffer), Region::whole(shared)});
+      if (effects.writes(buffer))
+        after.emplace_back(loop.location(), Copy{Region::whole(shared), Region::whole(buffer)});
+    }
+    append(before, replace_buffers({loop}, stand_ins));
+    append(before, after);
+    return before;
+  }
+
+  const Kernel& kernel_;
+  IndexMap map_;
+  Subject subject_;
+  std::set<Var> thread_values_;
+  std::map<Buffer, int> local_uses_;  // How many statements mention each local array.
+};
+
+void assign_at_kernel_end(Builder& b, const IndexMap& map, size_t rank, Subject subject) {
+  if (map.outputs.size() != 1 || map.shape.size() != rank + 1) {
+    throw b.error("the T.Fragment takes {} indices to {} results, but here it must take {} to one thread",
+                  map.shape.size() - 1, map.outputs.size(), rank);
+  }
+  b.expand_at_kernel_end({}, [map, subject = std::move(subject)](Kernel& kernel) {
+    kernel.body = Assignment(kernel, map, subject).run(kernel.body, false);
+  });
+}
+
+}  // namespace
+
+void set_fragment_layout(Builder& b, const Buffer& fragment, const IndexMap& map) {
+  b.current_kernel("T.annotate_layout");
+  if (fragment->scope != Scope::Fragment) {
+    throw b.error("`{}` is {}, so a T.Fragment cannot describe it", fragment->name, fragment->scope);
+  }
+  const std::vector<Expr> shape(map.shape.begin(), map.shape.end() - 1);
+  if (!equal(shape, fragment->shape)) {
+    throw b.error("the layout is for shape ({}), but `{}` has ({})", join(shape), fragment->name,
+                  join(fragment->shape));
+  }
+  const auto subject = [fragment](const Parallel& loop) -> std::optional<std::vector<Expr>> {
+    for (const Access& access : effects_of(loop.body).accesses) {
+      if (access.region.buffer == fragment) return access.region.origin;
+    }
+    return std::nullopt;
+  };
+  assign_at_kernel_end(b, map, shape.size(), subject);
+}
+
+void set_loop_layout(Builder& b, const std::vector<Expr>& indices, const IndexMap& map) {
+  const auto subject = [indices](const Parallel& loop) {
+    const bool is_it = std::find(loop.vars.begin(), loop.vars.end(), indices[0]->var) != loop.vars.end();
+    return is_it ? std::optional(indices) : std::nullopt;
+  };
+  assign_at_kernel_end(b, map, indices.size(), subject);
+}
+
+}  // namespace tileweave::ir
