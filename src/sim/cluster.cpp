@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "sim/check/twin.h"
 #include "sim/launch.h"
 #include "sim/machine.h"
 
@@ -27,10 +28,30 @@ bool Cluster::run_round() {
   bool ran = land_transfers(false);
   for (size_t i = 0; i < warps.size(); ++i) {
     std::swap(warps[i], warps[i + random.below(warps.size() - i)]);
-    // Turns of very different lengths let one warp get far ahead of another.
-    if (warps[i]->live != 0) ran = warps[i]->run(16 << random.below(8)) || ran;
+    if (warps[i]->live != 0) ran = take_turn(*warps[i]) || ran;
   }
+  if (round > postponed_until) throw_postponed_error();
   return ran;
+}
+
+bool Cluster::take_turn(Warp& warp) {
+  try {
+    // Turns of very different lengths let one warp get far ahead of another.
+    return warp.run(16 << random.below(8));
+  } catch (const UninitializedUse& error) {
+    // Most often a barrier is missing, and the write is yet to come. The warp stops, and the others get time to make
+    // it.
+    constexpr uint64_t kGraceRounds = 10'000;
+    warp.strands.clear();
+    if (!postponed_error.empty()) return true;
+    postponed_error = error.what();
+    postponed_until = round + kGraceRounds;
+    return true;
+  }
+}
+
+void Cluster::throw_postponed_error() const {
+  if (!postponed_error.empty()) throw SimulationError(postponed_error);
 }
 
 bool Cluster::land_transfers(bool all) {

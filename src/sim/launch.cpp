@@ -11,6 +11,7 @@ namespace {
 // The limits of an H100.
 constexpr uint64_t kMaxThreadsPerBlock = 1024, kMaxBlocksPerCluster = 16;
 constexpr uint64_t kWarpsPerMultiprocessor = 64, kBlocksPerMultiprocessor = 32;
+constexpr uint64_t kRegistersPerMultiprocessor = 65536;
 constexpr uint64_t kSharedBytesPerMultiprocessor = uint64_t{228} * 1024;
 
 std::string shape_text(const Dim3& size) { return format("{} x {} x {}", size[0], size[1], size[2]); }
@@ -72,6 +73,17 @@ Launch::Launch(const Program& program, const Options& options, const runtime::La
   }
 }
 
+Launch::Launch(const Launch& whole, const Options& options, Footprint& footprint)
+    : program(whole.program),
+      options(options),
+      grid(whole.grid),
+      block(whole.block),
+      cluster(whole.cluster),
+      dynamic_shared_bytes(whole.dynamic_shared_bytes),
+      parameters(whole.parameters),
+      memory(whole.memory),
+      footprint(&footprint) {}
+
 const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {
   if (recent_span != nullptr && contains(*recent_span, address, bytes)) return recent_span;
   for (const runtime::MemorySpan& span : memory) {
@@ -83,6 +95,11 @@ const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {
 Dim3 Launch::block_index(uint32_t cluster_number, int rank) const {
   const Dim3 outer = position_in(cluster_grid(), cluster_number), inner = position_in(cluster, rank);
   return {outer[0] * cluster[0] + inner[0], outer[1] * cluster[1] + inner[1], outer[2] * cluster[2] + inner[2]};
+}
+
+int Launch::initial_registers() const {
+  const uint64_t available = kRegistersPerMultiprocessor / program.min_blocks / kWarpSize / warps_per_block();
+  return static_cast<int>(std::min<uint64_t>(available / 8 * 8, 256));
 }
 
 uint64_t Launch::resident_clusters() const {

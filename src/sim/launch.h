@@ -14,6 +14,8 @@
 
 namespace tileweave::sim {
 
+class Footprint;
+
 using Dim3 = std::array<uint32_t, 3>;
 
 inline uint64_t volume(const Dim3& size) { return uint64_t{size[0]} * size[1] * size[2]; }
@@ -30,12 +32,17 @@ struct Launch {
   Launch(const Program& program, const Options& options, const runtime::LaunchRequest& request,
          std::span<const runtime::MemorySpan> reachable);
 
+  /// The same launch, not yet started, for another host thread to run a share of.
+  Launch(const Launch& whole, const Options& options, Footprint& footprint);
+
   /// The span that holds all of the bytes, or null.
   const runtime::MemorySpan* find_span(uint64_t address, uint64_t bytes);
   Dim3 cluster_grid() const { return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]}; }
   Dim3 block_index(uint32_t cluster_number, int rank) const;
   uint32_t threads_per_block() const { return volume(block); }
   uint32_t warps_per_block() const { return (threads_per_block() + kWarpSize - 1) / kWarpSize; }
+  /// The most registers that a thread can start with.
+  int initial_registers() const;
   /// How many clusters the simulated GPU holds at once.
   uint64_t resident_clusters() const;
 
@@ -46,6 +53,7 @@ struct Launch {
   std::vector<uint8_t> parameters;
   std::span<const runtime::MemorySpan> memory;
   const runtime::MemorySpan* recent_span = nullptr;
+  Footprint* footprint = nullptr;
 
   /// Counts changes that a waiting thread could notice.
   uint64_t progress = 0;
@@ -57,11 +65,10 @@ struct Launch {
   /// What has been released at an address, by the scope within which it can be acquired and that scope's number.
   std::map<std::tuple<uint64_t, int, uint64_t>, Knowledge> released;
 
-  std::string printed;
-  std::map<std::pair<uint32_t, uint32_t>, std::string> warnings;  // By the sites that they speak of.
+  struct Output {
+    std::string printed;
+    std::map<std::pair<uint32_t, uint32_t>, std::string> warnings;  // By the sites that they speak of.
+  } output;
 };
-
-/// Runs every block to its end, or throws.
-void run(Launch& launch);
 
 }  // namespace tileweave::sim

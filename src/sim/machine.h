@@ -57,7 +57,7 @@ inline constexpr uint8_t kPoison = 0xff;
 /// What the twin of fresh shared memory holds: a large positive number in every format. See check/twin.h.
 inline constexpr uint8_t kTwinPoison = 0x77;
 
-enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier };
+enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers };
 
 /// Lanes of a warp that are at the same instruction.
 struct Strand {
@@ -193,6 +193,7 @@ class Warp {
   uint64_t executed = 0;
   uint64_t executed_at_last_wait = 0;
   Mask timed_out = 0;  // Their next `try_wait` fails rather than waits.
+  int register_limit;  // Of each thread, as `setmaxnreg` counts them.
   std::array<Mask, 16> at_barrier{};
   std::array<uint32_t, kWarpSize> cluster_phase{};  // The phase that each lane last arrived for, plus 1.
 
@@ -253,6 +254,7 @@ struct Block {
   std::vector<uint8_t> shared, shared_twin;
   std::deque<Warp> warps;
   int live_warps = 0;
+  int spare_registers = 0;  // Summed over warps.
   std::array<NamedBarrier, 16> barriers;
   std::map<uint32_t, Mbarrier> mbarriers;
   /// The latest access of each other block's warp to this block's shared memory, and its address.
@@ -271,8 +273,10 @@ struct Cluster {
 
   /// Gives each warp a turn, in a random order. Returns whether any could run.
   bool run_round();
+  bool take_turn(Warp& warp);
   /// Lands the transfers that are due, or with `all` every one. Returns whether there were any.
   bool land_transfers(bool all);
+  void throw_postponed_error() const;
   Party new_party() { return parties++; }
 
   Launch& launch;
@@ -291,6 +295,10 @@ struct Cluster {
   uint64_t round = 0;
   std::vector<Transfer> transfers;
   Shadow shared_shadow{Order::SharedProxy};
+
+  /// A use of uninitialised memory, which is reported only if no race explains it better.
+  std::string postponed_error;
+  uint64_t postponed_until = 0;
 };
 
 /// Completes the barriers that only waited for lanes of `warp` that have now exited.

@@ -1,6 +1,7 @@
 #include "sim/memory.h"
 
 #include "sim/check/report.h"
+#include "sim/footprint.h"
 
 namespace tileweave::sim {
 namespace {
@@ -24,6 +25,7 @@ Place locate_in_bounds(Warp& warp, int lane, const Request& request) {
   if (request.space == Space::Shared) return locate_shared(warp, lane, request);
   if (request.space == Space::Global) {
     if (const runtime::MemorySpan* span = launch.find_span(address, request.bytes)) {
+      if (launch.footprint != nullptr) launch.footprint->add(*span, address, request.bytes, request.writes);
       return {Space::Global, address,
               static_cast<uint8_t*>(span->base) + (address - reinterpret_cast<uintptr_t>(span->base))};
     }

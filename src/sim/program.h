@@ -126,6 +126,7 @@ struct Program {
   std::vector<plan::SourceEntry> sites;
 
   uint64_t max_threads = 0;
+  uint32_t min_blocks = 1;
   std::array<uint32_t, 3> cluster{};
   /// It has atomic or volatile accesses that may reach global memory, so one block may wait for another.
   bool blocks_communicate = false;

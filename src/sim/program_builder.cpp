@@ -120,6 +120,7 @@ uint64_t literal_bits(const Argument& literal, Type type) {
 Program ProgramBuilder::build(const ptx::Function& entry, const plan::KernelInfo& info) {
   program_.name = entry.name;
   program_.max_threads = entry.max_threads;
+  program_.min_blocks = entry.min_blocks;
   program_.cluster = entry.cluster;
   program_.sites.emplace_back();  // Site 0 is the unknown one, so that line n of the table is site n.
   program_.sites.insert(program_.sites.end(), image_.source_table.begin(), image_.source_table.end());
@@ -371,7 +372,8 @@ uint32_t ProgramBuilder::site_of(const Statement& statement) {
   // Code that the optimiser merged from several lines has none. The line before is the best guess.
   if (outermost == nullptr || outermost->line == 0) return current_site_;
   const auto [entry, is_new] = foreign_sites_.try_emplace({outermost->file, outermost->line}, program_.sites.size());
-  if (is_new) program_.sites.push_back({Location(ptx::printable(file), outermost->line, "", {})});
+  if (is_new)
+    program_.sites.push_back({Location(ptx::printable(file.substr(file.rfind('/') + 1)), outermost->line, "", {})});
   return entry->second;
 }
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <new>
 
-#include "sim/launch.h"
+#include "sim/grid.h"
 #include "sim/loader.h"
 #include "sim/machine.h"
 #include "sim/tensor_map.h"
@@ -87,9 +87,9 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
 };
 
 void print_output(const Launch& launch) {
-  if (launch.printed.empty()) return;
-  if (launch.options.print) return launch.options.print(launch.printed);
-  std::fwrite(launch.printed.data(), 1, launch.printed.size(), stdout);
+  if (launch.output.printed.empty()) return;
+  if (launch.options.print) return launch.options.print(launch.output.printed);
+  std::fwrite(launch.output.printed.data(), 1, launch.output.printed.size(), stdout);
   std::fflush(stdout);
 }
 
@@ -113,14 +113,14 @@ class SimulatedModule : public runtime::Module {
     const Options& options = device_->options();
     Launch launch(module_.kernels[request.kernel], options, request, reachable);
     try {
-      run(launch);
+      run_grid(launch);
     } catch (const SimulationError&) {
       print_output(launch);
       throw;
     }
     print_output(launch);
     if (!options.warn) return;
-    for (const auto& [sites, warning] : launch.warnings) options.warn(warning);
+    for (const auto& [sites, warning] : launch.output.warnings) options.warn(warning);
   }
 
  private:

@@ -73,6 +73,7 @@ Warp::Warp(Block& block, int index)
       index(index),
       party(cluster.new_party()),
       local(size_t{launch.program.local_bytes} * kWarpSize, kPoison),
+      register_limit(launch.initial_registers()),
       register_file_(launch.program.register_slots, poisoned_slot()),
       constants_(launch.program.constants.data()),
       code_(launch.program.code.data()) {
@@ -119,13 +120,13 @@ bool Warp::run(int budget) {
       step();
     } while (active_ != 0 && pc < rival_pc_ && executed < end);
     if (active_ != 0) strands.push_back({.lanes = active_, .pc = pc});
-    active_ = 0;
   }
   return executed != start;
 }
 
 /// Running the strand that is furthest behind lets the lanes meet again where their paths do.
 bool Warp::select_strand() {
+  active_ = 0;
   pc = rival_pc_ = kNowhere;
   for (const Strand& strand : strands) {
     if (strand.wait == Wait::None) pc = std::min(pc, strand.pc);

@@ -132,9 +132,21 @@ def _integer():
             yield Case(f"neg.{t}", t, (t,), operator.neg)
             yield Case(f"abs.{t}", t, (t,), abs)
     yield Case("add.sat.s32", "s32", ("s32", "s32"), lambda a, b: min(max(a + b, -(2**31)), 2**31 - 1))
-    yield Case("{ .reg .u32 t; add.cc.u32 t, %1, %2; addc.u32 %0, %3, 0; }", "u32", ("u32",) * 3, lambda a, b, c: c + (a + b >> 32))
-    yield Case("{ .reg .u32 t; sub.cc.u32 t, %1, %2; subc.u32 %0, %3, 0; }", "u32", ("u32",) * 3, lambda a, b, c: c - (a < b))
-    yield Case("{ .reg .u32 t; mad.lo.cc.u32 t, %1, %2, %3; madc.hi.u32 %0, %1, %2, 0; }", "u32", ("u32",) * 3, lambda a, b, c: a * b + c >> 32)
+    yield Case(
+        "{ .reg .u32 t; add.cc.u32 t, %1, %2; addc.u32 %0, %3, 0; }",
+        "u32",
+        ("u32",) * 3,
+        lambda a, b, c: c + (a + b >> 32),
+    )
+    yield Case(
+        "{ .reg .u32 t; sub.cc.u32 t, %1, %2; subc.u32 %0, %3, 0; }", "u32", ("u32",) * 3, lambda a, b, c: c - (a < b)
+    )
+    yield Case(
+        "{ .reg .u32 t; mad.lo.cc.u32 t, %1, %2, %3; madc.hi.u32 %0, %1, %2, 0; }",
+        "u32",
+        ("u32",) * 3,
+        lambda a, b, c: a * b + c >> 32,
+    )
     for t in ("u32", "s32"):
         yield from (Case(f"mul24.{half}.{t}", t, (t, t)) for half in ("lo", "hi"))
         yield from (Case(f"{name}.{t}.s32", "s32", (t, "s32", "s32")) for name in ("dp4a", "dp2a.lo", "dp2a.hi"))
@@ -161,12 +173,16 @@ def _bits():
         yield Case(f"brev.{b}", u, (u,), lambda a, n=n: int(f"{a:0{n}b}"[::-1], 2))
         yield Case(f"bfi.{b}", u, (u, u, "n", "n"), lambda a, b, at, n: b ^ (b ^ a << at) & (2**n - 1) << at)
         yield Case(f"bfe.{u}", u, (u, "n", "n"), lambda a, at, n: a >> at & 2**n - 1)
-        yield Case(f"bfe.{s}", s, (s, "n", "n"), lambda a, at, n: n and (a >> at & 2**n - 1 ^ 2 ** (n - 1)) - 2 ** (n - 1))
+        yield Case(
+            f"bfe.{s}", s, (s, "n", "n"), lambda a, at, n: n and (a >> at & 2**n - 1 ^ 2 ** (n - 1)) - 2 ** (n - 1)
+        )
         for t in (u, s):
             yield Case(f"bfind.{t}", "s32", (t,), lambda a: max(a, ~a).bit_length() - 1)
             yield Case(f"bfind.shiftamt.{t}", "s32", (t,))
     for mode, amount in [("wrap", lambda n: n % 32), ("clamp", lambda n: min(n, 32))]:
-        yield Case(f"shf.l.{mode}.b32", "u32", ("u32", "u32", "n"), lambda a, b, n, f=amount: (b << 32 | a) << f(n) >> 32)
+        yield Case(
+            f"shf.l.{mode}.b32", "u32", ("u32", "u32", "n"), lambda a, b, n, f=amount: (b << 32 | a) << f(n) >> 32
+        )
         yield Case(f"shf.r.{mode}.b32", "u32", ("u32", "u32", "n"), lambda a, b, n, f=amount: (b << 32 | a) >> f(n))
         yield Case(f"bmsk.{mode}.b32", "u32", ("n", "n"), lambda at, n, f=amount: 2 ** f(n) - 1 << f(at))
         yield from (Case(f"szext.{mode}.{t}", t, (t, "n")) for t in ("u32", "s32"))
@@ -174,7 +190,9 @@ def _bits():
     yield from (Case(f"prmt.b32.{mode}", "u32", ("u32",) * 3) for mode in ("f4e", "b4e", "rc8", "ecl", "ecr", "rc16"))
     yield Case("lop3.b32 %0, %1, %2, %3, 0xea;", "u32", ("u32",) * 3, lambda a, b, c: a & b | c)
     yield Case("lop3.b32 %0, %1, %2, %3, 0x1e;", "u32", ("u32",) * 3, lambda a, b, c: a ^ (b | c))
-    yield Case("{ .reg .b16 x, y; mov.b32 {x, y}, %1; mov.b32 %0, {y, x}; }", "u32", ("u32",), lambda a: a << 16 | a >> 16)
+    yield Case(
+        "{ .reg .b16 x, y; mov.b32 {x, y}, %1; mov.b32 %0, {y, x}; }", "u32", ("u32",), lambda a: a << 16 | a >> 16
+    )
 
 
 def _ignoring_nan(pick):
@@ -182,7 +200,12 @@ def _ignoring_nan(pick):
 
 
 def _arithmetic():
-    operations = [("add", operator.add, 2), ("sub", operator.sub, 2), ("mul", operator.mul, 2), ("fma", lambda a, b, c: a * b + c, 3)]
+    operations = [
+        ("add", operator.add, 2),
+        ("sub", operator.sub, 2),
+        ("mul", operator.mul, 2),
+        ("fma", lambda a, b, c: a * b + c, 3),
+    ]
     for t in ("f32", "f64", "f16", "bf16", "f16x2", "bf16x2"):
         element, is_wide = t.partition("x")[0], t in ("f32", "f64")
         for rounding in ROUNDINGS if is_wide else ["rn"]:
@@ -194,16 +217,28 @@ def _arithmetic():
         yield Case(f"neg.{t}", t, (t,), operator.neg)
         yield Case(f"abs.{t}", t, (t,), abs)
         if t != "f64":
-            yield Case(f"max.NaN.{t}", t, (t, t), lambda a, b: math.nan if math.isnan(a) or math.isnan(b) else max(a, b))
+            yield Case(
+                f"max.NaN.{t}", t, (t, t), lambda a, b: math.nan if math.isnan(a) or math.isnan(b) else max(a, b)
+            )
             yield Case(f"min.xorsign.abs.{t}", t, (t, t))
         if element in ("f32", "f16"):
             for modifier in ("ftz", "sat"):
                 yield from (Case(f"{name}.rn.{modifier}.{t}", t, (t,) * count) for name, _, count in operations)
-        yield Case(f"copysign.{t}", t, (t, t), lambda a, b: math.copysign(b, a)) if is_wide else Case(f"fma.rn.relu.{t}", t, (t,) * 3)
+        yield (
+            Case(f"copysign.{t}", t, (t, t), lambda a, b: math.copysign(b, a))
+            if is_wide
+            else Case(f"fma.rn.relu.{t}", t, (t,) * 3)
+        )
 
 
 def _approximate():
-    functions = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal, "sqrt": np.sqrt, "rsqrt": lambda a: 1 / np.sqrt(a)}
+    functions = {
+        "ex2": np.exp2,
+        "lg2": np.log2,
+        "rcp": np.reciprocal,
+        "sqrt": np.sqrt,
+        "rsqrt": lambda a: 1 / np.sqrt(a),
+    }
     for (name, function), ftz in itertools.product(functions.items(), ("", ".ftz")):
         absolute = 2**-21 if name == "lg2" else 2**-126
         reference = None if ftz else function
@@ -229,7 +264,12 @@ def _comparison():
             def reference(a, b, relation=relation, unordered=bool(suffix)):
                 return unordered if math.isnan(a) or math.isnan(b) else relation(a, b)
 
-            yield Case(f"{{ .reg .pred p; setp.{name}{suffix}.{t} p, %1, %2; selp.u32 %0, 1, 0, p; }}", "u32", (t, t), reference)
+            yield Case(
+                f"{{ .reg .pred p; setp.{name}{suffix}.{t} p, %1, %2; selp.u32 %0, 1, 0, p; }}",
+                "u32",
+                (t, t),
+                reference,
+            )
     both = "{ .reg .pred p, q; setp.gt.s32 q, %3, 0; setp.lt.xor.f32 p|q, %1, %2, !q; selp.u32 %0, 1, 0, p; @q add.u32 %0, %0, 2; }"
     yield Case(both, "u32", ("f32", "f32", "s32"), lambda a, b, c: 1 if (a < b) != (c <= 0) else 2)
     yield Case("set.lt.u32.f32", "s32", ("f32", "f32"), lambda a, b: -(a < b))
@@ -265,17 +305,26 @@ def _conversion():
 
             yield Case(f"cvt.{rounding}.{whole}.{real}", whole, (real,), reference)
     for real, (rounding, function) in itertools.product(("f16", "f32", "f64"), to_integer.items()):
-        yield Case(f"cvt.{rounding}.{real}.{real}", real, (real,), lambda a, f=function: float(f(a)) if math.isfinite(a) else a)
+        yield Case(
+            f"cvt.{rounding}.{real}.{real}", real, (real,), lambda a, f=function: float(f(a)) if math.isfinite(a) else a
+        )
     for narrow, wide in [("f16", "f32"), ("bf16", "f32"), ("f16", "f64"), ("bf16", "f64"), ("f32", "f64")]:
         yield Case(f"cvt.{wide}.{narrow}", wide, (narrow,), float)
         for rounding in ROUNDINGS:
-            yield Case(f"cvt.{rounding}.{narrow}.{wide}", narrow, (wide,), lambda a, t=narrow, r=rounding: rounded(a, t, r))
+            yield Case(
+                f"cvt.{rounding}.{narrow}.{wide}", narrow, (wide,), lambda a, t=narrow, r=rounding: rounded(a, t, r)
+            )
     yield Case("cvt.sat.f32.f32", "f32", ("f32",), lambda a: min(a, 1.0) if a > 0 else 0.0)
     yield Case("cvt.ftz.f32.f32", "f32", ("f32",), lambda a: 0.0 if abs(a) < 2**-126 else a)
     yield from (Case(f"cvt.{rounding}.tf32.f32", "f32", ("f32",)) for rounding in ("rna", "rn", "rz"))
     for t in ("f16", "bf16"):
-        yield Case(f"cvt.rn.{t}x2.f32", f"{t}x2", ("f32", "f32"), lambda a, b, t=t: [rounded(x, t, "rn") for x in (b, a)])
-        yield from (Case(f"cvt.{modifiers}.{t}x2.f32", f"{t}x2", ("f32", "f32")) for modifiers in ("rz", "rn.relu", "rn.satfinite"))
+        yield Case(
+            f"cvt.rn.{t}x2.f32", f"{t}x2", ("f32", "f32"), lambda a, b, t=t: [rounded(x, t, "rn") for x in (b, a)]
+        )
+        yield from (
+            Case(f"cvt.{modifiers}.{t}x2.f32", f"{t}x2", ("f32", "f32"))
+            for modifiers in ("rz", "rn.relu", "rn.satfinite")
+        )
     for t, largest in [("e4m3", 448), ("e5m2", 57344)]:
 
         def narrowed(a, t=t, largest=largest):

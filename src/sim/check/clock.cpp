@@ -3,9 +3,17 @@
 #include <algorithm>
 
 namespace tileweave::sim {
-namespace {
 
-using Entry = std::pair<uint32_t, std::shared_ptr<const Times>>;
+/// A leaf with one cluster's times, or a branch on the next bit of the clusters' numbers, lowest first.
+struct KnowledgeNode {
+  uint32_t cluster = 0;
+  Times times;
+  std::array<Knowledge, 2> children;
+
+  bool is_leaf() const { return !children[0] && !children[1]; }
+};
+
+namespace {
 
 void raise_to(Times& times, const Times& other) {
   if (times.size() < other.size()) times.resize(other.size());
@@ -14,41 +22,53 @@ void raise_to(Times& times, const Times& other) {
   }
 }
 
-std::shared_ptr<const Times> later(const std::shared_ptr<const Times>& a, const std::shared_ptr<const Times>& b) {
-  if (a == b) return a;
-  Times times = *a;
-  raise_to(times, *b);
-  if (times == *a) return a;
-  return times == *b ? b : std::make_shared<const Times>(std::move(times));
+void fence_all(Times& times, Order order) {
+  for (auto& time : times) time[static_cast<size_t>(order)] = time[0];
 }
 
-const Times* find_cluster(const Knowledge& knowledge, uint32_t cluster) {
-  if (!knowledge) return nullptr;
-  const auto entry = std::ranges::lower_bound(*knowledge, cluster, {}, &Entry::first);
-  return entry != knowledge->end() && entry->first == cluster ? entry->second.get() : nullptr;
+/// `node`, unless it is equal to one that exists: that lets the next merge end at a comparison of pointers.
+Knowledge reusing(KnowledgeNode node, std::initializer_list<const Knowledge*> candidates) {
+  for (const Knowledge* candidate : candidates) {
+    if ((*candidate)->children == node.children && (*candidate)->times == node.times) return *candidate;
+  }
+  return std::make_shared<const KnowledgeNode>(std::move(node));
+}
+
+Knowledge merged_at(const Knowledge& a, const Knowledge& b, int depth) {
+  if (!a || !b || a == b) return a ? a : b;
+  KnowledgeNode node;
+  if (a->is_leaf() && b->is_leaf() && a->cluster == b->cluster) {
+    node = *a;
+    raise_to(node.times, b->times);
+    return reusing(std::move(node), {&b, &a});
+  }
+  const Knowledge nothing;
+  for (uint32_t bit = 0; bit < 2; ++bit) {
+    const auto child = [&](const Knowledge& tree) -> const Knowledge& {
+      return !tree->is_leaf() ? tree->children[bit] : (tree->cluster >> depth & 1) == bit ? tree : nothing;
+    };
+    node.children[bit] = merged_at(child(a), child(b), depth + 1);
+  }
+  return reusing(std::move(node), {&b, &a});
+}
+
+Knowledge fenced(const Knowledge& tree, Order order) {
+  if (!tree) return tree;
+  KnowledgeNode node = *tree;
+  fence_all(node.times, order);
+  for (Knowledge& child : node.children) child = fenced(child, order);
+  return reusing(std::move(node), {&tree});
+}
+
+const Times* find_cluster(const Knowledge& tree, uint32_t cluster) {
+  const KnowledgeNode* node = tree.get();
+  for (uint32_t bits = cluster; node != nullptr && !node->is_leaf(); bits >>= 1) node = node->children[bits & 1].get();
+  return node != nullptr && node->cluster == cluster ? &node->times : nullptr;
 }
 
 }  // namespace
 
-Knowledge merged(const Knowledge& a, const Knowledge& b) {
-  if (!a || !b || a == b) return a ? a : b;
-  std::vector<Entry> entries;
-  entries.reserve(std::max(a->size(), b->size()) + 1);
-  auto left = a->begin(), right = b->begin();
-  while (left != a->end() || right != b->end()) {
-    if (right == b->end() || (left != a->end() && left->first < right->first)) {
-      entries.push_back(*left++);
-    } else if (left == a->end() || right->first < left->first) {
-      entries.push_back(*right++);
-    } else {
-      entries.emplace_back(left->first, later(left->second, right->second));
-      ++left, ++right;
-    }
-  }
-  // Reusing an operand lets the next merge end at the comparison of pointers.
-  if (entries == *b) return b;
-  return entries == *a ? a : std::make_shared<const std::vector<Entry>>(std::move(entries));
-}
+Knowledge merged(const Knowledge& a, const Knowledge& b) { return merged_at(a, b, 0); }
 
 uint32_t Clock::foreign_time_of(uint32_t cluster, Party party, Order order) const {
   const Times* times = find_cluster(foreign_, cluster);
@@ -66,23 +86,12 @@ void Clock::join(const Clock& other) {
 }
 
 void Clock::fence(Order order) {
-  const auto fence_all = [&](Times& times) {
-    for (auto& time : times) time[static_cast<size_t>(order)] = time[0];
-  };
-  fence_all(local_);
-  if (!foreign_ || order != Order::GlobalProxy) return;
-  std::vector<Entry> entries = *foreign_;
-  for (Entry& entry : entries) {
-    Times times = *entry.second;
-    fence_all(times);
-    if (times != *entry.second) entry.second = std::make_shared<const Times>(std::move(times));
-  }
-  foreign_ = std::make_shared<const std::vector<Entry>>(std::move(entries));
+  fence_all(local_, order);
+  if (order == Order::GlobalProxy) foreign_ = fenced(foreign_, order);
 }
 
 Knowledge Clock::publish(uint32_t cluster) const {
-  const Entry own{cluster, std::make_shared<const Times>(local_)};
-  return merged(foreign_, std::make_shared<const std::vector<Entry>>(1, own));
+  return merged(foreign_, std::make_shared<const KnowledgeNode>(KnowledgeNode{cluster, local_}));
 }
 
 void Clock::learn(const Knowledge& knowledge, uint32_t own_cluster) {

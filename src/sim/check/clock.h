@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
 namespace tileweave::sim {
@@ -18,8 +17,11 @@ enum class Order : uint8_t { Plain, SharedProxy, GlobalProxy };
 /// For each party, the latest time of it that happens before now. Times start at 1.
 using Times = std::vector<std::array<uint32_t, 3>>;
 
-/// What is known of whole clusters, sorted by their numbers. Immutable, so that copies share it; null knows nothing.
-using Knowledge = std::shared_ptr<const std::vector<std::pair<uint32_t, std::shared_ptr<const Times>>>>;
+struct KnowledgeNode;
+
+/// The times known of whole clusters; null knows nothing. It is an immutable tree whose versions share their nodes, so
+/// a chain of releases through `n` blocks takes `n log n` steps.
+using Knowledge = std::shared_ptr<const KnowledgeNode>;
 
 Knowledge merged(const Knowledge& a, const Knowledge& b);
 

@@ -51,6 +51,9 @@ std::string awaited_state(const Warp& warp, const Strand& strand) {
   if (strand.wait == Wait::ClusterBarrier) {
     return format("the cluster barrier has {} of {} arrivals", warp.cluster.barrier.arrived, warp.cluster.live_threads);
   }
+  if (strand.wait == Wait::Registers) {
+    return format("setmaxnreg asks for {} registers a thread, and other warps have not given up enough", strand.value);
+  }
   if (strand.wait == Wait::Lanes || strand.wait == Wait::WarpBarrier) {
     return "the instruction needs other threads of their warp, which do not come";
   }
@@ -119,9 +122,9 @@ void report_deadlock(const Launch& launch, const std::vector<std::unique_ptr<Clu
   if (groups.size() > kMaxGroupsShown)
     report += format("\n  and {} more groups of threads", groups.size() - kMaxGroupsShown);
   if (unstarted > 0) {
-    report +=
-        format("\n  {} more blocks cannot start until one of these exits: only {} are resident on {} multiprocessors",
-               unstarted * volume(launch.cluster), blocks.size(), launch.options.multiprocessors);
+    const uint64_t waiting = unstarted * volume(launch.cluster);
+    report += format("\n  {} more block{} cannot start until one of these exits: {} multiprocessors hold only {}",
+                     waiting, waiting == 1 ? "" : "s", launch.options.multiprocessors, blocks.size());
   }
   fail(launch, report);
 }

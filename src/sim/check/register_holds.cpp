@@ -17,7 +17,7 @@ namespace {
 }
 
 void warn_of_missing_fence(Warp& warp, const Instruction& wgmma) {
-  const auto [warning, is_new] = warp.launch.warnings.try_emplace({wgmma.site, wgmma.site});
+  const auto [warning, is_new] = warp.launch.output.warnings.try_emplace({wgmma.site, wgmma.site});
   if (!is_new) return;
   warning->second =
       signed_report(warp.launch, "no wgmma.fence comes between a wgmma and the code that sets up its registers" +

@@ -189,7 +189,7 @@ void report_misaligned(const Warp& warp, int lane, const Request& request) {
 void report_conflict(Launch& launch, Space space, const Access& access, const Conflict& conflict) {
   const bool is_warning = conflict.kind == Conflict::Kind::Lockstep;
   const std::pair sites{launch.program.code[conflict.earlier.pc].site, launch.program.code[access.pc].site};
-  if (is_warning && launch.warnings.contains(sites)) return;
+  if (is_warning && launch.output.warnings.contains(sites)) return;
   std::string memory = memory_text(launch, space, conflict.address, access.pc);
   const std::string earlier_memory = memory_text(launch, space, conflict.address, conflict.earlier.pc);
   if (earlier_memory != memory) memory += format(", which reuses the storage of {}", earlier_memory);
@@ -197,7 +197,7 @@ void report_conflict(Launch& launch, Space space, const Access& access, const Co
       format("{} on {}{}{}\n  {}", is_warning ? "possible race within a warp" : "race", memory,
              party_text(launch, conflict.earlier), party_text(launch, access), advice_for(access, conflict));
   if (!is_warning) fail(launch, report);
-  launch.warnings[sites] = signed_report(launch, report);
+  launch.output.warnings[sites] = signed_report(launch, report);
 }
 
 void report_outlived_block(const Block& block, const Access& access, uint64_t address) {

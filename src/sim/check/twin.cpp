@@ -75,9 +75,10 @@ void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& o
   Access read = access_by(warp, kAllLanes);
   read.pc = origin.pc;
   read.lane = origin.lane;
-  fail(launch, format("uninitialised shared memory reaches {}: nothing had written {}{}{}", use,
-                      memory_text(launch, Space::Shared, origin.address, origin.pc), party_text(launch, "read", read),
-                      party_text(launch, "used", access_by(warp, lane_bit(lane)))));
+  throw UninitializedUse(signed_report(
+      launch, format("uninitialised shared memory reaches {}: nothing had written {}{}{}", use,
+                     memory_text(launch, Space::Shared, origin.address, origin.pc), party_text(launch, "read", read),
+                     party_text(launch, "used", access_by(warp, lane_bit(lane))))));
 }
 
 }  // namespace tileweave::sim

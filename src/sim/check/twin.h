@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sim/machine.h"
+#include "sim/simulator.h"
 
 /// Finds uninitialised shared memory that matters.
 ///
@@ -10,6 +11,11 @@
 /// and from then on computes everything twice. If the two disagree on a branch, an address or a value that goes to
 /// global memory, that really does depend on uninitialised memory.
 namespace tileweave::sim {
+
+class UninitializedUse : public SimulationError {
+ public:
+  using SimulationError::SimulationError;
+};
 
 /// Gives `warp` its twin if it has none, and notes that `lane` reads uninitialised memory at `address`.
 void note_uninitialized_read(Warp& warp, int lane, uint64_t address);
@@ -29,7 +35,7 @@ void as_twin(Warp& warp, const Action& action) {
   warp.registers = own;
 }
 
-/// `use` says what the value reaches, such as "a branch".
+/// Throws `UninitializedUse`. `use` says what the value reaches, such as "a branch".
 [[noreturn]] void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& origin,
                                        std::string_view use);
 

@@ -200,7 +200,7 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
            AccessRecorder(warp, lane_bit(lane), true, scope, Unit::BulkStore).by(writes.party, ++writes.issued));
     queues.last_bulk_read = reader.access();
     queues.last_bulk_source = shared.address;
-    if (warp.launch.options.check_races) require_initialized(warp, lane, box, shared);
+    require_initialized(warp, lane, box, shared);
 
     reads.late_effects.emplace_back(reads.issued, [box, shared, mode = instruction.mode, &launch = warp.launch] {
       land_store(box, shared, mode);

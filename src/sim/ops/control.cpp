@@ -60,20 +60,34 @@ void decode_fence(Decoder& decoder) {
   while (decoder.has_operand()) decoder.next();
 }
 
-/// What changes only how fast a kernel runs. Launches never overlap, so that includes `griddepcontrol`.
-void decode_tuning(Decoder& decoder) {
-  decoder.instruction.run = do_nothing;
-  if (decoder.opcode() == "griddepcontrol") {
-    decoder.take_one({"wait", "launch_dependents"});
+void set_register_limit(Warp& warp, const Instruction& instruction, Mask lanes) {
+  Block& block = warp.block;
+  const int more = static_cast<int>(instruction.count) - warp.register_limit;
+  if (more > block.spare_registers) {
+    Strand& strand = warp.suspend(lanes, Wait::Registers);
+    strand.pc = warp.pc;
+    strand.value = instruction.count;
     return;
   }
-  decoder.require(decoder.take("u32"));
-  if (decoder.opcode() == "nanosleep") return decoder.input();
+  block.spare_registers -= more;
+  warp.register_limit += more;
+  for (Warp& other : block.warps) {
+    for (Strand& strand : other.strands) {
+      if (strand.wait == Wait::Registers) strand.wait = Wait::None;
+    }
+  }
+}
+
+void decode_register_limit(Decoder& decoder) {
   decoder.take_one({"inc", "dec"});
-  decoder.require(decoder.take("sync") && decoder.take("aligned"));
+  decoder.require(decoder.take("sync") && decoder.take("aligned") && decoder.take("u32"));
   const int64_t registers = decoder.immediate();
-  if (registers < 24 || registers > 256 || registers % 8 != 0)
+  if (registers < 24 || registers > 256 || registers % 8 != 0) {
     decoder.fail("setmaxnreg needs a multiple of 8 from 24 to 256");
+  }
+  decoder.instruction.run = set_register_limit;
+  decoder.instruction.convergence = Convergence::WholeWarp;
+  decoder.instruction.count = registers;
 }
 
 }  // namespace
@@ -94,8 +108,13 @@ bool decode_control(Decoder& decoder) {
     instruction.run = trap;
   } else if (opcode == "fence" || opcode == "membar") {
     decode_fence(decoder);
-  } else if (opcode == "nanosleep" || opcode == "setmaxnreg" || opcode == "griddepcontrol") {
-    decode_tuning(decoder);
+  } else if (opcode == "setmaxnreg") {
+    decode_register_limit(decoder);
+  } else if (opcode == "nanosleep" && decoder.take("u32")) {
+    instruction.run = do_nothing;
+    decoder.input();
+  } else if (opcode == "griddepcontrol" && decoder.take_any({"wait", "launch_dependents"})) {
+    instruction.run = do_nothing;  // Launches never overlap.
   } else {
     return false;
   }

@@ -96,7 +96,7 @@ void print(Warp& warp, const Instruction& call, Mask lanes) {
       const char c = rest[0];
       rest.remove_prefix(1);
       const uint64_t before = cursor;
-      warp.launch.printed += c == '%' ? convert(reader, rest, cursor) : std::string(1, c);
+      warp.launch.output.printed += c == '%' ? convert(reader, rest, cursor) : std::string(1, c);
       arguments += cursor != before ? 1 : 0;
     }
     const Place result = locate(warp, lane, {Space::Local, warp.get(call.inputs[0], lane), 4, 4, true});

@@ -242,6 +242,7 @@ class Parser {
       in_.accept(",");
     }
     if (name == ".maxntid" || name == ".reqntid") function.max_threads = uint64_t{values[0]} * values[1] * values[2];
+    if (name == ".minnctapersm") function.min_blocks = std::max(values[0], 1U);
     if (name == ".reqnctapercluster") function.cluster = values;
   }
 

@@ -67,6 +67,7 @@ struct Function {
   bool is_entry = false;
   std::vector<Variable> results, parameters;
   uint64_t max_threads = 1024;
+  uint32_t min_blocks = 1;            // Per multiprocessor.
   std::array<uint32_t, 3> cluster{};  // Zeros unless the kernel demands a cluster shape.
   Statement body;
 };

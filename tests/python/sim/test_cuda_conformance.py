@@ -16,7 +16,9 @@ WARP_OPERATIONS = {
     "__shfl_up_sync(~0u, x, 3, 16)": VALUES[np.where(LANE % 16 < 3, LANE, LANE - 3)],
     "__shfl_down_sync(~0u, x, 3, 16)": VALUES[np.where(LANE % 16 > 12, LANE, LANE + 3)],
     "__shfl_xor_sync(~0u, x, 9)": VALUES[LANE ^ 9],
-    "t < 16 ? __shfl_xor_sync(0xffff, x, 1) : __shfl_sync(0xffff0000, x, 20)": VALUES[np.where(LANE < 16, LANE ^ 1, 20)],
+    "t < 16 ? __shfl_xor_sync(0xffff, x, 1) : __shfl_sync(0xffff0000, x, 20)": VALUES[
+        np.where(LANE < 16, LANE ^ 1, 20)
+    ],
     "__ballot_sync(~0u, x & 1)": ((VALUES & 1) << LANE).sum(),
     "__all_sync(~0u, x < 90) + 2 * __any_sync(~0u, x > 90)": (VALUES < 90).all() + 2 * (VALUES > 90).any(),
     "__match_any_sync(~0u, x % 4)": ((VALUES[:, None] % 4 == VALUES % 4) << LANE).sum(axis=1),

@@ -32,7 +32,11 @@ def operand_fragments(matrix):
     """[thread, register]: four lanes share a piece of a row, and registers go down by 8 rows before they go across."""
     words = np.ascontiguousarray(matrix).view(np.uint64 if matrix.itemsize == 8 else np.uint32)
     halves = min(len(matrix) // 8, 2)
-    return words.reshape(-1, halves, 8, words.shape[1] // 4, 4).transpose(0, 2, 4, 3, 1).reshape(-1, halves * words.shape[1] // 4)
+    return (
+        words.reshape(-1, halves, 8, words.shape[1] // 4, 4)
+        .transpose(0, 2, 4, 3, 1)
+        .reshape(-1, halves * words.shape[1] // 4)
+    )
 
 
 def accumulator_coordinates(rows, columns):

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "sim/launch.h"
+#include "sim/machine.h"
+
+namespace tileweave::sim {
+
+/// Takes turns among the clusters that are resident together, on the calling thread, and notices when none can go on.
+class Scheduler {
+ public:
+  explicit Scheduler(Launch& launch) : launch_(launch), random_(launch.options.seed) {}
+
+  /// Runs the clusters `first` to `first + count - 1`, which start in that order as room for them appears.
+  void run(uint64_t first, uint64_t count);
+
+ private:
+  /// Returns false if no thread will ever get further.
+  bool run_round();
+  bool any_warp_computes() const;
+  /// Lets every `try_wait` give up, in case its thread has something else to do. Returns whether there was one.
+  bool time_out_waits();
+
+  Launch& launch_;
+  Random random_;
+  std::vector<std::unique_ptr<Cluster>> resident_;
+  uint64_t turns_ = 0;
+  int idle_rounds_ = 0;
+};
+
+}  // namespace tileweave::sim

@@ -1,0 +1,332 @@
+"""Races are found whatever the schedule, and what kernels do on purpose is not reported."""
+
+import re
+
+import numpy as np
+import pytest
+from raw_cuda import run
+
+import tileweave
+
+pytestmark = [pytest.mark.sim, pytest.mark.filterwarnings("error")]
+
+SEEDS = range(8)
+
+
+def launch(source, seed, **shape):
+    with tileweave.simulation(seed=seed):
+        run(source, **shape, data=np.arange(1000, 5096, dtype=np.uint32), flags=np.zeros(64, np.uint32))
+
+
+def kernel(body):
+    """Line 1 of the kernel is the first line of `body`."""
+    declarations = "__shared__ __align__(1024) u32 tile[1024]; __shared__ u64 full; const u32 t = threadIdx.x;"
+    return f"KERNEL(u32* data, u32* flags) {{ {declarations} {body.strip()} }}"
+
+
+def reports(body, **shape):
+    found = []
+    for seed in SEEDS:
+        with pytest.raises(tileweave.SimulationError) as caught:
+            launch(kernel(body), seed, **shape)
+        found.append(str(caught.value))
+    return found
+
+
+def assert_clean(body, **shape):
+    for seed in SEEDS:
+        launch(kernel(body), seed, **shape)
+
+
+def lines_of(report):
+    return sorted(map(int, re.findall(r"at kernel\.cu:(\d+)", report)))
+
+
+WGMMA = """const u64 descriptor = shared_address(tile) >> 4 | 8 << 16 | 16ull << 32; float d[4];"""
+WGMMA += (
+    """asm volatile("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3},"""
+)
+WGMMA += (
+    """ %4, %4, 0, 1, 1, 0, 0; wgmma.commit_group.sync.aligned;" : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])"""
+)
+WGMMA += """ : "l"(descriptor) : "memory");"""
+WGMMA_WAIT = 'asm volatile("wgmma.wait_group.sync.aligned 0;" : "+f"(d[0]) :: "memory");'
+FILL = "for (u32 i = t; i < 1024; i += blockDim.x) tile[i] = 0x3c003c00;"
+INIT = "if (t == 0) bar_init(&full, 1); __syncthreads();"
+RELEASE = 'PTX("st.release.{}.u32 [%0], 1;", "l"(flags));'
+ACQUIRE = 'for (u32 v = 0; !v;) asm volatile("ld.acquire.{}.u32 %0, [%1];" : "=r"(v) : "l"(flags) : "memory");'
+
+# Kernels that are right, until any one part in « » is left out. Then come the words and lines of the report.
+NEEDED = {
+    "a block barrier": (
+        "tile[t] = data[t];\n«__syncthreads();»\ndata[t] = tile[63 - t];",
+        {"block": 64},
+        ("race on `tile`", "no barrier orders them"),
+        [1, 3],
+    ),
+    "a barrier on a loop's back edge": (
+        "for (u32 i = 0; i <= flags[0] + 1; ++i) { tile[t] = data[t] + i;\n__syncthreads();\ndata[t] += tile[63 - t]; «__syncthreads();» }",
+        {"block": 64},
+        ("race on `tile`",),
+        [1, 3],
+    ),
+    "a named barrier": (
+        'if (t < 32) { tile[t] = t; «PTX("bar.arrive 1, 64;");» }\nelse { «PTX("bar.sync 1, 64;");» data[t] = tile[t - 32]; }',
+        {"block": 64},
+        ("race on `tile`", "write by thread", "read by thread"),
+        [1, 2],
+    ),
+    "a barrier around global memory": (
+        "data[t] = t;\n«__syncthreads();»\ndata[64 + t] = data[63 - t];",
+        {"block": 64},
+        ("race on `data`",),
+        [1, 3],
+    ),
+    "the wait for a TMA load": (
+        INIT + "\nif (t == 0) bar_expect(&full, 512), bulk_load(tile, data, 512, &full);\n"
+        "«bar_wait(&full, 0);» if (t == 40) flags[0] = tile[3];",
+        {"block": 64},
+        ("race on `tile` at byte 12", "write of a TMA load issued by thread 0", "read by thread 40"),
+        [2, 3],
+    ),
+    "the wait for a TMA store's source": (
+        "if (t == 0) { for (u32 i = 0; i < 4; ++i) tile[i] = i; proxy_fence();\nbulk_store(data, tile, 16);\n"
+        '«PTX("cp.async.bulk.wait_group.read 0;");» tile[1] = 9; }',
+        {},
+        ("race on `tile` at byte 4", "read of a TMA store", "the first is asynchronous"),
+        [2, 3],
+    ),
+    "the wait for a TMA store's destination": (
+        "if (t == 0) { for (u32 i = 0; i < 4; ++i) tile[i] = i; proxy_fence();\nbulk_store(data, tile, 16);\n"
+        'PTX("cp.async.bulk.wait_group.read 0;"); «PTX("cp.async.bulk.wait_group 0;");» flags[0] = data[1]; }',
+        {},
+        ("race on `data` at byte 4", "write of a TMA store"),
+        [2, 3],
+    ),
+    "the wait for a TMA store before the block exits": (
+        "if (t == 0) { for (u32 i = 0; i < 4; ++i) tile[i] = i; proxy_fence();\nbulk_store(data, tile, 16);\n"
+        '«PTX("cp.async.bulk.wait_group.read 0;");» }',
+        {},
+        ("race on `tile` at byte 0 with the exit of block 0",),
+        [2],
+    ),
+    "the proxy fence before a TMA store": (
+        "tile[t] = t; «proxy_fence();» __syncthreads();\n"
+        'if (t == 0) { bulk_store(data, tile, 256); PTX("cp.async.bulk.wait_group 0;"); }',
+        {"block": 64},
+        ("race on `tile`", "proxy fence"),
+        [1, 2],
+    ),
+    "the proxy fence for global memory": (
+        INIT
+        + 'data[t] = t; PTX("fence.proxy.async.shared::cta;"); «PTX("fence.proxy.async.global;");» __syncthreads();\n'
+        "if (t == 0) bar_expect(&full, 256), bulk_load(tile, data, 256, &full), bar_wait(&full, 0);",
+        {"block": 64},
+        ("race on `data`", "proxy fence"),
+        [1, 2],
+    ),
+    "the proxy fence before a wgmma": (
+        f"{FILL} __syncthreads(); «proxy_fence();»\n{WGMMA}\n{WGMMA_WAIT} data[t] = d[0];",
+        {"block": 128},
+        ("race on `tile`", "read of a wgmma", "proxy fence"),
+        [1, 2],
+    ),
+    "the wait for a wgmma's operand": (
+        f"{FILL} proxy_fence(); __syncthreads();\n{WGMMA}\n«{WGMMA_WAIT}» __syncthreads(); tile[t] = 0;",
+        {"block": 128},
+        ("race on `tile`", "read of a wgmma", "the first is asynchronous"),
+        [2, 3],
+    ),
+    "the wait for a wgmma's result": (
+        f"{FILL} proxy_fence(); __syncthreads();\n{WGMMA}\n«{WGMMA_WAIT}» data[t] = d[0];",
+        {"block": 128},
+        ("race on the accumulator of a wgmma",),
+        [2, 3],
+    ),
+    "the wait for cp.async": (
+        'PTX("cp.async.ca.shared.global [%0], [%1], 4;", "r"(shared_address(tile + t)), "l"(data + t));\n'
+        '«PTX("cp.async.wait_all;");» __syncthreads(); flags[t] = tile[63 - t];',
+        {"block": 64},
+        ("race on `tile`", "write of a cp.async"),
+        [1, 2],
+    ),
+    "release and acquire between blocks": (
+        f"if (blockIdx.x == 0) {{ data[t] = t; __syncthreads(); if (t == 0) «{RELEASE.format('gpu')}» ; }}\n"
+        f"else {{ if (t == 0) «{ACQUIRE.format('gpu')}» ; __syncthreads(); data[64 + t] = data[t]; }}",
+        {"block": 64, "grid": 2},
+        ("race on `data`", "of block 0", "of block 1", "no release and acquire"),
+        [1, 2],
+    ),
+    "the writer's fence": (
+        "if (blockIdx.x == 0) { data[0] = 1; «__threadfence();» atomicExch(flags, 1); }\n"
+        "else { while (!*(volatile u32*)flags) {} __threadfence(); data[1] = data[0]; }",
+        {"block": 1, "grid": 2},
+        ("race on `data` at byte 0",),
+        [1, 2],
+    ),
+    "the reader's fence": (
+        "if (blockIdx.x == 0) { data[0] = 1; __threadfence(); atomicExch(flags, 1); }\n"
+        "else { while (!*(volatile u32*)flags) {} __threadfence_block(); «__threadfence();» data[1] = data[0]; }",
+        {"block": 1, "grid": 2},
+        ("race on `data` at byte 0",),
+        [1, 2],
+    ),
+    "a cluster barrier": (
+        "tile[t] = t;\n«cluster_sync();»\ndata[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; cluster_sync();",
+        {"grid": 2, "cluster": 2},
+        ("race on `tile`", "of block 0", "of block 1"),
+        [1, 3],
+    ),
+    "a cluster barrier before exit": (
+        "tile[t] = t; cluster_sync();\ndata[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; «cluster_sync();»",
+        {"grid": 2, "cluster": 2},
+        ("race on `tile`", "with the exit of block"),
+        [2],
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "shape", "words", "lines"), NEEDED.values(), ids=NEEDED)
+def test_a_race_is_reported_with_every_seed_when_this_is_missing(body, shape, words, lines):
+    assert_clean(re.sub("[«»]", "", body), **shape)
+    for report in reports(re.sub("«.*?»", "", body), **shape):
+        assert all(word in report for word in words), report
+        assert lines_of(report) == lines, report
+
+
+WRONG = {
+    "blocks that write one word": ("data[0] = blockIdx.x;", {"grid": 2, "block": 1}, "race on `data` at byte 0"),
+    "lanes that write one word": ("data[3] = t;", {}, "store different values at once"),
+    "a lost update": ("if (t % 32 == 0) data[0] += 1;", {"block": 64}, "race on `data`"),
+    "one byte of a word": (
+        "if (t == 0) ((u8*)data)[6] = 9;\nif (t == 32) flags[0] = data[1];",
+        {"block": 64},
+        "race on `data`",
+    ),
+    "a plain read of an atomic sum": (
+        "atomicAdd(data, 1);\nflags[t] = data[0];",
+        {"block": 64},
+        "atomic or volatile write",
+    ),
+    "block-scoped atomics of two blocks": ("atomicAdd_block(data, 1);", {"grid": 2}, "the scope of one of them"),
+    "one writer among many readers": (
+        "if (blockIdx.x == 30) data[7] = 0; else flags[blockIdx.x] = data[7];",
+        {"grid": 64, "block": 1},
+        "race on `data` at byte 28",
+    ),
+    "an mbarrier that others may see uninitialised": (
+        "if (t == 0) bar_init(&full, 1);\nif (t == 32) bar_arrive(&full);",
+        {"block": 64},
+        "`full`",
+    ),
+    "too few bytes expected": (
+        INIT
+        + "if (t == 0) bar_expect(&full, 128), bulk_load(tile, data, 128, &full), bulk_load(tile + 32, data, 128, &full);"
+        "bar_wait(&full, 0); flags[t] = tile[t];",
+        {"block": 64},
+        "race on `",
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "shape", "words"), WRONG.values(), ids=WRONG)
+def test_this_is_a_race(body, shape, words):
+    for report in reports(body, **shape):
+        assert words in report
+        assert report.startswith("race")
+
+
+DELIBERATE = {
+    "every thread stores one value": (
+        "flags[0] = 7; tile[0] = 7; data[blockIdx.x * 64 + t] = tile[0];",
+        {"block": 64, "grid": 3},
+    ),
+    "warps store a replicated row": (
+        "tile[t % 32] = data[t % 32]; __syncwarp(); flags[t % 32] = tile[31 - t % 32];",
+        {"block": 128},
+    ),
+    "warps write the halves of a word": ("((u16*)data)[t % 32 * 2 + t / 32] = t;", {"block": 64}),
+    "a volatile flag is polled": (
+        "if (t == 32) *(volatile u32*)flags = 1; while (!*(volatile u32*)flags) {}",
+        {"block": 64},
+    ),
+    "atomics meet": ("atomicAdd(data, t); atomicMax(data, 5);", {"block": 64, "grid": 3}),
+    "the last block sums what all wrote": (
+        "data[blockIdx.x] = blockIdx.x; __threadfence(); if (atomicAdd(flags, 1) != gridDim.x - 1) return;"
+        "__threadfence(); for (u32 i = 0; i < gridDim.x; ++i) flags[1] += data[i];",
+        {"block": 1, "grid": 200},
+    ),
+    "some threads exit before a barrier": (
+        "if (t >= 40) return; tile[t] = t; __syncthreads(); data[t] = tile[39 - t];",
+        {"block": 128},
+    ),
+    "lanes reach a barrier at different places": (
+        'tile[t] = t; if (t % 2) { PTX("barrier.sync 0;"); data[t] = tile[63 - t]; } else { PTX("barrier.sync 0; // even"); flags[t] = tile[63 - t]; }',
+        {"block": 64},
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "shape"), DELIBERATE.values(), ids=DELIBERATE)
+def test_this_is_no_race(body, shape):
+    assert_clean(body, **shape)
+
+
+def test_a_report_gives_both_parties_and_the_seed():
+    with pytest.raises(tileweave.SimulationError) as caught:
+        launch(
+            kernel(
+                "if (t == 5) tile[2] = 1;\nif (t == 37) tile[2] = 2; __syncthreads(); flags[0] = tile[flags[1] + 2];"
+            ),
+            3,
+            block=64,
+        )
+    first, *parties, advice, last = str(caught.value).splitlines()
+    assert first == "race on `tile` at byte 8"
+    assert sorted(parties) == [
+        "  write by thread 37 of block 0 at kernel.cu:2",
+        "  write by thread 5 of block 0 at kernel.cu:1",
+    ]
+    assert advice == "  no barrier orders them"
+    assert last == "  in kernel `kernel`, simulated with seed 3"
+
+
+def test_a_release_whose_scope_is_too_narrow_orders_nothing():
+    body = f"if (blockIdx.x == 0) {{ data[0] = 1; {RELEASE.format('cta')} }} else {{ {ACQUIRE.format('gpu')} data[1] = data[0]; }}"
+    assert all("scope" in report for report in reports(body, block=1, grid=2))
+
+
+def test_relying_on_lockstep_is_a_warning():
+    body = "tile[t] = t;\n«__syncwarp();»\ndata[t] = tile[t ^ 1];"
+    assert_clean(re.sub("[«»]", "", body))
+    with pytest.warns(RuntimeWarning, match="(?s)possible race within a warp on `tile`.*kernel.cu:1.*kernel.cu:3"):
+        launch(kernel(re.sub("«.*?»", "", body)), 0)
+
+
+def test_a_wgmma_without_its_fence_is_a_warning():
+    body = f"{FILL} proxy_fence(); __syncthreads(); {WGMMA} {WGMMA_WAIT} data[t] = d[0];"
+    with pytest.warns(RuntimeWarning, match="no wgmma.fence"):
+        launch(kernel(body.replace("wgmma.fence.sync.aligned;", "")), 0, block=128)
+
+
+def winners(seed):
+    """The order in which the warps of four blocks write, with no synchronisation."""
+    order = np.zeros(33, np.uint32)
+    source = (
+        "KERNEL(volatile u32* order) { order[1 + atomicAdd((u32*)order, 1) / 32] = blockIdx.x * 8 + threadIdx.x / 32; }"
+    )
+    with tileweave.simulation(seed=seed):
+        run(source, grid=4, block=256, order=order)
+    return tuple(order)
+
+
+def test_a_seed_fixes_the_schedule_and_seeds_differ():
+    assert winners(1) == winners(1)
+    assert len({winners(seed) for seed in SEEDS}) == len(SEEDS)
+
+
+def test_the_check_can_be_turned_off():
+    data = np.zeros(1, np.uint32)
+    with tileweave.simulation(check_races=False):
+        run("KERNEL(u32* data) { data[0] = 1 + threadIdx.x; }", block=64, data=data)
+    assert 1 <= data[0] <= 64
