@@ -1,0 +1,86 @@
+"""Attention for one new token. To fill the GPU the keys are split among blocks, and a second kernel merges the parts."""
+
+import online_softmax
+import torch
+
+import tileweave
+import tileweave.language as T
+
+
+@tileweave.jit(out_idx=[-1], pass_configs=online_softmax.FAST_MATH)
+def attention_decode(batch, length, heads, kv_heads, dim, splits=4, block_N=64, stages=3, threads=128, dtype="float16"):
+    group = heads // kv_heads
+    rows = T.align_up(group, 16)  # The heads that share K and V are the rows of a gemm.
+    steps = T.ceildiv(length, splits * block_N)
+    scale = online_softmax.exp2_scale(dim)
+
+    @T.prim_func
+    def split_kv(
+        Q: T.Tensor((batch, heads, dim), dtype),
+        K: T.Tensor((batch, length, kv_heads, dim), dtype),
+        V: T.Tensor((batch, length, kv_heads, dim), dtype),
+        Out: T.Tensor((batch, heads, dim), dtype),
+    ):
+        Parts = T.alloc_global((batch, kv_heads, splits, group, dim), "float32")
+        LogTotals = T.alloc_global((batch, kv_heads, splits, group), "float32")
+
+        with T.Kernel(splits, kv_heads, batch, threads=threads) as (split, kv_head, b):
+            Q_tile = T.alloc_shared((rows, dim), dtype)
+            K_tile = T.alloc_shared((block_N, dim), dtype)
+            V_tile = T.alloc_shared((block_N, dim), dtype)
+            weights = T.alloc_shared((rows, block_N), dtype)
+            scores = T.alloc_fragment((rows, block_N), "float32")
+
+            T.copy(Q[b, kv_head * group, 0], Q_tile)
+            acc, peak, total = online_softmax.start(rows, dim)
+            for k in T.Pipelined(steps, num_stages=stages):
+                key = (split * steps + k) * block_N
+                T.copy(K[b, key : key + block_N, kv_head, :], K_tile)
+                T.copy(V[b, key : key + block_N, kv_head, :], V_tile)
+                for i, j in T.Parallel(rows, block_N):
+                    scores[i, j] = 0 if key + j < length else -T.infinity("float32")
+                T.gemm(Q_tile, K_tile, scores, transpose_B=True)
+                online_softmax.update(scores, acc, peak, total, scale)
+                T.copy(scores, weights)
+                T.gemm(weights, V_tile, acc)
+            online_softmax.finish(acc, total)
+            T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensor.
+            for i in T.Parallel(rows):
+                LogTotals[b, kv_head, split, i] = T.log2(total[i]) + peak[i] * scale
+
+        with T.Kernel(group, kv_heads, batch, threads=threads) as (member, kv_head, b):
+            shares = T.alloc_fragment((splits,), "float32")
+            largest = T.alloc_fragment((1,), "float32")
+            whole = T.alloc_fragment((1,), "float32")
+            terms = T.alloc_fragment((splits, dim), "float32")
+            merged = T.alloc_fragment((dim,), "float32")
+
+            T.copy(LogTotals[b, kv_head, :, member], shares)
+            T.reduce_max(shares, largest, dim=0)
+            for s in T.Parallel(splits):
+                shares[s] = T.exp2(shares[s] - largest[0])
+            T.reduce_sum(shares, whole, dim=0)
+            for s, j in T.Parallel(splits, dim):
+                terms[s, j] = Parts[b, kv_head, s, member, j] * shares[s] / whole[0]
+            T.reduce_sum(terms, merged, dim=0)
+            T.copy(merged, Out[b, kv_head * group + member, :])
+
+    return split_kv
+
+
+def reference(q, k, v):
+    k, v = (x.float().transpose(1, 2) for x in (k, v))
+    return torch.nn.functional.scaled_dot_product_attention(q.float()[:, :, None], k, v, enable_gqa=True)[:, :, 0]
+
+
+def main():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    q = torch.randn(2, 8, 128, dtype=torch.float16, device=device)
+    k, v = torch.randn(2, 2, 300, 2, 128, dtype=torch.float16, device=device)
+    out = attention_decode(2, 300, 8, 2, 128)(q, k, v)
+    torch.testing.assert_close(out.float(), reference(q, k, v), rtol=1e-2, atol=2e-3)
+    print("split-KV decoding matches torch")
+
+
+if __name__ == "__main__":
+    main()

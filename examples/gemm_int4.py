@@ -1,0 +1,63 @@
+"""C = A @ W^T, where W holds 4-bit weights, two to a byte, with a scale for each group in a row.
+
+The weights are unpacked in registers. Tensor cores take only their left operand from there, so a block computes C^T.
+"""
+
+import torch
+
+import tileweave
+import tileweave.language as T
+
+
+@tileweave.jit(out_idx=[-1])
+def matmul_int4(M, N, K, group=128, block_M=128, block_N=128, stages=4, threads=256, dtype="float16"):
+    @T.prim_func
+    def gemm_int4(
+        A: T.Tensor((M, K), dtype),
+        W: T.Tensor((N, K // 2), "uint8"),
+        Scales: T.Tensor((N, K // group), dtype),
+        C: T.Tensor((M, N), dtype),
+    ):
+        with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
+            A_tile = T.alloc_shared((block_M, group), dtype)
+            W_tile = T.alloc_shared((block_N, group // 2), "uint8")
+            C_tile = T.alloc_shared((block_M, block_N), dtype)
+            packed = T.alloc_fragment((block_N, group // 2), "uint8")
+            weights = T.alloc_fragment((block_N, group), dtype)
+            scales = T.alloc_fragment((block_N,), dtype)
+            acc = T.alloc_fragment((block_N, block_M), "float32")
+
+            T.clear(acc)
+            for k in T.Pipelined(K // group, num_stages=stages):
+                T.copy(A[by * block_M, k * group], A_tile)
+                T.copy(W[bx * block_N, k * (group // 2)], W_tile)
+                T.copy(Scales[bx * block_N : (bx + 1) * block_N, k], scales)
+                T.copy(W_tile, packed)
+                for i, j in T.Parallel(block_N, group):
+                    nibble = (packed[i, j // 2] >> (j % 2 * 4)) & 15
+                    weights[i, j] = T.cast(nibble - 8, dtype) * scales[i]
+                T.gemm(weights, A_tile, acc, transpose_B=True)
+            for i, j in T.Parallel(block_N, block_M):
+                C_tile[j, i] = acc[i, j]
+            T.copy(C_tile, C[by * block_M, bx * block_N])
+
+    return gemm_int4
+
+
+def dequantize(w, scales):
+    nibbles = torch.stack([w & 15, w >> 4], dim=2).flatten(1)
+    return (nibbles.to(scales.dtype) - 8) * scales.repeat_interleave(nibbles.shape[1] // scales.shape[1], dim=1)
+
+
+def main():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    a = torch.randn(100, 384, dtype=torch.float16, device=device)
+    w = torch.randint(256, (200, 192), dtype=torch.uint8, device=device)
+    scales = torch.rand(200, 3, dtype=torch.float16, device=device)
+    c = matmul_int4(100, 200, 384)(a, w, scales)
+    torch.testing.assert_close(c.float(), a.float() @ dequantize(w, scales).float().T, rtol=1e-3, atol=1e-2)
+    print("int4 GEMM matches torch")
+
+
+if __name__ == "__main__":
+    main()
