@@ -34,7 +34,7 @@ class Caller:
 
     def __init__(self, signature: Signature, connect: Callable[[], Iterable[Callable[..., Any]]]) -> None:
         self.signature = signature
-        self.serial = enrol(self)
+        self.token = enrol(self)
         self._connect = connect
         self._launch: Any = None
         self._input_count = len(signature.inputs)

@@ -87,7 +87,7 @@ class JITFunction:
         functools.update_wrapper(self, function)
         self._function = function
         self._options = options
-        self._serial = enrol(self)
+        self._token = enrol(self)
         self._kernels: dict[Hashable, tuple[Any, list[str]]] = {}
         self._variants: dict[Hashable, _Variant] = {}
         self._eager: EagerFunction | None = None
@@ -104,19 +104,20 @@ class JITFunction:
         if torch_is_tracing():
             from ._torch_jit import call_function
 
-            return call_function(self._serial, args, keywords)
-        return self._call(args, keywords)
+            return call_function(self._token, args, keywords)
+        kernel, inputs = self._resolve(args, keywords)
+        return kernel if inputs is None else kernel(*inputs)
 
-    def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
+        """The kernel for a call and, in the eager style, what to launch it with."""
         request = self._request(args, keywords)
         kernel, names = request.memo.get(request.key) or self._compile(request)
         if request.arguments is None:
-            return kernel
+            return kernel, None
         try:
-            values = [request.arguments[name] for name in names]
+            return kernel, [request.arguments[name] for name in names]
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
-        return kernel(*values)
 
     def compile(self, *args: Any, **keywords: Any) -> Any:
         """The kernel for these arguments. Constants, given as keywords, can stand in for tensors."""

@@ -42,7 +42,7 @@ class Kernel:
         if torch_is_tracing():
             from . import _torch_operator
 
-            return _torch_operator.call_kernel(self._caller.serial, *args)
+            return _torch_operator.call_kernel(self._caller.token, *args)
         return self._caller.quickest(*args)
 
     @property

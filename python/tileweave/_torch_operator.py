@@ -15,31 +15,31 @@ from ._caller import Caller
 from ._signature import Parameter, Signature, Size, evaluate
 from ._traceable import enrolled
 
-_names: dict[int, str] = {}
+_names: dict[str, str] = {}
 _lock = threading.Lock()
 
 
-def call_kernel(serial: int, *args: Any) -> Any:
-    """What torch traces in place of a call of the kernel whose caller has this serial number."""
-    operator = getattr(torch.ops.tileweave, _registered(serial))
+def call_kernel(token: str, *args: Any) -> Any:
+    """What torch traces in place of a call of the kernel whose caller has this token."""
+    operator = getattr(torch.ops.tileweave, _registered(token))
     with torch.no_grad():  # As in a plain call, autograd does not see a kernel.
         returned = operator(*args)
     return list(returned) if isinstance(returned, tuple) else returned
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _registered(serial: int) -> str:
+def _registered(token: str) -> str:
     with _lock:
-        if serial not in _names:
-            _names[serial] = _register(enrolled(serial))
-        return _names[serial]
+        if token not in _names:
+            _names[token] = _register(enrolled(token))
+        return _names[token]
 
 
 def _register(caller: Caller) -> str:
     signature = caller.signature
     # torch caches compiled graphs across processes by the operators' names, so a name must pin down the signature.
     digest = hashlib.sha256(signature.text.encode()).hexdigest()[:16]
-    name = f"{re.sub(r'[^0-9A-Za-z]', '_', signature.name)}_{digest}_{caller.serial}"
+    name = f"{re.sub(r'[^0-9A-Za-z]', '_', signature.name)}_{digest}_{caller.token}"
     parameters = ", ".join(f"{_schema_type(entry, i)} arg{i}" for i, entry in enumerate(signature.inputs))
     returns = "Tensor" if len(signature.results) == 1 else f"({', '.join(['Tensor'] * len(signature.results))})"
 

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 _serials = itertools.count()
-_living: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_living: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 def torch_is_tracing() -> bool:
@@ -16,12 +16,12 @@ def torch_is_tracing() -> bool:
     return torch is not None and torch.compiler.is_compiling()
 
 
-def enrol(subject: object) -> int:
-    """A number that stands for `subject` while it lives. A graph can hold numbers, and not our objects."""
-    serial = next(_serials)
-    _living[serial] = subject
-    return serial
+def enrol(subject: object) -> str:
+    """Stands for `subject` while it lives. A graph cannot hold our objects, and would make a number a variable."""
+    token = str(next(_serials))
+    _living[token] = subject
+    return token
 
 
-def enrolled(serial: int) -> Any:
-    return _living[serial]
+def enrolled(token: str) -> Any:
+    return _living[token]

@@ -82,7 +82,7 @@ class AutotunedFunction:
             raise TypeError(f"autotune goes above tileweave.jit, but {name_of(function)} is not decorated with that")
         functools.update_wrapper(self, function, updated=())
         self._jit = function
-        self._serial = enrol(self)
+        self._token = enrol(self)
         self._signature = inspect.signature(function)
         if unknown := sorted(ignored - self._signature.parameters.keys()):
             raise ValueError(f"do_not_specialize has {unknown[0]!r}, which is not a parameter of {name_of(function)}")
@@ -97,15 +97,16 @@ class AutotunedFunction:
         if torch_is_tracing():
             from .._torch_jit import call_function
 
-            return call_function(self._serial, args, keywords)
-        return self._call(args, keywords)
+            return call_function(self._token, args, keywords)
+        kernel, inputs = self._resolve(args, keywords)
+        return kernel if inputs is None else kernel(*inputs)
 
-    def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
         result = self._choose(args, keywords)
         if result is None:
-            return self._jit._call(args, keywords)
-        returned = self._jit_for(result.config)._call(args, {**keywords, **arguments_of(result.config)})
-        return result._label(returned) if isinstance(returned, JITKernel) else returned
+            return self._jit._resolve(args, keywords)
+        kernel, inputs = self._jit_for(result.config)._resolve(args, {**keywords, **arguments_of(result.config)})
+        return result._label(kernel), inputs
 
     def compile(self, *args: Any, **keywords: Any) -> Any:
         """The fastest kernel for these arguments, without launching it."""
@@ -167,7 +168,7 @@ class AutotunedFunction:
         )
         if any(name in passed for config in configs for name in arguments_of(config)):
             return None
-        if torch_is_tracing():
+        if any(type(value).__name__ == "FakeTensor" for value in passed.values()):
             raise RuntimeError(f"{name_of(self._jit)} cannot be tuned while torch traces; call it once beforehand")
         arguments = {**self._jit._defaults, **passed}
 

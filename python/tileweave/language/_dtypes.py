@@ -42,6 +42,7 @@ class DType(str):
     bits: int
     """Of one lane."""
     lanes: int
+    _plain_name: str  # torch.compile cannot treat a subclass of `str` as a constant.
 
     def __new__(cls, source: object) -> DType:
         if isinstance(source, str) and source in cls._known:
@@ -51,6 +52,7 @@ class DType(str):
         if name is None:
             raise error(f"{source!r} is not a data type")
         self = super().__new__(cls, name)
+        self._plain_name = name
         self.bits, self.lanes = _core.dtype_bits_and_lanes(name)
         return cls._known.setdefault(given, cls._known.setdefault(name, self))
 

@@ -47,9 +47,9 @@ def test_a_bad_option_is_explained(options, words):
         tileweave.compile(add(), **options)
 
 
-@pytest.mark.parametrize("target", ["cuda -arch=sm_80", "sim -arch=sm_80", {"kind": "cuda", "arch": "sm_80"}])
-def test_any_architecture_compiles_anywhere(target, tmp_path):
-    tileweave.compile(add(), target=target).export_ptx(tmp_path / "new" / "add.ptx")
+@pytest.mark.parametrize("ampere", ["cuda -arch=sm_80", "sim -arch=sm_80", {"kind": "cuda", "arch": "sm_80"}])
+def test_any_architecture_compiles_anywhere(ampere, tmp_path):
+    tileweave.compile(add(), target=ampere).export_ptx(tmp_path / "new" / "add.ptx")
     assert ".target sm_80" in (tmp_path / "new" / "add.ptx").read_text()
 
 

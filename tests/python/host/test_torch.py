@@ -38,6 +38,12 @@ def test_torch_knows_what_a_kernel_writes(device, whole):
     assert x.tolist() == [3] * 8
 
 
+def test_different_kernels_stay_apart_in_and_between_graphs(device, whole):
+    one, ten = (tileweave.compile(add(offset=offset), out_idx=-1) for offset in (1, 10))
+    compiled, x = whole(lambda first, second, x: first(x, x) - second(x, x)), torch.zeros(1, device=device)
+    assert [compiled(one, ten, x).item(), compiled(ten, one, x).item()] == [-9, 9]
+
+
 def test_strides_and_packed_types_pass_through_a_graph(device, whole):
     kernel = tileweave.compile(copy_rows("int4", 128), out_idx=-1)
     x = torch.randint(0, 100, (5, 96), dtype=torch.int8, device=device)
@@ -66,6 +72,11 @@ def test_an_eager_function_may_be_called_in_a_graph(device, whole):
     for n, span in ((4, 32), (100, 64)):
         result = compiled(torch.ones(n, device=device), span)
         assert result.tolist() == [3] * n and result.dtype == torch.float16
+
+
+def test_an_autotuned_factory_is_tuned_while_torch_traces(device, whole):
+    make = tileweave.autotune(configs=[{"block": 32}, {"block": 64}], rep=5)(tileweave.jit(add, out_idx=-1))
+    assert whole(lambda x: make(4)(x, x))(torch.ones(4, device=device)).tolist() == [2] * 4
 
 
 def test_inputs_may_require_gradients(device, whole):
