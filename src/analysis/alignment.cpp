@@ -1,6 +1,7 @@
 #include "analysis/alignment.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/visit.h"
 
@@ -47,6 +48,13 @@ bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arit
     if (std::none_of(conditions_.begin(), conditions_.end(), same)) conditions_.push_back(condition);
   }
   return true;
+}
+
+bool Alignment::demand_aligned_rows(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {
+  const bool may_assume = std::exchange(may_assume_, true);
+  const bool aligned = rows_are_aligned(tensor, bytes, facts);
+  may_assume_ = may_assume;
+  return aligned;
 }
 
 bool Alignment::rows_are_whole(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {

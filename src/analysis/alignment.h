@@ -19,6 +19,8 @@ class Alignment {
 
   /// Whether each row of `tensor` is contiguous and starts at a multiple of `bytes`.
   bool rows_are_aligned(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
+  /// The same for code that has no slower form: it assumes even in the general variant, which then refuses the call.
+  bool demand_aligned_rows(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
   /// Whether each row is also a multiple of `bytes` long.
   bool rows_are_whole(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
   bool is_known_at_launch(const ir::Expr& expr) const;

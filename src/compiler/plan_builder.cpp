@@ -176,6 +176,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
                              lower::LoweredKernel& lowered) {
   plan::Launch launch{.kernel = static_cast<int>(plan_.launches.size()),
                       .block = plan.kernel.threads,
+                      .cluster = plan.kernel.cluster.value_or(std::array{1, 1, 1}),
                       .shared_bytes = static_cast<int>(plan.shared_bytes)};
   launch.block[0] += plan.producer_threads;
   for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(plan.kernel.grid[axis], source.at);

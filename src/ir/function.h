@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,12 @@ namespace tileweave::ir {
 struct BlockOrder {
   int panel = 0;  // 0 keeps the hardware's order.
   bool by_column = false;
+};
+
+/// The registers that the author wants for each thread if the compiler adds a producer warpgroup; 0 for no wish.
+struct RegisterWishes {
+  int producer = 0, consumer = 0;
+  bool rebalance = true;  // Otherwise every thread keeps what it is launched with.
 };
 
 struct BufferValue {
@@ -26,9 +33,11 @@ struct Kernel {
   std::array<int, 3> threads{128, 1, 1};
   std::array<Var, 3> block_index, thread_index;  // Always set; int32.
   Block body;
+  std::optional<std::array<int, 3>> cluster;  // The blocks of one cluster along each axis.
 
   BlockOrder block_order;
   int min_blocks_per_sm = 0;
+  RegisterWishes register_wishes;
   std::string prelude;                     // The user's CUDA text.
   std::vector<BufferValue> safe_values;    // What a load beyond a tensor's edge gives, if not zero.
   std::vector<BufferValue> l2_hit_ratios;  // float32 constants.

@@ -52,7 +52,7 @@ Stmt transfer_box(const Location& at, const char* verb, const char* pattern, std
 using BoxAction = std::function<Stmt(const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates)>;
 
 Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& context, const BoxAction& action) {
-  const std::vector<int64_t> shape = constants_of(transfer.shared->shape);
+  const std::vector<int64_t>& shape = transfer.tile;
   std::vector<int64_t> tensor_box(transfer.global.origin.size(), 1);
   std::vector<int64_t> counts;
   int64_t boxes = 1;
@@ -70,6 +70,7 @@ Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& con
       corner[axis] = corner[axis] * transfer.box[axis];
       if (const int along = transfer.global_axes[axis]; along >= 0)
         coordinates[along] = coordinates[along] + corner[axis];
+      corner[axis] = transfer.corner[axis] + corner[axis];
     }
     return Block{action(shared_address(transfer.shared, corner), map, coordinates)};
   });

@@ -88,7 +88,7 @@ class ChannelFinder {
     for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
     const Buffer& tensor = copy.src.buffer;
     return is_known && copy.allow_tma && !unknown_.varies(tensor) && !exposed_.contains(copy.dst.buffer) &&
-           copy.dst.buffer->scope == ir::Scope::Shared &&
+           copy.dst.buffer->scope == ir::Scope::Shared && copy.dst.is_whole() &&
            equal(plan_.safe_value(tensor), ir::constant(tensor->dtype, 0));
   }
 

@@ -46,6 +46,7 @@ void WgmmaWait::effects(ir::Effects& e) const {
 void TmaTransfer::fields(ir::Fields& f) {
   f.region("global", global);
   f.buffer("shared", shared);
+  f.exprs("corner", corner);
   if (f.wants_attributes()) f.attribute("box", join(box));
 }
 

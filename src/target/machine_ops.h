@@ -34,11 +34,13 @@ struct WgmmaWait {
   void effects(ir::Effects& e) const;
 };
 
-/// A copy between a tensor and a whole shared buffer, as TMA transfers of one box each.
+/// A copy between a tensor and a tile of a shared buffer, as TMA transfers of one box each.
 struct TmaTransfer {
   ir::Region global;
   ir::Buffer shared;
-  std::vector<int64_t> box;      // For each axis of the shared buffer.
+  std::vector<ir::Expr> corner;  // For each axis of the shared buffer: where the tile starts,
+  std::vector<int64_t> tile;     // how far it extends,
+  std::vector<int64_t> box;      // and how far one box does.
   std::vector<int> global_axes;  // The tensor's axis for each of those; -1 if the extent is 1.
 
   void fields(ir::Fields& f);
