@@ -3,12 +3,8 @@
 import dataclasses
 import math
 
-from generated.moves import any_dtype, any_scope, converted, loaded, own_slot, parallel, writable
-from generated.program import EXACT, INPUT_BOUND, bound_after_cast
-
-GEMM_TYPES = [("float16", "float32")] * 5 + [("bfloat16", "float32")] * 2
-GEMM_TYPES += [("float16", "float16"), ("float32", "float32"), ("int8", "int32"), ("float8_e4m3fn", "float32")]
-GEMM_TYPES += [("float8_e5m2", "float32"), ("float64", "float64")]
+from generated.moves import any_dtype, any_scope, parallel, writable
+from generated.program import EXACT, bound_after_cast
 
 
 def _index(p, extent, loop, is_shared):
@@ -44,7 +40,7 @@ def _operands(p, loop, target):
     return [*found, (f"({p.pick(loop)} + {counter.name}) % 5", 4), (str(p.pick([1, 2, -3])), 3)]
 
 
-def _reduced_to(text, bound):
+def reduced_to(text, bound):
     """Unlike clamping, a remainder still shows nearly every error in its operand."""
     return f"T.cast({text}, 'int32') % {min(bound, 6) + 1}"
 
@@ -55,7 +51,7 @@ def _expression(p, operands, loop, dtype, depth):
         return (
             (f"T.cast({text}, '{dtype}')", bound)
             if bound <= 2**15
-            else (f"T.cast({_reduced_to(text, 6)}, '{dtype}')", 6)
+            else (f"T.cast({reduced_to(text, 6)}, '{dtype}')", 6)
         )
     (a, x), (b, y) = (_expression(p, operands, loop, dtype, p.random.randrange(depth)) for _ in range(2))
     mask = f"{p.pick(loop)} + {p.pick(p.blocks + p.loops).name} * 8 {p.pick(['<', '>='])} {p.pick([*loop, '13'])}"
@@ -69,7 +65,7 @@ def _expression(p, operands, loop, dtype, depth):
     return p.pick(choice for choice in choices if choice[1] <= 2**18)
 
 
-def _value(p, loop, target, extra=()):
+def any_value(p, loop, target, extra=()):
     operands = _operands(p, loop, target) + list(extra)
     return _expression(p, operands, loop, p.pick(["float32", "float32", "int32"]), p.pick([1, 1, 2]))
 
@@ -80,9 +76,9 @@ def compute(p):
     if not p.has_room(scope, shape, dtype):
         return
     header, names = parallel(shape)
-    value, bound = _value(p, dict(zip(names, shape, strict=True)), None)
+    value, bound = any_value(p, dict(zip(names, shape, strict=True)), None)
     if bound > EXACT[dtype]:
-        value, bound = _reduced_to(value, 6), 6
+        value, bound = reduced_to(value, 6), 6
     tile = p.allocate(scope, shape, dtype, bound)
     with p.scope(header):
         p.emit(f"{tile.name}[{', '.join(names)}] = {value}")
@@ -95,15 +91,15 @@ def update(p):
         return
     header, names = parallel(tile.shape)
     element = f"{tile.name}[{', '.join(names)}]"
-    value, bound = _value(p, dict(zip(names, tile.shape, strict=True)), tile, [(element, tile.magnitude)] * 4)
+    value, bound = any_value(p, dict(zip(names, tile.shape, strict=True)), tile, [(element, tile.magnitude)] * 4)
     with p.scope(header):
         if p.try_to_accumulate(tile, bound):
             p.emit(f"{element} += {value}")
         elif p.chance(0.3):
             with p.scope(f"if {p.pick(names)} {p.pick(['< 5', '% 3 == 1', '>= 16'])}:"):
-                p.emit(f"{element} = {_reduced_to(value, tile.bound)}")
+                p.emit(f"{element} = {reduced_to(value, tile.bound)}")
         else:
-            p.emit(f"{element} = {_reduced_to(value, tile.bound)}")
+            p.emit(f"{element} = {reduced_to(value, tile.bound)}")
 
 
 def accumulator(p, shape, dtype, scope="fragment", headroom=2**14):
@@ -122,8 +118,8 @@ def _reshaped(p, tile):
     return view
 
 
-def reduce(p):
-    origin = p.pick(p.tiles)
+def reduce(p, origin=None):
+    origin = origin or p.pick(p.tiles)
     source = _reshaped(p, origin) if p.chance(0.2) else origin
     dim = len(source.shape) - 1 if p.chance(0.6) else p.random.randrange(len(source.shape))
     shape = source.shape[:dim] + source.shape[dim + 1 :] or (1,)
@@ -172,81 +168,6 @@ def collect_in_reducer(p):
     p.tiles.append(tile)
 
 
-def _factor(p, rows, columns, dtype, in_registers):
-    """A matrix of that shape as its text, its bound, and whether it is stored transposed; None if there is no room."""
-    known = [t for t in p.tiles if t.shape in [(rows, columns), (columns, rows)] and t.magnitude <= 2048]
-    tile = p.pick(known) if p.chance(0.7) else None
-    if tile and tile.dtype != dtype:
-        tile = converted(p, tile, "fragment" if p.chance(0.6) else "shared", dtype)
-    if tile:
-        return tile.name, tile.magnitude, tile.shape != (rows, columns) or (rows == columns and p.chance(0.3))
-    transposed = p.chance(0.35)
-    shape = [columns, rows] if transposed else [rows, columns]
-    scope = "fragment" if p.chance(in_registers) else "shared"
-    axis = p.pick([0, 1]) if scope == "shared" and p.chance(0.1) else None
-    whole = [extent * (2 if i == axis else 1) for i, extent in enumerate(shape)]
-    if not p.has_room(scope, whole, dtype):
-        return None
-    tile = loaded(p, scope, whole, dtype)
-    if axis is None:
-        return tile.name, INPUT_BOUND, transposed
-    start = p.pick([str(shape[axis]), f"{p.pick(p.blocks + p.loops).name} % 2 * {shape[axis]}"])
-    slices = [f"{start} : {start} + {shape[axis]}" if i == axis else ":" for i in range(2)]
-    return f"{tile.name}[{', '.join(slices)}]", INPUT_BOUND, transposed
-
-
-def gemm(p, extents, target=None):
-    """Multiplies into `target`, or else into a new tile."""
-    dtype, result = p.pick(pair for pair in GEMM_TYPES if not target or pair[1] == target.dtype)
-    m, n = target.shape if target else (p.pick(extents[0]), p.pick(extents[1]))
-    k = p.pick(extents[1])
-    if not target and not p.has_room("fragment", (m, n), result):
-        return
-    visible = p.tiles
-    p.tiles = [tile for tile in visible if tile is not target]
-    a, b = _factor(p, m, k, dtype, 0.2), _factor(p, k, n, dtype, 0.05)
-    p.tiles = visible + [tile for tile in p.tiles if tile not in visible]
-    if not a or not b:
-        return
-    # The tensor cores add 8-bit floats with about 13 bits of precision.
-    limit = 2048 if "float8" in dtype else EXACT[result]
-    bound = a[1] * b[1] * k
-    if (target.magnitude if target else bound + 1) > limit or (target and not p.try_to_accumulate(target, bound)):
-        return
-    options = ", transpose_A=True" * a[2] + ", transpose_B=True" * b[2]
-    options += p.pick(["", "", ", policy=T.GemmWarpPolicy.FullRow", ", policy=T.GemmWarpPolicy.FullCol"])
-    if target and p.loops and p.chance(0.15):
-        options += f", clear_accum={p.loops[-1].name} == 0"
-    if not target and p.chance(0.5):
-        target, options = p.allocate("fragment", (m, n), result, bound), options + ", clear_accum=True"
-        p.tiles.append(target)
-    elif not target:
-        target = accumulator(p, (m, n), result, headroom=bound)
-        target.spent = bound
-    p.emit(f"T.gemm({a[0]}, {b[0]}, {target.name}{options})")
-
-
-def per_thread(p):
-    """Plain SIMT code that reads a shared tile, and leaves its results in another or in global memory."""
-    source = p.pick(t for t in p.tiles if t.scope == "shared" and t.magnitude <= 2**15)
-    if not source:
-        return
-    count, own, total = len(p.threads), f"(tx - {p.threads.start})", p.name("total")
-    p.emit(f"{total} = T.alloc_var('int32')")
-    with p.scope(f"for step in {p.pick(['T.serial(3)', 'T.unroll(4)', 'T.serial(tx % 4)'])}:"):
-        indices = [f"(tx * {p.pick([1, 3])} // {p.pick([1, 4])} + step) % {extent}" for extent in source.shape]
-        p.emit(f"{total} += T.cast({source.name}[{', '.join(indices)}], 'int32')")
-    if count % 32 == 0 and p.threads.start % 32 == 0 and p.chance(0.4):
-        p.emit(f"{total} = {p.pick([f'T.shfl_xor({total}, 5)', f'T.warp_reduce_max({total})'])}")
-    if p.chance(0.5):
-        slot, slots = own_slot(p, p.blocks + p.loops)
-        p.emit(f"{p.tensor('y', 'int32', [slots, count]).name}[{slot}, {own}] = {total}")
-        return
-    tile = p.allocate("shared", (count,), "int32", 4 * source.magnitude)
-    p.emit(f"{tile.name}[{p.pick([own, f'{count - 1} - {own}'])}] = {total}")
-    p.tiles.append(tile)
-
-
 def histogram(p):
     source = p.pick(t for t in p.tiles if bound_after_cast(t.magnitude, "int32") == t.magnitude)
     if not source:
@@ -256,5 +177,15 @@ def histogram(p):
     header, names = parallel(source.shape)
     element = f"{source.name}[{', '.join(names)}]"
     with p.scope(header):
-        p.emit(f"T.atomic_add({counts.name}[{_reduced_to(element, 6)}], 1)")
+        p.emit(f"T.atomic_add({counts.name}[{reduced_to(element, 6)}], 1)")
     p.tiles.append(counts)
+
+
+def rescale(p, tile=None):
+    """Multiplies by -1, 0 or 1, which keeps any bound."""
+    tile = tile or p.pick(t for t in writable(p) if t.dtype in ("float32", "float16", "int32"))
+    if tile:
+        header, names = parallel(tile.shape)
+        factor, _ = p.pick(_operands(p, dict(zip(names, tile.shape, strict=True)), tile))
+        with p.scope(header):
+            p.emit(f"{tile.name}[{', '.join(names)}] *= {reduced_to(factor, 2)} - 1")

@@ -1,8 +1,9 @@
 """Statements that move tiles: to and from global memory, and on chip."""
 
+import dataclasses
 import math
 
-from generated.program import BYTES, INPUT_BOUND, bound_after_cast
+from generated.program import BYTES, EXACT, INPUT_BOUND, bound_after_cast
 
 COMMON_TYPES = ["float16", "float16", "bfloat16", "float32", "float32", "int32"]
 
@@ -28,6 +29,8 @@ def parallel(shape):
 def _ragged(p, extent, tile_extent):
     if p.chance(0.6):
         return extent
+    if not p.oddly(1):
+        return max(8, extent + p.pick([-8, 8, -16, -40]))
     return max(1, extent + p.pick([-1, 1, -8, 8, -16, -(tile_extent // 2), -tile_extent - 3]))
 
 
@@ -38,7 +41,7 @@ def _source_axis(p, extent):
     if p.chance(0.06):
         table = p.tensor("at", "int32", [counter.extent if counter else 1], low=-1, high=max(length // extent, 1))
         start = f"{table.name}[{counter.name if counter else 0}] * {p.pick([extent, extent, 1])}"
-    elif p.chance(0.12):
+    elif p.oddly(0.12):
         shift = p.pick([1, 3, 8, 16, -1, -8] if counter and counter.extent > 1 else [1, 3, 8, 16])
         start, length = f"{start} + {shift}", length + max(shift, 0)
     return start, _ragged(p, max(length, 1), extent)
@@ -52,10 +55,10 @@ def _subscripts(p, starts, shape, lead, middle=None):
 
 
 def load_into(p, tile):
-    dtype = tile.dtype if p.chance(0.85) and tile.dtype != "uint8" else p.pick(COMMON_TYPES)
+    dtype = tile.dtype if not p.oddly(0.15) and tile.dtype != "uint8" else p.pick(COMMON_TYPES)
     starts, lengths = map(list, zip(*(_source_axis(p, extent) for extent in tile.shape), strict=True))
     batch = p.pick(p.blocks) if p.chance(0.25) else None
-    if p.chance(0.15):
+    if p.oddly(0.15):
         header, names = parallel(tile.shape)
         indices = [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
         if p.chance(0.4):
@@ -198,3 +201,33 @@ def transpose(p):
         tile = p.allocate("shared", source.shape[::-1], source.dtype, source.magnitude)
         p.emit(f"T.transpose({source.name}, {tile.name})")
         p.tiles.append(tile)
+
+
+def view(p):
+    """From here on a tile is seen in another shape, and one of integers perhaps in narrower ones."""
+    tile = p.pick(t for t in writable(p) if not t.headroom)
+    if not tile:
+        return
+    dtype = p.pick(["int32", "int16", "int8"]) if tile.dtype == "int32" else tile.dtype
+    count = int(math.prod(tile.shape) * BYTES[tile.dtype] / BYTES[dtype])
+    columns = p.pick(n for n in [2, 4, 6, 8, 16, 32, 64, 128, count] if count % n == 0)
+    seen = dataclasses.replace(tile, name=p.name("v"), shape=(count // columns, columns), dtype=dtype)
+    if dtype != tile.dtype:
+        seen.bound = EXACT[dtype] + 1
+        p.read_only = [*p.read_only, seen]
+    p.emit(f"{seen.name} = T.view({tile.name}, {seen.shape}, '{dtype}')")
+    p.tiles = [seen if t is tile else t for t in p.tiles]
+
+
+def copy_run_time_extent(p):
+    """From tensor to tensor, over a length that only the call knows."""
+    rows, most = p.pick([1, 3, 16]), p.pick([5, 64, 300, 2100])
+    length = p.scalar(p.pick([0, most, p.random.randint(1, most)]))
+    source = p.tensor("x", any_dtype(p).replace("uint8", "int8"), [rows, _ragged(p, most, most)])
+    slot, slots = own_slot(p, p.blocks + p.loops)
+    target = p.tensor("y", any_dtype(p), [slots, rows, most])
+    if p.chance(0.5):
+        p.emit(f"T.copy({source.name}[:{rows}, :{length}], {target.name}[{slot}, :{rows}, :{length}])")
+        return
+    with p.scope(f"for i, j in T.Parallel({rows}, {length}):"):
+        p.emit(f"{target.name}[{slot}, i, j] = {source.name}[i, j]")

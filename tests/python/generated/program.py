@@ -14,6 +14,9 @@ BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "float8_e4m3fn
 BYTES |= {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "int64": 8}
 EXACT = {"float16": 2048, "bfloat16": 256, "float32": 2**22, "float64": 2**22, "float8_e4m3fn": 16, "float8_e5m2": 8}
 EXACT |= {"int8": 127, "uint8": 0, "int16": 32767, "int32": 2**22, "int64": 2**22}
+PACKED = {"int4": 7, "float4_e2m1fn": 4}  # Only tiles have these types.
+BYTES |= dict.fromkeys(PACKED, 0.5)
+EXACT |= PACKED
 INPUT_BOUND = 3
 
 
@@ -24,7 +27,7 @@ def bound_after_cast(bound, dtype):
     if dtype == "uint8":
         return 255
     if "int" in dtype:
-        return min(bound, 2 ** (8 * BYTES[dtype] - 1))
+        return min(bound, 2 ** int(8 * BYTES[dtype] - 1))
     rounded = math.ceil(bound * 1.25)
     return None if dtype == "float16" and rounded > 65504 else rounded
 
@@ -87,6 +90,7 @@ class Counter:
 class Program:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.oddness = 1.0  # Scales the chance of whatever rules out the fast paths.
         self.tensors = []
         self.scalars = {}
         self.tiles = []  # Those in scope, all with contents.
@@ -95,6 +99,7 @@ class Program:
         self.loops = []
         self.threads = range(0)  # The active ones.
         self.block_size = 0
+        self.block_rows = 1  # The extent of the second thread index.
         self.bytes_used = {"shared": 0, "fragment": 0}
         self._hoisted = []
         self._lines = []
@@ -103,6 +108,9 @@ class Program:
 
     def chance(self, probability):
         return self.random.random() < probability
+
+    def oddly(self, probability):
+        return self.chance(probability * self.oddness)
 
     def pick(self, choices):
         choices = list(choices)
@@ -134,21 +142,25 @@ class Program:
     def tensor(self, stem, dtype, shape, **contents):
         name = self.name(stem)
         declared = [f"{name}_{axis}" if self.chance(0.15) else str(extent) for axis, extent in enumerate(shape)]
-        tensor = Tensor(name, dtype, list(shape), declared, **contents)
+        tensor = Tensor(name, "float32" if dtype in PACKED else dtype, list(shape), declared, **contents)
         if len(shape) > 1 and self.chance(0.15):
             tensor.padding = self.pick([1, 2, 8, 16])
             tensor.dynamic_pitch = self.chance(0.5)
-        if self.chance(0.04):
+        if self.oddly(0.04):
             tensor.offset = self.pick([1, 2, 4])
+        if stem == "x" and self.oddly(0.05):
+            self._hoisted.append(f"        T.annotate_safe_value({{{name}: 2}})")
         self.tensors.append(tensor)
         return tensor
 
     def has_room(self, scope, shape, dtype):
-        limit = 96 * 1024 if scope == "shared" else 600 * len(self.threads)
+        limit = 96 * 1024 if scope == "shared" else 900 * len(self.threads)
         return self.bytes_used[scope] + math.prod(shape) * BYTES[dtype] <= limit
 
     def allocate(self, scope, shape, dtype, bound, headroom=0):
         """The caller assigns to it at once, and then adds it to `tiles`."""
+        if dtype in PACKED and shape[-1] % 2:
+            dtype = "int8" if "int" in dtype else "float16"
         tile = Tile(self.name(scope[0]), scope, tuple(shape), dtype, bound, headroom, depth=len(self.loops))
         self.bytes_used[scope] += math.prod(shape) * BYTES[dtype]
         line = f'{tile.name} = T.alloc_{scope}({tile.shape}, "{dtype}")'
@@ -168,6 +180,8 @@ class Program:
         parameters += [f"    {name}: T.int32," for name in self.scalars]
         grid = ", ".join(str(block.extent) for block in self.blocks)
         indices = ", ".join(block.name for block in self.blocks)
+        columns = self.block_size // self.block_rows
+        thread = "T.get_thread_binding()" + f" + {columns} * T.get_thread_binding(1)" * (self.block_rows > 1)
         return "\n".join(
             [
                 "import tileweave.language as T",
@@ -176,8 +190,8 @@ class Program:
                 "def main(",
                 *parameters,
                 "):",
-                f"    with T.Kernel({grid}, threads={self.block_size}) as ({indices},):",
-                "        tx = T.get_thread_binding()",
+                f"    with T.Kernel({grid}, threads=({columns}, {self.block_rows})) as ({indices},):",
+                f"        tx = {thread}",
                 *self._hoisted,
                 *self._lines,
                 "",
