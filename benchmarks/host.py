@@ -7,18 +7,15 @@ examples. Calls are timed only on a GPU.
 """
 
 import argparse
-import importlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 KERNELS = {"gemm": "matmul(4096, 4096, 4096)", "attention": "attention(4, 32, 4096, 128, True)"}
-CALLS_PER_BURST = 200  # Too few to fill the launch queue, so the GPU never holds the host up.
 
 ADD = """
 import tileweave
@@ -48,44 +45,43 @@ def add(n):
 """
 
 
-def time_import(modules):
+# Each measurement is a program of its own that prints seconds, so that it finds nothing imported beforehand.
+TIMED = """
+import time
+{setup}
+start = time.perf_counter()
+{work}
+print(time.perf_counter() - start)
+"""
+
+# A burst is too short to fill the launch queue, so the GPU never holds the host up.
+CALLS = """
+import statistics, time, torch
+from {package}_add import add
+kernel = add(1024)
+a, b, c = (torch.randn(1024, device="cuda") for _ in range(3))
+kernel(a, b, c)
+torch.testing.assert_close(c, a + b)
+bursts = []
+for _ in range(100):
+    torch.cuda.synchronize()
     start = time.perf_counter()
-    for module in modules.split(", "):
-        importlib.import_module(module)
-    return time.perf_counter() - start
+    for _ in range(200):
+        kernel(a, b, c)
+    bursts.append((time.perf_counter() - start) / 200)
+print(statistics.median(bursts))
+"""
 
 
-def time_compile(module, name):
-    names = vars(importlib.import_module(module))
-    start = time.perf_counter()
-    eval(KERNELS[name], names)
-    return time.perf_counter() - start
+def compiling(package, name):
+    return TIMED.format(setup=f"from {package}_{name} import *", work=KERNELS[name])
 
 
-def time_call(module):
-    import torch
-
-    kernel = importlib.import_module(module).add(1024)
-    a, b, c = (torch.randn(1024, device="cuda") for _ in range(3))
-    kernel(a, b, c)
-    torch.testing.assert_close(c, a + b)
-    bursts = []
-    for _ in range(100):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(CALLS_PER_BURST):
-            kernel(a, b, c)
-        bursts.append((time.perf_counter() - start) / CALLS_PER_BURST)
-    return statistics.median(bursts)
-
-
-def sample(folder, python, measurement, **variables):
-    program = (
-        f"import sys; sys.path[:0] = {[folder, str(Path(__file__).parent)]!r}; import host; print(host.{measurement})"
-    )
-    done = subprocess.run([python, "-c", program], env=os.environ | variables, capture_output=True, text=True)
+def sample(folder, python, program, **variables):
+    command = [python, "-c", f"import sys; sys.path.insert(0, {folder!r})\n{program}"]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode != 0:
-        sys.exit(f"{measurement} failed:\n{done.stderr}")
+        sys.exit(f"this measurement failed:{program}\n{done.stderr}")
     return float(done.stdout.split()[-1])
 
 
@@ -124,28 +120,34 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         write_modules(folder)
+        # An installed package has its bytecode, and a checkout may not.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        succeeds(own, "import tileweave, tileweave.language; tileweave.compile")
         warm = {"TILEWEAVE_DEFAULT_TARGET": "cuda", "TILEWEAVE_CACHE_DIR": folder, "TILELANG_CACHE_DIR": folder}
         # The last variable turns off NVRTC's own cache.
         cold = warm | {"TILELANG_DISABLE_CACHE": "1", "CUDA_CACHE_DISABLE": "1"}
 
-        imports = {name: (own, f"time_import({name!r})", {}) for name in ("torch", "tileweave, tileweave.language")}
+        imports = {
+            name: (own, TIMED.format(setup="", work=f"import {name}"), {})
+            for name in ("torch", "tileweave, tileweave.language")
+        }
         compare("import", "ms", folder, imports, options.samples)
 
         for name in KERNELS:
-            measurement = f"time_compile('tileweave_{name}', {name!r})"
+            measurement = compiling("tileweave", name)
             sample(folder, own, measurement, **warm)
             compiles = {"tileweave, cold": (own, measurement, cold), "tileweave, from disk": (own, measurement, warm)}
             if has_tilelang:
-                compiles["TileLang, cold"] = (rival, measurement.replace("tileweave", "tilelang"), cold)
+                compiles["TileLang, cold"] = (rival, compiling("tilelang", name), cold)
             compare(f"trace and compile {KERNELS[name]}", "ms", folder, compiles, options.samples)
 
         if not succeeds(own, "import torch; assert torch.cuda.is_available()"):
             return
-        calls = {"tileweave": (own, "time_call('tileweave_add')", warm)}
+        calls = {"tileweave": (own, CALLS.format(package="tileweave"), warm)}
         if succeeds(own, "import triton"):
-            calls["Triton"] = (own, "time_call('triton_add')", {})
+            calls["Triton"] = (own, CALLS.format(package="triton"), {})
         if has_tilelang:
-            calls["TileLang"] = (rival, "time_call('tilelang_add')", warm)
+            calls["TileLang"] = (rival, CALLS.format(package="tilelang"), warm)
         compare("call a kernel with three tensors", "us", folder, calls, options.samples)
 
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _core
 from ._caller import Caller
 from ._options import resolve_backend, resolve_options
 from ._program import program_for, recipe_for
 from ._signature import KernelParam, Signature
 from ._supply import TensorSupplyType
+from ._target import Target
 from ._traceable import torch_is_tracing
 
 if TYPE_CHECKING:
@@ -144,7 +141,11 @@ class JITKernel(Kernel):
 
     def export_sass(self, path: FilePath) -> None:
         """Writes the machine code as text. Needs the CUDA toolkit's nvdisasm."""
-        _write(path, _disassemble(self._assembled()))
+        from ._disassembler import disassemble
+
+        recipe = self._program.recipe.varied(target=Target("cuda", self.target.arch))
+        artifact = recipe.make()[0] if self.target.simulated else self._program.artifact
+        _write(path, disassemble(artifact.cubin))
 
     def export_library(self, kernel_file: FilePath) -> None:
         """Writes a shared library that holds the kernel and its launcher. Needs no GPU and no host compiler.
@@ -164,11 +165,6 @@ class JITKernel(Kernel):
             raise ValueError("this kernel was not chosen by the autotuner")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
-    def _assembled(self) -> _core.Artifact:
-        if not self.target.simulated:
-            return self._program.artifact
-        return self._program.recipe.varied(target=type(self.target)("cuda", self.target.arch)).make()[0]
-
 
 def load(path: FilePath) -> Kernel:
     """The kernel in a library that `export_library` wrote. As with any shared library, loading runs its code."""
@@ -182,14 +178,3 @@ def _write(path: FilePath, text: str) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     with open(path, "w", encoding="utf-8") as file:
         file.write(text)
-
-
-def _disassemble(artifact: _core.Artifact) -> str:
-    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    program = shutil.which("nvdisasm") or shutil.which("nvdisasm", path=toolkit)
-    if program is None:
-        raise RuntimeError(f"export_sass needs nvdisasm, which is neither on PATH nor in {toolkit}")
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(artifact.cubin)
-        cubin.flush()
-        return subprocess.run([program, "--print-code", cubin.name], check=True, capture_output=True, text=True).stdout
