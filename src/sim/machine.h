@@ -256,6 +256,7 @@ struct Block {
   int live_warps = 0;
   int spare_registers = 0;  // Summed over warps.
   std::array<NamedBarrier, 16> barriers;
+  Clock exited;  // Of the warps that have. A barrier for the whole block takes an exit for an arrival.
   std::map<uint32_t, Mbarrier> mbarriers;
   /// The latest access of each other block's warp to this block's shared memory, and its address.
   std::map<Party, std::pair<Access, uint64_t>> visitors;

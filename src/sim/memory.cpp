@@ -1,5 +1,7 @@
 #include "sim/memory.h"
 
+#include <cstring>
+
 #include "sim/check/report.h"
 #include "sim/footprint.h"
 
@@ -8,47 +10,93 @@ namespace {
 
 bool fits(uint64_t offset, uint64_t bytes, uint64_t size) { return offset <= size && bytes <= size - offset; }
 
-Place locate_shared(Warp& warp, int lane, const Request& request) {
+std::optional<Place> find_shared(Warp& warp, const Request& request) {
   const uint64_t named = request.address >> kRankShift, offset = request.address & kSharedOffsetMask;
-  if (named > warp.cluster.blocks.size()) report_out_of_bounds(warp, lane, request);
+  if (named != 0 && named > warp.cluster.blocks.size()) return std::nullopt;
   Block& block = named == 0 ? warp.block : warp.cluster.blocks[named - 1];
-  if (offset < kSharedStart || !fits(offset, request.bytes, block.shared.size())) {
-    report_out_of_bounds(warp, lane, request);
-  }
-  return {Space::Shared, in_block(block.rank, offset), block.shared.data() + offset, block.shared_twin.data() + offset,
-          &block};
+  if (offset < kSharedStart || !fits(offset, request.bytes, block.shared.size())) return std::nullopt;
+  return Place{Space::Shared, in_block(block.rank, offset), block.shared.data() + offset,
+               block.shared_twin.data() + offset, &block};
 }
 
-Place locate_in_bounds(Warp& warp, int lane, const Request& request) {
+std::optional<Place> find_global(Launch& launch, const Request& request) {
+  const runtime::MemorySpan* span = launch.find_span(request.address, request.bytes);
+  if (span == nullptr) return std::nullopt;
+  if (launch.footprint != nullptr) launch.footprint->add(*span, request.address, request.bytes, request.writes);
+  const uint64_t offset = request.address - reinterpret_cast<uintptr_t>(span->base);
+  return Place{Space::Global, request.address, static_cast<uint8_t*>(span->base) + offset};
+}
+
+std::optional<Place> find(Warp& warp, int lane, const Request& request) {
   Launch& launch = warp.launch;
   const uint64_t address = request.address;
-  if (request.space == Space::Shared) return locate_shared(warp, lane, request);
-  if (request.space == Space::Global) {
-    if (const runtime::MemorySpan* span = launch.find_span(address, request.bytes)) {
-      if (launch.footprint != nullptr) launch.footprint->add(*span, address, request.bytes, request.writes);
-      return {Space::Global, address,
-              static_cast<uint8_t*>(span->base) + (address - reinterpret_cast<uintptr_t>(span->base))};
-    }
-  } else if (request.space == Space::Local && fits(address, request.bytes, launch.program.local_bytes)) {
+  if (request.space == Space::Shared) return find_shared(warp, request);
+  if (request.space == Space::Global) return find_global(launch, request);
+  if (request.space == Space::Local && fits(address, request.bytes, launch.program.local_bytes)) {
     const size_t offset = size_t{launch.program.local_bytes} * lane + address;
-    return {Space::Local, address, warp.local.data() + offset, warp.twin ? warp.twin->local.data() + offset : nullptr};
-  } else if (request.space == Space::Param && !request.writes &&
-             fits(address, request.bytes, launch.parameters.size())) {
-    return {Space::Param, address, launch.parameters.data() + address};
+    return Place{Space::Local, address, warp.local.data() + offset,
+                 warp.twin ? warp.twin->local.data() + offset : nullptr};
   }
-  report_out_of_bounds(warp, lane, request);
+  if (request.space == Space::Param && !request.writes && fits(address, request.bytes, launch.parameters.size())) {
+    return Place{Space::Param, address, launch.parameters.data() + address};
+  }
+  return std::nullopt;
+}
+
+Request in_its_space(Request request) {
+  if (request.space != Space::Generic) return request;
+  request.space = space_of(request.address);
+  request.address -= window_of(request.space);
+  return request;
 }
 
 }  // namespace
 
 Place locate(Warp& warp, int lane, Request request) {
-  if (request.space == Space::Generic) {
-    request.space = space_of(request.address);
-    request.address -= window_of(request.space);
-  }
-  const Place place = locate_in_bounds(warp, lane, request);
+  request = in_its_space(request);
+  const std::optional<Place> place = find(warp, lane, request);
+  if (!place) report_out_of_bounds(warp, lane, request);
   if ((request.address & (request.alignment - 1)) != 0) report_misaligned(warp, lane, request);
-  return place;
+  return *place;
+}
+
+Run locate_run(Warp& warp, const Instruction& instruction, Mask& lanes, uint64_t bytes, bool writes) {
+  const Operand& operand = instruction.inputs[0];
+  const int lane = first_lane(lanes), most = std::countr_one(lanes >> lane);
+  const uint64_t start = warp.get(operand, lane);
+  const uint64_t step = most > 1 && warp.get(operand, lane + 1) == start && !writes ? 0 : bytes;
+  int count = 1;
+  while (count < most && warp.get(operand, lane + count) == start + count * step) ++count;
+
+  const Request first = in_its_space({instruction.space, warp.address(operand, lane), bytes, bytes, writes});
+  Request whole = first;
+  whole.bytes += (count - 1) * step;
+  // Each lane has local memory of its own. And if anything is wrong, going lane by lane finds the one at fault.
+  const bool is_plain = first.space != Space::Local && (first.address & (bytes - 1)) == 0;
+  const std::optional<Place> place = is_plain ? find(warp, lane, whole) : std::nullopt;
+  if (!place) count = 1;
+  lanes &= ~(kAllLanes >> (kWarpSize - count) << lane);
+  return {place ? *place : locate(warp, lane, first), lane, count, step};
+}
+
+void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value) {
+  const Place& place = run.place;
+  const auto is_silent = [&](int i) {
+    const auto holds = [&, offset = i * run.step](const uint8_t* memory, const void* wanted) {
+      const uint8_t* bytes = static_cast<const uint8_t*>(wanted) + offset;
+      return memory[offset] == bytes[0] && std::memcmp(memory + offset, bytes, run.step) == 0;
+    };
+    return holds(place.data, value) && (place.twin == nullptr || holds(place.twin, twin_value));
+  };
+  for (int first = 0, end = 0; first < run.lanes; first = end) {
+    const bool silent = is_silent(end++);
+    while (end < run.lanes && is_silent(end) == silent) ++end;
+    const uint64_t address = place.address + first * run.step;
+    recorder.touch(place, {address, (end - first) * run.step, run.lane + first, std::countr_zero(run.step), silent});
+    if (!silent && place.space != Space::Local) ++warp.launch.progress;
+  }
+  std::memcpy(place.data, value, run.lanes * run.step);
+  if (place.twin != nullptr) std::memcpy(place.twin, twin_value, run.lanes * run.step);
 }
 
 void note_poll(Warp& warp, Mask lanes, const Place& place, size_t bytes) {
@@ -69,15 +117,15 @@ AccessRecorder::AccessRecorder(Warp& warp, Mask lanes, bool writes, Scope scope,
   operation_.access.unit = unit;
 }
 
-void AccessRecorder::check(const Place& place, uint64_t bytes, int lane, bool silent) {
+void AccessRecorder::check(const Place& place, const Touch& touch) {
   const bool is_shared = place.space == Space::Shared;
   Shadow& shadow = is_shared ? warp_.cluster.shared_shadow : warp_.launch.global_shadow;
-  const auto conflict = shadow.touch(operation_, place.address, bytes, lane, silent);
+  const bool conflict = shadow.touch(operation_, touch, conflict_);
   const bool is_visit = is_shared && place.block != &warp_.block;
   if (!conflict && !is_visit) return;
   Access access = operation_.access;
-  access.lane = lane;
-  if (conflict) report_conflict(warp_.launch, place.space, access, *conflict);
+  access.lane = conflict ? conflict_.lane : touch.lane;
+  if (conflict) report_conflict(warp_.launch, place.space, access, conflict_);
   if (!is_visit) return;
   if (place.block->live_warps == 0) report_outlived_block(*place.block, access, place.address);
   place.block->visitors[access.party] = {access, place.address};

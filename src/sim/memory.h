@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 
 #include "sim/launch.h"
 #include "sim/machine.h"
@@ -37,6 +36,10 @@ struct Place {
   uint8_t* data;
   uint8_t* twin = nullptr;  // Of shared memory, and of local memory if the warp has a twin.
   Block* block = nullptr;   // Of shared memory.
+
+  Place operator+(uint64_t offset) const {
+    return {space, address + offset, data + offset, twin != nullptr ? twin + offset : nullptr, block};
+  }
 };
 
 /// What a lane is about to do, for `locate` to check.
@@ -50,6 +53,18 @@ struct Request {
 
 /// Throws if the bytes are out of bounds or misaligned.
 Place locate(Warp& warp, int lane, Request request);
+
+/// Consecutive lanes that access consecutive elements, or all the same one. Most accesses are a few such runs, and are
+/// checked a run at a time.
+struct Run {
+  Place place;
+  int lane, lanes;
+  uint64_t step;  // From one lane's address to the next: the size of the access, or 0.
+};
+
+/// Locates the access of `bytes` that the first of `lanes` makes at the instruction's first input, with as many of the
+/// next lanes' as continue it. Removes them from `lanes`.
+Run locate_run(Warp& warp, const Instruction& instruction, Mask& lanes, uint64_t bytes, bool writes);
 
 /// Checks one instruction's accesses for races, and records them.
 class AccessRecorder {
@@ -66,30 +81,25 @@ class AccessRecorder {
 
   /// A `silent` write stores what the bytes already hold.
   void touch(const Place& place, uint64_t bytes, int lane, bool silent = false) {
-    if (enabled_ && (place.space == Space::Shared || place.space == Space::Global)) check(place, bytes, lane, silent);
+    touch(place, {place.address, bytes, lane, Touch::kOneLane, silent});
+  }
+  void touch(const Place& place, const Touch& touch) {
+    if (enabled_ && (place.space == Space::Shared || place.space == Space::Global)) check(place, touch);
   }
 
   const Access& access() const { return operation_.access; }
 
  private:
-  void check(const Place& place, uint64_t bytes, int lane, bool silent);
+  void check(const Place& place, const Touch& touch);
 
   Warp& warp_;
   bool enabled_;
   Shadow::Operation operation_;
+  Conflict conflict_{};
 };
 
-/// Stores `value`, and `twin_value` in the twin of the place if it has one.
-inline void write_bytes(Warp& warp, AccessRecorder& recorder, int lane, const Place& place, const void* value,
-                        const void* twin_value, size_t bytes) {
-  const bool silent = std::memcmp(place.data, value, bytes) == 0 &&
-                      (place.twin == nullptr || std::memcmp(place.twin, twin_value, bytes) == 0);
-  recorder.touch(place, bytes, lane, silent);
-  if (silent) return;
-  std::memcpy(place.data, value, bytes);
-  if (place.twin != nullptr) std::memcpy(place.twin, twin_value, bytes);
-  if (place.space != Space::Local) ++warp.launch.progress;
-}
+/// Stores `value`, and `twin_value` in the twin of the place if it has one. The run's step is not 0.
+void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value);
 
 /// Notes that the lanes have read `place` atomically, and may be waiting for it to change.
 void note_poll(Warp& warp, Mask lanes, const Place& place, size_t bytes);

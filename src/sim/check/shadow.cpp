@@ -52,23 +52,22 @@ void drop_surplus(std::vector<Access>& accesses, const Access& added) {
 
 Shadow::Shadow(Order proxy) : proxy_(proxy), histories_(1) {}
 
-Shadow::Page& Shadow::page_at(uint64_t address) {
+inline Shadow::Page& Shadow::page_at(uint64_t address) {
   const uint64_t number = address >> kPageBits;
   auto& [recent_number, recent] = recent_pages_[number % recent_pages_.size()];
-  if (recent != nullptr && recent_number == number) return *recent;
-  Page& page = pages_[number];
-  if (page.cells.empty()) page.cells.resize(size_t{1} << (kPageBits - page.cell_bits));
-  recent_number = number;
-  return *(recent = &page);
+  if (recent == nullptr || recent_number != number) {
+    recent_number = number;
+    recent = &pages_[number];
+  }
+  return *recent;
 }
 
 void Shadow::split(Page& page, int cell_bits) {
-  const size_t parts = size_t{1} << (page.cell_bits - cell_bits);
-  std::vector<Cell> cells;
-  cells.reserve(page.cells.size() * parts);
-  for (const Cell& cell : page.cells) {
-    cells.insert(cells.end(), parts, cell);
-    histories_[cell.history].references += parts - 1;
+  const int shift = page.cell_bits - cell_bits;
+  std::vector<Cell> cells(size_t{1} << (kPageBits - cell_bits));
+  for (size_t i = 0; i < page.cells.size(); ++i) {
+    std::fill_n(&cells[i << shift], 1 << shift, page.cells[i]);
+    histories_[page.cells[i].history].references += (1 << shift) - 1;
   }
   page = {cell_bits, std::move(cells)};
 }
@@ -93,10 +92,10 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
     std::optional<Conflict> conflict;
     if (!precedes(*earlier, operation)) {
       const bool both_strong = is_strong(*earlier) && is_strong(now);
-      conflict = {both_strong ? Conflict::Kind::NarrowScope : Conflict::Kind::Unordered, *earlier, 0};
+      conflict = {both_strong ? Conflict::Kind::NarrowScope : Conflict::Kind::Unordered, *earlier};
     } else if (earlier->writes && uses_async_proxy(now) && !uses_async_proxy(*earlier) &&
                !precedes(*earlier, operation, proxy_)) {
-      conflict = {Conflict::Kind::MissingProxy, *earlier, 0};
+      conflict = {Conflict::Kind::MissingProxy, *earlier};
     }
     // The plain writes of a history all stored one value, so a reader needs to follow just one of them.
     if (!now.writes && is_plain_write(*earlier)) {
@@ -112,7 +111,9 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
 std::optional<Conflict> Shadow::derive(const Operation& operation, uint32_t history, bool silent) {
   const Access& now = operation.access;
   const Access* last_write = latest(histories_[history].accesses, true);
-  const bool repeats_write = silent && last_write != nullptr && is_plain_write(*last_write) && is_plain_write(now);
+  // A bulk copy may not have landed yet, so the bytes say nothing about what it writes.
+  const bool repeats_write = silent && is_plain_write(now) && last_write != nullptr && is_plain_write(*last_write) &&
+                             !uses_async_proxy(*last_write);
   if (!repeats_write) {
     if (auto conflict = find_conflict(operation, histories_[history].accesses)) return conflict;
   }
@@ -131,7 +132,7 @@ std::optional<Conflict> Shadow::derive(const Operation& operation, uint32_t hist
   }
   after.accesses.push_back(now);
   after.made_by = operation.serial;
-  after.seen_by = {};
+  after.seen_by = after.plainly_seen_by = {};
 
   last_write = latest(before.accesses, true);
   const Access* last_read = latest(before.accesses, false);
@@ -140,6 +141,8 @@ std::optional<Conflict> Shadow::derive(const Operation& operation, uint32_t hist
   before.successor[silent] = index;
   before.follows_own_write[silent] = !silent && is_only_write && is_in_step(*last_write, operation);
   before.follows_own_read[silent] = !silent && now.writes && last_read != nullptr && is_in_step(*last_read, operation);
+  if (!before.follows_own_write[silent] && !before.follows_own_read[silent])
+    before.plainly_seen_by[silent] = operation.serial;
   return std::nullopt;
 }
 
@@ -150,44 +153,60 @@ Access Shadow::with_lane(Access access, const Cell& cell) const {
   return access;
 }
 
-std::optional<Conflict> Shadow::touch(const Operation& operation, uint64_t address, uint64_t bytes, int lane,
-                                      bool silent) {
+std::optional<Conflict> Shadow::touch_cell(const Operation& operation, Cell& cell, int lane, bool silent) {
   const bool writes = operation.access.writes;
-  const int finest = std::countr_zero(address | bytes);
+  uint8_t& own_lane = writes ? cell.writer : cell.reader;
+  if (histories_[cell.history].made_by == operation.serial) {
+    if (!writes || own_lane == lane) return std::nullopt;
+    cell.shared_write = true;
+    if (silent || is_strong(operation.access)) return std::nullopt;
+    return Conflict{Conflict::Kind::Unordered, with_lane(operation.access, cell)};
+  }
+  if (histories_[cell.history].seen_by[silent] != operation.serial) {
+    if (auto conflict = derive(operation, cell.history, silent))
+      return Conflict{conflict->kind, with_lane(conflict->earlier, cell)};
+  }
+  const History& before = histories_[cell.history];
+  const bool after_write = before.follows_own_write[silent] && cell.writer != lane && !cell.shared_write;
   std::optional<Conflict> lockstep;
-  for (const uint64_t end = address + bytes; address < end;) {
+  if (after_write || (before.follows_own_read[silent] && cell.reader != lane)) {
+    lockstep = {Conflict::Kind::Lockstep, with_lane(*latest(before.accesses, after_write), cell)};
+  }
+  advance(cell, writes, lane, silent);
+  return lockstep;
+}
+
+inline void Shadow::advance(Cell& cell, bool writes, int lane, bool silent) {
+  History& before = histories_[cell.history];
+  if (--before.references == 0 && cell.history != 0) free_histories_.push_back(cell.history);
+  cell.history = before.successor[silent];
+  ++histories_[cell.history].references;
+  (writes ? cell.writer : cell.reader) = lane;
+  cell.shared_write = cell.shared_write && !writes;
+}
+
+bool Shadow::touch(const Operation& operation, const Touch& touch, Conflict& conflict) {
+  const int finest = std::countr_zero(touch.address | touch.bytes | uint64_t{1} << touch.lane_shift | 16);
+  const uint64_t end = touch.address + touch.bytes;
+  bool found = false;
+  for (uint64_t address = touch.address; address < end;) {
     Page& page = page_at(address);
     if (finest < page.cell_bits) split(page, finest);
-    const uint64_t page_end = std::min(end, ((address >> kPageBits) + 1) << kPageBits);
+    const uint64_t page_end = std::min(end, ((address >> kPageBits) + 1) << kPageBits),
+                   step = uint64_t{1} << page.cell_bits;
     Cell* cell = &page.cells[(address & ((1U << kPageBits) - 1)) >> page.cell_bits];
-    for (; address < page_end; address += uint64_t{1} << page.cell_bits, ++cell) {
-      uint8_t& own_lane = writes ? cell->writer : cell->reader;
-      if (histories_[cell->history].made_by == operation.serial) {
-        if (own_lane == lane) continue;
-        if (is_plain_write(operation.access) && !silent) {
-          return Conflict{Conflict::Kind::Unordered, with_lane(operation.access, *cell), address};
-        }
-        if (writes) cell->shared_write = true;
-        continue;
+    for (; address < page_end; address += step, ++cell) {
+      const int lane = touch.lane + static_cast<int>((address - touch.address) >> touch.lane_shift);
+      if (histories_[cell->history].plainly_seen_by[touch.silent] == operation.serial) {
+        advance(*cell, operation.access.writes, lane, touch.silent);
+      } else if (const auto met = touch_cell(operation, *cell, lane, touch.silent)) {
+        conflict = {met->kind, met->earlier, address, lane};
+        found = true;
+        if (met->kind != Conflict::Kind::Lockstep) return true;
       }
-      if (histories_[cell->history].seen_by[silent] != operation.serial) {
-        if (auto conflict = derive(operation, cell->history, silent)) {
-          return Conflict{conflict->kind, with_lane(conflict->earlier, *cell), address};
-        }
-      }
-      History& before = histories_[cell->history];
-      const bool after_write = before.follows_own_write[silent] && cell->writer != lane && !cell->shared_write;
-      if (after_write || (before.follows_own_read[silent] && cell->reader != lane)) {
-        lockstep = {Conflict::Kind::Lockstep, with_lane(*latest(before.accesses, after_write), *cell), address};
-      }
-      if (--before.references == 0 && cell->history != 0) free_histories_.push_back(cell->history);
-      cell->history = before.successor[silent];
-      ++histories_[cell->history].references;
-      own_lane = lane;
-      if (writes) cell->shared_write = false;
     }
   }
-  return lockstep;
+  return found;
 }
 
 }  // namespace tileweave::sim

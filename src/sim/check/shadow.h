@@ -41,7 +41,18 @@ struct Conflict {
 
   Kind kind;
   Access earlier;
-  uint64_t address;
+  uint64_t address = 0;
+  int lane = 0;  // Of the later access.
+};
+
+/// Bytes that consecutive lanes access.
+struct Touch {
+  static constexpr int kOneLane = 63;
+
+  uint64_t address, bytes;
+  int lane;
+  int lane_shift = kOneLane;  // Each lane has 2 to this power of the bytes.
+  bool silent = false;        // It is a write of what they already hold.
 };
 
 /// Remembers, for each byte touched, the accesses that a later one could race with.
@@ -62,9 +73,9 @@ class Shadow {
     uint32_t warp_synchronized_at;
   };
 
-  /// Records that `lane` touches the bytes. A `silent` write stores what they already hold. A conflict of the kind
-  /// `Lockstep` is returned only if there is no other.
-  std::optional<Conflict> touch(const Operation& operation, uint64_t address, uint64_t bytes, int lane, bool silent);
+  /// Records the touch, and returns whether it has set `conflict`. That is of the kind `Lockstep` only if there is no
+  /// other.
+  bool touch(const Operation& operation, const Touch& touch, Conflict& conflict);
 
  private:
   static constexpr int kPageBits = 10;
@@ -76,7 +87,7 @@ class Shadow {
   };
 
   struct Page {
-    int cell_bits = 4;
+    int cell_bits = kPageBits;  // Until the first touch, which gives it cells.
     std::vector<Cell> cells;
   };
 
@@ -86,6 +97,7 @@ class Shadow {
     uint64_t made_by = 0;
     // What the operation `seen_by` makes of this history, by whether it is silent.
     std::array<uint64_t, 2> seen_by{};
+    std::array<uint64_t, 2> plainly_seen_by{};  // The same, if no cell needs a look at its lanes.
     std::array<uint32_t, 2> successor{};
     std::array<bool, 2> follows_own_write{}, follows_own_read{};
   };
@@ -94,6 +106,8 @@ class Shadow {
   void split(Page& page, int cell_bits);
   std::optional<Conflict> find_conflict(const Operation& operation, const std::vector<Access>& past) const;
   std::optional<Conflict> derive(const Operation& operation, uint32_t history, bool silent);
+  std::optional<Conflict> touch_cell(const Operation& operation, Cell& cell, int lane, bool silent);
+  void advance(Cell& cell, bool writes, int lane, bool silent);
   Access with_lane(Access access, const Cell& cell) const;
   uint32_t new_history();
 

@@ -37,7 +37,7 @@ void copy(Warp& warp, const Instruction& instruction, Mask lanes) {
     // With checks on, a missing wait is found whenever the data lands; landing now lets equal copies be seen as such.
     if (warp.launch.options.check_races || warp.cluster.random.below(2) == 0) {
       AccessRecorder writer = recorder(true);
-      write_bytes(warp, writer, lane, to, value.data(), value.data(), bytes);
+      write_run(warp, writer, {to, lane, 1, bytes}, value.data(), value.data());
     } else {
       queue.late_effects.emplace_back(queue.issued, [to, value, bytes] {
         std::memcpy(to.data, value.data(), bytes);

@@ -28,6 +28,7 @@ void complete_if_full(Block& block, int id) {
   NamedBarrier& barrier = block.barriers[id];
   const uint32_t expected = barrier.expected != 0 ? barrier.expected : block.live_warps * kWarpSize;
   if (barrier.arrived == 0 || barrier.arrived < expected) return;
+  if (barrier.expected == 0) barrier.clock.join(block.exited);
   for (const int index : LanesOf{barrier.warps}) {
     Warp& warp = block.warps[index];
     for (Strand& strand : warp.strands) {
@@ -133,7 +134,9 @@ void decode_named_barrier(Decoder& decoder) {
 }  // namespace
 
 void release_barriers_after_exit(Warp& warp, Mask exited) {
+  if (warp.live == 0) warp.block.exited.join(warp.clock);
   for (int id = 0; id < static_cast<int>(warp.at_barrier.size()); ++id) {
+    if (warp.block.barriers[id].voters == 0) continue;
     arrive_if_whole(warp, id);
     complete_if_full(warp.block, id);
   }

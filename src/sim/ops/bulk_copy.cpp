@@ -45,13 +45,6 @@ struct Box {
   }
 };
 
-Place shifted(Place place, uint64_t offset) {
-  place.address += offset;
-  place.data += offset;
-  if (place.twin != nullptr) place.twin += offset;
-  return place;
-}
-
 Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores) {
   const Place stored =
       locate(warp, lane, {Space::Generic, warp.address(instruction.inputs[1], lane), sizeof(TensorMap), 64, false});
@@ -104,8 +97,8 @@ void record(const Box& box, const Place& shared, int lane, AccessRecorder near, 
     if (row.begin != row.end) far.touch(row.far, row.end - row.begin, lane);
   }
   if (box.pitch == box.row_bytes) return near.touch(shared, box.footprint(), lane);
-  box.for_each_unit(
-      shared, [&](uint32_t offset, const Box::Row&, uint32_t) { near.touch(shifted(shared, offset), kUnit, lane); });
+  box.for_each_unit(shared,
+                    [&](uint32_t offset, const Box::Row&, uint32_t) { near.touch(shared + offset, kUnit, lane); });
 }
 
 /// How many bytes of the unit at `byte` exist at the far end. Rows begin at whole units.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "sim/check/ordering.h"
@@ -13,53 +14,78 @@ static_assert(std::endian::native == std::endian::little, "GPU memory is little-
 constexpr size_t kMaxAccessBytes = 64;
 
 template <class Element>
-void unpack(Slot* registers, const Instruction& instruction, int lane, const uint8_t* data) {
-  for (const Operand& output : instruction.outputs) {
-    Element element;
-    std::memcpy(&element, data, sizeof element);
-    Warp::put(registers, output, lane, static_cast<uint64_t>(element));
-    data += sizeof element;
+void unpack(Slot* registers, const Instruction& instruction, const Run& run, const uint8_t* data) {
+  for (const Operand output : instruction.outputs) {
+    for (int i = 0; i < run.lanes; ++i) {
+      Element element;
+      std::memcpy(&element, data + i * run.step, sizeof element);
+      Warp::put(registers, output, run.lane + i, static_cast<uint64_t>(element));
+    }
+    data += sizeof(Element);
   }
+}
+
+void note_if_uninitialized(Warp& warp, const Run& run, uint64_t bytes) {
+  const uint8_t *end = run.place.data + bytes + (run.lanes - 1) * run.step, *start = run.place.data;
+  if (run.place.space != Space::Shared || std::memcmp(start, run.place.twin, end - start) == 0) return;
+  const uint64_t index = (std::mismatch(start, end, run.place.twin).first - start) / bytes;
+  note_uninitialized_read(warp, run.lane + static_cast<int>(index), run.place.address + index * bytes);
 }
 
 template <class Element>
 void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   const uint64_t bytes = sizeof(Element) * instruction.outputs.size();
   AccessRecorder recorder(warp, lanes, false, instruction.scope);
-  Place place{};
-  for (const int lane : LanesOf{lanes}) {
-    const uint64_t previous = place.address;
-    place = locate(warp, lane, {instruction.space, warp.address(instruction.inputs[0], lane), bytes, bytes, false});
-    recorder.touch(place, bytes, lane);
-    if (place.space == Space::Shared && std::memcmp(place.data, place.twin, bytes) != 0) {
-      note_uninitialized_read(warp, lane, place.address);
-    }
-    unpack<Element>(warp.registers, instruction, lane, place.data);
-    if (warp.twin)
-      unpack<Element>(warp.twin->registers.data(), instruction, lane, place.twin ? place.twin : place.data);
-    if (instruction.scope != Scope::None && place.address != previous) order_after_read(warp, instruction, place);
+  for (Mask rest = lanes; rest != 0;) {
+    const Run run = locate_run(warp, instruction, rest, bytes, false);
+    const Place& place = run.place;
+    const uint64_t extent = bytes + (run.lanes - 1) * run.step;
+    recorder.touch(place, {place.address, extent, run.lane, std::countr_zero(bytes)});
+    note_if_uninitialized(warp, run, bytes);
+    unpack<Element>(warp.registers, instruction, run, place.data);
+    if (warp.twin) unpack<Element>(warp.twin->registers.data(), instruction, run, place.twin ? place.twin : place.data);
+    if (instruction.scope == Scope::None) continue;
+    for (uint64_t offset = 0; offset < extent; offset += bytes) order_after_read(warp, instruction, place + offset);
+    if (rest == 0) note_poll(warp, lanes, place, sizeof(Element));
   }
-  if (instruction.scope != Scope::None) note_poll(warp, lanes, place, sizeof(Element));
+}
+
+/// What the lanes of a run store, as it will lie in memory.
+using RunBytes = std::array<uint8_t, kMaxAccessBytes * kWarpSize>;
+
+template <class Element>
+void pack(const Warp& warp, const Instruction& instruction, const Run& run, RunBytes& packed) {
+  for (size_t index = 0; index < instruction.data_inputs; ++index) {
+    const Operand input = instruction.inputs[1 + index];
+    for (int i = 0; i < run.lanes; ++i) {
+      const auto element = static_cast<Element>(warp.get(input, run.lane + i));
+      std::memcpy(&packed[i * run.step + index * sizeof element], &element, sizeof element);
+    }
+  }
+}
+
+void require_initialized(const Warp& warp, const Instruction& instruction, const Run& run, const RunBytes& value,
+                         const RunBytes& twin) {
+  const size_t extent = run.lanes * run.step;
+  const size_t byte = std::mismatch(value.begin(), value.begin() + extent, twin.begin()).first - value.begin();
+  if (byte == extent) return;
+  const Operand& input = instruction.inputs[1 + byte % run.step * instruction.data_inputs / run.step];
+  report_uninitialized(warp, run.lane + static_cast<int>(byte / run.step), warp.twin->origins[input.slot], "a result");
 }
 
 template <class Element>
 void store(Warp& warp, const Instruction& instruction, Mask lanes) {
-  const size_t count = instruction.data_inputs, bytes = sizeof(Element) * count;
   AccessRecorder recorder(warp, lanes, true, instruction.scope);
-  for (const int lane : LanesOf{lanes}) {
-    const Place place =
-        locate(warp, lane, {instruction.space, warp.address(instruction.inputs[0], lane), bytes, bytes, true});
-    std::array<Element, kMaxAccessBytes / sizeof(Element)> value, other;
-    for (size_t i = 0; i < count; ++i) {
-      const Operand& input = instruction.inputs[1 + i];
-      value[i] = static_cast<Element>(warp.get(input, lane));
-      other[i] = warp.twin ? static_cast<Element>(twin_value(warp, input, lane)) : value[i];
-      if (other[i] != value[i] && place.space == Space::Global) {
-        report_uninitialized(warp, lane, warp.twin->origins[input.slot], "a result");
-      }
+  for (Mask rest = lanes; rest != 0;) {
+    const Run run = locate_run(warp, instruction, rest, sizeof(Element) * instruction.data_inputs, true);
+    RunBytes value, twin;
+    pack<Element>(warp, instruction, run, value);
+    if (warp.twin) as_twin(warp, [&] { pack<Element>(warp, instruction, run, twin); });
+    if (warp.twin && run.place.space == Space::Global) require_initialized(warp, instruction, run, value, twin);
+    for (int i = 0; i < run.lanes && instruction.scope != Scope::None; ++i) {
+      order_before_write(warp, instruction, run.place + i * run.step);
     }
-    if (instruction.scope != Scope::None) order_before_write(warp, instruction, place);
-    write_bytes(warp, recorder, lane, place, value.data(), other.data(), bytes);
+    write_run(warp, recorder, run, value.data(), warp.twin ? twin.data() : value.data());
   }
 }
 

@@ -62,8 +62,8 @@ void store_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
     if (warp.twin) as_twin(warp, [&] { twin = matrix(); });
     for (int row = 0; row < 8; ++row) {
       const int lane = 8 * i + row;
-      write_bytes(warp, recorder, lane, locate_row(warp, instruction, lane, true), own[row].data(), twin[row].data(),
-                  kRowBytes);
+      write_run(warp, recorder, {locate_row(warp, instruction, lane, true), lane, 1, kRowBytes}, own[row].data(),
+                twin[row].data());
     }
   }
 }

@@ -257,7 +257,7 @@ DELIBERATE = {
         {"block": 1, "grid": 200},
     ),
     "some threads exit before a barrier": (
-        "if (t >= 40) return; tile[t] = t; __syncthreads(); data[t] = tile[39 - t];",
+        "tile[t] = t; if (t >= 40) return; __syncthreads(); data[t] = tile[127 - t];",
         {"block": 128},
     ),
     "lanes reach a barrier at different places": (
@@ -273,14 +273,9 @@ def test_this_is_no_race(body, shape):
 
 
 def test_a_report_gives_both_parties_and_the_seed():
+    store = 'PTX("st.shared.u32 [%0+8], {};", "r"(shared_address(tile)));'
     with pytest.raises(tileweave.SimulationError) as caught:
-        launch(
-            kernel(
-                "if (t == 5) tile[2] = 1;\nif (t == 37) tile[2] = 2; __syncthreads(); flags[0] = tile[flags[1] + 2];"
-            ),
-            3,
-            block=64,
-        )
+        launch(kernel(f"if (t == 5) {store.format(1)}\nif (t == 37) {store.format(2)}"), 3, block=64)
     first, *parties, advice, last = str(caught.value).splitlines()
     assert first == "race on `tile` at byte 8"
     assert sorted(parties) == [
