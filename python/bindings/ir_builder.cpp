@@ -200,6 +200,9 @@ void bind_tile_operations(nb::class_<Builder>& builder) {
 void bind_thread_operations(nb::class_<Builder>& builder) {
   builder.def("is_elected", &is_elected)
       .def("sync_threads", &sync_threads)
+      .def("sync_grid", [](Builder& b) { b.emit(SyncGrid{}); })
+      .def("wait_for_predecessor", [](Builder& b) { b.emit(LaunchDependency{LaunchDependency::Kind::Wait}); })
+      .def("release_successor", [](Builder& b) { b.emit(LaunchDependency{LaunchDependency::Kind::Release}); })
       .def("sync_warp", &sync_warp)
       .def("shuffle",
            nb::overload_cast<Builder&, WarpExchange::Kind, const Expr&, const Expr&, const Expr&, const Expr&>(

@@ -188,6 +188,13 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
   for (const Buffer& tensor : lowered.tensors)
     launch.arguments.push_back({Argument::Kind::Parameter, tensors_.at(tensor)});
   add_scalar_arguments(lowered.kernel, launch);
+  if (lowered.grid_barrier) {
+    lowered.kernel.scalars.push_back(lowered.grid_barrier);
+    launch.arguments.push_back({Argument::Kind::GridBarrier});
+    launch.cooperative = true;
+  }
+  // The hardware does not combine the two, and a late start is always right.
+  launch.programmatic = lowered.starts_early && !launch.cooperative;
   if (contains(lowered.kernel.body, [](const ir::Stmt& stmt) { return stmt.is<ir::Assert>(); })) {
     launch.arguments.push_back({Argument::Kind::ErrorRecord});
   }

@@ -42,7 +42,7 @@ class BlockRunner {
   }
 
   void run(const ir::Stmt& stmt, const Threads& active) {
-    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::Print>()) return;
+    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>()) return;
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
                     ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce>(stmt, active)) {

@@ -34,6 +34,28 @@ struct SyncThreads {
   static void effects(Effects& e) { e.synchronizes = true; }
 };
 
+/// `T.sync_grid`: waits for every thread of every block, and shows each the others' earlier writes. All blocks of the
+/// kernel must then be resident together. Tile IR only.
+struct SyncGrid {
+  static constexpr std::string_view kName = "sync_grid";
+
+  static void fields(Fields& /*f*/) {}
+  static void effects(Effects& e) { e.synchronizes = true; }
+};
+
+/// Lets a kernel start before the one ahead of it in the stream has ended. Tile IR only.
+struct LaunchDependency {
+  static constexpr std::string_view kName = "launch_dependency";
+  enum class Kind : uint8_t {
+    Wait,     // `T.pdl_sync`: until that kernel has ended and its writes are visible.
+    Release,  // `T.pdl_trigger`: the next kernel may start.
+  };
+  Kind kind = Kind::Wait;
+
+  void fields(Fields& f) { f.data("kind", kind); }
+  void effects(Effects& e) const { (kind == Kind::Wait ? e.synchronizes : e.opaque) = true; }
+};
+
 /// An exchange among the lanes of a warp that `mask` names.
 struct WarpExchange {
   static constexpr std::string_view kName = "warp_exchange";

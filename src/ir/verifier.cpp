@@ -180,7 +180,7 @@ class Verifier final : public Fields {
           .note(parallel_at_, "the outer loop is here")
           .help("make this loop T.serial, or write one loop with several extents");
     }
-    if (stmt.is_collective() || (loop != nullptr && loop->kind == LoopKind::Pipelined)) {
+    if (stmt.is_collective() || stmt.is<SyncGrid>() || (loop != nullptr && loop->kind == LoopKind::Pipelined)) {
       throw CompileError(at_, "`{}` needs all threads together, so it cannot be inside T.Parallel",
                          loop != nullptr ? "T.Pipelined" : stmt.name())
           .note(parallel_at_, "the loop is here")

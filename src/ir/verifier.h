@@ -8,7 +8,7 @@ namespace tileweave::ir {
 ///   - every variable and tensor is in scope where it is used, and grids depend on launch-time values only;
 ///   - operands, indices, conditions and stored values have the right types;
 ///   - constant indices and slices stay inside on-chip buffers;
-///   - a `Parallel` loop holds no collective, barrier or pipelined loop, and no jump leaves it;
+///   - a `Parallel` loop holds no collective, grid barrier or pipelined loop, and no `break` leaves it;
 ///   - each statement passes its own `verify`.
 void verify(const Function& function);
 

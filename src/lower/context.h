@@ -14,6 +14,9 @@ class Context {
   const target::Target target;
   /// The warp's index in the block, in a form that the assembler knows to be the same in all lanes.
   const ir::Var warp = ir::make_var("warp");
+  /// Set once the kernel needs them.
+  ir::Var grid_barrier;
+  bool starts_early = false;
 
   /// The array in which each thread keeps its part of `fragment`.
   const ir::Buffer& registers_of(const ir::Buffer& fragment);

@@ -51,7 +51,9 @@ class KernelLowering {
                                     .thread_index = kernel.thread_index,
                                     .prelude = kernel.prelude,
                                     .body = remove_dead_code(std::move(body))},
-                         .tensor_maps = context_.tensor_maps()};
+                         .tensor_maps = context_.tensor_maps(),
+                         .grid_barrier = context_.grid_barrier,
+                         .starts_early = context_.starts_early};
     for (const TensorMap& map : result.tensor_maps) result.kernel.tensor_maps.push_back(map.var);
     for (const auto& [buffer, offset] : plan_.shared_offsets)
       result.kernel.shared.push_back({addresser_.flat(buffer), offset});
@@ -104,6 +106,7 @@ class KernelLowering {
       if (stmt.is<ir::For>()) return expand_loop(stmt, site, asynchronous);
       if (auto lowered = lower_channel_op(stmt, context_)) return lowered;
       if (auto lowered = lower_synchronization(stmt, site, context_)) return lowered;
+      if (auto lowered = lower_grid_op(stmt, site, context_)) return lowered;
       TW_INVARIANT(!stmt.is_collective());
       return std::nullopt;
     });

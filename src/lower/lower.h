@@ -18,6 +18,8 @@ struct LoweredKernel {
   ir::ThreadKernel kernel;  // Without its name and its scalar arguments.
   std::vector<TensorMap> tensor_maps;
   std::vector<ir::Buffer> tensors;  // The function's own buffer for each of `kernel.tensors`.
+  ir::Var grid_barrier;             // Optional: the address of a counter that is zero at launch.
+  bool starts_early = false;        // It waits for its predecessor itself.
 };
 
 /// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`.

@@ -32,6 +32,8 @@ ir::Block initialize_cursors(const std::vector<target::ChannelRef>& channels, co
 
 /// Barriers, fences, and the groups of cp.async.
 std::optional<ir::Block> lower_synchronization(const ir::Stmt& stmt, const Site& site, Context& context);
+/// Grid barriers and dependent launch.
+std::optional<ir::Block> lower_grid_op(const ir::Stmt& stmt, const Site& site, Context& context);
 ir::Stmt sync_warp(const Location& at, uint32_t lanes = ~0U);
 
 }  // namespace tileweave::lower

@@ -27,6 +27,21 @@ def sync_warp(mask: Any = None) -> None:
     builder().sync_warp(node(FULL_WARP if mask is None else mask))
 
 
+def sync_grid() -> None:
+    """Waits for every thread of every block. The whole grid must fit on the GPU at once."""
+    builder().sync_grid()
+
+
+def pdl_sync() -> None:
+    """Waits until the kernel ahead in the stream has ended. Up to here, this kernel may overlap that one."""
+    builder().wait_for_predecessor()
+
+
+def pdl_trigger() -> None:
+    """Lets the next kernel in the stream start, if that one calls T.pdl_sync."""
+    builder().release_successor()
+
+
 def shuffle_elect(thread_extent: Any) -> Expr:
     """True in one thread of every `thread_extent`; with 0, in one thread of the block."""
     return Expr(builder().is_elected(node(thread_extent)))
