@@ -46,7 +46,7 @@ class CurrentSimulator {
     device_.reset();
   }
 
-  std::shared_ptr<runtime::Device> device() {
+  std::shared_ptr<sim::Simulator> device() {
     const std::scoped_lock lock(mutex_);
     if (!device_) device_ = sim::make_simulator(options_);
     return device_;
@@ -55,7 +55,7 @@ class CurrentSimulator {
  private:
   std::mutex mutex_;
   sim::Options options_{.interrupted = interrupted, .warn = warn};
-  std::shared_ptr<runtime::Device> device_;
+  std::shared_ptr<sim::Simulator> device_;
 };
 
 /// A callback that may be copied, called and dropped without the GIL.
@@ -126,6 +126,14 @@ void bind_runtime(nb::module_& module) {
   module.def("retyped", retyped);
   module.def("configure_simulator", [](uint64_t seed, bool check_races, int multiprocessors) {
     CurrentSimulator::instance().configure(seed, check_races, multiprocessors);
+  });
+  module.def("expose_to_simulator", [](uintptr_t base, size_t bytes) {
+    void* memory = reinterpret_cast<void*>(base);  // NOLINT(performance-no-int-to-ptr)
+    CurrentSimulator::instance().device()->expose({"memory reached by address", memory, bytes});
+  });
+  module.def("withdraw_from_simulator", [](uintptr_t base) {
+    CurrentSimulator::instance().device()->withdraw(
+        reinterpret_cast<void*>(base));  // NOLINT(performance-no-int-to-ptr)
   });
 
   nb::class_<runtime::GpuInfo>(module, "Gpu")

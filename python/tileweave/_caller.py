@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from . import _arrays, _core, _simulation
+from ._address_tables import exposed_by_address
 from ._errors import InternalError, SimulationError
 from ._signature import Signature
 from ._traceable import enrol
@@ -35,6 +36,7 @@ class Caller:
     def __init__(self, signature: Signature, connect: Callable[[], Iterable[Callable[..., Any]]]) -> None:
         self.signature = signature
         self.token = enrol(self)
+        self.follows_addresses = False  # Whether the kernel makes tensors from addresses that it is given.
         self._connect = connect
         self._launch: Any = None
         self._input_count = len(signature.inputs)
@@ -117,7 +119,8 @@ class Caller:
 
     def _call_on_torch_stream(self, inputs: Sequence[Any], like: Any, stream: Any) -> Any:
         if self.signature.simulated:
-            return self._fill_torch_results(inputs, "cpu")
+            with exposed_by_address(self._torch, inputs if self.follows_addresses else ()):
+                return self._fill_torch_results(inputs, "cpu")
         cuda = self._torch.cuda
         if like is None and not cuda.is_available():
             return self._call_with_dlpack(inputs, like, stream)

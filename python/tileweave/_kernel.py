@@ -82,6 +82,7 @@ class JITKernel(Kernel):
         options = resolve_options(func, out_idx, target, pass_configs, compile_flags)
         self._program = program_for(recipe_for(func._function, options))
         super().__init__(self._program.caller)
+        self._caller.follows_addresses = func._follows_addresses
         self.prim_func = func
         self.target = options.target
         self.pass_configs = dict(pass_configs or {})

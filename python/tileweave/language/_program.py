@@ -23,6 +23,7 @@ class PrimFunc:
     def __init__(self, traced: Tracer, outputs: list[int] | None = None) -> None:
         self._function: _core.Function = traced.builder.finish()
         self._outputs = outputs
+        self._follows_addresses = traced.follows_addresses
         self._pass_configs = traced.pass_configs
         self._compile_flags = traced.compile_flags
         self.__name__ = self._function.name

@@ -57,6 +57,7 @@ class Tracer:
         self.random_stream: _core.RandomStream | None = None
         self.reduce_operator: Any = None
         self.grid_rank = 1
+        self.follows_addresses = False
 
     def push(self, kind: ScopeKind) -> Scope:
         """Starts a scope, which will take with it whatever the builder opens from now on."""
