@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/control.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 
@@ -39,6 +40,13 @@ bool synchronizes_beyond_block(const ir::Block& block) {
     stmt.declare_effects(own);
     return own.synchronizes && !stmt.is<ir::SyncThreads>();
   });
+}
+
+bool blocks_are_independent(const ir::Kernel& kernel) {
+  const auto may_poll = [](const ir::Stmt& stmt) {
+    return stmt.is<ir::While>() || (stmt.is<ir::Atomic>() && stmt.as<ir::Atomic>()->result);
+  };
+  return !synchronizes_beyond_block(kernel.body) && !contains(kernel.body, may_poll);
 }
 
 }  // namespace tileweave::analysis

@@ -16,4 +16,7 @@ bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& ker
 /// Whether `block` may learn of other blocks' or devices' writes: by anything that synchronises but a block barrier.
 bool synchronizes_beyond_block(const ir::Block& block);
 
+/// Whether the kernel is sure not to care in which order its blocks start, or how many run at once.
+bool blocks_are_independent(const ir::Kernel& kernel);
+
 }  // namespace tileweave::analysis

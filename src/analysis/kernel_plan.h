@@ -51,6 +51,7 @@ struct KernelPlan {
   int producer_threads = 0;  // Launched beyond the user's.
   std::array<ir::Var, 3> hardware_block;
   ir::Block prologue;  // Defines the kernel's block indices from the hardware's.
+  ir::Var workers;     // Set if the launched blocks loop over the grid: how many of them there are.
 
   std::map<ir::Buffer, layout::RegisterLayout> fragment_layouts;
   std::map<ir::Buffer, layout::MemoryLayout> shared_layouts;  // Those that are not row-major.

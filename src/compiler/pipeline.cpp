@@ -40,6 +40,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"prefetch-loads", passes::prefetch_loads},
     {"choose-stores", passes::choose_stores},
     {"expand-copies", passes::expand_copies},
+    {"persist-blocks", passes::persist_blocks},
     {"overlap-gemms", passes::overlap_gemms},
     {"place-wgmma-waits", passes::place_wgmma_waits},
     {"place-proxy-fences", passes::place_proxy_fences},
@@ -87,18 +88,34 @@ std::optional<Strategy> with_more_registers(Strategy strategy, const KernelPlan&
   return producer_costs ? std::optional(strategy) : std::nullopt;
 }
 
+/// A block that has its SM to itself gains from persisting. Its epilogue can then no longer reuse the rings, and may
+/// cost them their slots beyond the third.
+std::optional<KernelPlan> persistent(const KernelPlan& distributed, const KernelPlan& plain, Setup setup,
+                                     StepTimer& timer) {
+  if (plain.producer_threads == 0 || plain.registers.blocks_per_sm != 1) return std::nullopt;
+  constexpr int kEnoughStages = 3;
+  setup.strategy.persist = true;
+  do {
+    KernelPlan plan = run(kScheduling, distributed, setup, timer);
+    if (!plan.workers || !plan.registers.suffices()) break;
+    if (plan.shared_bytes <= setup.target.shared_bytes) return plan;
+  } while (--setup.strategy.max_stages >= kEnoughStages);
+  return std::nullopt;
+}
+
 /// The plan of the first strategy that fits, or else of the last that was tried.
 KernelPlan schedule(const KernelPlan& start, const target::Target& target, StepTimer& timer) {
   const KernelPlan distributed = run(kDistribution, start, {target}, timer);
-  std::optional<Strategy> strategy = Strategy{.max_stages = deepest_pipeline(distributed.kernel.body)};
+  Strategy strategy{.max_stages = deepest_pipeline(distributed.kernel.body)};
   while (true) {
-    KernelPlan plan = run(kScheduling, distributed, {target, *strategy}, timer);
-    if (plan.shared_bytes > target.shared_bytes) {
-      strategy = with_less_shared_memory(*strategy);
-    } else {
-      strategy = plan.registers.suffices() ? std::nullopt : with_more_registers(*strategy, plan);
-    }
-    if (!strategy) return plan;
+    KernelPlan plan = run(kScheduling, distributed, {target, strategy}, timer);
+    const bool fits = plan.shared_bytes <= target.shared_bytes;
+    if (fits && plan.registers.suffices())
+      return persistent(distributed, plan, {target, strategy}, timer).value_or(plan);
+    const std::optional<Strategy> lesser =
+        fits ? with_more_registers(strategy, plan) : with_less_shared_memory(strategy);
+    if (!lesser) return plan;
+    strategy = *lesser;
   }
 }
 

@@ -179,6 +179,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
                       .cluster = plan.kernel.cluster.value_or(std::array{1, 1, 1}),
                       .shared_bytes = static_cast<int>(plan.shared_bytes)};
   launch.block[0] += plan.producer_threads;
+  if (plan.workers) launch.resident_blocks_per_sm = plan.registers.blocks_per_sm;
   for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(plan.kernel.grid[axis], source.at);
 
   for (const lower::TensorMap& map : lowered.tensor_maps) {

@@ -46,14 +46,22 @@ const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64
 int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
   if (threads == plan.threads()) return 0;
   if (const auto found = barriers_.find(threads); found != barriers_.end()) return found->second;
+  return barriers_[threads] = take_barrier(at);
+}
+
+std::pair<int, int> Context::turn_barriers(const Location& at) {
+  if (!turn_barriers_) turn_barriers_ = {take_barrier(at), take_barrier(at)};
+  return *turn_barriers_;
+}
+
+int Context::take_barrier(const Location& at) {
   if (free_barriers_.empty()) {
-    throw CompileError(at, "{} need a barrier here, and all {} hardware barriers are taken", threads,
-                       target::kNamedBarriers)
+    throw CompileError(at, "a barrier is needed here, and all {} hardware barriers are taken", target::kNamedBarriers)
         .help("use fewer thread ranges or named barriers");
   }
   const int id = free_barriers_.back();
   free_barriers_.pop_back();
-  return barriers_[threads] = id;
+  return id;
 }
 
 ir::Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<ir::Expr> args,

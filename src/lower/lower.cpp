@@ -26,6 +26,12 @@ TW_INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u
 constexpr const char* kTakeRegisters = R"(template <int kHeld>
 TW_INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kHeld)); })";
 
+constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+})";
+
 class KernelLowering {
  public:
   KernelLowering(analysis::KernelPlan& plan, const target::Target& target)
@@ -49,6 +55,7 @@ class KernelLowering {
                                     .min_blocks_per_sm = plan_.registers.blocks_per_sm,
                                     .block_index = plan_.hardware_block,
                                     .thread_index = kernel.thread_index,
+                                    .grid_size = {plan_.workers},
                                     .prelude = kernel.prelude,
                                     .body = remove_dead_code(std::move(body))},
                          .tensor_maps = context_.tensor_maps(),
@@ -76,7 +83,10 @@ class KernelLowering {
       return lower_block(block);
     };
     const int consumers = plan_.threads().count;
-    Block producer{{at, ir::If{equals(plan_.thread, consumers), side(roles.producer)}}};
+    const ir::Var elected = ir::make_var("elected", kBool);
+    const Block first_warp{invoke(at, "elect_lane", kElect, {}, {}, elected),
+                           {at, ir::If{elected, side(roles.producer)}}};
+    Block producer{{at, ir::If{equals(context_.warp, consumers / kWarpSize), first_warp}}};
     Block consumer = side(roles.consumer);
     if (plan_.registers.producer > 0) {
       producer.insert(producer.begin(),
@@ -103,6 +113,7 @@ class KernelLowering {
       }
       if (const auto* wait = stmt.as<target::WgmmaWait>()) return lower_wgmma_wait(*wait, at, context_);
       if (const auto* store = stmt.as<target::TmaStore>()) return lower_tma_store(*store, at, site, context_);
+      if (const auto* wait = stmt.as<target::TmaStoreWait>()) return lower_tma_store_wait(*wait, at, site);
       if (stmt.is<ir::For>()) return expand_loop(stmt, site, asynchronous);
       if (auto lowered = lower_channel_op(stmt, context_)) return lowered;
       if (auto lowered = lower_synchronization(stmt, site, context_)) return lowered;

@@ -21,6 +21,7 @@ ir::Block lower_wgmma_wait(const target::WgmmaWait& wait, const Location& at, Co
 ir::Block lower_tma_load(const target::TmaTransfer& transfer, const ir::Expr& barrier, const Location& at,
                          Context& context);
 ir::Block lower_tma_store(const target::TmaStore& store, const Location& at, const Site& site, Context& context);
+ir::Block lower_tma_store_wait(const target::TmaStoreWait& wait, const Location& at, const Site& site);
 ir::Stmt prefetch_tensor_map(const TensorMap& map, const Location& at);
 
 /// Any statement of target/channel.h but `Roles`.

@@ -19,12 +19,16 @@ constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorM
                ::"r"(from), "l"(&map), {} : "memory");
 })";
 
+constexpr const char* kCommit = R"(TW_INLINE void tma_store_commit() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+})";
+
 constexpr const char* kAwaitReads = R"(TW_INLINE void tma_store_await_reads() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 })";
 
 constexpr const char* kAwaitWrites = R"(TW_INLINE void tma_store_await_writes() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
 })";
 
 constexpr const char* kPrefetch = R"(TW_INLINE void prefetch_tensor_map(const TensorMap& map) {
@@ -90,9 +94,14 @@ Block lower_tma_store(const target::TmaStore& store, const Location& at, const S
                              [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
                                return transfer_box(at, "store", kStore, {address, map}, coordinates);
                              });
-  block.push_back(store.await_writes ? invoke(at, "tma_store_await_writes", kAwaitWrites)
-                                     : invoke(at, "tma_store_await_reads", kAwaitReads));
+  block.push_back(invoke(at, "tma_store_commit", kCommit));
   return {{at, ir::If{equals(site.thread, site.threads.begin), block}}};
+}
+
+Block lower_tma_store_wait(const target::TmaStoreWait& wait, const Location& at, const Site& site) {
+  const Stmt call = wait.for_writes ? invoke(at, "tma_store_await_writes", kAwaitWrites)
+                                    : invoke(at, "tma_store_await_reads", kAwaitReads);
+  return {{at, ir::If{equals(site.thread, site.threads.begin), {call}}}};
 }
 
 Stmt prefetch_tensor_map(const TensorMap& map, const Location& at) {

@@ -24,30 +24,36 @@ bool is_zero(const Expr& value) {
   return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));
 }
 
-bool only_clears(const Stmt& stmt, const Buffer& buffer) {
+bool only_clears(const Stmt& stmt, const Buffer& buffer, const Site& site) {
   if (!analysis::overwrites(stmt, buffer)) return false;
   if (const auto* fill = stmt.as<ir::Fill>()) return is_zero(fill->value);
   const auto* loop = stmt.as<ir::Parallel>();
-  return loop != nullptr && std::all_of(loop->body.begin(), loop->body.end(), [&](const Stmt& nested) {
-           const auto* store = nested.as<ir::Store>();
-           return nested.is<ir::Let>() || (store != nullptr && store->buffer == buffer && is_zero(store->value));
-         });
+  if (loop == nullptr) return false;
+  bool clears = true;
+  walk(loop->body, site.inside(stmt), [&](const Stmt& nested, const Site& here) {
+    const auto* store = nested.as<ir::Store>();
+    clears = clears && (nested.is<ir::Let>() ||
+                        (store != nullptr && store->buffer == buffer && is_zero(here.facts.simplify(store->value))));
+  });
+  return clears;
 }
 
 /// A gemm that is the next to touch a cleared accumulator can clear it at no cost.
-Block fold_clears(const Block& block) {
+Block fold_clears(const Block& block, const Site& start) {
   Block result;
+  Site site = start;
   for (const Stmt& stmt : block) {
+    if (stmt.is<ir::Let>()) site.step_over(stmt);
     const auto* gemm = stmt.as<Gemm>();
     if (gemm == nullptr || !gemm->c.is_whole() || gemm->c.buffer->scope != Scope::Fragment) {
-      result.push_back(stmt.is_collective() ? stmt : ir::map_blocks(stmt, fold_clears));
+      result.push_back(stmt.is_collective() ? stmt : map_blocks(stmt, site, fold_clears));
       continue;
     }
     const auto previous = std::find_if(result.rbegin(), result.rend(), [&](const Stmt& earlier) {
       return effects_of(earlier).touches(gemm->c.buffer) || analysis::escapes(earlier);
     });
     Gemm folded = *gemm;
-    if (previous != result.rend() && only_clears(*previous, gemm->c.buffer)) {
+    if (previous != result.rend() && only_clears(*previous, gemm->c.buffer, site)) {
       result.erase(std::next(previous).base());
       folded.clear = ir::bool_constant(true);
     }
@@ -170,8 +176,9 @@ class GemmChooser {
 }  // namespace
 
 void choose_gemms(KernelPlan& plan, const Setup& setup) {
-  plan.kernel.body =
-      rewrite(fold_clears(plan.kernel.body), Site::at_start(plan), [&](const Stmt& stmt, const Site& site) {
+  plan.kernel.body = rewrite(
+      fold_clears(plan.kernel.body, Site::at_start(plan)), Site::at_start(plan),
+      [&](const Stmt& stmt, const Site& site) {
         return stmt.is<Gemm>() ? std::optional(GemmChooser(plan, stmt, site).choose(setup.target)) : std::nullopt;
       });
 }

@@ -59,8 +59,7 @@ class StoreChooser {
   std::optional<Block> choose(const Stmt& stmt, const Site& site) {
     if (const auto* copy = stmt.as<ir::Copy>();
         copy != nullptr && copy->allow_tma && copy->src.buffer->scope == ir::Scope::Shared) {
-      const auto store = by_tma(copy->dst, copy->src, plan_.memory_layout(copy->src.buffer), site);
-      if (store) return Block{{stmt.location(), *store}};
+      return by_tma(copy->dst, copy->src, plan_.memory_layout(copy->src.buffer), stmt.location(), site);
     }
     if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
     return std::nullopt;
@@ -77,7 +76,7 @@ class StoreChooser {
     const Buffer staging = ir::make_on_chip_buffer(box->buffer->name + "_staging", box->buffer->dtype,
                                                    ir::Scope::Shared, loop.layout.shape(), at);
     const auto layout = layout::MemoryLayout::swizzled(staging);
-    const auto store = layout ? by_tma(*box, Region::whole(staging), *layout, site) : std::nullopt;
+    std::optional<Block> store = layout ? by_tma(*box, Region::whole(staging), *layout, at, site) : std::nullopt;
     if (!store) return std::nullopt;
 
     plan_.temporaries.insert(staging);
@@ -85,11 +84,12 @@ class StoreChooser {
     const Stmt last = loop.body.back();
     loop.body.back() = {last.location(),
                         ir::Store{staging, {loop.vars.begin(), loop.vars.end()}, last.as<ir::Store>()->value}};
-    return Block{{at, loop}, {at, *store}};
+    store->insert(store->begin(), {at, loop});
+    return store;
   }
 
-  std::optional<target::TmaStore> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
-                                         const Site& site) {
+  std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
+                              const Location& at, const Site& site) {
     // No barrier orders a TMA store against other accesses to the tensor, so there must be none.
     const auto accesses =
         std::count_if(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
@@ -104,7 +104,8 @@ class StoreChooser {
     const auto transfer = plan_tma(global, shared, layout, site.facts, alignment);
     if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts)) return std::nullopt;
     plan_.alignment = std::move(alignment);
-    return target::TmaStore{*transfer, site.loop_depth > 0};
+    // A later trip of a loop may store to the same place.
+    return Block{{at, target::TmaStore{*transfer}}, {at, target::TmaStoreWait{shared.buffer, site.loop_depth > 0}}};
   }
 
   KernelPlan& plan_;

@@ -15,6 +15,7 @@ struct Strategy {
   bool specialize = true;
   bool stage_stores = true;
   bool overlap_gemms = true;
+  bool persist = false;
 };
 
 struct Setup {
@@ -22,7 +23,7 @@ struct Setup {
   Strategy strategy;
 };
 
-/// Makes `T.use_swizzle` a computation of the block indices.
+/// Renumbers the blocks: as `T.use_swizzle` asks, or else for the sake of L2 or of an even finish.
 void order_blocks(KernelPlan& plan, const Setup& setup);
 
 /// Wraps each arm of a branch on the thread index that holds collectives in a `ThreadScope`.
@@ -62,6 +63,9 @@ void choose_stores(KernelPlan& plan, const Setup& setup);
 
 /// Turns the remaining copies into loops.
 void expand_copies(KernelPlan& plan, const Setup& setup);
+
+/// Has one block for each SM loop over the grid, so that the producer loads the next tile under this one's epilogue.
+void persist_blocks(KernelPlan& plan, const Setup& setup);
 
 /// Delays a loop's last wgmma into the next iteration, where it runs under that iteration's scalar work.
 void overlap_gemms(KernelPlan& plan, const Setup& setup);

@@ -50,13 +50,22 @@ void TmaTransfer::fields(ir::Fields& f) {
   if (f.wants_attributes()) f.attribute("box", join(box));
 }
 
-void TmaStore::fields(ir::Fields& f) {
-  transfer.fields(f);
-  f.data("await_writes", await_writes);
+void TmaStoreWait::fields(ir::Fields& f) {
+  f.buffer("source", source);
+  f.data("for_writes", for_writes);
+}
+
+void TmaStoreWait::effects(ir::Effects& e) const {
+  e.accesses.push_back({.region = Region::whole(source), .async_proxy = true, .begins = false});
+}
+
+void TensorTurn::fields(ir::Fields& f) {
+  f.data("kind", kind);
+  f.expr("more", more);
 }
 
 void TmaStore::effects(ir::Effects& e) const {
-  e.accesses.push_back({.region = Region::whole(transfer.shared), .async_proxy = true});
+  e.accesses.push_back({.region = Region::whole(transfer.shared), .async_proxy = true, .ends = false});
   // Its order among the kernel's writes is settled when TMA is chosen: no barrier could order it.
   e.accesses.push_back({.region = transfer.global, .kind = Access::Kind::Write, .begins = false, .ends = false});
 }

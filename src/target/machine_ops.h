@@ -46,15 +46,36 @@ struct TmaTransfer {
   void fields(ir::Fields& f);
 };
 
-/// One thread of the range stores the buffer, and waits until the buffer may be overwritten.
+/// The first thread of the range starts storing the buffer.
 struct TmaStore {
   static constexpr std::string_view kName = "tma_store";
   static constexpr bool kCollective = true;
   TmaTransfer transfer;
-  bool await_writes = false;  // Also wait until the data is in global memory.
+
+  void fields(ir::Fields& f) { transfer.fields(f); }
+  void effects(ir::Effects& e) const;
+};
+
+/// That thread waits until its stores have read their sources, `source` among them.
+struct TmaStoreWait {
+  static constexpr std::string_view kName = "tma_store_wait";
+  static constexpr bool kCollective = true;
+  ir::Buffer source;
+  bool for_writes = false;  // And until the data is in global memory.
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;
+};
+
+/// Two warpgroups take turns at starting their wgmmas, so that one's scalar work runs under the other's products.
+struct TensorTurn {
+  static constexpr std::string_view kName = "tensor_turn";
+  static constexpr bool kCollective = true;
+  enum class Kind : uint8_t { Open, Take, Pass };
+  Kind kind = Kind::Take;
+  ir::Expr more;  // For `Open` and `Pass`: whether the first warpgroup will take another turn.
+
+  void fields(ir::Fields& f);
 };
 
 /// The global-to-shared copies in `body` may land at any time before the `AsyncCopyWait` that covers their group.

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/passes.h"
+#include "target/channel.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Block;
+using ir::Expr;
+using ir::Stmt;
+
+/// Blocks get equal shares of the tiles, which is fair only if every tile is as much work as the next.
+bool tiles_are_alike(const KernelPlan& plan, const Block& body) {
+  bool alike = true;
+  walk(body, analysis::Site::at_start(plan), [&](const Stmt& stmt, const analysis::Site& site) {
+    if (stmt.is_collective() || !has_collective(stmt)) return;
+    for_each_expr(
+        stmt, [&](const Expr& expr) { alike = alike && plan.alignment.is_known_at_launch(site.facts.simplify(expr)); });
+    alike = alike && !stmt.is<ir::While>();
+  });
+  return alike;
+}
+
+/// Defines the kernel's block indices for tile number `tile`.
+Block enter_tile(const KernelPlan& plan, const Expr& tile) {
+  const ir::Kernel& kernel = plan.kernel;
+  Block lets;
+  // Analyses do not look through unsigned values, so to them each index stays a name with a range.
+  const auto define = [&](const ir::Var& var, const Expr& value) {
+    const ir::Var held = ir::make_var(var->name + "_of_tile", kUInt32);
+    lets.emplace_back(kernel.at, ir::Let{held, cast(kUInt32, value)});
+    lets.emplace_back(kernel.at, ir::Let{var, cast(kInt32, held)});
+  };
+  Expr rest = cast(kUInt32, tile);
+  for (int axis = 0; axis < 3; ++axis) {
+    const Expr extent = cast(kUInt32, kernel.grid[axis]);
+    define(plan.hardware_block[axis], rest % extent);
+    rest = rest / extent;
+  }
+  for (const Stmt& stmt : plan.prologue) {
+    const ir::Let& let = *stmt.as<ir::Let>();
+    if (let.var->type == kInt32) {
+      define(let.var, let.value);
+    } else {
+      lets.push_back(stmt);
+    }
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    const Expr index = kernel.block_index[axis];
+    lets.emplace_back(kernel.at, ir::Assume{logical_and(index >= 0, index < kernel.grid[axis])});
+  }
+  return lets;
+}
+
+/// A staged store may finish under the next tile's work, so its wait moves to just before the staging is written again.
+/// Returns the waits that must then follow the last tile.
+Block defer_store_waits(Block& tile, KernelPlan& plan) {
+  Block last_waits;
+  for (size_t i = 1; i < tile.size(); ++i) {
+    const auto* wait = tile[i].as<target::TmaStoreWait>();
+    if (wait == nullptr || wait->for_writes) continue;
+    const ir::Buffer source = wait->source;
+    const auto first_use =
+        std::find_if(tile.begin(), tile.end(), [&](const Stmt& stmt) { return effects_of(stmt).touches(source); });
+    const auto position = tile.begin() + static_cast<ptrdiff_t>(i);
+    if (effects_of(Block(position + 1, tile.end())).touches(source)) continue;
+    plan.temporaries.erase(source);
+    last_waits.push_back(*position);
+    std::rotate(first_use, position, position + 1);
+  }
+  return last_waits;
+}
+
+}  // namespace
+
+void persist_blocks(KernelPlan& plan, const Setup& setup) {
+  ir::Kernel& kernel = plan.kernel;
+  if (!setup.strategy.persist || plan.producer_threads == 0 || !analysis::blocks_are_independent(kernel)) return;
+  target::Roles roles = *kernel.body.back().as<target::Roles>();
+  if (effects_of(kernel.body).jumps || !tiles_are_alike(plan, roles.consumer)) return;
+
+  const Expr tiles = cast(kInt32, kernel.grid[0]) * cast(kInt32, kernel.grid[1]) * cast(kInt32, kernel.grid[2]);
+  const ir::Var worker = ir::make_var("worker");
+  const ir::Var workers = ir::make_var("workers");
+  const ir::Var round = ir::make_var("round");
+  const auto over_tiles = [&](const Block& role) {
+    Block body = enter_tile(plan, Expr(round) * workers + worker);
+    append(body, role);
+    const Expr rounds = (tiles - 1 - worker) / workers + 1;
+    return ir::with_fresh_bindings(
+        {{kernel.at, ir::For{.var = round, .extent = rounds, .body = body, .unroll_factor = 1}}});
+  };
+  const Block last_waits = defer_store_waits(roles.consumer, plan);
+  roles.producer = over_tiles(roles.producer);
+  roles.consumer = over_tiles(roles.consumer);
+  append(roles.consumer, last_waits);
+
+  kernel.body.back() = {kernel.at, roles};
+  kernel.grid = {tiles, 1, 1};
+  plan.prologue.clear();
+  plan.hardware_block = {worker};
+  plan.workers = workers;
+  plan.facts.bind_range(worker, tiles);
+  plan.facts.assume(Expr(workers) > 0);
+}
+
+}  // namespace tileweave::passes
