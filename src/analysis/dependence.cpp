@@ -46,7 +46,7 @@ bool blocks_are_independent(const ir::Kernel& kernel) {
   const auto may_poll = [](const ir::Stmt& stmt) {
     return stmt.is<ir::While>() || (stmt.is<ir::Atomic>() && stmt.as<ir::Atomic>()->result);
   };
-  return !synchronizes_beyond_block(kernel.body) && !contains(kernel.body, may_poll);
+  return !kernel.cluster && !synchronizes_beyond_block(kernel.body) && !contains(kernel.body, may_poll);
 }
 
 }  // namespace tileweave::analysis
