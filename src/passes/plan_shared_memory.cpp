@@ -19,12 +19,14 @@ struct Allocation {
 
 std::vector<Allocation> list_allocations(const KernelPlan& plan) {
   // Reuse relies on the barriers that the compiler places.
-  const bool may_reuse = plan.switches.reuse_shared_memory && plan.switches.insert_barriers;
+  const auto may_reuse = [&](const Buffer& buffer) {
+    return plan.switches.insert_barriers && (plan.switches.reuse_shared_memory || plan.temporaries.contains(buffer));
+  };
   std::vector<Allocation> allocations;
   for (const auto& [buffer, lifetime] : analysis::lifetimes(plan, ir::Scope::Shared)) {
     const int64_t bytes = plan.storage_bytes(buffer);
     const int64_t alignment = std::max(plan.memory_layout(buffer).alignment(), analysis::kSlotAlignment);
-    allocations.push_back({buffer, may_reuse ? lifetime : analysis::kForever, bytes, alignment});
+    allocations.push_back({buffer, may_reuse(buffer) ? lifetime : analysis::kForever, bytes, alignment});
   }
   ir::walk(plan.kernel.body, [&](const ir::Stmt& stmt) {
     const auto* roles = stmt.as<target::Roles>();
@@ -63,6 +65,8 @@ void plan_shared_memory(KernelPlan& plan, const Setup& /*setup*/) {
     plan.shared_offsets[allocation.buffer] = allocation.offset;
     plan.shared_bytes = std::max(plan.shared_bytes, allocation.offset + allocation.bytes);
   }
+  // The CUDA compiler may widen a read to the aligned 16 bytes around it.
+  plan.shared_bytes = round_up(plan.shared_bytes, 16);
 }
 
 }  // namespace tileweave::passes
