@@ -30,6 +30,12 @@ void warn(const std::string& text) {
   if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", text.c_str()) != 0) throw sim::Interrupted();
 }
 
+/// To Python's stream, so that the text keeps its place among the program's own, and shows in a notebook.
+void print(const std::string& text) {
+  const nb::gil_scoped_acquire gil;
+  PySys_FormatStdout("%s", text.c_str());
+}
+
 /// The simulator on which every kernel of this process runs.
 class CurrentSimulator {
  public:
@@ -54,7 +60,7 @@ class CurrentSimulator {
 
  private:
   std::mutex mutex_;
-  sim::Options options_{.interrupted = interrupted, .warn = warn};
+  sim::Options options_{.interrupted = interrupted, .warn = warn, .print = print};
   std::shared_ptr<sim::Simulator> device_;
 };
 
@@ -124,16 +130,13 @@ void bind_runtime(nb::module_& module) {
     return ffi::signature_json(artifact.plan, platform(simulated).memory);
   });
   module.def("retyped", retyped);
+  module.def("expose_to_simulator", [](const std::string& name, uintptr_t base, size_t bytes) {
+    CurrentSimulator::instance().device()->expose({name, reinterpret_cast<void*>(base), bytes});
+  });
+  module.def("withdraw_from_simulator",
+             [](uintptr_t base) { CurrentSimulator::instance().device()->withdraw(reinterpret_cast<void*>(base)); });
   module.def("configure_simulator", [](uint64_t seed, bool check_races, int multiprocessors) {
     CurrentSimulator::instance().configure(seed, check_races, multiprocessors);
-  });
-  module.def("expose_to_simulator", [](uintptr_t base, size_t bytes) {
-    void* memory = reinterpret_cast<void*>(base);  // NOLINT(performance-no-int-to-ptr)
-    CurrentSimulator::instance().device()->expose({"memory reached by address", memory, bytes});
-  });
-  module.def("withdraw_from_simulator", [](uintptr_t base) {
-    CurrentSimulator::instance().device()->withdraw(
-        reinterpret_cast<void*>(base));  // NOLINT(performance-no-int-to-ptr)
   });
 
   nb::class_<runtime::GpuInfo>(module, "Gpu")

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from . import _arrays, _core, _simulation
-from ._address_tables import exposed_by_address
+from ._addresses import following_addresses
 from ._errors import InternalError, SimulationError
+from ._layouts import ResultLayouts
 from ._signature import Signature
 from ._traceable import enrol
-
-_Layout = tuple[Sequence[int], Sequence[int]]
 
 
 @functools.cache
@@ -41,9 +40,6 @@ class Caller:
         self._launch: Any = None
         self._input_count = len(signature.inputs)
         self._anchor = next((i for i, entry in enumerate(signature.inputs) if entry.is_required_tensor), None)
-        sizes = [size for result in signature.results for size in result.shape + result.strides]
-        static = all(isinstance(size, int) for size in sizes)
-        self._static_layouts = [result.layout({}) for result in signature.results] if static else None
 
     @classmethod
     def of_artifact(cls, artifact: _core.Artifact, simulated: bool, general: Callable[[], _core.Artifact]) -> Caller:
@@ -57,7 +53,10 @@ class Caller:
 
     def _prepare(self) -> None:
         self._torch = _arrays.optional_torch()
-        launch, self._layouts = self._connect()
+        launch, layouts = self._connect()
+        self._layouts = ResultLayouts(self.signature, layouts)
+        if self.follows_addresses and self.signature.simulated:
+            launch = following_addresses(launch, self.signature)
         self._launch = launch
         if self._anchor is not None and not self.signature.results and not self.signature.simulated:
             vars(self)["quickest"] = launch
@@ -92,18 +91,6 @@ class Caller:
                 raise RuntimeError(f"{self.signature.name}: `{entry.name}` must be writeable, but is read-only")
         return [_arrays.exportable(arg) if _arrays.is_numpy(arg) else arg for arg in args]
 
-    def _result_layouts(self, inputs: Sequence[Any]) -> Sequence[_Layout]:
-        if self._static_layouts is not None:
-            return self._static_layouts
-        numbers, start = self._layouts(*inputs), 0
-        layouts = []
-        for result in self.signature.results:
-            middle = start + len(result.shape)
-            end = middle + len(result.shape)
-            layouts.append((numbers[start:middle], numbers[middle:end]))
-            start = end
-        return layouts
-
     @functools.cached_property
     def _torch_dtypes(self) -> list[Any]:
         return [_arrays.torch_dtype(result.storage) for result in self.signature.results]
@@ -112,15 +99,14 @@ class Caller:
         empty = self._torch.empty_strided
         results = [
             empty(shape, strides, dtype=dtype, device=device)
-            for (shape, strides), dtype in zip(self._result_layouts(inputs), self._torch_dtypes, strict=False)
+            for (shape, strides), dtype in zip(self._layouts.of(inputs), self._torch_dtypes, strict=False)
         ]
         self._launch(*inputs, *results)
         return _returned(results)
 
     def _call_on_torch_stream(self, inputs: Sequence[Any], like: Any, stream: Any) -> Any:
         if self.signature.simulated:
-            with exposed_by_address(self._torch, inputs if self.follows_addresses else ()):
-                return self._fill_torch_results(inputs, "cpu")
+            return self._fill_torch_results(inputs, "cpu")
         cuda = self._torch.cuda
         if like is None and not cuda.is_available():
             return self._call_with_dlpack(inputs, like, stream)
@@ -136,7 +122,7 @@ class Caller:
             return self._fill_torch_results(inputs, device)
 
     def _call_with_numpy(self, inputs: Sequence[Any]) -> Any:
-        layouts = zip(self.signature.results, self._result_layouts(inputs), strict=True)
+        layouts = zip(self.signature.results, self._layouts.of(inputs), strict=True)
         results = [_arrays.empty_numpy(result.storage, *layout) for result, layout in layouts]
         self._launch(*inputs, *map(_arrays.exportable, results))
         return _returned(results)

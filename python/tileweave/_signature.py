@@ -48,6 +48,10 @@ class DynamicSize:
     def _symbols(self) -> set[int]:
         return {value for step, value in self._steps if step == "symbol"}
 
+    @property
+    def _is_symbol(self) -> bool:
+        return len(self._steps) == 1
+
     def _evaluate(self, symbols: Mapping[int, Any]) -> Any:
         stack: list[Any] = []
         for step, value in self._steps:
@@ -73,7 +77,7 @@ class DynamicSize:
 
     def __repr__(self) -> str:
         names = ", ".join(self._names[symbol] for symbol in sorted(self._symbols))
-        return names if len(self._steps) == 1 else f"<a function of {names}>"
+        return names if self._is_symbol else f"<a function of {names}>"
 
 
 Size = int | DynamicSize

@@ -16,7 +16,7 @@ namespace tileweave::runtime {
 using Stream = void*;
 
 /// An encoded TMA descriptor. Its contents mean something only to the device that encoded it.
-struct alignas(64) EncodedTensorMap {
+struct alignas(128) EncodedTensorMap {
   std::array<uint64_t, 16> opaque;
 };
 

@@ -149,6 +149,19 @@ def test_a_pointer_takes_a_tensor(device):
     assert x.tolist() == [0, 0, 9, 0]
 
 
+def test_a_kernel_follows_addresses_into_tensors_that_it_was_not_given(device):
+    @T.prim_func
+    def gather(table: T.Tensor((2,), T.ptr), address: T.ptr):
+        with T.Kernel(2, threads=32) as bx:
+            T.make_tensor(address, (2,), "int32")[bx] = T.make_tensor(table[bx], (4,), "int32")[3]
+
+    sources = [torch.full((4,), value, dtype=torch.int32, device=device) for value in (5, 6)]
+    table = torch.tensor([source.data_ptr() for source in sources], device=device)
+    out = torch.zeros(4, dtype=torch.int32, device=device)
+    tileweave.compile(gather)(table, out[1:].data_ptr())
+    assert out.tolist() == [0, 5, 6, 0]
+
+
 class Foreign:
     """An array of some other library: DLPack and nothing else."""
 
