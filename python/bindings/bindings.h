@@ -11,6 +11,7 @@ namespace tileweave::python {
 
 void bind_ir(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
+void bind_manual_scheduling(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_eval(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);

@@ -231,6 +231,7 @@ void bind_builder(nb::module_& module) {
   bind_accesses(builder);
   bind_tile_operations(builder);
   bind_thread_operations(builder);
+  bind_manual_scheduling(module);
   nb::class_<RandomStream>(module, "RandomStream")
       .def(nb::init<Builder&, const Expr&, const Expr&, const Expr&>())
       .def("next_word", &RandomStream::next_word)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/manual.h"
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
@@ -96,6 +97,9 @@ class LifetimeScan {
 
 std::map<Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope) {
   std::map<Buffer, Lifetime> result = LifetimeScan(plan, scope).result();
+  if (scope == ir::Scope::Shared) {
+    for (const Buffer& buffer : manually_timed_buffers(plan.kernel.body)) result[buffer] = kForever;
+  }
   ir::walk(plan.kernel.body, [&](const Stmt& stmt) {
     for_each_expr(stmt, [&](const Expr& root) {
       walk(root, [&](const Expr& expr) {

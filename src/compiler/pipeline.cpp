@@ -23,15 +23,19 @@ struct Pass {
 };
 
 constexpr auto kDistribution = std::to_array<Pass>({
-    {"order-blocks", passes::order_blocks},
+    {"order-clusters", passes::order_clusters},
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
+    {"frame-barriers", passes::frame_barriers},
+    {"settle-gemm-waits", passes::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
     {"split-masked-iterations", passes::split_masked_iterations},
     {"choose-shared-layouts", passes::choose_shared_layouts},
+    {"choose-manual-copies", passes::choose_manual_copies},
     {"choose-gemms", passes::choose_gemms},
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
     {"distribute-loops", passes::distribute_loops},
+    {"follow-gemm-waits", passes::follow_gemm_waits},
 });
 
 // These alone depend on the strategy, and run again for each that is tried.
@@ -46,6 +50,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"place-proxy-fences", passes::place_proxy_fences},
     {"plan-shared-memory", passes::plan_shared_memory},
     {"budget-registers", passes::budget_registers},
+    {"grant-registers", passes::grant_registers},
 });
 
 constexpr auto kOrdering = std::to_array<Pass>({

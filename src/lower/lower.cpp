@@ -8,7 +8,7 @@
 #include "ir/visit.h"
 #include "lower/addresses.h"
 #include "lower/dead_code.h"
-#include "lower/operations.h"
+#include "lower/manual.h"
 #include "lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -86,7 +86,8 @@ class KernelLowering {
     const ir::Var elected = ir::make_var("elected", kBool);
     const Block first_warp{invoke(at, "elect_lane", kElect, {}, {}, elected),
                            {at, ir::If{elected, side(roles.producer)}}};
-    Block producer{{at, ir::If{equals(context_.warp, consumers / kWarpSize), first_warp}}};
+    Block producer =
+        with_cluster_barriers(roles, {{at, ir::If{equals(context_.warp, consumers / kWarpSize), first_warp}}});
     Block consumer = side(roles.consumer);
     if (plan_.registers.producer > 0) {
       producer.insert(producer.begin(),
@@ -118,6 +119,8 @@ class KernelLowering {
       if (auto lowered = lower_channel_op(stmt, context_)) return lowered;
       if (auto lowered = lower_synchronization(stmt, site, context_)) return lowered;
       if (auto lowered = lower_grid_op(stmt, site, context_)) return lowered;
+      if (const auto* copy = stmt.as<ir::AsyncTileCopy>()) return expand(copy->body, site, true);
+      if (auto lowered = lower_manual_op(stmt, site, context_)) return lowered;
       TW_INVARIANT(!stmt.is_collective());
       return std::nullopt;
     });

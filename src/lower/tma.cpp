@@ -1,5 +1,5 @@
 #include "ir/control.h"
-#include "lower/operations.h"
+#include "lower/manual.h"
 
 namespace tileweave::lower {
 namespace {
@@ -12,6 +12,12 @@ using target::TmaTransfer;
 constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {{}}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
+})";
+
+constexpr const char* kMulticast =
+    R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, unsigned short ranks, {}) {
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+               "[%0], [%1, {{}}], [%2], %3;" ::"r"(to), "l"(&map), "r"(barrier), "h"(ranks), {} : "memory");
 })";
 
 constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {
@@ -87,6 +93,21 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Loc
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
                       });
+}
+
+Block lower_tma_copy(const target::PlannedTmaCopy& planned, const Location& at, Context& context) {
+  const ir::TmaCopy& copy = *planned.copy.front().as<ir::TmaCopy>();
+  if (!copy.is_store() && copy.cluster_mask == 0)
+    return lower_tma_load(planned.transfer, shared_address_of(copy.barrier), at, context);
+  const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+    if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
+    const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
+    return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
+                        coordinates);
+  };
+  Block block = for_each_box(planned.transfer, at, context, start);
+  if (copy.is_store()) block.push_back(plain_instruction(at, "commit_stores", "cp.async.bulk.commit_group"));
+  return block;
 }
 
 Block lower_tma_store(const target::TmaStore& store, const Location& at, const Site& site, Context& context) {

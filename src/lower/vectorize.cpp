@@ -157,7 +157,7 @@ class Vectorizer {
       const std::vector<Expr> from = at_lane(source->args, run * width);
       const Expr to = shared_address(store.buffer, at_lane(store.indices, run * width));
       const Expr inside = logical_and(wanted, is_inside(tensor, from, width, site_, context_));
-      return Block{invoke(at_, "cp_async", kCopyAsync, {to, address_of(tensor, from), inside}, {bytes})};
+      return Block{copy_run_asynchronously(at_, to, address_of(tensor, from), inside, bytes)};
     });
   }
 
@@ -277,6 +277,10 @@ Block vectorize(const Block& body, const ir::Var& lane, int64_t lanes, const Loc
                 Context& context) {
   site.facts.bind_range(lane, lanes);
   return Vectorizer(lane, lanes, at, std::move(site), asynchronous, context).run(body);
+}
+
+Stmt copy_run_asynchronously(const Location& at, const Expr& to, const Expr& from, const Expr& inside, int64_t bytes) {
+  return invoke(at, "cp_async", kCopyAsync, {to, from, inside}, {bytes});
 }
 
 int64_t lanes_within(int64_t iterations) {

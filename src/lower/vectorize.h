@@ -10,6 +10,10 @@ namespace tileweave::lower {
 ir::Block vectorize(const ir::Block& body, const ir::Var& lane, int64_t lanes, const Location& at, analysis::Site site,
                     bool asynchronous, Context& context);
 
+/// Starts copying `bytes` bytes to the shared address `to` with cp.async; unless `inside`, they are zeros.
+ir::Stmt copy_run_asynchronously(const Location& at, const ir::Expr& to, const ir::Expr& from, const ir::Expr& inside,
+                                 int64_t bytes);
+
 /// The number of lanes to take from `iterations`.
 int64_t lanes_within(int64_t iterations);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
+#include "analysis/manual.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -117,7 +118,7 @@ class StoreChooser {
 
 void choose_stores(KernelPlan& plan, const Setup& setup) {
   const bool allowed = setup.target.is_hopper() && plan.switches.tma && plan.switches.insert_barriers;
-  if (!allowed || analysis::synchronizes_beyond_block(plan.kernel.body)) return;
+  if (!allowed || analysis::synchronizes_beyond_cluster(plan.kernel.body)) return;
   StoreChooser chooser(plan, setup.strategy);
   plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
                              [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });

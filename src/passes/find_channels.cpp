@@ -4,6 +4,7 @@
 
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
+#include "analysis/manual.h"
 #include "ir/visit.h"
 #include "passes/pipeline_depth.h"
 #include "passes/tma_transfers.h"
@@ -44,7 +45,9 @@ class ChannelFinder {
         unknown_(unknown),
         effects_(effects_of(plan.kernel.body)),
         exposed_(analysis::exposed_buffers(plan.kernel.body)),
-        found_{.alignment = plan.alignment} {}
+        found_{.alignment = plan.alignment} {
+    exposed_.merge(analysis::manually_timed_buffers(plan.kernel.body));
+  }
 
   ChannelSet find() && {
     search(plan_.kernel.body, Site::at_start(plan_), 0);

@@ -26,8 +26,18 @@ struct Setup {
 /// Renumbers the blocks: as `T.use_swizzle` asks, or else for the sake of L2 or of an even finish.
 void order_blocks(KernelPlan& plan, const Setup& setup);
 
+/// `order_blocks`, keeping the blocks of each cluster together if there are clusters.
+void order_clusters(KernelPlan& plan, const Setup& setup);
+
 /// Wraps each arm of a branch on the thread index that holds collectives in a `ThreadScope`.
 void find_thread_scopes(KernelPlan& plan, const Setup& setup);
+
+/// Initialises the author's mbarriers before anything else. If blocks reach into each other's shared memory, none
+/// starts on that before all have begun, and none ends before all are done.
+void frame_barriers(KernelPlan& plan, const Setup& setup);
+
+/// Drops the author's waits for gemms where the compiler pipelines the loads, and so must place them itself.
+void settle_gemm_waits(KernelPlan& plan, const Setup& setup);
 
 /// Leaves every fragment with one thread range and one element size, moving it to shared memory if need be.
 void localize_fragments(KernelPlan& plan, const Setup& setup);
@@ -37,6 +47,9 @@ void split_masked_iterations(KernelPlan& plan, const Setup& setup);
 
 /// Swizzles the shared tiles that meet fragments.
 void choose_shared_layouts(KernelPlan& plan, const Setup& setup);
+
+/// Plans the author's asynchronous and remote copies, and tells each wait what it has to order.
+void choose_manual_copies(KernelPlan& plan, const Setup& setup);
 
 /// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
 void choose_gemms(KernelPlan& plan, const Setup& setup);
@@ -51,6 +64,9 @@ void infer_layouts(KernelPlan& plan, const Setup& setup);
 /// Turns each `Parallel` into a `DistributedLoop`. An access that a fragment's layout does not serve goes through
 /// shared memory, and memory is written by one replica only.
 void distribute_loops(KernelPlan& plan, const Setup& setup);
+
+/// Where the author's waits for gemms remain, makes each wgmma a `DetachedGemm`, and each wait a `WgmmaWait`.
+void follow_gemm_waits(KernelPlan& plan, const Setup& setup);
 
 /// Moves the loads that TMA can do ahead of time to a producer warpgroup.
 void specialize_warps(KernelPlan& plan, const Setup& setup);
@@ -78,6 +94,9 @@ void plan_shared_memory(KernelPlan& plan, const Setup& setup);
 
 /// Shares out registers between the producer and the consumers.
 void budget_registers(KernelPlan& plan, const Setup& setup);
+
+/// Applies the author's requests and wishes for registers, none of which may wait for ever.
+void grant_registers(KernelPlan& plan, const Setup& setup);
 
 /// Fences ordinary writes to shared memory that TMA or wgmma reads.
 void place_proxy_fences(KernelPlan& plan, const Setup& setup);

@@ -3,6 +3,7 @@
 
 #include "analysis/variance.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -103,6 +104,9 @@ class BarrierPlacer {
       if (!sync->count) pass_barrier(plan_.threads(), pending);
       if (sync->count && is_int(sync->count, site.threads.count)) pass_barrier(site.threads, pending);
     }
+    const auto* cluster = stmt.as<ir::ClusterBarrier>();
+    if (cluster != nullptr && converged && cluster->kind == ir::ClusterBarrier::Kind::Sync)
+      pass_barrier(site.threads, pending);
     if (stmt.is<target::RangeBarrier>()) pass_barrier(site.threads, pending);
     if (stmt.is<ir::Jump>()) escaped_.insert(pending.begin(), pending.end());
     if (const auto* scope = stmt.as<layout::ThreadScope>())

@@ -2,6 +2,7 @@
 
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
+#include "analysis/manual.h"
 #include "analysis/site.h"
 #include "ir/visit.h"
 #include "passes/pipeline_depth.h"
@@ -30,6 +31,7 @@ class Prefetcher {
         kernel_effects_(effects_of(plan.kernel.body)),
         excluded_(analysis::exposed_buffers(plan.kernel.body)) {
     for (const auto& [buffer, ring] : plan.rings) excluded_.insert(buffer);
+    excluded_.merge(analysis::manually_timed_buffers(plan.kernel.body));
   }
 
   Block prefetch_in(const Block& body) {

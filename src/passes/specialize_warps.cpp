@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
+#include "analysis/manual.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/find_channels.h"
@@ -72,8 +73,7 @@ bool can_add_producer(const KernelPlan& plan, const Setup& setup) {
   const int threads = plan.threads().count;
   return setup.target.is_hopper() && setup.strategy.specialize && plan.switches.warp_specialization &&
          plan.switches.tma && plan.kernel.threads[0] == threads && threads % layout::kWarpgroupSize == 0 &&
-         threads + layout::kWarpgroupSize <= target::kMaxThreadsPerBlock &&
-         !analysis::synchronizes_beyond_block(plan.kernel.body);
+         threads + layout::kWarpgroupSize <= target::kMaxThreadsPerBlock && analysis::admits_producer(plan.kernel.body);
 }
 
 }  // namespace

@@ -10,18 +10,10 @@ from typing import Any
 from .. import _core, layout
 from .. import language as T
 from .._errors import CompileError
-from ..language._tracer import builder, error
+from ..language._tracer import builder, error, tracer
 from ..language._values import Expr, Node, node
 
 MISSING = {
-    "thread-block clusters": """
-        ClusterKernel alloc_cluster_barrier block_rank_in_cluster cluster_arrive cluster_arrive_relaxed cluster_sync
-        cluster_wait copy_cluster""",
-    "barriers and copies scheduled by hand": """
-        alloc_barrier async_copy barrier_arrive barrier_wait cp_async_barrier_noinc create_list_of_mbarrier
-        dec_max_nreg fence_proxy_async get_mbarrier inc_max_nreg mbarrier_arrive mbarrier_arrive_expect_tx
-        mbarrier_expect_tx mbarrier_wait_parity ptx_commit_group ptx_cp_async ptx_wait_group set_max_nreg tma_copy
-        tma_store_wait warpgroup_fence_operand wgmma_gemm""",
     "communication between GPUs": """
         barrier_blocks fence fence_sys get_block get_num_ranks get_pe get_pe_num get_rank get_warp getmem_block
         getmem_nbi_block ld put_block put_warp putmem_block putmem_nbi_block putmem_signal_nbi_block quiet signal_op
@@ -69,29 +61,35 @@ def get_swizzle_layout(
     return row, panel * (width * 8 // kind.bits) + column
 
 
-def _left_to_the_compiler(*args: Any, **keywords: Any) -> None:
-    """The compiler itself places the waits for tensor cores, and divides the registers among the warp groups."""
+def _create_barrier_table(*counts: Any) -> None:
+    barriers = T.alloc_barrier(counts[0] if len(counts) == 1 else counts)
+    builder().name(barriers._buffer, "mbarriers")
+    tracer().barrier_table = barriers
+
+
+def _get_mbarrier(index: Any) -> Any:
+    if tracer().barrier_table is None:
+        raise error("T.get_mbarrier needs an earlier T.create_list_of_mbarrier")
+    return tracer().barrier_table[index]
 
 
 _SPELLINGS: dict[str, Any] = {
     "Buffer": T.Tensor,
     "Var": Var,
-    "annotate_consumer_reg_alloc": _left_to_the_compiler,
-    "annotate_producer_reg_dealloc": _left_to_the_compiler,
     "c2d_im2col": T.im2col,
     "cdiv": T.ceildiv,
-    "disable_warp_group_reg_alloc": _left_to_the_compiler,
+    "create_list_of_mbarrier": _create_barrier_table,
+    "disable_warp_group_reg_alloc": T.no_set_max_nreg,
     "gemm_sp_v2": T.gemm_sp,
     "gemm_v1": T.gemm,
     "gemm_v2": T.gemm,
+    "get_mbarrier": _get_mbarrier,
     "let": _let,
-    "no_set_max_nreg": _left_to_the_compiler,
     "symbolic": T.dynamic,
     "tvm_storage_sync": _storage_sync,
     "tvm_warp_shuffle": _mask_first(T.shfl_sync),
     "tvm_warp_shuffle_down": _mask_first(T.shfl_down),
     "tvm_warp_shuffle_up": _mask_first(T.shfl_up),
-    "wait_wgmma": _left_to_the_compiler,
 }
 
 

@@ -23,18 +23,20 @@ def Kernel(
     """Opens a kernel on a grid of one to three extents, x first, and gives the block's indices.
 
     A block has 128 threads unless `threads` says otherwise. `prelude` is CUDA text to place ahead of the kernel.
+    With `cluster_dims`, an int or up to three, the blocks run in clusters of that shape; the grid still counts blocks.
     """
     current = tracer()
     if current.specialization:
         current.specialization.reach_kernel()
     if is_cpu:
         raise error("tileweave has no CPU back end", 'target="sim" runs a GPU kernel on the CPU')
-    if cluster_dims is not None and any(extent.value != 1 for extent in nodes(cluster_dims)):
-        raise error("tileweave does not support thread-block clusters")
     counts = [] if threads is None else [static_int(Expr(count), "`threads`") for count in nodes(threads)]
 
     def begin(target: _core.Builder) -> Any:
         indices = target.begin_kernel(nodes(grid), counts)
+        if cluster_dims is not None:
+            target.set_cluster([static_int(Expr(extent), "`cluster_dims`") for extent in nodes(cluster_dims)])
+        current.barrier_table = None
         current.random_stream, current.grid_rank = None, len(indices)
         if prelude:
             target.import_source(str(prelude))

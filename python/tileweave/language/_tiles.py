@@ -14,6 +14,10 @@ _EVICTION_POLICIES = dict.fromkeys((None, "evict_normal", "evict_first", "evict_
 _ALLOWS_TMA = {None: True, "tma": True, "cp_async": False, "sync": False}
 
 
+def check_eviction_policy(policy: Any) -> None:
+    choice("eviction_policy", policy, _EVICTION_POLICIES)
+
+
 def copy(
     src: Any,
     dst: Any,
@@ -34,7 +38,7 @@ def copy(
         assign(dst, src)
         return
     hints = annotations or {}
-    choice("eviction_policy", hints.get("eviction_policy", eviction_policy), _EVICTION_POLICIES)
+    check_eviction_policy(hints.get("eviction_policy", eviction_policy))
     allows_tma = choice("prefer_instruction", hints.get("prefer_instruction", prefer_instruction), _ALLOWS_TMA)
     width = static_int(hints.get("coalesced_width", coalesced_width) or 0, "coalesced_width")
     builder().copy(operand(src), operand(dst), allows_tma and not hints.get("disable_tma", disable_tma), width)
@@ -71,7 +75,7 @@ def im2col(
 
     The rows of that matrix are (n, oh, ow), and its columns (kh, kw, c).
     """
-    choice("eviction_policy", eviction_policy, _EVICTION_POLICIES)
+    check_eviction_policy(eviction_policy)
     window = [node(value) for value in (kernel, stride, dilation, pad)]
     builder().im2col(whole_buffer(img, "the image"), operand(col), node(nhw_step), node(c_step), window)
 
@@ -112,9 +116,15 @@ def gemm(
 ) -> None:
     """C += A @ B, or C = A @ B if `clear_accum`. A and B are shared or fragments, and C is a fragment.
 
-    float32 operands are multiplied as TF32. The compiler places the wait for the result, whatever `wg_wait` says.
+    float32 operands are multiplied as TF32. A `wg_wait` of -1 leaves the wait to T.wait_wgmma, and a positive one
+    waits until at most that many gemms are under way.
     """
     builder().gemm(operand(A), operand(B), operand(C), _options(transpose_A, transpose_B, policy, clear_accum))
+    pending = static_int(wg_wait, "wg_wait")
+    if pending != 0:
+        builder().detach_gemm(False)
+    if pending not in (0, -1):
+        builder().wait_for_gemms(pending)
 
 
 def gemm_sp(

@@ -56,6 +56,7 @@ class Tracer:
         self.specialization: Specialization | None = None
         self.random_stream: _core.RandomStream | None = None
         self.reduce_operator: Any = None
+        self.barrier_table: Any = None
         self.grid_rank = 1
         self.follows_addresses = False
 

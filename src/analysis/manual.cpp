@@ -1,0 +1,70 @@
+#include "analysis/manual.h"
+
+#include <algorithm>
+
+#include "ir/manual_ops.h"
+#include "ir/thread_ops.h"
+#include "ir/tile_ops.h"
+#include "ir/visit.h"
+
+namespace tileweave::analysis {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+
+namespace {
+
+template <class... Kinds>
+bool is_any(const Stmt& stmt) {
+  return (stmt.is<Kinds>() || ...);
+}
+
+bool loads_tiles(const Stmt& stmt) {
+  return ir::contains({stmt}, [](const Stmt& nested) {
+    return nested.is<ir::Copy>() && nested.as<ir::Copy>()->src.buffer->scope == ir::Scope::Global;
+  });
+}
+
+}  // namespace
+
+std::set<Buffer> manually_timed_buffers(const Block& body) {
+  std::set<Buffer> found;
+  const auto add = [&](const Buffer& buffer) {
+    if (buffer->scope == ir::Scope::Shared) found.insert(storage_of(buffer));
+  };
+  ir::walk(body, [&](const Stmt& stmt) {
+    if (const auto* copy = stmt.as<ir::PeerCopy>(); copy != nullptr && !copy->in_bulk) return add(copy->dst.buffer);
+    if (!is_any<ir::MbarrierInit, ir::TmaCopy, ir::PeerCopy, ir::AsyncTileCopy, ir::AsyncRunCopy>(stmt)) return;
+    for (const Buffer& buffer : ir::buffers_of({stmt})) add(buffer);
+  });
+  return found;
+}
+
+bool reaches_peer(const Stmt& stmt) {
+  if (const auto* op = stmt.as<ir::MbarrierOp>()) return static_cast<bool>(op->block);
+  if (const auto* copy = stmt.as<ir::TmaCopy>()) return copy->cluster_mask != 0;
+  return stmt.is<ir::PeerCopy>();
+}
+
+bool synchronizes_beyond_cluster(const Block& block) {
+  return contains(block, [](const Stmt& stmt) {
+    ir::Effects own;
+    stmt.declare_effects(own);
+    return own.synchronizes &&
+           !is_any<ir::SyncThreads, ir::MbarrierOp, ir::ClusterBarrier, ir::TmaCopy, ir::PeerCopy, ir::CopyGroupOp>(
+               stmt);
+  });
+}
+
+bool admits_producer(const Block& body) {
+  if (synchronizes_beyond_cluster(body) || contains(body, is_any<ir::RegisterRequest>)) return false;
+  for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
+    if (!ir::contains({*stmt}, is_any<ir::ClusterBarrier>)) continue;
+    const bool among_loads = std::any_of(body.begin(), stmt, loads_tiles) && std::any_of(stmt, body.end(), loads_tiles);
+    if (!stmt->is<ir::ClusterBarrier>() || among_loads) return false;
+  }
+  return true;
+}
+
+}  // namespace tileweave::analysis
