@@ -12,8 +12,8 @@ ROWS, KEYS = 64, 128  # Of queries for each consumer, and of keys in a tile.
 FIRST_TURN = 1  # The named barrier on which consumer 0 waits for its turn. That of consumer 1 is the next.
 
 
-def make_attention(T, batch, heads, length, dim, stages=2, dtype="float16"):
-    """The program in the language module `T`, so that another compiler can be given the same source."""
+@tileweave.jit(out_idx=[-1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
+def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
     if length % KEYS != 0:
         raise ValueError(f"the length must be a multiple of {KEYS}")
     shape = (batch, heads, length, dim)
@@ -95,7 +95,7 @@ def make_attention(T, batch, heads, length, dim, stages=2, dtype="float16"):
         T.copy(acc, Q_tile)
 
     @T.prim_func
-    def attention_ping_pong(
+    def ping_pong(
         Q: T.Tensor(shape, dtype), K: T.Tensor(shape, dtype), V: T.Tensor(shape, dtype), Out: T.Tensor(shape, dtype)
     ):
         with T.Kernel(length // (2 * ROWS), heads, batch, threads=384) as (bx, head, b):
@@ -134,12 +134,7 @@ def make_attention(T, batch, heads, length, dim, stages=2, dtype="float16"):
                 T.tma_copy(Q_lower, Out[b, head, lower : lower + ROWS, :])
                 T.tma_store_wait(0)
 
-    return attention_ping_pong
-
-
-@tileweave.jit(out_idx=[-1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
-def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
-    return make_attention(T, batch, heads, length, dim, stages, dtype)
+    return ping_pong
 
 
 def main():

@@ -167,6 +167,12 @@ class Printer final : public ExprWriter {
       line(format("@block_order {} {}", kernel.block_order.panel, kernel.block_order.by_column ? "columns" : "rows"));
     }
     if (kernel.min_blocks_per_sm != 0) line(format("@min_blocks_per_sm {}", kernel.min_blocks_per_sm));
+    if (kernel.cluster)
+      line(format("@cluster {} {} {}", (*kernel.cluster)[0], (*kernel.cluster)[1], (*kernel.cluster)[2]));
+    if (const RegisterWishes& wishes = kernel.register_wishes;
+        wishes.producer + wishes.consumer > 0 || !wishes.rebalance) {
+      line(format("@register_wishes {} {} {}", wishes.producer, wishes.consumer, wishes.rebalance));
+    }
     if (!kernel.prelude.empty()) line("@prelude " + quoted_if_needed(kernel.prelude));
     for (const auto& [buffer, value] : kernel.safe_values) line(format("@safe_value {} {}", name(buffer), text(value)));
     for (const auto& [buffer, ratio] : kernel.l2_hit_ratios) {

@@ -4,6 +4,7 @@
 
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "ir/visit.h"
 #include "target/target.h"
 
 namespace tileweave::lower {
@@ -44,9 +45,14 @@ const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64
 }
 
 int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
-  if (threads == plan.threads()) return 0;
+  const auto is_partial_zero = [](const ir::Stmt& stmt) {
+    const auto* sync = stmt.as<ir::SyncThreads>();
+    return sync != nullptr && sync->count && as_int(sync->id).value_or(0) == 0;
+  };
   if (const auto found = barriers_.find(threads); found != barriers_.end()) return found->second;
-  return barriers_[threads] = take_barrier(at);
+  // Barrier 0 is the whole block's, unless the user's code may count fewer threads on it.
+  const bool has_zero = threads == plan.threads() && !contains(plan.kernel.body, is_partial_zero);
+  return barriers_[threads] = has_zero ? 0 : take_barrier(at);
 }
 
 std::pair<int, int> Context::turn_barriers(const Location& at) {

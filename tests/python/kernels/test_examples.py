@@ -20,6 +20,7 @@ FULL_SIZE = [
     ("attention_decode.attention_decode", (32, 8192, 32, 8, 128)),
     ("attention_gqa.attention_gqa", (4, 4096, 32, 8, 128)),
     ("attention_mla.mla_decode", (128, 128, 4096)),
+    ("attention_ping_pong.attention_ping_pong", (4, 32, 4096, 128)),
     ("attention_sparse.attention_sparse", (128, 128, 2048)),
     ("attention_varlen.attention_varlen", (32, 128)),
     ("convolution.convolution", (128, 56, 128, 128, 3, 1, 1)),
@@ -28,12 +29,15 @@ FULL_SIZE = [
     ("gemm_fp8.matmul_fp8", (4096, 4096, 4096)),
     ("gemm_grouped.matmul_grouped", (8, 4096, 4096)),
     ("gemm_int4.matmul_int4", (4096, 4096, 4096)),
+    ("gemm_multicast.matmul_multicast", (8192, 8192, 8192)),
+    ("gemm_split_k_cluster.matmul_split_k_cluster", (64, 2048, 16384)),
     ("gemm_split_k.matmul_split_k", (512, 512, 16384)),
     ("gemv.gemv", (16384, 16384)),
     ("layer_norm.layer_norm", (8192,)),
     ("linear_attention.linear_attention", (4, 32, 4096, 128)),
     ("rms_norm.rms_norm", (8192, 8192)),
     ("softmax.softmax", (8192, 8192)),
+    ("softmax_cluster.softmax_cluster", (1024, 131072)),
     ("top_k.top_k", (16384, 256, 8)),
 ]
 
