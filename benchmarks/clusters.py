@@ -78,7 +78,7 @@ def flash_attention(with_tilelang, shape=(4, 32, 4096, 128)):
 
 def softmax(_, shape=(1024, 131072)):
     reference = lambda x: torch.softmax(x, dim=1)  # noqa: E731
-    settings = [(8, 256, 2), (8, 512, 2), (16, 128, 4), (16, 256, 4)]
+    settings = [(8, 256, 2), (8, 512, 2), (16, 128, 4), (16, 256, 3)]
     contestants = {"torch.softmax": reference}
     contestants |= variants(softmax_cluster, shape, "blocks threads blocks_per_sm", settings)
     amount = 2 * 4 * shape[0] * shape[1] / GIGA
