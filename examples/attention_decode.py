@@ -1,4 +1,4 @@
-"""Attention for one new token. To fill the GPU the keys are split among blocks, and a second kernel merges the parts."""
+"""Attention for one new token. To fill the GPU, blocks split the keys, and a second kernel merges their parts."""
 
 import online_softmax
 import torch

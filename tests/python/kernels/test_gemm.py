@@ -1,0 +1,199 @@
+"""`T.gemm` in every form, on every path."""
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from gemm_cases import PATHS, Gemm, assert_same, compile_on, small_integers, uses
+
+BOTH_INSTRUCTIONS = ["tuned", "ampere"]
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_operands_may_be_transposed(target, device, path, transpose_a, transpose_b):
+    kernel = Gemm(transpose_a=transpose_a, transpose_b=transpose_b).check(target, device, path)
+    assert uses(kernel, "wgmma" if path == "tuned" else "ldmatrix")
+
+
+@pytest.mark.parametrize("in_registers", ["a", "b", "ab"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_operands_may_be_fragments(target, device, in_registers, transposed):
+    kernel = Gemm(in_registers=in_registers, transpose_a=transposed, transpose_b=transposed).check(target, device)
+    assert uses(kernel, "wgmma" if in_registers == "a" else "mma.sync")
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+@pytest.mark.parametrize("policy", list(T.GemmWarpPolicy))
+def test_policy_never_changes_the_result(target, device, path, policy):
+    Gemm(tile=(128, 64, 32), threads=256, policy=policy, in_registers="a").check(target, device, path)
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+@pytest.mark.parametrize(
+    ("a", "b", "c"),
+    [
+        ("float16", "float16", "float16"),
+        ("bfloat16", "bfloat16", "float32"),
+        ("float32", "float32", "float32"),
+        ("tfloat32", "tfloat32", "float32"),
+        ("float8_e4m3fn", "float8_e5m2", "float32"),
+        ("float8_e4m3fn", "float8_e4m3fn", "float16"),
+        ("int8", "int8", "int32"),
+        ("uint8", "int8", "int32"),
+        ("float64", "float64", "float64"),
+    ],
+)
+def test_every_type_is_multiplied_on_tensor_cores(target, device, path, a, b, c):
+    kernel = Gemm(size=(64, 64, 96), a=a, b=b, c=c, transpose_b=True).check(target, device, path)
+    assert uses(kernel, "wgmma") or uses(kernel, "mma.sync")
+
+
+@pytest.mark.parametrize(("a", "c"), [("float32", "float32"), ("int8", "int32"), ("float64", "float64")])
+def test_types_that_hardware_cannot_transpose_may_still_be_transposed(target, device, a, c):
+    Gemm(size=(64, 64, 64), a=a, c=c, transpose_a=True).check(target, device)
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+def test_four_bit_integers_are_multiplied_on_tensor_cores(target, device, path):
+    def packed(values):
+        return (values[:, 0::2] & 15 | values[:, 1::2] << 4).to(torch.int8)
+
+    a, b = torch.randint(-8, 8, (2, 64, 256), device=device)
+    case = Gemm(size=(64, 64, 256), tile=(64, 64, 128), a="int4", c="int32", transpose_b=True)
+    kernel = compile_on(path, target, case.function())
+    assert_same(kernel(packed(a), packed(b)), a.double() @ b.double().T)
+    assert uses(kernel, "mma.sync")
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads"), [((16, 8, 16), 32), ((16, 64, 32), 128), ((16, 16, 16), 256), ((48, 40, 48), 96)]
+)
+def test_small_tiles_and_odd_warp_counts_use_tensor_cores(target, device, tile, threads):
+    assert uses(Gemm(size=(48, 80, 96), tile=tile, threads=threads).check(target, device), "mma.sync")
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads"), [((1, 64, 32), 128), ((20, 12, 24), 64), ((7, 5, 3), 32), ((16, 8, 16), 48)]
+)
+def test_shapes_that_no_instruction_fits_still_work(target, device, tile, threads):
+    Gemm(size=(21, 70, 50), tile=tile, threads=threads).check(target, device)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_dynamic_sizes_may_be_ragged_odd_or_zero(target, device, path):
+    case = Gemm(dynamic=True, stages=3)
+    kernel = compile_on(path, target, case.function())
+    for size in [(64, 64, 32), (70, 72, 136), (65, 67, 33), (1, 1, 1), (0, 64, 64), (64, 0, 64), (40, 64, 0)]:
+        case.run(kernel, device, size)
+
+
+@pytest.mark.parametrize("size", [(100, 72, 40), (63, 65, 31)])
+def test_constant_sizes_need_not_divide_the_tile(target, device, size):
+    Gemm(size=size).check(target, device)
+
+
+@pytest.mark.parametrize("path", ["tuned", "unspecialized"])
+@pytest.mark.parametrize("stages", [0, 1, 2, 5])
+def test_stage_count_changes_nothing_for_any_trip_count(target, device, path, stages):
+    case = Gemm(dynamic=True, stages=stages)
+    kernel = compile_on(path, target, case.function())
+    for trips in (0, 1, 2, 4, 5, 11):
+        case.run(kernel, device, (64, 64, 32 * trips))
+
+
+@pytest.mark.parametrize(("path", "m"), [("tuned", 64), ("ampere", 64), ("tuned", 5)])
+def test_clear_accum_may_be_decided_at_run_time(target, device, path, m):
+    @T.prim_func
+    def restart(A: T.Tensor((m, 128), "float16"), B: T.Tensor((128, 64), "float16"), at: T.int32, C: T.Tensor((m, 64))):
+        with T.Kernel(1):
+            A_tile = T.alloc_shared((m, 32), "float16")
+            B_tile = T.alloc_shared((32, 64), "float16")
+            acc = T.alloc_fragment((m, 64), "float32")
+            T.fill(acc, 7)
+            for k in T.Pipelined(4, num_stages=3):
+                T.copy(A[0, k * 32], A_tile)
+                T.copy(B[k * 32, 0], B_tile)
+                T.gemm(A_tile, B_tile, acc, clear_accum=k == at)
+            T.copy(acc, C)
+
+    a, b = small_integers((m, 128), "float16", device), small_integers((128, 64), "float16", device)
+    kernel = compile_on(path, target, restart)
+    assert_same(kernel(a, b, 2), a[:, 64:].double() @ b[64:].double())
+    assert_same(kernel(a, b, -1), a.double() @ b.double() + 7)
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+@pytest.mark.parametrize(("row", "depth", "column"), [(64, 96, 64), (8, 16, 32), (3, 5, 7)])
+def test_operands_may_be_windows_of_ring_slots(target, device, path, row, depth, column):
+    Ring = T.Tensor((2, 128, 128), "float16")
+
+    @T.prim_func
+    def windows(A: Ring, B: Ring, slot: T.int32, C: T.Tensor((64, 32))):
+        with T.Kernel(1):
+            A_ring = T.alloc_shared(A.shape, "float16")
+            B_ring = T.alloc_shared(B.shape, "float16")
+            acc = T.alloc_fragment((64, 32), "float32")
+            T.copy(A, A_ring)
+            T.copy(B, B_ring)
+            left = A_ring[slot, row : row + 64, depth : depth + 32]
+            T.gemm(left, B_ring[1 - slot, depth : depth + 32, column : column + 32], acc, clear_accum=True)
+            T.copy(acc, C)
+
+    a, b = small_integers((2, 2, 128, 128), "float16", device)
+    expected = a[1, row:, depth:][:64, :32].double() @ b[0, depth:, column:][:32, :32].double()
+    assert_same(compile_on(path, target, windows)(a, b, 1), expected)
+
+
+def test_result_and_left_operand_may_be_windows_of_fragments(target, device):
+    Square = T.Tensor((64, 64), "float16")
+
+    @T.prim_func
+    def windows(A: Square, B: Square, C: T.Tensor((64, 128))):
+        with T.Kernel(1):
+            left = T.alloc_fragment((64, 64), "float16")
+            right = T.alloc_shared((64, 64), "float16")
+            acc = T.alloc_fragment((64, 128), "float32")
+            T.copy(A, left)
+            T.copy(B, right)
+            T.fill(acc, 1)
+            T.gemm(left[:, 32:], right[:32, :], acc[:, 64:])
+            T.copy(acc, C)
+
+    a, b = small_integers((2, 64, 64), "float16", device)
+    expected = torch.ones(64, 128, device=device)
+    expected[:, 64:] += a[:, 32:].float() @ b[:32].float()
+    assert_same(tileweave.compile(windows, -1, target=target)(a, b), expected)
+
+
+@pytest.mark.parametrize("path", BOTH_INSTRUCTIONS)
+def test_each_thread_range_runs_a_gemm_of_its_own(target, device, path):
+    @T.macro
+    def product(A, B, C, part, rows):
+        A_tile = T.alloc_shared((rows, 32), "float16")
+        B_tile = T.alloc_shared((32, 64), "float16")
+        acc = T.alloc_fragment((rows, 64), "float32")
+        T.clear(acc)
+        for k in T.Pipelined(3, num_stages=2):
+            T.copy(A[part * 64, k * 32], A_tile)
+            T.copy(B[k * 32, 0], B_tile)
+            T.gemm(A_tile, B_tile, acc)
+        T.copy(acc, C[part * 64, 0])
+
+    @T.prim_func
+    def roles(A: T.Tensor((144, 96), "float16"), B: T.Tensor((96, 64), "float16"), C: T.Tensor((144, 64))):
+        with T.Kernel(1, threads=320):
+            tx = T.get_thread_binding()
+            if tx < 128:
+                product(A, B, C, 0, 64)
+            elif tx < 256:
+                product(A, B, C, 1, 64)
+            elif tx >= 288:
+                product(A, B, C, 2, 16)
+
+    a, b = small_integers((144, 96), "float16", device), small_integers((96, 64), "float16", device)
+    kernel = compile_on(path, target, roles)
+    assert_same(kernel(a, b), a.double() @ b.double())
+    assert uses(kernel, "wgmma") == (path == "tuned")

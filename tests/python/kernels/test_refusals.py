@@ -1,0 +1,77 @@
+"""A kernel that has no meaning, or is beyond a limit, is refused at its own line and in its own names."""
+
+import contextlib
+import linecache
+
+import pytest
+
+import tileweave
+import tileweave.language as T
+from gemm_cases import Gemm
+
+
+@contextlib.contextmanager
+def refused(*words, at):
+    """The block raises a `CompileError` that has these words, and that points at a line which holds `at`."""
+    with pytest.raises(tileweave.CompileError) as caught:
+        yield
+    error = caught.value
+    assert [word for word in words if word not in str(error)] == [], str(error)
+    assert at in linecache.getline(error.file, error.line), str(error)
+    assert at in str(error)
+
+
+def compile_body(body, threads=128):
+    staged = T.macro(body)
+
+    @T.prim_func
+    def kernel(X: T.Tensor((256, 256), "float32")):
+        with T.Kernel(1, threads=threads):
+            staged(X)
+
+    return tileweave.compile(kernel)
+
+
+def test_gemm_shapes_that_disagree_are_named_with_a_remedy():
+    def body(X):
+        left = T.alloc_shared((128, 32), "float16")
+        right = T.alloc_shared((64, 32), "float16")
+        T.gemm(left, right, T.alloc_fragment((128, 64), "float32"))
+
+    with refused("`left`", "`right`", "32", "64", "transpose_B=True", "staged(X)", at="T.gemm(left"):
+        compile_body(body)
+
+
+def test_a_constant_slice_may_not_pass_the_end_of_an_on_chip_buffer():
+    def body(X):
+        tile = T.alloc_shared((32, 32), "float32")
+        T.copy(tile[16:48, :], X[0, 0])
+
+    with refused("tile", "48", "32", at="tile[16:48, :]"):
+        compile_body(body)
+
+
+def test_a_name_rebound_under_a_run_time_branch_may_not_be_read_after_it():
+    def body(X):
+        column = 0
+        if X[0, 0] > 0:
+            column = 1
+        X[1, column] = 2
+
+    with refused("column", "alloc_var", at="X[1, column] = 2"):
+        compile_body(body)
+
+
+def test_too_much_shared_memory_lists_the_buffers():
+    case = Gemm(size=(256, 256, 1024), tile=(256, 128, 512), threads=256)
+    with refused("393216", "232448", "`A_tile` takes 262144", "`B_tile` takes 131072", at="T.Kernel"):
+        tileweave.compile(case.function(), target="sim -arch=sm_90")
+
+
+def test_a_fragment_has_a_limit_on_its_size():
+    def body(X):
+        huge = T.alloc_fragment((4096, 4096), "float32")
+        T.copy(X[0, 0], huge)
+
+    with refused("`huge`", "131072", "limit", at="huge = "):
+        compile_body(body)
