@@ -27,8 +27,20 @@ constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, const void*
       : {}, {});
 })";
 
+constexpr const char* kMultiplyDoubles =
+    R"(TW_INLINE void mma_m16n8k8_f64(void* result, const void* left, const void* right) {
+  double* d = (double*)result;
+  #pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(d[i % 2 * 2]), "+d"(d[i % 2 * 2 + 1])
+        : "d"(((const double*)left)[i]), "d"(((const double*)right)[i / 2]));
+  }
+})";
+
 Stmt multiply(const target::TensorGemm& op, std::vector<Expr> args, const Location& at) {
   const DType result = op.gemm.c.buffer->dtype;
+  if (result == kFloat64) return invoke(at, "mma_m16n8k8_f64", kMultiplyDoubles, std::move(args));
   const std::string_view sum = target::accumulator_type_name(result);
   const std::string shape =
       format("m16n8k{}.row.col.{}.{}.{}.{}", op.plan.step_k, sum, target::operand_type_name(op.gemm.a.buffer->dtype),
@@ -111,7 +123,8 @@ class Operand {
   bool can_load_matrices(const Site& site) const {
     const Buffer& buffer = region_.buffer;
     const int64_t row = step_k_ / 2;
-    return (k_is_last_ || buffer->dtype.bits() == 16) && region_.axes[1] == buffer->rank() - 1 &&
+    const int bits = buffer->dtype.bits();
+    return (k_is_last_ ? bits <= 32 : bits == 16) && region_.axes[1] == buffer->rank() - 1 &&
            site.facts.divides(row, buffer->shape.back()) && site.facts.divides(row, region_.origin.back());
   }
 

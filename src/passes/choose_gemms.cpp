@@ -69,8 +69,8 @@ class GemmChooser {
       : plan_(plan), site_(site), at_(stmt.location()), gemm_(*stmt.as<Gemm>()) {}
 
   Block choose(const target::Target& target) && {
-    std::optional<GemmPlan> chosen = plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target) : std::nullopt;
-    if (!chosen || !wgmma_can_read_operands(*chosen)) chosen = plan_mma_sync(gemm_, site_.threads, target);
+    std::optional<GemmPlan> chosen = best_instruction(target);
+    if (!chosen && widen_operands(target)) chosen = best_instruction(target);
     const Stmt product = chosen ? on_tensor_cores(*chosen) : as_loop();
     before_.push_back(product);
     append(before_, after_);
@@ -78,6 +78,28 @@ class GemmChooser {
   }
 
  private:
+  std::optional<GemmPlan> best_instruction(const target::Target& target) const {
+    const auto wgmma = plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target) : std::nullopt;
+    return wgmma && wgmma_can_read_operands(*wgmma) ? wgmma : plan_mma_sync(gemm_, site_.threads, target);
+  }
+
+  /// Converts the operands to a wider type, if tensor cores would then take them.
+  bool widen_operands(const target::Target& target) {
+    const std::optional<DType> type = target::wider_operand_type(gemm_.a.buffer->dtype);
+    if (!type || type != target::wider_operand_type(gemm_.b.buffer->dtype)) return false;
+    Gemm widened = gemm_;
+    for (Region* operand : {&widened.a, &widened.b}) {
+      const Scope scope = operand->buffer->scope == Scope::Fragment ? Scope::Fragment : Scope::Shared;
+      *operand = Region::whole(
+          plan_.add_temporary(operand->buffer->name + "_wide", *type, scope, constants_of(operand->tile_shape()), at_));
+    }
+    if (!plan_mma_sync(widened, site_.threads, target)) return false;
+    before_.emplace_back(at_, ir::Copy{gemm_.a, widened.a});
+    before_.emplace_back(at_, ir::Copy{gemm_.b, widened.b});
+    gemm_ = widened;
+    return true;
+  }
+
   bool wgmma_can_read_operands(const GemmPlan& plan) const {
     const bool a_in_registers = gemm_.a.buffer->scope == Scope::Fragment;
     return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, plan.step_m, plan)) &&

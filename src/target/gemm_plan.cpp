@@ -12,16 +12,18 @@ using layout::RegisterLayout;
 namespace {
 
 constexpr int64_t kMaxWgmmaColumns = 256;
+constexpr int kLeastDepth = 8;
 
 bool is_int8(DType type) { return type == kInt8 || type == kUInt8; }
 
-bool types_fit(const ir::Gemm& gemm, bool has_fp8) {
+bool types_fit(const ir::Gemm& gemm) {
   const DType a = gemm.a.buffer->dtype;
   const DType b = gemm.b.buffer->dtype;
   const DType c = gemm.c.buffer->dtype;
   if (operand_type_name(a).empty() || operand_type_name(b).empty()) return false;
   if (is_int8(a)) return is_int8(b) && c == kInt32;
-  if (a.is_float8()) return has_fp8 && b.is_float8() && c == kFloat32;
+  if (a.is_float8()) return b.is_float8() && (c == kFloat32 || c == kFloat16);
+  if (a == kFloat64) return b == a && c == a;
   return operand_type_name(a) == operand_type_name(b) && (c == kFloat32 || (a == kFloat16 && c == kFloat16));
 }
 
@@ -57,7 +59,7 @@ GemmPlan unsplit(GemmPlan::Instruction instruction, const ir::Gemm& gemm, layout
           .k = gemm.k(),
           .step_m = instruction == GemmPlan::Instruction::Wgmma ? 64 : 16,
           .step_n = 8,
-          .step_k = kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits()};
+          .step_k = std::max(kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits(), kLeastDepth)};
 }
 
 /// `lanes`, then the digits that number warps and teams. A tile without an M or an N axis is replicated instead.
@@ -102,7 +104,7 @@ RegisterLayout GemmPlan::b_layout(bool transposed) const {
 }
 
 std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
-  if (!target.is_hopper() || !types_fit(gemm, true)) return std::nullopt;
+  if (!target.is_hopper() || !types_fit(gemm) || gemm.a.buffer->dtype == kFloat64) return std::nullopt;
   GemmPlan plan = unsplit(GemmPlan::Instruction::Wgmma, gemm, threads);
   if (is_int8(gemm.a.buffer->dtype)) plan.step_n = 16;
   std::optional<GemmPlan> split = with_teams(plan, gemm.policy);
@@ -113,7 +115,8 @@ std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange thr
 }
 
 std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
-  if (!types_fit(gemm, target.has_fp8_mma())) return std::nullopt;
+  const bool takes_fp8 = target.has_fp8_mma() && gemm.c.buffer->dtype == kFloat32;
+  if (!types_fit(gemm) || (gemm.a.buffer->dtype.is_float8() && !takes_fp8)) return std::nullopt;
   return with_teams(unsplit(GemmPlan::Instruction::MmaSync, gemm, threads), gemm.policy);
 }
 
@@ -124,6 +127,7 @@ std::string_view operand_type_name(DType type) {
     case Scalar::BFloat16: return "bf16";
     case Scalar::TFloat32:
     case Scalar::Float32: return "tf32";
+    case Scalar::Float64: return "f64";
     case Scalar::Float8E4M3:
     case Scalar::Float8E4M3FN: return "e4m3";
     case Scalar::Float8E5M2: return "e5m2";
@@ -133,7 +137,15 @@ std::string_view operand_type_name(DType type) {
   }
 }
 
-std::string_view accumulator_type_name(DType type) { return type == kFloat16 ? "f16" : type == kInt32 ? "s32" : "f32"; }
+std::string_view accumulator_type_name(DType type) {
+  return type == kInt32 ? "s32" : type == kFloat32 ? "f32" : operand_type_name(type);
+}
+
+std::optional<DType> wider_operand_type(DType type) {
+  if (type.bits() > 8 || type.bits() == 1) return std::nullopt;
+  if (type.is_int()) return is_int8(type) ? std::nullopt : std::optional(kInt8);
+  return type.scalar == Scalar::Float8E8M0 ? kBFloat16 : kFloat16;
+}
 
 bool is_accumulator_like(const RegisterLayout& layout) {
   const int column = static_cast<int>(layout.shape().size()) - 1;

@@ -8,7 +8,7 @@
 
 namespace tileweave::target {
 
-/// Every tensor-core instruction takes this many bytes of K.
+/// Every tensor-core instruction takes this many bytes of K. Doubles go two instructions deep, and so lie like tf32.
 inline constexpr int kInstructionDepthBytes = 32;
 
 /// How tensor cores carry out one gemm.
@@ -42,6 +42,8 @@ std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange 
 /// What tensor-core instructions call an operand type, or nothing if they do not take it.
 std::string_view operand_type_name(DType type);
 std::string_view accumulator_type_name(DType type);
+/// For a narrow type that some tensor cores lack: one that all have, and that holds each of its values.
+std::optional<DType> wider_operand_type(DType type);
 
 /// Whether each warp holds 8 x 8 blocks of the last two axes the way an accumulator does.
 bool is_accumulator_like(const layout::RegisterLayout& layout);

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,7 @@ def test_example_matches_torch(name, device, monkeypatch, capsys):
 def test_full_size_example_keeps_to_registers_and_overlaps_its_wgmmas(builder, arguments, monkeypatch):
     monkeypatch.setenv("TILEWEAVE_DEFAULT_TARGET", "cuda -arch=sm_90")
     module, function = builder.split(".")
-    log = getattr(importlib.import_module(module), function).compile(*arguments)._compiler_log
+    log = runpy.run_path(str(EXAMPLES / f"{module}.py"))[function].compile(*arguments)._compiler_log
     local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)
     assert set(local_bytes) == {"0"}, log
     assert not re.search(r"C75\d\d", log), log

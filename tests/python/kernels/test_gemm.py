@@ -65,7 +65,7 @@ def test_four_bit_integers_are_multiplied_on_tensor_cores(target, device, path):
     case = Gemm(size=(64, 64, 256), tile=(64, 64, 128), a="int4", c="int32", transpose_b=True)
     kernel = compile_on(path, target, case.function())
     assert_same(kernel(packed(a), packed(b)), a.double() @ b.double().T)
-    assert uses(kernel, "mma.sync")
+    assert uses(kernel, "wgmma" if path == "tuned" else "mma.sync")
 
 
 @pytest.mark.parametrize(
