@@ -16,6 +16,7 @@ std::optional<LaneCondition> across_lanes(const Expr& condition, const ir::Var& 
     if (!first || !second) return std::nullopt;
     return LaneCondition{logical_and(first->for_all, second->for_all), first->is_exact && second->is_exact};
   }
+  if (const Expr plain = facts.simplify(condition); !uses(plain, lane)) return LaneCondition{plain, true};
   const bool is_ordering = condition->op == Op::Less || condition->op == Op::LessEqual;
   if (!is_ordering || !condition->args[0]->type.is_signed_int()) return std::nullopt;
 

@@ -15,8 +15,8 @@ using ir::Stmt;
 using layout::Digit;
 
 constexpr const char* kStoreMatrix =
-    R"(TW_INLINE void stmatrix_x4(unsigned row, unsigned a, unsigned b, unsigned c, unsigned d) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+    R"(TW_INLINE void {}(unsigned row, unsigned a, unsigned b, unsigned c, unsigned d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4{}.shared.b16 [%0], {%1, %2, %3, %4};"
                ::"r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
 })";
 
@@ -26,8 +26,10 @@ bool has_register_digit(const layout::RegisterLayout& layout, const Digit& part)
   });
 }
 
-/// The indices of the loop's one store in terms of its variables, if each 8 columns of it are a run in shared memory.
-std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& loop, Site site, Context& context) {
+/// The indices of the loop's one store in terms of its variables, if each 8 steps along `axis` are a run in shared
+/// memory.
+std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& loop, int axis, Site site,
+                                                Context& context) {
   const auto* store = loop.body.empty() ? nullptr : loop.body.back().as<ir::Store>();
   if (store == nullptr || store->buffer->scope != ir::Scope::Shared || store->value->type != store->buffer->dtype ||
       store->buffer->dtype.bits() != 16 || effects_of(loop.body).reads(store->buffer)) {
@@ -48,7 +50,7 @@ std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& l
       return std::nullopt;
     }
   }
-  if (!is_run(store->buffer, indices, loop.vars.back(), loop.layout.shape().back(), 8, site, context))
+  if (!is_run(store->buffer, indices, loop.vars[axis], loop.layout.shape()[axis], 8, site, context))
     return std::nullopt;
   return indices;
 }
@@ -64,7 +66,10 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   const layout::Digits block{{2, column, 1}, {2, column - 1, 8}, {2, column, 8}};
   if (!std::all_of(block.begin(), block.end(), [&](const Digit& part) { return has_register_digit(layout, part); }))
     return std::nullopt;
-  const std::optional<std::vector<Expr>> indices = stored_indices(loop, site.inside({at, loop}), context);
+  const Site inside = site.inside({at, loop});
+  std::optional<std::vector<Expr>> indices = stored_indices(loop, column, inside, context);
+  const bool transposes = !indices;
+  if (transposes) indices = stored_indices(loop, column - 1, inside, context);
   if (!indices) return std::nullopt;
 
   // Gather the thread's eight elements of a 16 x 16 block.
@@ -86,15 +91,16 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   // Each lane gives the address of one row of one of the four 8 x 8 matrices.
   const Expr lane = Expr(site.thread) % layout::kWarpSize;
   std::vector<Expr> row = substitute_all(nest.coordinates(), first_element);
-  row[column - 1] = row[column - 1] - lane / 4 + lane % 16;
-  row[column] = row[column] - lane % 4 * 2 + lane / 16 * 8;
+  row[column - 1] = row[column - 1] - lane / 4 + (transposes ? lane / 8 % 2 * 8 : lane % 16);
+  row[column] = row[column] - lane % 4 * 2 + lane / 16 * 8 + (transposes ? lane % 8 : 0);
   ir::Substitution at_row;
   for (size_t axis = 0; axis < row.size(); ++axis) at_row[loop.vars[axis]] = nest.site().facts.simplify(row[axis]);
   std::vector<Expr> args{shared_address(store.buffer, substitute_all(*indices, at_row))};
   for (int first = 0; first < 8; first += 2) {
     args.push_back(reinterpret(kUInt32, cast(store.buffer->dtype.with_lanes(2), load(values, {first}, 2))));
   }
-  body.push_back(invoke(at, "stmatrix_x4", kStoreMatrix, args));
+  const char* name = transposes ? "stmatrix_x4_transposed" : "stmatrix_x4";
+  body.push_back(invoke(at, name, format(kStoreMatrix, name, transposes ? ".trans" : ""), args));
   return nest.wrap(std::move(body), at);
 }
 

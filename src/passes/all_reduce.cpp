@@ -27,6 +27,7 @@ struct Route {
 Route find_route(const layout::RegisterLayout& loop, int dim, const Expr& thread) {
   const layout::Digits digits = split_into_primes(loop.thread_digits());
   const std::vector<Expr> values = digit_values(digits, thread - loop.threads().begin);
+  layout::Digits copies = digits;  // As they will be after the shuffles.
   Route route;
   int64_t weight = 1;
   for (size_t i = 0; i < digits.size(); weight *= digits[i++].extent) {
@@ -37,8 +38,14 @@ Route find_route(const layout::RegisterLayout& loop, int dim, const Expr& thread
       route.groups *= digits[i].extent;
     } else if (digits[i].axis == dim || digits[i].replicates()) {
       if (!digits[i].replicates()) route.lane_bits.push_back(weight);
-      route.speaks_for_group = logical_and(route.speaks_for_group, equals(values[i], 0));
+      copies[i] = {.extent = digits[i].extent};
     }
+  }
+  copies = merged(copies);
+  const std::vector<Expr> copy_numbers = digit_values(copies, thread - loop.threads().begin);
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (copies[i].replicates())
+      route.speaks_for_group = logical_and(route.speaks_for_group, equals(copy_numbers[i], 0));
   }
   return route;
 }

@@ -52,21 +52,49 @@ int64_t first_fit(const Allocation& next, std::vector<Allocation> placed) {
   return offset;
 }
 
-}  // namespace
-
-void plan_shared_memory(KernelPlan& plan, const Setup& /*setup*/) {
-  std::vector<Allocation> allocations = list_allocations(plan);
-  std::stable_sort(allocations.begin(), allocations.end(),
-                   [](const Allocation& a, const Allocation& b) { return a.bytes > b.bytes; });
+/// Sets the offsets, and returns the bytes used.
+int64_t place(std::vector<Allocation>& allocations) {
   std::vector<Allocation> placed;
+  int64_t bytes = 0;
   for (Allocation& allocation : allocations) {
     allocation.offset = first_fit(allocation, placed);
     placed.push_back(allocation);
-    plan.shared_offsets[allocation.buffer] = allocation.offset;
-    plan.shared_bytes = std::max(plan.shared_bytes, allocation.offset + allocation.bytes);
+    bytes = std::max(bytes, allocation.offset + allocation.bytes);
   }
   // The CUDA compiler may widen a read to the aligned 16 bytes around it.
-  plan.shared_bytes = round_up(plan.shared_bytes, 16);
+  return round_up(bytes, 16);
+}
+
+/// Handing storage from one buffer to the next takes a barrier, which a few bytes are not worth.
+std::vector<Allocation> without_small_reuse(std::vector<Allocation> allocations) {
+  int64_t spare = 4096;
+  for (auto smallest = allocations.rbegin(); smallest != allocations.rend() && smallest->bytes <= spare; ++smallest) {
+    spare -= round_up(smallest->bytes, smallest->alignment);
+    smallest->lifetime = analysis::kForever;
+  }
+  return allocations;
+}
+
+int64_t resident_blocks(int64_t bytes, const target::Target& target) {
+  constexpr int64_t kPlenty = 8;
+  return std::min((target.shared_bytes + target::kReservedSharedBytes) / (bytes + target::kReservedSharedBytes),
+                  kPlenty);
+}
+
+}  // namespace
+
+void plan_shared_memory(KernelPlan& plan, const Setup& setup) {
+  std::vector<Allocation> allocations = list_allocations(plan);
+  std::stable_sort(allocations.begin(), allocations.end(),
+                   [](const Allocation& a, const Allocation& b) { return a.bytes > b.bytes; });
+  std::vector<Allocation> roomy = without_small_reuse(allocations);
+  const int64_t tight_bytes = place(allocations);
+  const int64_t roomy_bytes = place(roomy);
+  const bool has_room =
+      resident_blocks(roomy_bytes, setup.target) >= std::max<int64_t>(resident_blocks(tight_bytes, setup.target), 1);
+  plan.shared_bytes = has_room ? roomy_bytes : tight_bytes;
+  for (const Allocation& allocation : has_room ? roomy : allocations)
+    plan.shared_offsets[allocation.buffer] = allocation.offset;
 }
 
 }  // namespace tileweave::passes
