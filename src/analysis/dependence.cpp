@@ -26,6 +26,24 @@ bool may_be_written(const Buffer& buffer, const ir::Effects& effects, const ir::
   });
 }
 
+void summarize(ir::Effects& summary, const ir::Effects& more) {
+  summary.synchronizes = summary.synchronizes || more.synchronizes;
+  summary.opaque = summary.opaque || more.opaque;
+  summary.jumps = summary.jumps || more.jumps;
+  for (const ir::Access& access : more.accesses) {
+    const auto is_alike = [&](const ir::Access& known) {
+      return known.region.buffer == access.region.buffer && known.kind == access.kind;
+    };
+    if (std::none_of(summary.accesses.rbegin(), summary.accesses.rend(), is_alike)) summary.accesses.push_back(access);
+  }
+}
+
+ir::Effects summary_of(const ir::Block& block) {
+  ir::Effects summary;
+  summarize(summary, effects_of(block));
+  return summary;
+}
+
 bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel) {
   const auto is_disturbed = [&](const ir::Effects& one, const ir::Effects& other) {
     return std::any_of(one.accesses.begin(), one.accesses.end(),

@@ -10,6 +10,11 @@ bool may_overlap(const ir::Buffer& a, const ir::Buffer& b, const ir::Kernel& ker
 /// Whether code with these effects may write the memory of `buffer`.
 bool may_be_written(const ir::Buffer& buffer, const ir::Effects& effects, const ir::Kernel& kernel);
 
+/// Adds `more` to `summary`, which keeps one access of each kind to each buffer. That is all that the tests here look
+/// at, and it keeps their cost from growing with the code.
+void summarize(ir::Effects& summary, const ir::Effects& more);
+ir::Effects summary_of(const ir::Block& block);
+
 /// Whether the order of two pieces of code may matter, variables aside.
 bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel);
 

@@ -59,13 +59,16 @@ class LifetimeScan {
 
   void extend_over_loop(const Stmt& loop, Lifetime span) {
     for_each_block(loop, [&](const Block& body) {
+      std::map<Buffer, const Stmt*> first_uses;  // Among the statements that every trip reaches.
+      for (const Stmt& stmt : body) {
+        for (const ir::Access& access : effects_of(stmt).accesses)
+          first_uses.emplace(storage_of(access.region.buffer), &stmt);
+        if (escapes(stmt)) break;
+      }
       for (const Buffer& buffer : storages(loop)) {
         if (plan_.temporaries.contains(buffer)) continue;
-        const auto first_use =
-            std::find_if(body.begin(), body.end(), [&](const Stmt& stmt) { return effects_of(stmt).touches(buffer); });
-        const bool starts_afresh = first_use != body.end() && lifetimes_[buffer].first > span.first &&
-                                   !plan_.rings.contains(buffer) && overwrites(*first_use, buffer) &&
-                                   std::none_of(body.begin(), first_use, escapes);
+        const bool starts_afresh = first_uses.contains(buffer) && lifetimes_[buffer].first > span.first &&
+                                   !plan_.rings.contains(buffer) && overwrites(*first_uses.at(buffer), buffer);
         if (!starts_afresh) extend(buffer, span);
       }
     });

@@ -42,7 +42,7 @@ class Vectorizer {
         context_(context) {}
 
   Block run(const Block& body) && {
-    effects_ = effects_of(body);
+    effects_ = analysis::summary_of(body);
     if (effects_.opaque || effects_.synchronizes || effects_.jumps) return one_by_one(body);
     const Block rest = hoist_lets(body);
     const auto* branch = rest.size() == 1 ? rest.front().as<ir::If>() : nullptr;
@@ -68,6 +68,10 @@ class Vectorizer {
       return (var && inner_vars_.contains(var)) ||
              (part->buffer && analysis::may_be_written(part->buffer, effects_, context_.plan.kernel));
     });
+  }
+
+  std::optional<LaneCondition> for_lanes(const Expr& condition) const {
+    return is_stable(condition) ? across_lanes(condition, lane_, lanes_, site_.facts) : std::nullopt;
   }
 
   int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
@@ -99,8 +103,7 @@ class Vectorizer {
 
   std::optional<Block> as_branch(const Stmt& stmt) const {
     const ir::If& branch = *stmt.as<ir::If>();
-    const auto lanes =
-        is_stable(branch.condition) ? across_lanes(branch.condition, lane_, lanes_, site_.facts) : std::nullopt;
+    const std::optional<LaneCondition> lanes = for_lanes(branch.condition);
     if (!lanes) return std::nullopt;
     const auto arm = [&](const Block& block, const Site& site) {
       return Vectorizer(lane_, lanes_, at_, site, asynchronous_, context_).run(block);
@@ -139,9 +142,10 @@ class Vectorizer {
     Expr source = store.value;
     Expr wanted = ir::bool_constant(true);
     const Expr zero = ir::constant(source->type, 0);
-    if (source->op == Op::Select && equal(source->args[2], zero) && is_stable(source->args[0]) &&
-        !uses(source->args[0], lane_)) {
-      wanted = source->args[0];
+    if (source->op == Op::Select && equal(source->args[2], zero)) {
+      const std::optional<LaneCondition> lanes = for_lanes(source->args[0]);
+      if (!lanes || !lanes->is_exact) return std::nullopt;
+      wanted = lanes->for_all;
       source = source->args[1];
     }
     if (source->op != Op::Load || source->buffer->scope != Scope::Global || store.buffer->scope != Scope::Shared)
@@ -166,13 +170,15 @@ class Vectorizer {
   }
 
   Block stage_accesses(const Block& body) {
+    std::vector<ir::Effects> from(body.size() + 1);  // Of each statement and those after it.
+    for (size_t i = body.size(); i-- > 0;) analysis::summarize(from[i] = from[i + 1], effects_of(body[i]));
     Block result;
     for (auto position = body.begin(); position != body.end(); ++position) {
-      earlier_ = effects_of(Block(body.begin(), position));
       Stmt stmt = position->is<ir::While>() ? *position : map_exprs(*position, [&](const Expr& expr) {
         return stage_loads(expr, ir::bool_constant(true));
       });
-      const ir::Effects later = effects_of(Block(position + 1, body.end()));
+      analysis::summarize(earlier_, effects_of(*position));
+      const ir::Effects& later = from[position - body.begin() + 1];
       if (const auto* store = stmt.as<ir::Store>()) stmt = stage_store(*store, later, stmt.location()).value_or(stmt);
       if (const auto* atomic = stmt.as<ir::Atomic>())
         stmt = stage_atomic(*atomic, later, stmt.location()).value_or(stmt);
@@ -188,8 +194,7 @@ class Vectorizer {
     }
     std::vector<Expr> args = expr->args;
     const bool is_lazy = expr->op == Op::Select || expr->op == Op::And || expr->op == Op::Or;
-    const auto choice =
-        is_lazy && is_stable(args[0]) ? across_lanes(args[0], lane_, lanes_, site_.facts) : std::nullopt;
+    const std::optional<LaneCondition> choice = is_lazy ? for_lanes(args[0]) : std::nullopt;
     for (size_t i = 0; i < args.size(); ++i) {
       if (!is_lazy || i == 0) {
         args[i] = stage_loads(args[i], reached);

@@ -99,6 +99,17 @@ bool storages_overlap(const ir::Buffer& a, const ir::Buffer& b, const analysis::
 
 }  // namespace
 
+const Touch* TouchPool::intern(Touch touch) {
+  constexpr size_t kMostWithBounds = 128;
+  std::deque<Touch>& known = touches_[touch.buffer];
+  auto found = std::find(known.begin(), known.end(), touch);
+  if (found == known.end() && known.size() >= kMostWithBounds) {
+    touch.bounds.clear();
+    found = std::find(known.begin(), known.end(), touch);
+  }
+  return found != known.end() ? &*found : &known.emplace_back(std::move(touch));
+}
+
 std::vector<Touch> touches_of(const Stmt& stmt, const Site& site) {
   std::vector<Touch> touches;
   collect(stmt, site, {}, touches);

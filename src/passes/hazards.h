@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "analysis/site.h"
 
 namespace tileweave::passes {
@@ -14,6 +16,18 @@ struct Touch {
   std::vector<arith::Interval> bounds;  // Of each index.
   /// If set, each element is touched only by the thread that its position spells in these digits.
   std::optional<layout::Digits> owners;
+
+  bool operator==(const Touch&) const = default;
+};
+
+/// Gives equal touches one address. Past a hundred or so touches of one buffer it forgets their bounds, so that a set
+/// of these addresses stays small however long the kernel is.
+class TouchPool {
+ public:
+  const Touch* intern(Touch touch);
+
+ private:
+  std::map<ir::Buffer, std::deque<Touch>> touches_;
 };
 
 /// The touches of `stmt`, with those of the statements in it.

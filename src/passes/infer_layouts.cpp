@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <queue>
 
 #include "analysis/variance.h"
 #include "ir/control.h"
@@ -55,29 +56,40 @@ Survey take_survey(const KernelPlan& plan) {
 
 /// Loops that a known layout decides come first, and large ones before small: a small fragment then gets the
 /// replication that the large loop's broadcast needs.
-auto urgency(const LoopSummary& loop, const FragmentLayouts& known) {
+using Urgency = std::tuple<bool, int64_t, bool>;
+Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known) {
   const bool is_decided =
       std::any_of(loop.accesses().begin(), loop.accesses().end(),
                   [&](const FragmentAccess& access) { return access.covers_loop && known.contains(access.fragment); });
-  return std::tuple(is_decided, loop.iterations(), loop.touches_memory());
+  return {is_decided, loop.iterations(), loop.touches_memory()};
 }
 
-void propagate(std::vector<LoopSummary>& loops, FragmentLayouts& known) {
-  const auto has_nothing_to_decide = [&](const LoopSummary& loop) {
-    return std::all_of(loop.accesses().begin(), loop.accesses().end(),
-                       [&](const FragmentAccess& access) { return known.contains(access.fragment); });
-  };
-  for (std::erase_if(loops, has_nothing_to_decide); !loops.empty(); std::erase_if(loops, has_nothing_to_decide)) {
-    const auto next = std::max_element(loops.begin(), loops.end(), [&](const LoopSummary& a, const LoopSummary& b) {
-      return urgency(a, known) < urgency(b, known);
-    });
-    const RegisterLayout layout = next->choose_layout(known);
-    for (const FragmentAccess& access : next->accesses()) {
-      if (known.contains(access.fragment)) continue;
+void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
+  // A loop is queued again whenever one of its fragments gets a layout. Among equals the earliest comes first.
+  std::priority_queue<std::pair<Urgency, ptrdiff_t>> queue;
+  const auto enqueue = [&](ptrdiff_t number) { queue.emplace(urgency(loops[number], known), -number); };
+  std::map<Buffer, std::set<ptrdiff_t>> users;
+  for (ptrdiff_t number = 0; number < std::ssize(loops); ++number) {
+    enqueue(number);
+    for (const FragmentAccess& access : loops[number].accesses()) users[access.fragment].insert(number);
+  }
+  const auto is_known = [&](const FragmentAccess& access) { return known.contains(access.fragment); };
+  std::set<ptrdiff_t> done;
+  while (!queue.empty()) {
+    const ptrdiff_t number = -queue.top().second;
+    queue.pop();
+    const std::vector<FragmentAccess>& accesses = loops[number].accesses();
+    if (!done.insert(number).second || std::all_of(accesses.begin(), accesses.end(), is_known)) continue;
+    const RegisterLayout layout = loops[number].choose_layout(known);
+    for (const FragmentAccess& access : accesses) {
+      if (is_known(access)) continue;
       const auto tile = tile_layout_for(layout, access.subscript, constants_of(access.fragment->shape));
-      if (tile && tile->registers() <= kMaxElementsPerThread) known.emplace(access.fragment, *tile);
+      if (!tile || tile->registers() > kMaxElementsPerThread) continue;
+      known.emplace(access.fragment, *tile);
+      for (const ptrdiff_t user : users[access.fragment]) {
+        if (!done.contains(user)) enqueue(user);
+      }
     }
-    loops.erase(next);
   }
 }
 

@@ -134,6 +134,10 @@ class BarrierPlacer {
 
   Stmt enter_loop(const Stmt& stmt, const Site& site, Pending& pending, bool converged) {
     const Pending escaped_before = std::exchange(escaped_, {});
+    // Starting from what an earlier walk found keeps the cost of nested loops from doubling with each level.
+    const Pending incoming = pending;
+    Pending& carried = carried_[&stmt];
+    pending.insert(carried.begin(), carried.end());
     Block placed;
     for_each_block(stmt, [&](const Block& body) {
       size_t known = 0;
@@ -150,17 +154,19 @@ class BarrierPlacer {
         pending.merge(escaped_);
       } while (pending.size() != known);
     });
+    std::set_difference(pending.begin(), pending.end(), incoming.begin(), incoming.end(),
+                        std::inserter(carried, carried.end()));
     escaped_ = escaped_before;
     return with_blocks(stmt, {placed});
   }
 
-  static void add(const std::vector<Touch>& touches, Pending& pending) {
+  void add(const std::vector<Touch>& touches, Pending& pending) {
     for (const Touch& touch : touches) {
-      if (touch.ends) pending.insert(&touch);
+      if (touch.ends) pending.insert(pool_.intern(touch));
     }
   }
 
-  // Cached by the statement's address in the original tree, so that a touch keeps its identity from trip to trip.
+  // Cached by the statement's address in the original tree.
   const std::vector<Touch>& touches(const Stmt& stmt, const Site& site) {
     const auto [entry, is_new] = touches_.try_emplace(&stmt);
     if (is_new) entry->second = touches_of(stmt, site);
@@ -176,7 +182,9 @@ class BarrierPlacer {
   const KernelPlan& plan_;
   analysis::Variance variance_;
   std::map<const Stmt*, std::vector<Touch>> touches_, header_touches_;
-  Pending escaped_;  // At the jumps of the innermost loop.
+  TouchPool pool_;
+  std::map<const Stmt*, Pending> carried_;  // Over each loop's back edge, when it was last walked.
+  Pending escaped_;                         // At the jumps of the innermost loop.
 };
 
 }  // namespace

@@ -23,12 +23,25 @@ struct Stages {
   std::vector<Buffer> filled;
 };
 
+bool mentions_any(const Stmt& stmt, const std::set<ir::Var>& vars) {
+  const auto is_listed = [&](const ir::Var& var) { return var && vars.contains(var); };
+  bool found = false;
+  ir::walk({stmt}, [&](const Stmt& nested) {
+    for_each_expr(nested, [&](const Expr& root) {
+      found = found || contains(root, [&](const Expr& part) { return is_listed(part->var); });
+    });
+  });
+  const std::set<Buffer> buffers = ir::buffers_of({stmt});
+  return found || std::any_of(buffers.begin(), buffers.end(),
+                              [&](const Buffer& buffer) { return is_listed(storage_of(buffer)->pointer); });
+}
+
 class Prefetcher {
  public:
   Prefetcher(KernelPlan& plan, const Strategy& strategy)
       : plan_(plan),
         strategy_(strategy),
-        kernel_effects_(effects_of(plan.kernel.body)),
+        kernel_effects_(analysis::summary_of(plan.kernel.body)),
         excluded_(analysis::exposed_buffers(plan.kernel.body)) {
     for (const auto& [buffer, ring] : plan.rings) excluded_.insert(buffer);
     excluded_.merge(analysis::manually_timed_buffers(plan.kernel.body));
@@ -45,7 +58,7 @@ class Prefetcher {
     const int depth = pipeline_depth(stmt, strategy_);
     if (depth < 2) return std::nullopt;
     ir::For loop = *stmt.as<ir::For>();
-    const ir::Effects effects = effects_of(loop.body);
+    const ir::Effects effects = analysis::summary_of(loop.body);
     // Groups are counted, so those of an inner pipeline would upset this one.
     const bool has_groups =
         contains(loop.body, [](const Stmt& nested) { return nested.is<target::AsyncCopyCommit>(); });
@@ -90,16 +103,19 @@ class Prefetcher {
     // After a barrier a thread may rely on what any other wrote, in this loop or not.
     const ir::Effects& writers = loop_effects.synchronizes ? kernel_effects_ : loop_effects;
     Stages stages;
-    std::vector<ir::Var> late;
+    std::set<ir::Var> late;
+    ir::Effects so_far;
     for (const Stmt& stmt : body) {
       const ir::Effects effects = effects_of(stmt);
-      const bool can_run_early = !effects.opaque && std::none_of(late.begin(), late.end(), [&](const ir::Var& var) {
-        return ir::uses({stmt}, var);
-      }) && std::none_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
-        return access.reads() && analysis::may_be_written(access.region.buffer, writers, plan_.kernel);
-      });
-      if (const Buffer buffer = can_run_early ? filled_from_global(stmt, effects) : Buffer();
-          buffer && !effects_of(stages.rest).touches(buffer) && !effects_of(stages.fills).touches(buffer)) {
+      const bool can_run_early =
+          !effects.opaque && !mentions_any(stmt, late) &&
+          std::none_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+            return access.reads() && analysis::may_be_written(access.region.buffer, writers, plan_.kernel);
+          });
+      const Buffer buffer = can_run_early ? filled_from_global(stmt, effects) : Buffer();
+      const bool is_first_use = buffer && !so_far.touches(buffer);
+      analysis::summarize(so_far, effects);
+      if (is_first_use) {
         stages.fills.push_back(stmt);
         stages.filled.push_back(buffer);
         continue;
@@ -108,7 +124,7 @@ class Prefetcher {
       if (can_run_early && (stmt.is<ir::Let>() || stmt.is<ir::Assume>())) {
         stages.lets.push_back(stmt);
       } else {
-        for (const ir::Var& var : bindings_of(stmt)) late.push_back(var);
+        for (const ir::Var& var : bindings_of(stmt)) late.insert(var);
       }
     }
     return stages;

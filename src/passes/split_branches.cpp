@@ -16,19 +16,22 @@ using ir::Stmt;
 
 /// Whether one statement of `arm` needs a barrier before another, or before itself in a loop.
 bool has_inner_hazard(const Block& arm, const Site& start, const KernelPlan& plan) {
-  std::vector<Touch> earlier;
+  TouchPool pool;
+  std::set<const Touch*> earlier;
   bool found = false;
   walk(arm, start, [&](const Stmt& stmt, const Site& site) {
     const std::vector<Touch> touches = touches_of(without_blocks(stmt), site);
-    const auto before = static_cast<ptrdiff_t>(earlier.size());
-    earlier.insert(earlier.end(), touches.begin(), touches.end());
-    const auto end = site.loop_depth > start.loop_depth ? earlier.end() : earlier.begin() + before;
+    const auto remember = [&] {
+      for (const Touch& touch : touches) earlier.insert(pool.intern(touch));
+    };
+    if (site.loop_depth > start.loop_depth) remember();
     for (const Touch& touch : touches) {
-      found = found || std::any_of(earlier.begin(), end, [&](const Touch& other) {
-                return (other.kind == ir::Access::Kind::Read) != (touch.kind == ir::Access::Kind::Read) &&
-                       is_hazard(other, touch, plan);
+      found = found || std::any_of(earlier.begin(), earlier.end(), [&](const Touch* other) {
+                return (other->kind == ir::Access::Kind::Read) != (touch.kind == ir::Access::Kind::Read) &&
+                       is_hazard(*other, touch, plan);
               });
     }
+    remember();
   });
   return found;
 }
