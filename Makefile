@@ -41,7 +41,7 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter-out tests/%,$(filter %.cpp,$(CXX_FILES))) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy -p $(BUILD) --quiet
+	$(BIN)/python tools/tidy.py $(BUILD) $(JOBS)
 
 format: $(VENV)/.lint
 	$(BIN)/ruff format .
