@@ -228,7 +228,7 @@ class JITFunction:
             else:
                 arguments[name] = value
         try:
-            static = tuple([_key(arguments[name]) for name in eager.compile_time])
+            static = tuple(map(_key, eager.static_part(arguments)))
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
         variant = self._variants.get(static) or self._variants.setdefault(static, _Variant(eager.find_slots(arguments)))

@@ -16,6 +16,12 @@ constexpr int kMaxInlinedNodes = 256;
 
 bool is_constant(const Expr& expr) { return expr->op == Op::IntConstant || expr->op == Op::FloatConstant; }
 
+/// The launcher does only plain arithmetic on whole words.
+bool is_beyond_launcher(const Expr& part) {
+  const bool narrows = part->op == Op::Cast && part->type.bits() < 32;
+  return !(part->type.is_int() || part->type.is_bool()) || narrows || part->op > Op::Cast;
+}
+
 void check_on_chip_shape(const BufferNode& node, const Location& at) {
   int64_t elements = 1;
   for (const Expr& extent : node.shape) {
@@ -114,16 +120,18 @@ void Builder::name(const Buffer& buffer, const std::string& name) {
   if (unnamed_.erase(buffer->serial) != 0) buffer.rename(name);
 }
 
+Expr Builder::readable(const Expr& value) const {
+  if (in_kernel() || !has_load(value)) return value;
+  throw error("`{}` reads device memory outside T.Kernel", value).help("move this line into the kernel");
+}
+
 Expr Builder::let(const std::string& name, const Expr& value) {
   if (value->op == Op::Variable) {
     if (!name.empty() && unnamed_.erase(value->var->serial) != 0) value->var.rename(name);
     return value;
   }
   if (is_constant(value)) return value;
-  if (!in_kernel()) {
-    if (has_load(value)) throw error("`{}` reads device memory outside T.Kernel", value);
-    return value;
-  }
+  if (!in_kernel()) return readable(value);
   const Var var = name.empty() ? fresh(value->type, "value") : make_var(name, value->type);
   define(var, value);
   return var;
@@ -172,23 +180,25 @@ Expr Builder::launch_condition() const {
 bool Builder::add_requirement(const Expr& condition, const std::string& message) {
   if (in_kernel() && (scopes_.back().kind != OpenScope::Kind::Kernel || may_have_returned_)) return false;
   const Expr at_launch = in_kernel() ? inlined_for_launch(condition) : condition;
-  const auto is_not_integer = [](const Expr& part) { return !part->type.is_int() && !part->type.is_bool(); };
-  if (!at_launch || (in_kernel() && contains(at_launch, is_not_integer))) return false;
+  if (!at_launch || contains(at_launch, is_beyond_launcher)) return false;
   function_.requirements.push_back({logical_or(logical_not(launch_condition()), at_launch), message, at_});
   return true;
 }
 
 void Builder::assume(const Expr& condition) {
-  const Expr test = scalar::condition(condition);
+  const Expr test = readable(scalar::condition(condition));
   if (is_int(test, 1)) return;
-  add_requirement(test, format("T.assume({})", test));
-  in_kernel() ? emit(Assume{test}) : assumptions_.push_back(function_.requirements.back().condition);
+  add_requirement(test, format("the kernel assumes that {}", test));
+  if (in_kernel()) return emit(Assume{test});
+  preamble_.emplace_back(at_, Assume{logical_or(logical_not(launch_condition()), test)});
 }
 
 void Builder::require(const Expr& condition, const std::string& message) {
-  const Expr test = scalar::condition(condition);
+  const Expr test = readable(scalar::condition(condition));
   const std::string words = message.empty() ? to_text(test) : message;
-  if (!is_int(test, 1) && !add_requirement(test, words)) emit(Assert{test, words});
+  if (is_int(test, 1) || add_requirement(test, words)) return;
+  if (in_kernel()) return emit(Assert{test, words});
+  preamble_.emplace_back(at_, Assert{logical_or(logical_not(launch_condition()), test), words});
 }
 
 Kernel& Builder::current_kernel(std::string_view user) {

@@ -150,6 +150,8 @@ class Builder {
   OpenScope pop();
   Block close_kernel(Block body);
   Indices sizes(const Indices& values, std::string_view role) const;
+  /// `value`, if it can be computed here.
+  Expr readable(const Expr& value) const;
   Expr launch_condition() const;
   bool add_requirement(const Expr& condition, const std::string& message);
 
@@ -157,7 +159,7 @@ class Builder {
   Location at_;
   std::optional<Kernel> kernel_;
   Kernel hints_;
-  std::vector<Expr> assumptions_;  // Made outside any kernel, for all later ones.
+  Block preamble_;  // Assumptions and checks from outside any kernel, which start all later ones.
   std::vector<OpenScope> scopes_;
   std::vector<std::pair<Buffer, std::function<void(Kernel&)>>> expansions_;
   LinearFacts facts_;

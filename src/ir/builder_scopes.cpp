@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "ir/scalar.h"
 #include "ir/tile_ops.h"
+#include "ir/verifier.h"
 #include "ir/visit.h"
 
 namespace tileweave::ir {
@@ -93,6 +94,7 @@ Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<in
   kernel.at = at_;
   std::copy(extents.begin(), extents.end(), kernel.grid.begin());
   std::copy(threads.begin(), threads.end(), kernel.threads.begin());
+  verify_block_size(kernel);
   kernel.grid[0] = select(launched, kernel.grid[0], 0);
   Indices block;
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -104,7 +106,7 @@ Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<in
     facts_.count(kernel.thread_index[axis], {});
     if (axis < std::max<size_t>(grid.size(), 1)) block.emplace_back(kernel.block_index[axis]);
   }
-  for (const Expr& condition : assumptions_) emit(Assume{condition});
+  scopes_.back().body = preamble_;
   return block;
 }
 
@@ -119,9 +121,8 @@ Block Builder::close_kernel(Block body) {
 }
 
 void Builder::begin_if(const Expr& condition) {
-  const Expr test = scalar::condition(condition);
+  const Expr test = readable(scalar::condition(condition));
   if (test->type.lanes != 1) throw error("the condition `{}` is a vector", condition);
-  if (!in_kernel() && has_load(test)) throw error("`{}` reads device memory outside T.Kernel", condition);
   const auto close = [test](const Location& at, Block body) { return conditional(at, test, std::move(body), {}); };
   open(OpenScope::Kind::Then, close).condition = test;
 }

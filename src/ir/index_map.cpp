@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/buffer.h"
+#include "ir/scalar.h"
 #include "ir/visit.h"
 #include "support/math.h"
 
@@ -79,7 +80,7 @@ std::vector<Expr> IndexMap::apply(const std::vector<Expr>& indices) const {
   for (size_t axis = 0; axis < inputs.size(); ++axis) values[inputs[axis]] = indices.at(axis);
   std::vector<Expr> result;
   result.reserve(outputs.size());
-  for (const Expr& output : outputs) result.push_back(substitute(output, values));
+  for (const Expr& output : outputs) result.push_back(scalar::limited(substitute(output, values)));
   return result;
 }
 

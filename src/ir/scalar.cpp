@@ -24,13 +24,6 @@ bool fits_limits(const Expr& expr, int depth, int& nodes) {
                      [&](const Expr& arg) { return fits_limits(arg, depth + 1, nodes); });
 }
 
-/// Reusing an unnamed value doubles the tree each time, so a short loop in a helper could exhaust every later pass.
-Expr limited(Expr expr) {
-  if (int nodes = 0; fits_limits(expr, 0, nodes)) return expr;
-  throw error("an expression has more than {} operations, or nests deeper than {}", kMaxNodes, kMaxDepth)
-      .help("assign its parts to names in the kernel or in a T.macro, so that each is computed once");
-}
-
 /// Among floats, a higher class wins whatever the widths.
 int float_class(DType type) {
   if (!type.is_float()) return 0;
@@ -154,6 +147,12 @@ Expr convert_with_mode(DType type, const Expr& value, CastMode mode, const Expr&
 
 }  // namespace
 
+Expr limited(Expr expr) {
+  if (int nodes = 0; fits_limits(expr, 0, nodes)) return expr;
+  throw error("an expression has more than {} operations, or nests deeper than {}", kMaxNodes, kMaxDepth)
+      .help("assign its parts to names in the kernel or in a T.macro, so that each is computed once");
+}
+
 DType promote(DType a, DType b) {
   if (a.lanes != b.lanes && a.lanes != 1 && b.lanes != 1) throw error("{} and {} differ in their lanes", a, b);
   return {promote_elements(a, b), std::max(a.lanes, b.lanes)};
@@ -221,7 +220,8 @@ Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
   type = promote(type, type.with_lanes(test->type.lanes));
   std::vector<Expr> lanes;
   lanes.reserve(type.lanes);
-  for (int i = 0; i < type.lanes; ++i) lanes.push_back(scalar::select(lane(test, i), lane(then, i), lane(otherwise, i)));
+  for (int i = 0; i < type.lanes; ++i)
+    lanes.push_back(scalar::select(lane(test, i), lane(then, i), lane(otherwise, i)));
   return pack(type, lanes);
 }
 

@@ -14,6 +14,8 @@ namespace tileweave::ir::scalar {
 /// The most nodes in one expression, counted as a tree, and its greatest depth.
 inline constexpr int kMaxNodes = 20000;
 inline constexpr int kMaxDepth = 1000;
+/// `expr`, if it is within those. Reusing an unnamed value doubles the tree, so a short loop could exhaust any pass.
+Expr limited(Expr expr);
 
 /// The type in which two operands meet.
 DType promote(DType a, DType b);

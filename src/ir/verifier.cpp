@@ -97,11 +97,7 @@ class Verifier final : public Fields {
       launch_time(extent, "the grid");
       verify_index(extent, at_);
     }
-    const auto in_range = [](int count) { return count >= 1 && count <= kMaxThreads; };
-    if (!std::all_of(kernel.threads.begin(), kernel.threads.end(), in_range) || !in_range(kernel.thread_count())) {
-      throw CompileError(at_, "a block has 1 to {} threads, not {} x {} x {}", kMaxThreads, kernel.threads[0],
-                         kernel.threads[1], kernel.threads[2]);
-    }
+    verify_block_size(kernel);
     pending_ = {kernel.block_index.begin(), kernel.block_index.end()};
     pending_.insert(pending_.end(), kernel.thread_index.begin(), kernel.thread_index.end());
     scope(kernel.body);
@@ -131,17 +127,17 @@ class Verifier final : public Fields {
 
     const Enclosing outer_loop = innermost_;
     const Location outer_parallel = parallel_at_;
-    const bool was_in_parallel = in_parallel_;
+    const Parallel* const outer = parallel_;
     if (stmt.is<For>() || stmt.is<While>()) innermost_ = Enclosing::Loop;
     if (stmt.is<Parallel>()) {
       innermost_ = Enclosing::Parallel;
       parallel_at_ = at_;
-      in_parallel_ = true;
+      parallel_ = stmt.as<Parallel>();
     }
     for_each_block(stmt, [&](const Block& nested) { scope(nested); });
     innermost_ = outer_loop;
     parallel_at_ = outer_parallel;
-    in_parallel_ = was_in_parallel;
+    parallel_ = outer;
     bind_pending();
   }
 
@@ -173,7 +169,8 @@ class Verifier final : public Fields {
             .help("put the rest of the body under an `if`");
       }
     }
-    if (!in_parallel_) return;
+    if (parallel_ == nullptr) return;
+    if (const auto* store = stmt.as<Store>()) verify_parallel_store(*store);
     const auto* loop = stmt.as<For>();
     if (stmt.is<Parallel>()) {
       throw CompileError(at_, "T.Parallel loops may nest only directly, with nothing between them")
@@ -185,6 +182,17 @@ class Verifier final : public Fields {
                          loop != nullptr ? "T.Pipelined" : stmt.name())
           .note(parallel_at_, "the loop is here")
           .help("move it out of the loop, or make the loop T.serial");
+    }
+  }
+
+  void verify_parallel_store(const Store& store) const {
+    if (store.buffer->scope != Scope::Local) return;
+    for (const Var& var : parallel_->vars) {
+      const auto is_indexed = [&](const Expr& index) { return uses(index, var); };
+      if (std::none_of(store.indices.begin(), store.indices.end(), is_indexed)) continue;
+      throw CompileError(at_, "each thread has its own `{}`, and would store only the elements of its own `{}`",
+                         store.buffer->name, var->name)
+          .help("make the loop T.serial, or allocate `{}` with T.alloc_fragment", store.buffer->name);
     }
   }
 
@@ -241,10 +249,18 @@ class Verifier final : public Fields {
   std::vector<Var> bound_;    // In the open scopes, innermost last.
   std::vector<Var> pending_;  // Bound by the current statement, and so not yet visible.
   Enclosing innermost_ = Enclosing::Nothing;
-  bool in_parallel_ = false;
+  const Parallel* parallel_ = nullptr;
 };
 
 }  // namespace
+
+void verify_block_size(const Kernel& kernel) {
+  const auto in_range = [](int count) { return count >= 1 && count <= kMaxThreads; };
+  if (!std::all_of(kernel.threads.begin(), kernel.threads.end(), in_range) || !in_range(kernel.thread_count())) {
+    throw CompileError(kernel.at, "a block has 1 to {} threads, not {} x {} x {}", kMaxThreads, kernel.threads[0],
+                       kernel.threads[1], kernel.threads[2]);
+  }
+}
 
 void verify_region(const Region& region, const Location& at) {
   const Buffer& buffer = region.buffer;

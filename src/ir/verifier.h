@@ -12,7 +12,8 @@ namespace tileweave::ir {
 ///   - each statement passes its own `verify`.
 void verify(const Function& function);
 
-/// The part of that for one region: its rank and index types, and its constant bounds if it is on chip.
+/// Parts of that, for the builder. Of a region: its rank and index types, and its constant bounds if it is on chip.
+void verify_block_size(const Kernel& kernel);
 void verify_region(const Region& region, const Location& at);
 
 }  // namespace tileweave::ir

@@ -83,7 +83,7 @@ def Pipelined(
 
     The compiler makes its own schedule; of a manual one it takes only the depth.
     """
-    stages = static_int(num_stages, "num_stages")
+    stages = static_int(num_stages or 0, "num_stages")
     if stages == 0 and stage:
         stages = max(static_int(each, "a stage") for each in stage) + 1
     return _sequential(LoopKind.PIPELINED, start, stop, None, stages=stages)

@@ -88,6 +88,16 @@ class Specialization:
             raise _Surveyed
 
 
+class _Undeclared:
+    """A run-time argument before its annotation. All that can be asked of it is whether it is None."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        raise error(f"`{self._name}` has no `{attribute}` until it is annotated", "T.const names a size to be read")
+
+
 class _EagerFrame(Frame):
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         state = _specialization("an annotation")
@@ -126,12 +136,21 @@ class EagerFunction:
             raise TypeError(f"{traced.__name__}() got an unexpected keyword argument {name!r}")
         return traced, [name for name in self.names if name in state.parameters]
 
+    def static_part(self, arguments: Mapping[str, Any]) -> list[Any]:
+        """All that the trace may depend on, the constants aside."""
+        left_out = [arguments.get(name, self) is None for name in self._staged.declared]
+        return [arguments[name] for name in self.compile_time] + left_out
+
+    def _before_annotation(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        is_known = name in self.compile_time or arguments.get(name, self) is None
+        return arguments[name] if is_known else _Undeclared(name)
+
     def _trace(self, arguments: Mapping[str, Any], state: Specialization) -> PrimFunc:
         staged = self._staged
         current = Tracer(staged.function.__name__, staged.location())
         current.specialization = state
         with tracing(current):
-            values = {name: arguments[name] if name in self.compile_time else None for name in self.names}
+            values = {name: self._before_annotation(name, arguments) for name in self.names}
             for name, annotation in self._annotations.items():
                 current.builder.set_location(staged.parameter_location(name))
                 values[name] = state.declare(name, annotation)

@@ -93,13 +93,16 @@ class Frame:
     # Names.
 
     def parameter(self, name: str, value: Any) -> Any:
-        if name not in self._function.references:
+        mark = self._function.references.get(name)
+        if mark is None or isinstance(value, Buffer):
             return self.rebind(name, value)
         if isinstance(value, Region):
             value = Region(self._builder.pinned(value._operand))
         elif isinstance(value, Expr) and value._node.is_load:
             place = self._builder.pinned(_core.Operand(value._node))
             value = Variable(self._builder.load_operand(place), is_named=True)
+        elif mark == "Var":  # Which has also served as the plain type of an index.
+            return self.rebind(name, value)
         else:
             raise error(f"`{name}` is a T.Ref, so it needs a variable, an element or a slice, not `{value}`")
         self._bindings[name] = _Binding(value, self._tracer.scope, self._line, True, True)
@@ -121,6 +124,23 @@ class Frame:
         if isinstance(previous.value, Expr | numbers.Real) and previous.scope.loops < self._tracer.scope.loops:
             self._warn_if_accumulating(name, previous.value, value)
         return self.rebind(name, value)
+
+    def bind_attribute(self, current: Callable[[], Any], value: Any) -> Any:
+        """`owner.attribute = value`. Attributes know no scopes, so only a variable may change inside one."""
+        if not isinstance(value, Expr | numbers.Real) or (isinstance(value, Variable) and not value._is_named):
+            return value
+        try:
+            previous = current()
+        except AttributeError:
+            return self.sample(value)
+        if isinstance(previous, Variable):
+            assign(previous, value)
+            return previous
+        if self._tracer.scope.controls > 0:
+            raise error(
+                "an attribute cannot change inside a run-time branch or loop", "make it a variable with T.alloc_var"
+            )
+        return self.sample(value)
 
     def _warn_if_accumulating(self, name: str, previous: Any, value: Any) -> None:
         if self._last_reads.get(name) == self._line and not (isinstance(value, numbers.Real) and value == previous):
@@ -179,7 +199,7 @@ class Frame:
         return value
 
     def sample(self, value: Any) -> Any:
-        """Reads one element of a tuple assignment before any is written."""
+        """The value as it is now, before whatever is stored next."""
         if not isinstance(value, Expr) or (isinstance(value, Variable) and not value._is_named):
             return value
         ir = value._node
@@ -264,7 +284,7 @@ class Frame:
                 "`return` ends the tracing, so it cannot be inside a run-time branch or loop",
                 "T.thread_return() ends a thread; a variable from T.alloc_var carries a result out",
             )
-        return value
+        return tuple(map(self.sample, value)) if type(value) is tuple else self.sample(value)
 
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
         """`assert`."""

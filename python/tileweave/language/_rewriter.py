@@ -117,7 +117,10 @@ class Rewriter(ast.NodeTransformer):
     def _store(self, target: ast.expr, value: ast.expr, binder: str) -> ast.stmt:
         if isinstance(target, ast.Name):
             return _assign(target.id, _call(binder, target.id, value))
-        return ast.Assign([self.visit(target)], value)
+        target = self.visit(target)
+        if isinstance(target, ast.Attribute):
+            value = _call("bind_attribute", _deferred(ast.Attribute(target.value, target.attr, ast.Load())), value)
+        return ast.Assign([target], value)
 
     def _assignment(self, targets: list[ast.expr], value: ast.expr, binder: str = "bind") -> list[ast.stmt]:
         if len(targets) == 1 and not isinstance(targets[0], ast.Tuple | ast.List):
@@ -134,9 +137,10 @@ class Rewriter(ast.NodeTransformer):
         return self._assignment(statement.targets, self.visit(statement.value))
 
     def visit_AugAssign(self, statement: ast.AugAssign) -> Any:
-        if not isinstance(statement.target, ast.Name):
+        if not isinstance(statement.target, ast.Name | ast.Attribute):
             return self.generic_visit(statement)
-        current = ast.copy_location(_load(statement.target.id), statement.target)
+        current = copy.deepcopy(statement.target)
+        current.ctx = ast.Load()
         return self._assignment([statement.target], self.visit(ast.BinOp(current, statement.op, statement.value)))
 
     def visit_AnnAssign(self, statement: ast.AnnAssign) -> list[ast.stmt]:

@@ -14,6 +14,8 @@ from typing import Any
 
 from .._errors import CompileError
 
+POSTPONED_ANNOTATIONS = __future__.annotations.compiler_flag
+
 
 @dataclass(frozen=True)
 class Source:
@@ -80,7 +82,7 @@ def read_source(function: FunctionType) -> Source:
 
 
 def postpones_annotations(function: FunctionType) -> bool:
-    return bool(function.__code__.co_flags & __future__.annotations.compiler_flag)
+    return bool(function.__code__.co_flags & POSTPONED_ANNOTATIONS)
 
 
 def enclosing_locals(function: FunctionType) -> dict[str, Any]:

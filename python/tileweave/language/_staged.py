@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import _core
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
-from ._source import Source, enclosing_locals, postpones_annotations, read_source
+from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, postpones_annotations, read_source
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -38,7 +38,7 @@ class _Rewritten:
         self.source: Source = read_source(function)
         definition = self.source.definition
         parameters = parameters_of(definition.args)
-        self.references = {p.arg for p in parameters if last_name(p.annotation) in ("Ref", "Var")}
+        self.references = {p.arg: mark for p in parameters if (mark := last_name(p.annotation)) in ("Ref", "Var")}
         annotations = [parameter.annotation for parameter in parameters if parameter.annotation]
         rewriter = Rewriter(definition)
         self._body = rewriter.body()
@@ -72,7 +72,10 @@ class _Rewritten:
         )
         staged.body = self._body
         ast.copy_location(staged, self.source.definition)
-        compiled = compile(ast.fix_missing_locations(module), function.__code__.co_filename, "exec", dont_inherit=True)
+        flags = function.__code__.co_flags & POSTPONED_ANNOTATIONS
+        compiled = compile(
+            ast.fix_missing_locations(module), function.__code__.co_filename, "exec", flags, dont_inherit=True
+        )
         return _find_code(compiled).replace(co_name=function.__code__.co_name)
 
 
@@ -119,8 +122,8 @@ class StagedFunction:
         self._code = self._rewritten.code(self.function, tuple(self._cells))
 
     @property
-    def references(self) -> set[str]:
-        """The parameters that are annotated T.Ref."""
+    def references(self) -> dict[str, str]:
+        """The parameters that are annotated "Ref", or with its older name "Var"."""
         return self._rewritten.references
 
     @property

@@ -139,7 +139,7 @@ Expr element(const Builder& b, const Buffer& buffer, const std::vector<Expr>& in
   }
   std::vector<Expr> at;
   for (size_t axis = 0; axis < indices.size(); ++axis) at.push_back(wrapped(b, buffer, axis, indices[axis]));
-  return load(buffer, std::move(at));
+  return scalar::limited(load(buffer, std::move(at)));
 }
 
 Operand slice(const Builder& b, const Buffer& buffer, const std::vector<Subscript>& subscripts) {

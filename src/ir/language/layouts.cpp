@@ -240,6 +240,7 @@ void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout,
     throw b.error("the layout is for shape ({}), but `{}` has ({})", join(layout.shape), buffer->name,
                   join(buffer->shape));
   }
+  if (buffer->scope == Scope::Global && equal(map.outputs, {map.inputs.begin(), map.inputs.end()})) return;
   if (!is_hint) check_one_to_one(b, buffer, map);
   if (buffer->scope == Scope::Global) {
     if (!is_contiguous(buffer)) throw b.error("`{}` has strides of its own, so it cannot have a layout", buffer->name);

@@ -52,10 +52,13 @@ class Assignment {
  public:
   Assignment(const Kernel& kernel, IndexMap map, Subject subject)
       : kernel_(kernel), map_(std::move(map)), subject_(std::move(subject)) {
-    thread_values_.insert(kernel.thread_index.begin(), kernel.thread_index.end());
+    for (const Var& index : kernel.thread_index) thread_values_.insert(index->serial);
+    // A loop can carry a thread's own value back to an earlier statement.
+    for (size_t known = 0; known != thread_values_.size();) {
+      known = thread_values_.size();
+      find_thread_values(kernel.body, false);
+    }
     walk(kernel.body, [&](const Stmt& stmt) {
-      const bool is_own = stmt.is<Let>() || stmt.is<For>() ? depends_on_thread(stmt) : !stmt.is<Parallel>();
-      for (const Var& var : is_own ? bindings_of(stmt) : std::vector<Var>()) thread_values_.insert(var);
       for (const Buffer& buffer : locals_of(stmt)) ++local_uses_[buffer];
     });
   }
@@ -84,23 +87,42 @@ class Assignment {
     return locals;
   }
 
+  void find_thread_values(const Block& block, bool diverged) {
+    for (const Stmt& stmt : block) {
+      const bool is_own = depends_on_thread(stmt) || stmt.is<Atomic>() || stmt.is<WarpExchange>();
+      for (const Var& var : is_own ? bindings_of(stmt) : std::vector<Var>()) thread_values_.insert(var->serial);
+      Effects effects;
+      stmt.declare_effects(effects);
+      for (const Access& access : effects.accesses) {
+        const Buffer& storage = storage_of(access.region.buffer);
+        if (storage->scope == Scope::Local && (is_own || diverged)) thread_values_.insert(storage->serial);
+      }
+      for_each_block(stmt, [&](const Block& nested) { find_thread_values(nested, diverged || is_own); });
+    }
+  }
+
   bool depends_on_thread(const Stmt& stmt) const {
+    const auto is_own = [&](const Expr& part) {
+      if (part->buffer) return thread_values_.contains(storage_of(part->buffer)->serial);
+      return part->var && thread_values_.contains(part->var->serial);
+    };
     bool depends = false;
-    for_each_expr(stmt, [&](const Expr& root) {
-      depends |= contains(root, [&](const Expr& part) { return part->var && thread_values_.contains(part->var); });
-    });
+    for_each_expr(stmt, [&](const Expr& root) { depends = depends || contains(root, is_own); });
     return depends;
   }
 
   bool observes_threads(const Parallel& loop) const {
+    if (contains(loop.body, [&](const Stmt& stmt) { return depends_on_thread(stmt) || stmt.is<WarpExchange>(); })) {
+      return true;
+    }
     std::map<Buffer, int> uses_inside;
-    const auto is_shared_with_outside = [&](const auto& entry) { return entry.second < local_uses_.at(entry.first); };
-    return contains(loop.body,
-                    [&](const Stmt& stmt) {
-                      for (const Buffer& buffer : locals_of(stmt)) ++uses_inside[buffer];
-                      return depends_on_thread(stmt) || stmt.is<WarpExchange>();
-                    }) ||
-           std::any_of(uses_inside.begin(), uses_inside.end(), is_shared_with_outside);
+    walk(loop.body, [&](const Stmt& stmt) {
+      for (const Buffer& buffer : locals_of(stmt)) ++uses_inside[buffer];
+    });
+    const Effects effects = effects_of(loop.body);
+    return std::any_of(uses_inside.begin(), uses_inside.end(), [&](const auto& entry) {
+      return effects.writes(entry.first) && entry.second < local_uses_.at(entry.first);
+    });
   }
 
   Block per_thread(const Location& at, const Parallel& loop, std::vector<Expr> indices, bool in_thread_range) const {
@@ -179,7 +201,7 @@ class Assignment {
   const Kernel& kernel_;
   IndexMap map_;
   Subject subject_;
-  std::set<Var> thread_values_;
+  std::set<uint64_t> thread_values_;  // The serials of the variables and local buffers that differ among threads.
   std::map<Buffer, int> local_uses_;  // How many statements mention each local array.
 };
 

@@ -142,11 +142,7 @@ void reduce(Builder& b, Combiner combiner, const Operand& src, const Operand& ds
 void scan(Builder& b, Combiner combiner, const Operand& src, const Operand& dst, int dim, bool reverse) {
   check_scan_operands(b, src.region, dst.region);
   verify_combiner(combiner, dst.buffer()->dtype, "a scan", b.location());
-  // The axes of a slice are those that are sliced, as in NumPy.
-  const std::vector<int>& axes = src.region.axes;
-  const int rank = static_cast<int>(axes.size());
-  if (dim < -rank || dim >= rank) throw b.error("`{}` has {} axes, so it has no axis {}", src.region, rank, dim);
-  const int axis = axes[dim < 0 ? dim + rank : dim];
+  const int axis = axis_of(b, src.region, dim);
 
   const bool in_dst = dst.buffer()->scope == Scope::Shared && equal(src.region.extents, dst.region.extents);
   const Operand work =

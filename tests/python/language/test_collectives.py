@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 
 def test_directly_nested_parallel_loops_fuse():
@@ -38,6 +38,15 @@ def test_other_nesting_in_a_parallel_loop_is_refused():
             with T.Kernel(1):
                 for i in T.Parallel(4):
                     T.clear(y[i, :])  # here
+
+    with refused("each thread has its own `own`"):
+
+        @T.prim_func
+        def private():
+            with T.Kernel(1):
+                own = T.alloc_local((4,), T.float32)
+                for i in T.Parallel(4):
+                    own[i] = 0  # here
 
 
 def test_gemm_takes_a_slot_of_a_ring_and_a_run_time_clear():
@@ -192,7 +201,7 @@ def test_a_scan_of_a_slice_leaves_the_rest_alone():
         with T.Kernel(1, threads=32):
             tile = T.alloc_shared((4, 64), T.int32)
             T.copy(x, tile)
-            T.cumsum(tile[2, 8:48])
+            T.cumsum(tile[2, 8:48], dim=1)
             T.copy(tile, x)
 
     x = random(4, 64, dtype=torch.int32)

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 import tileweave
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 
 @tileweave.jit
@@ -72,6 +72,23 @@ def test_eager_outputs_come_in_the_order_of_the_return(device):
     assert_equal(low, x + bias)
     assert_equal(split(x[:3], None, False)[1], x[:3])
     assert split.compile(x, bias, True) is split.compile(x[:2], bias, True)
+
+
+def test_an_eager_function_can_ask_whether_an_argument_was_left_out(device):
+    @tileweave.jit
+    def add(x, bias=None):
+        x: T.Tensor((8,), T.float32)
+        if bias is not None:
+            bias: T.Tensor((8,), T.float32)
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(8):
+                x[i] += 1 if bias is None else bias[i]
+
+    x = floats(8, value=0).to(device)
+    add(x)
+    add(x, floats(8, value=10).to(device))
+    add(x)
+    assert_equal(x, [12] * 8)
 
 
 def test_an_eager_function_must_return_what_it_makes():

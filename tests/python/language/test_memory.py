@@ -1,12 +1,14 @@
 """Subscripts, copies, views, pointers and layouts."""
 
+import functools
+
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 from torch.nn.functional import pad, unfold
 
 import tileweave
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 from tileweave.layout import make_swizzled_layout
 
 SCOPES = [T.alloc_shared, T.alloc_fragment, T.alloc_local]
@@ -259,8 +261,9 @@ def test_a_thread_mapping_decides_who_runs_an_iteration(owner, on_loop):
             tile = T.alloc_fragment((8, 16), T.int32)
             T.annotate_layout({} if on_loop else {tile: mapping})
             T.fill(tile, 100)
+            thread = T.alloc_var(T.int32, T.get_thread_binding())
             for i, j in T.Parallel(8, 16, loop_layout=mapping if on_loop else None):
-                tile[i, j] += T.get_thread_binding()
+                tile[i, j] += thread
             T.copy(tile, y)
 
     assert_equal(run(main, ints(8, 16)), [[100 + owner(i, j) for j in range(16)] for i in range(8)])
@@ -274,6 +277,7 @@ Matrix = T.Tensor((16, 16), T.float32)
     [
         (lambda x, tile: tile[4:9, :], r"`tile\[4:9, 0:8\]` reaches outside `tile`, whose axis 0 has 8"),
         (lambda x, tile: T.fill(tile[8, 0], 1), "reaches outside `tile`"),
+        (lambda x, tile: functools.reduce(lambda i, _: x[0, i].astype(int), range(10**6), 0), "nests deeper than"),
         (lambda x, tile: x[0], "`x` has 2 axes, but 1 subscripts"),
         (lambda x, tile: x[4:2, :], "ends before it starts"),
         (lambda x, tile: T.copy(x, tile), r"cannot pair `x`, of shape \(16, 16\), with `tile`, of shape \(8, 8\)"),

@@ -6,10 +6,10 @@ import operator
 import numpy as np
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 import tileweave
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 
 def value_of(dtype):

@@ -1,10 +1,12 @@
 """What Python's statements and operators mean in a kernel."""
 
+import types
+
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 Row = T.Tensor((32,), T.int32)
 lanes = torch.arange(32, dtype=torch.int32)
@@ -247,6 +249,38 @@ def test_macros_take_scalars_by_value_and_refs_by_reference():
     assert_equal(x, torch.stack([0 * lanes, 2 * lanes**3], 1))
 
 
+def test_a_macro_returns_the_value_that_it_read():
+    @T.macro
+    def next_of(x):
+        x[0] += 1
+        return x[0]
+
+    @T.prim_func
+    def main(out: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            out[1] = next_of(out) * 10 + next_of(out)
+
+    assert_equal(run(main, ints(2, value=0)), [2, 12])
+
+
+def test_an_attribute_changes_at_run_time_only_if_it_is_a_variable():
+    def make(initial):
+        @T.prim_func
+        def main(out: Row):
+            with T.Kernel(1, threads=32):
+                state = types.SimpleNamespace()
+                state.total = initial()
+                for i in range(T.get_thread_binding()):
+                    state.total += i  # here
+                out[T.get_thread_binding()] = state.total
+
+        return main
+
+    assert_equal(run(make(lambda: T.alloc_var(T.int32)), ints(32)), lanes * (lanes - 1) // 2)
+    with refused("an attribute cannot change inside a run-time branch or loop"):
+        make(lambda: 0)
+
+
 def test_a_ref_keeps_the_element_that_it_was_given():
     @T.macro
     def move_then_set(place: T.Ref, index: T.Var):
@@ -330,6 +364,19 @@ def test_an_assertion_on_launch_time_values_fails_the_call():
         run(main, ints(7))
     with pytest.raises(RuntimeError, match="n <= 32"):
         run(main, ints(36))
+
+
+@pytest.mark.sim
+def test_an_assertion_that_the_launcher_cannot_check_stops_the_kernel():
+    @T.prim_func
+    def main(scale: T.float32, out: Row):
+        assert scale > 0, "the scale must be positive"
+        with T.Kernel(1, threads=32):
+            T.fill(out, scale)
+
+    assert_equal(run(main, 2.0, ints(32)), [2] * 32)
+    with pytest.raises(RuntimeError, match="the scale must be positive"):
+        run(main, -2.0, ints(32))
 
 
 def test_a_static_assertion_fails_while_tracing():

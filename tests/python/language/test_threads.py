@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 import tileweave
 import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 
 def test_thread_queries_in_a_block_of_two_axes():
