@@ -90,6 +90,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("lazy_jit", "DataType"):  # TileLang's other spellings.
+        return __getattr__("jit") if name == "lazy_jit" else __getattr__("language").dtype
     if name not in __all__:
         raise AttributeError(f"module 'tileweave' has no attribute {name!r}")
     if name not in _HOMES:

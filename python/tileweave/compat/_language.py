@@ -14,12 +14,24 @@ from ..language._tracer import builder, error, tracer
 from ..language._values import Expr, Node, node
 
 MISSING = {
+    "schedules and descriptors written out in full": """
+        WSPipeline WSRole WSSchedule WSScope WSSync annotate_ws_schedule create_tma_descriptor ptx_arrive_barrier
+        ptx_wgmma_ss tma_load tma_store_arrive warpgroup_arrive warpgroup_commit_batch warpgroup_wait""",
     "communication between GPUs": """
-        barrier_blocks fence fence_sys get_block get_num_ranks get_pe get_pe_num get_rank get_warp getmem_block
-        getmem_nbi_block ld put_block put_warp putmem_block putmem_nbi_block putmem_signal_nbi_block quiet signal_op
-        signal_wait_until st wait_eq wait_ge wait_ne""",
-    "Blackwell's tensor memory": "alloc_tmem deallocate_tmem tcgen05_gemm tcgen05_gemm_blockscaled tcgen05_mma_arrive",
-    "TVM's own IR": "block call_intrin decl_buffer func_attr match_buffer reads sblock tvm_access_ptr writes",
+        Amo CmpType atom_add barrier_blocks fence fence_sys get_block get_num_ranks get_pe get_pe_num get_rank
+        get_warp getmem_block getmem_nbi_block ld put_block put_warp putmem_block putmem_nbi_block
+        putmem_signal_nbi_block quiet signal_op signal_wait_until st sync_blocks wait_eq wait_ge wait_ne warp_all
+        warp_any""",
+    "Blackwell's own instructions": """
+        alloc_tmem clc_get_first_ctaid_x clc_is_canceled deallocate_tmem mma_gemm_blockscaled
+        tcgen05_after_thread_sync tcgen05_before_thread_sync tcgen05_cp_warpx4 tcgen05_gemm tcgen05_gemm_blockscaled
+        tcgen05_mma tcgen05_mma_arrive tma_gather4 tma_scatter4""",
+    "some single machine instructions": """
+        __ffs __fns activemask ballot fast_rcp ieee_frsqrt ldg128 ldg32 ldg64 lds128 lds32 lds64 match_all_sync
+        match_any_sync stg128 stg32 stg64 sts128 sts32 sts64 syncthreads_and syncthreads_count syncthreads_or""",
+    "TVM's own IR": """
+        Shuffle While block call_intrin decl_buffer func_attr match_buffer reads sblock sblock_attr tvm_access_ptr
+        type_annotation writes""",
 }
 
 
@@ -105,5 +117,5 @@ def look_up(name: str, defined: Mapping[str, Any]) -> Any:
         return defined[mangled[1]]
     for feature, names in MISSING.items():
         if name in names.split():
-            raise MissingNameError(f"tileweave does not have TileLang's T.{name}: it does not support {feature}")
+            raise MissingNameError(f"tileweave does not have TileLang's T.{name} ({feature})")
     raise AttributeError(f"module 'tileweave.language' has no attribute {name!r}")

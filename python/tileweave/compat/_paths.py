@@ -7,6 +7,7 @@ Each module lists its names as "module:attribute" in tileweave. "*" is a module 
 from __future__ import annotations
 
 _SHIMS = "tileweave.compat._shims"
+_SPARSE = "tileweave.compat._sparse"
 _TVM = "tileweave.compat._tvm"
 
 # The import works, so that the rest of a program can run; using the name raises NotImplementedError.
@@ -82,7 +83,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.intrinsics.mma_sp_macro_generator": _EMITTERS,
     "tilelang.jit": _from("tileweave", "JITKernel", "compile", "jit", "par_compile"),
     "tilelang.jit.kernel": _from("tileweave", "JITKernel"),
-    "tilelang.layout": {"*": "tileweave.layout", **_absent("make_cutlass_metadata_layout")},
+    "tilelang.layout": {"*": "tileweave.layout", **_from(_SPARSE, "make_cutlass_metadata_layout")},
     "tilelang.layout.fragment": _from("tileweave.layout", "Fragment"),
     "tilelang.layout.layout": _from("tileweave.layout", "Layout"),
     "tilelang.layout.swizzle": {"*": "tileweave.layout"},
@@ -99,7 +100,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.transform.pass_config": _from("tileweave", "PassConfigKey"),
     "tilelang.transform.simplify": _SIMPLIFY,
     "tilelang.utils": {"*": "tileweave.utils"},
-    "tilelang.utils.sparse": _absent("compress", "compress_sm90", "randint_semi_sparse", "randn_semi_sparse"),
+    "tilelang.utils.sparse": _from(_SPARSE, "compress", "compress_sm90", "randint_semi_sparse", "randn_semi_sparse"),
     "tilelang.utils.target": _TARGETS,
     "tvm": {"DataType": "tileweave.language:dtype"},
     # TileLang reports an invalid kernel as this.

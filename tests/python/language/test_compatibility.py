@@ -1,0 +1,103 @@
+"""The language's documents tell the truth, and the older spellings work."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from kernel_runner import assert_equal, floats, random, refused, run
+from tileweave.compat import _language, _sparse
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def test_the_list_of_missing_names_is_true():
+    section = (DOCS / "compatibility.md").read_text().split("## Missing")[1].split("##")[0]
+    rows = re.findall(r"^\| ([^|]+) \| (`.*`) \|$", section, re.MULTILINE)
+    listed = {feature: re.findall(r"`(\w+)`", names) for feature, names in rows}
+    assert listed == {feature: names.split() for feature, names in _language.MISSING.items()}
+    assert not [name for names in listed.values() for name in names if hasattr(T, name)]
+
+
+@pytest.mark.parametrize("page", ["language.md", "compatibility.md"])
+def test_every_name_that_a_page_uses_exists(page):
+    names = re.findall(r"\bT\.(\w+)", (DOCS / page).read_text())
+    assert names
+    assert not [name for name in names if not hasattr(T, name)]
+
+
+def test_the_examples_in_the_reference_run(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "language.md").read_text(), re.DOTALL)
+    (tmp_path / "examples.py").write_text("\n".join(examples))
+    assert "scaled" in runpy.run_path(tmp_path / "examples.py")
+
+
+def test_a_missing_name_says_so_at_its_line():
+    with refused("tileweave does not have TileLang's T.alloc_tmem"):
+
+        @T.prim_func
+        def main():
+            with T.Kernel(1):
+                T.alloc_tmem((128, 128), T.float32)  # here
+
+
+def test_packages_can_add_to_the_module(monkeypatch):
+    monkeypatch.setattr(T, "alloc_tmem", T.alloc_fragment, raising=False)
+    assert T.alloc_tmem is T.alloc_fragment
+
+
+def test_older_spellings(device):
+    @tileweave.lazy_jit
+    def product(a, b):
+        k = T.symbolic("k")
+        a: T.Buffer((16, k), "float16")
+        b: T.Buffer((k, 16), "float16")
+        c = T.empty((16, 16), "float32")
+        with T.Kernel(1, threads=32, is_cpu=False):
+            T.no_set_max_nreg()
+            left, right = T.alloc_shared((16, 16), "float16"), T.alloc_buffer((16, 16), "float16", scope="shared")
+            total = T.alloc_fragment((16, 16), "float32")
+            T.clear(total)
+            for step in T.Pipelined(T.ceildiv(k, 16), order=[-1, -1, 0], stage=[0, 0, 1], group=[[0], [1], [2]]):
+                with T.attr("default", "async_scope", 1):
+                    T.copy(a[0, step * 16], left)
+                T.copy(b[step * 16, 0], right)
+                T.tvm_storage_sync("shared")
+                T.gemm_v1(left, right, total, wg_wait=-1)
+                T.wait_wgmma(0)
+            for i, j in T.Parallel(16, 16):
+                c[i, j] = T.abs(total[i, j], dtype="float32")
+        return c
+
+    a, b = random(16, 40, dtype=torch.float16).to(device), random(40, 16, dtype=torch.float16).to(device)
+    assert_equal(product(a, b), (a.float() @ b.float()).abs())
+
+
+@pytest.mark.parametrize(("dtype", "arch"), [(torch.float16, "8.0"), (torch.float32, None), (torch.int8, "9.0")])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_compressed_matrix_multiplies_as_the_dense_one(dtype, arch, transposed):
+    dense = _sparse.randint_semi_sparse(16, 64, -4, 5, dtype, "cpu", transposed)
+    values, metadata = _sparse.compress(dense, transposed, arch)
+    b = random(64, 16, dtype=dtype)
+
+    @T.prim_func
+    def main(
+        A: T.Tensor(values.shape, dtype),
+        E: T.Tensor(metadata.shape, metadata.dtype),
+        B: T.Tensor((64, 16), dtype),
+        C: T.Tensor((16, 16), T.float32),
+    ):
+        with T.Kernel(1, threads=32):
+            tiles = [T.alloc_shared(tensor.shape, tensor.dtype) for tensor in (A, E, B)]
+            total = T.alloc_fragment((16, 16), T.int32 if dtype is torch.int8 else T.float32)
+            T.annotate_layout({each: _sparse.make_cutlass_metadata_layout(each, block_k=64) for each in (E, tiles[1])})
+            for tensor, tile in zip((A, E, B), tiles, strict=True):
+                T.copy(tensor, tile)
+            T.gemm_sp_v2(*tiles, total, transpose_A=transposed, clear_accum=True)
+            T.copy(total, C)
+
+    assert_equal(run(main, values, metadata, b, floats(16, 16)), (dense.T if transposed else dense).float() @ b.float())
