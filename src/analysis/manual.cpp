@@ -5,6 +5,7 @@
 #include "ir/manual_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
+#include "ir/unfold.h"
 #include "ir/visit.h"
 
 namespace tileweave::analysis {
@@ -22,7 +23,8 @@ bool is_any(const Stmt& stmt) {
 
 bool loads_tiles(const Stmt& stmt) {
   return ir::contains({stmt}, [](const Stmt& nested) {
-    return nested.is<ir::Copy>() && nested.as<ir::Copy>()->src.buffer->scope == ir::Scope::Global;
+    const auto* copy = nested.as<ir::Copy>();
+    return nested.is<ir::Unfold>() || (copy != nullptr && copy->src.buffer->scope == ir::Scope::Global);
   });
 }
 

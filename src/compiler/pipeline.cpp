@@ -41,6 +41,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
 // These alone depend on the strategy, and run again for each that is tried.
 constexpr auto kScheduling = std::to_array<Pass>({
     {"specialize-warps", passes::specialize_warps},
+    {"expand-unfolds", passes::expand_unfolds},
     {"prefetch-loads", passes::prefetch_loads},
     {"choose-stores", passes::choose_stores},
     {"expand-copies", passes::expand_copies},

@@ -144,6 +144,11 @@ void PlanBuilder::add_tensor_map(const lower::TensorMap& map) {
     entry.byte_strides.push_back(
         at_launch(cast(kInt64, tensor->strides[axis]) * tensor->dtype.bytes(), tensor->declared_at));
   }
+  if (const auto& window = map.window) {
+    entry.pixel_step = window->stride;
+    entry.first_pixel = -window->padding;
+    entry.last_pixel = window->padding - (window->size - 1) * window->dilation;
+  }
   plan_.tensor_maps.push_back(std::move(entry));
 }
 

@@ -7,6 +7,7 @@
 #include "eval/tile_ops.h"
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "ir/unfold.h"
 
 namespace tileweave::eval {
 namespace {
@@ -43,6 +44,7 @@ class BlockRunner {
 
   void run(const ir::Stmt& stmt, const Threads& active) {
     if (stmt.is<ir::SyncThreads>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>()) return;
+    if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
                     ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce>(stmt, active)) {

@@ -35,12 +35,13 @@ const Buffer& Context::registers_of(const Buffer& fragment) {
   return registers;
 }
 
-const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes) {
+const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
+                                   const std::optional<ir::FixedWindow>& window) {
   const auto found = std::find_if(tensor_maps_.begin(), tensor_maps_.end(), [&](const TensorMap& map) {
-    return map.tensor == tensor && map.box == box && map.swizzle_bytes == swizzle_bytes;
+    return map.tensor == tensor && map.box == box && map.swizzle_bytes == swizzle_bytes && map.window == window;
   });
   if (found != tensor_maps_.end()) return found->var;
-  tensor_maps_.push_back({ir::make_var(tensor->name + "_map", kHandle), tensor, box, swizzle_bytes});
+  tensor_maps_.push_back({ir::make_var(tensor->name + "_map", kHandle), tensor, box, swizzle_bytes, window});
   return tensor_maps_.back().var;
 }
 

@@ -20,7 +20,8 @@ class Context {
 
   /// The array in which each thread keeps its part of `fragment`.
   const ir::Buffer& registers_of(const ir::Buffer& fragment);
-  const ir::Var& tensor_map(const ir::Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes);
+  const ir::Var& tensor_map(const ir::Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
+                            const std::optional<ir::FixedWindow>& window = {});
   const std::vector<TensorMap>& tensor_maps() const { return tensor_maps_; }
   /// A hardware barrier for these threads alone, which the user's code does not name.
   int barrier_for(layout::ThreadRange threads, const Location& at);

@@ -2,6 +2,7 @@
 
 #include "analysis/kernel_plan.h"
 #include "ir/thread_ir.h"
+#include "ir/unfold.h"
 #include "target/target.h"
 
 namespace tileweave::lower {
@@ -12,6 +13,7 @@ struct TensorMap {
   ir::Buffer tensor;
   std::vector<int64_t> box;  // For each axis of the tensor.
   int swizzle_bytes = 0;
+  std::optional<ir::FixedWindow> window;  // For im2col mode, in which the box is (1, 1, pixels, channels).
 };
 
 struct LoweredKernel {

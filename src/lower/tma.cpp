@@ -20,6 +20,13 @@ constexpr const char* kMulticast =
                "[%0], [%1, {{}}], [%2], %3;" ::"r"(to), "l"(&map), "r"(barrier), "h"(ranks), {} : "memory");
 })";
 
+constexpr const char* kUnfold = R"(TW_INLINE void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier,
+                               int c, int x, int y, int n, unsigned short tap_x, unsigned short tap_y) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(tap_x), "h"(tap_y) : "memory");
+})";
+
 constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {
   asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{}}], [%0];"
                ::"r"(from), "l"(&map), {} : "memory");
@@ -86,9 +93,35 @@ Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& con
   });
 }
 
+/// Each box names the corner of its first window, and the tap that it takes from that window and those after it.
+Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, const Expr& barrier, const Location& at,
+                    Context& context) {
+  const std::vector<int64_t> nhwc = constants_of(transfer.global.buffer->shape);
+  const std::vector<int64_t>& box = transfer.box;
+  const ir::Var map = context.tensor_map(transfer.global.buffer, {1, 1, box[0], box[1]},
+                                         context.plan.memory_layout(transfer.shared).swizzle_bytes(), window);
+  const int margin = 2 * window.padding - (window.size - 1) * window.dilation;
+  const auto positions = [&](int64_t extent) { return (extent + margin - 1) / window.stride + 1; };
+  const std::vector<int64_t> counts{transfer.tile[0] / box[0], transfer.tile[1] / box[1]};
+  return unrolled(at, "box", counts[0] * counts[1], [&](const Expr& number) {
+    std::vector<Expr> corner = layout::row_major_indices(counts, number);
+    for (const int axis : {0, 1}) corner[axis] = corner[axis] * box[axis];
+    const std::vector<Expr> pixel =
+        layout::row_major_indices({nhwc[0], positions(nhwc[1]), positions(nhwc[2])}, transfer.row + corner[0]);
+    const std::vector<Expr> tap =
+        layout::row_major_indices({window.size, window.size, nhwc[3]}, cast(kInt32, transfer.column) + corner[1]);
+    const auto start = [&](const Expr& position) { return position * window.stride - window.padding; };
+    const auto offset = [&](const Expr& position) { return cast(kUInt16, position * window.dilation); };
+    return Block{invoke(at, "tma_load_im2col", kUnfold,
+                        {shared_address(transfer.shared, corner), map, barrier, tap[2], start(pixel[2]),
+                         start(pixel[1]), pixel[0], offset(tap[1]), offset(tap[0])})};
+  });
+}
+
 }  // namespace
 
 Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context) {
+  if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);
   return for_each_box(transfer, at, context,
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);

@@ -28,8 +28,14 @@ bool only_wgmma_reads(const Stmt& stmt, const Buffer& buffer) {
                      [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
 }
 
+/// What a `Copy` or an `Unfold` reads and writes.
+ir::Copy as_copy(const Stmt& stmt) {
+  const auto* unfold = stmt.as<ir::Unfold>();
+  return unfold != nullptr ? ir::Copy{ir::Region::whole(unfold->image), unfold->dst} : *stmt.as<ir::Copy>();
+}
+
 struct Candidate {
-  std::vector<std::pair<const ir::Copy*, ChannelFill>> fills;
+  std::vector<std::pair<const void*, ChannelFill>> fills;
   /// The block and readers of each fill. Buffers that agree on these share their barriers.
   std::vector<std::tuple<int, size_t, size_t>> timing;
   int64_t accesses = 0;
@@ -75,7 +81,7 @@ class ChannelFinder {
     const int block_number = blocks_++;
     for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
       const Stmt& stmt = block[position];
-      if (stmt.is<ir::Copy>()) consider(block, block_number, position, site, depth);
+      if (fill_identity(stmt) != nullptr) consider(block, block_number, position, site, depth);
       if (unknown_.diverges(stmt)) continue;
       int index = 0;
       for_each_block(stmt, [&](const Block& nested) {
@@ -86,7 +92,7 @@ class ChannelFinder {
   }
 
   bool producer_can_do(const Stmt& stmt) const {
-    const ir::Copy& copy = *stmt.as<ir::Copy>();
+    const ir::Copy copy = as_copy(stmt);
     bool is_known = true;
     for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
     const Buffer& tensor = copy.src.buffer;
@@ -97,8 +103,9 @@ class ChannelFinder {
 
   void consider(const Block& block, int block_number, size_t position, const Site& site, int depth) {
     if (!producer_can_do(block[position])) return;
-    const ir::Copy* copy = block[position].as<ir::Copy>();
-    const Buffer& buffer = copy->dst.buffer;
+    const Stmt& fill = block[position];
+    const ir::Copy copy = as_copy(fill);
+    const Buffer& buffer = copy.dst.buffer;
     std::vector<size_t> readers;
     int64_t accesses = 1;
     for (size_t later = position + 1; later < block.size(); ++later) {
@@ -109,11 +116,13 @@ class ChannelFinder {
     }
     // A jump in between would leave the slot held for ever.
     if (readers.empty() || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) return;
-    const auto transfer = plan_tma(copy->src, copy->dst, plan_.memory_layout(buffer), site.facts, found_.alignment);
+    const layout::MemoryLayout layout = plan_.memory_layout(buffer);
+    const auto transfer = fill.is<ir::Unfold>() ? plan_tma(*fill.as<ir::Unfold>(), layout, site.facts, found_.alignment)
+                                                : plan_tma(copy.src, copy.dst, layout, site.facts, found_.alignment);
     if (!transfer) return;
 
     Candidate& candidate = candidates_[buffer];
-    candidate.fills.emplace_back(copy, ChannelFill{nullptr, *transfer, readers.front(), readers.back()});
+    candidate.fills.emplace_back(fill_identity(fill), ChannelFill{nullptr, *transfer, readers.front(), readers.back()});
     candidate.timing.emplace_back(block_number, readers.front(), readers.back());
     candidate.accesses += accesses;
     candidate.depth = std::max(candidate.depth, depth);
@@ -149,6 +158,11 @@ class ChannelFinder {
 };
 
 }  // namespace
+
+const void* fill_identity(const Stmt& stmt) {
+  if (stmt.is<ir::Unfold>()) return stmt.as<ir::Unfold>();
+  return stmt.as<ir::Copy>();
+}
 
 ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown) {
   return ChannelFinder(plan, strategy, unknown).find();

@@ -15,9 +15,12 @@ struct ChannelFill {
 
 struct ChannelSet {
   std::vector<target::ChannelRef> channels;
-  std::map<const ir::Copy*, ChannelFill> fills;
-  analysis::Alignment alignment;  // The plan's, with what the transfers assume.
+  std::map<const void*, ChannelFill> fills;  // By `fill_identity`.
+  analysis::Alignment alignment;             // The plan's, with what the transfers assume.
 };
+
+/// Tells one `Copy` or `Unfold` from all others; null for any other statement.
+const void* fill_identity(const ir::Stmt& stmt);
 
 /// The shared buffers that can be channels: every access to one follows, in the same block, a copy that fills it whole
 /// and that the producer can work out alone. `unknown` tells what it cannot. Empty unless a pipelined loop gains.

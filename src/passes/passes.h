@@ -71,6 +71,9 @@ void follow_gemm_waits(KernelPlan& plan, const Setup& setup);
 /// Moves the loads that TMA can do ahead of time to a producer warpgroup.
 void specialize_warps(KernelPlan& plan, const Setup& setup);
 
+/// Leaves each `Unfold` that the producer has not taken over as its loop.
+void expand_unfolds(KernelPlan& plan, const Setup& setup);
+
 /// Has the remaining loads of pipelined loops run ahead with cp.async.
 void prefetch_loads(KernelPlan& plan, const Setup& setup);
 

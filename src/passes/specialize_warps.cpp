@@ -13,7 +13,7 @@ using ir::Block;
 using ir::Stmt;
 
 const ChannelFill* fill_of(const Stmt& stmt, const ChannelSet& set) {
-  const auto found = set.fills.find(stmt.as<ir::Copy>());
+  const auto found = set.fills.find(fill_identity(stmt));
   return found == set.fills.end() ? nullptr : &found->second;
 }
 

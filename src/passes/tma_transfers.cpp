@@ -116,6 +116,16 @@ bool stays_inside(const Region& region, const arith::Facts& facts) {
   return true;
 }
 
+/// Whether the window fits the fields of a descriptor, and has a place in the image.
+bool window_fits(const ir::FixedWindow& window, const std::vector<int64_t>& nhwc) {
+  constexpr int kMaxStride = 8;
+  constexpr int kMaxCorner = 127;
+  const int64_t reach = (int64_t{window.size} - 1) * window.dilation;
+  return window.size >= 1 && window.dilation >= 1 && window.stride >= 1 && window.stride <= kMaxStride &&
+         window.padding >= 0 && window.padding <= kMaxCorner && reach <= kMaxCorner && std::ranges::min(nhwc) > 0 &&
+         std::min(nhwc[1], nhwc[2]) + int64_t{2} * window.padding > reach;
+}
+
 TmaTransfer transfer_of(const Region& global, const Region& shared, const MemoryLayout& layout) {
   TmaTransfer transfer{.global = global,
                        .shared = shared.buffer,
@@ -136,6 +146,30 @@ std::optional<TmaTransfer> plan_tma(const Region& global, const Region& shared, 
     return std::nullopt;
   }
   return transfer_of(global, shared, layout);
+}
+
+std::optional<TmaTransfer> plan_tma(const ir::Unfold& unfold, const MemoryLayout& layout, const arith::Facts& facts,
+                                    analysis::Alignment& alignment) {
+  const Region image = Region::whole(unfold.image);
+  const Region& tile = unfold.dst;
+  if (tile.buffer->view_of || tile.buffer->rank() != 2 || !tile.is_whole() ||
+      !std::all_of(image.extents.begin(), image.extents.end(), ir::as_int) ||
+      !check(image, tile, layout, facts, alignment).empty()) {
+    return std::nullopt;
+  }
+  const std::vector<int64_t> nhwc = constants_of(image.extents);
+  TmaTransfer transfer = transfer_of(image, tile, layout);
+  // A box holds the channels of one tap of the window, and there are no taps beyond the last.
+  const int64_t channels = transfer.box.back();
+  const ir::FixedWindow& window = unfold.window;
+  const bool fits = window_fits(window, nhwc) && nhwc[3] % channels == 0 && facts.divides(channels, unfold.column) &&
+                    unfold.row->type == kInt32 && facts.proves(unfold.row >= 0) && facts.proves(unfold.column >= 0) &&
+                    facts.proves(unfold.column + transfer.tile.back() <= nhwc[3] * window.size * window.size);
+  if (!fits || !alignment.rows_are_aligned(unfold.image, kGranuleBytes, facts)) return std::nullopt;
+  transfer.window = window;
+  transfer.row = unfold.row;
+  transfer.column = unfold.column;
+  return transfer;
 }
 
 TmaTransfer require_tma(const Region& global, const Region& shared, const MemoryLayout& layout,

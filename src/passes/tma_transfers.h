@@ -11,6 +11,10 @@ std::optional<target::TmaTransfer> plan_tma(const ir::Region& global, const ir::
                                             const layout::MemoryLayout& layout, const arith::Facts& facts,
                                             analysis::Alignment& alignment);
 
+/// The same in TMA's im2col mode.
+std::optional<target::TmaTransfer> plan_tma(const ir::Unfold& unfold, const layout::MemoryLayout& layout,
+                                            const arith::Facts& facts, analysis::Alignment& alignment);
+
 /// The same for a copy that has to be TMA's: its author vouches that `shared` stays inside its buffer, the launcher
 /// refuses a tensor that is not aligned, and anything else in the way is a `CompileError` with the reason.
 target::TmaTransfer require_tma(const ir::Region& global, const ir::Region& shared, const layout::MemoryLayout& layout,

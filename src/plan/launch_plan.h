@@ -58,6 +58,9 @@ struct TensorMap {
   std::vector<IntExpr> byte_strides;  // Of every axis but the first.
   std::vector<int> box;
   int swizzle_bytes = 0;  // 0, 32, 64 or 128.
+  /// If `pixel_step` is set, this is an im2col descriptor of (channels, x, y, images), with a box of (channels, pixels,
+  /// 1, 1). Its pixels are that far apart along x and y, from `first_pixel` to the last one plus `last_pixel`.
+  int pixel_step = 0, first_pixel = 0, last_pixel = 0;
 };
 
 struct KernelArgument {

@@ -82,9 +82,11 @@ std::string describe_call(const Artifact& artifact) {
   text += assumptions_text(plan) + allocations;
   for (size_t i = 0; i < plan.tensor_maps.size(); ++i) {
     const TensorMap& map = plan.tensor_maps[i];
-    text += format("    map{} = tensor_map({}, dims={}, byte_strides={}, box=[{}], swizzle={})\n", i,
-                   plan.parameters[map.parameter].name, to_text(map.dims, plan), to_text(map.byte_strides, plan),
-                   join(map.box), map.swizzle_bytes);
+    text += format(
+        "    map{} = tensor_map({}, dims={}, byte_strides={}, box=[{}], swizzle={}{})\n", i,
+        plan.parameters[map.parameter].name, to_text(map.dims, plan), to_text(map.byte_strides, plan), join(map.box),
+        map.swizzle_bytes,
+        map.pixel_step == 0 ? "" : format(", im2col=({}, {}, {})", map.first_pixel, map.last_pixel, map.pixel_step));
   }
   for (const Launch& launch : plan.launches) text += launch_text(launch, artifact);
   std::vector<std::string> results;

@@ -155,6 +155,17 @@ class CudaDevice final : public Device {
   void encode(const TensorMapSpec& spec, EncodedTensorMap& map) override {
     static constexpr std::array<uint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
     const InContext scope(context_);
+    if (const auto step = static_cast<uint32_t>(spec.pixel_step); step != 0) {
+      const std::array first{spec.first_pixel, spec.first_pixel};
+      const std::array last{spec.last_pixel, spec.last_pixel};
+      const std::array<uint32_t, 4> steps{1, step, step, 1};
+      check(driver().encode_im2col_map(&map, map_type(spec.dtype), spec.rank, spec.base, spec.dims.data(),
+                                       spec.byte_strides.data(), first.data(), last.data(), spec.box[0], spec.box[1],
+                                       steps.data(), cuda::MapInterleave::None, map_swizzle(spec.swizzle_bytes),
+                                       cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
+            "encoding an im2col tensor map");
+      return;
+    }
     check(
         driver().encode_map(&map, map_type(spec.dtype), spec.rank, spec.base, spec.dims.data(),
                             spec.byte_strides.data(), spec.box.data(), kEveryElement.data(), cuda::MapInterleave::None,

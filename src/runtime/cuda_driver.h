@@ -70,39 +70,41 @@ struct LaunchConfig {
 };
 
 // The member, the library's symbol, and the parameters.
-#define TW_CUDA_FUNCTIONS(X)                                                                               \
-  X(init, cuInit, unsigned)                                                                                \
-  X(error_name, cuGetErrorName, Result, const char**)                                                      \
-  X(error_text, cuGetErrorString, Result, const char**)                                                    \
-  X(get_device, cuDeviceGet, int*, int)                                                                    \
-  X(device_name, cuDeviceGetName, char*, int, int)                                                         \
-  X(device_attribute, cuDeviceGetAttribute, int*, DeviceAttribute, int)                                    \
-  X(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)                                        \
-  X(current_context, cuCtxGetCurrent, Handle*)                                                             \
-  X(current_device, cuCtxGetDevice, int*)                                                                  \
-  X(push_context, cuCtxPushCurrent_v2, Handle)                                                             \
-  X(pop_context, cuCtxPopCurrent_v2, Handle*)                                                              \
-  X(get_limit, cuCtxGetLimit, size_t*, Limit)                                                              \
-  X(set_limit, cuCtxSetLimit, Limit, size_t)                                                               \
-  X(reset_persisting_l2, cuCtxResetPersistingL2Cache, void)                                                \
-  X(load_module, cuModuleLoadData, Handle*, const void*)                                                   \
-  X(unload_module, cuModuleUnload, Handle)                                                                 \
-  X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)                                       \
-  X(function_attribute, cuFuncGetAttribute, int*, FunctionAttribute, Handle)                               \
-  X(set_function_attribute, cuFuncSetAttribute, Handle, FunctionAttribute, int)                            \
-  X(launch, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                 \
-  X(encode_map, cuTensorMapEncodeTiled, void*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*, \
-    const uint32_t*, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)                    \
-  X(allocate, cuMemAlloc_v2, Address*, size_t)                                                             \
-  X(release, cuMemFree_v2, Address)                                                                        \
-  X(allocate_in_order, cuMemAllocAsync, Address*, size_t, Handle)                                          \
-  X(release_in_order, cuMemFreeAsync, Address, Handle)                                                     \
-  X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned)                                               \
-  X(release_host, cuMemFreeHost, void*)                                                                    \
-  X(fill, cuMemsetD8Async, Address, unsigned char, size_t, Handle)                                         \
-  X(copy, cuMemcpyAsync, Address, Address, size_t, Handle)                                                 \
-  X(synchronize, cuStreamSynchronize, Handle)                                                              \
-  X(capture_status, cuStreamIsCapturing, Handle, CaptureStatus*)                                           \
+#define TW_CUDA_FUNCTIONS(X)                                                                                       \
+  X(init, cuInit, unsigned)                                                                                        \
+  X(error_name, cuGetErrorName, Result, const char**)                                                              \
+  X(error_text, cuGetErrorString, Result, const char**)                                                            \
+  X(get_device, cuDeviceGet, int*, int)                                                                            \
+  X(device_name, cuDeviceGetName, char*, int, int)                                                                 \
+  X(device_attribute, cuDeviceGetAttribute, int*, DeviceAttribute, int)                                            \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain, Handle*, int)                                                \
+  X(current_context, cuCtxGetCurrent, Handle*)                                                                     \
+  X(current_device, cuCtxGetDevice, int*)                                                                          \
+  X(push_context, cuCtxPushCurrent_v2, Handle)                                                                     \
+  X(pop_context, cuCtxPopCurrent_v2, Handle*)                                                                      \
+  X(get_limit, cuCtxGetLimit, size_t*, Limit)                                                                      \
+  X(set_limit, cuCtxSetLimit, Limit, size_t)                                                                       \
+  X(reset_persisting_l2, cuCtxResetPersistingL2Cache, void)                                                        \
+  X(load_module, cuModuleLoadData, Handle*, const void*)                                                           \
+  X(unload_module, cuModuleUnload, Handle)                                                                         \
+  X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)                                               \
+  X(function_attribute, cuFuncGetAttribute, int*, FunctionAttribute, Handle)                                       \
+  X(set_function_attribute, cuFuncSetAttribute, Handle, FunctionAttribute, int)                                    \
+  X(launch, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                         \
+  X(encode_map, cuTensorMapEncodeTiled, void*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*,         \
+    const uint32_t*, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)                            \
+  X(encode_im2col_map, cuTensorMapEncodeIm2col, void*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*, \
+    const int*, const int*, uint32_t, uint32_t, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill) \
+  X(allocate, cuMemAlloc_v2, Address*, size_t)                                                                     \
+  X(release, cuMemFree_v2, Address)                                                                                \
+  X(allocate_in_order, cuMemAllocAsync, Address*, size_t, Handle)                                                  \
+  X(release_in_order, cuMemFreeAsync, Address, Handle)                                                             \
+  X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned)                                                       \
+  X(release_host, cuMemFreeHost, void*)                                                                            \
+  X(fill, cuMemsetD8Async, Address, unsigned char, size_t, Handle)                                                 \
+  X(copy, cuMemcpyAsync, Address, Address, size_t, Handle)                                                         \
+  X(synchronize, cuStreamSynchronize, Handle)                                                                      \
+  X(capture_status, cuStreamIsCapturing, Handle, CaptureStatus*)                                                   \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)
 
 struct Driver {

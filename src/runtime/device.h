@@ -20,7 +20,7 @@ struct alignas(128) EncodedTensorMap {
   std::array<uint64_t, 16> opaque;
 };
 
-/// A tiled TMA descriptor with zero fill. Axes are listed fastest first.
+/// A TMA descriptor with zero fill. Axes are listed fastest first.
 struct TensorMapSpec {
   void* base = nullptr;
   DType dtype;
@@ -28,7 +28,8 @@ struct TensorMapSpec {
   std::array<uint64_t, 5> dims{};
   std::array<uint64_t, 4> byte_strides{};  // Of every axis but the first.
   std::array<uint32_t, 5> box{};
-  int swizzle_bytes = 0;  // 0, 32, 64 or 128.
+  int swizzle_bytes = 0;                                // 0, 32, 64 or 128.
+  int pixel_step = 0, first_pixel = 0, last_pixel = 0;  // For im2col mode; see `plan::TensorMap`.
 };
 
 /// Global memory that a launch may touch. The simulator checks bounds against these, and names them in reports.

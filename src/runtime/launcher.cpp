@@ -142,7 +142,10 @@ class Launcher::Call {
     TensorMapSpec spec{.base = binding_.parameters[map.parameter].address(),
                        .dtype = map.dtype,
                        .rank = static_cast<int>(map.dims.size()),
-                       .swizzle_bytes = map.swizzle_bytes};
+                       .swizzle_bytes = map.swizzle_bytes,
+                       .pixel_step = map.pixel_step,
+                       .first_pixel = map.first_pixel,
+                       .last_pixel = map.last_pixel};
     TW_INVARIANT(map.dims.size() <= spec.dims.size());
     const bool empty = std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
     // No descriptor can be empty. One zero behaves alike: loads give zeros, and stores reach no tensor.

@@ -38,6 +38,14 @@ void validate(const runtime::TensorMapSpec& spec) {
     require(stride % 16 == 0 && stride >> 40 == 0, "axis {} has a stride of {} bytes, not a multiple of 16 below 2^40",
             axis, stride);
   }
+  if (spec.pixel_step != 0) {
+    const auto is_corner = [](int offset) { return offset >= INT8_MIN && offset <= INT8_MAX; };
+    const auto shortest = static_cast<int64_t>(std::min(spec.dims[1], spec.dims[2]));
+    require(spec.rank == 4 && spec.pixel_step > 0 && spec.pixel_step <= 8 && is_corner(spec.first_pixel) &&
+                is_corner(spec.last_pixel) && shortest + spec.last_pixel > spec.first_pixel,
+            "im2col cannot step by {} between corners {} and {} at rank {}", spec.pixel_step, spec.first_pixel,
+            spec.last_pixel, spec.rank);
+  }
   const int row_bytes = static_cast<int>(spec.box[0]) * bits / 8;
   require(row_bytes % 16 == 0, "the rows of its box have {} bytes, not a multiple of 16", row_bytes);
   require(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128, "there is no swizzle of {} bytes", swizzle);
@@ -62,7 +70,10 @@ void encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::EncodedTenso
   TensorMap map{.base = reinterpret_cast<uintptr_t>(spec.base),
                 .rank = static_cast<uint8_t>(spec.rank),
                 .swizzle_width = static_cast<uint8_t>(std::max(spec.swizzle_bytes, 16)),
-                .element = element_type(spec.dtype)};
+                .element = element_type(spec.dtype),
+                .pixel_step = spec.pixel_step,
+                .first_pixel = spec.first_pixel,
+                .last_pixel = spec.last_pixel};
   for (int axis = 0; axis < 5; ++axis) {
     map.dims[axis] = axis < spec.rank ? spec.dims[axis] : 1;
     map.box[axis] = axis < spec.rank ? spec.box[axis] : 1;
@@ -92,6 +103,22 @@ BoxRow box_row(const TensorMap& map, const std::array<int32_t, 5>& corner, uint3
   if (first >= last) return {};
   return {address + first * bytes, static_cast<uint32_t>((first - start) * bytes),
           static_cast<uint32_t>((last - start) * bytes)};
+}
+
+std::optional<BoxRow> pixel_row(const TensorMap& map, std::array<int32_t, 5> corner, const std::array<uint32_t, 2>& tap,
+                                uint32_t row) {
+  int64_t carry = row;
+  for (const size_t axis : {1U, 2U}) {
+    const int64_t span = static_cast<int64_t>(map.dims[axis]) + map.last_pixel - map.first_pixel;
+    const int64_t offset = corner[axis] - map.first_pixel;
+    if (offset < 0 || offset >= span || offset % map.pixel_step != 0) return std::nullopt;
+    const int64_t positions = (span - 1) / map.pixel_step + 1;
+    carry += offset / map.pixel_step;
+    corner[axis] = static_cast<int32_t>(map.first_pixel + carry % positions * map.pixel_step + tap[axis - 1]);
+    carry /= positions;
+  }
+  corner[3] += static_cast<int32_t>(carry);
+  return box_row(map, corner, 0);
 }
 
 }  // namespace tileweave::sim

@@ -23,7 +23,8 @@ struct TensorMap {
   uint8_t rank;
   uint8_t swizzle_width;
   Type element;
-  std::array<uint64_t, 3> unused;
+  int32_t pixel_step, first_pixel, last_pixel;  // For im2col mode, in which the box is (channels, pixels).
+  std::array<uint32_t, 3> unused;
   uint64_t checksum;
 
   uint32_t box_row_bytes() const { return box[0] * element.bytes(); }
@@ -45,5 +46,10 @@ struct BoxRow {
 };
 
 BoxRow box_row(const TensorMap& map, const std::array<int32_t, 5>& corner, uint32_t row);
+
+/// The same in im2col mode: the pixel `row` steps on from `corner`, displaced by `tap`. Nothing if `corner` is none of
+/// the pixels that the map steps through.
+std::optional<BoxRow> pixel_row(const TensorMap& map, std::array<int32_t, 5> corner, const std::array<uint32_t, 2>& tap,
+                                uint32_t row);
 
 }  // namespace tileweave::sim

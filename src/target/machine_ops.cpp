@@ -47,6 +47,8 @@ void TmaTransfer::fields(ir::Fields& f) {
   f.region("global", global);
   f.buffer("shared", shared);
   f.exprs("corner", corner);
+  f.expr("row", row);
+  f.expr("column", column);
   if (f.wants_attributes()) f.attribute("box", join(box));
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ir/tile_ops.h"
+#include "ir/unfold.h"
 #include "target/gemm_plan.h"
 
 /// Tile operations whose instruction has been chosen, and the waits and fences that those instructions need.
@@ -42,6 +43,9 @@ struct TmaTransfer {
   std::vector<int64_t> tile;     // how far it extends,
   std::vector<int64_t> box;      // and how far one box does.
   std::vector<int> global_axes;  // The tensor's axis for each of those; -1 if the extent is 1.
+  /// If set, `global` is a whole image, and the tile is the one at (`row`, `column`) of that image unfolded.
+  std::optional<ir::FixedWindow> window;
+  ir::Expr row, column;
 
   void fields(ir::Fields& f);
 };

@@ -5,6 +5,7 @@
 #include "ir/language/tiles.h"
 #include "ir/scalar.h"
 #include "ir/tile_ops.h"
+#include "ir/unfold.h"
 
 namespace tileweave::ir {
 namespace {
@@ -27,6 +28,14 @@ void copy_regions(Builder& b, const Region& src, const Region& dst, const CopyHi
 Expr output_size(const Expr& size, const Window& window) {
   const Expr reach = size + window.padding * 2 - window.dilation * (window.size - 1) - 1;
   return scalar::apply(Op::FloorDiv, reach, window.stride) + 1;
+}
+
+std::optional<FixedWindow> as_fixed(const Window& window) {
+  for (const Expr& number : {window.size, window.stride, window.dilation, window.padding}) {
+    if (!as_int(number) || number->type != kInt32) return std::nullopt;
+  }
+  const auto value = [](const Expr& number) { return static_cast<int>(number->int_value); };
+  return FixedWindow{value(window.size), value(window.stride), value(window.dilation), value(window.padding)};
 }
 
 }  // namespace
@@ -92,6 +101,8 @@ void im2col(Builder& b, const Buffer& image, const Operand& tile, const Expr& ro
   const Expr first_row = integer(row_step) * shape[0];
   const Expr first_column = integer(column_step) * shape[1];
   const std::vector<Expr> rows = {nhwc[0], output_size(nhwc[1], w), output_size(nhwc[2], w)};
+  const std::optional<FixedWindow> fixed = as_fixed(w);
+  if (fixed) b.begin_aside();
   b.parallel(shape, [&](const std::vector<Expr>& at) {
     const std::vector<Expr> pixel = scalar::unflatten(first_row + at[0], rows);
     const std::vector<Expr> tap = scalar::unflatten(first_column + at[1], {w.size, w.size, nhwc[3]});
@@ -103,6 +114,10 @@ void im2col(Builder& b, const Buffer& image, const Operand& tile, const Expr& ro
     const Expr value = select(inside, load(image, {pixel[0], y, x, tap[2]}), scalar::convert(image->dtype, 0));
     b.emit(Store{dst.buffer, dst.indices(at), scalar::convert(dst.buffer->dtype, value)});
   });
+  if (!fixed) return;
+  const Block loop = b.end_aside();
+  const bool is_for_tma = dst.buffer->scope == Scope::Shared && image->scope == Scope::Global;
+  b.emit(is_for_tma ? Stmt(b.location(), Unfold{image, dst, first_row, first_column, *fixed, loop}) : loop.front());
 }
 
 }  // namespace tileweave::ir

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "ir/language/access.h"
+#include "ir/manual_ops.h"
 #include "ir/scalar.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
+#include "ir/unfold.h"
 #include "ir/visit.h"
 
 namespace tileweave::ir {
@@ -32,6 +34,9 @@ Stmt elementwise(const Location& at, const Region& dst, const std::function<Expr
 Stmt copy_as_loop(const Location& at, const Region& src, const Region& dst) {
   return elementwise(at, dst, [&](const std::vector<Expr>& here) { return load(src.buffer, src.indices(here)); });
 }
+
+/// Whether `stmt` is a copy that the hardware makes as a whole, and which therefore has no form as a loop.
+bool is_hardware_copy(const Stmt& stmt) { return stmt.is<TmaCopy>() || stmt.is<PeerCopy>() || stmt.is<AsyncRunCopy>(); }
 
 /// Replaces a buffer, and the others that share its storage, with a flat one in the layout's order.
 class Relayout {
@@ -75,7 +80,8 @@ class Relayout {
     const auto is_retyped = [&](const Buffer& each) { return is_alias(each) && each->dtype != logical_->dtype; };
     const std::set<Buffer> buffers = buffers_of(body);
     return std::any_of(buffers.begin(), buffers.end(), is_retyped) || contains(body, [&](const Stmt& stmt) {
-             return (stmt.is<Gemm>() || stmt.is<Reduce>()) && effects_of(stmt).touches(logical_);
+             return (stmt.is<Gemm>() || stmt.is<Reduce>() || is_hardware_copy(stmt)) &&
+                    effects_of(stmt).touches(logical_);
            });
   }
 
@@ -83,6 +89,11 @@ class Relayout {
   std::optional<Block> as_loops(const Stmt& stmt) const {
     Effects effects;
     stmt.declare_effects(effects);
+    if (stmt.is<Unfold>() && effects_of(stmt).touches(logical_)) return stmt.as<Unfold>()->body;
+    if (is_hardware_copy(stmt) && effects.touches(logical_)) {
+      throw CompileError(stmt.location(), "this copy cannot follow the layout that `{}` is given", logical_->name)
+          .help("use T.copy, or leave the layout to the compiler");
+    }
     if (!stmt.is_collective() || !effects.touches(logical_)) return std::nullopt;
     const Location& at = stmt.location();
     if (const auto* copy = stmt.as<Copy>()) return Block{copy_as_loop(at, copy->src, copy->dst)};

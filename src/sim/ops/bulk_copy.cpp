@@ -16,7 +16,8 @@ namespace tileweave::sim {
 namespace {
 
 constexpr uint32_t kUnit = 16;
-constexpr uint32_t kPlainCopy = ~0U;  // In `Instruction::mode`, which otherwise holds a `Reduction`.
+constexpr uint32_t kPlainCopy = ~0U;  // In `Instruction::mode`, which otherwise holds a `Reduction`,
+constexpr uint32_t kIm2col = ~1U;     // or this for a load whose coordinates are followed by a tap.
 
 /// A copy, as rows. A row lies in one piece at the far end; in shared memory it is swizzled in units of 16 bytes.
 struct Box {
@@ -57,6 +58,8 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
     refuse("it must be a __grid_constant__ parameter or in global memory");
   if (map->rank != instruction.count)
     refuse(format("it has rank {}, and the copy has {} coordinates", map->rank, instruction.count));
+  const bool unfolds = instruction.mode == kIm2col;
+  if (unfolds != (map->pixel_step != 0)) refuse("of it and the copy, only one is in im2col mode");
   Box box{{}, map->box_row_bytes(), map->shared_pitch(), map->swizzle_width, 128, map->element};
   if (uint64_t{map->box[1]} * map->box[2] * map->box[3] * map->box[4] * box.pitch > warp.block.shared.size()) {
     refuse("its box is larger than the block's shared memory");
@@ -74,7 +77,11 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
   }
   box.rows.resize(map->box_rows());
   for (uint32_t i = 0; i < box.rows.size(); ++i) {
-    const BoxRow row = box_row(*map, corner, i);
+    const auto tap = [&](size_t axis) { return warp.get32(instruction.inputs[6 + axis], lane) & 0xffff; };
+    const std::optional<BoxRow> found =
+        unfolds ? pixel_row(*map, corner, {tap(0), tap(1)}, i) : box_row(*map, corner, i);
+    if (!found) refuse(format("pixel ({}, {}) is not one that it steps through", corner[1], corner[2]));
+    const BoxRow row = found.value_or(BoxRow());
     if (row.begin == row.end) continue;
     box.rows[i] = {locate(warp, lane, {Space::Global, row.address, row.end - row.begin, 1, stores}), row.begin,
                    row.end};
@@ -231,6 +238,16 @@ void decode_far_end(Decoder& decoder, const ptx::Argument& argument) {
   for (const ptx::Argument& coordinate : argument.items[1].items) decoder.input(coordinate, kB32);
 }
 
+/// The tap is written after the mbarrier, and stored before it.
+void decode_tap(Decoder& decoder) {
+  std::vector<Operand>& inputs = decoder.instruction.inputs;
+  const ptx::Argument& tap = decoder.next();
+  decoder.require(decoder.instruction.count == 4 && tap.items.size() == 2);
+  for (const ptx::Argument& offset : tap.items) decoder.input(offset, kB32);
+  std::rotate(inputs.end() - 3, inputs.end() - 2, inputs.end());
+  decoder.instruction.mode = kIm2col;
+}
+
 void decode_copy(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   const bool has_policy = decoder.take_cache_hints();
@@ -253,6 +270,7 @@ void decode_copy(Decoder& decoder) {
   if (instruction.count == 0) decoder.input();
   if (!stores) {
     decoder.address();
+    if (decoder.take("im2col")) decode_tap(decoder);
     decoder.take("multicast::cluster") ? decoder.input() : decoder.input_constant(0);
   }
   if (has_policy) decoder.next();

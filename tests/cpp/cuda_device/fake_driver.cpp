@@ -138,6 +138,15 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
   });
 }
 
+CUresult cuTensorMapEncodeIm2col(CUtensorMap*, CUtensorMapDataType type, cuuint32_t rank, void*, const cuuint64_t* dims,
+                                 const cuuint64_t* strides, const int*, const int*, cuuint32_t channels,
+                                 cuuint32_t pixels, const cuuint32_t*, CUtensorMapInterleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return in_context([&] {
+    state.maps.push_back({type, {dims, dims + rank}, {strides, strides + rank - 1}, {channels, pixels}, swizzle});
+  });
+}
+
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
   return unsafe_in_capture([&] { *memory = reinterpret_cast<CUdeviceptr>(allocate(bytes)); });
 }

@@ -306,3 +306,13 @@ def test_a_bad_operation_is_refused(operation, words):
 def test_tma_needs_sm_90():
     with pytest.raises(tileweave.CompileError, match="TMA needs sm_90 or later"):
         tileweave.compile(tma_round_trip(), target="sim -arch=sm_80")
+
+
+def test_a_layout_that_tma_cannot_follow_is_refused():
+    with refused("cannot follow the layout that `x` is given"):
+
+        @T.prim_func
+        def kernel(x: T.Tensor((32, 32), "float16")):
+            with T.Kernel(1):
+                T.annotate_layout({x: T.Layout((32, 32), lambda i, j: (j, i))})
+                T.tma_copy(x, T.alloc_shared((32, 32), "float16"), barrier=T.alloc_barrier(1))  # here
