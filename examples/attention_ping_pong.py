@@ -14,12 +14,19 @@ FIRST_TURN = 1  # The named barrier on which consumer 0 waits for its turn. That
 
 @tileweave.jit(out_idx=[-1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
 def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
-    if length % KEYS != 0:
-        raise ValueError(f"the length must be a multiple of {KEYS}")
+    if length % KEYS != 0 or stages < 2:
+        raise ValueError(f"the length must be a multiple of {KEYS}, and there must be at least two stages")
     shape = (batch, heads, length, dim)
     steps = length // KEYS
     scale = math.log2(math.e) / math.sqrt(dim)  # exp(x) is exp2(x * log2(e))
     by_rows = T.GemmWarpPolicy.FullRow
+
+    @T.macro
+    def load(tensor, b, head, k, ring, full, empty):
+        slot = k % stages
+        T.barrier_wait(empty[slot], (k // stages + 1) % 2)
+        T.tma_copy(tensor[b, head, k * KEYS : (k + 1) * KEYS, :], ring[slot, :, :], barrier=full[slot])
+        T.barrier_arrive(full[slot])
 
     @T.macro
     def softmax_step(scores, peak, old_peak, decay, row_sum, total):
@@ -61,11 +68,12 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
             T.barrier_arrive(K_empty[0])
         softmax_step(scores, peak, old_peak, decay, row_sum, total)
         T.copy(scores, weights)
+        if steps > 1:
+            T.barrier_wait(K_full[1], 0)
 
         # One turn starts the next tile's scores and this tile's values.
         for k in T.serial(steps - 1):
             ahead, slot = (k + 1) % stages, k % stages
-            T.barrier_wait(K_full[ahead], (k + 1) // stages % 2)
             T.sync_threads(FIRST_TURN + group, 256)
             T.wgmma_gemm(Q_tile, K_ring[ahead, :, :], scores, transpose_B=True, policy=by_rows, clear_accum=True)
             for i, j in T.Parallel(ROWS, dim):
@@ -78,6 +86,9 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
             if leads_warp:
                 T.barrier_arrive(K_empty[ahead])
             softmax_step(scores, peak, old_peak, decay, row_sum, total)
+            # The assembler moves no wait across this one's loop, so the softmax stays under the second product.
+            if k + 2 < steps:
+                T.barrier_wait(K_full[(k + 2) % stages], (k + 2) // stages % 2)
             T.wait_wgmma(0)
             if leads_warp:
                 T.barrier_arrive(V_empty[slot])
@@ -117,14 +128,11 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
                     T.tma_copy(Q[b, head, upper : upper + ROWS, :], Q_upper, barrier=Q_full[0])
                     T.tma_copy(Q[b, head, lower : lower + ROWS, :], Q_lower, barrier=Q_full[0])
                     T.barrier_arrive(Q_full[0])
-                    for k in T.serial(steps):
-                        slot, lap = k % stages, k // stages
-                        T.barrier_wait(K_empty[slot], (lap + 1) % 2)
-                        T.tma_copy(K[b, head, k * KEYS : (k + 1) * KEYS, :], K_ring[slot, :, :], barrier=K_full[slot])
-                        T.barrier_arrive(K_full[slot])
-                        T.barrier_wait(V_empty[slot], (lap + 1) % 2)
-                        T.tma_copy(V[b, head, k * KEYS : (k + 1) * KEYS, :], V_ring[slot, :, :], barrier=V_full[slot])
-                        T.barrier_arrive(V_full[slot])
+                    load(K, b, head, 0, K_ring, K_full, K_empty)
+                    for k in T.serial(steps):  # In the order of their use: the keys are one tile ahead.
+                        if k + 1 < steps:
+                            load(K, b, head, k + 1, K_ring, K_full, K_empty)
+                        load(V, b, head, k, V_ring, V_full, V_empty)
             elif tx < 256:
                 consume(0, Q_upper, K_ring, V_ring, Q_full, K_full, K_empty, V_full, V_empty)
                 T.tma_copy(Q_upper, Out[b, head, upper : upper + ROWS, :])
