@@ -127,6 +127,7 @@ class Parameter:
     symbol: int
     read: bool
     written: bool
+    heaps: int  # A bit for each family of primitives that reaches it on other ranks.
 
     @property
     def is_required_tensor(self) -> bool:

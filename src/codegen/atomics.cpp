@@ -24,7 +24,10 @@ class AtomicWriter {
     constexpr auto kOrders = std::to_array<std::string_view>({"", "_acquire", "_release", "_acq_rel", "_seq_cst"});
     const std::string name =
         format("atomic_{}{}_{}{}{}", returns() && !is(Kind::Load) ? "fetch_" : "", operation(), short_name(type_),
-               shared_ ? "_shared" : "", kOrders.at(static_cast<size_t>(atomic_.order)));
+               shared_            ? "_shared"
+               : scope() == "gpu" ? ""
+                                  : "_" + scope(),
+               kOrders.at(static_cast<size_t>(atomic_.order)));
     const auto write = [&](const auto&) { return body(); };
     if (returns()) return prelude_.call(name, type_, args, write);
     std::string statement = prelude_.call_statement(name, args, write);
@@ -49,7 +52,7 @@ class AtomicWriter {
     return kNames.at(static_cast<size_t>(atomic_.order));
   }
 
-  std::string_view scope() const { return shared_ ? "cta" : "gpu"; }
+  std::string scope() const { return shared_ ? "cta" : to_text(atomic_.scope); }
   std::string place() const { return format("{}.{}", scope(), shared_ ? "shared" : "global"); }
   std::string_view address() const {
     return shared_ ? "\"r\"((unsigned)__cvta_generic_to_shared(a))" : "\"l\"(__cvta_generic_to_global(a))";

@@ -4,6 +4,7 @@
 
 #include "compiler/initial_plan.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 
 namespace tileweave::compiler {
@@ -177,6 +178,30 @@ void PlanBuilder::note_conditions(const ir::Kernel& source, const analysis::Kern
     plan_.assumptions.conditions.push_back(at_launch(condition, source.at));
 }
 
+Argument PlanBuilder::tensor_argument(const Buffer& tensor) const {
+  for (int family = 0; family < rank_table::kFamilies; ++family) {
+    if (tensor == ir::rank_table_of(static_cast<ir::Family>(family))) return {Argument::Kind::RankTable, family};
+  }
+  return {Argument::Kind::Parameter, tensors_.at(tensor)};
+}
+
+void PlanBuilder::note_communication(const ir::Kernel& source) {
+  const std::set<Buffer> buffers = buffers_of(source.body);
+  for (int family = 0; family < rank_table::kFamilies; ++family) {
+    if (buffers.contains(ir::rank_table_of(static_cast<ir::Family>(family)))) plan_.heaps |= 1 << family;
+  }
+  for (const Buffer& buffer : buffers) {
+    const std::optional<ir::Family> family = peer_family(buffer);
+    if (!family || !tensors_.contains(storage_of(buffer))) continue;
+    plan::Parameter& parameter = plan_.parameters[tensors_.at(storage_of(buffer))];
+    if (parameter.role == Role::Scratch) {
+      throw CompileError(buffer->declared_at, "`{}` lasts for one call, so other ranks cannot reach it", parameter.name)
+          .help("pass a tensor from the symmetric heap");
+    }
+    parameter.heaps |= 1 << static_cast<int>(*family);
+  }
+}
+
 void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPlan& plan,
                              lower::LoweredKernel& lowered) {
   plan::Launch launch{.kernel = static_cast<int>(plan_.launches.size()),
@@ -191,8 +216,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
     launch.arguments.push_back({Argument::Kind::TensorMap, static_cast<int>(plan_.tensor_maps.size())});
     add_tensor_map(map);
   }
-  for (const Buffer& tensor : lowered.tensors)
-    launch.arguments.push_back({Argument::Kind::Parameter, tensors_.at(tensor)});
+  for (const Buffer& tensor : lowered.tensors) launch.arguments.push_back(tensor_argument(tensor));
   add_scalar_arguments(lowered.kernel, launch);
   if (lowered.grid_barrier) {
     lowered.kernel.scalars.push_back(lowered.grid_barrier);
@@ -208,6 +232,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
     launch.l2_windows.push_back(
         {tensors_.at(storage_of(window.buffer)), static_cast<float>(window.value->float_value)});
   }
+  note_communication(source);
   plan_.launches.push_back(std::move(launch));
 
   const ir::Effects effects = effects_of(source.body);

@@ -23,6 +23,8 @@ class PlanBuilder {
   int add_symbol(const ir::Var& var);
   void add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& launch) const;
   void add_tensor_map(const lower::TensorMap& map);
+  plan::KernelArgument tensor_argument(const ir::Buffer& tensor) const;
+  void note_communication(const ir::Kernel& source);
   void note_conditions(const ir::Kernel& source, const analysis::KernelPlan& plan);
   plan::IntExpr at_launch(const ir::Expr& expr, const Location& at) const;
 

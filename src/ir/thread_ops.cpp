@@ -19,12 +19,17 @@ bool supports(Atomic::Kind kind, DType type) {
 
 }  // namespace
 
+std::string to_text(MemoryScope scope) {
+  return scope == MemoryScope::Block ? "cta" : scope == MemoryScope::Device ? "gpu" : "sys";
+}
+
 void Atomic::fields(Fields& f) {
   f.data("kind", kind);
   f.buffer("buffer", buffer);
   f.exprs("indices", indices);
   f.expr("value", value);
   f.data("order", order);
+  f.data("scope", scope);
   f.binding("result", result);
 }
 

@@ -6,6 +6,11 @@
 namespace tileweave::ir {
 
 enum class MemoryOrder : uint8_t { Relaxed, Acquire, Release, AcquireRelease, Sequential };
+/// The threads to which an access is atomic and ordered. In shared memory that is always the block.
+enum class MemoryScope : uint8_t { Block, Device, System };
+
+/// As PTX spells it.
+std::string to_text(MemoryScope scope);
 
 /// An atomic operation on one element of global or shared memory, or on a run as long as `value` has lanes.
 /// A tile atomic is a `Parallel` loop of these.
@@ -18,6 +23,7 @@ struct Atomic {
   Expr value;  // Not set for `Load`.
   Var result;  // Optional: the value before the operation.
   MemoryOrder order = MemoryOrder::Relaxed;
+  MemoryScope scope = MemoryScope::Device;
 
   void fields(Fields& f);
   void effects(Effects& e) const;

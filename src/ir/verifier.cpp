@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -219,7 +220,7 @@ class Verifier final : public Fields {
     const Buffer& storage = storage_of(buffer);
     if (storage->pointer) {
       check(storage->pointer);
-    } else if (!tensors_.contains(storage)) {
+    } else if (!tensors_.contains(storage) && !is_rank_table(storage)) {
       throw CompileError(at_, "the tensor `{}` is not a parameter of this function", storage->name);
     }
     for (const auto* sizes : {&buffer->shape, &buffer->strides}) {

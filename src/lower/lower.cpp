@@ -4,11 +4,13 @@
 
 #include "analysis/dependence.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "lower/addresses.h"
 #include "lower/dead_code.h"
 #include "lower/manual.h"
+#include "lower/remote.h"
 #include "lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -71,7 +73,7 @@ class KernelLowering {
  private:
   Block lower_block(const Block& block) {
     const Site start = Site::at_start(plan_);
-    return addresser_.flatten(expand(block, start, false), start);
+    return addresser_.flatten(lower_remote_ops(expand(block, start, false)), start);
   }
 
   Block lower_roles(const target::Roles& roles, const Block& common) {
@@ -153,8 +155,9 @@ class KernelLowering {
     const ir::Effects effects = effects_of(kernel.body);
     std::set<Buffer> used;
     for (const Buffer& buffer : buffers_of(result.kernel.body)) used.insert(storage_of(buffer));
-    const bool orders_memory =
-        effects.synchronizes || contains(kernel.body, [](const Stmt& stmt) { return stmt.is<ir::Atomic>(); });
+    const bool orders_memory = effects.synchronizes || effects.touches(ir::rank_table_of(ir::Family::Peer)) ||
+                               effects.touches(ir::rank_table_of(ir::Family::Shmem)) ||
+                               contains(kernel.body, [](const Stmt& stmt) { return stmt.is<ir::Atomic>(); });
     for (const auto& [tensor, flat] : addresser_.flat_buffers()) {
       if (tensor->scope != ir::Scope::Global || tensor->view_of || tensor->pointer || !used.contains(flat)) continue;
       const bool written = effects.writes(tensor);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/remote_ops.h"
+
 namespace tileweave::lower {
 
 using analysis::Site;
@@ -57,7 +59,7 @@ Expr is_inside(const Buffer& buffer, const std::vector<Expr>& indices, int64_t w
                const Context& context) {
   Expr inside = ir::bool_constant(true);
   if (buffer->scope != ir::Scope::Global || !context.plan.switches.guard_global_accesses) return inside;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
+  for (size_t axis = ir::peer_family(buffer) ? 1 : 0; axis < indices.size(); ++axis) {
     const int64_t beyond = axis + 1 == indices.size() ? width - 1 : 0;
     const Expr index = indices[axis]->type.is_signed_int() ? indices[axis] : cast(kInt64, indices[axis]);
     for (const Expr& test : {index >= 0, index < buffer->shape[axis] - beyond}) {

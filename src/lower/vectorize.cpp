@@ -258,8 +258,13 @@ class Vectorizer {
     if (width == 1) return std::nullopt;
     const Buffer values = staging(buffer->name + "_out", buffer->dtype);
     append(after_, for_each_run(buffer, atomic.indices, width, [&](const Expr& first, int count) {
-             return Stmt(at,
-                         ir::Atomic{atomic.kind, buffer, at_lane(atomic.indices, first), load(values, {first}, count)});
+             return Stmt(at, ir::Atomic{atomic.kind,
+                                        buffer,
+                                        at_lane(atomic.indices, first),
+                                        load(values, {first}, count),
+                                        {},
+                                        atomic.order,
+                                        atomic.scope});
            }));
     return Stmt(at, ir::Store{values, {lane_}, atomic.value});
   }

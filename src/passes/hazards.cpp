@@ -2,6 +2,7 @@
 
 #include "analysis/dependence.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "layout/projection.h"
@@ -77,6 +78,9 @@ void collect(const Stmt& stmt, const Site& site, Surroundings around, std::vecto
     const bool is_common = scope == ir::Scope::Shared || scope == ir::Scope::Global;
     if (is_common && (access.begins || access.ends)) touches.push_back(describe(access, stmt, site, around));
   }
+  const Touch signal{.buffer = ir::rank_table_of(ir::Family::Peer), .threads = site.threads};
+  if (sends_signal(stmt)) touches.emplace_back(signal).signal = Touch::Signal::Sent;
+  if (receives_signal(stmt)) touches.emplace_back(signal).signal = Touch::Signal::Received;
   if (const auto* loop = stmt.as<layout::DistributedLoop>()) around.loop = loop;
   around.asynchronous = around.asynchronous || stmt.is<target::AsyncCopies>();
   int index = 0;
@@ -117,6 +121,11 @@ std::vector<Touch> touches_of(const Stmt& stmt, const Site& site) {
 }
 
 bool is_hazard(const Touch& earlier, const Touch& later, const analysis::KernelPlan& plan) {
+  const auto is_global_tile = [](const Touch& touch) {
+    return touch.collective && touch.buffer->scope == ir::Scope::Global;
+  };
+  if (earlier.signal != Touch::Signal::None) return earlier.signal == Touch::Signal::Received && is_global_tile(later);
+  if (later.signal != Touch::Signal::None) return later.signal == Touch::Signal::Sent && is_global_tile(earlier);
   const bool commute =
       earlier.kind == later.kind && (later.kind == Access::Kind::Read || later.kind == Access::Kind::Atomic);
   if (commute || !earlier.ends || !later.begins) return false;

@@ -16,6 +16,8 @@ struct Touch {
   std::vector<arith::Interval> bounds;  // Of each index.
   /// If set, each element is touched only by the thread that its position spells in these digits.
   std::optional<layout::Digits> owners;
+  /// A signal stands for all global memory: what one thread sends or receives is to hold for its block's tiles.
+  enum class Signal : uint8_t { None, Sent, Received } signal = Signal::None;
 
   bool operator==(const Touch&) const = default;
 };

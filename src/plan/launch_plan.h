@@ -31,6 +31,7 @@ struct Parameter {
   std::vector<IntExpr> shape, strides;  // Of a tensor, in elements.
   int symbol = -1;                      // The symbol that an integer scalar defines.
   bool read = false, written = false;   // A tensor that is neither may be None.
+  int heaps = 0;                        // A bit for each `rank_table::Family` in whose heap it must be.
 };
 
 /// A condition on the symbols that the user's source states; a call that breaks it is an error.
@@ -70,6 +71,7 @@ struct KernelArgument {
     TensorMap,    // 128 bytes, by value.
     ErrorRecord,  // The address of an `ErrorRecord` that the host can still read after a trap.
     GridBarrier,  // The address of a 32-bit counter that is zero when the kernel starts.
+    RankTable,    // The address of that family's table; null if the kernel only waits, and there is no heap.
   };
   Kind kind = Kind::Parameter;
   int index = 0;
@@ -116,6 +118,7 @@ struct LaunchPlan {
   std::vector<TensorMap> tensor_maps;
   std::vector<Assertion> assertions;
   std::vector<Launch> launches;
+  int heaps = 0;  // A bit for each `rank_table::Family` whose heap the kernels need.
 };
 
 /// A compiled function: all that is needed to call it.

@@ -19,6 +19,7 @@ std::string argument_text(const KernelArgument& argument, const LaunchPlan& plan
     case KernelArgument::Kind::TensorMap: return format("map{}", argument.index);
     case KernelArgument::Kind::ErrorRecord: return "error_record";
     case KernelArgument::Kind::GridBarrier: return "grid_barrier";
+    case KernelArgument::Kind::RankTable: return argument.index == 0 ? "rank_table" : "pe_table";
   }
   return {};
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plan/plan_text.h"
+#include "runtime/heap.h"
 #include "support/error.h"
 
 namespace tileweave::runtime {
@@ -47,8 +48,9 @@ class Launcher::Call {
         binding_(binding),
         environment_(environment),
         place_(binding.place ? *binding.place : Place{launcher.platform_.memory, launcher.platform_.current_index()}),
-        device_(launcher.platform_.device(place_.index)),
-        stream_(environment.stream(place_)) {}
+        is_simulated_rank_(rank_.simulator && place_.kind == Place::Kind::Host),
+        device_(is_simulated_rank_ ? rank_.simulator : launcher.platform_.device(place_.index)),
+        stream_(is_simulated_rank_ ? rank_.simulated_stream : environment.stream(place_)) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
@@ -59,6 +61,7 @@ class Launcher::Call {
     std::vector<Dim3> grids;
     for (const plan::Launch& launch : plan_.launches) grids.push_back(grid_of(launch));
     provide_memory();
+    if (plan_.heaps != 0) check_heaps();
     if (std::ranges::all_of(grids, is_empty)) return;
     try {
       loaded_ = launcher_.loaded_on(device_);
@@ -70,7 +73,7 @@ class Launcher::Call {
         if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
       }
     } catch (const std::runtime_error&) {
-      LoadedModule::throw_failed_assertion(*device_);
+      throw_failure_of_rank(*device_);
       throw;
     }
   }
@@ -83,7 +86,8 @@ class Launcher::Call {
     for (size_t axis = 0; axis < 3; ++axis) extents[axis] = value_of(launch.grid[axis]);
     if (std::ranges::min(extents) <= 0) return {};
     if (launch.resident_blocks_per_sm > 0) {
-      const int resident = launch.resident_blocks_per_sm * device_->multiprocessor_count();
+      const int resident = launch.resident_blocks_per_sm *
+                           (rank_.multiprocessors > 0 ? rank_.multiprocessors : device_->multiprocessor_count());
       extents[0] =
           std::min<int64_t>(extents[0], std::max(resident / launch.cluster[0], 1) * int64_t{launch.cluster[0]});
     }
@@ -104,7 +108,8 @@ class Launcher::Call {
 
   void* scratch(size_t bytes) {
     if (bytes == 0) return nullptr;
-    if (void* memory = environment_.allocate_scratch(bytes, place_)) return memory;
+    // The caller's framework does not know the simulator's streams, and would free the memory too soon.
+    if (void* memory = is_simulated_rank_ ? nullptr : environment_.allocate_scratch(bytes, place_)) return memory;
     return own_scratch_.emplace_back(device_->allocate_in_order(bytes, stream_));
   }
 
@@ -134,8 +139,37 @@ class Launcher::Call {
       const Binding::Value& value = binding_.parameters[index];
       if (value.bytes == 0) continue;
       memory_.push_back({parameter.name, value.address(), value.bytes});
-      if (parameter.role != Parameter::Role::Input) device_->mark_uninitialized(memory_.back());
+      // A peer may have written to a symmetric result already.
+      if (parameter.role != Parameter::Role::Input && parameter.heaps == 0) device_->mark_uninitialized(memory_.back());
     }
+  }
+
+  void check_heaps() const {
+    for (int family = 0; family < rank_table::kFamilies; ++family) {
+      if ((plan_.heaps >> family & 1) == 0) continue;
+      const Heap* heap = rank_.heaps[family].get();
+      if (heap == nullptr) {
+        binder_.fail("the kernel communicates, but has no symmetric heap; {}",
+                     static_cast<rank_table::Family>(family) == rank_table::Family::Peer
+                         ? "call kernel.initialize(allocator) first"
+                         : "call it in tileweave.distributed.run, or after tileweave.distributed.init");
+      }
+      if (heap->table() == nullptr) binder_.fail("the symmetric heap has been closed");
+      if (heap->place() != place_) binder_.fail("the heap is on {}, but the kernel runs on {}", heap->place(), place_);
+      for (size_t i = 0; i < plan_.parameters.size(); ++i) {
+        const Binding::Value& value = binding_.parameters[i];
+        if ((plan_.parameters[i].heaps >> family & 1) == 0 || value.bytes == 0) continue;
+        if (heap->holds(value.address(), value.bytes)) continue;
+        binder_.fail("`{}` is accessed on other ranks, so it must be this rank's tensor in the symmetric heap",
+                     plan_.parameters[i].name);
+      }
+    }
+  }
+
+  /// A kernel that only waits takes its timeout from whichever heap there is.
+  void* rank_table_of(int family) const {
+    const auto& heap = rank_.heaps[family] ? rank_.heaps[family] : rank_.heaps[1 - family];
+    return heap && heap->place() == place_ ? heap->table() : nullptr;
   }
 
   TensorMapSpec spec_of(const plan::TensorMap& map) {
@@ -174,6 +208,7 @@ class Launcher::Call {
       case KernelArgument::Kind::GridBarrier:
         grid_barrier_ = zeroed_scratch("the grid barrier", sizeof(uint32_t));
         return &grid_barrier_;
+      case KernelArgument::Kind::RankTable: return &(rank_tables_.at(argument.index) = rank_table_of(argument.index));
     }
     return nullptr;
   }
@@ -197,7 +232,11 @@ class Launcher::Call {
       const auto [parameter, hit_ratio] = launch.l2_windows.back();
       request.l2_window = {binding_.parameters[parameter].address(), binding_.parameters[parameter].bytes, hit_ratio};
     }
+    const bool in_step = rank_.keep_in_step && std::ranges::count(launch.arguments, KernelArgument::Kind::RankTable,
+                                                                  &KernelArgument::kind) > 0;
+    if (in_step) rank_.keep_in_step();
     loaded_->module().launch(request);
+    if (in_step) rank_.keep_in_step();
   }
 
   Launcher& launcher_;
@@ -205,7 +244,9 @@ class Launcher::Call {
   const Binder& binder_;
   Binding& binding_;
   Environment& environment_;
+  const RankContext& rank_ = this_rank();
   Place place_;
+  bool is_simulated_rank_;
   std::shared_ptr<Device> device_;
   Stream stream_;
 
@@ -215,6 +256,7 @@ class Launcher::Call {
   std::vector<void*> own_scratch_;
   void* error_record_ = nullptr;
   void* grid_barrier_ = nullptr;
+  std::array<void*, rank_table::kFamilies> rank_tables_{};
 };
 
 Launcher::Launcher(ArtifactPtr artifact, Platform platform, std::function<ArtifactPtr()> general_variant)

@@ -1,6 +1,7 @@
 #include "ir/language/atomics.h"
 
 #include "ir/language/tiles.h"
+#include "ir/remote_ops.h"
 #include "ir/scalar.h"
 
 namespace tileweave::ir {
@@ -11,7 +12,8 @@ Expr emit_atomic(Builder& b, Atomic::Kind kind, const Buffer& buffer, const std:
   const Expr converted = value ? scalar::convert(buffer->dtype, value) : value;
   const DType type = value ? converted->type : buffer->dtype;
   const Var result = options.return_previous ? b.fresh(type, "previous") : Var();
-  b.emit(Atomic{kind, buffer, indices, converted, result, options.order});
+  const MemoryScope scope = peer_family(buffer) ? MemoryScope::System : MemoryScope::Device;
+  b.emit(Atomic{kind, buffer, indices, converted, result, options.order, scope});
   return result ? Expr(result) : Expr();
 }
 

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "runtime/argument.h"
+#include "runtime/device.h"
+#include "support/rank_table.h"
+
+namespace tileweave::runtime {
+
+/// One rank's part of a symmetric heap, as a launch needs it.
+class Heap {
+ public:
+  virtual ~Heap() = default;
+
+  virtual Place place() const = 0;
+  /// The address of its rank table; null once the heap is closed.
+  virtual void* table() const = 0;
+  /// Whether the bytes lie in this rank's own part.
+  virtual bool holds(const void* address, size_t bytes) const = 0;
+  /// If a wait has timed out, a line that gives the rank and the values. Otherwise nothing.
+  virtual std::string timeout_details() const = 0;
+};
+
+/// The rank on whose behalf a thread launches kernels. Ranks that share a process are threads.
+struct RankContext {
+  std::array<std::shared_ptr<Heap>, rank_table::kFamilies> heaps;
+  /// If set, simulated kernels run on this device, which all ranks share, and on this stream of it.
+  std::shared_ptr<Device> simulator;
+  Stream simulated_stream = nullptr;
+  /// If positive, the rank has only this many of its GPU's multiprocessors.
+  int multiprocessors = 0;
+  /// If set, it is called before and after a kernel that waits is launched, with its module loaded.
+  std::function<void()> keep_in_step;
+};
+
+/// That of the calling thread; empty unless something has filled it in.
+RankContext& this_rank();
+
+/// Throws `AssertionFailure` if an assertion has failed on `device`, with what this rank's heaps know of a timeout.
+void throw_failure_of_rank(const Device& device);
+
+}  // namespace tileweave::runtime
