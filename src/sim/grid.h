@@ -1,8 +1,25 @@
 #pragma once
 
+#include <cfenv>
+
 #include "sim/launch.h"
 
 namespace tileweave::sim {
+
+/// The host program may have chosen to flush subnormals, which must not change what a kernel computes.
+class DefaultFloatingPoint {
+ public:
+  DefaultFloatingPoint() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatingPoint() { std::fesetenv(&saved_); }
+  DefaultFloatingPoint(const DefaultFloatingPoint&) = delete;
+  DefaultFloatingPoint& operator=(const DefaultFloatingPoint&) = delete;
+
+ private:
+  std::fenv_t saved_{};
+};
 
 /// Runs every block of the launch to its end, or throws.
 ///

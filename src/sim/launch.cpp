@@ -93,7 +93,7 @@ const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {
 }
 
 Dim3 Launch::block_index(uint32_t cluster_number, int rank) const {
-  const Dim3 outer = position_in(cluster_grid(), cluster_number), inner = position_in(cluster, rank);
+  const Dim3 outer = position_in(cluster_grid(), cluster_number - first_cluster), inner = position_in(cluster, rank);
   return {outer[0] * cluster[0] + inner[0], outer[1] * cluster[1] + inner[1], outer[2] * cluster[2] + inner[2]};
 }
 

@@ -15,6 +15,7 @@
 namespace tileweave::sim {
 
 class Footprint;
+struct Membership;
 
 using Dim3 = std::array<uint32_t, 3>;
 
@@ -54,6 +55,9 @@ struct Launch {
   std::span<const runtime::MemorySpan> memory;
   const runtime::MemorySpan* recent_span = nullptr;
   Footprint* footprint = nullptr;
+  /// Set while it runs among other ranks' launches. Its clusters are then numbered from `first_cluster`.
+  Membership* membership = nullptr;
+  uint32_t first_cluster = 0;
 
   /// Counts changes that a waiting thread could notice.
   uint64_t progress = 0;

@@ -199,8 +199,8 @@ class Warp {
 
   Clock clock;
   uint32_t synchronized_at = 0;
-  std::array<Knowledge, 3> fenced;    // By scope: the clock at the last release fence, for relaxed writes to publish.
-  std::array<Knowledge, 3> observed;  // By scope: what relaxed reads have seen, for the next acquire fence to learn.
+  std::array<Knowledge, 4> fenced;    // By scope: the clock at the last release fence, for relaxed writes to publish.
+  std::array<Knowledge, 4> observed;  // By scope: what relaxed reads have seen, for the next acquire fence to learn.
 
   AsyncQueue wgmmas;
   uint32_t wgmma_fences = 0;

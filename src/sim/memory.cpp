@@ -4,6 +4,7 @@
 
 #include "sim/check/report.h"
 #include "sim/footprint.h"
+#include "sim/ranks/common_memory.h"
 
 namespace tileweave::sim {
 namespace {
@@ -119,7 +120,12 @@ AccessRecorder::AccessRecorder(Warp& warp, Mask lanes, bool writes, Scope scope,
 
 void AccessRecorder::check(const Place& place, const Touch& touch) {
   const bool is_shared = place.space == Space::Shared;
-  Shadow& shadow = is_shared ? warp_.cluster.shared_shadow : warp_.launch.global_shadow;
+  Membership* const membership = warp_.launch.membership;
+  const bool is_common = !is_shared && membership != nullptr && membership->common.holds(place.address);
+  operation_.timeline = is_common ? &membership->common.timeline : nullptr;
+  Shadow& shadow = is_shared   ? warp_.cluster.shared_shadow
+                   : is_common ? membership->common.shadow
+                               : warp_.launch.global_shadow;
   const bool conflict = shadow.touch(operation_, touch, conflict_);
   const bool is_visit = is_shared && place.block != &warp_.block;
   if (!conflict && !is_visit) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sim/check/deadlock.h"
+#include "sim/ranks/common_memory.h"
 
 namespace tileweave::sim {
 namespace {
@@ -16,17 +17,33 @@ constexpr uint64_t kTurnsBetweenInterruptChecks = 64;
 }  // namespace
 
 void Scheduler::run(uint64_t first, uint64_t count) {
-  const uint64_t capacity = launch_.resident_clusters();
-  for (uint64_t started = 0; started < count || !resident_.empty();) {
-    for (; started < count && resident_.size() < capacity; ++started) {
-      resident_.push_back(std::make_unique<Cluster>(launch_, first + started));
-    }
-    if (!run_round()) {
-      for (const auto& cluster : resident_) cluster->throw_postponed_error();
-      report_deadlock(launch_, resident_, count - started);
-    }
-    std::erase_if(resident_, [](const auto& cluster) { return cluster->live_threads == 0; });
+  start(first, count);
+  while (!is_done()) {
+    if (!step()) report_stall();
   }
+}
+
+void Scheduler::start(uint64_t first, uint64_t count) {
+  next_ = first;
+  end_ = first + count;
+}
+
+bool Scheduler::step() {
+  for (; next_ < end_ && resident_.size() < launch_.resident_clusters(); ++next_) {
+    resident_.push_back(std::make_unique<Cluster>(launch_, next_));
+    if (launch_.membership != nullptr) launch_.membership->admit(*resident_.back());
+  }
+  if (!run_round()) return false;
+  std::erase_if(resident_, [&](const auto& cluster) {
+    if (cluster->live_threads == 0 && launch_.membership != nullptr) launch_.membership->retire(*cluster);
+    return cluster->live_threads == 0;
+  });
+  return true;
+}
+
+void Scheduler::report_stall() const {
+  for (const auto& cluster : resident_) cluster->throw_postponed_error();
+  report_deadlock(launch_, resident_, end_ - next_);
 }
 
 bool Scheduler::run_round() {

@@ -17,6 +17,15 @@ class Scheduler {
   /// Runs the clusters `first` to `first + count - 1`, which start in that order as room for them appears.
   void run(uint64_t first, uint64_t count);
 
+  /// The same, a round at a time, for launches that take turns.
+  void start(uint64_t first, uint64_t count);
+  /// Returns false if no thread will get further unless another launch changes something.
+  bool step();
+  bool is_done() const { return next_ == end_ && resident_.empty(); }
+  /// Another launch has changed something.
+  void wake() { idle_rounds_ = 0; }
+  [[noreturn]] void report_stall() const;
+
  private:
   /// Returns false if no thread will ever get further.
   bool run_round();
@@ -27,6 +36,7 @@ class Scheduler {
   Launch& launch_;
   Random random_;
   std::vector<std::unique_ptr<Cluster>> resident_;
+  uint64_t next_ = 0, end_ = 0;  // The clusters that have not started.
   uint64_t turns_ = 0;
   int idle_rounds_ = 0;
 };

@@ -32,6 +32,7 @@ class Clock {
     return party < local_.size() ? local_[party][static_cast<size_t>(order)] : 0;
   }
   uint32_t foreign_time_of(uint32_t cluster, Party party, Order order) const;
+  const Knowledge& foreign() const { return foreign_; }
 
   void advance(Party party, uint32_t time);
   void join(const Clock& other);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "sim/ranks/common_memory.h"
 #include "support/text.h"
 
 namespace tileweave::sim {
@@ -145,7 +146,9 @@ std::string party_text(const Launch& launch, const Access& access) {
 }
 
 std::string signed_report(const Launch& launch, const std::string& report) {
-  return format("{}\n  in kernel `{}`, simulated with seed {}", report, launch.program.name, launch.options.seed);
+  const std::string rank = launch.membership != nullptr ? format(" on rank {}", launch.membership->rank) : "";
+  return format("{}\n  in kernel `{}`{}, simulated with seed {}", report, launch.program.name, rank,
+                launch.options.seed);
 }
 
 void fail(const Launch& launch, const std::string& report) { throw SimulationError(signed_report(launch, report)); }
@@ -187,6 +190,11 @@ void report_misaligned(const Warp& warp, int lane, const Request& request) {
 }
 
 void report_conflict(Launch& launch, Space space, const Access& access, const Conflict& conflict) {
+  if (launch.membership != nullptr) {
+    const CommonMemory& common = launch.membership->common;
+    const bool is_own = common.timeline.entry_of(conflict.earlier.cluster).first_cluster == launch.first_cluster;
+    if (!is_own) common.report_race(access, conflict, launch.options.seed);
+  }
   const bool is_warning = conflict.kind == Conflict::Kind::Lockstep;
   const std::pair sites{launch.program.code[conflict.earlier.pc].site, launch.program.code[access.pc].site};
   if (is_warning && launch.output.warnings.contains(sites)) return;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "sim/check/timeline.h"
+
 namespace tileweave::sim {
 namespace {
 
@@ -17,12 +19,16 @@ bool same_kind(const Access& a, const Access& b) {
   return a.writes == b.writes && a.scope == b.scope && uses_async_proxy(a) == uses_async_proxy(b);
 }
 
-bool are_atomic_to_each_other(const Access& a, const Access& b) {
+bool are_atomic_to_each_other(const Access& a, const Access& b, const Timeline* timeline) {
+  if (timeline != nullptr && std::min(a.scope, b.scope) == Scope::Device) {
+    return timeline->entry_of(a.cluster).rank == timeline->entry_of(b.cluster).rank;
+  }
   const Scope needed = a.cluster != b.cluster ? Scope::Device : a.rank != b.rank ? Scope::Cluster : Scope::Block;
   return std::min(a.scope, b.scope) >= needed;
 }
 
 bool precedes(const Access& earlier, const Shadow::Operation& now, Order order = Order::Plain) {
+  if (now.timeline != nullptr && now.timeline->is_over(earlier.cluster, *now.clock)) return true;
   return earlier.time <= (earlier.cluster == now.access.cluster
                               ? now.clock->time_of(earlier.party, order)
                               : now.clock->foreign_time_of(earlier.cluster, earlier.party, order));
@@ -88,7 +94,7 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
   std::optional<Conflict> unseen_write;
   bool sees_a_write = false;
   for (auto earlier = past.rbegin(); earlier != past.rend(); ++earlier) {
-    if ((!earlier->writes && !now.writes) || are_atomic_to_each_other(*earlier, now)) continue;
+    if ((!earlier->writes && !now.writes) || are_atomic_to_each_other(*earlier, now, operation.timeline)) continue;
     std::optional<Conflict> conflict;
     if (!precedes(*earlier, operation)) {
       const bool both_strong = is_strong(*earlier) && is_strong(now);

@@ -11,6 +11,8 @@
 
 namespace tileweave::sim {
 
+class Timeline;
+
 /// What performs an access. The last three go through the asynchronous proxy.
 enum class Unit : uint8_t { Thread, Mbarrier, AsyncCopy, Wgmma, BulkLoad, BulkStore };
 
@@ -71,6 +73,7 @@ class Shadow {
     Access access;
     const Clock* clock;
     uint32_t warp_synchronized_at;
+    const Timeline* timeline = nullptr;  // If earlier accesses may be those of other launches.
   };
 
   /// Records the touch, and returns whether it has set `conflict`. That is of the kind `Lockstep` only if there is no

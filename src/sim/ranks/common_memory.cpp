@@ -1,0 +1,97 @@
+#include "sim/ranks/common_memory.h"
+
+#include "sim/check/report.h"
+#include "support/rank_table.h"
+#include "support/text.h"
+
+namespace tileweave::sim {
+
+void CommonMemory::add_heap(std::vector<void*> bases, size_t bytes) {
+  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({std::move(bases), bytes});
+}
+
+void CommonMemory::remove_heap(const void* base) {
+  std::erase_if(heaps_, [&](const Heap& heap) { return std::ranges::count(heap.bases, base) > 0; });
+}
+
+std::optional<CommonMemory::Position> CommonMemory::find(uint64_t address) const {
+  for (const Heap& heap : heaps_) {
+    for (size_t rank = 0; rank < heap.bases.size(); ++rank) {
+      const uint64_t offset = address - reinterpret_cast<uintptr_t>(heap.bases[rank]);
+      if (offset < heap.bytes) return Position{&heap, rank, offset};
+    }
+  }
+  return std::nullopt;
+}
+
+void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::deque<std::string>& names) const {
+  std::vector<runtime::MemorySpan> all;
+  for (const runtime::MemorySpan& span : spans) {
+    const std::optional<Position> position = find(reinterpret_cast<uintptr_t>(span.base));
+    if (!position) {
+      all.push_back({names.emplace_back(span.name), span.base, span.bytes});
+      continue;
+    }
+    for (size_t rank = 0; rank < position->heap->bases.size(); ++rank) {
+      all.push_back({names.emplace_back(format("{}@rank{}", span.name, rank)),
+                     static_cast<char*>(position->heap->bases[rank]) + position->offset, span.bytes});
+    }
+  }
+  for (const Heap& heap : heaps_) {
+    for (size_t rank = 0; rank < heap.bases.size(); ++rank) {
+      char* base = static_cast<char*>(heap.bases[rank]);
+      all.push_back({names.emplace_back(format("rank_table@rank{}", rank)), base, rank_table::kBytes});
+      all.push_back({names.emplace_back(format("heap@rank{}", rank)), base + rank_table::kBytes,
+                     heap.bytes - rank_table::kBytes});
+    }
+  }
+  spans = std::move(all);
+}
+
+std::string CommonMemory::describe(uint64_t address) const {
+  const std::optional<Position> position = find(address);
+  if (!position) return "a tensor outside the heap";
+  return format("`heap@rank{}` at byte {}", position->rank, position->offset - rank_table::kBytes);
+}
+
+void CommonMemory::report_race(const Access& access, const Conflict& conflict, uint64_t seed) const {
+  std::string memory = describe(conflict.address);
+  std::string parties;
+  for (const Access& party : {conflict.earlier, access}) {
+    const Timeline::Entry& entry = timeline.entry_of(party.cluster);
+    const auto& [launch, description] = authors.at(entry.first_cluster);
+    parties += format("\n  rank {}: ", entry.rank);
+    if (!launch) {
+      parties += format("{} by {}", party.writes ? "write" : "read", description);
+      continue;
+    }
+    const std::string text = party_text(*launch, party);
+    parties += text.substr(text.find_first_not_of("\n "));
+    if (memory.starts_with("`heap@")) memory = memory_text(*launch, Space::Global, conflict.address, party.pc);
+  }
+  const bool one_rank = timeline.entry_of(conflict.earlier.cluster).rank == timeline.entry_of(access.cluster).rank;
+  const std::string_view advice =
+      conflict.kind == Conflict::Kind::NarrowScope ? R"(the scope of one of them is too narrow; ranks need scope="sys")"
+      : conflict.kind == Conflict::Kind::MissingProxy
+          ? "they are ordered, but a proxy fence (fence.proxy.async) is missing between them"
+      : one_rank ? "they are on different streams, and nothing orders the two"
+                 : R"(no barrier orders the two ranks, nor a release and an acquire that both have scope="sys")";
+  throw SimulationError(format("race on {}{}\n  {}\n  simulated with seed {}", memory, parties, advice, seed));
+}
+
+void Membership::admit(Cluster& cluster) const {
+  for (Warp* warp : cluster.warps) {
+    warp->clock.learn(at_start, cluster.number);
+    warp->fenced.fill(at_start);
+  }
+}
+
+// The end of a kernel is a fence, so relaxed reads count too.
+void Membership::retire(const Cluster& cluster) {
+  for (const Warp* warp : cluster.warps) {
+    learnt = merged(learnt, warp->clock.foreign());
+    for (const Knowledge& observed : warp->observed) learnt = merged(learnt, observed);
+  }
+}
+
+}  // namespace tileweave::sim

@@ -1,0 +1,335 @@
+#include "sim/ranks/rank_simulator.h"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdio>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "sim/grid.h"
+#include "sim/ranks/streams.h"
+#include "support/text.h"
+
+namespace tileweave::sim {
+namespace {
+
+using Lock = std::unique_lock<std::mutex>;
+using Seconds = std::chrono::duration<double>;
+using runtime::Stream;
+
+class FileLock {
+ public:
+  explicit FileLock(int file) : file_(file) {
+    while (file_ >= 0 && flock(file_, LOCK_EX) != 0 && errno == EINTR) {
+    }
+  }
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock() {
+    if (file_ >= 0) flock(file_, LOCK_UN);
+  }
+
+ private:
+  int file_;
+};
+
+/// A rank's thread.
+struct Host {
+  std::function<bool()> can_go_on;  // Set while it waits.
+  bool at_barrier = false, has_left = false;
+  uint64_t meetings = 0;
+  Knowledge known;
+  Launch::Output output;
+
+  bool is_running() const { return !can_go_on && !has_left; }
+};
+
+SimulatedStream& stream_at(Stream stream) { return *static_cast<SimulatedStream*>(stream); }
+
+class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ranks> {
+ public:
+  Ranks(Options options, RankSetup setup)
+      : setup_(setup),
+        callbacks_(options),
+        options_(std::move(options)),
+        memory_(make_simulator(options_)),
+        hosts_(setup.ranks),
+        streams_(setup.first_rank, setup.ranks, options_.seed) {
+    options_.interrupted = nullptr;
+    options_.check_races = options_.check_races && !has_other_processes();
+  }
+
+  int multiprocessor_count() const override { return options_.multiprocessors; }
+  std::unique_ptr<runtime::Module> load(const plan::ModuleImage& image) override;
+  void encode(const runtime::TensorMapSpec& spec, runtime::EncodedTensorMap& map) override {
+    memory_->encode(spec, map);
+  }
+
+  void* allocate(size_t bytes) override { return memory_->allocate(bytes); }
+  // Queued work may still use it.
+  void release(void* memory) override {
+    const std::scoped_lock lock(small_mutex_);
+    released_.push_back(memory);
+  }
+  // The launcher fills only memory that it has just allocated, so this need not wait its turn.
+  void fill(void* memory, uint8_t byte, size_t bytes, Stream /*stream*/) override {
+    memory_->fill(memory, byte, bytes, nullptr);
+  }
+  void mark_uninitialized(const runtime::MemorySpan& span) override { memory_->mark_uninitialized(span); }
+
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override {
+    copy_at(to, from, bytes, stream, "an unknown line");
+  }
+  void copy_at(void* to, const void* from, size_t bytes, Stream stream, const std::string& site) override {
+    submit(stream, [&](Host&) { return SimulatedStream::Item{make_copy_work(to, from, bytes, site, options_)}; });
+  }
+  void use_flag(bool waits, void* flag, int bytes, uint64_t value, Stream stream, const std::string& site) override {
+    submit(stream,
+           [&](Host&) { return SimulatedStream::Item{make_flag_work(waits, flag, bytes, value, site, options_)}; });
+  }
+  void follow(Stream stream, Stream other) override {
+    submit(stream, [&](Host&) {
+      return SimulatedStream::Item{.other = &stream_at(other), .other_position = stream_at(other).queued};
+    });
+  }
+  void launch(const std::shared_ptr<const LoadedModule>& module, const runtime::LaunchRequest& request) {
+    submit(request.stream, [&](Host& host) {
+      return SimulatedStream::Item{make_kernel_work(module, request, options_, common_, host.output)};
+    });
+  }
+
+  Stream stream_of(int rank, bool side) override { return &streams_.of(rank, side); }
+
+  void synchronize(Stream handle) override {
+    SimulatedStream& stream = stream_at(handle);
+    Lock lock(mutex_);
+    Host& host = host_of(stream.rank);
+    wait(lock, stream.rank, [&] { return stream.items.empty(); });
+    host.known = merged(host.known, stream.known);
+    const Launch::Output output = std::exchange(host.output, {});
+    lock.unlock();
+    deliver(output);
+  }
+
+  void add_heap(std::vector<void*> bases, size_t bytes) override {
+    const Lock lock(mutex_);
+    common_.add_heap(std::move(bases), bytes);
+  }
+  void remove_heap(const void* base) override {
+    const Lock lock(mutex_);
+    common_.remove_heap(base);
+  }
+
+  void meet(int rank) override {
+    for (const bool side : {false, true}) synchronize(stream_of(rank, side));
+    Lock lock(mutex_);
+    Host& host = host_of(rank);
+    known_at_meetings_ = merged(known_at_meetings_, host.known);
+    ++host.meetings;
+    host.at_barrier = true;
+    wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::meetings)->meetings >= host.meetings; });
+    host.at_barrier = false;
+    host.known = known_at_meetings_;
+  }
+
+  void leave(int rank) override {
+    const Lock lock(mutex_);
+    host_of(rank).has_left = true;
+    changed_.notify_all();
+  }
+
+  void abandon(const std::string& reason) override {
+    abandoned_ = true;  // Makes whoever is running the kernels give up the lock.
+    const Lock lock(mutex_);
+    fail(-1, nullptr, reason);
+  }
+
+  int failed_rank() override {
+    const Lock lock(mutex_);
+    return failed_rank_;
+  }
+
+ private:
+  bool has_other_processes() const { return setup_.lock_file >= 0; }
+  Host& host_of(int rank) { return hosts_.at(rank - setup_.first_rank); }
+
+  template <class MakeItem>
+  void submit(Stream handle, const MakeItem& make_item) {
+    SimulatedStream& stream = stream_at(handle);
+    {
+      const Lock lock(mutex_);
+      throw_if_failed(stream.rank);
+      Host& host = host_of(stream.rank);
+      stream.items.emplace_back(make_item(host)).known = host.known;
+      ++stream.queued;
+    }
+    if (!stream.is_side) synchronize(handle);
+  }
+
+  void deliver(const Launch::Output& output) const {
+    if (callbacks_.print && !output.printed.empty()) {
+      callbacks_.print(output.printed);
+    } else if (!output.printed.empty()) {
+      std::fwrite(output.printed.data(), 1, output.printed.size(), stdout);
+      std::fflush(stdout);
+    }
+    for (const auto& [sites, warning] : output.warnings) {
+      if (callbacks_.warn) callbacks_.warn(warning);
+    }
+  }
+
+  void fail(int rank, std::exception_ptr error, const std::string& for_others) {
+    if (!failure_for_others_.empty()) return;
+    failed_rank_ = rank;
+    failure_ = std::move(error);
+    failure_for_others_ = for_others;
+    streams_.clear();
+    changed_.notify_all();
+  }
+
+  void throw_if_failed(int rank) const {
+    if (rank == failed_rank_) std::rethrow_exception(failure_);
+    if (!failure_for_others_.empty()) throw runtime::PeerFailure(failure_for_others_);
+  }
+
+  /// The last thread to come here runs the kernels for all, until some thread can go on.
+  void wait(Lock& lock, int rank, std::function<bool()> can_go_on) {
+    throw_if_failed(rank);
+    Host& host = host_of(rank);
+    host.can_go_on = std::move(can_go_on);
+    ++activity_;
+    release_hosts();
+    while (host.can_go_on && failure_for_others_.empty()) {
+      const uint64_t activity = activity_;
+      if (!abandoned_ && std::ranges::none_of(hosts_, &Host::is_running)) {
+        run_kernels(lock, rank);
+      } else if (changed_.wait_for(lock, Seconds(setup_.timeout)) == std::cv_status::timeout && activity == activity_) {
+        fail(-1, nullptr, absence_report());
+      }
+    }
+    host.can_go_on = nullptr;
+    throw_if_failed(rank);
+  }
+
+  bool release_hosts() {
+    bool any = false;
+    for (Host& host : hosts_) {
+      if (!host.can_go_on || !host.can_go_on()) continue;
+      host.can_go_on = nullptr;
+      any = true;
+    }
+    if (any) changed_.notify_all();
+    return any;
+  }
+
+  void run_kernels(Lock& lock, int rank) {
+    const DefaultFloatingPoint environment;
+    auto last_life = std::chrono::steady_clock::now();
+    try {
+      while (!abandoned_ && !release_hosts()) {
+        const Work::Step step = (FileLock(setup_.lock_file), streams_.run_round(common_));
+        if (!has_other_processes()) {
+          if (step == Work::Step::Stuck) return report_stall("deadlock: every rank is waiting");
+          continue;
+        }
+        if (step < Work::Step::Waiting) last_life = std::chrono::steady_clock::now();
+        if (std::chrono::steady_clock::now() - last_life > Seconds(setup_.timeout)) {
+          return report_stall(format("timed out after {} s of waiting for the other processes", setup_.timeout));
+        }
+        give_way(lock, step >= Work::Step::Waiting);
+      }
+    } catch (const Interrupted&) {
+      fail(-1, nullptr, format("rank {} was interrupted", rank));
+      host_of(rank).can_go_on = nullptr;
+      throw;
+    } catch (const std::exception&) {
+      const int owner = streams_.current_rank();
+      fail(owner, std::current_exception(), format("a kernel of rank {} failed", owner));
+    }
+    ++activity_;
+    free_released_memory();
+  }
+
+  void give_way(Lock& lock, bool idle) const {
+    if (idle) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    lock.unlock();
+    const bool interrupted = callbacks_.interrupted && callbacks_.interrupted();
+    lock.lock();
+    if (interrupted) throw Interrupted();
+  }
+
+  void report_stall(std::string report) {
+    report += streams_.complaints();
+    int first = -1;
+    for (int rank = setup_.first_rank; rank < setup_.first_rank + setup_.ranks; ++rank) {
+      const Host& host = host_of(rank);
+      if (host.has_left) report += format("\nrank {} has returned", rank);
+      if (host.at_barrier) report += format("\nrank {} waits at a host barrier", rank);
+      if (first < 0 && !host.has_left) first = rank;
+    }
+    fail(first, std::make_exception_ptr(SimulationError(report)), report);
+  }
+
+  std::string absence_report() {
+    std::vector<int> absent;
+    for (int rank = setup_.first_rank; rank < setup_.first_rank + setup_.ranks; ++rank) {
+      if (host_of(rank).is_running()) absent.push_back(rank);
+    }
+    return format("timed out after {} s of waiting for rank {}", setup_.timeout, join(absent, " and rank "));
+  }
+
+  void free_released_memory() {
+    if (!streams_.are_empty()) return;
+    const std::scoped_lock lock(small_mutex_);
+    for (void* memory : std::exchange(released_, {})) memory_->release(memory);
+  }
+
+  const RankSetup setup_;
+  const Options callbacks_;
+  Options options_;
+  std::shared_ptr<Simulator> memory_;
+  std::atomic<bool> abandoned_ = false;
+
+  std::mutex small_mutex_;  // Never held for long, so destructors may take it. Guards the one below.
+  std::vector<void*> released_;
+
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable changed_;
+  std::deque<Host> hosts_;
+  CommonMemory common_;
+  Streams streams_;
+  Knowledge known_at_meetings_;
+  uint64_t activity_ = 0;
+  int failed_rank_ = -1;
+  std::exception_ptr failure_;
+  std::string failure_for_others_;
+};
+
+class RanksModule final : public runtime::Module {
+ public:
+  RanksModule(std::shared_ptr<Ranks> ranks, const plan::ModuleImage& image)
+      : ranks_(std::move(ranks)), module_(std::make_shared<const LoadedModule>(load_module(image))) {}
+
+  void launch(const runtime::LaunchRequest& request) override { ranks_->launch(module_, request); }
+
+ private:
+  std::shared_ptr<Ranks> ranks_;
+  std::shared_ptr<const LoadedModule> module_;
+};
+
+std::unique_ptr<runtime::Module> Ranks::load(const plan::ModuleImage& image) {
+  return std::make_unique<RanksModule>(shared_from_this(), image);
+}
+
+}  // namespace
+
+std::shared_ptr<RankSimulator> make_rank_simulator(Options options, RankSetup setup) {
+  return std::make_shared<Ranks>(std::move(options), setup);
+}
+
+}  // namespace tileweave::sim

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/peer_failure.h"
+#include "sim/simulator.h"
+
+namespace tileweave::sim {
+
+struct RankSetup {
+  /// The ranks of this process, each of which is one host thread.
+  int first_rank = 0, ranks = 1;
+  /// In seconds: how long a rank waits for what the simulator cannot see, which is host code and other processes.
+  double timeout = 60;
+  /// If other processes simulate the other ranks: an open file that all of them lock in turn, which makes their
+  /// atomics atomic. Races are then not checked.
+  int lock_file = -1;
+};
+
+/// Several simulated GPUs under one scheduler. A stream tells whose the work is.
+///
+/// Kernels advance only while every rank's thread is waiting in here, so a run depends on the seed alone, and ranks
+/// that all wait for each other are known to. A call that queues work on a rank's main stream returns when that is
+/// done; on its side stream, at once. The first failure ends the simulation: the rank whose work failed gets the
+/// `SimulationError`, and the others a `runtime::PeerFailure`.
+class RankSimulator : public runtime::Device {
+ public:
+  virtual runtime::Stream stream_of(int rank, bool side) = 0;
+  /// Later work on `stream` follows all that has been queued on `other`.
+  virtual void follow(runtime::Stream stream, runtime::Stream other) = 0;
+  /// `site` is the user's line, for reports.
+  virtual void copy_at(void* to, const void* from, size_t bytes, runtime::Stream stream, const std::string& site) = 0;
+  virtual void use_flag(bool waits, void* flag, int bytes, uint64_t value, runtime::Stream stream,
+                        const std::string& site) = 0;
+
+  /// `bases` has an address for every rank, those of other processes too.
+  virtual void add_heap(std::vector<void*> bases, size_t bytes) = 0;
+  virtual void remove_heap(const void* base) = 0;
+
+  /// Waits for the rank's streams, and then for the other ranks of this process to do the same.
+  virtual void meet(int rank) = 0;
+  /// The rank's thread will not call again.
+  virtual void leave(int rank) = 0;
+  /// Ends the simulation for a reason of the host's. Any thread may call it.
+  virtual void abandon(const std::string& reason) = 0;
+  /// The rank that got the simulation's own error, or -1.
+  virtual int failed_rank() = 0;
+};
+
+std::shared_ptr<RankSimulator> make_rank_simulator(Options options, RankSetup setup);
+
+}  // namespace tileweave::sim
