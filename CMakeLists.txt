@@ -34,6 +34,7 @@ tileweave_layer(compiler USES passes lower codegen plan)
 tileweave_layer(eval USES ir)
 tileweave_layer(runtime USES plan)
 tileweave_layer(sim USES runtime)
+tileweave_layer(dist USES runtime)
 
 if(TILEWEAVE_PYTHON)
   tileweave_layer(ffi USES runtime)

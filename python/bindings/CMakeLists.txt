@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(_core PRIVATE ${TILEWEAVE_WARNINGS})
 target_compile_definitions(_core PRIVATE TILEWEAVE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tileweave_compiler tileweave_eval tileweave_ffi tileweave_sim)
+target_link_libraries(_core PRIVATE tileweave_compiler tileweave_dist tileweave_eval tileweave_ffi tileweave_sim)
 target_link_options(_core PRIVATE LINKER:--build-id)
 
 add_custom_command(TARGET _core POST_BUILD

@@ -2,6 +2,9 @@
 
 #include <nanobind/nanobind.h>
 
+namespace tileweave::sim {
+struct Options;
+}
 namespace tileweave::runtime {
 struct Platform;
 }
@@ -15,9 +18,12 @@ void bind_manual_scheduling(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
 void bind_eval(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
+void bind_remote(nanobind::module_& module);
+void bind_dist(nanobind::module_& module);
 void bind_raw_kernel(nanobind::module_& module);
 
 /// The simulator as it is configured now, or the machine's GPUs.
 runtime::Platform platform(bool simulated);
+sim::Options simulator_options();
 
 }  // namespace tileweave::python

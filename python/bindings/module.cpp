@@ -62,6 +62,8 @@ NB_MODULE(_core, module) {
   bind_compiler(module);
   bind_eval(module);
   bind_runtime(module);
+  bind_remote(module);
+  bind_dist(module);
   bind_raw_kernel(module);
 }
 

@@ -52,6 +52,11 @@ class CurrentSimulator {
     device_.reset();
   }
 
+  sim::Options options() {
+    const std::scoped_lock lock(mutex_);
+    return options_;
+  }
+
   std::shared_ptr<sim::Simulator> device() {
     const std::scoped_lock lock(mutex_);
     if (!device_) device_ = sim::make_simulator(options_);
@@ -122,6 +127,8 @@ runtime::Platform platform(bool simulated) {
   if (!simulated) return runtime::cuda_platform();
   return {.device = [](int /*index*/) { return CurrentSimulator::instance().device(); }};
 }
+
+sim::Options simulator_options() { return CurrentSimulator::instance().options(); }
 
 void bind_runtime(nb::module_& module) {
   module.def("entry_points", entry_points, "artifact"_a, "simulated"_a, "general_variant"_a);

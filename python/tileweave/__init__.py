@@ -9,7 +9,7 @@ from ._core import version as __version__
 from ._errors import CompileError, InternalError, SimulationError
 
 if TYPE_CHECKING:
-    from . import autotuner, compat, language, layout, math, profiler, testing, utils
+    from . import autotuner, compat, distributed, language, layout, math, profiler, testing, utils
     from ._cache import disable_cache, enable_cache, is_cache_enabled
     from ._compile import compile, lower, par_compile
     from ._jit import jit
@@ -43,6 +43,7 @@ __all__ = [
     "compat",
     "compile",
     "disable_cache",
+    "distributed",
     "enable_cache",
     "is_cache_enabled",
     "jit",

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from . import _arrays, _core, _simulation
+from . import _arrays, _core, _ranks, _simulation
 from ._addresses import following_addresses
 from ._errors import InternalError, SimulationError
 from ._layouts import ResultLayouts
@@ -37,6 +37,7 @@ class Caller:
         self.token = enrol(self)
         self.follows_addresses = False  # Whether the kernel makes tensors from addresses that it is given.
         self._connect = connect
+        self._has_symmetric_results = any(result.heaps for result in signature.results)
         self._launch: Any = None
         self._input_count = len(signature.inputs)
         self._anchor = next((i for i, entry in enumerate(signature.inputs) if entry.is_required_tensor), None)
@@ -101,8 +102,19 @@ class Caller:
             empty(shape, strides, dtype=dtype, device=device)
             for (shape, strides), dtype in zip(self._layouts.of(inputs), self._torch_dtypes, strict=False)
         ]
+        if self._has_symmetric_results:
+            results = [
+                self._in_heap(entry.heaps, like) for entry, like in zip(self.signature.results, results, strict=True)
+            ]
+        if self.signature.simulated and _ranks.context.world is not None:
+            _ranks.context.world._engine.keep_alive(*inputs, *results)
         self._launch(*inputs, *results)
         return _returned(results)
+
+    @staticmethod
+    def _in_heap(heaps: int, like: Any) -> Any:
+        symmetric = _ranks.symmetric_result(heaps, like.shape, like.stride(), like.dtype) if heaps else None
+        return like if symmetric is None else symmetric
 
     def _call_on_torch_stream(self, inputs: Sequence[Any], like: Any, stream: Any) -> Any:
         if self.signature.simulated:

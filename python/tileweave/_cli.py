@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import __version__
+from . import __version__, _launcher
 
 _RUN_USAGE = "tileweave run [--sim] (script.py | -m module) [argument ...]"
 
@@ -24,7 +24,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, such as pytest")
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
 
+    launch = _launcher.add_parser(commands)
+
     options = parser.parse_args(argv)
+    if options.command == "launch":
+        try:
+            arguments = _launcher.python_arguments(options, os.environ)
+        except ValueError as error:
+            launch.error(str(error))
+        _run(arguments, options.sim)
     if not options.module and not options.script:
         run.error("name a script, or a module with -m")
     _run(["-m", *options.module, *options.script] if options.module else options.script, options.sim)

@@ -29,6 +29,10 @@ def compile(
     verbose: bool | None = None,
     pass_configs: Mapping[Any, Any] | None = None,
     compile_flags: str | Iterable[str] | None = None,
+    *,
+    compile_once: bool = False,
+    compile_group: object = None,
+    compile_root: int = 0,
 ) -> JITKernel:
     """Compiles `func`, or finds it in the cache. Needs no GPU.
 
@@ -40,6 +44,7 @@ def compile(
         verbose: Prints the CUDA compiler's account of registers and spills.
         pass_configs: Values for `PassConfigKey`s.
         compile_flags: Options for the CUDA compiler, as nvcc spells them.
+        compile_once: Unused, like `compile_group` and `compile_root`: ranks that share a cache compile once anyway.
     """
     return JITKernel(
         func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags=compile_flags

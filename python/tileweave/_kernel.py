@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from . import _ranks
 from ._caller import Caller
 from ._options import resolve_backend, resolve_options
 from ._program import program_for, recipe_for
@@ -16,6 +17,7 @@ from ._target import Target
 from ._traceable import torch_is_tracing
 
 if TYPE_CHECKING:
+    from .distributed import Allocator
     from .language import PrimFunc
     from .profiler import Profiler
 
@@ -31,9 +33,13 @@ class Kernel:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._signature = caller.signature
+        self._is_initialized = False
+        self._allocator: Allocator | None = None
 
     def __call__(self, *args: Any, stream: Any = None) -> Any:
         """Launches on `stream`, which by default is torch's current one for torch tensors and else the default one."""
+        if self._is_initialized and not torch_is_tracing():
+            return _ranks.call_bound(self, args, stream)
         if stream is not None:
             return self._caller.call(*args, stream=stream)
         if torch_is_tracing():
@@ -41,6 +47,10 @@ class Kernel:
 
             return _torch_operator.call_kernel(self._caller.token, *args)
         return self._caller.quickest(*args)
+
+    def initialize(self, allocator: Allocator, stream: Any = None) -> None:
+        """Has the kernel's peer family of primitives use this heap, in the calls of the rank that says so."""
+        _ranks.bind(self, allocator)
 
     @property
     def params(self) -> list[KernelParam]:

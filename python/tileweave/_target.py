@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +37,18 @@ class Target:
         return f"{self.kind} -arch={self.arch}"
 
 
+class _RankDefault(threading.local):
+    target: Target | None = None
+
+
+rank_default = _RankDefault()  # In a thread that is a rank, "auto" is the rank's target.
+
+
 def resolve_target(target: object = None) -> Target:
     """The target that a string, a dict or an object with `kind` and `arch` stands for on this machine."""
     kind, arch = _split("auto" if target is None else target)
     if kind == "auto":
-        kind, default_arch = _split(setting("DEFAULT_TARGET") or "auto")
+        kind, default_arch = _split(rank_default.target or setting("DEFAULT_TARGET") or "auto")
         arch = arch or default_arch
     if kind not in ("auto", "cuda", "sim"):
         raise ValueError(f'unknown target {kind!r}: the targets are "auto", "cuda" and "sim"')

@@ -28,6 +28,7 @@ __all__ = [
     "requires_cuda_compute_version_le",
     "requires_cuda_compute_version_lt",
     "requires_cuda_or_cdna",
+    "requires_distributed",
     "requires_llvm",
     "requires_metal",
     "requires_package",
@@ -69,6 +70,11 @@ def _has_cuda() -> bool:
 def requires_cuda(test: Any) -> Any:
     """Skips `test` where torch has no "cuda" device."""
     return _skip_unless(_has_cuda(), "needs a GPU, or `tileweave run --sim`")(test)
+
+
+def requires_distributed(test: Any) -> Any:
+    """Skips `test` where torch has no "cuda" device. One is enough, since ranks can share it."""
+    return requires_cuda(test)
 
 
 def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> Any:

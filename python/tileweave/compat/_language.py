@@ -17,11 +17,11 @@ MISSING = {
     "schedules and descriptors written out in full": """
         WSPipeline WSRole WSSchedule WSScope WSSync annotate_ws_schedule create_tma_descriptor ptx_arrive_barrier
         ptx_wgmma_ss tma_load tma_store_arrive warpgroup_arrive warpgroup_commit_batch warpgroup_wait""",
-    "communication between GPUs": """
-        Amo CmpType atom_add barrier_blocks fence fence_sys get_block get_num_ranks get_pe get_pe_num get_rank
-        get_warp getmem_block getmem_nbi_block ld put_block put_warp putmem_block putmem_nbi_block
-        putmem_signal_nbi_block quiet signal_op signal_wait_until st sync_blocks wait_eq wait_ge wait_ne warp_all
-        warp_any""",
+    "multicast memory": """
+        MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
+        multimem_tma_store""",
+    "copy engines that a kernel starts": "cpengine_cpasync",
+    "the hierarchical interface": "Scale allgather allreduce",
     "Blackwell's own instructions": """
         alloc_tmem clc_get_first_ctaid_x clc_is_canceled deallocate_tmem mma_gemm_blockscaled
         tcgen05_after_thread_sync tcgen05_before_thread_sync tcgen05_cp_warpx4 tcgen05_gemm tcgen05_gemm_blockscaled
@@ -97,11 +97,16 @@ _SPELLINGS: dict[str, Any] = {
     "gemm_v2": T.gemm,
     "get_mbarrier": _get_mbarrier,
     "let": _let,
+    "pull_warp": T.get_warp,
+    "push_warp": T.put_warp,
     "symbolic": T.dynamic,
+    "sync_blocks": T.barrier_blocks,
     "tvm_storage_sync": _storage_sync,
     "tvm_warp_shuffle": _mask_first(T.shfl_sync),
     "tvm_warp_shuffle_down": _mask_first(T.shfl_down),
     "tvm_warp_shuffle_up": _mask_first(T.shfl_up),
+    "warp_all": T.all_sync,
+    "warp_any": T.any_sync,
 }
 
 

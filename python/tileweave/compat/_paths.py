@@ -8,6 +8,7 @@ from __future__ import annotations
 
 _SHIMS = "tileweave.compat._shims"
 _SPARSE = "tileweave.compat._sparse"
+_TILESCALE = "tileweave.compat._tilescale"
 _TVM = "tileweave.compat._tvm"
 
 # The import works, so that the rest of a program can run; using the name raises NotImplementedError.
@@ -39,12 +40,24 @@ _MMA_LAYOUTS = _from("tileweave.layout", "get_swizzle_layout", "make_mma_swizzle
 _OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **_from("tileweave.compat._language", "get_swizzle_layout")}
 _TIR = {**_from(_TVM, "PrimExpr", "PrimFunc", "const", "reinterpret"), "*": "tileweave.language"}
 
+_DISTRIBUTED = {"*": _TILESCALE, **_absent("create_tensor", "create_dist_tensor")}
+_ALLOCATOR = _from(_TILESCALE, "BaseAllocator", "get_allocator")
+_NVSHMEM_ITSELF = _absent(
+    "nvshmemx_cumodule_finalize",
+    "nvshmemx_cumodule_init",
+    "nvshmemx_get_uniqueid",
+    "nvshmemx_init_attr_with_uniqueid",
+    "nvshmemx_mc_ptr",
+)
+
 MODULES: dict[str, dict[str, str]] = {
+    "pynvshmem": {"*": "tileweave.compat._pynvshmem", **_NVSHMEM_ITSELF},
     "tilelang": {
         "*": "tileweave",
         "__version__": f"{_SHIMS}:TILELANG_VERSION",
         "DataType": "tileweave.language:dtype",
         "env": f"{_SHIMS}:env",
+        **_from("tileweave.distributed", "get_allocator", "tensor"),
         "lazy_jit": "tileweave:jit",
         "tvm": "tvm:",
     },
@@ -72,6 +85,13 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.cuda.intrinsics.macro.mma_macro_generator": _EMITTERS,
     "tilelang.cuda.intrinsics.macro.mma_sp_macro_generator": _EMITTERS,
     "tilelang.cuda.intrinsics.macro.wgmma_macro_generator": _absent("select_wgmma_inst_n"),
+    "tilelang.distributed": _DISTRIBUTED,
+    "tilelang.distributed.allocator": _DISTRIBUTED,
+    "tilelang.distributed.bench": _DISTRIBUTED,
+    "tilelang.distributed.host": _DISTRIBUTED,
+    "tilelang.distributed.tensor": _DISTRIBUTED,
+    "tilelang.distributed.topology": _DISTRIBUTED,
+    "tilelang.distributed.utils": _DISTRIBUTED,
     "tilelang.engine": {**_CALLBACKS, **_from("tileweave", "KernelParam", "lower")},
     "tilelang.engine.callback": _CALLBACKS,
     "tilelang.engine.lower": _from("tileweave", "lower"),
@@ -100,6 +120,7 @@ MODULES: dict[str, dict[str, str]] = {
     "tilelang.transform.pass_config": _from("tileweave", "PassConfigKey"),
     "tilelang.transform.simplify": _SIMPLIFY,
     "tilelang.utils": {"*": "tileweave.utils"},
+    "tilelang.utils.allocator": _ALLOCATOR,
     "tilelang.utils.sparse": _from(_SPARSE, "compress", "compress_sm90", "randint_semi_sparse", "randn_semi_sparse"),
     "tilelang.utils.target": _TARGETS,
     "tvm": {"DataType": "tileweave.language:dtype"},

@@ -44,6 +44,8 @@ def get_device_name(device_id: int | None = None) -> str:
 
 
 class _Environment:
+    # A kernel's needs follow from what is in it, so these change nothing.
+    USE_DISTRIBUTED = USE_NVSHMEM = True
     enable_cache = staticmethod(_cache.enable_cache)
     disable_cache = staticmethod(_cache.disable_cache)
     is_cache_enabled = staticmethod(_cache.is_cache_enabled)

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core import Atomic, MemoryOrder
 from ._control import Annotations
+from ._remote import on_peer, paired
 from ._tracer import builder
 from ._values import Buffer, Expr, Region, choice, node, operand
 
@@ -20,11 +21,15 @@ _ORDERS = {
 }
 
 
-def _atomic(kind: Atomic, dst: Any, value: Any, memory_order: str | None, return_prev: bool = False) -> Expr | None:
-    place, order = operand(dst), choice("memory_order", memory_order, _ORDERS)
+def _atomic(
+    kind: Atomic, dst: Any, value: Any, memory_order: str | None, return_prev: bool = False, dst_pe: Any = None
+) -> Expr | None:
+    order = choice("memory_order", memory_order, _ORDERS)
     if isinstance(value, Buffer | Region):
-        builder().tile_atomic(kind, place, operand(value), order, bool(return_prev))
+        values, place = paired(value, None, dst, dst_pe)
+        builder().tile_atomic(kind, place, values, order, bool(return_prev))
         return None
+    place = on_peer(dst, dst_pe)
     previous = builder().atomic(kind, place, node(value, place.buffer.dtype), order, bool(return_prev))
     return Expr(previous) if previous else None
 
@@ -36,12 +41,13 @@ def atomic_add(
     return_prev: bool = False,
     use_tma: bool = False,
     annotations: Annotations = None,
+    dst_pe: Any = None,
 ) -> Any:
     """Adds to an element, in each thread that gets here; or, if either side is a tile, once to each of its elements.
 
-    With `return_prev`, gives the element's old value.
+    With `return_prev`, gives the element's old value. With `dst_pe`, `dst` is that rank's.
     """
-    return _atomic(Atomic.ADD, dst, value, memory_order, return_prev)
+    return _atomic(Atomic.ADD, dst, value, memory_order, return_prev, dst_pe)
 
 
 def atomic_max(
@@ -63,22 +69,22 @@ def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev
     return _atomic(Atomic.OR, dst, value, memory_order, return_prev)
 
 
-def _add_run(dst: Any, value: Any, lanes: int, return_prev: bool) -> Expr | None:
+def _add_run(dst: Any, value: Any, lanes: int, return_prev: bool, dst_pe: Any) -> Expr | None:
     is_vector = isinstance(value, Expr) and value.dtype.lanes > 1
     place = None if is_vector else operand(value)
     first = node(value) if place is None else builder().element(place.buffer, place.origin)
-    previous = builder().atomic_add_run(operand(dst), first, lanes, bool(return_prev))
+    previous = builder().atomic_add_run(on_peer(dst, dst_pe), first, lanes, bool(return_prev))
     return Expr(previous) if previous else None
 
 
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Any:
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False, dst_pe: Any = None) -> Any:
     """Adds two adjacent elements to two others. Each side names the first, and `dst` must be aligned to both."""
-    return _add_run(dst, value, 2, return_prev)
+    return _add_run(dst, value, 2, return_prev, dst_pe)
 
 
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Any:
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False, dst_pe: Any = None) -> Any:
     """Adds four adjacent elements to four others. Each side names the first, and `dst` must be aligned to all."""
-    return _add_run(dst, value, 4, return_prev)
+    return _add_run(dst, value, 4, return_prev, dst_pe)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:

@@ -64,6 +64,8 @@ def tma_copy(
     leader_scope_threads: int | None = None,
     eviction_policy: str | None = None,
     annotations: Annotations = None,
+    src_pe: Any = None,
+    dst_pe: Any = None,
 ) -> None:
     """One of the active threads, or one of every `leader_scope_threads`, starts a copy with TMA.
 
@@ -71,6 +73,8 @@ def tma_copy(
     mask loads for all those in it. A store is one group for T.tma_store_wait.
     """
     check_eviction_policy(eviction_policy)
+    if not all(pe is None or (isinstance(pe, int) and pe == -1) for pe in (src_pe, dst_pe)):
+        raise error("TMA to or from another rank is not supported", "T.copy takes src_pe and dst_pe")
     builder().tma_copy(
         operand(src),
         operand(dst),

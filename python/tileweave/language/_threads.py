@@ -27,8 +27,8 @@ def sync_warp(mask: Any = None) -> None:
     builder().sync_warp(node(FULL_WARP if mask is None else mask))
 
 
-def sync_grid() -> None:
-    """Waits for every thread of every block. The whole grid must fit on the GPU at once."""
+def sync_grid(bar: Any = None) -> None:
+    """Waits for every thread of every block. The whole grid must fit on the GPU at once. `bar` is not needed."""
     builder().sync_grid()
 
 

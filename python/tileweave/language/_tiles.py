@@ -7,8 +7,9 @@ from typing import Any
 
 from .. import _core
 from ._control import Annotations
+from ._remote import on_peer, paired
 from ._tracer import builder
-from ._values import Expr, assign, choice, node, operand, static_int, whole_buffer
+from ._values import Expr, choice, node, operand, static_int, whole_buffer
 
 _EVICTION_POLICIES = dict.fromkeys((None, "evict_normal", "evict_first", "evict_last", 0, 1, 2))
 _ALLOWS_TMA = {None: True, "tma": True, "cp_async": False, "sync": False}
@@ -28,20 +29,22 @@ def copy(
     prefer_instruction: str | None = None,
     annotations: Annotations = None,
     loop_layout: Any = None,
+    src_pe: Any = None,
+    dst_pe: Any = None,
 ) -> None:
     """Copies a tile between any two scopes, converting as T.cast does.
 
     Each side is a buffer, a slice, or the element at the tile's corner. What lies beyond a tensor's edge reads as
-    zero and is not written. The keywords are hints.
+    zero and is not written. `src_pe` or `dst_pe` puts that side on another rank; the other keywords are hints.
     """
     if isinstance(src, Expr) and isinstance(dst, Expr) and not src._node.is_load:
-        assign(dst, src)
+        builder().store_operand(on_peer(dst, dst_pe), node(src, dst.dtype))
         return
     hints = annotations or {}
     check_eviction_policy(hints.get("eviction_policy", eviction_policy))
     allows_tma = choice("prefer_instruction", hints.get("prefer_instruction", prefer_instruction), _ALLOWS_TMA)
     width = static_int(hints.get("coalesced_width", coalesced_width) or 0, "coalesced_width")
-    builder().copy(operand(src), operand(dst), allows_tma and not hints.get("disable_tma", disable_tma), width)
+    builder().copy(*paired(src, src_pe, dst, dst_pe), allows_tma and not hints.get("disable_tma", disable_tma), width)
 
 
 def fill(buffer: Any, value: Any, annotations: Annotations = None) -> None:

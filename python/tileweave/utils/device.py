@@ -17,9 +17,11 @@ def get_current_device() -> Any:
 
 
 def get_num_sms(device_id: int | None = None) -> int:
-    """How many multiprocessors the device has."""
+    """How many multiprocessors the device has, or this rank's partition of it."""
     if resolve_target().simulated:
         return _simulation.current().multiprocessors
+    if _core.rank_multiprocessors() > 0:
+        return _core.rank_multiprocessors()
     gpu = _core.find_gpu(device_id)
     if gpu is None:
         raise RuntimeError("there is no such GPU")

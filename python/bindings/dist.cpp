@@ -1,0 +1,216 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "bindings.h"
+#include "dist/cuda_calls.h"
+#include "dist/meeting.h"
+#include "dist/symmetric_heap.h"
+#include "runtime/cuda_device.h"
+#include "sim/ranks/rank_simulator.h"
+
+// Addresses and streams are integers. A GPU is its index, and None is the host.
+namespace tileweave::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using dist::Region;
+using dist::SymmetricHeap;
+using runtime::Place;
+using sim::RankSimulator;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Python holds these through handles. A shared pointer that it had made itself would need the GIL to be dropped.
+template <class T>
+struct Shared {
+  std::shared_ptr<T> pointer;
+  T* operator->() const { return pointer.get(); }
+};
+using HeapHandle = Shared<SymmetricHeap>;
+using Simulation = Shared<RankSimulator>;
+using MeetingHandle = Shared<dist::Meeting>;
+
+void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
+uintptr_t address_of(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
+Place place_of(std::optional<int> gpu) { return gpu ? Place{Place::Kind::Cuda, *gpu} : Place{}; }
+
+/// Bytes that keep `owner` alive, for any library that reads DLPack.
+nb::ndarray<nb::array_api> bytes_at(uintptr_t address, size_t count, std::optional<int> gpu, nb::handle owner) {
+  const int device = gpu ? nb::device::cuda::value : nb::device::cpu::value;
+  return {pointer(address), {count}, owner, {}, nb::dtype<uint8_t>(), device, gpu.value_or(0)};
+}
+
+void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const dist::HeapExhausted& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  } catch (const sim::Interrupted&) {
+    if (PyErr_Occurred() == nullptr) PyErr_SetNone(PyExc_KeyboardInterrupt);
+  }
+}
+
+void bind_heap(nb::module_& module) {
+  module.attr("RANK_TABLE_BYTES") = rank_table::kBytes;
+  module.def("bytes_at", bytes_at, "address"_a, "count"_a, "gpu"_a.none(), "owner"_a);
+  nb::class_<Shared<Region>>(module, "HeapRegion")
+      .def_prop_ro("base", [](const Shared<Region>& region) { return address_of(region->base()); })
+      .def("handle", [](const Shared<Region>& region) {
+        const std::string handle = region->handle();
+        return nb::bytes(handle.data(), handle.size());
+      });
+  nb::class_<HeapHandle>(module, "Heap")
+      .def(
+          "__init__",
+          [](HeapHandle* self, std::optional<int> gpu, uint64_t capacity, uint64_t alignment, int rank, int ranks,
+             int64_t timeout) {
+            const dist::HeapSetup setup{place_of(gpu), capacity, alignment, rank, ranks, timeout};
+            new (self) HeapHandle{std::make_shared<SymmetricHeap>(setup)};
+          },
+          "gpu"_a.none(), "capacity"_a, "alignment"_a, "rank"_a, "ranks"_a, "timeout_nanoseconds"_a, WithoutGil())
+      .def("region", [](const HeapHandle& heap, int rank) { return Shared<Region>{heap->region(rank)}; })
+      .def("open",
+           [](const HeapHandle& heap, const nb::bytes& handle) {
+             return Shared<Region>{
+                 dist::open_region(heap->place(), {handle.c_str(), handle.size()}, heap->region_bytes())};
+           })
+      .def(
+          "connect",
+          [](const HeapHandle& heap, const std::vector<Shared<Region>>& handles) {
+            std::vector<std::shared_ptr<Region>> regions;
+            for (const auto& handle : handles) regions.push_back(handle.pointer);
+            heap->connect(std::move(regions));
+          },
+          WithoutGil())
+      .def("disconnect", [](const HeapHandle& heap) { heap->disconnect(); })
+      .def("abandon", [](const HeapHandle& heap) { heap->abandon(); })
+      .def("allocate", [](const HeapHandle& heap, uint64_t bytes) { return heap->arena().allocate(bytes); })
+      .def("release", [](const HeapHandle& heap, uint64_t offset) { heap->arena().release(offset); })
+      .def_prop_ro("timeout_details", [](const HeapHandle& heap) { return heap->timeout_details(); })
+      .def_prop_ro("used", [](const HeapHandle& heap) { return heap->arena().used(); })
+      .def_prop_ro("frontier", [](const HeapHandle& heap) { return heap->arena().frontier(); })
+      .def_prop_ro("history", [](const HeapHandle& heap) { return heap->arena().history(); });
+}
+
+void bind_simulation(nb::module_& module) {
+  nb::class_<Simulation>(module, "RankSimulator")
+      .def("__init__",
+           [](Simulation* self, int first_rank, int ranks, double timeout, int lock_file) {
+             new (self)
+                 Simulation{sim::make_rank_simulator(simulator_options(), {first_rank, ranks, timeout, lock_file})};
+           })
+      .def("stream_of", [](const Simulation& s, int rank, bool side) { return address_of(s->stream_of(rank, side)); })
+      .def(
+          "follow",
+          [](const Simulation& s, uintptr_t stream, uintptr_t other) { s->follow(pointer(stream), pointer(other)); },
+          WithoutGil())
+      .def(
+          "synchronize", [](const Simulation& s, uintptr_t stream) { s->synchronize(pointer(stream)); }, WithoutGil())
+      .def(
+          "copy",
+          [](const Simulation& s, uintptr_t to, uintptr_t from, size_t bytes, uintptr_t stream,
+             const std::string& site) { s->copy_at(pointer(to), pointer(from), bytes, pointer(stream), site); },
+          WithoutGil())
+      .def(
+          "use_flag",
+          [](const Simulation& s, bool waits, uintptr_t flag, int bytes, uint64_t value, uintptr_t stream,
+             const std::string& site) { s->use_flag(waits, pointer(flag), bytes, value, pointer(stream), site); },
+          WithoutGil())
+      .def(
+          "add_heap",
+          [](const Simulation& s, const HeapHandle& heap, int ranks) {
+            std::vector<void*> bases(ranks);
+            for (int rank = 0; rank < ranks; ++rank) bases[rank] = heap->region(rank)->base();
+            s->add_heap(std::move(bases), heap->region_bytes());
+          },
+          WithoutGil())
+      .def(
+          "remove_heap", [](const Simulation& s, const HeapHandle& heap) { s->remove_heap(heap->table()); },
+          WithoutGil())
+      .def(
+          "meet", [](const Simulation& s, int rank) { s->meet(rank); }, WithoutGil())
+      .def(
+          "leave", [](const Simulation& s, int rank) { s->leave(rank); }, WithoutGil())
+      .def(
+          "abandon", [](const Simulation& s, const std::string& reason) { s->abandon(reason); }, WithoutGil())
+      .def(
+          "failed_rank", [](const Simulation& s) { return s->failed_rank(); }, WithoutGil());
+}
+
+void bind_gpu(nb::module_& module) {
+  using dist::cuda::Partition;
+  nb::class_<Partition>(module, "Partition")
+      .def_ro("multiprocessors", &Partition::multiprocessors)
+      .def_prop_ro("main_stream", [](const Partition& part) { return address_of(part.main_stream); })
+      .def_prop_ro("side_stream", [](const Partition& part) { return address_of(part.side_stream); });
+  module.def("partitions_of", dist::cuda::partitions_of, WithoutGil());
+  module.def(
+      "use_gpu_flag",
+      [](bool waits, int gpu, uintptr_t flag, int bytes, uint64_t value, uintptr_t stream) {
+        dist::cuda::use_flag(waits, gpu, pointer(flag), bytes, value, pointer(stream));
+      },
+      WithoutGil());
+  module.def("has_peer_atomics", dist::cuda::has_peer_atomics);
+  module.def(
+      "copy_on_gpu",
+      [](int gpu, uintptr_t to, uintptr_t from, size_t bytes, uintptr_t stream) {
+        runtime::cuda_platform().device(gpu)->copy(pointer(to), pointer(from), bytes, pointer(stream));
+      },
+      WithoutGil());
+  nb::class_<MeetingHandle>(module, "Meeting")
+      .def("__init__",
+           [](MeetingHandle* self, int ranks, double timeout) {
+             new (self) MeetingHandle{std::make_shared<dist::Meeting>(ranks, timeout)};
+           })
+      .def(
+          "meet", [](const MeetingHandle& meeting, int rank) { meeting->meet(rank); }, WithoutGil())
+      .def(
+          "keep_in_step", [](const MeetingHandle& meeting, int rank) { meeting->keep_in_step(rank); }, WithoutGil())
+      .def("leave", [](const MeetingHandle& meeting, int rank) { meeting->leave(rank); })
+      .def("check", [](const MeetingHandle& meeting) { meeting->check(); })
+      .def("abandon", [](const MeetingHandle& meeting, const std::string& reason) { meeting->abandon(reason); });
+}
+
+void bind_rank_context(nb::module_& module) {
+  using runtime::this_rank;
+  module.def(
+      "reset_rank", [] { this_rank() = {}; }, WithoutGil());
+  module.def(
+      "set_rank_heap",
+      [](int family, const HeapHandle* heap) {
+        this_rank().heaps.at(family) = heap != nullptr ? heap->pointer : nullptr;
+      },
+      "family"_a, "heap"_a.none());
+  module.def("set_rank_simulator", [](const Simulation& simulation, uintptr_t stream) {
+    this_rank().simulator = simulation.pointer;
+    this_rank().simulated_stream = pointer(stream);
+  });
+  module.def("set_rank_partition", [](const MeetingHandle& meeting, int rank, int multiprocessors) {
+    this_rank().multiprocessors = multiprocessors;
+    this_rank().keep_in_step = [meeting, rank] { meeting->keep_in_step(rank); };
+  });
+  module.def("rank_multiprocessors", [] { return this_rank().multiprocessors; });
+  module.def(
+      "throw_failure_of_rank",
+      [](std::optional<int> gpu) {
+        const auto device = gpu ? runtime::cuda_platform().device(*gpu) : this_rank().simulator;
+        if (device) throw_failure_of_rank(*device);
+      },
+      "gpu"_a.none());
+}
+
+}  // namespace
+
+void bind_dist(nb::module_& module) {
+  nb::register_exception_translator(translate_exception);
+  bind_heap(module);
+  bind_simulation(module);
+  bind_gpu(module);
+  bind_rank_context(module);
+}
+
+}  // namespace tileweave::python

@@ -1,0 +1,22 @@
+"""Runs one function on many ranks whose kernels read, write and signal each other's memory."""
+
+from __future__ import annotations
+
+from ._allocator import Allocator, get_allocator, tensor
+from ._group import RankError
+from ._run import run
+from ._streams import copy, set_signal, wait_eq
+from ._world import World, init
+
+__all__ = [
+    "Allocator",
+    "RankError",
+    "World",
+    "copy",
+    "get_allocator",
+    "init",
+    "run",
+    "set_signal",
+    "tensor",
+    "wait_eq",
+]

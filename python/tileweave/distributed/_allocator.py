@@ -1,0 +1,250 @@
+"""The symmetric heap, and tensors in it."""
+
+from __future__ import annotations
+
+import math
+import operator
+import socket
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any
+
+from .. import _core
+from .._ranks import context
+from .._target import resolve_target
+from ._engines import Engine, GpuEngine, SimulatedEngine
+from ._group import Group, RankError, StoreGroup, resolve_timeout
+
+DEFAULT_BYTES = 2**30
+_GRANULE = 256
+_LARGEST_REQUEST = 2**64 - 1
+
+
+class Allocator:
+    """This rank's part of a symmetric heap, which starts as zeros. `get_allocator` makes one.
+
+    All ranks must allocate and free the same sizes in the same order. Barriers check that they have.
+    """
+
+    def __init__(self, size: int, group: Group, engine: Engine, align: int = _GRANULE) -> None:
+        if not 0 < operator.index(size) <= _LARGEST_REQUEST:
+            raise ValueError(f"a heap needs a positive number of bytes, not {size}")
+        if align <= 0 or align & (align - 1):
+            raise ValueError(f"the alignment must be a power of two, but is {align}")
+        self.size = size
+        self._group, self._engine = group, engine
+        self._closed = False
+        self._check_equal(group.gather("creating a heap", (size, socket.gethostname())))
+        # The simulator finds a wait that cannot end by itself, and has no clock.
+        nanoseconds = 0 if engine.gpu is None else int(engine.timeout * 1e9)
+        self._heap = _core.Heap(engine.gpu, size, align, group.rank, group.size, nanoseconds)
+        self._heap.connect(self._regions())
+        if isinstance(engine, SimulatedEngine):
+            engine.simulator.add_heap(self._heap, group.size)
+        group.gather("creating a heap")
+
+    @staticmethod
+    def _check_equal(requests: list[tuple[int, str]]) -> None:
+        sizes, hosts = zip(*requests, strict=True)
+        if len(set(sizes)) > 1:
+            raise RankError(f"the ranks ask for heaps of different sizes: {list(sizes)} bytes")
+        if len(set(hosts)) > 1:
+            raise NotImplementedError(
+                f"a heap cannot span nodes ({', '.join(sorted(set(hosts)))}): NVSHMEM is not supported"
+            )
+
+    def _regions(self) -> list[_core.HeapRegion]:
+        own = self._heap.region(self._group.rank)
+        if self._group.shares_process or self._group.size == 1:
+            return self._group.gather("creating a heap", own) if self._group.size > 1 else [own]
+        handles = self._group.gather("creating a heap", own.handle())
+        return [own if rank == self._group.rank else self._heap.open(handle) for rank, handle in enumerate(handles)]
+
+    @property
+    def device(self) -> int:
+        """The GPU's index; 0 in the simulator."""
+        return self._engine.gpu or 0
+
+    @property
+    def ptr(self) -> int:
+        """The address that follows the last tensor."""
+        return self._base(self._group.rank) + self._heap.frontier
+
+    @property
+    def table(self) -> Any:
+        """A CPU tensor of this rank, the number of ranks, and the address here of each rank's heap."""
+        import torch
+
+        bases = map(self._base, range(self._group.size))
+        return torch.tensor([self._group.rank, self._group.size, *bases], dtype=torch.uint64, device="cpu")
+
+    @property
+    def table_size(self) -> int:
+        return self._group.size + 2
+
+    def initialized(self) -> bool:
+        """Whether it can be used, which is until it is closed."""
+        return not self._closed
+
+    def tensor(self, shape: Any, dtype: Any, return_peers: bool = False) -> Any:
+        """A torch tensor in the heap or, with `return_peers`, a list with each rank's copy of it.
+
+        It does not communicate, and does not clear memory that was freed. Raises MemoryError if there is no room.
+        """
+        import torch
+
+        is_one_number = not isinstance(shape, Iterable) or getattr(shape, "ndim", None) == 0
+        extents = tuple(map(operator.index, [shape] if is_one_number else shape))
+        if not isinstance(dtype, torch.dtype):
+            raise TypeError(f"dtype must be a torch dtype, but is {dtype!r}")
+        if min(extents, default=0) < 0:
+            raise ValueError(f"a tensor cannot have the shape {extents}")
+        count = math.prod(extents) * dtype.itemsize
+        offset = self._allocate(count)
+        ranks = range(self._group.size) if return_peers else [self._group.rank]
+        views = [
+            self._bytes(rank, offset, max(count, dtype.itemsize))[:count].view(dtype).view(extents) for rank in ranks
+        ]
+        return views if return_peers else views[0]
+
+    def free(self, tensor: Any) -> None:
+        """Takes a tensor's memory back, once all ranks have called this and their kernels are done."""
+        self._release(tensor.untyped_storage().data_ptr())
+
+    def close(self) -> None:
+        """Ends the heap on all ranks, which must all call this. Memory goes with the last tensor that uses it."""
+        if self._closed:
+            return
+        self._barrier("closing a heap")
+        self._closed = True
+        if isinstance(self._engine, SimulatedEngine):
+            self._engine.simulator.remove_heap(self._heap)
+        self._heap.disconnect()
+        self._group.gather("closing a heap")  # Peers unmap it before its owner frees it.
+        self._heap.disconnect()
+
+    def __enter__(self) -> Allocator:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._heap.abandon()  # The other ranks may never come.
+
+    def _base(self, rank: int) -> int:
+        return self._heap.region(rank).base + _core.RANK_TABLE_BYTES
+
+    def _bytes(self, rank: int, offset: int, count: int) -> Any:
+        import torch
+
+        return torch.from_dlpack(
+            _core.bytes_at(self._base(rank) + offset, count, self._engine.gpu, self._heap.region(rank))
+        )
+
+    def _allocate(self, count: int) -> int:
+        if self._closed:
+            raise RuntimeError("the symmetric heap has been closed")
+        if count > _LARGEST_REQUEST:
+            raise MemoryError(f"the symmetric heap cannot give {count} bytes: it has {self.size}")
+        return self._heap.allocate(count)
+
+    def _release(self, address: int) -> None:
+        offset = address - self._base(self._group.rank)
+        if not 0 <= offset < self.size:
+            raise ValueError("this tensor is not in this rank's part of the heap")
+        self._barrier("freeing a tensor")
+        self._heap.release(offset)
+
+    def _barrier(self, purpose: str) -> None:
+        self._engine.synchronize()
+        check_histories(self._group.gather(purpose, [self._history()]))
+
+    def _history(self) -> tuple[int, int]:
+        return self._heap.history, self._heap.used
+
+
+def check_histories(histories: list[list[tuple[int, int]]]) -> None:
+    """`histories` has, for each rank, those of its heaps."""
+    for rank, heaps in enumerate(histories):
+        for first, other in zip(histories[0], heaps, strict=False):
+            if first != other:
+                raise RankError(
+                    f"rank 0 and rank {rank} have allocated differently, and use {first[1]} and {other[1]} bytes; "
+                    "all ranks must allocate and free the same sizes in the same order"
+                )
+
+
+def gpu_index(device: Any) -> int:
+    """Which GPU "cuda", "cuda:1", a torch device or a number means."""
+    import torch
+
+    parsed = None if isinstance(device, int) else torch.device(device)
+    if parsed is not None and parsed.type != "cuda":
+        raise ValueError(f'a heap is on a GPU, not on {device}; target="sim" runs without one')
+    index: int | None = device if parsed is None else parsed.index
+    count = torch.cuda.device_count()
+    if count == 0 or not 0 <= (index or 0) < count:
+        raise ValueError(f"there is no GPU {device}: this machine has {count}")
+    return int(torch.cuda.current_device()) if index is None else index
+
+
+def make_engine(group: Group, device: Any, timeout: float) -> Engine:
+    """For a rank that has its process to itself."""
+    if resolve_target().simulated:
+        return SimulatedEngine.of_process(group, timeout)
+    return GpuEngine(gpu_index(device), group.rank, timeout)
+
+
+def get_allocator(
+    size: int = DEFAULT_BYTES,
+    device: Any = "cuda",
+    is_distributed: bool = True,
+    local_rank: int | None = None,
+    num_local_ranks: int | None = None,
+    group: Any = None,
+    use_vmm: bool | None = None,
+    mcast_size: int | None = None,
+    *,
+    align: int = _GRANULE,
+) -> Allocator:
+    """A new symmetric heap of `size` bytes for each rank. All ranks must call this.
+
+    The ranks are those of the torch.distributed `group`, or else of the current world, or else this one alone.
+    `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference.
+    """
+    if mcast_size:
+        raise NotImplementedError("multicast memory is not supported")
+    world = context.world
+    timeout = resolve_timeout(None) if world is None else world._engine.timeout
+    members: Group = Group()
+    if is_distributed and group is not None:
+        members = StoreGroup.of(group, timeout)
+    elif is_distributed and world is not None:
+        members = world._group
+    if is_distributed and (local_rank not in (None, members.rank) or num_local_ranks not in (None, members.size)):
+        raise ValueError(
+            f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"
+        )
+    if world is None:
+        return Allocator(size, members, make_engine(members, device, timeout), align)
+    if world._engine.gpu is not None and gpu_index(device) != world._engine.gpu:
+        raise ValueError(f"this rank's GPU is {world.device}, not {device}")
+    allocator = Allocator(size, members, world._engine, align)
+    world._adopt(allocator)
+    return allocator
+
+
+def tensor(
+    shape: Any, dtype: Any, device: Any = None, allocator: Allocator | None = None, return_peers: bool | None = None
+) -> Any:
+    """`allocator.tensor`, or without an allocator `torch.empty`."""
+    import torch
+
+    if allocator is None:
+        if return_peers:
+            raise ValueError("return_peers needs an allocator")
+        return torch.empty(shape, dtype=dtype, device=device)
+    if device is not None and allocator._engine.gpu is not None and gpu_index(device) != allocator.device:
+        raise ValueError(f"the allocator is on cuda:{allocator.device}, not on {device}")
+    return allocator.tensor(shape, dtype, bool(return_peers))

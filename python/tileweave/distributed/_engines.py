@@ -1,0 +1,233 @@
+"""A rank's device and its two streams: simulated, or on a GPU."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .. import _core, _simulation
+from .._errors import SimulationError
+from ._group import Group, RankError
+
+_REMEMBERED_WAITS = 1024
+
+
+class Flag(NamedTuple):
+    address: int
+    size: int
+    value: int
+    owner: Any
+
+
+class SimulatedEngine:
+    gpu = None
+    device_name = "cpu"
+
+    def __init__(self, simulator: _core.RankSimulator, rank: int, timeout: float, lock_file: Any = None) -> None:
+        self.simulator, self.timeout = simulator, timeout
+        self._lock_file = lock_file
+        self._main, self._side = simulator.stream_of(rank, False), simulator.stream_of(rank, True)
+        self._current = self._main
+        self._in_use: list[Any] = []
+
+    @classmethod
+    def of_process(cls, group: Group, timeout: float) -> SimulatedEngine:
+        """A simulator for this rank alone, which takes turns with those of the group's other processes."""
+        _simulation.current()
+        if group.size == 1:
+            return cls(_core.RankSimulator(0, 1, timeout, -1), 0, timeout)
+        with tempfile.TemporaryFile() as own:
+            path = group.gather("starting", f"/proc/{os.getpid()}/fd/{own.fileno()}")[0]
+            lock = open(path, "rb")  # noqa: SIM115
+            group.gather("starting")
+        return cls(_core.RankSimulator(group.rank, 1, timeout, lock.fileno()), group.rank, timeout, lock)
+
+    def activate(self) -> None:
+        """Sends this thread's kernels to the rank."""
+        _core.set_rank_simulator(self.simulator, self._current)
+
+    def deactivate(self) -> None:
+        _core.reset_rank()
+
+    def close(self) -> None:
+        if self._lock_file is not None:
+            self._lock_file.close()
+
+    def check_peers(self) -> None:
+        """The simulator reports a failure at its next call."""
+
+    def keep_alive(self, *objects: Any) -> None:
+        """torch would reuse the memory of a CPU tensor at once, whatever the side stream has yet to do with it."""
+        if self._current == self._side:
+            self._in_use.extend(objects)
+
+    @contextlib.contextmanager
+    def side_stream(self) -> Iterator[None]:
+        outer, self._current = self._current, self._side
+        try:
+            self.simulator.follow(self._side, outer)
+            self.activate()
+            yield
+        finally:
+            self._current = outer
+            self.activate()
+
+    def join(self) -> None:
+        with self._explaining():
+            self.simulator.follow(self._main, self._side)
+        self._in_use.clear()
+
+    def synchronize(self) -> None:
+        self.join()
+
+    def copy(self, src: Any, dst: Any, site: str) -> None:
+        self.keep_alive(src, dst)
+        with self._explaining():
+            self.simulator.copy(dst.data_ptr(), src.data_ptr(), dst.nbytes, self._current, site)
+
+    def use_flag(self, waits: bool, flag: Flag, stream: Any, site: str) -> None:
+        self.keep_alive(flag.owner)
+        with self._explaining():
+            self.simulator.use_flag(waits, flag.address, flag.size, flag.value, self._current, site)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """A kernel's trap is better told as the assertion that failed."""
+        try:
+            yield
+        except SimulationError:
+            try:
+                _core.throw_failure_of_rank(None)
+            except RuntimeError as failure:
+                raise SimulationError(str(failure)) from None
+            raise
+
+
+class GpuEngine:
+    def __init__(
+        self,
+        gpu: int,
+        rank: int,
+        timeout: float,
+        partition: _core.Partition | None = None,
+        meeting: _core.Meeting | None = None,
+    ) -> None:
+        import torch
+
+        self.gpu, self.timeout, self.device_name = gpu, timeout, f"cuda:{gpu}"
+        self._cuda, self._rank, self._partition, self._meeting = torch.cuda, rank, partition, meeting
+        self._main: Any = None
+        self._side: Any = None
+        if partition is not None:
+            self._main = torch.cuda.ExternalStream(partition.main_stream, self.device_name)
+            self._side = torch.cuda.ExternalStream(partition.side_stream, self.device_name)
+        self._waits: collections.deque[Flag] = collections.deque(maxlen=_REMEMBERED_WAITS)
+        self._other_streams: dict[int, Any] = {}
+        self._spare: Any = None  # Made before any stream can be stuck.
+
+    def activate(self) -> None:
+        self._cuda.set_device(self.gpu)
+        if self._partition is not None and self._meeting is not None:
+            self._cuda.set_stream(self._main)
+            _core.set_rank_partition(self._meeting, self._rank, self._partition.multiprocessors)
+
+    def deactivate(self) -> None:
+        _core.reset_rank()
+
+    def close(self) -> None:
+        self._waits.clear()
+
+    def check_peers(self) -> None:
+        """Raises if another rank of this process has failed."""
+        if self._meeting is not None:
+            self._meeting.check()
+
+    def keep_alive(self, *objects: Any) -> None:
+        if self._side is None or self._cuda.current_stream(self.gpu) != self._side:
+            return
+        for tensor in objects:
+            if getattr(tensor, "is_cuda", False):
+                tensor.record_stream(self._side)
+
+    @contextlib.contextmanager
+    def side_stream(self) -> Iterator[None]:
+        if self._side is None:
+            self._side = self._cuda.Stream(self.gpu, priority=-1)
+        self._side.wait_stream(self._cuda.current_stream(self.gpu))
+        with self._cuda.stream(self._side):
+            yield
+
+    def join(self) -> None:
+        if self._side is not None:
+            self._cuda.current_stream(self.gpu).wait_stream(self._side)
+
+    def synchronize(self) -> None:
+        streams = [self._cuda.current_stream(self.gpu), *filter(None, [self._main, self._side])]
+        streams += self._other_streams.values()
+        try:
+            if self._waits:
+                self._poll(streams)
+            # The rest of a partition's GPU belongs to other ranks, which may be waiting for this one.
+            for stream in streams:
+                stream.synchronize()
+            if self._partition is None:
+                self._cuda.synchronize(self.gpu)
+        except RuntimeError:
+            _core.throw_failure_of_rank(self.gpu)
+            raise
+        self._waits.clear()
+        self._other_streams.clear()
+        self.check_peers()  # Waits may have been cut short.
+
+    def _poll(self, streams: list[Any]) -> None:
+        """The driver's waits have no timeout of their own."""
+        start = time.monotonic()
+        try:
+            while not all(stream.query() for stream in streams):
+                waited = time.monotonic() - start
+                self.check_peers()
+                if waited > self.timeout:
+                    values = ", ".join(sorted({str(flag.value) for flag in self._waits}))
+                    raise RankError(f"rank {self._rank} timed out after {self.timeout:g} s: a stream awaits {values}")
+                time.sleep(min(waited / 10, 0.001))
+        except BaseException:
+            with contextlib.suppress(RuntimeError):
+                self._end_waits(streams)
+            raise
+
+    def _end_waits(self, streams: list[Any]) -> None:
+        """Gives the flags their values, or the process could not even exit."""
+        for flag in self._waits:
+            if not all(stream.query() for stream in streams):
+                _core.use_gpu_flag(False, self.gpu, flag.address, flag.size, flag.value, self._spare.cuda_stream)
+                time.sleep(0.002)
+        self._waits.clear()
+
+    def copy(self, src: Any, dst: Any, site: str) -> None:
+        self.keep_alive(src, dst)
+        _core.copy_on_gpu(self.gpu, dst.data_ptr(), src.data_ptr(), dst.nbytes, self._stream(None).cuda_stream)
+
+    def use_flag(self, waits: bool, flag: Flag, stream: Any, site: str) -> None:
+        stream = self._stream(stream)
+        if waits and self._spare is None:
+            self._spare = self._cuda.Stream(self.gpu)
+        if waits and self._meeting is not None:
+            # Streams can share a hardware queue, in which a wait would hold up a signal that came after it.
+            self._meeting.keep_in_step(self._rank)
+        _core.use_gpu_flag(waits, self.gpu, flag.address, flag.size, flag.value, stream.cuda_stream)
+        if waits:
+            self._waits.append(flag)
+            self._other_streams[stream.cuda_stream] = stream
+
+    def _stream(self, stream: Any) -> Any:
+        if isinstance(stream, int):
+            return self._cuda.ExternalStream(stream, self.gpu) if stream else self._cuda.default_stream(self.gpu)
+        return self._cuda.current_stream(self.gpu) if stream is None else stream
+
+
+Engine = SimulatedEngine | GpuEngine

@@ -1,0 +1,180 @@
+"""What a rank knows of the job."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+import weakref
+from types import TracebackType
+from typing import Any
+
+from .. import _target
+from .._ranks import PEER, SHMEM, context, use_heap
+from .._target import Target, resolve_target
+from ._allocator import DEFAULT_BYTES, Allocator, check_histories, make_engine
+from ._engines import Engine
+from ._group import Group, StoreGroup, resolve_timeout
+
+
+class World:
+    """One rank's view of all. `run` and `init` make it, and the thread that gets it launches kernels as that rank.
+
+    Attributes:
+        rank: This rank's number, from 0.
+        size: How many ranks there are.
+        device: The torch device of its tensors.
+    """
+
+    def __init__(self, group: Group, engine: Engine, target: Target) -> None:
+        import torch
+
+        self.rank, self.size = group.rank, group.size
+        self.device = torch.device(engine.device_name)
+        self._group, self._engine = group, engine
+        self._default_heap: Allocator | None = None
+        self._heaps: list[Allocator] = []
+        # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
+        self._bindings: weakref.WeakKeyDictionary[Any, Allocator] = weakref.WeakKeyDictionary()
+        engine.activate()
+        context.world = self
+        _target.rank_default.target = target
+
+    def __repr__(self) -> str:
+        return f"<rank {self.rank} of {self.size} on {self.device}>"
+
+    @property
+    def allocator(self) -> Allocator:
+        """The heap that kernels use unless they are initialised with another."""
+        if self._default_heap is None:
+            raise RuntimeError("this world has no heap of its own; tileweave.distributed.init gives it one")
+        return self._default_heap
+
+    def synchronize(self) -> None:
+        """Waits for this rank's work, and raises if any of it failed."""
+        self._engine.synchronize()
+
+    def barrier(self) -> None:
+        """Waits until all ranks have called this and all their work is done."""
+        self._meet("at a barrier")
+
+    def side_stream(self) -> contextlib.AbstractContextManager[None]:
+        """Work that is queued inside the `with` block follows all earlier work, and runs beside what comes later."""
+        return self._engine.side_stream()
+
+    def join(self) -> None:
+        """Makes later work follow that of the side stream. On a GPU the host does not wait."""
+        self._engine.join()
+
+    def close(self) -> None:
+        """Closes the heaps and ends the world. All ranks must call this; `with world:` and `run` do."""
+        if context.world is not self:
+            return
+        try:
+            self._meet("at its end")
+            for heap in self._heaps:
+                heap.close()
+            if isinstance(self._group, StoreGroup):
+                self._group.depart()
+        finally:
+            self._leave()
+
+    def __enter__(self) -> World:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abandon(error)
+
+    def _meet(self, purpose: str) -> None:
+        self._engine.synchronize()
+        shared = [heap._history() for heap in self._heaps if heap._group.size == self.size]
+        check_histories(self._group.gather(purpose, shared))
+
+    def _adopt(self, allocator: Allocator) -> None:
+        self._heaps = [*filter(Allocator.initialized, self._heaps), allocator]
+        self._engine.check_peers()  # One that failed a moment ago could not yet end the waits on this heap.
+
+    def _open_heap(self, size: int, families: tuple[int, ...] = (PEER, SHMEM)) -> None:
+        self._default_heap = Allocator(size, self._group, self._engine)
+        self._adopt(self._default_heap)
+        for family in families:
+            use_heap(family, self._default_heap)
+
+    def _abandon(self, error: BaseException) -> None:
+        """Ends this rank's part without waiting for any other."""
+        if isinstance(self._group, StoreGroup):
+            self._group.announce_failure(error)
+        for heap in self._heaps:
+            heap._heap.abandon()
+        if self._engine.gpu is not None:
+            with contextlib.suppress(RuntimeError):
+                self._engine.synchronize()
+        self._leave()
+
+    def _leave(self) -> None:
+        context.world, context.heaps = None, [None, None]
+        _target.rank_default.target = None
+        self._engine.deactivate()
+        self._engine.close()
+
+
+def local_gpu(local_rank: int) -> int:
+    """Ranks share GPUs if there are too few."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RuntimeError('there is no GPU; `tileweave launch --sim` and target="sim" simulate the ranks')
+    return local_rank % int(torch.cuda.device_count())
+
+
+def start_process_group(local_rank: int, local_ranks: int, **options: Any) -> None:
+    """Selects the rank's GPU and opens the default group: over NCCL if each rank has a GPU to itself, else gloo."""
+    import torch
+    import torch.distributed as dist
+
+    backend = "gloo"
+    if not resolve_target().simulated:
+        torch.cuda.set_device(local_gpu(local_rank))
+        if local_ranks <= torch.cuda.device_count() and dist.is_nccl_available():
+            backend = "nccl"
+    if not dist.is_initialized():
+        dist.init_process_group(backend, **options)
+
+
+def join_processes(group: Any, timeout: float) -> World:
+    """The world of a torch.distributed group, as yet without a heap."""
+    members = StoreGroup.of(group, timeout)
+    return World(members, make_engine(members, "cuda", timeout), resolve_target())
+
+
+def init(group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float | None = None) -> World:
+    """Makes this process a rank. All processes of the torch.distributed `group`, by default all, must call this.
+
+    Under torchrun or `tileweave launch`, it opens the default group and selects a GPU if that has not been done.
+
+    Args:
+        heap_bytes: The size of each rank's part of `world.allocator`.
+        timeout: Seconds after which a wait for another rank fails. By default TILEWEAVE_RANK_TIMEOUT, or 60.
+    """
+    import torch.distributed as dist
+
+    seconds = resolve_timeout(timeout)
+    if context.world is not None:
+        raise RuntimeError(f"this thread is {context.world!r} already; close that world first")
+    if not dist.is_initialized():
+        if "RANK" not in os.environ:
+            raise RuntimeError(
+                "start this program with `tileweave launch` or torchrun, or use tileweave.distributed.run"
+            )
+        local_rank, local_ranks = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        start_process_group(local_rank, local_ranks, timeout=datetime.timedelta(seconds=max(seconds, 60)))
+    world = join_processes(group, seconds)
+    try:
+        world._open_heap(heap_bytes)
+    except BaseException as error:
+        world._abandon(error)
+        raise
+    return world

@@ -1,0 +1,73 @@
+#include "dist/meeting.h"
+
+#include <algorithm>
+
+#include "runtime/peer_failure.h"
+#include "support/text.h"
+
+namespace tileweave::dist {
+namespace {
+
+constexpr std::chrono::duration<double> kPatienceForStep{2};
+
+}  // namespace
+
+Meeting::Meeting(int ranks, double timeout_seconds) : timeout_(timeout_seconds), ranks_(ranks) {}
+
+void Meeting::meet(int rank) {
+  std::unique_lock lock(mutex_);
+  const uint64_t meeting = meetings_;
+  ranks_.at(rank).at_barrier = true;
+  if (failure_.empty() && std::ranges::all_of(ranks_, &Rank::at_barrier)) {
+    std::ranges::fill(ranks_, Rank{});
+    ++meetings_;
+  }
+  changed_.notify_all();
+  changed_.wait_for(lock, timeout_, [&] {
+    return meetings_ != meeting || !failure_.empty() || std::ranges::any_of(ranks_, &Rank::has_left);
+  });
+  if (meetings_ != meeting) return;
+  if (failure_.empty()) failure_ = absence_report();
+  changed_.notify_all();
+  throw runtime::PeerFailure(failure_);
+}
+
+std::string Meeting::absence_report() const {
+  std::vector<size_t> absent;
+  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+    if (ranks_[rank].has_left) return format("rank {} has returned, while others wait at a barrier", rank);
+    if (!ranks_[rank].at_barrier) absent.push_back(rank);
+  }
+  return format("timed out after {} s of waiting for rank {}", timeout_.count(), join(absent, " and rank "));
+}
+
+void Meeting::leave(int rank) {
+  const std::scoped_lock lock(mutex_);
+  ranks_.at(rank).has_left = true;
+  changed_.notify_all();
+}
+
+void Meeting::abandon(const std::string& reason) {
+  const std::scoped_lock lock(mutex_);
+  if (failure_.empty()) failure_ = reason;
+  changed_.notify_all();
+}
+
+void Meeting::check() {
+  const std::scoped_lock lock(mutex_);
+  if (!failure_.empty()) throw runtime::PeerFailure(failure_);
+}
+
+void Meeting::keep_in_step(int rank) {
+  std::unique_lock lock(mutex_);
+  const uint64_t step = ++ranks_.at(rank).steps;
+  changed_.notify_all();
+  const auto lags = [&](const Rank& other) {
+    return other.steps < step && !other.at_barrier && !other.has_left && !other.out_of_step;
+  };
+  changed_.wait_for(lock, std::min(kPatienceForStep, timeout_ / 4),
+                    [&] { return !failure_.empty() || std::ranges::none_of(ranks_, lags); });
+  for (Rank& other : ranks_) other.out_of_step = other.out_of_step || lags(other);
+}
+
+}  // namespace tileweave::dist

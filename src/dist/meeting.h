@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace tileweave::dist {
+
+/// Where the threads meet that are ranks on one GPU.
+class Meeting {
+ public:
+  Meeting(int ranks, double timeout_seconds);
+
+  /// A barrier. Throws `runtime::PeerFailure`, with the rank at fault, if one has failed, has left or is too late.
+  void meet(int rank);
+  /// The rank's thread will not call again.
+  void leave(int rank);
+  void abandon(const std::string& reason);
+  /// Throws `runtime::PeerFailure` if the meeting has been abandoned.
+  void check();
+
+  /// Waits until the others have called this as often, or are at a barrier; but not long, and it never fails.
+  ///
+  /// Loading a module waits for all kernels on the GPU, and frameworks load theirs at first use. A rank that did so
+  /// while its own kernel spun could keep another from launching the kernel that ends the spin. So ranks launch
+  /// kernels that wait together.
+  void keep_in_step(int rank);
+
+ private:
+  struct Rank {
+    bool at_barrier = false, has_left = false;
+    bool out_of_step = false;  // It does not launch what the others do, so they no longer wait for it.
+    uint64_t steps = 0;
+  };
+
+  std::string absence_report() const;
+
+  std::chrono::duration<double> timeout_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<Rank> ranks_;
+  uint64_t meetings_ = 0;
+  std::string failure_;
+};
+
+}  // namespace tileweave::dist
