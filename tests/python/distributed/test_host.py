@@ -1,0 +1,229 @@
+import gc
+import os
+import threading
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from rank_programs import wait_kernel
+from tileweave.distributed import RankError, copy, get_allocator, set_signal, tensor, wait_eq
+from tileweave.utils.device import get_num_sms
+
+
+def mark_next_rank():
+    @T.prim_func
+    def mark(mark: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            T.st(mark[0], T.get_rank() + 10, dst_pe=(T.get_rank() + 1) % T.get_num_ranks())
+
+    return tileweave.compile(mark)
+
+
+def test_a_heap_starts_as_zeros_and_reuses_what_is_freed(run):
+    def rank(world):
+        first = world.allocator.tensor((torch.tensor(3), 200), torch.float32)
+        assert first.shape == (3, 200) and not first.cpu().any()
+        with pytest.raises(MemoryError, match="cannot give 2000 bytes: 1536 of its 4096 are free"):
+            world.allocator.tensor(2000, torch.int8)
+        with pytest.raises(MemoryError):
+            world.allocator.tensor((2**40, 2**40), torch.int8)
+        world.allocator.free(first)
+        assert world.allocator.tensor([4096], torch.int8).data_ptr() == first.data_ptr()
+
+    run(rank, heap_bytes=4096)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint32, torch.uint64, torch.bfloat16])
+def test_peer_tensors_are_the_other_ranks_own(run, dtype):
+    def rank(world):
+        peers = tensor((2, 3), dtype, allocator=world.allocator, return_peers=True)
+        peers[1 - world.rank].copy_(torch.full((2, 3), world.rank + 1).to(dtype))
+        world.barrier()
+        return peers[world.rank].cpu().tolist()
+
+    assert run(rank) == [[[2] * 3] * 2, [[1] * 3] * 2]
+
+
+@pytest.mark.sim
+def test_offsets_beyond_32_bits_reach_the_right_place(run):
+    def rank(world):
+        world.allocator.tensor(5 << 30, torch.int8)
+        mark = world.allocator.tensor(1, torch.int32)
+        mark_next_rank()(mark)
+        world.barrier()
+        return mark.item()
+
+    assert run(rank, heap_bytes=6 << 30) == [11, 10]
+
+
+def test_ranks_that_allocate_differently_are_told(run):
+    with pytest.raises(RankError, match="rank 0 and rank 1 have allocated differently, and use 256 and 512 bytes"):
+        run(lambda world: world.allocator.tensor(200 + world.rank * 100, torch.int8))
+    with pytest.raises(RankError, match=r"heaps of different sizes: \[1000, 1001\]"):
+        run(lambda world: get_allocator(1000 + world.rank))
+
+
+def test_each_rank_binds_a_shared_kernel_to_its_own_heap(run):
+    kernel = mark_next_rank()
+
+    def rank(world):
+        with get_allocator(1024) as other:
+            mark = other.tensor(1, torch.int32)
+            with pytest.raises(RuntimeError, match="`mark` is accessed on other ranks, so it must be"):
+                kernel(mark)
+            kernel.initialize(other)
+            kernel(mark)
+        with pytest.raises(RuntimeError, match="has been closed"):
+            kernel(mark)
+        return mark.item()
+
+    assert run(rank, 3) == [12, 10, 11]
+
+
+def test_a_heap_needs_no_group_and_lives_as_long_as_what_uses_it(device):
+    kernel = mark_next_rank()
+    with pytest.raises(RuntimeError, match=r"call kernel.initialize\(allocator\) first"):
+        kernel(torch.zeros(1, dtype=torch.int32, device=device))
+    allocator = get_allocator(1024)
+    assert (allocator.size, allocator.table_size, allocator.initialized()) == (1024, 3, True)
+    mark = tensor(1, torch.int32, allocator=allocator)
+    assert allocator.ptr == mark.data_ptr() + 256
+    kernel.initialize(allocator)
+    del allocator
+    gc.collect()
+    kernel(mark)
+    del kernel
+    gc.collect()
+    assert mark.item() == 10
+
+
+def test_a_kernel_waits_for_what_a_side_stream_fetches(run):
+    @T.prim_func
+    def kernel(shards: T.Tensor((4, 256), "int32"), ready: T.Tensor((4,), "int32"), total: T.Tensor((256,), "int32")):
+        with T.Kernel(1, threads=128):
+            part, sums = T.alloc_fragment((256,), "int32"), T.alloc_fragment((256,), "int32")
+            T.clear(sums)
+            for p in T.serial(4):
+                if T.get_thread_binding() == 0:
+                    T.wait_eq(ready[p], 1)
+                T.copy(shards[p, :], part)
+                for i in T.Parallel(256):
+                    sums[i] += part[i]
+            T.copy(sums, total)
+
+    def rank(world):
+        peers = world.allocator.tensor((4, 256), torch.int32, return_peers=True)
+        shards, ready = peers[world.rank], world.allocator.tensor(4, torch.int32)
+        shards[world.rank] = 10**world.rank
+        add = tileweave.compile(kernel, out_idx=2)
+        world.barrier()
+        with world.side_stream():
+            for p in range(4):
+                if p != world.rank:
+                    copy(peers[p][p], shards[p])
+                set_signal(ready[p], 1)
+        return add(shards, ready).cpu().unique().tolist()
+
+    assert run(rank, 4) == [[1111]] * 4
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(torch.int32, -2), (torch.uint64, 2**63 + 1)])
+def test_a_stream_waits_for_another_ranks_signal(run, dtype, value):
+    def rank(world):
+        flags = world.allocator.tensor(1, dtype, return_peers=True)
+        inboxes = world.allocator.tensor(64, torch.int32, return_peers=True)
+        message = torch.full((64,), world.rank + 5, dtype=torch.int32).to(world.device)
+        received = torch.empty_like(message)
+        world.barrier()
+        copy(message, inboxes[1 - world.rank])
+        set_signal(flags[1 - world.rank], value)
+        with world.side_stream():
+            wait_eq(flags[world.rank], value)
+            copy(inboxes[world.rank], received)
+        world.synchronize()
+        return received.cpu().unique().tolist()
+
+    assert run(rank) == [[6], [5]]
+
+
+def test_stream_operations_check_their_tensors(run):
+    def rank(world):
+        flag = world.allocator.tensor(4, torch.int32)
+        with pytest.raises(TypeError, match="not torch.float32"):
+            set_signal(flag.view(torch.float32), 1)
+        with pytest.raises(ValueError, match="does not fit a flag of 32 bits"):
+            wait_eq(flag, 2**32)
+        with pytest.raises(ValueError, match="cannot use a tensor on"):
+            set_signal(flag.to("cpu" if flag.is_cuda else "meta"), 1)
+        with pytest.raises(ValueError, match=r"cannot copy torch.int32 \(4,\) to torch.int32 \(2,\)"):
+            copy(flag, flag[:2])
+
+    run(rank, 1)
+
+
+def test_a_rank_that_raises_ends_one_whose_kernel_waits_for_it(run):
+    kernel = wait_kernel()
+
+    def rank(world):
+        ready = world.allocator.tensor(1, torch.int32)
+        if world.rank == 1:
+            raise KeyError("lost")
+        kernel(ready)
+        world.barrier()
+
+    with pytest.raises(RankError, match="rank 1 failed: KeyError: 'lost'") as caught:
+        run(rank, 3)
+    assert isinstance(caught.value.__cause__, KeyError)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("rank ")]
+
+
+def test_a_rank_that_skips_a_barrier_is_named(run):
+    with pytest.raises(RankError, match="rank 0 is at a barrier, while rank 1 is at its end"):
+        run(lambda world: world.rank == 1 or world.barrier())
+
+
+def test_a_rank_that_never_arrives_is_named(run):
+    released = threading.Event()
+    try:
+        with pytest.raises(RankError, match="timed out after 1(.0)? s of waiting for rank 1"):
+            run(lambda world: released.wait(30) if world.rank == 1 else world.barrier(), timeout=1)
+    finally:
+        released.set()
+        for thread in threading.enumerate():
+            if thread.name.startswith("rank "):
+                thread.join()
+
+
+@pytest.mark.sim
+def test_nothing_is_left_open(run):
+    def heaps():
+        gc.collect()
+        with open("/proc/self/maps") as maps:
+            return maps.read().count("tileweave-heap"), len(os.listdir("/proc/self/fd"))
+
+    before = heaps()
+    run(lambda world: mark_next_rank()(world.allocator.tensor(1, torch.int32)))
+    with pytest.raises(RankError):
+        run(lambda world: 1 / world.rank)
+    assert heaps() == before
+
+
+@pytest.mark.gpu
+def test_partitions_have_their_share_of_the_multiprocessors(run):
+    counts = run(lambda world: get_num_sms(), 4)
+    assert len(set(counts)) == 1 and get_num_sms() // 8 <= counts[0] <= get_num_sms() // 4
+
+
+@pytest.mark.gpu
+def test_a_stream_that_waits_in_vain_times_out(run):
+    with pytest.raises(RankError, match="timed out after 1 s: a stream awaits 9"):
+        run(lambda world: wait_eq(world.allocator.tensor(1, torch.int32), 9), 1, timeout=1)
+
+
+@pytest.mark.gpu
+def test_devices_are_resolved_and_checked():
+    assert {get_allocator(256, device).device for device in ("cuda", "cuda:0", 0, torch.device("cuda"))} == {0}
+    with pytest.raises(ValueError, match="there is no GPU cuda:99"):
+        get_allocator(256, "cuda:99")

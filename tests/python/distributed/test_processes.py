@@ -1,0 +1,132 @@
+"""A process for each rank. On a machine with one GPU they share it."""
+
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from torch.testing import assert_close
+
+import rank_programs
+from tileweave.distributed import RankError, run
+
+TILESCALE_PROGRAM = """
+import sys
+import torch, torch.distributed as dist
+import pynvshmem, tilelang, tilelang.language as T
+from tilelang.distributed import dist_print, init_distributed, perf_fn
+
+size, rank, local_rank, group = init_distributed(return_tp_group=True)
+allocator = tilelang.get_allocator(2**20, "cuda", True, local_rank, size, group)
+
+@tilelang.jit
+def both_families(n):
+    @T.prim_func
+    def main(src: T.Tensor((n,), "int32"), near: T.Tensor((n,), "int32"), far: T.Tensor((n,), "int32")):
+        with T.Kernel(1, threads=128):
+            T.put_block(src=T.address_of(src), dst=T.address_of(near), size=n, dst_pe=1 - T.get_rank())
+            T.putmem_nbi_block(T.address_of(far), T.address_of(src), n * 2, 1 - T.get_pe())
+    return main
+
+kernel = both_families(64)
+kernel.initialize(allocator=allocator)
+near = tilelang.tensor((64,), torch.int32, allocator=allocator)
+far, echo = (pynvshmem.nvshmem_create_tensor([64], torch.int32) for _ in range(2))
+src = torch.full((64,), rank + 1, dtype=torch.int32, device="cuda")
+assert perf_fn(lambda: kernel(src, near, far), warmup=1, rep=2) > 0
+pynvshmem.nvshmem_barrier_all()
+pynvshmem.nvshmem_getmem(echo.data_ptr(), far.data_ptr(), 8, 1 - pynvshmem.nvshmem_my_pe())
+sums = [tensor.sum().item() for tensor in (near, far, echo)]
+dist_print(sums, sys.argv[1:], allowed_ranks="all", prefix=True, need_sync=True)
+allocator.close()
+dist.barrier(group)
+dist.destroy_process_group()
+"""
+
+SPAWNING_PROGRAM = """
+import torch, torch.distributed as dist, tilelang
+from tilelang.distributed import init_dist
+from tilelang.distributed.utils import create_mapped_tensor, set_signal, wait_eq
+
+def worker(local_rank, ranks):
+    rank, size, group = init_dist(local_rank, ranks)
+    with tilelang.get_allocator(4096, local_rank=local_rank, num_local_ranks=size, group=group) as allocator:
+        flags = tilelang.tensor(1, torch.int32, allocator=allocator, return_peers=True)
+        set_signal(flags[1 - rank], 5 + rank)
+        wait_eq(flags[rank], 6 - rank)
+        host, device = create_mapped_tensor([1], torch.int32)
+        device.copy_(flags[rank])
+        torch.cuda.synchronize()
+        print(f"rank {rank} has {host.item()} and {torch.get_default_dtype()}\\n", end="", flush=True)
+    dist.barrier(group)
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(worker, args=(2,), nprocs=2)
+"""
+
+FAILING_PROGRAM = """
+import tileweave.distributed
+
+with tileweave.distributed.init(heap_bytes=4096, timeout=30) as world:
+    if world.rank == 1:
+        raise KeyError("lost")
+    world.barrier()
+"""
+
+
+@pytest.fixture
+def command(target, tmp_path):
+    def command(verb, program, *arguments, **variables):
+        (tmp_path / "program.py").write_text(program)
+        options = ["--sim"] if target == "sim" else []
+        variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "TILEWEAVE_RANK_TIMEOUT": "30", **variables}
+        words = [sys.executable, "-m", "tileweave", verb, *options, str(tmp_path / "program.py"), *arguments]
+        return subprocess.run(words, env=variables, capture_output=True, text=True, timeout=180)
+
+    return command
+
+
+def test_processes_pass_data_and_share_atomics(target):
+    rings, counts = zip(*run(rank_programs.ring_and_count, 2, target, 1 << 20, timeout=60, processes=True), strict=True)
+    assert_close(list(rings), rank_programs.ring_reference(2))
+    assert counts == (2 * 4 * 64 * 50, 0)
+
+
+def test_a_rank_that_dies_is_named_and_none_is_left(target):
+    with pytest.raises(RankError, match="rank 1 died with exit status 7"):
+        run(rank_programs.rank_one_dies, 2, target, 4096, processes=True)
+    assert not multiprocessing.active_children()
+
+
+def test_a_function_that_cannot_be_sent_is_refused(target):
+    with pytest.raises(TypeError, match="top level of a module"):
+        run(lambda world: 0, 2, target, processes=True)
+
+
+@pytest.mark.gpu
+def test_a_wait_that_times_out_gives_the_rank_the_flag_and_both_values():
+    with pytest.raises(RankError, match="(?s)timed out waiting for `ready`.*rank 0 .* awaited 5 and saw 3"):
+        run(rank_programs.wait_in_vain, 1, "cuda", 4096, timeout=1, processes=True)
+
+
+def test_the_launcher_runs_a_tilescale_program_with_its_arguments(command):
+    done = command("launch", TILESCALE_PROGRAM, "--n", "two words", "$HOME", GPUS="2", NVSHMEM_SYMMETRIC_SIZE="1M")
+    assert done.returncode == 0, done.stderr
+    assert "[rank 0] [128, 64, 2] ['--n', 'two words', '$HOME']\n[rank 1] [64, 32, 4] " in done.stdout
+
+
+def test_spawned_workers_signal_each_other(command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    done = command("run", SPAWNING_PROGRAM, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    assert done.returncode == 0, done.stderr
+    assert "rank 0 has 6 and torch.bfloat16" in done.stdout and "rank 1 has 5" in done.stdout
+
+
+def test_a_failing_rank_fails_the_launch_and_is_named_by_the_others(command):
+    done = command("launch", FAILING_PROGRAM, GPUS="2", TILELANG_EXTRA_TORCHRUN_ARGS="--monitor-interval 1")
+    assert done.returncode != 0
+    assert "RankError: rank 1 failed: KeyError: 'lost'" in done.stderr
