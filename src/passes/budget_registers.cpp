@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "analysis/liveness.h"
+#include "ir/visit.h"
 #include "passes/passes.h"
+#include "target/machine_ops.h"
 
 namespace tileweave::passes {
 namespace {
@@ -22,6 +24,14 @@ std::pair<int, int> shares(const KernelPlan& plan, int blocks) {
   return {at_launch, std::max(at_launch, std::min(rebalanced, kMostAfterRebalancing))};
 }
 
+int64_t needed_at_launch(const KernelPlan& plan) {
+  int64_t most = 0;
+  ir::walk(plan.kernel.body, [&](const ir::Stmt& stmt) {
+    if (const auto* gemm = stmt.as<target::TensorGemm>()) most = std::max(most, registers_at_launch(gemm->plan));
+  });
+  return most;
+}
+
 }  // namespace
 
 void budget_registers(KernelPlan& plan, const Setup& setup) {
@@ -30,8 +40,8 @@ void budget_registers(KernelPlan& plan, const Setup& setup) {
   if (blocks == 0 && plan.producer_threads > 0) {
     // A second block's main loop hides this one's start and end.
     const int64_t shared_per_sm = setup.target.shared_bytes + target::kReservedSharedBytes;
-    const bool two_fit =
-        2 * (plan.shared_bytes + target::kReservedSharedBytes) <= shared_per_sm && shares(plan, 2).second >= needed;
+    const bool two_fit = 2 * (plan.shared_bytes + target::kReservedSharedBytes) <= shared_per_sm &&
+                         shares(plan, 2).second >= needed && shares(plan, 2).first >= needed_at_launch(plan);
     blocks = two_fit ? 2 : 1;
   }
   const auto [at_launch, consumer] = shares(plan, std::max(blocks, 1));

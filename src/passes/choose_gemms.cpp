@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
+#include "support/math.h"
 #include "target/machine_ops.h"
 
 namespace tileweave::passes {
@@ -62,6 +63,24 @@ Block fold_clears(const Block& block, const Site& start) {
   return result;
 }
 
+/// What each thread is launched with, even if a producer warpgroup joins the block.
+int64_t least_registers(const KernelPlan& plan) {
+  const int producers = plan.switches.warp_specialization && plan.switches.tma ? layout::kWarpgroupSize : 0;
+  const int64_t threads = std::min(plan.threads().count + producers, target::kMaxThreadsPerBlock);
+  const int64_t resident = round_up(threads, layout::kWarpgroupSize) * std::max(plan.kernel.min_blocks_per_sm, 1);
+  return target::kRegistersPerMultiprocessor / resident / 8 * 8;
+}
+
+/// A gemm is unrolled whole, and the assembler's time grows faster than the code.
+void check_length(const GemmPlan& plan, const Location& at) {
+  constexpr int64_t kMostInstructions = 4096;
+  const int64_t count = plan.team_rows() / plan.step_m * (plan.team_columns() / plan.step_n) * (plan.k / plan.step_k);
+  if (count <= kMostInstructions) return;
+  throw CompileError(at, "this {} x {} x {} gemm would unroll to {} instructions; the limit is {}", plan.m, plan.n,
+                     plan.k, count, kMostInstructions)
+      .help("use smaller tiles or more threads");
+}
+
 /// Chooses the instruction for one gemm, and brings its operands to where that instruction wants them.
 class GemmChooser {
  public:
@@ -79,7 +98,8 @@ class GemmChooser {
 
  private:
   std::optional<GemmPlan> best_instruction(const target::Target& target) const {
-    const auto wgmma = plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target) : std::nullopt;
+    const auto wgmma =
+        plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target, least_registers(plan_)) : std::nullopt;
     return wgmma && wgmma_can_read_operands(*wgmma) ? wgmma : plan_mma_sync(gemm_, site_.threads, target);
   }
 
@@ -120,6 +140,7 @@ class GemmChooser {
   }
 
   Stmt on_tensor_cores(const GemmPlan& plan) {
+    check_length(plan, at_);
     if (gemm_.a.buffer->scope != Scope::Shared) read_from_registers(gemm_.a, plan.a_layout(gemm_.transpose_a));
     if (gemm_.b.buffer->scope != Scope::Shared) read_from_registers(gemm_.b, plan.b_layout(gemm_.transpose_b));
     if (!claim(gemm_.c, plan.accumulator_layout())) {

@@ -25,7 +25,8 @@ void require_wgmma(const Block& block, const Site& site, const target::Target& t
   for (size_t i = 0; i < block.size(); ++i) {
     const auto* detach = block[i].as<ir::DetachGemm>();
     const auto* gemm = detach != nullptr && detach->needs_wgmma && i > 0 ? block[i - 1].as<ir::Gemm>() : nullptr;
-    if (gemm != nullptr && (gemm->b.buffer->scope != ir::Scope::Shared || !plan_wgmma(*gemm, site.threads, target))) {
+    if (gemm != nullptr && (gemm->b.buffer->scope != ir::Scope::Shared ||
+                            !plan_wgmma(*gemm, site.threads, target, target::kMaxRegistersPerThread))) {
       throw CompileError(block[i].location(), "wgmma cannot do this {} x {} x {} product of {} on {} of {}", gemm->m(),
                          gemm->n(), gemm->k(), gemm->a.buffer->dtype, site.threads, target.arch())
           .help("it needs sm_90, whole warp groups, a shared B, and multiples of 64 x 8 x 32 bytes; T.gemm does not");

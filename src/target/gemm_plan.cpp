@@ -103,15 +103,22 @@ RegisterLayout GemmPlan::b_layout(bool transposed) const {
           {{packed, k_axis, 1}, {k / (4 * packed), k_axis, 4 * packed}, {team_columns() / 8, n_axis, 8}}};
 }
 
-std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
+int64_t registers_at_launch(const GemmPlan& plan) {
+  constexpr int64_t kBesideTheResult = 32;
+  return plan.is_wgmma() ? plan.step_n / 2 + kBesideTheResult : 0;
+}
+
+std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
+                                   int64_t registers) {
   if (!target.is_hopper() || !types_fit(gemm) || gemm.a.buffer->dtype == kFloat64) return std::nullopt;
   GemmPlan plan = unsplit(GemmPlan::Instruction::Wgmma, gemm, threads);
   if (is_int8(gemm.a.buffer->dtype)) plan.step_n = 16;
   std::optional<GemmPlan> split = with_teams(plan, gemm.policy);
   if (!split) return std::nullopt;
-  split->step_n = std::min(split->team_columns(), kMaxWgmmaColumns);
-  while (split->team_columns() % split->step_n != 0) split->step_n -= plan.step_n;
-  return split;
+  for (split->step_n = kMaxWgmmaColumns; split->step_n > 0; split->step_n -= plan.step_n) {
+    if (split->team_columns() % split->step_n == 0 && registers_at_launch(*split) <= registers) return split;
+  }
+  return std::nullopt;
 }
 
 std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {

@@ -35,8 +35,13 @@ struct GemmPlan {
   layout::RegisterLayout b_layout(bool transposed) const;
 };
 
+/// The assembler refuses a wgmma unless each thread is launched with this many registers, whatever it acquires later.
+int64_t registers_at_launch(const GemmPlan& plan);
+
 /// Each fails if the instruction does not fit the gemm's types and shape. Neither looks at where the operands lie.
-std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target);
+/// `registers` is what each thread is sure to be launched with.
+std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
+                                   int64_t registers);
 std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target);
 
 /// What tensor-core instructions call an operand type, or nothing if they do not take it.
