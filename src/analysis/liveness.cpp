@@ -22,6 +22,10 @@ namespace {
 bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64_t>& extents, const Block& body,
                        const Buffer& buffer) {
   const auto covers = [&](const Stmt& stmt) {
+    if (const auto* branch = stmt.as<ir::If>()) {
+      return stores_everywhere(vars, extents, branch->then, buffer) &&
+             stores_everywhere(vars, extents, branch->otherwise, buffer);
+    }
     const auto* store = stmt.as<ir::Store>();
     if (store == nullptr || store->buffer != buffer) return false;
     const std::vector<int64_t> shape = constants_of(buffer->shape);

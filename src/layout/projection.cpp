@@ -69,12 +69,16 @@ std::optional<Digits> relabel_by_offset(const RegisterLayout& tile, const Subscr
   return result;
 }
 
-void share_out_unused_axes(Digits& digits, const Subscript& subscript, const std::vector<int64_t>& extents) {
+void share_out_unused_axes(Digits& digits, const Subscript& subscript, const std::vector<int64_t>& extents,
+                           int64_t width) {
+  int64_t replicas = 1;
+  for (const Digit& digit : digits) replicas *= digit.replicates() ? digit.extent : 1;
+  while (width > 1 && extents.back() % (width * replicas) != 0) width /= 2;
   digits = split_into_primes(digits);
   for (int axis = static_cast<int>(extents.size()) - 1; axis >= 0; --axis) {
     const auto mentions = [&](const Expr& index) { return uses(index, subscript.vars[axis]); };
     if (std::any_of(subscript.indices.begin(), subscript.indices.end(), mentions)) continue;
-    int64_t covered = 1;
+    int64_t covered = axis + 1 == std::ssize(extents) ? width : 1;
     for (Digit& digit : digits) {
       if (!digit.replicates() || covered >= extents[axis]) continue;
       digit = {digit.extent, axis, covered};
@@ -144,11 +148,11 @@ std::optional<RegisterLayout> tile_layout_for(const RegisterLayout& loop, const 
 }
 
 std::optional<RegisterLayout> loop_layout_for(const RegisterLayout& tile, const Subscript& subscript,
-                                              const std::vector<int64_t>& extents) {
+                                              const std::vector<int64_t>& extents, int64_t vector_width) {
   std::optional<Digits> digits = relabel(tile.thread_digits(), subscript);
   if (!digits) digits = relabel_by_offset(tile, subscript, extents);
   if (!digits) return std::nullopt;
-  share_out_unused_axes(*digits, subscript, extents);
+  share_out_unused_axes(*digits, subscript, extents, vector_width);
   std::optional<RegisterLayout> loop = RegisterLayout::completing(extents, tile.threads(), *digits);
   return loop && serves(tile, *loop, subscript, false) ? loop : std::nullopt;
 }

@@ -35,8 +35,8 @@ std::optional<RegisterLayout> tile_layout_for(const RegisterLayout& loop, const 
                                               const std::vector<int64_t>& shape);
 
 /// A layout of a loop with these extents whose reads `tile` serves. Replicas share the iterations of any loop variable
-/// that the subscript leaves out.
+/// that the subscript leaves out, along the last axis in runs of up to `vector_width`.
 std::optional<RegisterLayout> loop_layout_for(const RegisterLayout& tile, const Subscript& subscript,
-                                              const std::vector<int64_t>& extents);
+                                              const std::vector<int64_t>& extents, int64_t vector_width = 1);
 
 }  // namespace tileweave::layout

@@ -52,7 +52,7 @@ class Vectorizer {
     if (store != nullptr && asynchronous_) whole = as_asynchronous_copy(*store);
     const Block iterations = whole ? *whole : one_by_one(stage_accesses(rest));
     append(before_, iterations);
-    append(before_, after_);
+    for (auto writes = delayed_.rbegin(); writes != delayed_.rend(); ++writes) append(before_, *writes);
     return std::move(before_);
   }
 
@@ -170,19 +170,25 @@ class Vectorizer {
   }
 
   Block stage_accesses(const Block& body) {
-    std::vector<ir::Effects> from(body.size() + 1);  // Of each statement and those after it.
-    for (size_t i = body.size(); i-- > 0;) analysis::summarize(from[i] = from[i + 1], effects_of(body[i]));
     Block result;
-    for (auto position = body.begin(); position != body.end(); ++position) {
-      Stmt stmt = position->is<ir::While>() ? *position : map_exprs(*position, [&](const Expr& expr) {
-        return stage_loads(expr, ir::bool_constant(true));
-      });
-      analysis::summarize(earlier_, effects_of(*position));
-      const ir::Effects& later = from[position - body.begin() + 1];
-      if (const auto* store = stmt.as<ir::Store>()) stmt = stage_store(*store, later, stmt.location()).value_or(stmt);
-      if (const auto* atomic = stmt.as<ir::Atomic>())
-        stmt = stage_atomic(*atomic, later, stmt.location()).value_or(stmt);
-      result.push_back(stmt);
+    for (const Stmt& stmt : body) {
+      const auto stage = [&](const Expr& expr) { return stage_loads(expr, ir::bool_constant(true)); };
+      result.push_back(stmt.is<ir::While>() ? stmt : map_exprs(stmt, stage));
+      analysis::summarize(earlier_, effects_of(stmt));
+    }
+    // Delayed writes keep their order, so only what stays in place can hold an earlier one back.
+    ir::Effects later;
+    for (size_t i = body.size(); i-- > 0;) {
+      const Location& at = body[i].location();
+      std::optional<Stmt> delayed;
+      if (const auto* store = result[i].as<ir::Store>()) delayed = stage_store(*store, later, at);
+      if (const auto* atomic = result[i].as<ir::Atomic>()) delayed = stage_atomic(*atomic, later, at);
+      ir::Effects own = effects_of(body[i]);
+      if (delayed) {
+        result[i] = *delayed;
+        std::erase_if(own.accesses, [](const ir::Access& access) { return access.writes(); });
+      }
+      analysis::summarize(later, own);
     }
     return result;
   }
@@ -239,10 +245,10 @@ class Vectorizer {
     if (width == 1) return std::nullopt;
     const Expr& value = packs ? store.value->args[0] : store.value;
     const Buffer values = staging(buffer->name + "_out", value->type);
-    append(after_, for_each_run(buffer, store.indices, width, [&](const Expr& first, int count) {
-             return Stmt(at, ir::Store{buffer, at_lane(store.indices, first),
-                                       cast(buffer->dtype.with_lanes(count), load(values, {first}, count))});
-           }));
+    delayed_.push_back(for_each_run(buffer, store.indices, width, [&](const Expr& first, int count) {
+      return Stmt(at, ir::Store{buffer, at_lane(store.indices, first),
+                                cast(buffer->dtype.with_lanes(count), load(values, {first}, count))});
+    }));
     return Stmt(at, ir::Store{values, {lane_}, value});
   }
 
@@ -257,15 +263,15 @@ class Vectorizer {
     const int64_t width = std::min<int64_t>(width_of(buffer, atomic.indices), 4);
     if (width == 1) return std::nullopt;
     const Buffer values = staging(buffer->name + "_out", buffer->dtype);
-    append(after_, for_each_run(buffer, atomic.indices, width, [&](const Expr& first, int count) {
-             return Stmt(at, ir::Atomic{atomic.kind,
-                                        buffer,
-                                        at_lane(atomic.indices, first),
-                                        load(values, {first}, count),
-                                        {},
-                                        atomic.order,
-                                        atomic.scope});
-           }));
+    delayed_.push_back(for_each_run(buffer, atomic.indices, width, [&](const Expr& first, int count) {
+      return Stmt(at, ir::Atomic{atomic.kind,
+                                 buffer,
+                                 at_lane(atomic.indices, first),
+                                 load(values, {first}, count),
+                                 {},
+                                 atomic.order,
+                                 atomic.scope});
+    }));
     return Stmt(at, ir::Store{values, {lane_}, atomic.value});
   }
 
@@ -278,7 +284,8 @@ class Vectorizer {
   ir::Effects effects_, earlier_;  // Of the whole body, and of the statements before the current one.
   std::set<ir::Var> inner_vars_;
   std::vector<std::pair<Expr, Expr>> staged_loads_;
-  Block before_, after_;
+  Block before_;
+  std::vector<Block> delayed_;  // The writes that follow the iterations, last first.
 };
 
 }  // namespace

@@ -43,6 +43,7 @@ int64_t LoopSummary::iterations() const { return product(extents_); }
 
 void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
   const ir::Effects own = effects_of(without_blocks(stmt));
+  if (const auto* let = stmt.as<ir::Let>()) inner_names_.insert(let->var);
   binds_effect_ = binds_effect_ || (!stmt.is<ir::Let>() && !stmt.is<ir::For>() && !bindings_of(stmt).empty());
   for (const ir::Access& access : own.accesses) {
     const Buffer& buffer = access.region.buffer;
@@ -66,6 +67,18 @@ void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
   }
 }
 
+bool LoopSummary::spans_loop(const std::vector<Expr>& indices, const Site& site) const {
+  std::vector<Expr> plain = indices;
+  for (Expr& index : plain) index = site.facts.simplify(index);
+  // A name that does not simplify away stands for something loaded, which may depend on any variable.
+  const auto is_opaque = [&](const Expr& part) { return part->var && inner_names_.contains(part->var); };
+  for (size_t i = 0; i < vars_.size(); ++i) {
+    const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]) || contains(index, is_opaque); };
+    if (extents_[i] > 1 && std::none_of(plain.begin(), plain.end(), mentions)) return false;
+  }
+  return true;
+}
+
 void LoopSummary::note_memory_access(const ir::Access& access, const Site& site) {
   const Buffer& buffer = access.region.buffer;
   if (buffer->shape.empty()) return;
@@ -78,8 +91,9 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
     const int64_t width = std::clamp<int64_t>(kVectorBits / buffer->dtype.bits(), 1, kMaxVectorWidth);
     hints_.vector_width =
         std::max(hints_.vector_width, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(width))));
-    // Scattered global accesses cost most, and scattered writes more than reads.
-    const int rank = 1 + (buffer->scope == Scope::Global ? 2 : 0) + (access.writes() ? 1 : 0);
+    // A table that the iterations share counts least. Scattered global accesses cost most, and writes more than reads.
+    const int rank = 1 + (spans_loop(access.region.origin, site) ? 4 : 0) + (buffer->scope == Scope::Global ? 2 : 0) +
+                     (access.writes() ? 1 : 0);
     if (rank <= hint_rank_) continue;
     hint_rank_ = rank;
     hints_.contiguous_axis = static_cast<int>(var - vars_.begin());
@@ -125,12 +139,14 @@ RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
     best = loop;
     best_cost = cost;
   };
+  const bool is_last_contiguous = touches_memory_ && hints_.contiguous_axis + 1 == std::ssize(vars_);
+  const int64_t width = is_last_contiguous ? hints_.vector_width : 1;
   const auto follow_accesses = [&](bool covering) {
     for (const FragmentAccess& access : accesses_) {
       const auto tile = known.find(access.fragment);
       if (is_settled() || access.covers_loop != covering || tile == known.end() || tile->second.threads() != threads_)
         continue;
-      if (const auto loop = loop_layout_for(tile->second, access.subscript, extents_)) consider(*loop);
+      if (const auto loop = loop_layout_for(tile->second, access.subscript, extents_, width)) consider(*loop);
     }
   };
 

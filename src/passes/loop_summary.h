@@ -32,10 +32,12 @@ class LoopSummary {
 
  private:
   void note_accesses(const ir::Stmt& stmt, const analysis::Site& site);
+  bool spans_loop(const std::vector<ir::Expr>& indices, const analysis::Site& site) const;
   void note_memory_access(const ir::Access& access, const analysis::Site& site);
   bool may_replicate(const std::set<ir::Buffer>& spilled) const;
 
   std::vector<ir::Var> vars_;
+  std::set<ir::Var> inner_names_;
   std::vector<int64_t> extents_;
   layout::ThreadRange threads_;
   ir::Effects effects_;
