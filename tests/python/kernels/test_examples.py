@@ -1,6 +1,5 @@
 """Every example checks itself against torch, and is fit to be timed."""
 
-import importlib
 import re
 import runpy
 from pathlib import Path
@@ -43,19 +42,15 @@ FULL_SIZE = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def _importable(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-
-
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_example_matches_torch(name, device, monkeypatch, capsys):
+def test_example_matches_torch(name, examples, device, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
     torch.manual_seed(0)
-    importlib.import_module(name).main()
+    examples(name).main()
     assert "match" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("examples")
 @pytest.mark.parametrize(("builder", "arguments"), FULL_SIZE, ids=[name.split(".")[0] for name, _ in FULL_SIZE])
 def test_full_size_example_keeps_to_registers_and_overlaps_its_wgmmas(builder, arguments, monkeypatch):
     monkeypatch.setenv("TILEWEAVE_DEFAULT_TARGET", "cuda -arch=sm_90")

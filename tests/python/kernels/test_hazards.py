@@ -164,10 +164,10 @@ def test_tails_read_as_zero_and_nothing_outside_a_view_changes(target, device, s
     def view(storage):
         return storage.as_strided((20, 44), (pitch, 1), offset)
 
-    x, y = counting(2, 2048, device=device).remainder(2001).half() + 1
+    x, y = (row.clone() for row in counting(2, 2048, device=device).remainder(2001).half() + 1)
     expected = y.clone()
     view(expected)[:] = torch.nn.functional.pad(view(x)[3:, 8:], (0, 8, 0, 3))
-    tileweave.compile(shift, target=target)(view(x.clone()), view(y := y.clone()))
+    tileweave.compile(shift, target=target)(view(x), view(y))
     assert_same(y, expected)
 
 

@@ -1,17 +1,13 @@
 """Which instructions a plain kernel gets. Results cannot show that."""
 
 import dataclasses
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import tileweave
-from gemm_cases import PATHS, Gemm, compile_on, uses
-
-sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
-import attention
+import tileweave.language as T
+from gemm_cases import PATHS, Gemm, assert_same, compile_on, instructions, small_integers, uses
 
 HALF_GEMM = Gemm(size=(128, 128, 256), tile=(128, 64, 64), stages=3, c="float16")
 MARKS = {
@@ -41,7 +37,8 @@ def test_plain_gemm_gets_the_best_instructions_allowed(target, device, path, exp
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_attention_is_right_on_every_path(target, device, path):
+def test_attention_is_right_on_every_path(target, device, path, examples):
+    attention = examples("attention")
     function = attention.attention.get_tir(1, 1, 200, 64, True, block_M=64, block_N=32, threads=128)
     q, k, v = torch.randn(3, 1, 1, 200, 64, dtype=torch.float16, device=device)
     result = compile_on(path, target, function)(q, k, v)
@@ -59,3 +56,98 @@ def test_other_architectures_assemble_with_tensor_cores(arch, dtype):
 
 def test_stages_give_way_when_shared_memory_is_short(target, device):
     Gemm(size=(128, 128, 512), tile=(128, 128, 128), threads=256, stages=8).check(target, device)
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads"), [((64, 256, 32), 128), ((128, 128, 32), 256), ((192, 256, 32), 384), ((256, 256, 16), 1024)]
+)
+def test_a_wgmma_fits_the_registers_that_threads_are_launched_with(target, device, tile, threads):
+    case = Gemm(size=(*tile[:2], 96), tile=tile, threads=threads, a="bfloat16", transpose_b=True)
+    assert uses(tileweave.compile(case.function(), -1, target="cuda -arch=sm_90"), "wgmma")
+    case.check(target, device)
+
+
+def test_an_accumulator_is_stored_transposed_by_stmatrix(target, device):
+    Square = T.Tensor((64, 64), "float16")
+
+    @T.prim_func
+    def transposed(A: Square, B: Square, C: Square):
+        with T.Kernel(1):
+            left, right, result = [T.alloc_shared((64, 64), "float16") for _ in "abc"]
+            acc = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, left)
+            T.copy(B, right)
+            T.gemm(left, right, acc, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                result[j, i] = acc[i, j]
+            T.copy(result, C)
+
+    a, b = small_integers((2, 64, 64), "float16", device)
+    kernel = compile_on("tuned", target, transposed)
+    assert_same(kernel(a, b), (a.double() @ b.double()).T)
+    assert uses(kernel, "stmatrix.sync.aligned.m8n8.x4.trans")
+
+
+def global_accesses(kernel):
+    return {name for name in instructions(kernel) if name.startswith(("ld.global", "st.global"))}
+
+
+def test_two_stores_to_one_tensor_are_both_vectors_and_keep_their_order(target, device):
+    @T.prim_func
+    def halves(X: T.Tensor((32, 128)), Y: T.Tensor((32, 128))):
+        with T.Kernel(1):
+            for i, j in T.Parallel(32, 64):
+                Y[i, j] = X[i, j]
+                Y[i, j + 64] = X[i, j]
+                Y[i, j] = X[i, j + 64]
+
+    x = torch.randn(32, 128, device=device)
+    kernel = tileweave.compile(halves, -1, target=target)
+    assert_same(kernel(x), x.roll(64, 1))
+    assert all(".v4." in name for name in global_accesses(kernel))
+
+
+def test_a_loop_that_a_reduced_fragment_leads_moves_vectors(target, device):
+    @T.prim_func
+    def scale(Weights: T.Tensor((8, 32)), X: T.Tensor((8, 512)), Y: T.Tensor((8, 512))):
+        with T.Kernel(1):
+            weights = T.alloc_fragment((8, 32), "float32")
+            sums = T.alloc_fragment((8,), "float32")
+            T.copy(Weights, weights)
+            T.reduce_sum(weights, sums)
+            for i, j in T.Parallel(8, 512):
+                Y[i, j] = X[i, j] * sums[i]
+
+    weights, x = small_integers((8, 32), "float32", device), small_integers((8, 512), "float32", device)
+    kernel = tileweave.compile(scale, -1, target=target)
+    assert_same(kernel(weights, x), x * weights.sum(1, True))
+    assert {".v4." in name for name in global_accesses(kernel) if name.startswith("st")} == {True}
+
+
+def test_a_gather_under_a_branch_is_prefetched_along_its_rows(target, device):
+    @T.prim_func
+    def gather(X: T.Tensor((100, 64)), Rows: T.Tensor((96,), "int32"), Y: T.Tensor((96, 64))):
+        with T.Kernel(1):
+            tile = T.alloc_shared((32, 64), "float32")
+            for k in T.Pipelined(3, num_stages=2):
+                for i, j in T.Parallel(32, 64):
+                    if Rows[k * 32 + i] >= 0:
+                        tile[i, j] = X[Rows[k * 32 + i], j]
+                    else:
+                        tile[i, j] = 9
+                T.copy(tile, Y[k * 32, 0])
+
+    x, rows = torch.randn(100, 64, device=device), torch.randint(-50, 100, (96,), dtype=torch.int32, device=device)
+    kernel = tileweave.compile(gather, -1, target=target)
+    assert_same(kernel(x, rows), torch.where(rows[:, None] >= 0, x[rows], 9))
+    assert uses(kernel, "cp.async.cg")
+
+
+def test_unfolding_an_image_is_prefetched(examples):
+    function = examples("convolution").convolution.get_tir(2, 16, 64, 64, 3, pad=1)
+    assert "cp_async<16>(" in tileweave.lower(function, target="sim").kernel_source
+
+
+def test_each_reduction_across_warps_takes_one_barrier(examples):
+    source = tileweave.lower(examples("softmax").softmax.get_tir(8, 4096), target="sim").kernel_source
+    assert source.count("__syncthreads()") == 2

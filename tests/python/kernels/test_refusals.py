@@ -75,3 +75,37 @@ def test_a_fragment_has_a_limit_on_its_size():
 
     with refused("`huge`", "131072", "limit", at="huge = "):
         compile_body(body)
+
+
+def test_a_gemm_has_a_limit_on_its_length():
+    def body(X):
+        tile = T.alloc_shared((256, 256), "float16")
+        T.gemm(tile, tile, T.alloc_fragment((256, 256), "float32"))
+
+    with refused("256 x 256 x 256", "8192 instructions", "limit", at="T.gemm(tile"):
+        compile_body(body, threads=32)
+
+
+def test_nested_unrolling_has_a_limit():
+    def body(X):
+        for i in T.unroll(1000):
+            for j in T.unroll(1000):
+                X[i, j] = 0
+
+    with refused("unrolled", "65536", "T.serial", at="for j in"):
+        compile_body(body)
+
+
+def test_nesting_has_a_limit():
+    @T.macro
+    def nest(X, depth):
+        if depth > 0:
+            for i, j, k in T.grid(2, 2, 2):
+                X[i + j, k] = 0
+                nest(X, depth - 1)
+
+    def body(X):
+        nest(X, 70)
+
+    with refused("nest more than 200 deep", at="T.grid"):
+        compile_body(body)
