@@ -27,7 +27,7 @@ __all__ = [
 
 
 def _shape(buffer: Any) -> list[Any]:
-    return (buffer.buffer if isinstance(buffer, Region) else buffer).shape  # type: ignore[no-any-return]
+    return (buffer.buffer if isinstance(buffer, Region) else buffer).shape
 
 
 def _layout(buffer: Any, swizzle_bytes: int, padding: int = 0) -> Layout:

@@ -15,7 +15,7 @@ from ._control import DeviceLoop, HardwareLoop, serial
 from ._math import if_then_else
 from ._staged import StagedFunction
 from ._tracer import Scope, ScopeKind, Tracer, error
-from ._values import UNSET, Buffer, Expr, Node, Region, Variable, apply, assign, describe, node, node_pair
+from ._values import UNSET, Buffer, DataPointer, Expr, Node, Region, Variable, apply, assign, describe, node, node_pair
 
 MAX_PYTHON_TRIPS = 65536
 
@@ -155,7 +155,7 @@ class Frame:
         if isinstance(value, Variable) and not value._is_named:
             self._builder.name(_core.Operand(value._node).buffer, name)
             value._is_named = is_variable = True
-        elif isinstance(value, Expr):
+        elif isinstance(value, Expr) and not isinstance(value, DataPointer):
             value = self._let(name, value)
             is_scoped = isinstance(value, Expr)
         elif isinstance(value, Buffer):

@@ -8,7 +8,7 @@ from typing import Any
 from .._core import Scope
 from ._dtypes import DType
 from ._tracer import builder, error, tracer
-from ._values import Buffer, Expr, Variable, choice, node, nodes, operand, optional_node, whole_buffer
+from ._values import Buffer, DataPointer, Expr, Variable, choice, node, nodes, operand, optional_node, whole_buffer
 
 _SCOPES = {
     "global": Scope.GLOBAL,
@@ -70,6 +70,8 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Sequence[Any] | None = None) -> Buffer:
     """The tensor at an address: a T.ptr parameter, or an element of a table of them."""
+    if isinstance(ptr, DataPointer) and not strides:
+        return view(ptr.owner, shape, dtype)
     tracer().follows_addresses = True
     return Buffer(builder().tensor_at(node(ptr), nodes(shape), DType(dtype), nodes(strides or ())))
 

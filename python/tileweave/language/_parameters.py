@@ -8,14 +8,21 @@ from typing import Any
 
 from .. import _core
 from ._dtypes import DType
+from ._memory import make_tensor
 from ._tracer import error
 from ._values import Buffer, Expr, Node, describe, nodes, size
 
 
 class Tensor:
-    """A contiguous row-major tensor in global memory: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`."""
+    """A contiguous row-major tensor in global memory: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`.
 
-    def __init__(self, shape: Any, dtype: Any = "float32", *, scope: str = "global") -> None:
+    With `data`, in a function's body, it is the same as T.make_tensor.
+    """
+
+    def __new__(cls, shape: Any, dtype: Any = "float32", data: Any = None, **_: Any) -> Any:
+        return super().__new__(cls) if data is None else make_tensor(data, shape, dtype)
+
+    def __init__(self, shape: Any, dtype: Any = "float32", data: None = None, *, scope: str = "global") -> None:
         self._shape = nodes(shape)
         self._strides: list[Node] = []
         self._scope = scope
@@ -33,6 +40,9 @@ class Tensor:
 
 class StridedTensor(Tensor):
     """A tensor in global memory whose strides, in elements, are given. They may be dynamic."""
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Any:
+        return object.__new__(cls)
 
     def __init__(self, shape: Any, strides: Sequence[Any], dtype: Any = "float32", *, scope: str = "global") -> None:
         super().__init__(shape, dtype, scope=scope)

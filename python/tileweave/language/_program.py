@@ -60,7 +60,7 @@ def run(staged: StagedFunction, frame: Frame, arguments: Mapping[str, Any]) -> A
     return staged.bound_to(frame)(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
 
-def prim_func(function: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
+def prim_func(function: Callable[..., Any] | None = None) -> Any:
     """Traces `function`, whose parameters are annotated with tensor and scalar types, into a `PrimFunc`."""
     if function is None:
         return prim_func

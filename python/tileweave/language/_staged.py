@@ -6,6 +6,7 @@ import ast
 import contextlib
 import inspect
 import itertools
+import sys
 import weakref
 from collections.abc import Mapping
 from types import CellType, CodeType, FunctionType
@@ -108,9 +109,9 @@ class Closure:
         self.function = function
         names = function.__code__.co_freevars
         self.cells = dict(zip(names, map(_snapshot, function.__closure__ or ()), strict=True))
-        # A variable that only postponed annotations mention is not in the closure.
-        is_nested = "<locals>" in function.__qualname__
-        self.outer = enclosing_locals(function) if is_nested and postpones_annotations(function) else {}
+        # A variable that only postponed annotations mention is not in the closure. Python 3.14 postpones them all.
+        is_postponed = postpones_annotations(function) or sys.version_info >= (3, 14)
+        self.outer = enclosing_locals(function) if is_postponed and "<locals>" in function.__qualname__ else {}
 
 
 class StagedFunction:

@@ -320,7 +320,7 @@ class Buffer:
     @property
     def data(self) -> Expr:
         """The address of the first element."""
-        return self.access_ptr()
+        return DataPointer(self)
 
     def scope(self) -> str:
         return _SCOPE_NAMES[self._buffer.scope]
@@ -360,6 +360,16 @@ class Buffer:
 
     def __repr__(self) -> str:
         return self.name
+
+
+class DataPointer(Expr):
+    """The address of a buffer's storage. A tensor made from it is a view of that buffer."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Buffer) -> None:
+        super().__init__(owner.access_ptr()._node)
+        self.owner = owner
 
 
 class Span(NamedTuple):

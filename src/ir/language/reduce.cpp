@@ -158,7 +158,9 @@ Expr test_elements(Builder& b, const Operand& operand, bool all) {
   const int outer = b.depth();
   const std::vector<Expr> at = begin_private_loops(b, region.tile_shape(), false);
   const Expr is_set = scalar::condition(load(region.buffer, region.indices(at)));
-  b.emit(Store{result, {}, binary(all ? Op::And : Op::Or, load(result, {}), is_set)});
+  for (int lane = 0; lane < is_set->type.lanes; ++lane) {
+    b.emit(Store{result, {}, binary(all ? Op::And : Op::Or, load(result, {}), scalar::lane(is_set, lane))});
+  }
   b.end_to(outer);
   return b.let("", load(result, {}));
 }

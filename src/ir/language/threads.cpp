@@ -101,6 +101,8 @@ Expr shuffle(Builder& b, WarpExchange::Kind kind, const Expr& value, const Expr&
 }
 
 Expr vote(Builder& b, WarpExchange::Kind kind, const Expr& predicate, const Expr& mask) {
+  if (predicate->type.lanes != 1)
+    throw b.error("a vote takes one condition, but `{}` is {}", predicate, predicate->type);
   const bool is_ballot = kind == WarpExchange::Kind::Ballot;
   const Var result = b.fresh(is_ballot ? kUInt32 : kBool, "vote");
   b.emit(WarpExchange{.kind = kind, .mask = as_mask(mask), .value = scalar::condition(predicate), .result = result});

@@ -323,3 +323,54 @@ def test_any_of_and_all_of():
 
     x = torch.tensor([[0, 0, 0], [1, 0, 0], [0, 1, 1], [1, 1, 0]], dtype=torch.bool)
     assert_equal(run(main, x, ints(4)), [0, 1, 3, 1])
+
+
+def test_any_of_looks_at_every_lane_of_a_vector():
+    @T.prim_func
+    def main(x: T.Tensor((2, 4), T.float16), y: T.Tensor((2,), T.int32)):
+        with T.Kernel(2, threads=1) as bx:
+            y[bx] = T.any_of(T.view(x, dtype=T.float16x2)[bx, :])
+
+    assert_equal(run(main, torch.tensor([[0, 0, 0, 0], [0, 0, 0, 3]]).half(), ints(2)), [0, 1])
+
+
+def test_scans_and_reducers_keep_to_their_warp_group():
+    @T.prim_func
+    def main(x: T.Tensor((2, 8, 96), T.float32), peaks: T.Tensor((2, 8), T.float32)):
+        with T.Kernel(1, threads=256):
+            for group in (0, 1):
+                with T.ws(group):
+                    tile, peak = T.alloc_fragment((8, 96), T.float32), T.alloc_reducer((8,), T.float32, op="max")
+                    T.copy(x[group, :, :], tile)
+                    T.cumsum(tile, dim=1)
+                    T.reducer_init(peak)
+                    for i, j in T.Parallel(8, 96):
+                        T.reducer_update(peak[i], tile[i, j])
+                    T.finalize_reducer(peak)
+                    T.copy(peak, peaks[group, :])
+
+    x = random(2, 8, 96)
+    assert_equal(run(main, x, floats(2, 8)), x.cumsum(2).amax(2))
+
+
+def test_an_iteration_of_a_parallel_loop_has_its_own_variables_and_loops():
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def main(x: T.Tensor((n, 5), T.float32), y: T.Tensor((n,), T.float32)):
+        with T.Kernel(1, threads=96):
+            total = T.alloc_var(T.float32)
+            for i in T.Parallel(n):
+                if i % 3 == 0:
+                    continue
+                total = 0
+                for j in range(5):
+                    if x[i, j] < 0:
+                        break
+                    total += x[i, j]
+                y[i] = total
+
+    x = random(200, 5)
+    expected = (x * (x >= 0).cumprod(1)).sum(1)
+    expected[::3] = -7
+    assert_equal(run(main, x, floats(200)), expected)

@@ -179,6 +179,17 @@ def test_a_tensor_of_dynamic_size_can_be_reshaped():
         run(main, random(13), floats(2))
 
 
+def test_a_tensor_made_from_the_data_of_another_is_a_view_of_it():
+    @T.prim_func
+    def main(x: T.Tensor((2, 3, 4), T.float32), y: T.Tensor((4,), T.float32)):
+        with T.Kernel(1, threads=32):
+            rows = T.Tensor((6, 4), T.float32, x.data)
+            T.copy(rows[4, :], y)
+
+    x = random(2, 3, 4)
+    assert_equal(run(main, x, floats(4)), x[1, 1])
+
+
 def test_tensors_can_be_made_from_pointers_and_tables_of_them(device):
     @T.prim_func
     def main(table: T.Tensor((2,), T.ptr), target: T.ptr, n: T.int32):

@@ -172,6 +172,33 @@ def test_narrowing_rounds_to_nearest_even_and_fp8_saturates(dtype):
     assert_equal(elementwise([lambda v: v.astype(dtype)], x)[0], x.clamp(-limit, limit).to(dtype).float())
 
 
+def test_four_bit_floats_are_packed_two_to_a_byte():
+    @T.prim_func
+    def main(x: T.Tensor((8, 64), T.float32), y: T.Tensor((8, 64), T.float4_e2m1fn)):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((8, 64), T.float4_e2m1fn)
+            for i, j in T.Parallel(8, 64):
+                tile[i, j] = x[i, 63 - j]
+            T.copy(tile, y)
+
+    codes = random(8, 64, dtype=torch.int64) % 8
+    x = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 100])[codes.flip(1)]
+    assert_equal(run(main, x, torch.zeros(8, 32, dtype=torch.uint8)), codes[:, ::2] + 16 * codes[:, 1::2])
+
+
+def test_stochastic_rounding_is_right_on_average():
+    @T.prim_func
+    def main(x: T.float32, y: T.Tensor((1024,), T.bfloat16)):
+        with T.Kernel(1, threads=128):
+            T.rng_init(1)
+            for i in T.Parallel(1024):
+                y[i] = T.cast(x, T.bfloat16, round="rs", rbits=T.rng_rand())
+
+    y = run(main, 1 + 2**-9, floats(1024, dtype=torch.bfloat16))
+    assert y.unique().tolist() == [1, 1 + 2**-7]
+    assert 0.2 < (y > 1).float().mean() < 0.3
+
+
 def test_bits():
     x = torch.tensor([0, 1, 0x00F0, -1, 0x3F800000], dtype=torch.int32)
     functions = [T.popcount, T.clz, lambda v: T.reinterpret("float32", v) == 1, lambda v: T.uint32(v) >> 28]

@@ -155,6 +155,7 @@ def test_a_dependent_kernel_waits_for_the_one_before(arch, target):
         (lambda: T.sync_threads(16, 32), "no barrier 16"),
         (lambda: T.sync_threads(1, 48), "cannot count 48"),
         (lambda: T.shfl_xor(1.0, 1, width=12), "power of two"),
+        (lambda: T.any_sync(T.Broadcast(T.get_lane_idx(), 2)), "a vote takes one condition"),
         (lambda: T.ws(1).__enter__(), "has no warp group 1"),
         (lambda: T.Kernel(1).__enter__(), "cannot be nested"),
         (T.rng_rand, "need T.rng_init first"),
