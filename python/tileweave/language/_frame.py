@@ -19,6 +19,8 @@ from ._values import UNSET, Buffer, DataPointer, Expr, Node, Region, Variable, a
 
 MAX_PYTHON_TRIPS = 65536
 
+_LITERALS = (numbers.Real, str, tuple, list, type(None))
+
 
 class _Binding(NamedTuple):
     value: Any
@@ -177,11 +179,11 @@ class Frame:
 
     def _replaces_on_some_paths(self, name: str, value: Any) -> bool:
         previous, scope = self._bindings.get(name), self._tracer.scope
-        if previous is None or scope.controls == self._controls or not isinstance(value, numbers.Real):
+        if previous is None or scope.controls == self._controls or not isinstance(value, _LITERALS):
             return False
         if previous.scope is scope:
             return previous.is_scoped
-        return previous.is_scoped or not isinstance(previous.value, numbers.Real) or previous.value != value
+        return previous.is_scoped or repr(previous.value) != repr(value)
 
     def read(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
@@ -292,6 +294,9 @@ class Frame:
             self._builder.require(condition._node, str(message()))
         elif not condition:
             raise AssertionError(message())
+
+    def refuse(self, message: str) -> None:
+        raise error(message)
 
     # Expressions.
 

@@ -171,6 +171,8 @@ class Rewriter(ast.NodeTransformer):
         return ast.For(ast.Name(item, ast.Store()), trips, body, self._block(statement.orelse))
 
     def visit_While(self, statement: ast.While) -> ast.stmt:
+        if _binds_inline(statement.test):
+            return ast.Expr(_call("refuse", "the condition of a `while` loop in a kernel cannot use `:=`"))
         is_literal = isinstance(statement.test, ast.Constant)
         trips = _call("repeat", _deferred(self.visit(statement.test)), is_literal, bool(statement.orelse))
         item = ast.Name(self._temporary(), ast.Store())
@@ -216,6 +218,10 @@ class Rewriter(ast.NodeTransformer):
             return name
         return ast.copy_location(_call("read", name.id, name), name)
 
+    def visit_NamedExpr(self, expression: ast.NamedExpr) -> ast.expr:
+        expression.value = _call("bind", expression.target.id, self.visit(expression.value))
+        return expression
+
     def _visit_shadowing(self, expression: ast.expr, names: set[str]) -> ast.AST:
         scoped, self._scoped = self._scoped, self._scoped - names
         result = self.generic_visit(expression)
@@ -234,6 +240,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_BoolOp(self, expression: ast.BoolOp) -> ast.AST:
         if _binds_inline(expression):
+            expression.values[:-1] = [_call("static", value) for value in expression.values[:-1]]
             return self.generic_visit(expression)
         operator = "both" if isinstance(expression.op, ast.And) else "either"
         result: ast.expr = self.visit(expression.values[0])
@@ -259,6 +266,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_IfExp(self, expression: ast.IfExp) -> ast.AST:
         if _binds_inline(expression):
+            expression.test = _call("static", expression.test)
             return self.generic_visit(expression)
         arms = [_deferred(self.visit(arm)) for arm in (expression.body, expression.orelse)]
         return ast.copy_location(_call("choose", self.visit(expression.test), *arms), expression)

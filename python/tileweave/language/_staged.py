@@ -153,7 +153,8 @@ class StagedFunction:
     def annotation(self, name: str, earlier: Mapping[str, Any]) -> Any:
         """The signature's annotation of a parameter. A postponed one may mention the `earlier` parameters."""
         annotation = self.function.__annotations__.get(name)
-        if not isinstance(annotation, str) or not postpones_annotations(self.function):
+        # Unless all annotations are postponed, a string is the name of a type, or else was put in quotes by hand.
+        if not isinstance(annotation, str) or (annotation.isidentifier() and not postpones_annotations(self.function)):
             return annotation
         names = {key: value for key, value in earlier.items() if key not in self.function.__globals__}
         for key, cell in self._cells.items():

@@ -97,6 +97,17 @@ def test_a_name_holds_the_value_that_was_read_when_it_was_bound():
     assert_equal(x, original.flip(1))
 
 
+def test_an_inline_assignment_samples_like_any_other():
+    @T.prim_func
+    def main(out: "T.Tensor((2,), T.int32)"):
+        with T.Kernel(1, threads=1):
+            if (old := out[0]) < 0:
+                out[0] = 5
+                out[1] = old * 2
+
+    assert_equal(run(main, ints(2)), [5, -14])
+
+
 def test_variables_swap_and_accumulate():
     @T.prim_func
     def main(out: Row):
@@ -399,17 +410,18 @@ def test_a_let_cannot_accumulate_and_says_so():
                     out[i] = total
 
 
-def test_a_number_that_a_run_time_branch_changed_cannot_be_read_after_it():
+@pytest.mark.parametrize(("before", "after"), [(0, 1), ((1, 2), (3, 4)), ("a", "b"), (None, 2.0)])
+def test_a_literal_that_a_run_time_branch_changed_cannot_be_read_after_it(before, after):
     with refused("`k` was bound on line .* in a branch that has ended") as caught:
 
         @T.prim_func
         def main(out: Row):
             with T.Kernel(1, threads=32):
                 tx = T.get_thread_binding()
-                k = 0
+                k = before
                 if tx > 3:
-                    k = 1
-                out[tx] = k  # here
+                    k = after
+                out[tx] = k == after  # here
 
     assert "T.alloc_var" in caught.value.help
 
