@@ -2,6 +2,7 @@
 
 #include "ir/control.h"
 #include "lower/loop_nest.h"
+#include "lower/operations.h"
 #include "lower/runs.h"
 #include "target/gemm_plan.h"
 
@@ -101,7 +102,11 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   }
   const char* name = transposes ? "stmatrix_x4_transposed" : "stmatrix_x4";
   body.push_back(invoke(at, name, format(kStoreMatrix, name, transposes ? ".trans" : ""), args));
-  return nest.wrap(std::move(body), at);
+  // Barriers were placed as if each thread stored its own elements, but here the warp stores them together.
+  Block stores = nest.wrap(std::move(body), at);
+  stores.insert(stores.begin(), sync_warp(at));
+  stores.push_back(sync_warp(at));
+  return stores;
 }
 
 }  // namespace tileweave::lower
