@@ -15,8 +15,9 @@ using ir::Expr;
 using ir::Op;
 
 constexpr std::string_view kLoadNibble = R"(
+template <class Byte = unsigned char>
 TW_INLINE unsigned load_nibble(const void* base, long long index) {
-  return ((const unsigned char*)base)[index >> 1] >> (index & 1) * 4;
+  return ((const Byte*)base)[index >> 1] >> (index & 1) * 4;
 })";
 
 constexpr std::string_view kStoreOwnNibble = R"(
@@ -30,8 +31,8 @@ constexpr std::string_view kStoreNibble = R"(
 TW_INLINE void store_nibble(void* base, long long index, unsigned bits) {
   unsigned char* byte = (unsigned char*)base + (index >> 1);
   const int offset = (unsigned long long)byte & 3, shift = offset * 8 + (index & 1) * 4;
-  atomicAnd((unsigned*)(byte - offset), ~(0xfu << shift));
-  atomicOr((unsigned*)(byte - offset), bits << shift);
+  asm volatile("red.relaxed.gpu.and.b32 [%0], %1; red.relaxed.gpu.or.b32 [%0], %2;"
+               :: "l"(byte - offset), "r"(~(0xfu << shift)), "r"(bits << shift) : "memory");
 })";
 
 bool is_float32_cast(const Expr& expr) {
@@ -166,7 +167,9 @@ Code ExprWriter::address(const ir::Buffer& buffer, const std::vector<Expr>& indi
 Code ExprWriter::load(const Expr& expr) {
   if (expr->type.bits() != 4) return lvalue(expr->buffer, expr->args, expr->type);
   prelude_.define("load_nibble", kLoadNibble);
-  return from_bits(prelude_, call("tw::load_nibble", {base(expr->buffer), index(expr->args)}, kUInt32), expr->type);
+  const bool is_contended = contended_.contains(storage_of(expr->buffer));
+  const char* function = is_contended ? "tw::load_nibble<volatile unsigned char>" : "tw::load_nibble";
+  return from_bits(prelude_, call(function, {base(expr->buffer), index(expr->args)}, kUInt32), expr->type);
 }
 
 std::string ExprWriter::store(const ir::Buffer& buffer, const std::vector<Expr>& indices, const Code& value) {

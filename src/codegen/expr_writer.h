@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "codegen/prelude.h"
 #include "ir/buffer.h"
@@ -19,7 +20,8 @@ struct Storage {
 /// Writes the expressions and memory accesses of one kernel, in the names that were given to it.
 class ExprWriter {
  public:
-  explicit ExprWriter(Prelude& prelude) : prelude_(prelude) {}
+  /// In the `contended` storages, one thread may store half a byte while another reads the other half.
+  ExprWriter(Prelude& prelude, std::set<ir::Buffer> contended) : prelude_(prelude), contended_(std::move(contended)) {}
 
   /// Gives `var` a name, and returns the one that it had.
   std::string rename(const ir::Var& var, std::string name);
@@ -49,6 +51,7 @@ class ExprWriter {
   Code shared_address(const ir::Expr& expr);
 
   Prelude& prelude_;
+  std::set<ir::Buffer> contended_;
   std::map<ir::Var, std::string> variables_;
   std::map<ir::Buffer, Storage> buffers_;
 };

@@ -25,7 +25,10 @@ struct Uses {
   explicit Uses(const Block& body) {
     ir::walk(body, [&](const Stmt& stmt) {
       asserts = asserts || stmt.is<ir::Assert>();
-      if (const auto* store = stmt.as<ir::Store>()) pointers.insert(storage_of(store->buffer));
+      if (const auto* store = stmt.as<ir::Store>()) {
+        const ir::Buffer& storage = *pointers.insert(storage_of(store->buffer)).first;
+        if (store->value->type.bits() == 4 && storage->scope != ir::Scope::Local) contended.insert(storage);
+      }
       if (const auto* atomic = stmt.as<ir::Atomic>()) pointers.insert(storage_of(atomic->buffer));
       ir::for_each_expr(stmt, [&](const Expr& root) {
         ir::walk(root, [&](const Expr& part) {
@@ -37,7 +40,7 @@ struct Uses {
   }
 
   std::set<ir::Var> variables;
-  std::set<ir::Buffer> pointers, addresses;
+  std::set<ir::Buffer> pointers, addresses, contended;
   bool asserts = false;
 };
 
@@ -48,12 +51,11 @@ class KernelWriter {
 
   void write(const std::string& entry) {
     const size_t mark = module_.names.mark();
-    const Uses uses(kernel_.body);
     begin_statement({.at = kernel_.at});
-    signature(entry, uses);
+    signature(entry);
     ++depth_;
-    hardware_indices(uses);
-    shared_memory(uses);
+    hardware_indices();
+    shared_memory();
     --depth_;
     block(kernel_.body);
     line("}");
@@ -85,7 +87,7 @@ class KernelWriter {
                 value));
   }
 
-  void signature(const std::string& entry, const Uses& uses) {
+  void signature(const std::string& entry) {
     std::vector<std::string> parameters;
     for (const ir::Var& map : kernel_.tensor_maps) {
       prelude_.define("TensorMap", kTensorMap);
@@ -100,7 +102,7 @@ class KernelWriter {
           format("{}{}*{} {}", is_const ? "const " : "", type, restricted ? " __restrict__" : "", name));
     }
     for (const ir::Var& scalar : kernel_.scalars) parameters.push_back(bind(scalar));
-    if (uses.asserts) parameters.push_back("unsigned* " + (error_record_ = module_.names.claim("error_record")));
+    if (uses_.asserts) parameters.push_back("unsigned* " + (error_record_ = module_.names.claim("error_record")));
 
     const std::string blocks = kernel_.min_blocks_per_sm > 0 ? format(", {}", kernel_.min_blocks_per_sm) : "";
     const std::string bounds = kernel_.threads > 0 ? format(" __launch_bounds__({}{})", kernel_.threads, blocks) : "";
@@ -109,31 +111,31 @@ class KernelWriter {
       line("    " + parameters[i] + (i + 1 < parameters.size() ? "," : ") {"));
   }
 
-  void hardware_indices(const Uses& uses) {
+  void hardware_indices() {
     for (const auto& [vars, name] :
          {std::pair(kernel_.block_index, "blockIdx"), std::pair(kernel_.thread_index, "threadIdx"),
           std::pair(kernel_.grid_size, "gridDim")}) {
       for (size_t axis = 0; axis < vars.size(); ++axis) {
-        if (vars[axis] && uses.variables.contains(vars[axis]))
+        if (vars[axis] && uses_.variables.contains(vars[axis]))
           define(vars[axis], {format("{}.{}", name, std::string(1, "xyz"[axis]))});
       }
     }
   }
 
-  void shared_memory(const Uses& uses) {
+  void shared_memory() {
     if (kernel_.shared.empty()) return;
     const std::string memory = module_.names.claim("shared_memory");
     const std::string start = module_.names.claim("shared_address");
     line(format("extern __shared__ __align__(1024) unsigned char {}[];", memory));
-    if (!uses.addresses.empty()) line(format("const unsigned {} = __cvta_generic_to_shared({});", start, memory));
+    if (!uses_.addresses.empty()) line(format("const unsigned {} = __cvta_generic_to_shared({});", start, memory));
     for (const auto& [buffer, offset] : kernel_.shared) {
       Storage storage{.dtype = buffer->dtype};
-      if (uses.pointers.contains(storage_of(buffer))) {
+      if (uses_.pointers.contains(storage_of(buffer))) {
         storage.name = module_.names.claim(buffer->name);
         const std::string type = prelude_.type(buffer->dtype);
         line(format("{}* const {} = ({}*)({} + {});", type, storage.name, type, memory, offset));
       }
-      if (uses.addresses.contains(storage_of(buffer))) {
+      if (uses_.addresses.contains(storage_of(buffer))) {
         storage.shared_address = module_.names.claim(buffer->name + "_address");
         line(format("const unsigned {} = {} + {};", storage.shared_address, start, offset));
       }
@@ -315,7 +317,8 @@ class KernelWriter {
   const ir::ThreadKernel& kernel_;
   const std::multimap<size_t, LocalBuffer> locals_;
   const std::string line_file_ = string_literal(module_.options.line_file);
-  ExprWriter exprs_{prelude_};
+  const Uses uses_{kernel_.body};
+  ExprWriter exprs_{prelude_, uses_.contended};
   std::vector<std::pair<ir::Var, std::string>> shadowed_;  // The names to restore at the ends of the open blocks.
   std::string error_record_;
   size_t statements_ = 0;  // Entered so far.

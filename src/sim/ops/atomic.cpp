@@ -79,6 +79,34 @@ void atomic(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+/// A relaxed `red.and` or `red.or` is how parts of a byte are stored, so it touches only the bytes that it can change.
+void reduce_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const bool clears = static_cast<Reduction>(instruction.mode) == Reduction::And;
+  const auto apply = [clears](uint8_t& byte, uint8_t mask) { byte = clears ? byte & mask : byte | mask; };
+  const uint8_t neutral = clears ? 0xFF : 0;
+  const uint64_t bytes = instruction.type.bytes();
+  const Operand& operand = instruction.inputs[1];
+  AccessRecorder recorder(warp, lanes, true, instruction.scope);
+  for (const int lane : LanesOf{lanes}) {
+    const uint64_t address = warp.address(instruction.inputs[0], lane), masks = warp.get(operand, lane);
+    const uint64_t twin_masks = warp.twin ? twin_value(warp, operand, lane) : masks;
+    if (address % bytes != 0) locate(warp, lane, {instruction.space, address, bytes, bytes, true});
+    for (uint64_t i = 0; i < bytes; ++i) {
+      const auto mask = static_cast<uint8_t>(masks >> 8 * i), twin_mask = static_cast<uint8_t>(twin_masks >> 8 * i);
+      if (mask == neutral && twin_mask == neutral) continue;
+      const Place place = locate(warp, lane, {instruction.space, address + i, 1, 1, true});
+      if (twin_mask != mask && place.space == Space::Global)
+        report_uninitialized(warp, lane, warp.twin->origins[operand.slot], "a result");
+      recorder.touch(place, 1, lane);
+      order_before_write(warp, instruction, place);
+      const uint8_t old = *place.data;
+      apply(*place.data, mask);
+      if (place.twin != nullptr) apply(*place.twin, twin_mask);
+      if (*place.data != old) ++warp.launch.progress;
+    }
+  }
+}
+
 }  // namespace
 
 Reduction take_reduction(Decoder& decoder) {
@@ -115,6 +143,8 @@ bool decode_atomic(Decoder& decoder) {
   decoder.take_memory_order();
   const Reduction reduction = take_reduction(decoder);
   instruction.mode = static_cast<uint32_t>(reduction);
+  const bool is_masking = reduction == Reduction::And || reduction == Reduction::Or;
+  if (is_masking && decoder.opcode() == "red" && !instruction.release) instruction.run = reduce_bytes;
   const bool has_policy = decoder.take_cache_hints();
   instruction.count = decoder.take_vector_length();
   instruction.type = decoder.take_type();
