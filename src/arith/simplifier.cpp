@@ -50,6 +50,12 @@ Expr Simplifier::as_written(const Expr& expr) {
   std::vector<Expr> args;
   args.reserve(expr->args.size());
   for (const Expr& arg : expr->args) args.push_back(simplify(arg));
+  if (transparent_ && expr->op == Op::Cast && expr->type == kBFloat16 && is_integral(args[0]->type)) {
+    // From a wide integer this would take care not to round twice.
+    constexpr int64_t kExactInFloat32 = 1 << 24;
+    const bool is_small = rough_range(normal_form(expr->args[0])).within(-kExactInFloat32, kExactInFloat32);
+    if (is_small) args[0] = ir::cast(kFloat32, args[0]);
+  }
   if (!is_integral(expr->type)) return ir::with_args(expr, std::move(args));
   if (transparent_ && (expr->op == Op::FloorDiv || expr->op == Op::FloorMod)) {
     const auto is_non_negative = [&](int i) { return proves_non_negative(known_, normal_form(expr->args[i])); };

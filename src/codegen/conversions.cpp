@@ -5,6 +5,7 @@
 #include "codegen/software_floats.h"
 #include "codegen/values.h"
 #include "support/error.h"
+#include "support/number_formats.h"
 
 namespace tileweave::codegen {
 namespace {
@@ -127,7 +128,9 @@ Code convert_scalar(Prelude& prelude, std::vector<Code> args, DType to, CastMode
     const bool exact = fits_float32 || (to == kFloat64 && value.type.bits() < 64);
     return exact || !is_directed(mode) ? c_cast(prelude, value, to) : intrinsic(value, to, mode);
   }
-  value = fits_float32 ? c_cast(prelude, value, kFloat32) : round_to_odd(prelude, value);
+  // An integer that float32 must round is beyond the range of most narrow types anyway.
+  const bool rounds_once = fits_float32 || (value.type.is_int() && largest_finite(to.scalar) < 0x1p24);
+  value = rounds_once ? c_cast(prelude, value, kFloat32) : round_to_odd(prelude, value);
   if (args.size() > 1) args[1] = c_cast(prelude, args[1], kUInt32);
   return narrow(prelude, args, to, mode);
 }
