@@ -9,6 +9,7 @@ import pathlib
 import runpy
 import sys
 import tempfile
+import warnings
 
 import torch
 
@@ -56,7 +57,8 @@ def check(seed, target, folder):
     expected = [_backing(tensor, random) for tensor in program.tensors]
     actual = [backing.clone().to("cuda" if target == "cuda" else "cpu") for backing in expected]
     evaluate(function, *_arguments(program, expected))
-    with tileweave.simulation(seed=seed):
+    with tileweave.simulation(seed=seed), warnings.catch_warnings():
+        warnings.simplefilter("error")  # Relying on the lockstep of a warp is only a warning.
         kernel(*_arguments(program, actual))
     for tensor, got, wanted in zip(program.tensors, actual, expected, strict=True):
         got, wanted = got.cpu().double(), wanted.double()
