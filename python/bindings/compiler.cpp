@@ -40,6 +40,11 @@ void bind_artifact(nb::module_& module) {
                     std::string_view view(bytes.c_str(), bytes.size());
                     return plan::read_artifact(view);
                   })
+      .def("with_ptx",
+           [](Artifact self, const std::string& ptx) {
+             self.image.ptx = ptx;
+             return self;
+           })
       .def("relocated", [](const Artifact& self, const std::vector<uint64_t>& original, const ir::Function& function) {
         return compiler::relocate(self, original, function);
       });

@@ -26,9 +26,7 @@ void copy_selected(uint8_t* to, const uint8_t* from, uint64_t selected) {
   for (; selected != 0; selected &= selected - 1) to[std::countr_zero(selected)] = from[std::countr_zero(selected)];
 }
 
-uint8_t* start_of(uint64_t page) {
-  return reinterpret_cast<uint8_t*>(page * kFootprintPage);  // NOLINT(performance-no-int-to-ptr)
-}
+uint8_t* start_of(uint64_t page) { return reinterpret_cast<uint8_t*>(page * kFootprintPage); }
 
 }  // namespace
 

@@ -119,7 +119,7 @@ struct RegisterHold {
   uint32_t until = 0;  // The number of the wgmma that uses it.
   uint32_t pc = 0;     // Of that wgmma.
   bool accumulator = false;
-  uint32_t written_after_fence = 0;  // How many fences had been executed when it was last computed, plus 1.
+  uint32_t needs_fence = 0;  // The number of the first `wgmma.fence` after an ordinary instruction last used it.
 };
 
 class Warp {

@@ -1,5 +1,6 @@
 #include "sim/memory.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "sim/check/report.h"
@@ -44,6 +45,30 @@ std::optional<Place> find(Warp& warp, int lane, const Request& request) {
   return std::nullopt;
 }
 
+/// Fails if a run crosses the edge of the shared buffer that its statement names, into a neighbour's memory.
+///
+/// An access that is wholly elsewhere proves nothing: an instruction that lost its line takes that of the one before.
+void check_buffer_edges(const Warp& warp, const Instruction& instruction, const Run& run, Request request) {
+  const Program& program = warp.launch.program;
+  const std::vector<uint32_t>& named = program.site_buffers[instruction.site];
+  const auto holds = [&](const plan::SharedBufferInfo& buffer, int i) {
+    const auto address = static_cast<int64_t>((run.place.address & kSharedOffsetMask) + i * run.step);
+    return address >= buffer.offset && address < buffer.offset + buffer.bytes;
+  };
+  const auto is_inside = [&](int i) {
+    return std::ranges::any_of(named, [&](uint32_t index) { return holds(program.shared_buffers[index], i); });
+  };
+  const int last = run.lanes - 1;
+  if (is_inside(0) == is_inside(last)) return;
+  if (std::ranges::any_of(program.shared_buffers,
+                          [&](const auto& other) { return holds(other, 0) && holds(other, last); }))
+    return;
+  int stray = 0;
+  while (is_inside(stray)) ++stray;
+  request.address += stray * run.step;
+  report_out_of_bounds(warp, run.lane + stray, request);
+}
+
 Request in_its_space(Request request) {
   if (request.space != Space::Generic) return request;
   request.space = space_of(request.address);
@@ -75,9 +100,10 @@ Run locate_run(Warp& warp, const Instruction& instruction, Mask& lanes, uint64_t
   // Each lane has local memory of its own. And if anything is wrong, going lane by lane finds the one at fault.
   const bool is_plain = first.space != Space::Local && (first.address & (bytes - 1)) == 0;
   const std::optional<Place> place = is_plain ? find(warp, lane, whole) : std::nullopt;
-  if (!place) count = 1;
-  lanes &= ~(kAllLanes >> (kWarpSize - count) << lane);
-  return {place ? *place : locate(warp, lane, first), lane, count, step};
+  const Run run = place ? Run{*place, lane, count, step} : Run{locate(warp, lane, first), lane, 1, step};
+  if (first.space == Space::Shared && instruction.belongs_to_site) check_buffer_edges(warp, instruction, run, first);
+  lanes &= ~(kAllLanes >> (kWarpSize - run.lanes) << lane);
+  return run;
 }
 
 void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value) {

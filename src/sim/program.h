@@ -71,6 +71,8 @@ struct Instruction {
   std::vector<uint32_t> targets;
 
   uint32_t site = 0;  // Index into `Program::sites`.
+  /// It is the site's own code: not inlined into it, nor merged with another's. So it keeps to the site's buffers.
+  bool belongs_to_site = false;
 };
 
 /// A register that the hardware fills in.
@@ -124,6 +126,7 @@ struct Program {
   uint32_t dynamic_shared_start = kSharedStart;
   std::vector<plan::SharedBufferInfo> shared_buffers;  // At their shared addresses.
   std::vector<plan::SourceEntry> sites;
+  std::vector<std::vector<uint32_t>> site_buffers;  // For each site, indices into `shared_buffers`.
 
   uint64_t max_threads = 0;
   uint32_t min_blocks = 1;

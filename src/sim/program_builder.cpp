@@ -168,6 +168,12 @@ void ProgramBuilder::finish(const plan::KernelInfo& info) {
     buffer.offset += program_.dynamic_shared_start;
     program_.shared_buffers.push_back(std::move(buffer));
   }
+  for (const plan::SourceEntry& site : program_.sites) {
+    std::vector<uint32_t>& buffers = program_.site_buffers.emplace_back();
+    for (uint32_t i = 0; i < program_.shared_buffers.size(); ++i) {
+      if (std::ranges::count(site.shared_buffers, program_.shared_buffers[i].name) > 0) buffers.push_back(i);
+    }
+  }
   assign_register_slots(program_);
 }
 
@@ -218,6 +224,7 @@ void ProgramBuilder::add_instruction(const Statement& statement) {
 
 void ProgramBuilder::add(const Statement& statement, Instruction instruction) {
   instruction.site = current_site_;
+  instruction.belongs_to_site = statement.source_line >= 0 && table_line(module_.lines[statement.source_line]) != 0;
   if (!statement.guard.name.empty()) {
     const Symbol predicate = lookup(statement.guard.name);
     if (!predicate.predicate) fail("a guard must be a predicate");
@@ -358,22 +365,28 @@ std::vector<uint32_t> ProgramBuilder::labels(std::string_view name) {
   return {label(name)};
 }
 
+std::string_view ProgramBuilder::file_of(const ptx::SourceLine& line) const {
+  const auto path = module_.files.find(line.file);
+  return path == module_.files.end() ? "" : path->second.substr(path->second.rfind('/') + 1);
+}
+
+uint32_t ProgramBuilder::table_line(const ptx::SourceLine& line) const {
+  const bool in_table =
+      static_cast<size_t>(line.line) <= image_.source_table.size() && file_of(line) == plan::kSourceTableFile;
+  return in_table ? line.line : 0;
+}
+
 uint32_t ProgramBuilder::site_of(const Statement& statement) {
   const ptx::SourceLine* outermost = nullptr;
-  std::string_view file;
   for (int index = statement.source_line; index >= 0; index = outermost->inlined_at) {
     outermost = &module_.lines[index];
-    const auto named = module_.files.find(outermost->file);
-    file = named == module_.files.end() ? "" : named->second;
-    const bool in_table = outermost->line > 0 && static_cast<size_t>(outermost->line) <= image_.source_table.size();
-    if (in_table && file.ends_with(plan::kSourceTableFile)) return outermost->line;
+    if (const uint32_t line = table_line(*outermost)) return line;
   }
   if (frames_.size() > 1) return frames_.back().call_site;
   // Code that the optimiser merged from several lines has none. The line before is the best guess.
   if (outermost == nullptr || outermost->line == 0) return current_site_;
   const auto [entry, is_new] = foreign_sites_.try_emplace({outermost->file, outermost->line}, program_.sites.size());
-  if (is_new)
-    program_.sites.push_back({Location(ptx::printable(file.substr(file.rfind('/') + 1)), outermost->line, "", {})});
+  if (is_new) program_.sites.push_back({Location(ptx::printable(file_of(*outermost)), outermost->line, "", {})});
   return entry->second;
 }
 

@@ -73,6 +73,9 @@ class ProgramBuilder {
   std::optional<Symbol> find_in_module(std::string_view name);
   uint32_t new_label();
   uint32_t label(std::string_view name) const;
+  std::string_view file_of(const ptx::SourceLine& line) const;
+  /// The line's number if it is one of the source table, or else 0.
+  uint32_t table_line(const ptx::SourceLine& line) const;
   uint32_t site_of(const ptx::Statement& statement);
 
   const ptx::Module& module_;

@@ -14,7 +14,7 @@ void for_each_register(InstructionType& instruction, const Visit& visit) {
   for (auto& output : instruction.outputs) visit(output, true);
 }
 
-/// The accumulators and A fragments of every wgmma, and the registers that they are copied to.
+/// The accumulators and A fragments of every wgmma, and the registers that they are copied to or from.
 std::vector<bool> watch_wgmma_registers(Program& program) {
   std::vector<bool> held(program.register_slots);
   for (const Instruction& instruction : program.code) {
@@ -28,8 +28,9 @@ std::vector<bool> watch_wgmma_registers(Program& program) {
   for (bool changed = program.uses_wgmma; changed;) {
     changed = false;
     for (const Instruction& instruction : program.code) {
-      if (!instruction.is_move || !is_held(instruction.inputs[0]) || is_held(instruction.outputs[0])) continue;
-      changed = held[instruction.outputs[0].slot] = true;
+      if (!instruction.is_move || instruction.inputs[0].constant) continue;
+      const uint32_t from = instruction.inputs[0].slot, to = instruction.outputs[0].slot;
+      if (held[from] != held[to]) changed = held[from] = held[to] = true;
     }
   }
   for (Instruction& instruction : program.code) {

@@ -85,7 +85,7 @@ def samples(kind, count, position):
 
 def rounded(value, kind, rounding):
     """An exact value, rounded once to a float type."""
-    if value is None or isinstance(value, float) and not math.isfinite(value):
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return value
     info, value = ml_dtypes.finfo(FLOATS[kind]), Fraction(value)
     if value == 0:
@@ -270,7 +270,8 @@ def _comparison():
                 (t, t),
                 reference,
             )
-    both = "{ .reg .pred p, q; setp.gt.s32 q, %3, 0; setp.lt.xor.f32 p|q, %1, %2, !q; selp.u32 %0, 1, 0, p; @q add.u32 %0, %0, 2; }"
+    both = "{ .reg .pred p, q; setp.gt.s32 q, %3, 0; setp.lt.xor.f32 p|q, %1, %2, !q;"
+    both += " selp.u32 %0, 1, 0, p; @q add.u32 %0, %0, 2; }"
     yield Case(both, "u32", ("f32", "f32", "s32"), lambda a, b, c: 1 if (a < b) != (c <= 0) else 2)
     yield Case("set.lt.u32.f32", "s32", ("f32", "f32"), lambda a, b: -(a < b))
     yield Case("set.ge.f32.s32", "f32", ("s32", "s32"), lambda a, b: float(a >= b))

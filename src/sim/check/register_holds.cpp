@@ -20,7 +20,7 @@ void warn_of_missing_fence(Warp& warp, const Instruction& wgmma) {
   const auto [warning, is_new] = warp.launch.output.warnings.try_emplace({wgmma.site, wgmma.site});
   if (!is_new) return;
   warning->second =
-      signed_report(warp.launch, "no wgmma.fence comes between a wgmma and the code that sets up its registers" +
+      signed_report(warp.launch, "no wgmma.fence comes between a wgmma and other code that uses its registers" +
                                      party_text(warp.launch, "wgmma issued", access_by(warp, kAllLanes)));
 }
 
@@ -34,7 +34,7 @@ void hold_registers(Warp& warp, const Instruction& wgmma) {
     if (!accumulator && current.accumulator && current.until > warp.wgmmas.completed) {
       report_held(warp, kAllLanes, current, false);
     }
-    fenced = fenced && current.written_after_fence <= warp.wgmma_fences;
+    fenced = fenced && current.needs_fence <= warp.wgmma_fences;
     current = {warp.wgmmas.issued, warp.pc, accumulator};
   };
   for (size_t i = wgmma.inputs.size() - wgmma.data_inputs; i < wgmma.inputs.size(); ++i) {
@@ -54,13 +54,14 @@ void check_register_holds(Warp& warp, const Instruction& instruction, Mask lanes
   const uint32_t completed = warp.wgmmas.completed;
   for (const Operand& input : instruction.inputs) {
     if (input.constant) continue;
-    const RegisterHold& hold = holds[input.slot];
+    RegisterHold& hold = holds[input.slot];
     if (hold.accumulator && hold.until > completed) report_held(warp, lanes, hold, false);
+    if (hold.accumulator) hold.needs_fence = warp.wgmma_fences + 1;
   }
   for (const Operand& output : instruction.outputs) {
     RegisterHold& hold = holds[output.slot];
     if (hold.until > completed) report_held(warp, lanes, hold, true);
-    hold.written_after_fence = warp.wgmma_fences + 1;
+    hold.needs_fence = warp.wgmma_fences + 1;
   }
 }
 

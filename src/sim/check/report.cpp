@@ -34,7 +34,8 @@ struct Extent {
 };
 
 /// The buffer that `address` is in or, failing that, most likely was meant to be in.
-std::optional<Extent> nearest_buffer(const Launch& launch, Space space, uint64_t address, uint32_t pc) {
+std::optional<Extent> nearest_buffer(const Launch& launch, Space space, uint64_t address, uint32_t pc,
+                                     bool is_inside = true) {
   std::vector<Extent> extents;
   if (space == Space::Global) {
     for (const auto& span : launch.memory)
@@ -48,7 +49,7 @@ std::optional<Extent> nearest_buffer(const Launch& launch, Space space, uint64_t
   const std::vector<std::string>& touched = site_at(launch, pc).shared_buffers;
   return std::ranges::min(extents, {}, [&](const Extent& extent) {
     const uint64_t distance = extent.distance_to(address);
-    return std::tuple(distance != 0, std::ranges::count(touched, extent.name) == 0, distance);
+    return std::tuple(is_inside && distance != 0, std::ranges::count(touched, extent.name) == 0, distance);
   });
 }
 
@@ -164,7 +165,7 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
   const bool is_shared = request.space == Space::Shared;
   const bool names_block = is_shared && request.address >> kRankShift <= warp.cluster.blocks.size();
   const uint64_t address = names_block ? request.address & kSharedOffsetMask : request.address;
-  const auto buffer = nearest_buffer(launch, request.space, address, warp.pc);
+  const auto buffer = nearest_buffer(launch, request.space, address, warp.pc, false);
   const auto offset_from = [&](uint64_t start) {
     return is_shared ? int64_t{static_cast<int32_t>(address - start)} : static_cast<int64_t>(address - start);
   };

@@ -46,7 +46,7 @@ bool update(Warp& warp, const Instruction& instruction, int lane, const Place& p
   const uint64_t twin =
       warp.twin ? apply(twin_old, twin_value(warp, first, lane), twin_value(warp, last, lane)) : value;
   if (twin != value && place.space == Space::Global)
-    report_uninitialized(warp, lane, warp.twin->origins[first.slot], "a result");
+    report_uninitialized(warp, lane, warp.twin->origins[(first.constant ? last : first).slot], "a result");
 
   std::memcpy(place.data + offset, &value, bytes);
   if (place.twin != nullptr) std::memcpy(place.twin + offset, &twin, bytes);

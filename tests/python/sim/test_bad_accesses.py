@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from raw_cuda import TensorMap, compile_cuda, load, run
 
 import tileweave
+from raw_cuda import TensorMap, compile_cuda, load, run
 
 pytestmark = pytest.mark.sim
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from raw_cuda import TensorMap, run
 
 import tileweave
+from raw_cuda import TensorMap, run
 
 SHARED_BYTES = 16384
 

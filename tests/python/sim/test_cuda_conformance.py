@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
 from raw_cuda import run
 
 LANE = np.arange(32)

@@ -4,9 +4,9 @@ import signal
 
 import numpy as np
 import pytest
-from raw_cuda import run
 
 import tileweave
+from raw_cuda import run
 
 pytestmark = pytest.mark.sim
 
@@ -30,7 +30,8 @@ def test_an_mbarrier_is_named_with_its_arrivals():
 def test_missing_bytes_are_counted():
     text = report(
         """__shared__ u64 full[2]; __shared__ __align__(16) u32 tile[32];
-        bar_init(full + 1, 1); bar_expect(full + 1, 128); bulk_load(tile, flags, 64, full + 1); bar_wait(full + 1, 0);""",
+        bar_init(full + 1, 1); bar_expect(full + 1, 128); bulk_load(tile, flags, 64, full + 1);
+        bar_wait(full + 1, 0);""",
         block=1,
     )
     assert "`full[1]` has 1 of 1 arrivals in phase 0, and expects 64 more bytes" in text
@@ -123,7 +124,8 @@ def test_a_signal_stops_an_endless_kernel_and_the_next_one_runs(grid):
 
 def test_warps_that_ask_for_more_registers_than_the_others_give_up():
     source = """KERNEL() {
-      if (threadIdx.x < 128) PTX("setmaxnreg.dec.sync.aligned.u32 40;"); else PTX("setmaxnreg.inc.sync.aligned.u32 %s;");
+      if (threadIdx.x < 128) PTX("setmaxnreg.dec.sync.aligned.u32 40;");
+      else PTX("setmaxnreg.inc.sync.aligned.u32 %s;");
       __syncthreads();
     }"""
     run(source % 232, block=384)

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+
 from raw_cuda import run
 
 TYPES = {

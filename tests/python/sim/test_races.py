@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from raw_cuda import run
 
 import tileweave
+from raw_cuda import run
 
 pytestmark = [pytest.mark.sim, pytest.mark.filterwarnings("error")]
 
@@ -65,13 +65,15 @@ NEEDED = {
         [1, 3],
     ),
     "a barrier on a loop's back edge": (
-        "for (u32 i = 0; i <= flags[0] + 1; ++i) { tile[t] = data[t] + i;\n__syncthreads();\ndata[t] += tile[63 - t]; «__syncthreads();» }",
+        "for (u32 i = 0; i <= flags[0] + 1; ++i) { tile[t] = data[t] + i;\n__syncthreads();\n"
+        "data[t] += tile[63 - t]; «__syncthreads();» }",
         {"block": 64},
         ("race on `tile`",),
         [1, 3],
     ),
     "a named barrier": (
-        'if (t < 32) { tile[t] = t; «PTX("bar.arrive 1, 64;");» }\nelse { «PTX("bar.sync 1, 64;");» data[t] = tile[t - 32]; }',
+        'if (t < 32) { tile[t] = t; «PTX("bar.arrive 1, 64;");» }\n'
+        'else { «PTX("bar.sync 1, 64;");» data[t] = tile[t - 32]; }',
         {"block": 64},
         ("race on `tile`", "write by thread", "read by thread"),
         [1, 2],
@@ -172,13 +174,15 @@ NEEDED = {
         [1, 2],
     ),
     "a cluster barrier": (
-        "tile[t] = t;\n«cluster_sync();»\ndata[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; cluster_sync();",
+        "tile[t] = t;\n«cluster_sync();»\n"
+        "data[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; cluster_sync();",
         {"grid": 2, "cluster": 2},
         ("race on `tile`", "of block 0", "of block 1"),
         [1, 3],
     ),
     "a cluster barrier before exit": (
-        "tile[t] = t; cluster_sync();\ndata[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; «cluster_sync();»",
+        "tile[t] = t; cluster_sync();\n"
+        "data[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; «cluster_sync();»",
         {"grid": 2, "cluster": 2},
         ("race on `tile`", "with the exit of block"),
         [2],
@@ -220,8 +224,8 @@ WRONG = {
         "`full`",
     ),
     "too few bytes expected": (
-        INIT
-        + "if (t == 0) bar_expect(&full, 128), bulk_load(tile, data, 128, &full), bulk_load(tile + 32, data, 128, &full);"
+        INIT + "if (t == 0) bar_expect(&full, 128), bulk_load(tile, data, 128, &full),"
+        "bulk_load(tile + 32, data, 128, &full);"
         "bar_wait(&full, 0); flags[t] = tile[t];",
         {"block": 64},
         "race on `",
@@ -261,7 +265,8 @@ DELIBERATE = {
         {"block": 128},
     ),
     "lanes reach a barrier at different places": (
-        'tile[t] = t; if (t % 2) { PTX("barrier.sync 0;"); data[t] = tile[63 - t]; } else { PTX("barrier.sync 0; // even"); flags[t] = tile[63 - t]; }',
+        'tile[t] = t; if (t % 2) { PTX("barrier.sync 0;"); data[t] = tile[63 - t]; }'
+        'else { PTX("barrier.sync 0; // even"); flags[t] = tile[63 - t]; }',
         {"block": 64},
     ),
 }
@@ -287,7 +292,8 @@ def test_a_report_gives_both_parties_and_the_seed():
 
 
 def test_a_release_whose_scope_is_too_narrow_orders_nothing():
-    body = f"if (blockIdx.x == 0) {{ data[0] = 1; {RELEASE.format('cta')} }} else {{ {ACQUIRE.format('gpu')} data[1] = data[0]; }}"
+    body = f"if (blockIdx.x == 0) {{ data[0] = 1; {RELEASE.format('cta')} }}"
+    body += f"else {{ {ACQUIRE.format('gpu')} data[1] = data[0]; }}"
     assert all("scope" in report for report in reports(body, block=1, grid=2))
 
 

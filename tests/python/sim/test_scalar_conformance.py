@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 import raw_cuda
 from scalar_instructions import FAMILIES, decode, is_float, samples, width
 
