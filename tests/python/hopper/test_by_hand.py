@@ -316,3 +316,13 @@ def test_a_layout_that_tma_cannot_follow_is_refused():
             with T.Kernel(1):
                 T.annotate_layout({x: T.Layout((32, 32), lambda i, j: (j, i))})
                 T.tma_copy(x, T.alloc_shared((32, 32), "float16"), barrier=T.alloc_barrier(1))  # here
+
+
+def test_an_added_producer_is_not_counted_by_the_authors_mbarriers():
+    def count_every_thread():
+        everyone = T.alloc_barrier(256)
+        T.barrier_arrive(everyone)
+        T.barrier_wait(everyone, 0)
+
+    check_gemm(pipelined_gemm(count_every_thread))
+    assert "__launch_bounds__(384" in tileweave.compile(pipelined_gemm(count_every_thread)).get_kernel_source()
