@@ -6,6 +6,7 @@
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "lower/context.h"
+#include "lower/table_reads.h"
 
 namespace tileweave::lower {
 namespace {
@@ -139,7 +140,7 @@ ir::Stmt lower_fence(const ir::Fence& fence, const Location& at) {
 }  // namespace
 
 Block lower_remote_ops(const Block& block) {
-  return ir::rewrite(block, [](const ir::Stmt& stmt) -> std::optional<Block> {
+  return ir::rewrite(hoist_table_reads(block), [](const ir::Stmt& stmt) -> std::optional<Block> {
     const Location& at = stmt.location();
     if (const auto* wait = stmt.as<ir::Wait>()) return lower_wait(*wait, at);
     if (const auto* fence = stmt.as<ir::Fence>()) return Block{lower_fence(*fence, at)};

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -115,6 +117,50 @@ def test_a_gemm_reads_its_operand_from_a_peer(run):
     assert_close(results[1], (numbers((128, 128), 1) @ numbers((128, 128), 0) / 64).half())
 
 
+def test_an_address_held_in_a_variable_reaches_the_peer(run):
+    @T.prim_func
+    def kernel(src: T.Tensor((64,), "float32"), dst: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=32):
+            there = T.get_uintptr_t(T.address_of(dst))
+            T.put_warp(T.address_of(src), there, 64, 1 - T.get_rank())
+
+    assert_close(exchange(run, tileweave.compile(kernel), (64,)), [numbers((64,), 1), numbers((64,), 0)])
+
+
+def test_warps_of_a_block_stream_through_a_ring_on_the_peer(run):
+    """One warp sends chunks while another drains them, with a tail and a head for back pressure."""
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(
+        src: T.Tensor((n, 40), "float32"),
+        ring: T.Tensor((2, 40), "float32"),
+        ends: T.Tensor((2,), "int32"),
+        dst: T.Tensor((n, 40), "float32"),
+    ):
+        with T.Kernel(1, threads=64):
+            thread, peer = T.get_thread_binding(), 1 - T.get_rank()
+            for i in T.serial(n):
+                if thread < 32:
+                    T.wait_ge(ends[0], i - 1)
+                    T.put_warp(T.address_of(src[i, 0]), T.address_of(ring[i % 2, 0]), 40, peer)
+                    T.sync_warp()
+                    if T.warp_any(thread == 0) and thread == 0:
+                        T.st(ends[1], i + 1, scope="sys", sem="release", dst_pe=peer)
+                else:
+                    T.wait_gt(ends[1], i)
+                    T.get_warp(T.address_of(ring[i % 2, 0]), T.address_of(dst[i, 0]), 40)
+                    T.sync_warp()
+                    if thread == 32:
+                        T.st(ends[0], i + 1, scope="sys", sem="release", dst_pe=peer)
+
+    def rank(world):
+        ring, ends = world.allocator.tensor((2, 40), torch.float32), world.allocator.tensor(2, torch.int32)
+        return tileweave.compile(kernel, out_idx=3)(numbers((9, 40), world.rank).to(world.device), ring, ends).cpu()
+
+    assert_close(run(rank), [numbers((9, 40), 1), numbers((9, 40), 0)])
+
+
 def test_remote_atomics_of_all_ranks_add_up(run):
     assert run(count_on_rank_zero, 4) == [4 * 4 * 64 * 50, 0, 0, 0]
 
@@ -204,6 +250,19 @@ def test_transfers_and_waits_assemble_and_keep_to_registers(arch, monkeypatch):
     assert "0 bytes stack frame, 0 bytes spill stores" in ring_kernel()._compiler_log
 
 
+def test_a_loop_that_signals_one_peer_finds_it_only_once():
+    @T.prim_func
+    def kernel(flag: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            for lap in T.serial(100):
+                T.wait_ge(flag[0], lap)
+                T.st(flag[0], lap + 1, scope="sys", sem="release", dst_pe=1 - T.get_rank())
+
+    before, loop = tileweave.compile(kernel).get_kernel_source().split("for (int lap")
+    assert "= (int)rank_table[1]" in before
+    assert not re.search(r"[^&]rank_table\[", loop)
+
+
 def test_kernels_see_the_addresses_that_the_host_does(run):
     @T.prim_func
     def kernel(out: T.Tensor((3,), "int64")):
@@ -234,8 +293,8 @@ def test_kernels_see_the_addresses_that_the_host_does(run):
         (lambda x, h, tile: T.signal_op(T.address_of(x), 1, 9, 0), "takes the address of a uint64"),
         (lambda x, h, tile: T.st(T.alloc_global((4,), "int32")[0], 1, dst_pe=0), "lasts for one call"),
         (lambda x, h, tile: T.tma_copy(tile, x, dst_pe=1), "TMA to or from another rank is not supported"),
-        (lambda x, h, tile: T.multimem_st(x, x), "does not support multicast"),
-        (lambda x, h, tile: T.cpengine_cpasync(x, x), "does not support copy engines"),
+        (lambda x, h, tile: T.multimem_st(x, x), "multicast memory"),
+        (lambda x, h, tile: T.cpengine_cpasync(x, x), "copy engines"),
     ],
 )
 def test_misuse_is_a_compile_error(body, message):
