@@ -45,7 +45,16 @@ std::optional<Digits> owners_in_scalar_code(const Access& access, const Site& si
       }
     }
   }
-  return std::nullopt;
+  // The thread index may be cut up among the axes, as in `tile[n // 64, n % 64]`. See it as a loop's variable.
+  const ir::Var number = ir::make_var("number");
+  layout::Subscript subscript{{number}, access.region.origin, site.facts};
+  subscript.facts.bind_range(number, site.threads.count);
+  for (Expr& index : subscript.indices)
+    index = substitute(site.facts.simplify(index), {{site.thread, Expr(number) + site.threads.begin}});
+  const layout::RegisterLayout one_each({site.threads.count}, site.threads, {{site.threads.count, 0, 1}}, {});
+  const auto projection = project(one_each, subscript);
+  if (!projection || projection->replicas() != 1 || !projection->fixes_owners()) return std::nullopt;
+  return projection->thread_digits;
 }
 
 Touch describe(const Access& access, const Stmt& stmt, const Site& site, const Surroundings& around) {

@@ -143,11 +143,30 @@ def test_a_gather_under_a_branch_is_prefetched_along_its_rows(target, device):
     assert uses(kernel, "cp.async.cg")
 
 
-def test_unfolding_an_image_is_prefetched(examples):
+def test_without_tma_an_image_is_unfolded_by_asynchronous_copies(examples):
     function = examples("convolution").convolution.get_tir(2, 16, 64, 64, 3, pad=1)
-    assert "cp_async<16>(" in tileweave.lower(function, target="sim").kernel_source
+    assert "cp_async<16>(" in tileweave.lower(function, target="sim -arch=sm_80").kernel_source
 
 
 def test_each_reduction_across_warps_takes_one_barrier(examples):
     source = tileweave.lower(examples("softmax").softmax.get_tir(8, 4096), target="sim").kernel_source
     assert source.count("__syncthreads()") == 2
+
+
+def test_threads_that_fill_their_own_parts_of_a_tile_need_no_barrier_until_it_is_read(target, device):
+    @T.prim_func
+    def by_hand(X: T.Tensor((4096,)), Y: T.Tensor((64, 64))):
+        with T.Kernel(1):
+            tile = T.alloc_shared((64, 64), "float32")
+            for i in T.serial(8):
+                for lane in T.vectorized(4):
+                    n = i * 512 + T.get_thread_binding() * 4 + lane
+                    tile[n // 64, n % 64] = X[n]
+            for i, j in T.Parallel(64, 64):
+                Y[i, j] = tile[j, i]
+
+    x = torch.randn(4096, device=device)
+    kernel = tileweave.compile(by_hand, -1, target=target)
+    assert_same(kernel(x), x.view(64, 64).T)
+    assert kernel.get_kernel_source().count("__syncthreads()") == 1
+    assert uses(kernel, "st.shared.v4")
