@@ -36,9 +36,10 @@ bool precedes(const Access& earlier, const Shadow::Operation& now, Order order =
 
 /// Whether the warp itself made `earlier`, and has not synchronised its lanes since.
 bool is_in_step(const Access& earlier, const Shadow::Operation& now) {
-  return earlier.cluster == now.access.cluster && earlier.party == now.access.party && earlier.unit == Unit::Thread &&
-         now.access.unit == Unit::Thread && earlier.time >= now.warp_synchronized_at &&
-         !(is_strong(earlier) && is_strong(now.access));
+  // One lane issues a bulk store, so it needs the others' writes just as a read of its own would.
+  const bool by_one_lane = now.access.unit == Unit::Thread || now.access.unit == Unit::BulkStore;
+  return earlier.cluster == now.access.cluster && earlier.warp == now.access.warp && earlier.unit == Unit::Thread &&
+         by_one_lane && earlier.time >= now.warp_synchronized_at && !(is_strong(earlier) && is_strong(now.access));
 }
 
 const Access* latest(const std::vector<Access>& accesses, bool writes) {
@@ -93,7 +94,8 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
   const Access& now = operation.access;
   std::optional<Conflict> unseen_write;
   bool sees_a_write = false;
-  for (auto earlier = past.rbegin(); earlier != past.rend(); ++earlier) {
+  for (size_t i = past.size(); i-- > 0;) {
+    const Access* earlier = &past[i];
     if ((!earlier->writes && !now.writes) || are_atomic_to_each_other(*earlier, now, operation.timeline)) continue;
     std::optional<Conflict> conflict;
     if (!precedes(*earlier, operation)) {

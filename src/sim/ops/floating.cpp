@@ -59,12 +59,12 @@ constexpr Opcode kOpcodes[] = {
 
 template <class T>
 T maximum(T a, T b) {
-  return b != b || a > b || (a == b && !std::signbit(a)) ? a : b;
+  return std::isnan(b) || a > b || (a == b && !std::signbit(a)) ? a : b;
 }
 
 template <class T>
 T minimum(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
 }
 
 /// `a * b + c` for inputs of at most 24 bits, with the last bit set if it is inexact. Rounding that to a narrower type,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -38,7 +39,7 @@ void write_lane(Slot* slot, int lane, T value) {
     slot[0].lane[lane] = static_cast<uint32_t>(std::bit_cast<uint64_t>(value));
     slot[1].lane[lane] = static_cast<uint32_t>(std::bit_cast<uint64_t>(value) >> 32);
   } else if constexpr (std::is_same_v<T, float>) {
-    slot->lane[lane] = value != value ? 0x7fffffff : std::bit_cast<uint32_t>(value);  // The GPU has one NaN.
+    slot->lane[lane] = std::isnan(value) ? 0x7fffffff : std::bit_cast<uint32_t>(value);  // The GPU has one NaN.
   } else {
     slot->lane[lane] = static_cast<uint32_t>(value);
   }

@@ -55,7 +55,7 @@ std::string formatted(const std::string& specification, T value) {
 /// here ever reach the host's `snprintf`.
 std::string convert(const Reader& reader, std::string_view& rest, uint64_t& cursor) {
   const auto take = [&](const char* characters) {
-    const std::string taken(rest.substr(0, rest.find_first_not_of(characters)));
+    std::string taken(rest.substr(0, rest.find_first_not_of(characters)));
     rest.remove_prefix(taken.size());
     return taken;
   };

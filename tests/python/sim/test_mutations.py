@@ -45,7 +45,7 @@ def without(ptx, matches):
 
 def is_reported(artifact, inputs):
     kernel = tileweave.Kernel(Caller.of_artifact(artifact, True, lambda: artifact))
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), tileweave.simulation(multiprocessors=1):
         warnings.simplefilter("error", RuntimeWarning)
         try:
             kernel(*inputs)
@@ -60,31 +60,39 @@ SPARE_IN_GEMM = {
     "sm_90": {
         # It shows the initialised mbarriers to the copy engine, which the simulator takes for granted.
         "fence.mbarrier_init.release.cluster": 1,
-        # Nobody waits for the last release of a ring.
-        "mbarrier.arrive": 1,
+        # The warp barriers around stmatrix stand next to block barriers.
+        "bar.warp": 2,
     },
     "sm_80": {},
 }
 SPARE_IN_ATTENTION = {
     "sm_90": {
         **SPARE_IN_GEMM["sm_90"],
-        # Nor for the release of Q, which is loaded once; and the producer's wait for room for Q passes at once.
-        "mbarrier.arrive": 2,
-        "mbarrier.try_wait": 1,
         # Of two gemms that are issued back to back, either's fence orders all the registers that the PTX names.
-        "wgmma.fence": 3,
-        # The epilogue reuses Q's storage, and as it happens each warp overwrites only the rows that it read itself.
+        "wgmma.fence": 2,
+        # The barrier at which the warpgroups take turns on the tensor cores is there for speed alone.
         "bar.sync": 1,
     },
     # The loop's own barrier also covers the copy of Q; and the one between two loops matters for other trip counts.
     "sm_80": {"bar.sync": 2},
 }
+SPARE_IN_CAUSAL = {
+    **SPARE_IN_ATTENTION,
+    "sm_90": {
+        **SPARE_IN_ATTENTION["sm_90"],
+        # A block has one tile. Nobody waits for its last releases, and the wait for room for Q passes at once.
+        "mbarrier.arrive": 2,
+        "mbarrier.try_wait": 1,
+        # The epilogue reuses Q's storage, and as it happens each warp overwrites only the rows that it read itself.
+        "bar.sync": 2,
+    },
+}
 
-# Every loop goes round its ring more than once.
+# Every loop goes round its ring more than once, and the one multiprocessor gets more than one tile.
 KERNELS = {
-    "gemm": ("gemm.matmul", (128, 256, 768), [(128, 768), (768, 256)], SPARE_IN_GEMM),
+    "gemm": ("gemm.matmul", (256, 256, 512), [(256, 512), (512, 256)], SPARE_IN_GEMM),
     "attention": ("attention.attention", (1, 1, 512, 128, False), [(1, 1, 512, 128)] * 3, SPARE_IN_ATTENTION),
-    "causal": ("attention.attention", (1, 1, 256, 128, True, 128, 32), [(1, 1, 256, 128)] * 3, SPARE_IN_ATTENTION),
+    "causal": ("attention.attention", (1, 1, 256, 128, True, 128, 32), [(1, 1, 256, 128)] * 3, SPARE_IN_CAUSAL),
 }
 
 

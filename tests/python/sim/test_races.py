@@ -304,6 +304,14 @@ def test_relying_on_lockstep_is_a_warning():
         launch(kernel(re.sub("«.*?»", "", body)), 0)
 
 
+def test_a_tma_store_of_what_other_lanes_wrote_needs_the_warp_synchronised():
+    body = "tile[t] = t; proxy_fence(); «__syncwarp();»"
+    body += 'if (t == 0) { bulk_store(data, tile, 128); PTX("cp.async.bulk.wait_group 0;"); }'
+    assert_clean(re.sub("[«»]", "", body))
+    with pytest.warns(RuntimeWarning, match="(?s)possible race within a warp on `tile`.*TMA store"):
+        launch(kernel(re.sub("«.*?»", "", body)), 0)
+
+
 def test_a_wgmma_without_its_fence_is_a_warning():
     body = f"{FILL} proxy_fence(); __syncthreads(); {WGMMA} {WGMMA_WAIT} data[t] = d[0];"
     with pytest.warns(RuntimeWarning, match="no wgmma.fence"):
