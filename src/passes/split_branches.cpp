@@ -43,9 +43,9 @@ class BranchSplitter {
   std::optional<Block> split(const Stmt& stmt, const Site& site) {
     if (stmt.is_collective()) return Block{stmt};
     const auto* branch = stmt.as<ir::If>();
-    if (branch == nullptr || !variance_.diverges(stmt) || has_collective(stmt)) {
-      return analysis::is_loop(stmt) && variance_.diverges(stmt) ? std::optional(Block{stmt}) : std::nullopt;
-    }
+    // Control flow around tile operations is uniform among their threads, whether or not that is proved.
+    if (!variance_.diverges(stmt) || has_collective(stmt)) return std::nullopt;
+    if (branch == nullptr) return analysis::is_loop(stmt) ? std::optional(Block{stmt}) : std::nullopt;
     // Code that synchronises by hand is left as its author arranged it.
     const ir::Effects effects = effects_of(stmt);
     if (effects.synchronizes || effects.jumps) return Block{stmt};
