@@ -38,15 +38,18 @@ class Kernel:
 
     def __call__(self, *args: Any, stream: Any = None) -> Any:
         """Launches on `stream`, which by default is torch's current one for torch tensors and else the default one."""
-        if self._is_initialized and not torch_is_tracing():
-            return _ranks.call_bound(self, args, stream)
-        if stream is not None:
-            return self._caller.call(*args, stream=stream)
-        if torch_is_tracing():
+        if stream is None and torch_is_tracing():
             from . import _torch_operator
 
             return _torch_operator.call_kernel(self._caller.token, *args)
-        return self._caller.quickest(*args)
+        try:
+            if self._is_initialized and not torch_is_tracing():
+                return _ranks.call_bound(self, args, stream)
+            return self._caller.quickest(*args) if stream is None else self._caller.call(*args, stream=stream)
+        except Exception as error:
+            # tvm-ffi attaches an object that cannot be pickled, and worker processes must be able to report errors.
+            vars(error).pop("__tvm_ffi_error__", None)
+            raise
 
     def initialize(self, allocator: Allocator, stream: Any = None) -> None:
         """Has the kernel's peer family of primitives use this heap, in the calls of the rank that says so."""

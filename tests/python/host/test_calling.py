@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -78,6 +80,7 @@ def test_a_wrong_argument_is_named_before_any_launch(device, spoil, words):
     with pytest.raises(RuntimeError, match=words) as caught:
         tileweave.compile(add())(a, spoil(b), c)
     assert not isinstance(caught.value, tileweave.SimulationError)
+    assert pickle.loads(pickle.dumps(caught.value)).args == caught.value.args
     assert c.tolist() == [1] * 8
 
 
