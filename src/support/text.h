@@ -31,9 +31,9 @@ std::string join(const std::vector<T>& items, std::string_view separator = ", ")
 std::string fill_placeholders(std::string_view pattern, std::initializer_list<std::string> values);
 
 /// Replaces each `{}` of `pattern` with the next argument. Other braces are plain text.
-template <class... Args>
-std::string format(std::string_view pattern, const Args&... args) {
+/// An object rather than a function, so that argument-dependent lookup cannot offer `std::format` beside it.
+inline constexpr auto format = [](std::string_view pattern, const auto&... args) {
   return fill_placeholders(pattern, {to_text(args)...});
-}
+};
 
 }  // namespace tileweave
