@@ -46,6 +46,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"choose-stores", passes::choose_stores},
     {"expand-copies", passes::expand_copies},
     {"persist-blocks", passes::persist_blocks},
+    {"defer-store-waits", passes::defer_store_waits},
     {"overlap-gemms", passes::overlap_gemms},
     {"place-wgmma-waits", passes::place_wgmma_waits},
     {"place-proxy-fences", passes::place_proxy_fences},

@@ -56,11 +56,6 @@ int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
   return barriers_[threads] = has_zero ? 0 : take_barrier(at);
 }
 
-std::pair<int, int> Context::turn_barriers(const Location& at) {
-  if (!turn_barriers_) turn_barriers_ = {take_barrier(at), take_barrier(at)};
-  return *turn_barriers_;
-}
-
 int Context::take_barrier(const Location& at) {
   if (free_barriers_.empty()) {
     throw CompileError(at, "a barrier is needed here, and all {} hardware barriers are taken", target::kNamedBarriers)

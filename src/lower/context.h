@@ -26,16 +26,12 @@ class Context {
   /// A hardware barrier for these threads alone, which the user's code does not name.
   int barrier_for(layout::ThreadRange threads, const Location& at);
 
-  /// Two more, on which two warpgroups take turns.
-  std::pair<int, int> turn_barriers(const Location& at);
-
  private:
   int take_barrier(const Location& at);
 
   std::map<ir::Buffer, ir::Buffer> registers_;
   std::vector<TensorMap> tensor_maps_;
   std::map<layout::ThreadRange, int> barriers_;
-  std::optional<std::pair<int, int>> turn_barriers_;
   std::vector<int> free_barriers_;
 };
 

@@ -33,18 +33,6 @@ Stmt barrier(layout::ThreadRange threads, const Location& at, Context& context) 
   return {at, ir::SyncThreads{context.barrier_for(threads, at), threads.count}};
 }
 
-/// Each warpgroup waits on a barrier of its own, at which the other only arrives.
-Block turn(const target::TensorTurn& op, const Location& at, const Site& site, Context& context) {
-  using Kind = target::TensorTurn::Kind;
-  const auto [first, second] = context.turn_barriers(at);
-  const ir::Expr is_first = ir::Expr(context.warp) < (site.threads.begin + layout::kWarpgroupSize) / kWarpSize;
-  if (op.kind == Kind::Take) return {{at, ir::SyncThreads{select(is_first, first, second), site.threads.count}}};
-  const Stmt pass(at, ir::SyncThreads{select(is_first, second, first), site.threads.count, true});
-  const ir::Expr passes =
-      op.kind == Kind::Open ? logical_and(logical_not(is_first), op.more) : logical_or(is_first, op.more);
-  return {{at, ir::If{passes, {pass}}}};
-}
-
 }  // namespace
 
 Stmt sync_warp(const Location& at, uint32_t lanes) {
@@ -54,7 +42,6 @@ Stmt sync_warp(const Location& at, uint32_t lanes) {
 std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
   if (stmt.is<target::RangeBarrier>()) return Block{barrier(site.threads, at, context)};
-  if (const auto* op = stmt.as<target::TensorTurn>()) return turn(*op, at, site, context);
   if (stmt.is<target::ProxyFence>()) return Block{invoke(at, "fence_proxy_async", kProxyFence)};
   if (stmt.is<target::AsyncCopyCommit>()) return Block{invoke(at, "cp_async_commit", kCopyCommit)};
   if (const auto* wait = stmt.as<target::AsyncCopyWait>())

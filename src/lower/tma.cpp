@@ -32,6 +32,11 @@ constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorM
                ::"r"(from), "l"(&map), {} : "memory");
 })";
 
+constexpr const char* kAdd = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {
+  asm volatile("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.add.bulk_group [%1, {{}}], [%0];"
+               ::"r"(from), "l"(&map), {} : "memory");
+})";
+
 constexpr const char* kCommit = R"(TW_INLINE void tma_store_commit() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 })";
@@ -144,10 +149,10 @@ Block lower_tma_copy(const target::PlannedTmaCopy& planned, const Location& at, 
 }
 
 Block lower_tma_store(const target::TmaStore& store, const Location& at, const Site& site, Context& context) {
-  Block block = for_each_box(store.transfer, at, context,
-                             [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
-                               return transfer_box(at, "store", kStore, {address, map}, coordinates);
-                             });
+  Block block = for_each_box(
+      store.transfer, at, context, [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+        return transfer_box(at, store.adds ? "add" : "store", store.adds ? kAdd : kStore, {address, map}, coordinates);
+      });
   block.push_back(invoke(at, "tma_store_commit", kCommit));
   return {{at, ir::If{equals(site.thread, site.threads.begin), block}}};
 }

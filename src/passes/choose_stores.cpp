@@ -3,6 +3,7 @@
 #include "analysis/dependence.h"
 #include "analysis/manual.h"
 #include "ir/control.h"
+#include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/passes.h"
@@ -19,11 +20,23 @@ using ir::Region;
 using ir::Stmt;
 using layout::DistributedLoop;
 
-/// The box of global memory that a loop fills, if all it does is store one element in each iteration.
+/// A store, or the operands of an atomic addition that TMA can make.
+std::optional<ir::Store> as_write(const Stmt& stmt) {
+  if (const auto* store = stmt.as<ir::Store>()) return *store;
+  const auto* atomic = stmt.as<ir::Atomic>();
+  if (atomic == nullptr || atomic->kind != ir::Atomic::Kind::Add || atomic->result ||
+      atomic->order != ir::MemoryOrder::Relaxed)
+    return std::nullopt;
+  const DType type = atomic->buffer->dtype;
+  if (type != kFloat32 && type != kFloat16 && type != kBFloat16) return std::nullopt;
+  return ir::Store{atomic->buffer, atomic->indices, atomic->value};
+}
+
+/// The box of global memory that a loop writes, if all it does is write one element in each iteration.
 std::optional<Region> box_stored_by(const Stmt& stmt, Site site) {
   const DistributedLoop& loop = *stmt.as<DistributedLoop>();
-  const auto* store = loop.body.empty() ? nullptr : loop.body.back().as<ir::Store>();
-  if (store == nullptr || store->buffer->scope != ir::Scope::Global || store->value->type != store->buffer->dtype)
+  const std::optional<ir::Store> store = loop.body.empty() ? std::nullopt : as_write(loop.body.back());
+  if (!store || store->buffer->scope != ir::Scope::Global || store->value->type != store->buffer->dtype)
     return std::nullopt;
   site = site.inside(stmt);
   std::vector<ir::Var> inner = loop.vars;
@@ -60,7 +73,7 @@ class StoreChooser {
   std::optional<Block> choose(const Stmt& stmt, const Site& site) {
     if (const auto* copy = stmt.as<ir::Copy>();
         copy != nullptr && copy->allow_tma && copy->src.buffer->scope == ir::Scope::Shared) {
-      return by_tma(copy->dst, copy->src, plan_.memory_layout(copy->src.buffer), stmt.location(), site);
+      return by_tma(copy->dst, copy->src, plan_.memory_layout(copy->src.buffer), false, stmt.location(), site);
     }
     if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
     return std::nullopt;
@@ -77,19 +90,20 @@ class StoreChooser {
     const Buffer staging = ir::make_on_chip_buffer(box->buffer->name + "_staging", box->buffer->dtype,
                                                    ir::Scope::Shared, loop.layout.shape(), at);
     const auto layout = layout::MemoryLayout::swizzled(staging);
-    std::optional<Block> store = layout ? by_tma(*box, Region::whole(staging), *layout, at, site) : std::nullopt;
+    const Stmt last = loop.body.back();
+    std::optional<Block> store =
+        layout ? by_tma(*box, Region::whole(staging), *layout, last.is<ir::Atomic>(), at, site) : std::nullopt;
     if (!store) return std::nullopt;
 
     plan_.temporaries.insert(staging);
     plan_.shared_layouts.emplace(staging, *layout);
-    const Stmt last = loop.body.back();
     loop.body.back() = {last.location(),
-                        ir::Store{staging, {loop.vars.begin(), loop.vars.end()}, last.as<ir::Store>()->value}};
+                        ir::Store{staging, {loop.vars.begin(), loop.vars.end()}, as_write(last).value().value}};
     store->insert(store->begin(), {at, loop});
     return store;
   }
 
-  std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
+  std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout, bool adds,
                               const Location& at, const Site& site) {
     // No barrier orders a TMA store against other accesses to the tensor, so there must be none.
     const auto accesses =
@@ -105,8 +119,9 @@ class StoreChooser {
     const auto transfer = plan_tma(global, shared, layout, site.facts, alignment);
     if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts)) return std::nullopt;
     plan_.alignment = std::move(alignment);
-    // A later trip of a loop may store to the same place.
-    return Block{{at, target::TmaStore{*transfer}}, {at, target::TmaStoreWait{shared.buffer, site.loop_depth > 0}}};
+    // A later trip of a loop may store to the same place; additions can land in any order.
+    return Block{{at, target::TmaStore{*transfer, adds}},
+                 {at, target::TmaStoreWait{shared.buffer, site.loop_depth > 0 && !adds}}};
   }
 
   KernelPlan& plan_;

@@ -69,17 +69,6 @@ Block waiting_last(const Block& middle, const Block& tail, const KernelPlan& pla
   return early;
 }
 
-/// A barrier inside a turn would deadlock, so the loop may write nothing that could call for one.
-bool can_take_turns(const ir::Effects& loop, const Site& site, const KernelPlan& plan) {
-  const auto may_need_barrier = [](const ir::Access& access) {
-    const ir::Scope scope = access.region.buffer->scope;
-    return access.writes() && (access.begins || access.ends) &&
-           (scope == ir::Scope::Shared || scope == ir::Scope::Global);
-  };
-  return site.threads == plan.threads() && site.threads.count == 2 * layout::kWarpgroupSize &&
-         std::none_of(loop.accesses.begin(), loop.accesses.end(), may_need_barrier);
-}
-
 std::optional<Block> rotate(const Stmt& stmt, const Site& site, const KernelPlan& plan) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined || has_load(loop->extent)) return std::nullopt;
@@ -100,15 +89,8 @@ std::optional<Block> rotate(const Stmt& stmt, const Site& site, const KernelPlan
   steady.var = ir::make_var(loop->var->name + "_previous", loop->var->type);
   steady.extent = loop->extent - 1;
   steady.body = {{at, ir::Let{loop->var, Expr(steady.var) + 1}}};
-  Block products = parts->head;
-  append(products, at_iteration(parts->tail, steady.var));
-  if (can_take_turns(effects, site, plan)) {
-    using Turn = target::TensorTurn;
-    result.emplace_back(at, Turn{Turn::Kind::Open, steady.extent > 0});
-    products.insert(std::find_if(products.begin(), products.end(), is_wgmma), {at, Turn{Turn::Kind::Take}});
-    products.emplace_back(at, Turn{Turn::Kind::Pass, Expr(loop->var) < steady.extent});
-  }
-  append(steady.body, products);
+  append(steady.body, parts->head);
+  append(steady.body, at_iteration(parts->tail, steady.var));
   append(steady.body, waiting_last(parts->middle, parts->tail, plan));
   result.emplace_back(at, std::move(steady));
   append(result, with_fresh_bindings(at_iteration(parts->tail, loop->extent - 1)));

@@ -77,7 +77,7 @@ void expand_unfolds(KernelPlan& plan, const Setup& setup);
 /// Has the remaining loads of pipelined loops run ahead with cp.async.
 void prefetch_loads(KernelPlan& plan, const Setup& setup);
 
-/// Stores shared tiles and accumulators with TMA.
+/// Stores shared tiles and accumulators with TMA, and adds accumulators to memory with it.
 void choose_stores(KernelPlan& plan, const Setup& setup);
 
 /// Turns the remaining copies into loops.
@@ -85,6 +85,9 @@ void expand_copies(KernelPlan& plan, const Setup& setup);
 
 /// Has one block for each SM loop over the grid, so that the producer loads the next tile under this one's epilogue.
 void persist_blocks(KernelPlan& plan, const Setup& setup);
+
+/// Lets a TMA store in a loop run on into the next trip.
+void defer_store_waits(KernelPlan& plan, const Setup& setup);
 
 /// Delays a loop's last wgmma into the next iteration, where it runs under that iteration's scalar work.
 void overlap_gemms(KernelPlan& plan, const Setup& setup);

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"
@@ -57,25 +55,6 @@ Block enter_tile(const KernelPlan& plan, const Expr& tile) {
   return lets;
 }
 
-/// A staged store may finish under the next tile's work, so its wait moves to just before the staging is written again.
-/// Returns the waits that must then follow the last tile.
-Block defer_store_waits(Block& tile, KernelPlan& plan) {
-  Block last_waits;
-  for (size_t i = 1; i < tile.size(); ++i) {
-    const auto* wait = tile[i].as<target::TmaStoreWait>();
-    if (wait == nullptr || wait->for_writes) continue;
-    const ir::Buffer source = wait->source;
-    const auto first_use =
-        std::find_if(tile.begin(), tile.end(), [&](const Stmt& stmt) { return effects_of(stmt).touches(source); });
-    const auto position = tile.begin() + static_cast<ptrdiff_t>(i);
-    if (effects_of(Block(position + 1, tile.end())).touches(source)) continue;
-    plan.temporaries.erase(source);
-    last_waits.push_back(*position);
-    std::rotate(first_use, position, position + 1);
-  }
-  return last_waits;
-}
-
 }  // namespace
 
 void persist_blocks(KernelPlan& plan, const Setup& setup) {
@@ -95,10 +74,8 @@ void persist_blocks(KernelPlan& plan, const Setup& setup) {
     return ir::with_fresh_bindings(
         {{kernel.at, ir::For{.var = round, .extent = rounds, .body = body, .unroll_factor = 1}}});
   };
-  const Block last_waits = defer_store_waits(roles.consumer, plan);
   roles.producer = over_tiles(roles.producer);
   roles.consumer = over_tiles(roles.consumer);
-  append(roles.consumer, last_waits);
 
   kernel.body.back() = {kernel.at, roles};
   kernel.grid = {tiles, 1, 1};

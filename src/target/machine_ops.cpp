@@ -61,11 +61,6 @@ void TmaStoreWait::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = Region::whole(source), .async_proxy = true, .begins = false});
 }
 
-void TensorTurn::fields(ir::Fields& f) {
-  f.data("kind", kind);
-  f.expr("more", more);
-}
-
 void TmaStore::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = Region::whole(transfer.shared), .async_proxy = true, .ends = false});
   // Its order among the kernel's writes is settled when TMA is chosen: no barrier could order it.

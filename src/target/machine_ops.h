@@ -55,8 +55,12 @@ struct TmaStore {
   static constexpr std::string_view kName = "tma_store";
   static constexpr bool kCollective = true;
   TmaTransfer transfer;
+  bool adds = false;  // Atomically, to what is there.
 
-  void fields(ir::Fields& f) { transfer.fields(f); }
+  void fields(ir::Fields& f) {
+    transfer.fields(f);
+    f.data("adds", adds);
+  }
   void effects(ir::Effects& e) const;
 };
 
@@ -69,17 +73,6 @@ struct TmaStoreWait {
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;
-};
-
-/// Two warpgroups take turns at starting their wgmmas, so that one's scalar work runs under the other's products.
-struct TensorTurn {
-  static constexpr std::string_view kName = "tensor_turn";
-  static constexpr bool kCollective = true;
-  enum class Kind : uint8_t { Open, Take, Pass };
-  Kind kind = Kind::Take;
-  ir::Expr more;  // For `Open` and `Pass`: whether the first warpgroup will take another turn.
-
-  void fields(ir::Fields& f);
 };
 
 /// The global-to-shared copies in `body` may land at any time before the `AsyncCopyWait` that covers their group.
