@@ -41,6 +41,7 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(CONFIGURE) -DTILEWEAVE_TESTS=ON
 	$(BIN)/python tools/tidy.py $(BUILD) $(JOBS)
 
 format: $(VENV)/.lint
