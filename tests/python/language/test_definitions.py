@@ -88,7 +88,7 @@ def test_an_eager_function_can_ask_whether_an_argument_was_left_out(device):
     add(x)
     add(x, floats(8, value=10).to(device))
     add(x)
-    assert_equal(x, [12] * 8)
+    assert_equal(x.cpu(), [12] * 8)
 
 
 def test_an_eager_function_must_return_what_it_makes():
