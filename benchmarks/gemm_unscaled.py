@@ -6,10 +6,10 @@ import tileweave.language as T
 
 @tileweave.jit(out_idx=[-1])
 def matmul_unscaled_fp8(n, block_M=128, block_N=256, block_K=128):
-    Operand = T.Tensor((n, n), "float8_e4m3fn")
-
     @T.prim_func
-    def gemm_fp8(A: Operand, B: Operand, C: T.Tensor((n, n), "bfloat16")):
+    def gemm_fp8(
+        A: T.Tensor((n, n), "float8_e4m3fn"), B: T.Tensor((n, n), "float8_e4m3fn"), C: T.Tensor((n, n), "bfloat16")
+    ):
         with T.Kernel(T.ceildiv(n, block_N), T.ceildiv(n, block_M), threads=256) as (bx, by):
             A_tile = T.alloc_shared((block_M, block_K), "float8_e4m3fn")
             B_tile = T.alloc_shared((block_N, block_K), "float8_e4m3fn")

@@ -74,7 +74,9 @@ print(statistics.median(bursts))
 
 
 def compiling(package, name):
-    return TIMED.format(setup=f"from {package}_{name} import *", work=KERNELS[name])
+    # Any process that uses the GPU starts the driver, which takes as long as half a compile.
+    setup = f"from {package}_{name} import *\nif torch.cuda.is_available(): torch.cuda.init()"
+    return TIMED.format(setup=setup, work=KERNELS[name])
 
 
 def sample(folder, python, program, **variables):

@@ -14,21 +14,21 @@ import tileweave.language as T
 @tileweave.jit(out_idx=[-3, -2, -1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
 def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=64, stages=2, threads=256):
     shape, dtype = (batch, heads, length, dim), "float16"
-    Tiles = T.Tensor(shape, dtype)
+    by_rows = T.GemmWarpPolicy.FullRow
     scale, log2e = 1 / math.sqrt(dim), math.log2(math.e)
     query_tiles = T.ceildiv(length, block_Q)
 
     @T.prim_func
     def gradients(
-        Q: Tiles,
-        K: Tiles,
-        V: Tiles,
-        Out: Tiles,
-        dOut: Tiles,
+        Q: T.Tensor(shape, dtype),
+        K: T.Tensor(shape, dtype),
+        V: T.Tensor(shape, dtype),
+        Out: T.Tensor(shape, dtype),
+        dOut: T.Tensor(shape, dtype),
         LogTotals: T.Tensor(shape[:3], "float32"),
-        dQ: Tiles,
-        dK: Tiles,
-        dV: Tiles,
+        dQ: T.Tensor(shape, dtype),
+        dK: T.Tensor(shape, dtype),
+        dV: T.Tensor(shape, dtype),
     ):
         Deltas = T.alloc_global(shape[:3], "float32")
         dQ_sum = T.alloc_global(shape, "float32")
@@ -70,8 +70,8 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
                 T.copy(LogTotals[b, head, q * block_Q], log_totals)
                 T.copy(Deltas[b, head, q * block_Q], deltas)
 
-                T.gemm(K_tile, Q_tile, weights, transpose_B=True, clear_accum=True)
-                T.gemm(V_tile, dOut_tile, d_weights, transpose_B=True, clear_accum=True)
+                T.gemm(K_tile, Q_tile, weights, transpose_B=True, clear_accum=True, policy=by_rows)
+                T.gemm(V_tile, dOut_tile, d_weights, transpose_B=True, clear_accum=True, policy=by_rows)
                 for i, j in T.Parallel(block_K, block_Q):
                     weight = T.exp2(weights[i, j] * (scale * log2e) - log_totals[j] * log2e)
                     weights[i, j] = weight if first + i <= (q * block_Q + j if causal else length - 1) else 0
@@ -79,9 +79,9 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
                 for i, j in T.Parallel(block_K, block_Q):
                     d_scores[i, j] = weights[i, j] * (d_weights[i, j] - deltas[j]) * scale
 
-                T.gemm(weights_half, dOut_tile, dV_acc)
+                T.gemm(weights_half, dOut_tile, dV_acc, policy=by_rows)
                 T.gemm(d_scores, K_tile, dQ_part, transpose_A=True, clear_accum=True)
-                T.gemm(d_scores, Q_tile, dK_acc)
+                T.gemm(d_scores, Q_tile, dK_acc, policy=by_rows)
                 T.atomic_add(dQ_sum[b, head, q * block_Q, 0], dQ_part)
             T.copy(dK_acc, dK[b, head, first, 0])
             T.copy(dV_acc, dV[b, head, first, 0])
