@@ -12,7 +12,7 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_eval(nb::module_& module) {
-  nb::exception<eval::EvaluationError>(module, "EvaluationError", PyExc_RuntimeError);
+  const nb::exception<eval::EvaluationError> error(module, "EvaluationError", PyExc_RuntimeError);
   nb::class_<eval::Tensor>(module, "HostTensor")
       .def(
           "__init__",

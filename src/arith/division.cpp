@@ -98,7 +98,7 @@ Sum Algebra::divide_remainder(const Sum& a, int64_t divisor) const {
 }
 
 Sum Algebra::modulo_constant(const Sum& a, int64_t modulus) const {
-  const Sum rest = without_multiples(a, modulus);
+  Sum rest = without_multiples(a, modulus);
   if (rest.is_constant()) return rest;
   const Interval range = known_.range(rest);
   if (const Interval turns = floor_div(range, modulus); turns.is_point()) return add_scaled(rest, turns.min, -modulus);
@@ -156,7 +156,7 @@ Sum Algebra::divide(const Sum& a, const Sum& b) const {
 Sum Algebra::modulo(const Sum& a, const Sum& b) const {
   if (b.is_constant())
     return b.constant > 0 ? modulo_constant(a, b.constant) : modulo_constant(a * -1, -b.constant) * -1;
-  const Sum rest = split_multiples(a, b).low;
+  Sum rest = split_multiples(a, b).low;
   if (is_below(rest, b)) return rest;
   return operation(Op::FloorMod, rest, b, remainder_range(known_.range(rest), known_.range(b)),
                    std::gcd(known_.divisor(rest), known_.divisor(b)));

@@ -78,7 +78,7 @@ class KernelWriter {
   std::string bind(const ir::Var& var, std::string type = "") {
     const std::string name = module_.names.claim(var->name);
     shadowed_.emplace_back(var, exprs_.rename(var, name));
-    return format("{} {}", type.empty() ? prelude_.type(var->type) : std::move(type), name);
+    return format("{} {}", type.empty() ? prelude_.type(var->type) : type, name);
   }
 
   void define(const ir::Var& var, const Code& value) {

@@ -67,7 +67,7 @@ std::string exponent_only_encoder(CastMode mode) {
 }
 
 std::string overflow_code(const Layout& layout, DType type, CastMode mode) {
-  const std::string largest = "sign | " + hexadecimal(layout.largest);
+  std::string largest = "sign | " + hexadecimal(layout.largest);
   if (type.bits() == 4 || (type.bits() == 8 && mode != CastMode::Unsaturated)) return largest;
   if (!layout.has_infinity()) return hexadecimal(layout.code(NAN));
   return format("{} ? {} : sign | {}", stays_finite(mode), largest, hexadecimal(layout.code(INFINITY)));

@@ -62,7 +62,10 @@ void for_each_point(const Indices& extents, const std::function<void(const Indic
   Indices point(extents.size());
   for (int64_t left = product(extents); left > 0; --left) {
     visit(point);
-    for (size_t axis = point.size(); axis-- > 0 && ++point[axis] == extents[axis];) point[axis] = 0;
+    for (size_t axis = point.size(); axis-- > 0;) {
+      if (++point[axis] < extents[axis]) break;
+      point[axis] = 0;
+    }
   }
 }
 

@@ -26,6 +26,7 @@ namespace tileweave::ffi {
   X(allocate_tensor, TVMFFIEnvTensorAlloc)
 
 struct Abi {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is being declared.
 #define TW_DECLARE(member, symbol) decltype(&(symbol)) member = nullptr;
   TW_FFI_FUNCTIONS(TW_DECLARE)
 #undef TW_DECLARE

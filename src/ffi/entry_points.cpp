@@ -76,7 +76,7 @@ class OwnTensor {
  private:
   runtime::Storage storage_;
   std::shared_ptr<runtime::Device> device_;
-  DLManagedTensor managed_{};
+  DLManagedTensor managed_{};  // NOLINT(bugprone-invalid-enum-default-initialization)
 };
 
 bool is_row_major(const runtime::Storage& storage) {

@@ -28,7 +28,7 @@ Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std
                       .declared_at = std::move(at)});
 }
 
-const Buffer& storage_of(const Buffer& buffer) { return buffer->view_of ? buffer->view_of : buffer; }
+Buffer storage_of(const Buffer& buffer) { return buffer->view_of ? buffer->view_of : buffer; }
 
 std::vector<int64_t> constants_of(const std::vector<Expr>& exprs) {
   std::vector<int64_t> values;

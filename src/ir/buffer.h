@@ -36,7 +36,7 @@ Buffer make_buffer(BufferNode node);
 Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std::vector<int64_t>& shape, Location at);
 
 /// The buffer that owns the storage: `buffer` itself unless it is a view.
-const Buffer& storage_of(const Buffer& buffer);
+Buffer storage_of(const Buffer& buffer);
 
 /// Each of `exprs`, which must all be constant.
 std::vector<int64_t> constants_of(const std::vector<Expr>& exprs);

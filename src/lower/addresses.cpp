@@ -68,7 +68,7 @@ Expr Addresser::offset(const Buffer& buffer, const std::vector<Expr>& indices, c
   }
   if (buffer->scope == Scope::Fragment) return plan.fragment_layouts.at(buffer).register_of(indices);
   // Seeing through the user's names is what lets the terms of a swizzle cancel.
-  const Expr within = site.facts.simplify(plan.memory_layout(buffer).offset(indices));
+  Expr within = site.facts.simplify(plan.memory_layout(buffer).offset(indices));
   const auto ring = plan.rings.find(buffer);
   if (ring == plan.rings.end() || ring->second.slots == 1) return within;
   return load(flat_.at(ring->second.slot), {0}) * (plan.slot_bytes(buffer) * 8 / buffer->dtype.bits()) + within;

@@ -16,8 +16,8 @@ class Addresser {
   const std::map<ir::Buffer, ir::Buffer>& flat_buffers() const { return flat_; }
 
  private:
-  ir::Block flatten(const ir::Stmt& stmt, const analysis::Site& site);
-  ir::Expr flatten(const ir::Expr& expr, const analysis::Site& site);
+  ir::Block flatten(const ir::Stmt& original, const analysis::Site& site);
+  ir::Expr flatten(const ir::Expr& root, const analysis::Site& site);
   ir::Block flatten_atomic(const ir::Stmt& stmt, const analysis::Site& site);
   ir::Expr offset(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const analysis::Site& site) const;
   ir::Expr guard(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, DType type,

@@ -13,7 +13,7 @@ ir::Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, 
 ir::Stmt lower_mbarrier_op(const ir::MbarrierOp& op, const Location& at, const target::Target& target);
 ir::Block lower_cluster_barrier(const ir::ClusterBarrier& barrier, const Location& at);
 ir::Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& site, Context& context);
-ir::Block lower_tma_copy(const target::PlannedTmaCopy& copy, const Location& at, Context& context);
+ir::Block lower_tma_copy(const target::PlannedTmaCopy& planned, const Location& at, Context& context);
 
 /// `work`, between the cluster barriers that all the producer's threads must join before and after it.
 ir::Block with_cluster_barriers(const target::Roles& roles, const ir::Block& work);

@@ -51,7 +51,7 @@ struct AccessWindow {
 };
 
 struct LaunchAttribute {
-  enum class Id : int { AccessWindow = 1, Cooperative = 2, Cluster = 4, Programmatic = 6 };
+  enum class Id : int { Ignored = 0, AccessWindow = 1, Cooperative = 2, Cluster = 4, Programmatic = 6 };
   Id id;
   union Value {
     std::array<char, 64> padding;

@@ -21,6 +21,6 @@ IndexMap swizzled_map(const std::vector<Expr>& shape, DType dtype, int bytes, in
 /// Stores the shared or global `buffer` in the order of `map` throughout the open kernel, by rewriting its accesses.
 /// Where no one could tell, the compiler's choice may stand instead: in a shared buffer whose address is never taken,
 /// if a T.gemm reads it or the layout `is_hint`.
-void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& map, bool is_hint);
+void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout, bool is_hint);
 
 }  // namespace tileweave::ir
