@@ -75,7 +75,7 @@ class KernelWriter {
   }
 
   /// Names `var` until the end of the current block, and gives its type and name.
-  std::string bind(const ir::Var& var, std::string type = "") {
+  std::string bind(const ir::Var& var, const std::string& type = "") {
     const std::string name = module_.names.claim(var->name);
     shadowed_.emplace_back(var, exprs_.rename(var, name));
     return format("{} {}", type.empty() ? prelude_.type(var->type) : type, name);
