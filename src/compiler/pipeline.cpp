@@ -30,6 +30,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"localize-fragments", passes::localize_fragments},
     {"split-masked-iterations", passes::split_masked_iterations},
     {"choose-shared-layouts", passes::choose_shared_layouts},
+    {"split-lifetimes", passes::split_lifetimes},
     {"choose-manual-copies", passes::choose_manual_copies},
     {"choose-gemms", passes::choose_gemms},
     {"expand-tile-ops", passes::expand_tile_ops},

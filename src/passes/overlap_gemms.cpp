@@ -4,6 +4,7 @@
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 #include "passes/passes.h"
 #include "target/channel.h"
 
@@ -25,7 +26,18 @@ struct Parts {
   Block head, middle, tail;
 };
 
-std::optional<Parts> cut(const Block& body) {
+/// Whether `stmt` has to stay after `earlier`.
+bool follows(const Stmt& stmt, const Block& earlier, const KernelPlan& plan) {
+  const ir::Effects effects = effects_of(stmt);
+  return std::any_of(earlier.begin(), earlier.end(), [&](const Stmt& other) {
+    const std::vector<ir::Var> vars = bindings_of(other);
+    const ir::Effects others = effects_of(other);
+    return analysis::interfere(effects, others, plan.kernel) || (effects.opaque && others.opaque) ||
+           std::any_of(vars.begin(), vars.end(), [&](const ir::Var& var) { return ir::uses({stmt}, var); });
+  });
+}
+
+std::optional<Parts> cut(const Block& body, const KernelPlan& plan) {
   auto head_end = std::find_if(body.begin(), body.end(), is_wgmma);
   if (head_end == body.end()) return std::nullopt;
   head_end =
@@ -33,7 +45,13 @@ std::optional<Parts> cut(const Block& body) {
   auto tail_begin = std::find_if(body.rbegin(), body.rend(), is_wgmma).base() - 1;
   while (tail_begin > head_end && (tail_begin - 1)->is<target::ChannelAcquire>()) --tail_begin;
   if (tail_begin <= head_end) return std::nullopt;
-  return Parts{{body.begin(), head_end}, {head_end, tail_begin}, {tail_begin, body.end()}};
+  Parts parts{{body.begin(), head_end}, {head_end, tail_begin}};
+  // Loops after the last gemm that do not depend on it are scalar work like the rest.
+  for (const Stmt& stmt : Block(tail_begin, body.end())) {
+    const bool is_free = stmt.is<layout::DistributedLoop>() && !follows(stmt, parts.tail, plan);
+    (is_free ? parts.middle : parts.tail).push_back(stmt);
+  }
+  return parts;
 }
 
 bool can_rotate(const Parts& parts, const KernelPlan& plan) {
@@ -56,14 +74,8 @@ Block waiting_last(const Block& middle, const Block& tail, const KernelPlan& pla
   Block early;
   Block late;
   for (const Stmt& stmt : middle) {
-    const ir::Effects effects = effects_of(stmt);
-    const bool follows_late = std::any_of(late.begin(), late.end(), [&](const Stmt& earlier) {
-      const std::vector<ir::Var> vars = bindings_of(earlier);
-      const ir::Effects other = effects_of(earlier);
-      return analysis::interfere(effects, other, plan.kernel) || (effects.opaque && other.opaque) ||
-             std::any_of(vars.begin(), vars.end(), [&](const ir::Var& var) { return ir::uses({stmt}, var); });
-    });
-    (follows_late || analysis::interfere(effects, in_flight, plan.kernel) ? late : early).push_back(stmt);
+    const bool waits = follows(stmt, late, plan) || analysis::interfere(effects_of(stmt), in_flight, plan.kernel);
+    (waits ? late : early).push_back(stmt);
   }
   append(early, late);
   return early;
@@ -74,7 +86,7 @@ std::optional<Block> rotate(const Stmt& stmt, const Site& site, const KernelPlan
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined || has_load(loop->extent)) return std::nullopt;
   const ir::Effects effects = effects_of(stmt);
   if (effects.jumps || effects.synchronizes || site.facts.proves(loop->extent <= 2)) return std::nullopt;
-  const std::optional<Parts> parts = cut(loop->body);
+  const std::optional<Parts> parts = cut(loop->body, plan);
   if (!parts || !can_rotate(*parts, plan)) return std::nullopt;
 
   const Location& at = stmt.location();

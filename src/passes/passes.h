@@ -51,6 +51,9 @@ void choose_shared_layouts(KernelPlan& plan, const Setup& setup);
 /// Plans the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(KernelPlan& plan, const Setup& setup);
 
+/// Gives a shared buffer a twin from where the kernel overwrites it, so that each use is planned by itself.
+void split_lifetimes(KernelPlan& plan, const Setup& setup);
+
 /// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
 void choose_gemms(KernelPlan& plan, const Setup& setup);
 
