@@ -164,13 +164,7 @@ void PlanBuilder::add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& l
   }
 }
 
-void PlanBuilder::note_conditions(const ir::Kernel& source, const analysis::KernelPlan& plan) {
-  for (const ir::Stmt& stmt : source.body) {
-    const auto* assumption = stmt.as<ir::Assume>();
-    IntExpr holds;
-    if (assumption == nullptr || !append_steps(assumption->condition, symbols_, holds)) continue;
-    plan_.checks.push_back({holds, format("the kernel assumes that {}", assumption->condition), stmt.location()});
-  }
+void PlanBuilder::note_assumptions(const ir::Kernel& source, const analysis::KernelPlan& plan) {
   for (const auto& [tensor, bytes] : plan.alignment.assumed_bases()) {
     plan_.assumptions.aligned_bases.push_back({tensors_.at(tensor), static_cast<int>(bytes)});
   }
@@ -245,7 +239,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
     parameter.read = parameter.read || escapes || effects.reads(tensor);
     parameter.written = parameter.written || escapes || effects.writes(tensor);
   }
-  note_conditions(source, plan);
+  note_assumptions(source, plan);
 }
 
 }  // namespace tileweave::compiler
