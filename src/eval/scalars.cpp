@@ -233,7 +233,8 @@ Bits convert(DType from, DType to, Bits value, CastMode mode, Bits random) {
   };
   if (format_of(from) == format_of(to)) return value;
   if (to.is_bool()) return to_double(from, value) != 0 ? 1 : 0;
-  if (!to.is_float()) return from.is_float() ? float_to_integer(to_double(from, value), from, to, mode) : wrap(to, value);
+  if (!to.is_float())
+    return from.is_float() ? float_to_integer(to_double(from, value), from, to, mode) : wrap(to, value);
   if (mode == CastMode::Stochastic) return round_stochastically(to_double(from, value), to, random);
   const bool saturate = to.scalar_bits() <= 8 && mode != CastMode::Unsaturated;
   if (from.is_float() || from.scalar_bits() < 64)

@@ -106,8 +106,7 @@ TEST_F(FactsTest, LoadsHaveTheRangeOfTheirTypeAndAssumptionsSkipThem) {
 
 TEST_F(FactsTest, WhatMightOverflowOrWrapStaysAsWritten) {
   const Expr a = unknown("a"), b = unknown("b"), u = unknown("u", kUInt32);
-  for (const Expr& expr :
-       {(a - b) * 64, binary(Op::ShiftLeft, a, 28) / (1 << 28), u * 16 / 16, u < u + 1}) {
+  for (const Expr& expr : {(a - b) * 64, binary(Op::ShiftLeft, a, 28) / (1 << 28), u * 16 / 16, u < u + 1}) {
     expect_simplifies(expr, expr);
   }
 }
