@@ -134,7 +134,7 @@ Storage ExprWriter::storage(const ir::Buffer& buffer) const {
 
 Code ExprWriter::base(const ir::Buffer& buffer) {
   const Storage place = storage(buffer);
-  const Code name{place.name, kHandle};
+  Code name{place.name, kHandle};
   if (place.dtype == buffer->dtype) return name;
   return prefix(format("({}{}*)", place.is_const ? "const " : "", prelude_.type(buffer->dtype)), name, kHandle);
 }
@@ -158,7 +158,7 @@ Code ExprWriter::lvalue(const ir::Buffer& buffer, const std::vector<Expr>& indic
 }
 
 Code ExprWriter::address(const ir::Buffer& buffer, const std::vector<Expr>& indices, const std::string& pointee) {
-  const Code pointer = prefix("&", element(buffer, indices), kHandle);
+  Code pointer = prefix("&", element(buffer, indices), kHandle);
   const std::string own = prelude_.type(buffer->dtype);
   if (!storage(buffer).is_const && (pointee.empty() || pointee == own)) return pointer;
   return prefix(format("({}*)", pointee.empty() ? own : pointee), pointer, kHandle);
