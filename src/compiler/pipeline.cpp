@@ -57,6 +57,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
 });
 
 constexpr auto kOrdering = std::to_array<Pass>({
+    {"drop-idle-handshakes", passes::drop_idle_handshakes},
     {"split-branches", passes::split_branches},
     {"place-barriers", passes::place_barriers},
 });

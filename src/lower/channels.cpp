@@ -49,11 +49,13 @@ Block enter_next_slot(const Channel& channel, const Location& at) {
   return {advance(channel, channel.slot, at), {at, ir::Store{channel.phase, {}, flipped}}};
 }
 
-Block reserve(const Channel& channel, const Location& at) {
+Block reserve(const Channel& channel, bool is_first, const Location& at) {
   Block block = enter_next_slot(channel, at);
   // On the first lap this waits for the phase before the first, which passes at once.
-  block.push_back(
-      invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase) ^ 1}));
+  if (!is_first) {
+    block.push_back(
+        invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase) ^ 1}));
+  }
   block.push_back(
       invoke(at, "mbarrier_arrive_expecting", kExpect, {barrier_at(channel.full, channel.slot), channel.bytes()}));
   return block;
@@ -79,7 +81,7 @@ Block release(const Channel& channel, const Expr& thread, const Location& at) {
 
 std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<target::ChannelReserve>()) return reserve(*op->channel, at);
+  if (const auto* op = stmt.as<target::ChannelReserve>()) return reserve(*op->channel, op->is_first, at);
   if (const auto* op = stmt.as<target::ChannelAcquire>()) return acquire(*op->channel, at);
   if (const auto* op = stmt.as<target::ChannelRelease>()) return release(*op->channel, context.plan.thread, at);
   if (const auto* op = stmt.as<target::ChannelLoad>()) {

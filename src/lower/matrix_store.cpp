@@ -56,6 +56,14 @@ std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& l
   return indices;
 }
 
+/// Besides one store. TMA and wgmma do not count, since a barrier always separates them from it.
+bool has_other_lane_accesses(const ir::Buffer& buffer, const analysis::KernelPlan& plan) {
+  const std::vector<ir::Access> accesses = effects_of(plan.kernel.body).accesses;
+  return std::count_if(accesses.begin(), accesses.end(), [&](const ir::Access& access) {
+           return access.begins && !access.async_proxy && storage_of(access.region.buffer) == storage_of(buffer);
+         }) > 1;
+}
+
 }  // namespace
 
 std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, const Location& at, const Site& site,
@@ -102,8 +110,9 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   }
   const char* name = transposes ? "stmatrix_x4_transposed" : "stmatrix_x4";
   body.push_back(invoke(at, name, format(kStoreMatrix, name, transposes ? ".trans" : ""), args));
-  // Barriers were placed as if each thread stored its own elements, but here the warp stores them together.
   Block stores = nest.wrap(std::move(body), at);
+  if (!has_other_lane_accesses(store.buffer, context.plan)) return stores;
+  // Barriers were placed as if each thread stored its own elements, but here the warp stores them together.
   stores.insert(stores.begin(), sync_warp(at));
   stores.push_back(sync_warp(at));
   return stores;

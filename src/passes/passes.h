@@ -113,6 +113,9 @@ void place_proxy_fences(KernelPlan& plan, const Setup& setup);
 /// Cuts up the thread-dependent branches that need a barrier inside them.
 void split_branches(KernelPlan& plan, const Setup& setup);
 
+/// Removes the releases that no producer waits for, and its waits for slots that nobody has used.
+void drop_idle_handshakes(KernelPlan& plan, const Setup& setup);
+
 /// Orders conflicting accesses of different threads. It must see every access, at its planned address.
 void place_barriers(KernelPlan& plan, const Setup& setup);
 

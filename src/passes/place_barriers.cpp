@@ -27,6 +27,12 @@ bool has_scope(const Stmt& stmt) {
   return ir::contains({stmt}, [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); });
 }
 
+bool has_own_barrier(const Stmt& stmt) {
+  const auto* loop = stmt.as<ir::For>();
+  const auto is_barrier = [](const Stmt& nested) { return nested.is<target::RangeBarrier>(); };
+  return loop != nullptr && std::any_of(loop->body.begin(), loop->body.end(), is_barrier);
+}
+
 Stmt with_blocks(const Stmt& stmt, const std::vector<Block>& blocks) {
   size_t index = 0;
   return ir::map_blocks(stmt, [&](const Block&) { return blocks[index++]; });
@@ -70,9 +76,11 @@ class BarrierPlacer {
   bool needs_barrier_before(const Block& block, size_t position, Site site, const Pending& pending) {
     const Stmt& stmt = block[position];
     if (pending.empty()) return false;
-    // A barrier ahead of a loop is cheaper than one in it.
-    if (is_open(stmt))
-      return conflicts(analysis::is_loop(stmt) ? touches(stmt, site) : header_touches(stmt, site), site, pending);
+    if (is_open(stmt)) {
+      // A barrier ahead of a loop is cheaper than one in it, unless each trip has one anyway.
+      const bool hoists = analysis::is_loop(stmt) && !has_own_barrier(stmt);
+      return conflicts(hoists ? touches(stmt, site) : header_touches(stmt, site), site, pending);
+    }
     if (!has_scope(stmt)) return conflicts(touches(stmt, site), site, pending);
 
     // Neighbouring scopes may wait for each other, so a barrier for any of them goes ahead of them all.

@@ -26,7 +26,10 @@ void Roles::fields(ir::Fields& f) {
   f.block("consumer", consumer);
 }
 
-void ChannelReserve::fields(ir::Fields& f) const { f.data("barrier", channel->empty->name); }
+void ChannelReserve::fields(ir::Fields& f) const {
+  f.data("barrier", channel->empty->name);
+  f.data("is_first", is_first);
+}
 
 void ChannelLoad::fields(ir::Fields& f) { transfer.fields(f); }
 

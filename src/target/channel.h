@@ -38,6 +38,7 @@ struct Roles {
 struct ChannelReserve {
   static constexpr std::string_view kName = "channel_reserve";
   ChannelRef channel;
+  bool is_first = false;  // The slot is then known to be empty.
 
   void fields(ir::Fields& f) const;
 };

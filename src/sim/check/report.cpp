@@ -170,7 +170,8 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
     return is_shared ? int64_t{static_cast<int32_t>(address - start)} : static_cast<int64_t>(address - start);
   };
   std::string where;
-  if (buffer && buffer->distance_to(address) < kMaxDistance) {
+  const bool is_null = request.space == Space::Global && address == 0;
+  if (buffer && !is_null && buffer->distance_to(address) < kMaxDistance) {
     where = format("byte {} of `{}`, which has {} bytes", offset_from(buffer->start), buffer->name, buffer->bytes);
   } else if (request.space == Space::Global) {
     where = format("address {}, which is in no tensor", hexadecimal(address));

@@ -60,8 +60,6 @@ SPARE_IN_GEMM = {
     "sm_90": {
         # It shows the initialised mbarriers to the copy engine, which the simulator takes for granted.
         "fence.mbarrier_init.release.cluster": 1,
-        # The warp barriers around stmatrix stand next to block barriers.
-        "bar.warp": 2,
     },
     "sm_80": {},
 }
@@ -70,21 +68,15 @@ SPARE_IN_ATTENTION = {
         **SPARE_IN_GEMM["sm_90"],
         # Of two gemms that are issued back to back, either's fence orders all the registers that the PTX names.
         "wgmma.fence": 2,
-        # The barrier at which the warpgroups take turns on the tensor cores is there for speed alone.
-        "bar.sync": 1,
     },
-    # The loop's own barrier also covers the copy of Q; and the one between two loops matters for other trip counts.
-    "sm_80": {"bar.sync": 2},
+    "sm_80": {},
 }
 SPARE_IN_CAUSAL = {
     **SPARE_IN_ATTENTION,
     "sm_90": {
         **SPARE_IN_ATTENTION["sm_90"],
-        # A block has one tile. Nobody waits for its last releases, and the wait for room for Q passes at once.
-        "mbarrier.arrive": 2,
-        "mbarrier.try_wait": 1,
         # The epilogue reuses Q's storage, and as it happens each warp overwrites only the rows that it read itself.
-        "bar.sync": 2,
+        "bar.sync": 1,
     },
 }
 
