@@ -14,12 +14,47 @@ using ir::Buffer;
 using ir::Expr;
 using ir::Stmt;
 
+namespace {
+
+struct Ranges {
+  std::set<layout::ThreadRange> reading, writing;
+};
+
+void note_ranges(const Block& block, layout::ThreadRange threads, std::map<Buffer, Ranges>& ranges) {
+  for (const Stmt& stmt : block) {
+    for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
+      Ranges& found = ranges[storage_of(access.region.buffer)];
+      if (access.reads()) found.reading.insert(threads);
+      if (access.writes()) found.writing.insert(threads);
+    }
+    const auto* scope = stmt.as<layout::ThreadScope>();
+    for_each_block(
+        stmt, [&](const Block& nested) { note_ranges(nested, scope != nullptr ? scope->threads : threads, ranges); });
+  }
+}
+
+std::set<Buffer> seen_across_ranges(const KernelPlan& plan) {
+  std::map<Buffer, Ranges> ranges;
+  note_ranges(plan.kernel.body, plan.threads(), ranges);
+  std::set<Buffer> buffers;
+  for (const auto& [buffer, found] : ranges) {
+    for (const layout::ThreadRange& writers : found.writing) {
+      for (const layout::ThreadRange& readers : found.reading) {
+        if (writers.overlaps(readers) && !writers.contains(readers)) buffers.insert(buffer);
+      }
+    }
+  }
+  return buffers;
+}
+
+}  // namespace
+
 Variance::Variance(const KernelPlan& plan, std::function<bool(const Buffer&)> source_varies)
-    : source_varies_(std::move(source_varies)), vars_{plan.thread} {
+    : source_varies_(std::move(source_varies)), vars_{plan.thread}, seen_across_ranges_(seen_across_ranges(plan)) {
   size_t known = 0;
   while (known != vars_.size() + locals_.size()) {
     known = vars_.size() + locals_.size();
-    propagate(plan.kernel.body, false, false);
+    propagate(plan.kernel.body, {});
   }
 }
 
@@ -54,7 +89,7 @@ bool Variance::diverges(const Stmt& stmt) const {
   return stmt.is_collective() || stmt.is<layout::ThreadScope>();
 }
 
-void Variance::propagate(const Block& block, bool diverged, bool parallel) {
+void Variance::propagate(const Block& block, Flow flow) {
   for (const Stmt& stmt : block) {
     bool operands_vary = false;
     for_each_expr(stmt, [&](const Expr& expr) { operands_vary = operands_vary || varies(expr); });
@@ -63,21 +98,26 @@ void Variance::propagate(const Block& block, bool diverged, bool parallel) {
     if (operands_vary || splits || !is_plain) {
       for (const ir::Var& var : bindings_of(stmt)) vars_.insert(var);
     }
-    if (operands_vary || diverged || !is_plain) {
+    if (operands_vary || flow.diverged || !is_plain) {
       ir::Effects effects;
       stmt.declare_effects(effects);
       for (const ir::Access& access : effects.accesses) {
         const Buffer& storage = storage_of(access.region.buffer);
         // Scalar code writes each thread's own copy of a fragment.
         const bool is_private = storage->scope == ir::Scope::Local ||
-                                (storage->scope == ir::Scope::Fragment && stmt.is<ir::Store>() && !parallel);
-        if (access.writes() && is_private) locals_.insert(storage);
+                                (storage->scope == ir::Scope::Fragment && stmt.is<ir::Store>() && !flow.parallel);
+        // What a whole range computes alike is the same to all who read it there.
+        const bool is_alike =
+            is_plain && !operands_vary && !flow.diverged_in_range && !seen_across_ranges_.contains(storage);
+        if (access.writes() && is_private && !is_alike) locals_.insert(storage);
       }
     }
     const auto* jump = stmt.as<ir::Jump>();
-    if (jump != nullptr && jump->kind == ir::Jump::Kind::Return && diverged) returns_diverge_ = true;
-    for_each_block(
-        stmt, [&](const Block& nested) { propagate(nested, diverged || splits, parallel || stmt.is_collective()); });
+    if (jump != nullptr && jump->kind == ir::Jump::Kind::Return && flow.diverged) returns_diverge_ = true;
+    const Flow inner{.diverged = flow.diverged || splits,
+                     .diverged_in_range = (flow.diverged_in_range || splits) && !stmt.is<layout::ThreadScope>(),
+                     .parallel = flow.parallel || stmt.is_collective()};
+    for_each_block(stmt, [&](const Block& nested) { propagate(nested, inner); });
   }
 }
 

@@ -26,12 +26,19 @@ class Variance {
   bool returns_diverge() const { return returns_diverge_; }
 
  private:
-  void propagate(const ir::Block& block, bool diverged, bool parallel);
+  struct Flow {
+    bool diverged = false;
+    bool diverged_in_range = false;  // Among the threads of the innermost `ThreadScope`.
+    bool parallel = false;
+  };
+
+  void propagate(const ir::Block& block, Flow flow);
   bool has_divergent_jump(const ir::Block& block) const;
 
   std::function<bool(const ir::Buffer&)> source_varies_;
   std::set<ir::Var> vars_;
   std::set<ir::Buffer> locals_;
+  std::set<ir::Buffer> seen_across_ranges_;  // Read by threads of which only some have written them.
   bool returns_diverge_ = false;
 };
 

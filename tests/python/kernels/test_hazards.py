@@ -259,3 +259,22 @@ def test_a_producer_serves_skipped_trips_outer_loops_block_barriers_and_unaligne
     kernel = compile_on("tuned", target, irregular)
     assert_same(kernel(a, b, wanted, trips), (a * used[:, None]).double() @ b[:, 3:].double())
     assert "mbarrier_wait" in kernel.get_kernel_source()
+
+
+def test_a_loop_that_one_thread_range_counts_gets_its_barriers(target, device):
+    @T.prim_func
+    def rotate(X: T.Tensor((64,)), Y: T.Tensor((64,))):
+        with T.Kernel(1, threads=128):
+            tx = T.get_thread_binding()
+            ring = T.alloc_shared((64,), "float32")
+            turns = T.alloc_var("int32")
+            if tx < 64:
+                T.copy(X, ring)
+                while turns < 5:
+                    neighbour = ring[(tx + 33) % 64]
+                    ring[tx] = neighbour
+                    turns += 1
+                T.copy(ring, Y)
+
+    x = counting(64, device=device)
+    assert torch.equal(tileweave.compile(rotate, out_idx=-1, target=target)(x), x.roll(-5 * 33))
