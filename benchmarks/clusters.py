@@ -97,7 +97,7 @@ def split_k(_, m=64, n=2048, k=16384):
     settings = [(8, 64, 128, 64, 6, 128), (16, 64, 128, 64, 4, 128), (4, 64, 64, 128, 6, 128)]
     atomics = variants(matmul_split_k, (m, n, k), "splits block_M block_N block_K stages threads", settings)
     contestants = {name: with_zeroing(kernel) for name, kernel in atomics.items()} | {"cuBLAS": torch.matmul}
-    settings = [(4, 64, 128, 3), (4, 64, 128, 6), (8, 128, 64, 3), (8, 64, 128, 3), (2, 32, 256, 4)]
+    settings = [(4, 64, 128, 3), (4, 64, 64, 6), (8, 128, 64, 3), (4, 128, 128, 4), (2, 64, 256, 3)]
     contestants |= variants(matmul_split_k_cluster, (m, n, k), "splits block_N block_K stages", settings)
     amount = 2 * (m + n) * k / GIGA
     report(f"Split-K GEMM {m}x{n}x{k}", contestants, lambda: randn((m, k), (k, n)), product, amount, "GB/s")
