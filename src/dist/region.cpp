@@ -96,7 +96,8 @@ class GpuRegion final : public Region {
 
 class MappedGpuRegion final : public Region {
  public:
-  MappedGpuRegion(int gpu, const std::string& bytes) : context_(cuda::primary_context(gpu)) {
+  MappedGpuRegion(int gpu, const std::string& bytes)
+      : context_(cuda::primary_context(gpu)), unmap_(cuda::calls().unmap_memory) {
     cuda::IpcHandle handle{};
     if (bytes.size() != handle.bytes.size()) throw std::invalid_argument("another rank's heap is not on a GPU");
     std::memcpy(handle.bytes.data(), bytes.data(), bytes.size());
@@ -106,7 +107,7 @@ class MappedGpuRegion final : public Region {
   }
   ~MappedGpuRegion() override {
     const cuda::OnGpu scope(context_);
-    cuda::calls().unmap_memory(address_);
+    unmap_(address_);
   }
 
   void* base() const override { return reinterpret_cast<void*>(address_); }
@@ -114,6 +115,7 @@ class MappedGpuRegion final : public Region {
 
  private:
   runtime::cuda::Handle context_;
+  decltype(cuda::calls().unmap_memory) unmap_;  // Looking it up can throw, which a destructor must not.
   Address address_ = 0;
 };
 

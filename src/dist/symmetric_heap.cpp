@@ -13,7 +13,7 @@ constexpr uint64_t kLargestCapacity = uint64_t{1} << 46;
 /// On the host the record is part of the table, where the simulator lets kernels reach it.
 constexpr int kRecordInTable = 16;
 
-const HeapSetup& checked(const HeapSetup& setup) {
+HeapSetup checked(const HeapSetup& setup) {
   if (setup.ranks < 1 || setup.ranks > rank_table::kMaxRanks) {
     throw std::invalid_argument(format("a heap has 1 to {} ranks, not {}", rank_table::kMaxRanks, setup.ranks));
   }

@@ -72,7 +72,8 @@ SPARE_IN_ATTENTION = {
     "sm_80": {},
 }
 SPARE_IN_CAUSAL = {
-    **SPARE_IN_ATTENTION,
+    # The barrier between the unmasked and the masked loop matters for other trip counts.
+    "sm_80": {"bar.sync": 1},
     "sm_90": {
         **SPARE_IN_ATTENTION["sm_90"],
         # The epilogue reuses Q's storage, and as it happens each warp overwrites only the rows that it read itself.
