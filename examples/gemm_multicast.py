@@ -10,7 +10,7 @@ CONSUMER_WARPS = 8
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_multicast(M, N, K, pairs=66, stages=3, pieces=1, panel=8, dtype="float16"):
+def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="float16"):
     """`pairs` of blocks loop over the tiles, `panel` rows of pairs at a time. A tile of C leaves in `pieces` parts."""
     block_M, block_N, block_K = 128, 256, 64
     rows, columns, steps = T.ceildiv(M, PAIR * block_M), T.ceildiv(N, block_N), T.ceildiv(K, block_K)

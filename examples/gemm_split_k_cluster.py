@@ -8,7 +8,7 @@ import tileweave.language as T
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_split_k_cluster(M, N, K, splits=4, block_M=64, block_N=64, block_K=128, stages=3, dtype="float16"):
+def matmul_split_k_cluster(M, N, K, splits=4, block_M=64, block_N=128, block_K=128, stages=4, dtype="float16"):
     steps = T.ceildiv(K, splits * block_K)
     share = block_M // splits  # The rows of a tile that each block adds up.
     if share * splits != block_M:

@@ -9,7 +9,7 @@ import tileweave.language as T
 
 
 @tileweave.jit(out_idx=[-1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
-def softmax_cluster(M, N, blocks=8, threads=512, blocks_per_sm=2):
+def softmax_cluster(M, N, blocks=8, threads=256, blocks_per_sm=2):
     width = T.ceildiv(N, blocks * 4) * 4
     scale = math.log2(math.e)  # exp(x) is exp2(x * log2(e))
     lowest = -1e30  # Finite, so that a part which is all -inf gives zeros and no NaN.
