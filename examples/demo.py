@@ -15,14 +15,14 @@ def show(name, build, inputs, expected, operations):
     start = time.perf_counter()
     kernel = build()
     compiled = time.perf_counter()
-    result = kernel(*inputs)
-    first_call = time.perf_counter() - compiled
-    torch.testing.assert_close(result.float(), expected, rtol=1e-2, atol=1e-2)
+    torch.testing.assert_close(kernel(*inputs).float(), expected, rtol=1e-2, atol=1e-2)
     if ON_GPU:
         milliseconds = tileweave.profiler.do_bench(lambda: kernel(*inputs))
         speed = f"runs in {milliseconds:.3f} ms ({operations / milliseconds / 1e9:.0f} TFLOP/s)"
     else:
-        speed = f"simulated with race checks in {first_call:.2f} s"
+        called = time.perf_counter()
+        kernel(*inputs)
+        speed = f"simulated with race checks in {time.perf_counter() - called:.2f} s"
     print(f"{name}: matches torch; compiled in {compiled - start:.2f} s; {speed}")
 
 
