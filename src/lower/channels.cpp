@@ -1,4 +1,5 @@
 #include "ir/control.h"
+#include "lower/manual.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -12,10 +13,6 @@ using target::Channel;
 
 constexpr const char* kInit = R"(TW_INLINE void mbarrier_init(unsigned barrier, unsigned arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-})";
-
-constexpr const char* kInitFence = R"(TW_INLINE void fence_mbarrier_init() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 })";
 
 constexpr const char* kWait = R"(TW_INLINE void mbarrier_wait(unsigned barrier, unsigned parity) {
@@ -99,7 +96,7 @@ Block initialize_barriers(const std::vector<target::ChannelRef>& channels, const
                  invoke(at, "mbarrier_init", kInit, {shared_address(channel->empty, {slot}), channel->consumer_warps})};
            }));
   }
-  block.push_back(invoke(at, "fence_mbarrier_init", kInitFence));
+  block.push_back(plain_instruction(at, "fence_mbarrier_init", "fence.mbarrier_init.release.cluster"));
   return block;
 }
 

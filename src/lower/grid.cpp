@@ -1,5 +1,6 @@
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "lower/manual.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -16,14 +17,6 @@ constexpr const char* kGridBarrier = R"(TW_INLINE void arrive_and_wait_for_grid(
   do {
     asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
   } while (((before ^ now) >> 31) == 0);
-})";
-
-constexpr const char* kWaitForPredecessor = R"(TW_INLINE void wait_for_predecessor() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-})";
-
-constexpr const char* kReleaseSuccessor = R"(TW_INLINE void release_successor() {
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 })";
 
 Block sync_grid(const Location& at, const Site& site, Context& context) {
@@ -49,10 +42,10 @@ std::optional<Block> lower_grid_op(const ir::Stmt& stmt, const Site& site, Conte
   // On older GPUs kernels never overlap, so there is nothing to wait for.
   if (context.target.capability < 90) return Block{};
   if (dependency->kind == ir::LaunchDependency::Kind::Release) {
-    return Block{invoke(at, "release_successor", kReleaseSuccessor)};
+    return Block{plain_instruction(at, "release_successor", "griddepcontrol.launch_dependents")};
   }
   context.starts_early = true;
-  return Block{invoke(at, "wait_for_predecessor", kWaitForPredecessor)};
+  return Block{plain_instruction(at, "wait_for_predecessor", "griddepcontrol.wait")};
 }
 
 }  // namespace tileweave::lower

@@ -1,5 +1,6 @@
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "lower/manual.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -8,14 +9,6 @@ namespace {
 using ir::Block;
 using ir::Stmt;
 using layout::kWarpSize;
-
-constexpr const char* kProxyFence = R"(TW_INLINE void fence_proxy_async() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-})";
-
-constexpr const char* kCopyCommit = R"(TW_INLINE void cp_async_commit() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-})";
 
 constexpr const char* kCopyWait = R"(template <int kPending>
 TW_INLINE void cp_async_wait() {
@@ -42,8 +35,10 @@ Stmt sync_warp(const Location& at, uint32_t lanes) {
 std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
   if (stmt.is<target::RangeBarrier>()) return Block{barrier(site.threads, at, context)};
-  if (stmt.is<target::ProxyFence>()) return Block{invoke(at, "fence_proxy_async", kProxyFence)};
-  if (stmt.is<target::AsyncCopyCommit>()) return Block{invoke(at, "cp_async_commit", kCopyCommit)};
+  if (stmt.is<target::ProxyFence>())
+    return Block{plain_instruction(at, "fence_proxy_async", "fence.proxy.async.shared::cta")};
+  if (stmt.is<target::AsyncCopyCommit>())
+    return Block{plain_instruction(at, "cp_async_commit", "cp.async.commit_group")};
   if (const auto* wait = stmt.as<target::AsyncCopyWait>())
     return Block{invoke(at, "cp_async_wait", kCopyWait, {}, {wait->pending})};
   if (const auto* sync = stmt.as<ir::SyncThreads>()) {

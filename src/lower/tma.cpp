@@ -37,18 +37,6 @@ constexpr const char* kAdd = R"(TW_INLINE void {}(unsigned from, const TensorMap
                ::"r"(from), "l"(&map), {} : "memory");
 })";
 
-constexpr const char* kCommit = R"(TW_INLINE void tma_store_commit() {
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
-})";
-
-constexpr const char* kAwaitReads = R"(TW_INLINE void tma_store_await_reads() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-})";
-
-constexpr const char* kAwaitWrites = R"(TW_INLINE void tma_store_await_writes() {
-  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
-})";
-
 constexpr const char* kPrefetch = R"(TW_INLINE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 })";
@@ -153,13 +141,13 @@ Block lower_tma_store(const target::TmaStore& store, const Location& at, const S
       store.transfer, at, context, [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
         return transfer_box(at, store.adds ? "add" : "store", store.adds ? kAdd : kStore, {address, map}, coordinates);
       });
-  block.push_back(invoke(at, "tma_store_commit", kCommit));
+  block.push_back(plain_instruction(at, "tma_store_commit", "cp.async.bulk.commit_group"));
   return {{at, ir::If{equals(site.thread, site.threads.begin), block}}};
 }
 
 Block lower_tma_store_wait(const target::TmaStoreWait& wait, const Location& at, const Site& site) {
-  const Stmt call = wait.for_writes ? invoke(at, "tma_store_await_writes", kAwaitWrites)
-                                    : invoke(at, "tma_store_await_reads", kAwaitReads);
+  const Stmt call = wait.for_writes ? plain_instruction(at, "tma_store_await_writes", "cp.async.bulk.wait_group 0")
+                                    : plain_instruction(at, "tma_store_await_reads", "cp.async.bulk.wait_group.read 0");
   return {{at, ir::If{equals(site.thread, site.threads.begin), {call}}}};
 }
 

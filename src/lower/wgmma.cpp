@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "ir/control.h"
+#include "lower/manual.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -17,13 +18,6 @@ constexpr const char* kDescriptor = R"(template <unsigned kLeadingBytes, unsigne
 TW_INLINE unsigned long long wgmma_descriptor(unsigned address) {
   const unsigned low = (address & 0x3ffff) >> 4 | kLeadingBytes >> 4 << 16;
   return (unsigned long long)(kStrideBytes >> 4 | kSwizzleMode << 30) << 32 | low;
-})";
-
-constexpr const char* kFence =
-    R"(TW_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); })";
-
-constexpr const char* kCommit = R"(TW_INLINE void wgmma_commit() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 })";
 
 constexpr const char* kWait = R"(template <int kPending>
@@ -156,7 +150,7 @@ Block lower_wgmma(const target::TensorGemm& op, const Location& at, const Site& 
     block.push_back(a.emplace(gemm.a, !gemm.transpose_a, team % plan.teams_m * plan.team_rows(), context).define(at));
   }
   const SharedOperand b(gemm.b, gemm.transpose_b, team / plan.teams_m % plan.teams_n * plan.team_columns(), context);
-  append(block, {b.define(at), pin(result, at), invoke(at, "wgmma_fence", kFence)});
+  append(block, {b.define(at), pin(result, at), plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
 
   const int64_t k_steps = plan.k / plan.step_k;
   const auto step = [&](const Expr& m, const Expr& n, const Expr& k) {
@@ -172,7 +166,7 @@ Block lower_wgmma(const target::TensorGemm& op, const Location& at, const Site& 
                              [&](const Expr& n) { return step(m, n, k); });
            });
          }));
-  block.push_back(invoke(at, "wgmma_commit", kCommit));
+  block.push_back(plain_instruction(at, "wgmma_commit", "wgmma.commit_group.sync.aligned"));
   return block;
 }
 
