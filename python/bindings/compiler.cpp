@@ -52,6 +52,17 @@ void bind_artifact(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
+  using analysis::Switches;
+  nb::class_<Switches>(module, "Switches")
+      .def_rw("guard_global_accesses", &Switches::guard_global_accesses)
+      .def_rw("insert_barriers", &Switches::insert_barriers)
+      .def_rw("wide_indices", &Switches::wide_indices)
+      .def_rw("warp_specialization", &Switches::warp_specialization)
+      .def_rw("tma", &Switches::tma)
+      .def_rw("wgmma", &Switches::wgmma)
+      .def_rw("async_copy", &Switches::async_copy)
+      .def_rw("vectorize", &Switches::vectorize)
+      .def_rw("reuse_shared_memory", &Switches::reuse_shared_memory);
   nb::class_<Options>(module, "CompileOptions")
       .def(nb::init<>())
       .def_rw("arch", &Options::arch)
@@ -59,15 +70,7 @@ void bind_options(nb::module_& module) {
       .def_rw("outputs", &Options::outputs)
       .def_rw("general_variant", &Options::general_variant)
       .def_rw("fast_math", &Options::fast_math)
-      .def_rw("guard_global_accesses", &Options::guard_global_accesses)
-      .def_rw("insert_barriers", &Options::insert_barriers)
-      .def_rw("wide_indices", &Options::wide_indices)
-      .def_rw("warp_specialization", &Options::warp_specialization)
-      .def_rw("tma", &Options::tma)
-      .def_rw("wgmma", &Options::wgmma)
-      .def_rw("async_copy", &Options::async_copy)
-      .def_rw("vectorize", &Options::vectorize)
-      .def_rw("reuse_shared_memory", &Options::reuse_shared_memory)
+      .def_rw("switches", &Options::switches)
       .def_rw("flags", &Options::flags)
       .def_rw("postprocess", &Options::postprocess)
       .def_rw("observer", &Options::observer)

@@ -37,7 +37,7 @@ class Options:
         options.flags = list(self.flags)
         options.general_variant = self.general_variant
         for name, value in self.switches:
-            setattr(options, name, value)
+            setattr(options if name == "fast_math" else options.switches, name, value)
         return options
 
 

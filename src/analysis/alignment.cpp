@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/visit.h"
+#include "support/math.h"
 
 namespace tileweave::analysis {
 
@@ -27,18 +28,28 @@ bool Alignment::is_launch_tensor(const Buffer& tensor) const {
   return parameters_.contains(storage_of(tensor)) || allocated_.contains(storage_of(tensor));
 }
 
-bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {
+bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arith::Facts& facts,
+                                 const Refusal& refuse) {
   const Buffer& storage = storage_of(tensor);
   const bool base_is_known = allocated_.contains(storage);
-  if (tensor->strides.empty() || !is_int(tensor->strides.back(), 1)) return false;
-  if (!base_is_known && !(may_assume_ && parameters_.contains(storage))) return false;
+  if (tensor->strides.empty() || !is_int(tensor->strides.back(), 1))
+    return refuse("the last axis of `{}` is not known to be contiguous", tensor->name).help("give it the stride 1");
+  if (!base_is_known && !(may_assume_ && parameters_.contains(storage)))
+    return refuse("the address of `{}` is not known to be aligned", tensor->name);
 
   const int64_t elements = std::max<int64_t>(bytes * 8 / tensor->dtype.bits(), 1);
   std::vector<Expr> needed;
   for (int axis = 0; axis + 1 < tensor->rank(); ++axis) {
     const Expr& stride = tensor->strides[axis];
     if (facts.divides(elements, stride)) continue;
-    if (!may_assume_ || as_int(stride) || !is_known_at_launch(stride)) return false;
+    if (const auto pitch = as_int(stride)) {
+      return refuse("the {} of `{}` is {} bytes, not a multiple of {}",
+                    axis + 2 == tensor->rank() ? "row pitch" : "pitch of an outer axis", tensor->name,
+                    tensor->dtype.bytes(*pitch), bytes)
+          .help("pad it from {} to {} elements", *pitch, round_up(*pitch, elements));
+    }
+    if (!may_assume_ || !is_known_at_launch(stride))
+      return refuse("a pitch of `{}` is not known to be a multiple of {} bytes", tensor->name, bytes);
     needed.push_back(equals(stride % elements, 0));
   }
 
@@ -57,12 +68,13 @@ bool Alignment::demand_aligned_rows(const Buffer& tensor, int64_t bytes, const a
   return aligned;
 }
 
-bool Alignment::rows_are_whole(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {
+bool Alignment::rows_are_whole(const Buffer& tensor, int64_t bytes, const arith::Facts& facts, const Refusal& refuse) {
   if (tensor->shape.empty()) return false;
   const Expr& length = tensor->shape.back();
   const bool fills_pitch = tensor->rank() > 1 && facts.proves(equals(tensor->strides[tensor->rank() - 2], length));
   const bool whole = fills_pitch || facts.divides(std::max<int64_t>(bytes * 8 / tensor->dtype.bits(), 1), length);
-  return whole && rows_are_aligned(tensor, bytes, facts);
+  if (!whole) return refuse("the rows of `{}` are not known to be a multiple of {} bytes long", tensor->name, bytes);
+  return rows_are_aligned(tensor, bytes, facts, refuse);
 }
 
 }  // namespace tileweave::analysis

@@ -5,6 +5,7 @@
 
 #include "arith/facts.h"
 #include "ir/buffer.h"
+#include "support/remarks.h"
 
 namespace tileweave::analysis {
 
@@ -18,11 +19,11 @@ class Alignment {
             std::set<ir::Buffer> allocated);
 
   /// Whether each row of `tensor` is contiguous and starts at a multiple of `bytes`.
-  bool rows_are_aligned(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
+  bool rows_are_aligned(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts, const Refusal& refuse = {});
   /// The same for code that has no slower form: it assumes even in the general variant, which then refuses the call.
   bool demand_aligned_rows(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
   /// Whether each row is also a multiple of `bytes` long.
-  bool rows_are_whole(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
+  bool rows_are_whole(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts, const Refusal& refuse = {});
   bool is_known_at_launch(const ir::Expr& expr) const;
   bool is_launch_tensor(const ir::Buffer& tensor) const;
 

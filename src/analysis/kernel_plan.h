@@ -4,25 +4,14 @@
 #include <set>
 
 #include "analysis/alignment.h"
+#include "analysis/switches.h"
 #include "arith/facts.h"
 #include "ir/function.h"
 #include "layout/memory_layout.h"
 #include "layout/register_layout.h"
+#include "support/remarks.h"
 
 namespace tileweave::analysis {
-
-/// What the user allows the compiler to do.
-struct Switches {
-  bool guard_global_accesses = true;
-  bool insert_barriers = true;
-  bool wide_indices = false;
-  bool warp_specialization = true;
-  bool tma = true;
-  bool wgmma = true;
-  bool async_copy = true;
-  bool vectorize = true;
-  bool reuse_shared_memory = true;
-};
 
 /// A shared buffer that exists in several copies. The variable `slot` says which of them an access means.
 struct Ring {
@@ -61,6 +50,7 @@ struct KernelPlan {
   std::map<ir::Buffer, int64_t> shared_offsets;
   int64_t shared_bytes = 0;
   RegisterBudget registers;
+  Remarks remarks;  // Part of the plan, so that those of a strategy that is given up go with it.
 
   /// The user's threads.
   layout::ThreadRange threads() const { return {0, kernel.thread_count()}; }

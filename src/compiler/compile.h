@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/switches.h"
 #include "ir/function.h"
 #include "plan/launch_plan.h"
 
@@ -19,16 +20,8 @@ struct Options {
   /// Assume nothing about the alignment of the arguments.
   bool general_variant = false;
 
+  analysis::Switches switches;
   bool fast_math = false;
-  bool guard_global_accesses = true;
-  bool insert_barriers = true;
-  bool wide_indices = false;
-  bool warp_specialization = true;
-  bool tma = true;
-  bool wgmma = true;
-  bool async_copy = true;
-  bool vectorize = true;
-  bool reuse_shared_memory = true;
   std::vector<std::string> flags;  // For the CUDA compiler, in nvcc's spelling.
 
   /// May change the CUDA text before it is compiled.

@@ -12,18 +12,6 @@ using analysis::KernelPlan;
 using ir::Expr;
 using ir::Var;
 
-analysis::Switches switches_of(const Options& options) {
-  return {.guard_global_accesses = options.guard_global_accesses,
-          .insert_barriers = options.insert_barriers,
-          .wide_indices = options.wide_indices,
-          .warp_specialization = options.warp_specialization,
-          .tma = options.tma,
-          .wgmma = options.wgmma,
-          .async_copy = options.async_copy,
-          .vectorize = options.vectorize,
-          .reuse_shared_memory = options.reuse_shared_memory};
-}
-
 analysis::Alignment alignment_of(const ir::Function& function, const Options& options) {
   const std::vector<Var> sizes = dynamic_sizes(function);
   std::set<Var> launch_values(sizes.begin(), sizes.end());
@@ -77,7 +65,7 @@ std::vector<Var> dynamic_sizes(const ir::Function& function) {
 }
 
 KernelPlan initial_plan(const ir::Function& function, const ir::Kernel& kernel, const Options& options) {
-  KernelPlan plan{.kernel = kernel, .switches = switches_of(options), .alignment = alignment_of(function, options)};
+  KernelPlan plan{.kernel = kernel, .switches = options.switches, .alignment = alignment_of(function, options)};
   for (const Var& size : dynamic_sizes(function)) plan.facts.assume(Expr(size) >= 0);
   for (const ir::Requirement& requirement : function.requirements) plan.facts.assume(requirement.condition);
   for (int axis = 0; axis < 3; ++axis) plan.facts.bind_range(kernel.block_index[axis], kernel.grid[axis]);

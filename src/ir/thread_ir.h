@@ -19,6 +19,13 @@ struct DeviceFunction {
   std::string definition;
 };
 
+/// How an instruction uses shared memory: each of a warp's first `lanes` lanes gives the address of `bytes` bytes.
+struct LaneAccess {
+  std::string_view instruction;  // A literal; empty if it is no such instruction.
+  int bytes = 0;
+  int lanes = 32;
+};
+
 /// Calls `tw::name<template_args>(args)`. An `AddressOf` argument is a pointer to the buffer's element type, and a
 /// variable of `ThreadKernel::tensor_maps` is a `const tw::TensorMap&`.
 struct Invoke {
@@ -26,7 +33,8 @@ struct Invoke {
   std::shared_ptr<const DeviceFunction> function;
   std::vector<Expr> args;
   std::vector<int64_t> template_args;
-  Var result;  // Optional.
+  Var result;         // Optional.
+  LaneAccess access;  // At the one shared address among `args`.
 
   void fields(Fields& f) {
     f.data("function", function->name);

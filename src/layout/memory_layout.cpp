@@ -1,5 +1,7 @@
 #include "layout/memory_layout.h"
 
+#include "support/error.h"
+
 namespace tileweave::layout {
 
 using ir::Expr;
@@ -10,10 +12,15 @@ constexpr int kChunkBytes = 16;
 constexpr int kBankRowBytes = 128;
 constexpr int kRowGroup = 8;
 
+int standard_rows_per_twist(int swizzle_bytes) { return swizzle_bytes == 0 ? 1 : kBankRowBytes / swizzle_bytes; }
+
 }  // namespace
 
 MemoryLayout::MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes)
-    : shape_(constants_of(buffer->shape)), element_bits_(buffer->dtype.bits()), swizzle_bytes_(swizzle_bytes) {}
+    : shape_(constants_of(buffer->shape)),
+      element_bits_(buffer->dtype.bits()),
+      swizzle_bytes_(swizzle_bytes),
+      rows_per_twist_(standard_rows_per_twist(swizzle_bytes)) {}
 
 MemoryLayout MemoryLayout::row_major(const ir::Buffer& buffer) { return {buffer, 0}; }
 
@@ -26,6 +33,15 @@ std::optional<MemoryLayout> MemoryLayout::swizzled(const ir::Buffer& buffer) {
   }
   return std::nullopt;
 }
+
+MemoryLayout MemoryLayout::twisted_every(int rows) const {
+  TW_INVARIANT(swizzle_bytes_ != 0 && rows > 0);
+  MemoryLayout twisted = *this;
+  twisted.rows_per_twist_ = rows;
+  return twisted;
+}
+
+bool MemoryLayout::is_standard() const { return rows_per_twist_ == standard_rows_per_twist(swizzle_bytes_); }
 
 int64_t MemoryLayout::panel_width() const {
   return swizzle_bytes_ == 0 ? shape_.back() : swizzle_bytes_ * 8 / element_bits_;
@@ -40,13 +56,19 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
   const Expr column = cast(kInt32, indices.back());
   const int64_t width = panel_width();
   const int64_t chunk = kChunkBytes * 8 / element_bits_;
-  const Expr twist = row / (kBankRowBytes / swizzle_bytes_) % (swizzle_bytes_ / kChunkBytes);
+  const Expr twist = row / rows_per_twist_ % (swizzle_bytes_ / kChunkBytes);
 
   std::vector<int64_t> shape(shape_.begin(), shape_.end() - 2);
   std::vector<Expr> stored(indices.begin(), indices.end() - 2);
   shape.insert(shape.end(), {shape_.back() / width, shape_[leading], width / chunk, chunk});
   stored.insert(stored.end(), {column / width, row, (column % width / chunk) ^ twist, column % chunk});
   return row_major_offset(shape, stored);
+}
+
+std::string to_text(const MemoryLayout& layout) {
+  if (layout.swizzle_bytes_ == 0) return "row-major";
+  const std::string swizzle = format("{}-byte swizzle", layout.swizzle_bytes_);
+  return layout.is_standard() ? swizzle : format("{} by groups of {} rows", swizzle, layout.rows_per_twist_);
 }
 
 Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<Expr>& indices) {

@@ -13,12 +13,20 @@ namespace tileweave::layout {
 /// panel, the number of each 16-byte chunk is XORed with bits of the row number, so that a column of chunks touches
 /// every bank. TMA and wgmma apply the same XOR to absolute addresses, which is why the buffer is aligned to eight
 /// panel rows.
+///
+/// That suits lanes that read neighbouring rows. Lanes that are eight rows apart, as in a transpose, would all get the
+/// same XOR, so a layout may take it from higher bits of the row number. TMA and wgmma cannot follow such a one.
 class MemoryLayout {
  public:
   static MemoryLayout row_major(const ir::Buffer& buffer);
   /// With the widest panels that divide a row; fails unless there are whole groups of eight rows.
   static std::optional<MemoryLayout> swizzled(const ir::Buffer& buffer);
 
+  /// This swizzle, with an XOR that changes only every `rows` rows.
+  MemoryLayout twisted_every(int rows) const;
+
+  /// Whether TMA and wgmma know this layout.
+  bool is_standard() const;
   /// 0 when row-major.
   int swizzle_bytes() const { return swizzle_bytes_; }
   /// The elements of a row that are stored together.
@@ -28,12 +36,16 @@ class MemoryLayout {
   /// In elements from the buffer's start.
   ir::Expr offset(const std::vector<ir::Expr>& indices) const;
 
+  bool operator==(const MemoryLayout&) const = default;
+  friend std::string to_text(const MemoryLayout& layout);
+
  private:
   MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes);
 
   std::vector<int64_t> shape_;
   int element_bits_;
   int swizzle_bytes_;
+  int rows_per_twist_;
 };
 
 ir::Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<ir::Expr>& indices);

@@ -73,6 +73,12 @@ ir::Stmt invoke(const Location& at, std::string name, std::string definition, st
   return {at, ir::Invoke{std::move(function), std::move(args), std::move(template_args), std::move(result)}};
 }
 
+ir::Stmt with_access(const ir::Stmt& call, ir::LaneAccess access) {
+  ir::Invoke invocation = *call.as<ir::Invoke>();
+  invocation.access = access;
+  return {call.location(), std::move(invocation)};
+}
+
 Block unrolled(const Location& at, const std::string& name, int64_t trips,
                const std::function<Block(const ir::Expr&)>& body) {
   if (trips == 1) return body(0);

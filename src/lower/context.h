@@ -39,6 +39,9 @@ class Context {
 ir::Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<ir::Expr> args = {},
                 std::vector<int64_t> template_args = {}, ir::Var result = {});
 
+/// The `Invoke` in `call`, with how it uses shared memory.
+ir::Stmt with_access(const ir::Stmt& call, ir::LaneAccess access);
+
 /// `body(var)` in an unrolled loop, or just `body(0)` if there is one trip.
 ir::Block unrolled(const Location& at, const std::string& name, int64_t trips,
                    const std::function<ir::Block(const ir::Expr&)>& body);

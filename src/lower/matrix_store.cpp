@@ -109,7 +109,8 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
     args.push_back(reinterpret(kUInt32, cast(store.buffer->dtype.with_lanes(2), load(values, {first}, 2))));
   }
   const char* name = transposes ? "stmatrix_x4_transposed" : "stmatrix_x4";
-  body.push_back(invoke(at, name, format(kStoreMatrix, name, transposes ? ".trans" : ""), args));
+  body.push_back(
+      with_access(invoke(at, name, format(kStoreMatrix, name, transposes ? ".trans" : ""), args), {"stmatrix", 16}));
   Block stores = nest.wrap(std::move(body), at);
   if (!has_other_lane_accesses(store.buffer, context.plan)) return stores;
   // Barriers were placed as if each thread stored its own elements, but here the warp stores them together.

@@ -102,8 +102,10 @@ class Operand {
     return unrolled(at, "matrices", words() / count, [&](const Expr& batch) {
       const Expr word = batch * count + lane / 8 % count;
       const std::vector<Expr> row = k_is_last_ ? position(word, k, lane % 8, 0) : position(word, k, 0, lane % 8);
-      return Block{invoke(at, name, definition,
-                          {address_of(registers_, {batch * count * per_word_}), shared_address(region_.buffer, row)})};
+      const Stmt call =
+          invoke(at, name, definition,
+                 {address_of(registers_, {batch * count * per_word_}), shared_address(region_.buffer, row)});
+      return Block{with_access(call, {"ldmatrix", 16, static_cast<int>(8 * count)})};
     });
   }
 

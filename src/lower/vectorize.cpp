@@ -297,7 +297,8 @@ Block vectorize(const Block& body, const ir::Var& lane, int64_t lanes, const Loc
 }
 
 Stmt copy_run_asynchronously(const Location& at, const Expr& to, const Expr& from, const Expr& inside, int64_t bytes) {
-  return invoke(at, "cp_async", kCopyAsync, {to, from, inside}, {bytes});
+  return with_access(invoke(at, "cp_async", kCopyAsync, {to, from, inside}, {bytes}),
+                     {"cp.async", static_cast<int>(bytes)});
 }
 
 int64_t lanes_within(int64_t iterations) {

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace tileweave::analysis {
+
+/// What the user allows the compiler to do.
+struct Switches {
+  bool guard_global_accesses = true;
+  bool insert_barriers = true;
+  bool wide_indices = false;
+  bool warp_specialization = true;
+  bool tma = true;
+  bool wgmma = true;
+  bool async_copy = true;
+  bool vectorize = true;
+  bool reuse_shared_memory = true;
+};
+
+}  // namespace tileweave::analysis
