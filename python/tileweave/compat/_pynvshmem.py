@@ -12,7 +12,7 @@ from .. import _core
 from .._ranks import SHMEM, context
 from ..distributed import Allocator, World, copy, set_signal
 from ..distributed._allocator import DEFAULT_BYTES
-from ..distributed._group import resolve_timeout
+from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._world import join_processes
 from ..language._shmem import Amo, CmpType, Team
 
@@ -53,9 +53,10 @@ def _heap_bytes() -> int:
 
 def init_nvshmem_by_uniqueid(group: Any) -> None:
     """Gives the SHMEM family its heap, of NVSHMEM_SYMMETRIC_SIZE bytes. All ranks must call this."""
-    world = context.world or join_processes(group, resolve_timeout(None))
+    timeout = resolve_timeout(None)
+    world = context.world or join_processes(StoreGroup.of(group, timeout), timeout)
     if context.heaps[SHMEM] is None:
-        world._open_heap(_heap_bytes(), (SHMEM,))
+        world._open_job_heap(_heap_bytes())
 
 
 def _started() -> tuple[World, Allocator]:

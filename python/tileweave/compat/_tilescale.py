@@ -16,7 +16,7 @@ from .. import _core
 from .._ranks import context
 from .._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
-from ..distributed._group import resolve_timeout
+from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._world import join_processes, start_process_group
 
 __all__ = [
@@ -62,9 +62,10 @@ class BaseAllocator(metaclass=_Allocators):
     """`get_allocator`, for one rank unless it is told otherwise."""
 
 
-def _join() -> None:
+def _join(node: int | None = None) -> None:
     if context.world is None:
-        join_processes(None, resolve_timeout(None))
+        timeout = resolve_timeout(None)
+        join_processes(StoreGroup.of(None, timeout), timeout, node)
 
 
 def init_dist(local_rank: int, num_local_ranks: int, master_port: int | None = None) -> tuple[int, int, Any]:
@@ -84,7 +85,7 @@ def init_dist(local_rank: int, num_local_ranks: int, master_port: int | None = N
     torch.set_default_dtype(torch.bfloat16)
     if not resolve_target().simulated:
         torch.set_default_device("cuda")
-    _join()
+    _join(node)
     return rank, size, dist.group.WORLD
 
 

@@ -158,20 +158,20 @@ class Allocator:
 
     def _barrier(self, purpose: str) -> None:
         self._engine.synchronize()
-        check_histories(self._group.gather(purpose, [self._history()]))
+        check_histories(self._group.gather(purpose, [self._history()]), self._group.first)
 
     def _history(self) -> tuple[int, int]:
         return self._heap.history, self._heap.used
 
 
-def check_histories(histories: list[list[tuple[int, int]]]) -> None:
-    """`histories` has, for each rank, those of its heaps."""
-    for rank, heaps in enumerate(histories):
-        for first, other in zip(histories[0], heaps, strict=False):
-            if first != other:
+def check_histories(histories: list[list[tuple[int, int]]], first: int = 0) -> None:
+    """`histories` has, for each rank from `first` on, those of its heaps."""
+    for rank, heaps in enumerate(histories, first):
+        for expected, other in zip(histories[0], heaps, strict=False):
+            if expected != other:
                 raise RankError(
-                    f"rank 0 and rank {rank} have allocated differently, and use {first[1]} and {other[1]} bytes; "
-                    "all ranks must allocate and free the same sizes in the same order"
+                    f"rank {first} and rank {rank} have allocated differently, and use {expected[1]} and {other[1]} "
+                    "bytes; all ranks must allocate and free the same sizes in the same order"
                 )
 
 
@@ -210,7 +210,7 @@ def get_allocator(
 ) -> Allocator:
     """A new symmetric heap of `size` bytes for each rank. All ranks must call this.
 
-    The ranks are those of the torch.distributed `group`, or else of the current world, or else this one alone.
+    The ranks are those of the torch.distributed `group`, or else of the world on this node, or else this one alone.
     `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference.
     """
     if mcast_size:
@@ -221,7 +221,7 @@ def get_allocator(
     if is_distributed and group is not None:
         members = StoreGroup.of(group, timeout)
     elif is_distributed and world is not None:
-        members = world._group
+        members = world._node_group
     if is_distributed and (local_rank not in (None, members.rank) or num_local_ranks not in (None, members.size)):
         raise ValueError(
             f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"

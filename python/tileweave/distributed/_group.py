@@ -32,6 +32,7 @@ class Group:
 
     rank = 0
     size = 1
+    first = 0  # The number of its rank 0 in the world.
     shares_process = True
 
     def gather(self, purpose: str, value: Any = None) -> list[Any]:
@@ -63,6 +64,18 @@ class ThreadGroup(Group):
                 raise
             raise RankError(str(error)) from None
         return list(self._slots[self._turn])
+
+
+class NodeGroup(Group):
+    """The ranks of one node. Those of the other nodes must be at the same meeting."""
+
+    def __init__(self, job: Group, size: int) -> None:
+        self.rank, self.size, self.shares_process = job.rank % size, size, job.shares_process
+        self.first = job.rank - self.rank
+        self._job = job
+
+    def gather(self, purpose: str, value: Any = None) -> list[Any]:
+        return self._job.gather(purpose, value)[self.first : self.first + self.size]
 
 
 class StoreGroup(Group):

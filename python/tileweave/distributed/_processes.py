@@ -26,6 +26,7 @@ from ._world import World, local_gpu
 class _Job:
     fn: bytes
     ranks: int
+    nodes: int
     target: Target
     heap_bytes: int
     timeout: float
@@ -33,7 +34,9 @@ class _Job:
     store_path: str
 
 
-def run_processes(fn: Callable[[World], Any], ranks: int, target: Target, heap_bytes: int, timeout: float) -> list[Any]:
+def run_processes(
+    fn: Callable[[World], Any], ranks: int, nodes: int, target: Target, heap_bytes: int, timeout: float
+) -> list[Any]:
     try:
         pickled = pickle.dumps(fn)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -41,7 +44,8 @@ def run_processes(fn: Callable[[World], Any], ranks: int, target: Target, heap_b
     spawner = multiprocessing.get_context("spawn")
     children: list[Any] = []
     with tempfile.TemporaryDirectory(prefix="tileweave-") as folder:
-        job = _Job(pickled, ranks, target, heap_bytes, timeout, _simulation.current(), os.path.join(folder, "store"))
+        store = os.path.join(folder, "store")
+        job = _Job(pickled, ranks, nodes, target, heap_bytes, timeout, _simulation.current(), store)
         pipes = []
         try:
             for rank in range(ranks):
@@ -95,10 +99,9 @@ def _be_rank(job: _Job, rank: int, pipe: Connection) -> None:
         fn = pickle.loads(job.fn)
         group = StoreGroup(dist.FileStore(job.store_path, -1), rank, list(range(job.ranks)), job.timeout)
         with _simulation.simulation(**dataclasses.asdict(job.simulation)):
-            world = World(
-                group, make_engine(group, 0 if job.target.simulated else local_gpu(rank), job.timeout), job.target
-            )
-            world._open_heap(job.heap_bytes)
+            engine = make_engine(group, 0 if job.target.simulated else local_gpu(rank), job.timeout)
+            world = World(group, engine, job.target, job.nodes)
+            world._open_heaps(job.heap_bytes)
             result = fn(world)
             world.synchronize()
             message = pickle.dumps((True, result))

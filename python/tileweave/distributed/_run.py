@@ -24,6 +24,7 @@ def run(
     target: object = None,
     heap_bytes: int = DEFAULT_BYTES,
     *,
+    nodes: int = 1,
     timeout: float | None = None,
     processes: bool | None = None,
 ) -> list[_Result]:
@@ -35,12 +36,15 @@ def run(
     Args:
         target: "sim" or "cuda", as in `tileweave.compile`. It is the default for the kernels that `fn` compiles.
         heap_bytes: The size of each rank's part of `world.allocator`.
+        nodes: How many nodes the ranks act as, in equal groups. Only the SHMEM family reaches from one to another.
         timeout: Seconds after which a wait for another rank fails. By default TILEWEAVE_RANK_TIMEOUT, or 60.
         processes: Whether each rank is a process, for which `fn` and its result must be picklable, or a thread. By
             default ranks are processes if each can have a GPU. As threads they are simulated, or partitions of one GPU.
     """
     if not 1 <= operator.index(ranks) <= _MOST_RANKS:
         raise ValueError(f"run starts 1 to {_MOST_RANKS} ranks, not {ranks}")
+    if operator.index(nodes) < 1 or ranks % nodes != 0:
+        raise ValueError(f"{ranks} ranks cannot be spread evenly over {nodes} nodes")
     if operator.index(heap_bytes) <= 0:
         raise ValueError(f"heap_bytes must be positive, but is {heap_bytes}")
     if context.world is not None:
@@ -53,7 +57,7 @@ def run(
     if processes:
         from ._processes import run_processes
 
-        return run_processes(fn, ranks, resolved, heap_bytes, seconds)
+        return run_processes(fn, ranks, nodes, resolved, heap_bytes, seconds)
     from ._threads import Threads
 
-    return Threads(ranks, resolved, seconds).run(fn, heap_bytes)
+    return Threads(ranks, nodes, resolved, seconds).run(fn, heap_bytes)

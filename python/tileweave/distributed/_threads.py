@@ -20,11 +20,11 @@ _LONGEST_GRACE = 10.0
 
 
 class Threads:
-    def __init__(self, ranks: int, target: Target, timeout: float) -> None:
+    def __init__(self, ranks: int, nodes: int, target: Target, timeout: float) -> None:
         import torch
 
         ffi()  # Threads that import at the same time can see half a module.
-        self._target, self._timeout = target, timeout
+        self._nodes, self._target, self._timeout = nodes, target, timeout
         self._slots: list[list[Any]] = [[None] * ranks, [None] * ranks]
         self._worlds: list[World] = []
         self._results: list[Any] = [None] * ranks
@@ -65,9 +65,10 @@ class Threads:
     def _be_rank(self, rank: int, fn: Callable[[World], Any], heap_bytes: int) -> None:
         world = None
         try:
-            world = World(ThreadGroup(rank, self._slots, self._hub.meet), self._engines[rank], self._target)
+            group = ThreadGroup(rank, self._slots, self._hub.meet)
+            world = World(group, self._engines[rank], self._target, self._nodes)
             self._worlds.append(world)
-            world._open_heap(heap_bytes)
+            world._open_heaps(heap_bytes)
             self._results[rank] = fn(world)
             world.close()
         except BaseException as error:

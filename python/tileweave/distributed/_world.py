@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
+import socket
 import weakref
 from types import TracebackType
 from typing import Any
@@ -14,7 +15,7 @@ from .._ranks import PEER, SHMEM, context, use_heap
 from .._target import Target, resolve_target
 from ._allocator import DEFAULT_BYTES, Allocator, check_histories, make_engine
 from ._engines import Engine
-from ._group import Group, StoreGroup, resolve_timeout
+from ._group import Group, NodeGroup, RankError, StoreGroup, resolve_timeout
 
 
 class World:
@@ -23,16 +24,24 @@ class World:
     Attributes:
         rank: This rank's number, from 0.
         size: How many ranks there are.
+        nodes: How many nodes they are on. Each has `local_size` consecutive ranks.
+        node: The number of this rank's node.
+        local_rank: This rank's number on its node, which is what `T.get_rank` gives.
+        local_size: How many ranks a node has.
         device: The torch device of its tensors.
     """
 
-    def __init__(self, group: Group, engine: Engine, target: Target) -> None:
+    def __init__(self, group: Group, engine: Engine, target: Target, nodes: int) -> None:
         import torch
 
         self.rank, self.size = group.rank, group.size
+        self.nodes, self.local_size = nodes, group.size // nodes
+        self.node, self.local_rank = divmod(group.rank, self.local_size)
         self.device = torch.device(engine.device_name)
         self._group, self._engine = group, engine
-        self._default_heap: Allocator | None = None
+        self._node_group = group if nodes == 1 else NodeGroup(group, self.local_size)
+        self._node_heap: Allocator | None = None
+        self._job_heap: Allocator | None = None
         self._heaps: list[Allocator] = []
         # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
         self._bindings: weakref.WeakKeyDictionary[Any, Allocator] = weakref.WeakKeyDictionary()
@@ -45,10 +54,17 @@ class World:
 
     @property
     def allocator(self) -> Allocator:
-        """The heap that kernels use unless they are initialised with another."""
-        if self._default_heap is None:
+        """The heap of this node's ranks, which the peer family uses unless a kernel is initialised with another."""
+        if self._node_heap is None:
             raise RuntimeError("this world has no heap of its own; tileweave.distributed.init gives it one")
-        return self._default_heap
+        return self._node_heap
+
+    @property
+    def shmem_allocator(self) -> Allocator:
+        """The heap of all ranks, which the SHMEM family uses. On one node and without NVSHMEM it is `allocator`."""
+        if self._job_heap is None:
+            raise RuntimeError("this world has no heap of its own; tileweave.distributed.init gives it one")
+        return self._job_heap
 
     def synchronize(self) -> None:
         """Waits for this rank's work, and raises if any of it failed."""
@@ -90,18 +106,30 @@ class World:
 
     def _meet(self, purpose: str) -> None:
         self._engine.synchronize()
-        shared = [heap._history() for heap in self._heaps if heap._group.size == self.size]
-        check_histories(self._group.gather(purpose, shared))
+        of_job = [heap._history() for heap in self._heaps if heap._group.size == self.size]
+        of_node = [heap._history() for heap in self._heaps if heap._group is self._node_group]
+        jobs, nodes = zip(*self._group.gather(purpose, (of_job, of_node)), strict=True)
+        check_histories(list(jobs))
+        for first in range(0, self.size, self.local_size):
+            check_histories(list(nodes[first : first + self.local_size]), first)
 
     def _adopt(self, allocator: Allocator) -> None:
         self._heaps = [*filter(Allocator.initialized, self._heaps), allocator]
         self._engine.check_peers()  # One that failed a moment ago could not yet end the waits on this heap.
 
-    def _open_heap(self, size: int, families: tuple[int, ...] = (PEER, SHMEM)) -> None:
-        self._default_heap = Allocator(size, self._group, self._engine)
-        self._adopt(self._default_heap)
-        for family in families:
-            use_heap(family, self._default_heap)
+    def _open_heaps(self, size: int) -> None:
+        self._node_heap = Allocator(size, self._node_group, self._engine)
+        self._adopt(self._node_heap)
+        use_heap(PEER, self._node_heap)
+        self._open_job_heap(size)
+
+    def _open_job_heap(self, size: int) -> None:
+        if self.nodes == 1 and self._node_heap is not None:
+            self._job_heap = self._node_heap
+        else:
+            self._job_heap = Allocator(size, self._group, self._engine)
+            self._adopt(self._job_heap)
+        use_heap(SHMEM, self._job_heap)
 
     def _abandon(self, error: BaseException) -> None:
         """Ends this rank's part without waiting for any other."""
@@ -144,10 +172,20 @@ def start_process_group(local_rank: int, local_ranks: int, **options: Any) -> No
         dist.init_process_group(backend, **options)
 
 
-def join_processes(group: Any, timeout: float) -> World:
-    """The world of a torch.distributed group, as yet without a heap."""
-    members = StoreGroup.of(group, timeout)
-    return World(members, make_engine(members, "cuda", timeout), resolve_target())
+def _count_nodes(members: Group, node: int | None) -> int:
+    """A node is a host or, where one host has several launchers, the ranks of one of those."""
+    places = members.gather("starting", (socket.gethostname(), os.environ.get("GROUP_RANK") if node is None else node))
+    numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+    nodes = [numbers[place] for place in places]
+    if nodes != [number for number in numbers.values() for _ in range(members.size // len(numbers))]:
+        raise RankError(f"each node must have equally many ranks, in a row, but the ranks are on the nodes {nodes}")
+    return len(numbers)
+
+
+def join_processes(members: Group, timeout: float, node: int | None = None) -> World:
+    """The world of these processes, as yet without a heap."""
+    nodes = _count_nodes(members, node)
+    return World(members, make_engine(members, "cuda", timeout), resolve_target(), nodes)
 
 
 def init(group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float | None = None) -> World:
@@ -171,9 +209,9 @@ def init(group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float |
             )
         local_rank, local_ranks = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         start_process_group(local_rank, local_ranks, timeout=datetime.timedelta(seconds=max(seconds, 60)))
-    world = join_processes(group, seconds)
+    world = join_processes(StoreGroup.of(group, seconds), seconds)
     try:
-        world._open_heap(heap_bytes)
+        world._open_heaps(heap_bytes)
     except BaseException as error:
         world._abandon(error)
         raise

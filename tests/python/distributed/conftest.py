@@ -14,7 +14,7 @@ def pytest_collection_modifyitems(items):
 def run(target):
     """Runs ranks as threads: simulated, or as partitions of the GPU."""
 
-    def run(fn, ranks=2, heap_bytes=1 << 24, timeout=20):
-        return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=timeout, processes=False)
+    def run(fn, ranks=2, heap_bytes=1 << 24, timeout=20, **options):
+        return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=timeout, processes=False, **options)
 
     return run
