@@ -60,7 +60,8 @@ bool synchronizes_beyond_cluster(const Block& block) {
 }
 
 bool admits_producer(const Block& body) {
-  if (synchronizes_beyond_cluster(body) || contains(body, is_any<ir::RegisterRequest>)) return false;
+  if (contains(body, is_any<ir::RegisterRequest, ir::ExternCall, ir::SyncGrid>)) return false;
+  if (synchronizes_beyond_cluster(body) && contains(body, is_any<ir::ClusterBarrier>)) return false;
   for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
     if (!ir::contains({*stmt}, is_any<ir::ClusterBarrier>)) continue;
     const bool among_loads = std::any_of(body.begin(), stmt, loads_tiles) && std::any_of(stmt, body.end(), loads_tiles);

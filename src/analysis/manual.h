@@ -18,7 +18,8 @@ bool reaches_peer(const ir::Stmt& stmt);
 bool synchronizes_beyond_cluster(const ir::Block& block);
 
 /// Whether a producer warpgroup can be added. It takes part in the cluster's barriers, which it can do only before or
-/// after all its loads, and it would upset an author's division of the registers.
+/// after all its loads. It would upset an author's division of the registers, a barrier in extern code, and a grid
+/// whose blocks must all be resident.
 bool admits_producer(const ir::Block& body);
 
 }  // namespace tileweave::analysis

@@ -14,7 +14,8 @@ using Kind = ir::WarpExchange::Kind;
 constexpr size_t kMostPrintfArguments = 32;
 
 // The record is in host memory, so it is fenced for the whole system. The others wait for the first thread to finish
-// it, since any trap ends them all.
+// it, since any trap ends them all. `brkpt` is the same machine instruction as `trap`, but ptxas holds a kernel that
+// has a `trap` to the registers that it was launched with, whatever `setmaxnreg` grants.
 constexpr std::string_view kFail = R"(
 TW_INLINE void fail(volatile unsigned* record, unsigned assertion) {
   const unsigned kBeingWritten = 0xffffffff;
@@ -26,7 +27,11 @@ TW_INLINE void fail(volatile unsigned* record, unsigned assertion) {
   }
   while (record[0] == kBeingWritten) {}
   __threadfence_system();
+#if __CUDA_ARCH__ >= 900
+  asm volatile("brkpt;" ::: "memory");
+#else
   __trap();
+#endif
 })";
 
 bool is_literal(const Code& code) {

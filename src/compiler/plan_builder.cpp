@@ -17,6 +17,8 @@ using plan::IntExpr;
 using Argument = plan::KernelArgument;
 using Role = plan::Parameter::Role;
 
+constexpr int64_t kPagesInMemory = int64_t{1} << (48 - rank_table::kPageBits);
+
 std::optional<IntExpr::Op> launcher_op(Op op) {
   switch (op) {
     case Op::Add: return IntExpr::Op::Add;
@@ -138,12 +140,14 @@ void PlanBuilder::add_tensor_map(const lower::TensorMap& map) {
   const Buffer& tensor = map.tensor;
   plan::TensorMap entry{
       .parameter = tensors_.at(storage_of(tensor)), .dtype = tensor->dtype, .swizzle_bytes = map.swizzle_bytes};
+  entry.spans_heaps = peer_family(tensor).has_value();
   for (int axis = tensor->rank() - 1; axis >= 0; --axis) {
-    entry.dims.push_back(at_launch(tensor->shape[axis], tensor->declared_at));
+    const bool counts_pages = entry.spans_heaps && axis == 0;
+    entry.dims.push_back(at_launch(counts_pages ? kPagesInMemory : tensor->shape[axis], tensor->declared_at));
     entry.box.push_back(static_cast<int>(map.box[axis]));
     if (axis == tensor->rank() - 1) continue;
-    entry.byte_strides.push_back(
-        at_launch(cast(kInt64, tensor->strides[axis]) * tensor->dtype.bytes(), tensor->declared_at));
+    const Expr stride = counts_pages ? rank_table::kPage : cast(kInt64, tensor->strides[axis]) * tensor->dtype.bytes();
+    entry.byte_strides.push_back(at_launch(stride, tensor->declared_at));
   }
   if (const auto& window = map.window) {
     entry.pixel_step = window->stride;

@@ -9,6 +9,7 @@
 
 #include "dist/cuda_calls.h"
 #include "runtime/cuda_device.h"
+#include "support/rank_table.h"
 #include "support/text.h"
 
 namespace tileweave::dist {
@@ -17,6 +18,8 @@ namespace {
 using runtime::Place;
 using runtime::cuda::Address;
 using runtime::cuda::driver;
+
+constexpr size_t kPage = rank_table::kPage;
 
 class File {
  public:
@@ -44,7 +47,7 @@ class HostRegion final : public Region {
       : file_(open(path.c_str(), O_RDWR | O_CLOEXEC), "opening another rank's heap"), bytes_(bytes) {
     map();
   }
-  ~HostRegion() override { munmap(base_, bytes_); }
+  ~HostRegion() override { munmap(reserved_, bytes_ + kPage); }
 
   void* base() const override { return base_; }
   std::string handle() const override { return format("/proc/{}/fd/{}", getpid(), file_.descriptor()); }
@@ -54,21 +57,28 @@ class HostRegion final : public Region {
     const int error = errno;
     throw std::system_error(error, std::generic_category(), format("mapping a heap of {} bytes", bytes_));
   }
+  /// Reserves a page more than it needs, so that it can start at a multiple of one.
   void map() {
-    base_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file_.descriptor(), 0);
-    if (base_ == MAP_FAILED) fail();
+    size_t room = bytes_ + kPage;
+    base_ = reserved_ = mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved_ == MAP_FAILED) fail();
+    std::align(kPage, bytes_, base_, room);
+    if (mmap(base_, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, file_.descriptor(), 0) ==
+        MAP_FAILED) {
+      munmap(reserved_, bytes_ + kPage);
+      fail();
+    }
   }
 
   File file_;
   size_t bytes_;
+  void* reserved_ = nullptr;
   void* base_ = nullptr;
 };
 
 class GpuRegion final : public Region {
  public:
-  // The driver packs smaller allocations together, and would share its neighbours with it.
-  static constexpr size_t kPage = size_t{2} << 20;
-
+  // The driver aligns whole pages. It packs smaller allocations together, and would share its neighbours with it.
   GpuRegion(int gpu, size_t bytes)
       : gpu_(gpu),
         device_(runtime::cuda_platform().device(gpu)),

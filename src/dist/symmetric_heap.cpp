@@ -55,7 +55,7 @@ void SymmetricHeap::connect(std::vector<std::shared_ptr<Region>> regions) {
   table[rank_table::kWaitRecord] = reinterpret_cast<intptr_t>(record_);
   for (int rank = 0; rank < setup_.ranks; ++rank) {
     const int64_t distance = reinterpret_cast<intptr_t>(regions[rank]->base()) - reinterpret_cast<intptr_t>(own);
-    if (distance % rank_table::kGranule != 0) throw std::runtime_error("a rank's heap is mapped at an odd address");
+    if (distance % rank_table::kPage != 0) throw std::runtime_error("a rank's heap is mapped at an odd address");
     table[rank_table::kDistances + rank] = distance / rank_table::kGranule;
   }
   if (gpu_) {

@@ -6,6 +6,7 @@
 #include "eval/evaluator.h"
 #include "eval/tile_ops.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/unfold.h"
 
@@ -43,7 +44,8 @@ class BlockRunner {
   }
 
   void run(const ir::Stmt& stmt, const Threads& active) {
-    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>()) return;
+    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
+      return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,

@@ -19,6 +19,10 @@ const std::array<Buffer, rank_table::kFamilies> kTables{
 const Buffer& rank_table_of(Family family) { return kTables.at(static_cast<size_t>(family)); }
 bool is_rank_table(const Buffer& tensor) { return tensor == kTables[0] || tensor == kTables[1]; }
 
+bool reads_fixed_word(const Expr& expr) {
+  return expr->op == Op::Load && is_rank_table(expr->buffer) && !is_int(expr->args[0], rank_table::kMeetings);
+}
+
 Buffer make_peer_view(const Buffer& tensor, Family family) {
   BufferNode node{.name = tensor->name + "_peer",
                   .dtype = tensor->dtype,

@@ -22,6 +22,8 @@ using rank_table::Family;
 /// A tensor that the launcher supplies to any kernel that mentions it.
 const Buffer& rank_table_of(Family family);
 bool is_rank_table(const Buffer& tensor);
+/// Whether `expr` loads a word of a rank table that no kernel changes.
+bool reads_fixed_word(const Expr& expr);
 
 Buffer make_peer_view(const Buffer& tensor, Family family);
 /// The heap in which a peer view's tensor has to be; nothing for any other buffer.

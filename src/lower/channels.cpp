@@ -67,10 +67,25 @@ Block acquire(const Channel& channel, const Location& at) {
 
 Block release(const Channel& channel, const Expr& thread, const Location& at) {
   Block block;
-  if (channel.read_by_lanes) block.push_back(sync_warp(at));
+  if (channel.read_by_lanes || channel.buffers.empty()) block.push_back(sync_warp(at));
   block.push_back(invoke(at, "mbarrier_arrive_if", kArrive,
                          {equals(thread % layout::kWarpSize, 0), barrier_at(channel.empty, channel.next_release)}));
   block.push_back(advance(channel, channel.next_release, at));
+  return block;
+}
+
+/// The producer fills the slot with nothing and waits to get it back.
+Block meet(const target::ChannelMeeting& meeting, const Expr& thread, const Location& at) {
+  const Channel& channel = *meeting.channel;
+  if (!meeting.as_producer) {
+    Block block = acquire(channel, at);
+    append(block, release(channel, thread, at));
+    return block;
+  }
+  Block block = reserve(channel, true, at);
+  block.push_back(
+      invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase)}));
+  block.push_back(fence_global_proxy(at));
   return block;
 }
 
@@ -81,6 +96,7 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
   if (const auto* op = stmt.as<target::ChannelReserve>()) return reserve(*op->channel, op->is_first, at);
   if (const auto* op = stmt.as<target::ChannelAcquire>()) return acquire(*op->channel, at);
   if (const auto* op = stmt.as<target::ChannelRelease>()) return release(*op->channel, context.plan.thread, at);
+  if (const auto* op = stmt.as<target::ChannelMeeting>()) return meet(*op, context.plan.thread, at);
   if (const auto* op = stmt.as<target::ChannelLoad>()) {
     return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), at, context);
   }

@@ -11,12 +11,8 @@ using ir::Block;
 using ir::Expr;
 using ir::Stmt;
 
-bool reads_fixed_word(const Expr& expr) {
-  return expr->op == ir::Op::Load && is_rank_table(expr->buffer) && !is_int(expr->args[0], rank_table::kMeetings);
-}
-
 bool reads_table(const Stmt& stmt) {
-  return stmt.is<ir::Let>() && contains(stmt.as<ir::Let>()->value, reads_fixed_word);
+  return stmt.is<ir::Let>() && contains(stmt.as<ir::Let>()->value, ir::reads_fixed_word);
 }
 
 Block with_invariants_ahead(const Stmt& loop) {

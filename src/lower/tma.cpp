@@ -1,4 +1,5 @@
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "lower/manual.h"
 
 namespace tileweave::lower {
@@ -59,6 +60,14 @@ Stmt transfer_box(const Location& at, const char* verb, const char* pattern, std
   return invoke(at, name, format(pattern, name, join(parameters), rank, operands, join(bindings)), leading);
 }
 
+/// The first coordinate in a map that spans the heaps: see `plan::TensorMap::spans_heaps`.
+Expr page_on_peer(const ir::Region& global) {
+  const ir::Buffer tensor = storage_of(global.buffer);
+  const Expr own = reinterpret(kInt64, address_of(tensor, std::vector<Expr>(tensor->rank(), 0)));
+  const Expr there = own + global.origin.front() * rank_table::kGranule;
+  return binary(ir::Op::ShiftRight, there, ir::int_constant(kInt64, rank_table::kPageBits)) - 1;
+}
+
 using BoxAction = std::function<Stmt(const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates)>;
 
 Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& context, const BoxAction& action) {
@@ -76,6 +85,7 @@ Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& con
   return unrolled(at, "box", boxes, [&](const Expr& box) {
     std::vector<Expr> corner = layout::row_major_indices(counts, box);
     std::vector<Expr> coordinates = transfer.global.origin;
+    if (peer_family(transfer.global.buffer)) coordinates.front() = page_on_peer(transfer.global);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       corner[axis] = corner[axis] * transfer.box[axis];
       if (const int along = transfer.global_axes[axis]; along >= 0)
@@ -141,6 +151,7 @@ Block lower_tma_store(const target::TmaStore& store, const Location& at, const S
       store.transfer, at, context, [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
         return transfer_box(at, store.adds ? "add" : "store", store.adds ? kAdd : kStore, {address, map}, coordinates);
       });
+  if (store.is_ordered) block.insert(block.begin(), fence_global_proxy(at));
   block.push_back(plain_instruction(at, "tma_store_commit", "cp.async.bulk.commit_group"));
   return {{at, ir::If{equals(site.thread, site.threads.begin), block}}};
 }

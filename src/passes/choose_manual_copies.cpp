@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
 #include "passes/tma_transfers.h"
@@ -42,6 +43,7 @@ class CopyChooser {
     if (const auto* copy = stmt.as<ir::PeerCopy>()) return choose_for_peer(*copy, at, site);
     if (const auto* copy = stmt.as<ir::TmaCopy>()) {
       const Region& shared = copy->is_store() ? copy->src : copy->dst;
+      has_tma_ = true;
       if (copy->is_store()) stored_.emplace(shared.buffer, site.threads);
       const target::TmaTransfer transfer =
           require_tma(copy->is_store() ? copy->dst : copy->src, shared, plan_.memory_layout(shared.buffer), site.facts,
@@ -103,6 +105,7 @@ class CopyChooser {
     }
     if (const auto* barrier = stmt.as<ir::ClusterBarrier>())
       return fenced_if(barrier->kind >= ir::ClusterBarrier::Kind::Wait && peer_stores_need_fence(), stmt);
+    if (has_tma_ && receives_signal(stmt)) return Block{stmt, {at, target::GlobalProxyFence{}}};
     return std::nullopt;
   }
 
@@ -153,6 +156,7 @@ class CopyChooser {
   std::set<Buffer> signalled_by_peers_, signalled_by_copies_;
   std::set<Buffer> stored_by_peers_, read_asynchronously_;
   bool peers_exchange_ = false;  // By ordinary stores.
+  bool has_tma_ = false;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "analysis/dependence.h"
 #include "analysis/manual.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -20,12 +21,12 @@ using ir::Region;
 using ir::Stmt;
 using layout::DistributedLoop;
 
-/// A store, or the operands of an atomic addition that TMA can make.
+/// A store, or the operands of an atomic addition that TMA can make. Its additions are atomic only within one GPU.
 std::optional<ir::Store> as_write(const Stmt& stmt) {
   if (const auto* store = stmt.as<ir::Store>()) return *store;
   const auto* atomic = stmt.as<ir::Atomic>();
   if (atomic == nullptr || atomic->kind != ir::Atomic::Kind::Add || atomic->result ||
-      atomic->order != ir::MemoryOrder::Relaxed)
+      atomic->order != ir::MemoryOrder::Relaxed || atomic->scope == ir::MemoryScope::System)
     return std::nullopt;
   const DType type = atomic->buffer->dtype;
   if (type != kFloat32 && type != kFloat16 && type != kBFloat16) return std::nullopt;
@@ -68,7 +69,10 @@ std::optional<Region> box_stored_by(const Stmt& stmt, Site site) {
 class StoreChooser {
  public:
   StoreChooser(KernelPlan& plan, const Strategy& strategy)
-      : plan_(plan), strategy_(strategy), effects_(effects_of(plan.kernel.body)) {}
+      : plan_(plan),
+        strategy_(strategy),
+        effects_(effects_of(plan.kernel.body)),
+        communicates_(analysis::synchronizes_beyond_cluster(plan.kernel.body)) {}
 
   std::optional<Block> choose(const Stmt& stmt, const Site& site) {
     if (const auto* copy = stmt.as<ir::Copy>();
@@ -105,20 +109,25 @@ class StoreChooser {
 
   std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout, bool adds,
                               const Location& at, const Site& site) {
-    // No barrier orders a TMA store against other accesses to the tensor, so there must be none.
+    // Ordering a TMA store means waiting for it to land, which pays only where others are told of it anyway.
     const auto accesses =
         std::count_if(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
           return analysis::may_overlap(access.region.buffer, global.buffer, plan_.kernel);
         });
     const auto starts_inside = [&](const Expr& origin) { return site.facts.proves(origin >= 0); };
-    if (accesses != 1 || plan_.rings.contains(shared.buffer) ||
-        !std::all_of(global.origin.begin(), global.origin.end(), starts_inside)) {
+    const auto own_axes = global.origin.begin() + (peer_family(global.buffer) ? 1 : 0);
+    if ((accesses != 1 && !communicates_) || plan_.rings.contains(shared.buffer) ||
+        !std::all_of(own_axes, global.origin.end(), starts_inside)) {
       return std::nullopt;
     }
     analysis::Alignment alignment = plan_.alignment;
     const auto transfer = plan_tma(global, shared, layout, site.facts, alignment);
     if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts)) return std::nullopt;
     plan_.alignment = std::move(alignment);
+    if (communicates_) {
+      return Block{{at, target::TmaStore{.transfer = *transfer, .adds = adds, .is_ordered = true}},
+                   {at, target::TmaStoreWait{.source = shared.buffer, .for_writes = true, .ordered = global.buffer}}};
+    }
     // A later trip of a loop may store to the same place; additions can land in any order.
     return Block{{at, target::TmaStore{*transfer, adds}},
                  {at, target::TmaStoreWait{shared.buffer, site.loop_depth > 0 && !adds}}};
@@ -127,13 +136,13 @@ class StoreChooser {
   KernelPlan& plan_;
   const Strategy& strategy_;
   ir::Effects effects_;
+  bool communicates_;
 };
 
 }  // namespace
 
 void choose_stores(KernelPlan& plan, const Setup& setup) {
-  const bool allowed = setup.target.is_hopper() && plan.switches.tma && plan.switches.insert_barriers;
-  if (!allowed || analysis::synchronizes_beyond_cluster(plan.kernel.body)) return;
+  if (!setup.target.is_hopper() || !plan.switches.tma || !plan.switches.insert_barriers) return;
   StoreChooser chooser(plan, setup.strategy);
   plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
                              [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });

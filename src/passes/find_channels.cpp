@@ -51,6 +51,7 @@ class ChannelFinder {
         unknown_(unknown),
         effects_(effects_of(plan.kernel.body)),
         exposed_(analysis::exposed_buffers(plan.kernel.body)),
+        communicates_(analysis::synchronizes_beyond_cluster(plan.kernel.body)),
         found_{.alignment = plan.alignment} {
     exposed_.merge(analysis::manually_timed_buffers(plan.kernel.body));
   }
@@ -111,7 +112,11 @@ class ChannelFinder {
     for (size_t later = position + 1; later < block.size(); ++later) {
       const ir::Effects effects = effects_of(block[later]);
       if (effects.writes(buffer)) break;
-      if (effects.reads(buffer)) readers.push_back(later);
+      // The load must also have ended before anybody may overwrite its source.
+      const bool frees_source = readers.empty() && communicates_ &&
+                                (analysis::synchronizes_beyond_block({block[later]}) ||
+                                 analysis::may_be_written(copy.src.buffer, effects, plan_.kernel));
+      if (effects.reads(buffer) || frees_source) readers.push_back(later);
       accesses += count_accesses(effects, buffer);
     }
     // A jump in between would leave the slot held for ever.
@@ -131,20 +136,8 @@ class ChannelFinder {
   }
 
   std::shared_ptr<target::Channel> make_channel(const Buffer& first, int slots) const {
-    const auto barriers = [&](const char* role) {
-      return ir::make_on_chip_buffer(first->name + role, kUInt64, ir::Scope::Shared, {slots}, first->declared_at);
-    };
-    const auto variable = [&](const char* role) {
-      return ir::make_on_chip_buffer(first->name + role, kInt32, ir::Scope::Local, {}, first->declared_at);
-    };
-    return std::make_shared<target::Channel>(
-        target::Channel{.slots = slots,
-                        .consumer_warps = plan_.threads().count / layout::kWarpSize,
-                        .full = barriers("_full"),
-                        .empty = barriers("_empty"),
-                        .slot = variable("_slot"),
-                        .phase = variable("_phase"),
-                        .next_release = variable("_next_release")});
+    const int warps = plan_.threads().count / layout::kWarpSize;
+    return std::make_shared<target::Channel>(target::make_channel(first->name, slots, warps, first->declared_at));
   }
 
   const KernelPlan& plan_;
@@ -152,6 +145,7 @@ class ChannelFinder {
   const analysis::Variance& unknown_;
   ir::Effects effects_;
   std::set<Buffer> exposed_;
+  bool communicates_;
   std::map<Buffer, Candidate> candidates_;
   int blocks_ = 0;
   ChannelSet found_;

@@ -6,7 +6,7 @@
 
 namespace tileweave::passes {
 
-/// A copy that the producer takes over, and the statements of its block that read the result.
+/// A copy that the producer takes over, and the statements of its block that need it to have ended.
 struct ChannelFill {
   target::ChannelRef channel;
   target::TmaTransfer transfer;

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "analysis/dependence.h"
 #include "analysis/manual.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
-#include "passes/find_channels.h"
+#include "passes/producer_order.h"
 
 namespace tileweave::passes {
 namespace {
@@ -26,24 +26,28 @@ class FillGroups {
   std::set<std::pair<const target::Channel*, size_t>> seen_;
 };
 
+/// The assertion that a peer exists is all that keeps a load from it in bounds.
+bool guards_peer_load(const Stmt& stmt, const ChannelSet& set, const analysis::Variance& unknown) {
+  const auto* assertion = stmt.as<ir::Assert>();
+  return assertion != nullptr && !unknown.varies(assertion->condition) &&
+         std::any_of(set.fills.begin(), set.fills.end(),
+                     [](const auto& entry) { return peer_family(entry.second.transfer.global.buffer).has_value(); });
+}
+
 /// The control flow and arithmetic that the producer can repeat for itself, with the channels' loads in place.
 Block producer_side(const Block& block, const ChannelSet& set, const analysis::Variance& unknown) {
   Block result;
   FillGroups groups;
   for (const Stmt& stmt : block) {
+    const Location& at = stmt.location();
     if (const ChannelFill* fill = fill_of(stmt, set)) {
-      if (groups.opens_group(*fill)) result.emplace_back(stmt.location(), target::ChannelReserve{fill->channel});
-      result.emplace_back(stmt.location(), target::ChannelLoad{fill->channel, fill->transfer});
-      continue;
+      if (groups.opens_group(*fill)) result.emplace_back(at, target::ChannelReserve{fill->channel});
+      result.emplace_back(at, target::ChannelLoad{fill->channel, fill->transfer});
+    } else if (const auto* meeting = stmt.as<target::ChannelMeeting>()) {
+      result.emplace_back(at, target::ChannelMeeting{.channel = meeting->channel, .as_producer = true});
+    } else if (producer_repeats(stmt, unknown) || guards_peer_load(stmt, set, unknown)) {
+      result.push_back(map_blocks(stmt, [&](const Block& nested) { return producer_side(nested, set, unknown); }));
     }
-    bool is_known = !unknown.diverges(stmt);
-    for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown.varies(expr); });
-    const auto* store = stmt.as<ir::Store>();
-    const bool is_private =
-        store != nullptr && store->buffer->scope == ir::Scope::Local && !unknown.varies(store->buffer);
-    const bool is_control = stmt.is<ir::If>() || stmt.is<ir::For>() || stmt.is<ir::While>() || stmt.is<ir::Jump>();
-    if (!is_known || !(is_private || is_control || stmt.is<ir::Let>() || stmt.is<ir::Assume>())) continue;
-    result.push_back(map_blocks(stmt, [&](const Block& nested) { return producer_side(nested, set, unknown); }));
   }
   return result;
 }
@@ -76,20 +80,28 @@ bool can_add_producer(const KernelPlan& plan, const Setup& setup) {
          threads + layout::kWarpgroupSize <= target::kMaxThreadsPerBlock && analysis::admits_producer(plan.kernel.body);
 }
 
+/// Meetings shift the positions that the fills refer to, so this finds those again.
+ChannelSet add_meetings(KernelPlan& plan, const Strategy& strategy, const ChannelSet& set,
+                        const analysis::Variance& unknown) {
+  const auto meetings = std::make_shared<const target::Channel>(
+      target::make_channel("producer_meeting", 1, plan.threads().count / layout::kWarpSize, plan.kernel.at));
+  plan.kernel.body = with_meetings(plan, set, unknown, meetings);
+  ChannelSet shifted = find_channels(plan, strategy, unknown);
+  if (contains(plan.kernel.body, [](const Stmt& stmt) { return stmt.is<target::ChannelMeeting>(); }))
+    shifted.channels.push_back(meetings);
+  return shifted;
+}
+
 }  // namespace
 
 void specialize_warps(KernelPlan& plan, const Setup& setup) {
   if (!can_add_producer(plan, setup)) return;
   const Block& body = plan.kernel.body;
-  const ir::Effects effects = effects_of(body);
-  // The producer runs ahead, so it can rely only on memory that the kernel leaves alone.
-  const analysis::Variance unknown(plan, [&](const ir::Buffer& buffer) {
-    if (buffer->scope == ir::Scope::Global) return analysis::may_be_written(buffer, effects, plan.kernel);
-    return buffer->scope != ir::Scope::Local;
-  });
+  const analysis::Variance unknown = unknown_to_producer(plan);
   if (unknown.returns_diverge()) return;
-  const ChannelSet set = find_channels(plan, setup.strategy, unknown);
+  ChannelSet set = find_channels(plan, setup.strategy, unknown);
   if (set.channels.empty()) return;
+  if (analysis::synchronizes_beyond_cluster(body)) set = add_meetings(plan, setup.strategy, set, unknown);
 
   for (const target::ChannelRef& channel : set.channels) {
     for (const ir::Buffer& buffer : channel->buffers) plan.rings[buffer] = {channel->slots, channel->slot};

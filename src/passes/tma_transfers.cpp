@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/remote_ops.h"
 #include "support/math.h"
 
 namespace tileweave::passes {
@@ -56,10 +57,11 @@ Obstacle check_regions(const Region& global, const Region& shared) {
 Obstacle check_tensor(const Region& global, const arith::Facts& facts, const analysis::Alignment& alignment) {
   const Buffer& tensor = global.buffer;
   const int bits = tensor->dtype.bits();
-  if (tensor->rank() > kMaxRank) return format("`{}` has more than {} axes", tensor->name, kMaxRank);
+  const int peer_axes = peer_family(tensor) ? 1 : 0;
+  if (tensor->rank() > kMaxRank) return format("`{}` has more than {} axes", tensor->name, kMaxRank - peer_axes);
   if (tensor->dtype.lanes != 1 || bits < 8) return format("it has no elements of type {}", tensor->dtype);
   if (!alignment.is_launch_tensor(tensor)) return format("the address of `{}` is not known at launch", tensor->name);
-  for (int axis = 0; axis < tensor->rank(); ++axis) {
+  for (int axis = peer_axes; axis < tensor->rank(); ++axis) {
     const Expr& origin = global.origin[axis];
     const bool origin_fits = origin->type == kInt32 || facts.interval(origin).within(INT32_MIN, INT32_MAX);
     const Expr& size = tensor->shape[axis];

@@ -35,7 +35,8 @@ TW_STORED(Parameter, name, kind, role, dtype, shape, strides, symbol, read, writ
 TW_STORED(Check, holds, message, at)
 TW_STORED(Assumptions::AlignedBase, parameter, bytes)
 TW_STORED(Assumptions, aligned_bases, conditions)
-TW_STORED(TensorMap, parameter, dtype, dims, byte_strides, box, swizzle_bytes, pixel_step, first_pixel, last_pixel)
+TW_STORED(TensorMap, parameter, dtype, dims, byte_strides, box, swizzle_bytes, pixel_step, first_pixel, last_pixel,
+          spans_heaps)
 TW_STORED(KernelArgument, kind, index)
 TW_STORED(Assertion, message, at)
 TW_STORED(L2Window, parameter, hit_ratio)

@@ -62,6 +62,8 @@ struct TensorMap {
   /// If `pixel_step` is set, this is an im2col descriptor of (channels, x, y, images), with a box of (channels, pixels,
   /// 1, 1). Its pixels are that far apart along x and y, from `first_pixel` to the last one plus `last_pixel`.
   int pixel_step = 0, first_pixel = 0, last_pixel = 0;
+  /// The last axis steps through all of memory by `rank_table::kPage`, from the tensor's offset into the second page.
+  bool spans_heaps = false;
 };
 
 struct KernelArgument {

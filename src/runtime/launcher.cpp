@@ -181,6 +181,10 @@ class Launcher::Call {
                        .first_pixel = map.first_pixel,
                        .last_pixel = map.last_pixel};
     TW_INVARIANT(map.dims.size() <= spec.dims.size());
+    if (map.spans_heaps) {
+      const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.base) % rank_table::kPage;
+      spec.base = reinterpret_cast<void*>(rank_table::kPage + offset);
+    }
     const bool empty = std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
     // No descriptor can be empty. One zero behaves alike: loads give zeros, and stores reach no tensor.
     if (empty) spec.base = zeroed_scratch(plan_.parameters[map.parameter].name, kTensorMapAlignment);

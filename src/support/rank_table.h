@@ -10,6 +10,10 @@ inline constexpr int kMaxRanks = 1024;
 /// Heaps, and everything in them, start at multiples of this many bytes.
 inline constexpr int64_t kGranule = 256;
 
+/// The heaps of a node lie whole pages apart, which lets one TMA descriptor reach them all.
+inline constexpr int kPageBits = 21;
+inline constexpr int64_t kPage = int64_t{1} << kPageBits;
+
 inline constexpr int kRank = 0;
 inline constexpr int kSize = 1;
 inline constexpr int kTimeout = 2;       // In nanoseconds; 0 waits for ever.

@@ -21,6 +21,22 @@ int64_t Channel::bytes() const {
   return total;
 }
 
+Channel make_channel(const std::string& name, int slots, int consumer_warps, const Location& at) {
+  const auto barriers = [&](const char* role) {
+    return ir::make_on_chip_buffer(name + role, kUInt64, ir::Scope::Shared, {slots}, at);
+  };
+  const auto variable = [&](const char* role) {
+    return ir::make_on_chip_buffer(name + role, kInt32, ir::Scope::Local, {}, at);
+  };
+  return {.slots = slots,
+          .consumer_warps = consumer_warps,
+          .full = barriers("_full"),
+          .empty = barriers("_empty"),
+          .slot = variable("_slot"),
+          .phase = variable("_phase"),
+          .next_release = variable("_next_release")};
+}
+
 void Roles::fields(ir::Fields& f) {
   f.block("producer", producer);
   f.block("consumer", consumer);

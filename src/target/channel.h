@@ -73,4 +73,19 @@ struct ChannelRelease {
   void effects(ir::Effects& e) const;
 };
 
+/// The producer and each consumer warp wait for one another, and see what the other did before. The channel has one
+/// slot and no buffers.
+struct ChannelMeeting {
+  static constexpr std::string_view kName = "channel_meeting";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+  bool as_producer = false;
+
+  void fields(ir::Fields& f) const { f.data("as_producer", as_producer); }
+  static void effects(ir::Effects& e) { e.synchronizes = true; }
+};
+
+/// A channel as yet without buffers, whose barriers and cursors are named after `name`.
+Channel make_channel(const std::string& name, int slots, int consumer_warps, const Location& at);
+
 }  // namespace tileweave::target

@@ -55,16 +55,23 @@ void TmaTransfer::fields(ir::Fields& f) {
 void TmaStoreWait::fields(ir::Fields& f) {
   f.buffer("source", source);
   f.data("for_writes", for_writes);
+  if (ordered) f.buffer("ordered", ordered);
 }
 
 void TmaStoreWait::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = Region::whole(source), .async_proxy = true, .begins = false});
+  if (ordered) end_writes({ordered}, e);
+}
+
+void TmaStore::fields(ir::Fields& f) {
+  transfer.fields(f);
+  f.data("adds", adds);
+  f.data("is_ordered", is_ordered);
 }
 
 void TmaStore::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = Region::whole(transfer.shared), .async_proxy = true, .ends = false});
-  // Its order among the kernel's writes is settled when TMA is chosen: no barrier could order it.
-  e.accesses.push_back({.region = transfer.global, .kind = Access::Kind::Write, .begins = false, .ends = false});
+  e.accesses.push_back({.region = transfer.global, .kind = Access::Kind::Write, .begins = is_ordered, .ends = false});
 }
 
 void AsyncCopyWait::fields(ir::Fields& f) {

@@ -56,11 +56,10 @@ struct TmaStore {
   static constexpr bool kCollective = true;
   TmaTransfer transfer;
   bool adds = false;  // Atomically, to what is there.
+  /// It takes its place among the kernel's other accesses and signals, as an ordinary store would.
+  bool is_ordered = false;
 
-  void fields(ir::Fields& f) {
-    transfer.fields(f);
-    f.data("adds", adds);
-  }
+  void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;
 };
 
@@ -70,6 +69,7 @@ struct TmaStoreWait {
   static constexpr bool kCollective = true;
   ir::Buffer source;
   bool for_writes = false;  // And until the data is in global memory.
+  ir::Buffer ordered;       // The tensor, if this ends an ordered store.
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;
@@ -118,6 +118,14 @@ struct ProxyFence {
   void fields(ir::Fields& f);
   /// For their purposes the writes end only here.
   void effects(ir::Effects& e) const;
+};
+
+/// Makes the writes to global memory that this thread knows of visible to TMA.
+struct GlobalProxyFence {
+  static constexpr std::string_view kName = "global_proxy_fence";
+
+  static void fields(ir::Fields& /*f*/) {}
+  static void effects(ir::Effects& e) { e.opaque = true; }
 };
 
 }  // namespace tileweave::target

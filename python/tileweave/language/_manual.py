@@ -8,6 +8,7 @@ from typing import Any
 from .. import _core
 from .._core import CopyGroupOp, MbarrierOp
 from ._control import Annotations
+from ._remote import paired
 from ._tiles import GemmWarpPolicy, check_eviction_policy, gemm
 from ._tracer import builder, error, tracer
 from ._values import UNSET, Buffer, Expr, node, operand, optional_node, static_int
@@ -73,11 +74,8 @@ def tma_copy(
     mask loads for all those in it. A store is one group for T.tma_store_wait.
     """
     check_eviction_policy(eviction_policy)
-    if not all(pe is None or (isinstance(pe, int) and pe == -1) for pe in (src_pe, dst_pe)):
-        raise error("TMA to or from another rank is not supported", "T.copy takes src_pe and dst_pe")
     builder().tma_copy(
-        operand(src),
-        operand(dst),
+        *paired(src, src_pe, dst, dst_pe),
         None if barrier is None else barrier_operand(barrier),
         static_int(cluster_mask or 0, "cluster_mask"),
         static_int(leader_scope_threads or 0, "leader_scope_threads"),

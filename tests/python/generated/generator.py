@@ -1,6 +1,7 @@
 """Makes a valid program, and the options to compile it with, from a seed."""
 
 import contextlib
+import random
 
 from generated import computations, moves, products, simt
 from generated.program import Counter, Program
@@ -30,6 +31,9 @@ class Generator:
             self.pass_configs["tl.config_index_bitwidth"] = 64
         self.arch = "sm_80" if p.chance(0.12) else None
         self.nesting = 0
+        # A fence changes no result, but the kernel is then scheduled as one that talks to others.
+        self.fences = random.Random(f"fences {seed}")
+        self.fence_rate = self.fences.choice([0, 0, 0, 0, 0.15, 0.5])
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
         self.statements(p.pick([1, 2, 3, 4, 6]), first=self.loop if self.is_tuned else None)
@@ -68,6 +72,8 @@ class Generator:
         outer = list(p.tiles)
         special = p.random.randrange(count) // 2 if first else None
         for position in range(count):
+            if self.fences.random() < self.fence_rate:
+                p.emit(self.fences.choice(["T.fence_gpu()", "T.pdl_sync()"]))
             first() if position == special else self.statement()
         made = [tile for tile in p.tiles if tile not in outer]
         for tile in made:
