@@ -4,8 +4,10 @@
 #   make test     run the C++ and Python tests; TARGET=cuda runs the kernels on the GPU
 #   make lint     check formatting, lint and types
 #   make format   reformat the sources
+#   make check-install PYTHONS="python3.10 python3.15"   install the last commit in every way, and use it; slow
 
 PYTHON ?= python3
+PYTHONS ?= $(PYTHON)
 VENV ?= .venv
 BUILD ?= build
 CUDA ?= cu13
@@ -15,11 +17,11 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES := $(shell find src python/bindings tests/cpp -name '*.cpp' -o -name '*.h')
+CXX_FILES := $(shell find include src python/bindings tests/cpp examples/cpp -name '*.cpp' -o -name '*.h')
 CONFIGURE := $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DTILEWEAVE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 
-.PHONY: build demo test lint format clean
+.PHONY: check-install build demo test lint format clean
 .NOTPARALLEL:
 
 build: $(VENV)/.test
@@ -33,7 +35,7 @@ test: $(VENV)/.test
 	$(CONFIGURE) -DTILEWEAVE_TESTS=ON
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
 	$(BIN)/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET)
+	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET) --build=$(BUILD)
 
 # mypy reads the extension's stub, and clang-tidy the build's list of commands.
 lint: build $(VENV)/.lint
@@ -47,6 +49,9 @@ lint: build $(VENV)/.lint
 format: $(VENV)/.lint
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(CXX_FILES)
+
+check-install:
+	$(PYTHON) tools/check_install.py $(PYTHONS) --cuda $(CUDA) $(INSTALL_FLAGS)
 
 clean:
 	rm -rf $(BUILD) python/tileweave/_core.* python/tileweave/_templates

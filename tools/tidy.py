@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CHECKED = (ROOT / "src", ROOT / "python" / "bindings", ROOT / "tests" / "cpp")
+CHECKED = (ROOT / "src", ROOT / "python" / "bindings", ROOT / "tests" / "cpp", ROOT / "examples" / "cpp")
 LARGEST_BATCH = 12
 
 # A line that starts in the first column and declares something. The group that matches is its name.

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "codegen/nvrtc.h"
+#include "codegen/nvrtc_library.h"
 #include "compiler/compile.h"
 #include "compiler/relocate.h"
 #include "plan/artifact_format.h"
@@ -30,10 +31,7 @@ void bind_artifact(nb::module_& module) {
       .def_prop_ro("ptx", [](const Artifact& self) { return self.image.ptx; })
       .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
       .def_prop_ro("host_source", &plan::describe_call)
-      .def_prop_ro("has_assumptions",
-                   [](const Artifact& self) {
-                     return !self.plan.assumptions.aligned_bases.empty() || !self.plan.assumptions.conditions.empty();
-                   })
+      .def_prop_ro("has_assumptions", &plan::has_assumptions)
       .def("to_bytes", [](const Artifact& self) { return as_bytes(plan::to_bytes(self)); })
       .def_static("from_bytes",
                   [](const nb::bytes& bytes) {
@@ -105,6 +103,9 @@ void bind_compiler(nb::module_& module) {
       "Each parameter's name, and whether it is a tensor.");
   module.def("set_cuda_search_paths", &codegen::set_cuda_search_paths, "libraries"_a, "includes"_a);
   module.def("nvrtc_identity", &codegen::nvrtc_identity, WithoutGil());
+  module.def(
+      "nvrtc_version_and_path",
+      [] { return std::pair(codegen::nvrtc_library().version, codegen::nvrtc_library().path); }, WithoutGil());
 }
 
 }  // namespace tileweave::python

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _ranks
+from . import _core, _ranks
 from ._caller import Caller
 from ._options import resolve_backend, resolve_options
 from ._program import program_for, recipe_for
 from ._signature import KernelParam, Signature
 from ._supply import TensorSupplyType
-from ._target import Target
+from ._target import Target, resolve_target
 from ._traceable import torch_is_tracing
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .profiler import Profiler
 
 FilePath = str | os.PathLike[str]
+
+_ARTIFACT_MAGIC = b"tileweave artifact\n"
 
 
 class Kernel:
@@ -168,10 +170,11 @@ class JITKernel(Kernel):
         """
         from ._library import write_library
 
-        artifacts = [self._program.artifact]
-        if self._program.artifact.has_assumptions:
-            artifacts.append(self._program.recipe.general_artifact())
-        write_library(kernel_file, self.target.kind, b"".join(artifact.to_bytes() for artifact in artifacts))
+        write_library(kernel_file, self.target.kind, self._program.both_variants())
+
+    def export_artifact(self, path: FilePath) -> None:
+        """Writes the kernel as data, for `tw::Artifact::load` in C++ and for `tileweave.load`. Needs no GPU."""
+        _write(path, self._program.both_variants())
 
     def get_tuner_result(self) -> dict[str, Any]:
         """The "latency", "config" and "ref_latency" that made the autotuner choose this kernel."""
@@ -180,15 +183,32 @@ class JITKernel(Kernel):
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
 
-def load(path: FilePath) -> Kernel:
-    """The kernel in a library that `export_library` wrote. As with any shared library, loading runs its code."""
+def load(path: FilePath, target: object = None) -> Kernel:
+    """The kernel in a file from `export_library`, `export_artifact` or C++. Load only files that you trust.
+
+    An artifact runs on `target`: "cuda", "sim" or "auto". A library runs on the one that it was exported for.
+    """
     from ._library import open_library
 
+    with open(path, "rb") as file:
+        is_artifact = file.read(len(_ARTIFACT_MAGIC)) == _ARTIFACT_MAGIC
+    if is_artifact:
+        return _load_artifact(path, resolve_target(target))
+    if target is not None:
+        raise ValueError(f"only an artifact takes a target, and {os.fspath(path)} is none")
     module = open_library(path)
     return Kernel(Caller(Signature(module["signature"]()), lambda: (module["main"], module["result_layouts"])))
 
 
-def _write(path: FilePath, text: str) -> None:
+def _load_artifact(path: FilePath, target: Target) -> Kernel:
+    with open(path, "rb") as file:
+        stored = file.read()
+    fast = _core.Artifact.from_bytes(stored)
+    general = _core.Artifact.from_bytes(stored[len(fast.to_bytes()) :]) if fast.has_assumptions else fast
+    return Kernel(Caller.of_artifact(fast, target.simulated, lambda: general))
+
+
+def _write(path: FilePath, contents: str | bytes) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(text)
+    with open(path, "wb") as file:
+        file.write(contents.encode() if isinstance(contents, str) else contents)

@@ -132,6 +132,11 @@ class Program:
         self.artifact, self.log = recipe.make()
         self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
 
+    def both_variants(self) -> bytes:
+        """The artifact, followed by the general variant's if some calls would need that."""
+        general = self.recipe.general_artifact().to_bytes() if self.artifact.has_assumptions else b""
+        return self.artifact.to_bytes() + general
+
 
 def program_for(recipe: Recipe) -> Program:
     if recipe.key is None:

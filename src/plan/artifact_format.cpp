@@ -167,6 +167,10 @@ std::string to_bytes(const Artifact& artifact) {
   return std::string(kMagic) + whole.bytes();
 }
 
+bool has_assumptions(const Artifact& artifact) {
+  return !artifact.plan.assumptions.aligned_bases.empty() || !artifact.plan.assumptions.conditions.empty();
+}
+
 Artifact read_artifact(std::string_view& bytes) {
   if (!bytes.starts_with(kMagic)) throw FormatError("this is not a tileweave artifact");
   Reader header(bytes);

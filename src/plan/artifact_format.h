@@ -21,6 +21,9 @@ class FormatError : public std::runtime_error {
 
 std::string to_bytes(const Artifact& artifact);
 
+/// Whether some calls need a general variant. Wherever the artifact is shipped, that one's bytes then follow its own.
+bool has_assumptions(const Artifact& artifact);
+
 /// Takes one artifact off the front of `bytes`.
 Artifact read_artifact(std::string_view& bytes);
 

@@ -1,12 +1,14 @@
 """One test runs on either device: the simulator by default, the GPU with --target=cuda."""
 
 import os
+import subprocess
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--target", choices=["sim", "cuda"], default="sim", help="where kernels run")
+    parser.addoption("--build", help="a complete CMake build, which the tests of the C++ package install")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -37,3 +39,14 @@ def _environment(target, tmp_path_factory):
         patch.setenv("TILEWEAVE_DEFAULT_TARGET", target)
         patch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def cpp_package(request, tmp_path_factory):
+    """The prefix of an installed C++ package. It has been moved since, as a package manager would move it."""
+    if request.config.getoption("--build") is None:
+        pytest.skip("needs --build=FOLDER")
+    folder = tmp_path_factory.mktemp("package")
+    command = ["cmake", "--install", request.config.getoption("--build"), "--prefix", folder / "staged"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return (folder / "staged").rename(folder / "prefix")

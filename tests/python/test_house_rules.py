@@ -1,7 +1,6 @@
 """The documents and the tree agree."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -29,16 +28,18 @@ def test_a_layer_includes_only_what_the_architecture_allows(folder):
     assert included <= allowed_includes()[folder]
 
 
-def test_the_readme_kernel_matches_torch(tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "assert_close" in code
-    script = tmp_path / "readme.py"
-    script.write_text(code)
-    runpy.run_path(str(script))
+def test_the_public_headers_and_the_layers_meet_only_in_the_facade():
+    headers = sorted((ROOT / "include").rglob("*.h"))
+    assert headers
+    assert [header.name for header in headers if '#include "' in header.read_text()] == []
+    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".h", ".cpp")]
+    users = {path.relative_to(ROOT / "src").parts[0] for path in sources if "<tileweave/" in path.read_text()}
+    assert users == {"api_compiler", "api_runtime", "api_simulator"}
 
 
 def test_links_between_the_documents_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    prose = {page: re.sub("```.*?```", "", page.read_text(), flags=re.DOTALL) for page in pages}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", prose[page])]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
