@@ -9,9 +9,11 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ._settings import logger, number, setting, switched_on
 
@@ -20,6 +22,8 @@ _DEFAULT_LIMIT_MB = 1024
 _LONGEST_WAIT_SECONDS = 120.0
 _ABANDONED_AFTER_SECONDS = 3600.0
 _DIGEST_BYTES = hashlib.sha256().digest_size
+# An entry is named by its key. Its lock, and a copy that is still being written, have suffixes.
+_OUR_NAME = re.compile(r"[0-9a-f]{64}(\.lock|\..*\.\d+\.\d+)?")
 
 _switched_on = True
 
@@ -51,6 +55,10 @@ def folder() -> str:
     return os.path.join(root(), _FORMAT)
 
 
+def limit_bytes() -> int:
+    return number("CACHE_LIMIT_MB", _DEFAULT_LIMIT_MB) << 20
+
+
 def make_key(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
@@ -70,7 +78,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, contents: bytes) -> None:
-    limit = number("CACHE_LIMIT_MB", _DEFAULT_LIMIT_MB) << 20
+    limit = limit_bytes()
     path = os.path.join(folder(), key)
     partial = f"{path}.{os.uname().nodename}.{os.getpid()}.{threading.get_ident()}"
     try:
@@ -121,19 +129,42 @@ def _remove(path: str) -> None:
         os.remove(path)
 
 
+class File(NamedTuple):
+    used_ns: int
+    size: int
+    path: str
+
+
+def _files() -> Iterator[File]:
+    """Only those that the cache wrote."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder()) as listing:
+        for file in listing:
+            with contextlib.suppress(FileNotFoundError):
+                if _OUR_NAME.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                    yield File(file.stat().st_mtime_ns, file.stat().st_size, file.path)
+
+
+def _is_entry(file: File) -> bool:
+    return "." not in os.path.basename(file.path)
+
+
+def entries() -> list[File]:
+    """Those used most lately come first."""
+    return sorted(filter(_is_entry, _files()), reverse=True)
+
+
+def clear() -> None:
+    """Removes every entry, and spares the files of compiles that are under way."""
+    _trim(-1)
+
+
 def _trim(limit: int) -> None:
     """Removes the entries used least lately until the rest fit, and what dead writers left behind."""
-    entries = []
-    with os.scandir(folder()) as files:
-        for file in files:
-            with contextlib.suppress(FileNotFoundError):
-                status = file.stat()
-                if "." not in file.name:
-                    entries.append((status.st_mtime_ns, status.st_size, file.path))
-                elif status.st_mtime < time.time() - _ABANDONED_AFTER_SECONDS:
-                    _remove(file.path)
     total = 0
-    for _, size, path in sorted(entries, reverse=True):
-        total += size
-        if total > limit:
-            _remove(path)
+    for file in sorted(_files(), reverse=True):
+        if _is_entry(file):
+            total += file.size
+            if total > limit:
+                _remove(file.path)
+        elif file.used_ns / 1e9 < time.time() - _ABANDONED_AFTER_SECONDS:
+            _remove(file.path)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import __version__, _launcher
+from . import __version__, _cache_command, _doctor, _launcher
 
 _RUN_USAGE = "tileweave run [--sim] (script.py | -m module) [argument ...]"
 
@@ -25,8 +25,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     run.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
 
     launch = _launcher.add_parser(commands)
+    _doctor.add_parser(commands)
+    _cache_command.add_parser(commands)
 
     options = parser.parse_args(argv)
+    if options.command == "doctor":
+        sys.exit(_doctor.main())
+    if options.command == "cache":
+        sys.exit(_cache_command.main(options.action))
     if options.command == "launch":
         try:
             arguments = _launcher.python_arguments(options, os.environ)

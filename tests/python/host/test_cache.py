@@ -96,12 +96,13 @@ def test_eight_processes_compile_one_kernel_once(cache):
 
 def test_the_entries_used_least_lately_go_first(cache, monkeypatch):
     monkeypatch.setenv("TILEWEAVE_CACHE_LIMIT_MB", "1")
-    for age, key in enumerate("abc"):
+    a, b, c, d = map(_cache.make_key, "abcd")
+    for age, key in enumerate((a, b, c)):
         _cache.write(key, bytes(300_000))
         os.utime(cache / key, (age, age))
-    assert _cache.read("a")
-    _cache.write("d", bytes(300_000))
-    assert sorted(entry.name for entry in cache.iterdir()) == ["a", "c", "d"]
+    assert _cache.read(a)
+    _cache.write(d, bytes(300_000))
+    assert {entry.name for entry in cache.iterdir()} == {a, c, d}
 
 
 def test_the_cache_can_be_switched_off(cache, compiles, monkeypatch):

@@ -1,0 +1,90 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from host_kernels import run_python
+from tileweave import _core, _doctor
+from tileweave._driver_survey import Gpu, Survey
+
+CUDA_12 = Survey((12, 8), [Gpu("H100", 90, 132, 80 << 30, ())])
+
+
+@pytest.fixture(scope="module")
+def doctor(tmp_path_factory):
+    """Runs the command on a stand-in driver, with no package that it could lean on."""
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("stand_in_driver.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    program = """
+        import sys
+        sys.modules.update(torch=None, tvm_ffi=None, numpy=None)
+        from tileweave._cli import main
+        main(["doctor"])
+    """
+
+    def run(**variables):
+        done = run_python("-c", program, check=False, LD_LIBRARY_PATH=str(folder), **variables)
+        assert done.stderr == ""
+        return done.returncode, re.sub(" +", " ", done.stdout)
+
+    return run
+
+
+def test_a_healthy_machine_is_described(doctor):
+    status, report = doctor()
+    assert status == 0
+    for line in ("driver ok CUDA 13.0", "GPU 1 ok Stand-in, sm_90, 132 SMs, 80 GiB", "peer access ok", "cache ok"):
+        assert line in report
+    assert re.search(r"NVRTC ok 1[23]\.\d+ at /.*libnvrtc", report)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected_status", "words"),
+    [
+        ({"COUNT": "3"}, 0, "peer access absent none between GPUs 0 and 2, 1 and 2\n -> `nvidia-smi topo"),
+        ({"STATUS": "100", "CUDA_VISIBLE_DEVICES": ""}, 0, "GPUs absent none\n -> CUDA_VISIBLE_DEVICES is ''"),
+        ({"STATUS": "803"}, 1, "driver PROBLEM cuInit gives CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"),
+        ({"VERSION": "11080"}, 1, "CUDA 11.8 is too old\n -> install NVIDIA's driver"),
+        ({"MAJOR": "7"}, 1, "-> kernels need sm_80 or later"),
+        ({"TILEWEAVE_CACHE_DIR": __file__}, 0, "-> set TILEWEAVE_CACHE_DIR"),
+        ({"TILEWEAVE_CACHE_LIMIT_MB": "lots"}, 1, "TILEWEAVE_CACHE_LIMIT_MB must be a whole number"),
+    ],
+)
+def test_each_fault_comes_with_its_remedy(doctor, variables, expected_status, words):
+    status, report = doctor(**variables)
+    assert words in report
+    assert status == expected_status
+
+
+def fail(*arguments):
+    raise RuntimeError("no luck")
+
+
+def test_a_bare_machine_is_told_what_to_install(monkeypatch, capsys):
+    def not_installed(name):
+        raise _doctor.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(_doctor, "survey", Survey)
+    monkeypatch.setattr(_core, "nvrtc_version_and_path", fail)
+    monkeypatch.setattr(_doctor.metadata, "version", not_installed)
+    assert _doctor.main() == 1
+    report = capsys.readouterr().out
+    for words in ("run on the simulator", '"tileweave[cu13]"', "pip install apache-tvm-ffi", "pip install torch"):
+        assert words in report
+
+
+def test_nvrtc_must_suit_the_driver_and_work(monkeypatch):
+    monkeypatch.setattr(_core, "nvrtc_version_and_path", lambda: (1300, "libnvrtc.so.13"))
+    too_new = _doctor._nvrtc(CUDA_12)
+    assert "too new" in too_new.text and too_new.remedy == 'pip install "tileweave[cu12]"'
+    monkeypatch.setattr(_core, "compile", fail)
+    assert "does not work: no luck" in _doctor._nvrtc(Survey()).text
+
+
+@pytest.mark.gpu
+def test_the_survey_agrees_with_the_runtime():
+    surveyed, gpu = _doctor.survey().gpus[0], _core.find_gpu(0)
+    assert (surveyed.name, surveyed.multiprocessors) == (gpu.name, gpu.multiprocessors)
+    assert _doctor.main() == 0
