@@ -96,15 +96,19 @@ class KernelParam:
     name: str = ""
 
     def is_scalar(self) -> bool:
+        """Whether it has no axes."""
         return not self.shape
 
     def is_unsigned(self) -> bool:
+        """Whether its type is an unsigned integer."""
         return str(self.dtype).startswith("uint")
 
     def is_float8(self) -> bool:
+        """Whether its type is one of the 8-bit floats."""
         return str(self.dtype).startswith("float8")
 
     def is_boolean(self) -> bool:
+        """Whether its type is bool."""
         return str(self.dtype) == "bool"
 
     def torch_dtype(self) -> Any:

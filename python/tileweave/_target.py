@@ -27,10 +27,12 @@ class Target:
 
     @property
     def simulated(self) -> bool:
+        """Whether kernels run on the simulator, and so take CPU tensors."""
         return self.kind == "sim"
 
     @property
     def capability(self) -> tuple[int, int]:
+        """The compute capability: (9, 0) for "sm_90"."""
         return divmod(int(self.arch[3:].rstrip("af")), 10)
 
     def __str__(self) -> str:

@@ -35,10 +35,12 @@ class AutotuneResult:
 
     @property
     def libcode(self) -> str:
+        """The winner's CUDA text."""
         return self.kernel.get_kernel_source()
 
     @property
     def func(self) -> PrimFunc:
+        """The traced function that the winner was compiled from."""
         return self.kernel.prim_func
 
     def table(self) -> str:

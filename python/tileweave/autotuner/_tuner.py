@@ -40,6 +40,7 @@ class AutoTuner:
 
     @classmethod
     def from_kernel(cls, kernel: Callable[..., Any], configs: Sequence[Config]) -> AutoTuner:
+        """A tuner that calls `kernel(**config)` for each of `configs`, to get the candidates."""
         return cls(kernel, configs)
 
     def set_compile_args(

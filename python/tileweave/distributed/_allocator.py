@@ -80,6 +80,7 @@ class Allocator:
 
     @property
     def table_size(self) -> int:
+        """The length of TileScale's rank table: the rank, the number of ranks, and each one's base address."""
         return self._group.size + 2
 
     def initialized(self) -> bool:

@@ -63,6 +63,7 @@ class DType(str):
 
     @property
     def itemsize(self) -> int:
+        """`bytes`, under NumPy's and torch's name."""
         return self.bytes
 
     def as_torch(self) -> Any:

@@ -33,9 +33,11 @@ class Layout:
         return layout
 
     def get_input_shape(self) -> list[Any]:
+        """The shape of the buffer that is laid out."""
         return [size(extent) for extent in self._map.shape]
 
     def get_output_shape(self) -> list[Any]:
+        """The shape of the storage that the indices are mapped into."""
         return [size(extent) for extent in self._map.output_shape()]
 
     def __call__(self, *indices: Any) -> list[Any]:
@@ -77,6 +79,7 @@ class Fragment:
         self._map = IndexMap.make(nodes(indices), extents, nodes(thread))
 
     def get_input_shape(self) -> list[Any]:
+        """The shape of the tile that is spread over the threads."""
         return [size(extent) for extent in self._map.shape[:-1]]
 
     def __repr__(self) -> str:

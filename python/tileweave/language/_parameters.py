@@ -30,6 +30,7 @@ class Tensor:
 
     @property
     def shape(self) -> list[Any]:
+        """The declared extents."""
         return [size(extent) for extent in self._shape]
 
     def __class_getitem__(cls, key: Any) -> Tensor:

@@ -56,14 +56,17 @@ class PersistentTileScheduler:
 
     @property
     def m_idx(self) -> Expr:
+        """The current tile's row among the tiles."""
         return self._variable("m_idx")
 
     @property
     def n_idx(self) -> Expr:
+        """The current tile's column among the tiles."""
         return self._variable("n_idx")
 
     @property
     def linear_idx(self) -> Expr:
+        """The current tile's place in the order of all tiles."""
         return self._variable("linear_idx")
 
     @property

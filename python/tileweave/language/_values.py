@@ -143,10 +143,12 @@ class Expr(_Arithmetic):
 
     @property
     def dtype(self) -> DType:
+        """The value's type."""
         return DType(self._node.dtype)
 
     @property
     def name(self) -> str:
+        """A variable's name; of any other value, its text."""
         return str(self._node)
 
     @property
@@ -164,6 +166,7 @@ class Expr(_Arithmetic):
 
     @property
     def indices(self) -> list[Any]:
+        """The subscripts of the element that this value loads."""
         return [size(index) for index in operand(self).origin]
 
     def _constant(self, purpose: str, help: str) -> Any:
