@@ -1,0 +1,92 @@
+"""Uses an installed tileweave as a newcomer would: use_installed.py alone|torch|tilelang. For check_install.py."""
+
+import importlib
+import importlib.util
+import pkgutil
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tileweave
+import tileweave.language as T
+
+BIN = Path(sys.executable).parent
+PACKAGE = Path(tileweave.__file__).parent
+
+
+def matmul(T):
+    @T.prim_func
+    def gemm(A: T.Tensor((64, 96), "float16"), B: T.Tensor((96, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            left, right = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            total = T.alloc_fragment((64, 64), "float32")
+            T.clear(total)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(A[0, k * 32], left)
+                T.copy(B[k * 32, 0], right)
+                T.gemm(left, right, total)
+            T.copy(total, C)
+
+    return gemm
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def multiply(convert):
+    a = (np.arange(64 * 96) % 5).astype(np.float16).reshape(64, 96)
+    b = a.reshape(96, 64)
+    kernel = tileweave.compile(matmul(T), out_idx=[-1], target="sim")
+    kernel.export_library("gemm.so")
+    for each in (kernel, tileweave.load("gemm.so")):
+        product = each(convert(a), convert(b))
+        assert type(product) is type(convert(a))
+        assert (np.asarray(product) == a.astype(np.float32) @ b.astype(np.float32)).all()
+    assert "wgmma" in tileweave.compile(matmul(T), target="cuda -arch=sm_90").get_kernel_source()
+
+
+def alone():
+    assert importlib.util.find_spec("torch") is None
+    assert PACKAGE.is_relative_to(sys.prefix)
+    assert (PACKAGE / "py.typed").exists()
+    assert "class Builder" in (PACKAGE / "_core.pyi").read_text()
+    assert tileweave.__version__ in output_of(BIN / "tileweave", "--version")
+    nvrtc = next(line for line in output_of(BIN / "tileweave", "doctor").splitlines() if line.startswith("NVRTC"))
+    assert sys.prefix in nvrtc
+    multiply(np.asarray)
+    assert ": 0 entries" not in output_of(BIN / "tileweave", "cache")
+    output_of(BIN / "tileweave", "cache", "clear")
+    assert ": 0 entries" in output_of(BIN / "tileweave", "cache")
+    return "without torch"
+
+
+def with_torch():
+    import torch
+
+    for module in pkgutil.walk_packages([str(PACKAGE)], "tileweave."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    multiply(torch.from_numpy)
+    return f"with torch {torch.__version__}"
+
+
+def beside_tilelang():
+    import tilelang
+    import tilelang.language
+
+    assert not Path(tilelang.__file__).is_relative_to(PACKAGE)
+    assert "gemm" in str(matmul(tilelang.language))
+    multiply(np.asarray)
+    Path("which.py").write_text("import tilelang.language as T\nprint(T.prim_func.__module__)")
+    assert "tileweave" in output_of(BIN / "tileweave", "run", "which.py")
+    assert "tileweave" not in output_of(sys.executable, "which.py")
+    return f"beside TileLang {tilelang.__version__}"
+
+
+if __name__ == "__main__":
+    company = {"alone": alone, "torch": with_torch, "tilelang": beside_tilelang}[sys.argv[1]]()
+    print(f"tileweave {tileweave.__version__} works on Python {platform.python_version()} {company}")
