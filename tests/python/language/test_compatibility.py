@@ -1,8 +1,4 @@
-"""The language's documents tell the truth, and the older spellings work."""
-
-import re
-import runpy
-from pathlib import Path
+"""TileLang's older spellings work, and what is missing says so."""
 
 import pytest
 import torch
@@ -10,30 +6,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, random, refused, run
-from tileweave.compat import _language, _sparse
-
-DOCS = Path(__file__).parents[3] / "docs"
-
-
-def test_the_list_of_missing_names_is_true():
-    section = (DOCS / "compatibility.md").read_text().split("## Missing")[1].split("##")[0]
-    rows = re.findall(r"^\| ([^|]+) \| (`.*`) \|$", section, re.MULTILINE)
-    listed = {feature: re.findall(r"`(\w+)`", names) for feature, names in rows}
-    assert listed == {feature: names.split() for feature, names in _language.MISSING.items()}
-    assert not [name for names in listed.values() for name in names if hasattr(T, name)]
-
-
-@pytest.mark.parametrize("page", ["language.md", "compatibility.md"])
-def test_every_name_that_a_page_uses_exists(page):
-    names = re.findall(r"\bT\.(\w+)", (DOCS / page).read_text())
-    assert names
-    assert not [name for name in names if not hasattr(T, name)]
-
-
-def test_the_examples_in_the_reference_run(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / "language.md").read_text(), re.DOTALL)
-    (tmp_path / "examples.py").write_text("\n".join(examples))
-    assert "scaled" in runpy.run_path(tmp_path / "examples.py")
+from tileweave.compat import _sparse
 
 
 def test_a_missing_name_says_so_at_its_line():

@@ -1,0 +1,283 @@
+"""Each row of the tables in docs/compatibility.md has a test, which names the row by its first cell."""
+
+import re
+import types
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from kernel_runner import assert_equal, floats, ints, random, refused, run
+from tileweave.compat import _language, _sparse
+
+TESTS = Path(__file__).parents[1]
+PAGE = (TESTS.parents[1] / "docs/compatibility.md").read_text()
+
+# The tests of the language cover these rows, and `row` adds the others.
+TEST_OF_ROW = {
+    "reading a Python number, string, tuple or list after a run-time branch or loop changed it": (
+        "test_a_literal_that_a_run_time_branch_changed_cannot_be_read_after_it"
+    ),
+    "`return` under a run-time condition": "test_return_cannot_depend_on_a_run_time_condition",
+    "a constant index or slice past the end of an on-chip buffer": (
+        "test_a_constant_slice_may_not_pass_the_end_of_an_on_chip_buffer"
+    ),
+    "a `while` loop in which nothing can change the condition": "test_a_loop_that_can_never_end_is_refused",
+    "`for` over a list, `zip` or other Python iterable; `while` on Python values": (
+        "test_loops_over_python_values_are_unrolled"
+    ),
+    "a macro, an atomic or a random draw in a conditional expression, or after `and` or `or`": (
+        "test_an_effect_in_a_lazy_arm_happens_only_if_the_arm_is_chosen"
+    ),
+    "assigning to an attribute": "test_an_attribute_changes_at_run_time_only_if_it_is_a_variable",
+    "`T.Fragment`": "test_a_thread_mapping_decides_who_runs_an_iteration",
+    "`T.print`": "test_print_shows_values_and_tiles",
+}
+
+
+def row(*cells):
+    def register(test):
+        TEST_OF_ROW.update(dict.fromkeys(cells, test.__name__))
+        return test
+
+    return register
+
+
+def table(heading):
+    section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"^\| (.+?) \| (.+) \|$", section, re.MULTILINE)[1:]
+
+
+def test_every_row_has_a_test():
+    headings = ("Refused here", "Accepted here", "Different", "Hints that change nothing")
+    assert {cell for heading in headings for cell, _ in table(heading)} == set(TEST_OF_ROW)
+    defined = {name for path in TESTS.rglob("test_*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
+    assert set(TEST_OF_ROW.values()) - defined == set()
+
+
+def test_the_list_of_missing_names_is_true():
+    listed = {feature: re.findall(r"`(\w+)`", names) for feature, names in table("Missing")}
+    assert listed == {feature: names.split() for feature, names in _language.MISSING.items()}
+    assert not [name for names in listed.values() for name in names if hasattr(T, name)]
+
+
+def test_a_kernel_for_the_cpu_is_refused():
+    with refused("is_cpu"):
+
+        @T.prim_func
+        def main():
+            with T.Kernel(1, is_cpu=True):  # here
+                pass
+
+
+@row(
+    "`while True` with a `break`",
+    "`x in (1, 5)` for a run-time `x`",
+    "`x ** y`, `abs(x)`",
+    "a function or macro defined in a kernel's body; starred targets",
+)
+def test_python_that_tilelang_lacks_runs_on_the_device():
+    @T.prim_func
+    def main(out: T.Tensor((8, 4), "int32")):
+        with T.Kernel(1, threads=8):
+            me = T.get_thread_binding()
+
+            def twice(x):
+                return 2 * x
+
+            @T.macro
+            def put(column, value):
+                out[me, column] = value
+
+            root = T.alloc_var("int32", 0)
+            while True:
+                if root * root >= me:
+                    break
+                root += 1
+            first, *others = root, me in (1, 5), abs(me - 4) ** 3, twice(me)
+            for column, value in enumerate([first, *others]):
+                put(column, value)
+
+    roots = [0, 1, 2, 2, 2, 3, 3, 3]
+    assert_equal(run(main, ints(8, 4)), [[roots[i], i in (1, 5), abs(i - 4) ** 3, 2 * i] for i in range(8)])
+
+
+@row("a loop with constant bounds, or a run-time `if`, around `T.Kernel`")
+@pytest.mark.parametrize(("limit", "launches"), [(0, 0), (2, 2), (9, 3)])
+def test_launches_are_repeated_and_skipped(limit, launches):
+    @T.prim_func
+    def main(limit: T.int32, count: T.Tensor((1,), "int32")):
+        for turn in range(3):
+            if turn < limit:
+                with T.Kernel(1, threads=1):
+                    count[0] += 1
+
+    assert run(main, limit, ints(1, value=0)).item() == launches
+
+
+@row("a reduction of a slice; a scan of any rank")
+def test_a_slice_is_reduced_and_three_axes_are_scanned():
+    @T.prim_func
+    def main(x: T.Tensor((2, 4, 8), "float32"), sums: T.Tensor((4,), "float32")):
+        with T.Kernel(1, threads=32):
+            tile, total = T.alloc_shared((2, 4, 8), "float32"), T.alloc_fragment((1, 4), "float32")
+            T.copy(x, tile)
+            T.cumsum(tile, dim=1)
+            T.reduce_sum(tile[1, :, 2:6], total, dim=-1)
+            T.copy(total, sums)
+
+    x = random(2, 4, 8)
+    assert_equal(run(main, x, floats(4)), x.cumsum(1)[1, :, 2:6].sum(-1))
+
+
+@row("a Python float that meets a float64", "`T.ceildiv` and `T.align_up` of Python ints")
+def test_python_numbers_keep_their_digits_and_their_type():
+    @T.prim_func
+    def main(x: T.Tensor((1,), "float64")):
+        with T.Kernel(1, threads=1):
+            x[0] = x[0] * 0.1
+
+    assert run(main, floats(1, value=1, dtype=torch.float64)).item() == 0.1
+    assert [each for each in (T.ceildiv(9, 4), T.align_up(9, 4)) if isinstance(each, int)] == [3, 12]
+
+
+@row("`nan_propagate=True`")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_nan_propagates_in_every_float_type(dtype):
+    @T.prim_func
+    def main(x: T.Tensor((2, 8), dtype), peaks: T.Tensor((2,), dtype)):
+        with T.Kernel(1, threads=32):
+            tile, peak = T.alloc_fragment((2, 8), dtype), T.alloc_fragment((2,), dtype)
+            T.copy(x, tile)
+            T.reduce_max(tile, peak, nan_propagate=True)
+            T.copy(peak, peaks)
+
+    x = random(2, 8, dtype=dtype)
+    x[0, 3] = torch.nan
+    assert_equal(run(main, x, floats(2, dtype=dtype)), x.amax(1))
+
+
+@row("rebinding a name")
+def test_rebinding_warns_only_where_a_loop_seems_to_accumulate():
+    def main(x: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1):
+            value = x[0]
+            value = value + 1
+            for i in T.serial(4):
+                if case.accumulates:
+                    value = value + x[i]
+                x[i] = value
+
+    case = types.SimpleNamespace(accumulates=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        T.prim_func(main)
+    case.accumulates = True
+    with pytest.warns(Warning, match="alloc_var"):
+        T.prim_func(main)
+
+
+@row("`T.rng_init`")
+def test_every_generator_is_philox():
+    def draws(**generator):
+        @T.prim_func
+        def main(out: T.Tensor((8,), "int64")):
+            with T.Kernel(1, threads=8):
+                T.rng_init(7, **generator)
+                out[T.get_thread_binding()] = T.rng_rand()
+
+        return run(main, ints(8, dtype=torch.int64)).tolist()
+
+    assert draws() == draws(generator="curandStateXORWOW_t") == draws(generator="curandStateMRG32k3a_t")
+    assert len(set(draws())) == 8
+
+
+@row("`T.gemm_sp`", "`tilelang.utils.sparse.compress`")
+def test_a_sparse_gemm_is_a_dense_one_on_row_major_metadata():
+    dense = _sparse.randint_semi_sparse(16, 64, 1, 5, torch.float16, "cpu", False)
+    values, metadata = _sparse.compress(dense, False, None)
+    assert torch.equal(_sparse.compress(dense.flip(0), False, None)[1], metadata.flip(0))
+
+    @T.prim_func
+    def main(E: T.Tensor(metadata.shape, metadata.dtype), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, threads=32):
+            left, right = T.alloc_shared(values.shape, "float16"), T.alloc_shared((64, 16), "float16")
+            total = T.alloc_fragment((16, 16), "float32")
+            T.gemm_sp(left, E, right, total, clear_accum=True)
+            T.copy(total, C)
+
+    source = tileweave.lower(main).kernel_source
+    assert "mma.sync" in source and "mma.sp" not in source
+
+
+@row("`T.access_ptr`")
+def test_a_pointer_for_reading_one_element_may_write_them_all():
+    @T.prim_func
+    def main(out: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            T.import_source("__device__ void count(int* p) { for (int i = 0; i < 64; ++i) p[i] = i; }")
+            tile = T.alloc_shared((64,), "int32")
+            if T.get_thread_binding() == 0:
+                T.call_extern("handle", "count", T.access_ptr(tile[0], "r", 1))
+            T.copy(tile, out)
+
+    assert_equal(run(main, ints(64)), torch.arange(64))
+
+
+def product(extra=lambda: None, **hints):
+    """A pipelined GEMM with a reduction and an atomic. Each keyword holds the hints of the call of that name."""
+
+    def of(call):
+        return hints.get(call, {})
+
+    @T.prim_func
+    def main(A: T.Tensor((64, 256), "float16"), B: T.Tensor((256, 64), "float16"), out: T.Tensor((64,), "float32")):
+        with T.Kernel(2, 2, threads=128):
+            T.use_swizzle(2, **of("use_swizzle"))
+            left, right = T.alloc_shared((64, 64), "float16", **of("alloc_shared")), T.alloc_shared((64, 64), "float16")
+            total, sums = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64,), "float32")
+            T.clear(total)
+            for k in T.Pipelined(4, num_stages=2, **of("Pipelined")):
+                T.copy(A[0, k * 64], left, **of("copy"))
+                T.copy(B[k * 64, 0], right)
+                T.gemm(left, right, total, **of("gemm"))
+            extra()
+            for step in T.unroll(2, **of("unroll")):
+                for i, j in T.Parallel(64, 64, **of("Parallel")):
+                    total[i, j] += T.__ldg(A[i, step]) if "ldg" in hints else A[i, step]
+            T.reduce_sum(total, sums, **of("reduce_sum"))
+            T.atomic_add(out, sums, **of("atomic_add"))
+
+    return tileweave.lower(main, "cuda -arch=sm_90").kernel_source
+
+
+@row("`T.sync_grid`, `T.call_extern`")
+@pytest.mark.parametrize("extra", [T.sync_grid, lambda: T.call_extern("handle", "__threadfence")])
+def test_these_calls_cost_the_producer_warpgroup(extra):
+    assert "__launch_bounds__(256" in product()
+    assert "__launch_bounds__(128" in product(extra)
+
+
+@row("`T.Pipelined`", "`T.copy`, `T.Parallel`", "`T.gemm`", "reductions and atomics", "others")
+@pytest.mark.parametrize(
+    "hints",
+    [
+        {"Pipelined": {"order": [1, 0, 2], "stage": [0, 0, 1], "sync": [[0, 2]], "group": [[0], [1], [2]]}},
+        {"copy": {"eviction_policy": "evict_first", "prefer_instruction": "tma"}},
+        {"copy": {"loop_layout": T.Fragment((64, 64), forward_thread_fn=lambda i, j: j)}},
+        {"Parallel": {"prefer_async": True}},
+        {"gemm": {"k_pack": 2, "mbar": object()}},
+        {"reduce_sum": {"batch": 4}, "atomic_add": {"use_tma": True}},
+        {"ldg": {}, "unroll": {"explicit": True}, "use_swizzle": {"offset": 1}, "alloc_shared": {"scope": "shared"}},
+    ],
+    ids="-".join,
+)
+def test_a_hint_leaves_the_code_as_it_is(hints):
+    assert product(**hints) == product()
+
+
+def test_the_one_hint_that_counts_rules_out_tma():
+    assert product(copy={"prefer_instruction": "sync"}) != product()

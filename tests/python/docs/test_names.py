@@ -1,0 +1,39 @@
+"""What the manual names exists."""
+
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+import tileweave.language as T
+from tileweave.compat import _language
+
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MISSING = {name for names in _language.MISSING.values() for name in names.split()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_python_names_of_a_page_exist(page):
+    text = page.read_text()
+    assert [name for name in re.findall(r"\bT\.(\w+)", text) if not hasattr(T, name) and name not in MISSING] == []
+    for path in re.findall(r"`@?(tileweave(?:\.\w+)+)", text):
+        pkgutil.resolve_name(path)
+
+
+def test_the_cpp_page_has_every_call_of_the_builder():
+    header = (ROOT / "include/tileweave/builder.h").read_text().split("class Builder")[1].split("private:")[0]
+    declared = set(re.findall(r"^  \w+ (\w+)\(", header, re.MULTILINE)) - {"Builder"}
+    assert set(re.findall(r"\bb\.(\w+)", (ROOT / "docs/cpp.md").read_text())) == declared
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`(\w+/[\w/.]+)`", (ROOT / "docs/architecture.md").read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "src" / path).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*\]\(docs/(\S+)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
