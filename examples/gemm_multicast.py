@@ -16,6 +16,7 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
     rows, columns, steps = T.ceildiv(M, PAIR * block_M), T.ceildiv(N, block_N), T.ceildiv(K, block_K)
     pairs = min(pairs, rows * columns)
     width = block_N // pieces
+    by_rows = T.GemmWarpPolicy.FullRow
 
     @T.macro
     def corner(item, rank):
@@ -31,7 +32,7 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
             B_ring = T.alloc_shared((stages, block_K, block_N), dtype)
             C_tile = T.alloc_shared((block_M, width), dtype)
             acc = T.alloc_fragment((block_M, block_N), "float32")
-            full = T.alloc_barrier([1] * stages)
+            full = T.alloc_barrier([32] * stages)
             empty = T.alloc_cluster_barrier([PAIR * CONSUMER_WARPS] * stages)
 
             tx, lane, rank = T.get_thread_binding(), T.get_lane_idx(), T.block_rank_in_cluster()
@@ -40,15 +41,17 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
 
             if tx < 128:
                 T.dec_max_nreg(40)
-                if tx == 0:
+                if tx < 32:
                     for tile in T.serial(tiles):
                         row, column = corner(tile * pairs + pair, rank)
                         for k in T.unroll(steps, unroll_factor=1):
                             step = tile * steps + k
-                            slot = step % stages
-                            T.barrier_wait(empty[slot], step // stages + 1)
-                            T.tma_copy(A[row, k * block_K], A_ring[slot, :, :], barrier=full[slot])
-                            T.tma_copy(B[k * block_K, column], B_ring[slot, :, :], barrier=full[slot], cluster_mask=3)
+                            slot, depth = step % stages, k * block_K
+                            T.barrier_wait(empty[slot], (step // stages + 1) % 2)
+                            A_part = A[row : row + block_M, depth : depth + block_K]
+                            B_part = B[depth : depth + block_K, column : column + block_N]
+                            T.tma_copy(A_part, A_ring[slot, :, :], barrier=full[slot])
+                            T.tma_copy(B_part, B_ring[slot, :, :], barrier=full[slot], cluster_mask=3)
                             T.barrier_arrive(full[slot])
             else:
                 T.inc_max_nreg(232)
@@ -56,8 +59,8 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
                     for k in T.unroll(steps, unroll_factor=1):
                         step = tile * steps + k
                         slot = step % stages
-                        T.barrier_wait(full[slot], step // stages)
-                        T.wgmma_gemm(A_ring[slot, :, :], B_ring[slot, :, :], acc, clear_accum=k == 0)
+                        T.barrier_wait(full[slot], step // stages % 2)
+                        T.wgmma_gemm(A_ring[slot, :, :], B_ring[slot, :, :], acc, policy=by_rows, clear_accum=k == 0)
                         T.wait_wgmma(1)
                         # Each warp tells both blocks that it has finished with the slot before this one.
                         if k > 0 and lane < PAIR:
@@ -67,10 +70,13 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
                         T.mbarrier_arrive(empty[((tile + 1) * steps - 1) % stages], cta_id=lane)
 
                     row, column = corner(tile * pairs + pair, rank)
-                    for first in list(range(0, block_N, width)):
+                    for piece in T.unroll(pieces):
+                        first = piece * width
                         T.tma_store_wait(0)
                         T.copy(acc[:, first : first + width], C_tile)
                         T.tma_copy(C_tile, C[row, column + first])
+                T.tma_store_wait(0)
+            T.cluster_sync()  # Neither block leaves while the other may still arrive on its barriers.
 
     return gemm_multicast
 

@@ -17,7 +17,7 @@ def softmax_cluster(M, N, blocks=8, threads=256, blocks_per_sm=2):
     @T.prim_func
     def row_softmax(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M, N), "float32")):
         with T.ClusterKernel(M * blocks, cluster_dims=blocks, threads=threads) as block:
-            part = T.alloc_fragment((width,), "float32")
+            part = T.alloc_fragment((1, width), "float32")
             peak = T.alloc_fragment((1,), "float32")
             total = T.alloc_fragment((1,), "float32")
             own = T.alloc_shared((2,), "float32")
@@ -28,26 +28,26 @@ def softmax_cluster(M, N, blocks=8, threads=256, blocks_per_sm=2):
 
             T.copy(X[row, rank * width], part)
             T.fill(peak, lowest)
-            T.reduce_max(part, peak, dim=0, clear=False)
-            for j in T.Parallel(width):
-                part[j] = T.exp2((part[j] - peak[0]) * scale)
-            T.reduce_sum(part, total, dim=0)
+            T.reduce_max(part, peak, dim=1, clear=False)
+            for i, j in T.Parallel(1, width):
+                part[i, j] = T.exp2((part[i, j] - peak[i]) * scale)
+            T.reduce_sum(part, total, dim=1)
 
-            if T.get_thread_binding() == 0:
-                own[0], own[1] = peak[0], total[0]
+            T.copy(peak, own[0:1])
+            T.copy(total, own[1:2])
             for peer in T.unroll(blocks):
                 T.copy_cluster(own, summaries[rank, :], dst_block=peer)
             T.cluster_sync()
 
             row_peak = T.alloc_var("float32", init=lowest)
-            row_total = T.alloc_var("float32")
+            row_total = T.alloc_var("float32", init=0)
             for peer in T.unroll(blocks):
                 row_peak = T.max(row_peak, summaries[peer, 0])
             for peer in T.unroll(blocks):
                 row_total += summaries[peer, 1] * T.exp2((summaries[peer, 0] - row_peak) * scale)
-            factor = T.exp2((peak[0] - row_peak) * scale) / row_total
-            for j in T.Parallel(width):
-                Y[row, rank * width + j] = part[j] * factor
+            factor = T.exp2((summaries[rank, 0] - row_peak) * scale) / row_total
+            for i, j in T.Parallel(1, width):
+                Y[row, rank * width + j] = part[i, j] * factor
 
     return row_softmax
 
