@@ -1,107 +1,131 @@
-"""Times the example kernels against the vendor's libraries on this machine's GPU, and times their compiles.
+"""Times the examples on this machine's H100 against cuBLAS, cuDNN and torch, and against Triton and TileLang if they
+are installed.
 
-    python benchmarks/kernels.py [--tilelang] [--json results.json] [name ...]
+    python benchmarks/kernels.py [--json results.json] [--without TileLang] [--budget N] [row ...]
 
-Every contestant's result is checked before it is timed. Names select rows by prefix.
+A row is chosen by the start of its name. docs/performance.md describes the method.
 """
 
 import argparse
-import json
-import sys
+import importlib.metadata
+import importlib.util
+import os
+import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
-
-from peer import PeerFailed, compile_with_tilelang
-from timing import race, rotation
+from harness import gpu, results, tables
+from harness.builds import Builds, use_empty_caches
+from harness.candidates import candidates_of, configs_of
+from harness.referee import Referee
+from harness.results import COMPILERS, TILELANG, TILEWEAVE, TRITON
 from workloads import workloads
 
-import tileweave
+HANG_SECONDS = 12
 
 
-def check(name, result, expected, tolerance):
-    error = ((result.float() - expected.float()).abs().max() / expected.float().abs().max()).item()
-    if not error <= tolerance:
-        raise ArithmeticError(f"{name} is wrong: its largest error is {error:.1e} of the largest value")
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, but is {text}")
+    return int(text)
 
 
-def compile_times(workload):
-    """Milliseconds from the factory's call to CUDA text, and in NVRTC."""
-    start = time.perf_counter()
-    function = workload.trace()
-    tracing = time.perf_counter() - start
-    passes = tileweave.lower(function, "cuda", enable_device_compile=True, pass_configs=workload.pass_configs).passes
-    nvrtc = sum(record.seconds for record in passes if record.name == "nvrtc")
-    return 1e3 * (tracing + sum(record.seconds for record in passes) - nvrtc), 1e3 * nvrtc
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("rows", nargs="*")
+    add("--list", action="store_true", help="name the rows, and stop")
+    add("--json", type=Path, help="where to write the results, after each row")
+    add("--without", action="append", default=[], choices=[TILELANG, TRITON, "libraries"], help="may be repeated")
+    add("--budget", type=positive, default=4, help="configurations for each compiler and row")
+    add("--samples", type=positive, default=21)
+    add("--jobs", type=positive, default=max(len(os.sched_getaffinity(0)) - 1, 1), help="compiles at a time")
+    add("--compile-only", action="store_true", help="run nothing, and so need no GPU")
+    options = parser.parse_args()
+
+    everything = workloads()
+    for prefix in options.rows:
+        if not any(workload.name.startswith(prefix) for workload in everything):
+            parser.error(f"no row's name starts with {prefix!r}; --list names them")
+    options.workloads = [workload for workload in everything if workload.name.startswith(tuple(options.rows) or "")]
+    wanted = [name for name in COMPILERS if name not in options.without]
+    options.compilers = [name for name in wanted if importlib.util.find_spec(name.lower())]
+    if "libraries" in options.without:
+        for workload in options.workloads:
+            workload.libraries = {}
+    if not (options.list or options.compile_only or has_hopper()):
+        parser.error("timing needs a Hopper GPU; --compile-only needs none")
+    return options
 
 
-def measure(workload, with_tilelang):
-    operands = rotation(workload.operands)
-    expected = workload.reference(*operands[0])
-
-    def checked(name, function):
-        if name not in workload.unchecked:
-            check(f"{workload.name} by {name}", workload.result(function(*operands[0])), expected, workload.tolerance)
-        return function
-
-    row = {"name": workload.name, "unit": workload.unit}
-    contestants = {"tileweave": workload.example.compile(*workload.arguments), **workload.rivals}
-    contestants = {name: checked(name, function) for name, function in contestants.items()}
-    if with_tilelang:
-        try:
-            kernel, row["tilelang_compile_ms"] = compile_with_tilelang(workload.example, workload.arguments)
-            contestants["TileLang"] = checked("TileLang", kernel)
-        except (PeerFailed, ArithmeticError) as error:
-            row["tilelang_error"] = str(error)
-    row["rates"] = {name: workload.amount / seconds for name, seconds in race(contestants, operands).items()}
-    row["own_compile_ms"], row["nvrtc_ms"] = compile_times(workload)
-    return row
+def has_hopper():
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
 
 
-HEADER = """| Work | tileweave | Library | Ratio | TileLang | Ratio | Compile: ours + NVRTC, ms | TileLang, ms |
-|---|---|---|---|---|---|---|---|"""
+def header_of(options):
+    versions = {"CUDA": torch.version.cuda, "cuDNN": torch.backends.cudnn.version(), "torch": torch.__version__}
+    versions |= {name: importlib.metadata.version(name) for name in options.compilers if name != TILEWEAVE}
+    machine = {"gpu": torch.cuda.get_device_name() if has_hopper() else None, "versions": versions}
+    return {"machine": machine, "budget": options.budget, "samples": options.samples}
 
 
-def table_row(row):
-    rates = dict(row["rates"])
-    ours, peer = rates.pop("tileweave"), rates.pop("TileLang", None)
-    cells = [
-        row["name"],
-        f"{ours:.0f} {row['unit']}",
-        "; ".join(f"{name} {rate:.0f}" for name, rate in rates.items()),
-        f"{ours / next(iter(rates.values())):.2f}",
-        f"{peer:.0f}" if peer else "fails" if "tilelang_error" in row else "",
-        f"{ours / peer:.2f}" if peer else "",
-        f"{row['own_compile_ms']:.0f} + {row['nvrtc_ms']:.0f}",
-        f"{row['tilelang_compile_ms']:.0f}" if peer else "",
-    ]
-    return f"| {' | '.join(cells)} |"
+def row_of(workload, records):
+    contestants = {}
+    for candidate, record in records.items():
+        config = configs_of(workload, candidate.contestant)[candidate.number]
+        rounded = {key: value if key == "error" else float(f"{value:.5g}") for key, value in record.items()}
+        contestants.setdefault(candidate.contestant, []).append({"config": config, **rounded})
+    example = workload.example.__name__
+    return results.Row(workload.name, example, workload.group, workload.amount, workload.unit, contestants)
+
+
+def measure(options, folder, judge):
+    """Yields the rows. Later ones compile while earlier ones are timed."""
+    plan = [(each, candidates_of(each, options.compilers, options.budget)) for each in options.workloads]
+    builds = Builds(options.compilers, folder, options.jobs)
+    try:
+        futures = {
+            (workload.name, candidate): builds.start(workload.name, candidate)
+            for workload, candidates in plan
+            for candidate in candidates
+            if candidate.contestant in COMPILERS
+        }
+        for workload, candidates in plan:
+            built = {each: futures.get((workload.name, each)) for each in candidates}
+            records = {each: future.result() if future else {} for each, future in built.items()}
+            timed = judge(workload.name, [each for each in candidates if "error" not in records[each]])
+            yield row_of(workload, {each: records[each] | timed.get(each, {}) for each in candidates})
+    finally:
+        builds.shutdown(cancel_futures=True)
+
+
+def record(options, rows):
+    header, done, start = header_of(options), [], time.monotonic()
+    for row in rows:
+        done.append(row)
+        if options.json:
+            results.save(options.json, header, done)
+        rates = ", ".join(f"{name} {row.rate(name):.0f}" for name in row.contestants if row.rate(name))
+        print(f"[{time.monotonic() - start:3.0f} s] {row.name}: {rates or 'not timed'}", flush=True)
+    for section in ("failures",) if options.compile_only else ("failures", "tuned", "targets"):
+        print(f"\n{section.capitalize()}\n\n{tables.SECTIONS[section](header, done)}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--tilelang", action="store_true", help="also give each source to TileLang")
-    parser.add_argument("--json", type=Path)
-    arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("these benchmarks need a GPU")
-
-    tileweave.disable_cache()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n")
-    print(HEADER)
-    rows = []
-    for workload in workloads():
-        if not arguments.names or workload.name.startswith(tuple(arguments.names)):
-            rows.append(measure(workload, arguments.tilelang))
-            print(table_row(rows[-1]), flush=True)
-    if arguments.json:
-        arguments.json.write_text(
-            json.dumps({"version": 1, "gpu": torch.cuda.get_device_name(), "rows": rows}, indent=1)
-        )
+    options = parse_options()
+    if options.list:
+        print(*(workload.name for workload in options.workloads), sep="\n")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        use_empty_caches(folder)
+        if options.compile_only:
+            record(options, measure(options, folder, lambda *_: {}))
+            return
+        prepare, hold = partial(gpu.prepare, options.compilers), partial(gpu.hold, folder, options.samples)
+        with Referee(prepare, hold, HANG_SECONDS) as referee:
+            record(options, measure(options, folder, referee.judge))
 
 
 if __name__ == "__main__":
