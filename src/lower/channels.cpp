@@ -1,5 +1,4 @@
 #include "ir/control.h"
-#include "lower/manual.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -112,7 +111,6 @@ Block initialize_barriers(const std::vector<target::ChannelRef>& channels, const
                  invoke(at, "mbarrier_init", kInit, {shared_address(channel->empty, {slot}), channel->consumer_warps})};
            }));
   }
-  block.push_back(plain_instruction(at, "fence_mbarrier_init", "fence.mbarrier_init.release.cluster"));
   return block;
 }
 

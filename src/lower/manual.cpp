@@ -46,7 +46,7 @@ Block lower_one_thread(const ir::OneThread& op, const Location& at, const Site& 
 
 std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<ir::MbarrierInit>()) return lower_mbarrier_init(*op, at, context.target);
+  if (const auto* op = stmt.as<ir::MbarrierInit>()) return lower_mbarrier_init(*op, at, context.plan.kernel);
   if (const auto* op = stmt.as<ir::MbarrierOp>()) return Block{lower_mbarrier_op(*op, at, context.target)};
   if (const auto* op = stmt.as<ir::ClusterBarrier>()) return lower_cluster_barrier(*op, at);
   if (const auto* op = stmt.as<ir::OneThread>()) return lower_one_thread(*op, at, site, context);

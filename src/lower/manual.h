@@ -9,7 +9,7 @@ namespace tileweave::lower {
 /// Any of them but `AsyncTileCopy`, which only wraps an ordinary copy.
 std::optional<ir::Block> lower_manual_op(const ir::Stmt& stmt, const Site& site, Context& context);
 
-ir::Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const target::Target& target);
+ir::Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel);
 ir::Stmt lower_mbarrier_op(const ir::MbarrierOp& op, const Location& at, const target::Target& target);
 ir::Block lower_cluster_barrier(const ir::ClusterBarrier& barrier, const Location& at);
 ir::Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& site, Context& context);

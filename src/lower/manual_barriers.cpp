@@ -50,19 +50,28 @@ Stmt arrive_on_peer(const ir::MbarrierOp& op, const Location& at) {
                 {shared_address_of(op.barrier), expects ? op.operand : 1, op.block});
 }
 
+ir::Buffer last_initialized(const ir::Kernel& kernel) {
+  ir::Buffer last;
+  ir::walk(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* init = stmt.as<ir::MbarrierInit>()) last = init->barriers;
+  });
+  return last;
+}
+
 }  // namespace
 
 Stmt plain_instruction(const Location& at, const std::string& name, std::string_view text) {
   return invoke(at, name, format(R"(TW_INLINE void {}() { asm volatile("{};" ::: "memory"); })", name, text));
 }
 
-Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const target::Target& target) {
+Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel) {
   Block block;
   for (int i = 0; i < static_cast<int>(init.arrivals.size()); ++i) {
     block.push_back(local(at, "initialize_mbarrier", "mbarrier.init.shared.b64 [%0], %1;",
                           shared_address(init.barriers, {i}), init.arrivals[i]));
   }
-  if (target.capability >= kFirstWithClusters)
+  // Peers get to see them through a relaxed arrival. A block's own barrier needs no fence, not even for TMA's sake.
+  if (kernel.cluster && init.barriers == last_initialized(kernel))
     block.push_back(plain_instruction(at, "publish_mbarriers", "fence.mbarrier_init.release.cluster"));
   return block;
 }
