@@ -32,13 +32,16 @@ def is_numpy(value: object) -> bool:
     return numpy is not None and isinstance(value, numpy.ndarray)
 
 
+def elements_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
 def empty_numpy(dtype: str, shape: Sequence[int], strides: Sequence[int]) -> Any:
     """An array as well aligned as a GPU's, so that the simulator runs the same variant of a kernel."""
     import numpy
 
     element = _numpy_dtype(dtype)
-    count = 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    memory = numpy.empty(count * element.itemsize + _ALIGNMENT, numpy.uint8)
+    memory = numpy.empty(elements_spanned(shape, strides) * element.itemsize + _ALIGNMENT, numpy.uint8)
     offset = -memory.ctypes.data % _ALIGNMENT
     return numpy.ndarray(shape, element, memory.data, offset, [stride * element.itemsize for stride in strides])
 

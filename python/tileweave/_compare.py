@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ._arrays import is_numpy
+
 
 def torch_assert_close(
     tensor_a: Any,
@@ -62,6 +64,15 @@ def _comparable(tensor: Any) -> Any:
     return tensor.long()
 
 
+def _as_tensor(value: Any) -> Any:
+    import torch
+
+    if not is_numpy(value):
+        return value
+    is_narrow_float = value.dtype.name.startswith(("bfloat", "float8"))  # torch does not know those of ml_dtypes.
+    return torch.from_numpy(value.astype("float32") if is_narrow_float else value.copy())
+
+
 def as_list(returned: Any) -> list[Any]:
     """What a kernel or a reference returned, as a list of outputs."""
     return [] if returned is None else list(returned) if isinstance(returned, (list, tuple)) else [returned]
@@ -76,8 +87,8 @@ def assert_outputs_close(
     for index, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
         if reference is not None:
             torch_assert_close(
-                output,
-                reference,
+                _as_tensor(output),
+                _as_tensor(reference),
                 rtol,
                 atol,
                 max_mismatched_ratio,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import _core, _toolchain
 from ._kernel import JITKernel
 from ._options import resolve_options
+from ._pass_configs import split_flags
 from ._program import recipe_for
 from ._settings import logger, usable_cores
 from ._signature import KernelParam, Signature
@@ -64,9 +65,10 @@ def par_compile(
     ignore_error: bool = False,
 ) -> list[JITKernel | None]:
     """`compile` for each of `funcs`, on all cores. With `ignore_error`, one that fails is logged and gives None."""
+    flags = split_flags(compile_flags)
 
     def compile_one(func: PrimFunc) -> JITKernel:
-        return compile(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags)
+        return compile(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, flags)
 
     return map_in_parallel(compile_one, funcs, num_workers, ignore_error)
 

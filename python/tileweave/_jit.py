@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import functools
 import inspect
@@ -76,7 +77,36 @@ class _Request:
     arguments: Mapping[str, Any] | None = None  # For the launch, in the eager style.
 
 
-class JITFunction:
+class KernelFunction(abc.ABC):
+    """A decorated function, whose arguments choose a kernel."""
+
+    _token: str
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if torch_is_tracing():
+            from ._torch_jit import call_function
+
+            return call_function(self._token, args, keywords)
+        kernel, inputs = self._resolve(args, keywords)
+        return kernel if inputs is None else kernel(*inputs)
+
+    def get_kernel_source(self, *args: Any, **keywords: Any) -> str:
+        """The CUDA text for these arguments."""
+        return str(self.compile(*args, **keywords).get_kernel_source())
+
+    @abc.abstractmethod
+    def compile(self, *args: Any, **keywords: Any) -> Any:
+        """The kernel for these arguments, without launching it."""
+
+    @abc.abstractmethod
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
+        """The kernel for a call and, in the eager style, what to launch it with."""
+
+
+class JITFunction(KernelFunction):
     """A function decorated with `jit`.
 
     Calling a factory, which returns a T.prim_func, gives the compiled kernel. Calling an eager function, which is
@@ -97,19 +127,7 @@ class JITFunction:
         self._signature = inspect.signature(function)
         self._defaults = {p.name: p.default for p in self._signature.parameters.values() if p.default is not p.empty}
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if torch_is_tracing():
-            from ._torch_jit import call_function
-
-            return call_function(self._token, args, keywords)
-        kernel, inputs = self._resolve(args, keywords)
-        return kernel if inputs is None else kernel(*inputs)
-
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
-        """The kernel for a call and, in the eager style, what to launch it with."""
         request = self._request(args, keywords)
         kernel, names = request.memo.get(request.key) or self._compile(request)
         if request.arguments is None:
@@ -127,10 +145,6 @@ class JITFunction:
     def get_tir(self, *args: Any, **keywords: Any) -> PrimFunc:
         """The traced function for these arguments."""
         return self._request(args, keywords).trace()[0]
-
-    def get_kernel_source(self, *args: Any, **keywords: Any) -> str:
-        """The CUDA text for these arguments."""
-        return str(self.compile(*args, **keywords).get_kernel_source())
 
     def par_compile(
         self,

@@ -73,7 +73,7 @@ def _argument(
     except KeyError as missing:
         name = signature.symbols[missing.args[0]]
         raise ValueError(f"cannot make up `{entry.name}` without the dynamic size `{name}`: {advice}") from None
-    count = 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    count = _arrays.elements_spanned(shape, strides)
     values = _values(supply_type, [count], _arrays.torch_dtype(entry.storage), torch_device(signature.simulated))
     return torch.as_strided(values, shape, strides)
 

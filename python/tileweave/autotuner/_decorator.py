@@ -8,11 +8,11 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._jit import JITFunction, _key
+from .._jit import JITFunction, KernelFunction, _key
 from .._kernel import JITKernel
 from .._supply import TensorSupplyType
 from .._target import resolve_target
-from .._traceable import enrol, torch_is_tracing
+from .._traceable import enrol
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
 from ._tuner import options_for
@@ -74,7 +74,7 @@ def autotune(
     return lambda function: AutotunedFunction(function, configs, method, frozenset(ignored))
 
 
-class AutotunedFunction:
+class AutotunedFunction(KernelFunction):
     """A function decorated with `autotune`. It is called like the jit function beneath."""
 
     def __init__(self, function: JITFunction, configs: Configs, method: Method, ignored: frozenset[str]) -> None:
@@ -93,14 +93,6 @@ class AutotunedFunction:
         self._choices: dict[Hashable, AutotuneResult | None] = {}
         self._lock = threading.RLock()
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if torch_is_tracing():
-            from .._torch_jit import call_function
-
-            return call_function(self._token, args, keywords)
-        kernel, inputs = self._resolve(args, keywords)
-        return kernel if inputs is None else kernel(*inputs)
-
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
         result = self._choose(args, keywords)
         if result is None:
@@ -117,9 +109,6 @@ class AutotunedFunction:
 
     def get_tir(self, *args: Any, **keywords: Any) -> Any:
         return self.compile(*args, **keywords).prim_func
-
-    def get_kernel_source(self, *args: Any, **keywords: Any) -> str:
-        return str(self.compile(*args, **keywords).get_kernel_source())
 
     def par_compile(self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False) -> Any:
         """The jit function's, which does not tune."""

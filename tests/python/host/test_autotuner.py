@@ -1,3 +1,6 @@
+import dataclasses
+
+import numpy as np
 import pytest
 import torch
 
@@ -5,8 +8,27 @@ import tileweave
 import tileweave.language as T
 from host_kernels import add
 from tileweave.autotuner import AutoTuner, set_autotune_inputs
+from tileweave.autotuner._measure import Bench
 
 FAST, SLOW = {"trips": 1}, {"trips": 3000}
+TRIPS = {}  # By the text of the function.
+
+
+def trips_of(kernel):
+    return TRIPS.get(str(kernel.prim_func), 1)
+
+
+@pytest.fixture(autouse=True)
+def _time_by_work(target, monkeypatch):
+    """A simulated run takes as long as the machine's load makes it, so there a trip counts as a millisecond."""
+    measure = Bench._time
+
+    def by_work(bench, profiler, *rest):
+        assert measure(bench, profiler, *rest) > 0
+        return float(trips_of(profiler.func))
+
+    if target == "sim":
+        monkeypatch.setattr(Bench, "_time", by_work)
 
 
 def increment(n, trips=7, step=1):
@@ -23,6 +45,7 @@ def increment(n, trips=7, step=1):
                     futile = T.sqrt(T.abs(futile) + 1)
                 x[i] += T.if_then_else(futile > 0, step, 0)
 
+    TRIPS[str(increment)] = trips
     return increment
 
 
@@ -80,6 +103,25 @@ def test_an_eager_function_is_tuned_on_its_arguments_and_launched_once(cache, de
     assert capsys.readouterr().err.count("tuned bump") == 1
 
 
+@pytest.mark.sim
+def test_numpy_inputs_are_checked_like_tensors(cache, capsys):
+    with set_autotune_inputs(np.zeros(32, np.float32)):
+        assert tuned([{"trips": 1, "step": 2}, SLOW], ref_prog=lambda x: x + 1)(32).config == SLOW
+    assert "AssertionError: 32 of 32" in capsys.readouterr().err
+
+
+def test_a_method_can_be_tuned(cache):
+    class Layer:
+        width = 32
+
+        @tileweave.autotune(configs=[SLOW, FAST], warmup=1, rep=5)
+        @tileweave.jit
+        def kernel(self, trips):
+            return increment(self.width, trips)
+
+    assert Layer().kernel().config == FAST
+
+
 def test_the_object_form_tells_problems_apart(cache):
     def tune(n):
         tuner = AutoTuner.from_kernel(lambda block: add(n, block), [{"block": 32}, {"block": 64}])
@@ -92,9 +134,16 @@ def test_the_object_form_tells_problems_apart(cache):
 
 
 @pytest.mark.sim
-def test_a_candidate_that_takes_too_long_is_dropped(cache, capsys):
-    assert tuned([FAST, {"trips": 2**30}], timeout=2)(32).config == FAST
-    assert "TimeoutError: it took more than 2 s" in capsys.readouterr().err
+def test_a_candidate_that_takes_too_long_is_dropped(cache, capsys, monkeypatch):
+    measure = Bench.latency
+
+    def sparing_the_fast(bench, kernel):
+        patient = Bench(dataclasses.replace(bench._method, timeout=1000), bench._call_inputs)
+        return measure(patient if trips_of(kernel) == 1 else bench, kernel)
+
+    monkeypatch.setattr(Bench, "latency", sparing_the_fast)
+    assert tuned([FAST, {"trips": 2**30}], timeout=0.2)(32).config == FAST
+    assert "TimeoutError: it took more than 0.2 s" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,11 @@ def too_much_shared_memory():
     return hog
 
 
+def test_par_compile_gives_every_kernel_the_flags_of_an_iterator(compiles):
+    tileweave.par_compile([add(1), add(2)], compile_flags=iter(["-DN=1"]))
+    assert [options.flags for options in compiles] == [["-DN=1"]] * 2
+
+
 def test_par_compile_keeps_the_order_and_may_skip_failures():
     functions = [add(1), too_much_shared_memory(), add(3)]
     kernels = tileweave.par_compile(functions, ignore_error=True)
