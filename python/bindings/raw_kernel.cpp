@@ -133,7 +133,7 @@ void bind_raw_kernel(nb::module_& module) {
       "compile_cuda",
       [](const std::string& source, const std::string& arch, bool assemble, bool fast_math) {
         const codegen::NvrtcResult result = codegen::compile_cuda({source, arch, assemble, fast_math});
-        return std::tuple(result.ptx, nb::bytes(result.cubin.data(), result.cubin.size()));
+        return std::tuple(result.ptx, nb::bytes(result.cubin.data(), result.cubin.size()), result.log);
       },
       "source"_a, "arch"_a, "assemble"_a, "fast_math"_a);
   nb::class_<RawKernel>(module, "RawKernel")

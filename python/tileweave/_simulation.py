@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterator
 
 from . import _core
@@ -33,6 +34,13 @@ def _apply(settings: Settings) -> None:
     _core.configure_simulator(settings.seed, settings.check_races, settings.multiprocessors)
 
 
+def _integer(name: str, value: int) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` must be an integer, but is {value!r}") from None
+
+
 def current() -> Settings:
     return _stack()[-1]
 
@@ -50,9 +58,9 @@ def simulation(
     """
     outer = current()
     settings = Settings(
-        outer.seed if seed is None else seed,
+        outer.seed if seed is None else _integer("seed", seed),
         outer.check_races if check_races is None else bool(check_races),
-        outer.multiprocessors if multiprocessors is None else multiprocessors,
+        outer.multiprocessors if multiprocessors is None else _integer("multiprocessors", multiprocessors),
     )
     _apply(settings)
     _stack().append(settings)

@@ -37,7 +37,9 @@ bool Cluster::run_round() {
 bool Cluster::take_turn(Warp& warp) {
   try {
     // Turns of very different lengths let one warp get far ahead of another.
-    return warp.run(16 << random.below(8));
+    const bool circled = warp.circles(), ran = warp.run(16 << random.below(8));
+    launch.ran_afresh = launch.ran_afresh || (ran && !(circled && warp.circles()));
+    return ran;
   } catch (const UninitializedUse& error) {
     // Most often a barrier is missing, and the write is yet to come. The warp stops, and the others get time to make
     // it.

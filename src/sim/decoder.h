@@ -105,6 +105,7 @@ bool decode_bulk_copy(Decoder& decoder);
 bool decode_matrix_move(Decoder& decoder);
 bool decode_mma(Decoder& decoder);
 bool decode_wgmma(Decoder& decoder);
+bool decode_packed_integer(Decoder& decoder);
 
 // The rest is arithmetic, whose families share opcodes and go by the type, which has been taken.
 bool decode_bits(Decoder& decoder);

@@ -1,6 +1,7 @@
 #include "sim/launch.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 
 #include "support/text.h"
@@ -83,6 +84,18 @@ Launch::Launch(const Launch& whole, const Options& options, Footprint& footprint
       parameters(whole.parameters),
       memory(whole.memory),
       footprint(&footprint) {}
+
+void Launch::Output::print(const Options& to) const {
+  if (printed.empty()) return;
+  if (to.print) return to.print(printed);
+  std::fwrite(printed.data(), 1, printed.size(), stdout);
+  std::fflush(stdout);
+}
+
+void Launch::Output::warn(const Options& to) const {
+  if (!to.warn) return;
+  for (const auto& [sites, warning] : warnings) to.warn(warning);
+}
 
 const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {
   if (recent_span != nullptr && contains(*recent_span, address, bytes)) return recent_span;

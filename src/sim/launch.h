@@ -27,6 +27,14 @@ inline Dim3 position_in(const Dim3& size, uint64_t linear) {
           static_cast<uint32_t>(linear / size[0] / size[1])};
 }
 
+struct Release {
+  Knowledge known;
+  uint32_t condensed_by = 0;  // The first cluster of the last launch to do that.
+};
+
+/// What has been released at an address, by the scope within which it can be acquired and that scope's number.
+using Releases = std::map<std::tuple<uint64_t, Scope, uint64_t>, Release>;
+
 /// One run of a kernel: what was asked for, and the state that its clusters share.
 struct Launch {
   /// Throws `SimulationError` if the GPU would refuse the request. `reachable` is all global memory that it may touch.
@@ -63,15 +71,19 @@ struct Launch {
   uint64_t progress = 0;
   /// A thread looked again at something that had not changed.
   bool polled_in_vain = false;
+  /// A warp has run that does not go in circles.
+  bool ran_afresh = false;
 
   uint64_t operations = 0;
   Shadow global_shadow{Order::GlobalProxy};
-  /// What has been released at an address, by the scope within which it can be acquired and that scope's number.
-  std::map<std::tuple<uint64_t, int, uint64_t>, Knowledge> released;
+  Releases released;
 
   struct Output {
     std::string printed;
     std::map<std::pair<uint32_t, uint32_t>, std::string> warnings;  // By the sites that they speak of.
+
+    void print(const Options& to) const;
+    void warn(const Options& to) const;
   } output;
 };
 

@@ -7,9 +7,11 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "sim/check/circles.h"
 #include "sim/check/clock.h"
 #include "sim/check/shadow.h"
 #include "sim/program.h"
@@ -71,8 +73,8 @@ struct Strand {
   int barrier = 0;
   const Mbarrier* mbarrier = nullptr;
   uint32_t phase = 0;
-  Space space = Space::Generic;  // Of the polled address; generic if there is none.
-  uint64_t address = 0, value = 0;
+  uint32_t registers = 0;
+  std::optional<Reading> reading;
 };
 
 /// Asynchronous operations that are committed in groups, and complete in order. Their numbers are the party's times.
@@ -120,6 +122,13 @@ struct RegisterHold {
   uint32_t pc = 0;     // Of that wgmma.
   bool accumulator = false;
   uint32_t needs_fence = 0;  // The number of the first `wgmma.fence` after an ordinary instruction last used it.
+  uint32_t next_fence = 0;   // And that of the first after the wgmma.
+};
+
+struct ByScope {
+  std::array<Knowledge, 4> known;
+
+  Knowledge& operator[](Scope scope) { return known[static_cast<size_t>(scope) - 1]; }
 };
 
 class Warp {
@@ -128,6 +137,7 @@ class Warp {
 
   /// Executes about `budget` instructions. Returns false if no lane could run.
   bool run(int budget);
+  bool circles() const { return circle_watch.circles(executed); }
 
   // Registers.
   const Slot* source(const Operand& operand) const {
@@ -192,6 +202,7 @@ class Warp {
   std::vector<Strand> strands;  // All lanes but those that are executing.
   uint64_t executed = 0;
   uint64_t executed_at_last_wait = 0;
+  CircleWatch circle_watch;
   Mask timed_out = 0;  // Their next `try_wait` fails rather than waits.
   int register_limit;  // Of each thread, as `setmaxnreg` counts them.
   std::array<Mask, 16> at_barrier{};
@@ -199,9 +210,10 @@ class Warp {
 
   Clock clock;
   uint32_t synchronized_at = 0;
-  std::array<Knowledge, 4> fenced;    // By scope: the clock at the last release fence, for relaxed writes to publish.
-  std::array<Knowledge, 4> observed;  // By scope: what relaxed reads have seen, for the next acquire fence to learn.
+  ByScope fenced;    // The clock at the last release fence, for relaxed writes to publish.
+  ByScope observed;  // What relaxed reads have seen, for the next acquire fence to learn.
 
+  AsyncQueue mbarrier_inits;  // A party of their own, since a fence can publish them and nothing else.
   AsyncQueue wgmmas;
   uint32_t wgmma_fences = 0;
   std::vector<RegisterHold> register_holds;
@@ -243,6 +255,8 @@ struct Mbarrier {
   int copies_in_flight = 0;
   Access last_copy;
   Clock arrivals, completed;
+  /// What other blocks have released to the whole cluster. Only a wait of that scope acquires it.
+  Knowledge peers_arrivals, peers_completed;
 };
 
 struct Block {
@@ -270,6 +284,9 @@ struct Transfer {
 
 /// Blocks that are resident together. Without a cluster launch, that is one block.
 struct Cluster {
+  /// The party whose time 1 says that all the blocks have started.
+  static constexpr Party kStart = 0;
+
   Cluster(Launch& launch, uint32_t number);
 
   /// Gives each warp a turn, in a random order. Returns whether any could run.
@@ -283,7 +300,7 @@ struct Cluster {
   Launch& launch;
   const uint32_t number;
   Random random;
-  Party parties = 0;
+  Party parties = kStart + 1;
   std::deque<Block> blocks;
   std::vector<Warp*> warps;
   uint32_t live_threads = 0;

@@ -69,6 +69,17 @@ void check_buffer_edges(const Warp& warp, const Instruction& instruction, const 
   report_out_of_bounds(warp, run.lane + stray, request);
 }
 
+bool has_started(const Block& block, const Clock& clock) {
+  return clock.time_of(Cluster::kStart) > 0 ||
+         std::ranges::any_of(block.warps, [&](const Warp& warp) { return clock.time_of(warp.party) > 0; });
+}
+
+Reading reading_of(const Warp& warp, const Place& place, size_t bytes) {
+  Reading reading{warp.pc, place.space, place.address};
+  std::memcpy(&reading.value, place.data, bytes);
+  return reading;
+}
+
 Request in_its_space(Request request) {
   if (request.space != Space::Generic) return request;
   request.space = space_of(request.address);
@@ -95,6 +106,8 @@ Run locate_run(Warp& warp, const Instruction& instruction, Mask& lanes, uint64_t
   while (count < most && warp.get(operand, lane + count) == start + count * step) ++count;
 
   const Request first = in_its_space({instruction.space, warp.address(operand, lane), bytes, bytes, writes});
+  if (const auto [array, size] = instruction.local_array; size != 0 && first.address - array >= size)
+    report_outside_local_array(warp, lane, first, array, size);
   Request whole = first;
   whole.bytes += (count - 1) * step;
   // Each lane has local memory of its own. And if anything is wrong, going lane by lane finds the one at fault.
@@ -126,13 +139,12 @@ void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void*
   if (place.twin != nullptr) std::memcpy(place.twin, twin_value, run.lanes * run.step);
 }
 
-void note_poll(Warp& warp, Mask lanes, const Place& place, size_t bytes) {
+void note_read(Warp& warp, Mask lanes, const Place& place, size_t bytes, bool polls) {
   if (place.space != Space::Global && place.space != Space::Shared) return;
-  Strand* polling = warp.poll(lanes, place.address);
-  if (polling == nullptr) return;
-  polling->space = place.space;
-  polling->address = place.address;
-  std::memcpy(&polling->value, place.data, bytes);
+  if (warp.circle_watch.is_watching() && warp.launch.program.code[warp.pc].steers)
+    warp.circle_watch.last_reading = reading_of(warp, place, bytes);
+  if (Strand* polling = polls ? warp.poll(lanes, place.address) : nullptr)
+    polling->reading = reading_of(warp, place, bytes);
 }
 
 AccessRecorder::AccessRecorder(Warp& warp, Mask lanes, bool writes, Scope scope, Unit unit)
@@ -159,6 +171,7 @@ void AccessRecorder::check(const Place& place, const Touch& touch) {
   access.lane = conflict ? conflict_.lane : touch.lane;
   if (conflict) report_conflict(warp_.launch, place.space, access, conflict_);
   if (!is_visit) return;
+  if (!has_started(*place.block, warp_.clock)) report_unstarted_block(*place.block, access, place.address);
   if (place.block->live_warps == 0) report_outlived_block(*place.block, access, place.address);
   place.block->visitors[access.party] = {access, place.address};
 }

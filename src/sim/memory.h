@@ -101,7 +101,7 @@ class AccessRecorder {
 /// Stores `value`, and `twin_value` in the twin of the place if it has one. The run's step is not 0.
 void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value);
 
-/// Notes that the lanes have read `place` atomically, and may be waiting for it to change.
-void note_poll(Warp& warp, Mask lanes, const Place& place, size_t bytes);
+/// Notes that the lanes have read `place`. If they did so atomically and left it as it was, they poll it.
+void note_read(Warp& warp, Mask lanes, const Place& place, size_t bytes, bool polls);
 
 }  // namespace tileweave::sim

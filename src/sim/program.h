@@ -56,6 +56,8 @@ struct Instruction {
   /// It is no wgmma, but uses a register that one may hold.
   bool watched = false;
   bool is_wgmma = false;
+  /// Its results may reach a branch or a guard.
+  bool steers = false;
   /// The last so many inputs are data that it passes on. All others steer it, and must be initialised.
   uint16_t data_inputs = 0;
 
@@ -69,6 +71,9 @@ struct Instruction {
   uint32_t mode = 0;   // An enumerator or flags of the family's own.
   uint32_t count = 0;  // A rank, a width or a number of groups.
   std::vector<uint32_t> targets;
+  struct {
+    uint32_t start = 0, bytes = 0;
+  } local_array;  // That it has to stay in; empty if unknown.
 
   uint32_t site = 0;  // Index into `Program::sites`.
   /// It is the site's own code: not inlined into it, nor merged with another's. So it keeps to the site's buffers.

@@ -4,10 +4,13 @@
 #include <bit>
 #include <charconv>
 
+#include "sim/check/circles.h"
 #include "sim/decoder.h"
 #include "sim/ptx/lexer.h"
+#include "sim/ptx/variables.h"
 #include "sim/register_slots.h"
 #include "sim/simulator.h"
+#include "sim/special_registers.h"
 #include "support/text.h"
 
 namespace tileweave::sim {
@@ -32,77 +35,6 @@ bool declares(const ptx::Variable& variable, std::string_view name) {
   return error == std::errc() && end == name.end() && number < variable.numbered;
 }
 
-std::optional<SpecialRegister> parse_special_register(std::string_view name) {
-  using enum SpecialRegister::Kind;
-  static constexpr std::pair<std::string_view, SpecialRegister::Kind> kNames[] = {
-      {"%tid", Thread},
-      {"%ntid", BlockSize},
-      {"%ctaid", Block},
-      {"%nctaid", GridSize},
-      {"%clusterid", Cluster},
-      {"%nclusterid", ClusterCount},
-      {"%cluster_ctaid", BlockInCluster},
-      {"%cluster_nctaid", ClusterSize},
-      {"%cluster_ctarank", RankInCluster},
-      {"%cluster_nctarank", BlocksInCluster},
-      {"%laneid", Lane},
-      {"%warpid", Warp},
-      {"%lanemask_eq", LanesEqual},
-      {"%lanemask_lt", LanesBelow},
-      {"%lanemask_le", LanesUpTo},
-      {"%lanemask_gt", LanesAbove},
-      {"%lanemask_ge", LanesFrom},
-      {"%smid", Multiprocessor},
-      {"%nsmid", MultiprocessorCount},
-      {"%dynamic_smem_size", DynamicSharedBytes},
-  };
-  int axis = 0;
-  if (name.ends_with(".x") || name.ends_with(".y") || name.ends_with(".z")) {
-    axis = name.back() - 'x';
-    name.remove_suffix(2);
-  }
-  for (const auto& [spelling, kind] : kNames) {
-    if (spelling == name) return SpecialRegister{kind, axis};
-  }
-  return std::nullopt;
-}
-
-template <class Visit>
-void for_each_variable(const Statement& block, const Visit& visit) {
-  for (const ptx::Variable& variable : block.variables) visit(variable);
-  for (const Statement& inner : block.body) for_each_variable(inner, visit);
-}
-
-bool mentions(const Argument& argument, std::string_view name) {
-  return argument.name == name || std::ranges::any_of(argument.items, [&](auto& item) { return mentions(item, name); });
-}
-
-/// Whether `name` occurs in `statement`, or in a function that it calls.
-bool mentions(const ptx::Module& module, const Statement& statement, std::string_view name,
-              std::vector<const ptx::Function*>& visited) {
-  for (const Argument& argument : statement.arguments) {
-    if (mentions(argument, name)) return true;
-    if (!statement.name.starts_with("call")) continue;
-    const auto callee = std::ranges::find(module.functions, argument.name, &ptx::Function::name);
-    if (callee == module.functions.end() || std::ranges::count(visited, &*callee) > 0) continue;
-    if (visited.size() > 4096) return true;
-    visited.push_back(&*callee);
-    if (mentions(module, callee->body, name, visited)) return true;
-  }
-  return std::ranges::any_of(statement.body, [&](auto& inner) { return mentions(module, inner, name, visited); });
-}
-
-/// `_ZZ6kernelE4tile`, a variable of a function, is `tile` to its author.
-std::string plain_name(std::string_view symbol) {
-  if (!symbol.starts_with("_ZZ")) return std::string(symbol);
-  for (size_t at = symbol.find_first_of("123456789", symbol.find('E')); at < symbol.size(); ++at) {
-    size_t length = 0;
-    const char* end = std::from_chars(symbol.begin() + at, symbol.end(), length).ptr;
-    if (length > 0 && length == static_cast<size_t>(symbol.end() - end)) return {end, length};
-  }
-  return std::string(symbol);
-}
-
 }  // namespace
 
 uint64_t literal_bits(const Argument& literal, Type type) {
@@ -125,26 +57,7 @@ Program ProgramBuilder::build(const ptx::Function& entry, const plan::KernelInfo
   program_.sites.emplace_back();  // Site 0 is the unknown one, so that line n of the table is site n.
   program_.sites.insert(program_.sites.end(), image_.source_table.begin(), image_.source_table.end());
 
-  // Dynamic shared memory follows all static shared memory, which therefore has to be placed first.
-  uint64_t dynamic_alignment = 16;
-  const auto place_shared = [&](const ptx::Variable& variable) {
-    std::vector<const ptx::Function*> visited;
-    if (variable.space != Space::Shared || !mentions(module_, entry.body, variable.name, visited)) return;
-    if (variable.is_extern) {
-      dynamic_alignment = std::max(dynamic_alignment, variable.alignment);
-      return;
-    }
-    const uint64_t address = aligned(shared_top_, variable.alignment);
-    shared_top_ = address + variable.bytes;
-    if (shared_top_ > kSharedStart + kMaxStaticSharedBytes) fail("there is too much static shared memory");
-    shared_variables_[&variable] = {Space::Shared, address};
-    program_.shared_buffers.push_back(
-        {plain_name(variable.name), static_cast<int64_t>(address), static_cast<int64_t>(variable.bytes)});
-  };
-  std::ranges::for_each(module_.variables, place_shared);
-  for (const ptx::Function& function : module_.functions) for_each_variable(function.body, place_shared);
-  program_.dynamic_shared_start = aligned(shared_top_, dynamic_alignment);
-
+  place_shared_variables(entry);
   NameScope parameters;
   for (const ptx::Variable& parameter : entry.parameters) {
     const uint64_t offset = aligned(program_.parameter_bytes, parameter.alignment);
@@ -156,6 +69,24 @@ Program ProgramBuilder::build(const ptx::Function& entry, const plan::KernelInfo
   add_body(entry, std::move(parameters), 0);
   finish(info);
   return std::move(program_);
+}
+
+/// Dynamic shared memory follows all static shared memory, which therefore has to be placed first.
+void ProgramBuilder::place_shared_variables(const ptx::Function& entry) {
+  uint64_t top = kSharedStart, dynamic_alignment = 16;
+  for (const ptx::Variable* variable : shared_variables_of(module_, entry)) {
+    if (variable->is_extern) {
+      dynamic_alignment = std::max(dynamic_alignment, variable->alignment);
+      continue;
+    }
+    const uint64_t address = aligned(top, variable->alignment);
+    top = address + variable->bytes;
+    if (top > kSharedStart + kMaxStaticSharedBytes) fail("there is too much static shared memory");
+    shared_variables_[variable] = {Space::Shared, address};
+    program_.shared_buffers.push_back(
+        {ptx::plain_name(variable->name), static_cast<int64_t>(address), static_cast<int64_t>(variable->bytes)});
+  }
+  program_.dynamic_shared_start = aligned(top, dynamic_alignment);
 }
 
 void ProgramBuilder::finish(const plan::KernelInfo& info) {
@@ -174,6 +105,8 @@ void ProgramBuilder::finish(const plan::KernelInfo& info) {
       if (std::ranges::count(site.shared_buffers, program_.shared_buffers[i].name) > 0) buffers.push_back(i);
     }
   }
+  local_arrays_.bound_accesses(program_);
+  mark_steering_instructions(program_);
   assign_register_slots(program_);
 }
 
@@ -231,6 +164,7 @@ void ProgramBuilder::add(const Statement& statement, Instruction instruction) {
     instruction.guarded = true;
     instruction.guard = {.slot = static_cast<uint32_t>(predicate.address), .negated = statement.guard.negated};
   }
+  local_arrays_.note(statement, instruction, program_, local_top_);
   program_.code.push_back(std::move(instruction));
 }
 

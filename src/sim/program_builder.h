@@ -5,6 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "sim/check/local_arrays.h"
 #include "sim/program.h"
 #include "sim/ptx/syntax.h"
 
@@ -59,6 +60,7 @@ class ProgramBuilder {
     uint32_t call_site;
   };
 
+  void place_shared_variables(const ptx::Function& entry);
   void add_block(const ptx::Statement& block);
   void add_instruction(const ptx::Statement& statement);
   void add_body(const ptx::Function& function, NameScope parameters, uint32_t call_site);
@@ -82,6 +84,7 @@ class ProgramBuilder {
   const plan::ModuleImage& image_;
   const AddressTable& addresses_;
   Program program_;
+  LocalArrays local_arrays_;
 
   std::deque<NameScope> scopes_;
   std::vector<Frame> frames_;
@@ -92,7 +95,6 @@ class ProgramBuilder {
   std::vector<uint32_t> label_positions_;
   std::optional<Operand> carry_flag_;
   uint64_t local_top_ = 0;
-  uint64_t shared_top_ = kSharedStart;
   const ptx::Statement* current_ = nullptr;
   uint32_t current_site_ = 0;
 };

@@ -9,6 +9,7 @@ namespace tileweave::sim {
 namespace {
 
 /// Threads that poll for this many rounds, while nothing changes and nobody computes, will poll for ever.
+/// The same goes for threads that go in circles, whatever they change.
 constexpr int kMaxIdleRounds = 10'000;
 /// A warp that has gone this many instructions without waiting is computing, and not spinning.
 constexpr uint64_t kComputing = 4096;
@@ -49,13 +50,15 @@ void Scheduler::report_stall() const {
 bool Scheduler::run_round() {
   const uint64_t progress = launch_.progress;
   const auto& interrupted = launch_.options.interrupted;
-  launch_.polled_in_vain = false;
+  launch_.polled_in_vain = launch_.ran_afresh = false;
   bool ran = false;
   for (size_t i = 0; i < resident_.size(); ++i) {
     if (turns_++ % kTurnsBetweenInterruptChecks == 0 && interrupted && interrupted()) throw Interrupted();
     std::swap(resident_[i], resident_[i + random_.below(resident_.size() - i)]);
     ran = resident_[i]->run_round() || ran;
   }
+  circling_rounds_ = ran && !launch_.ran_afresh ? std::min(circling_rounds_ + 1, kMaxIdleRounds) : 0;
+  if (circling_rounds_ == kMaxIdleRounds) return false;
   if (launch_.progress != progress || any_warp_computes()) {
     idle_rounds_ = 0;
     return true;

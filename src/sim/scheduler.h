@@ -23,7 +23,9 @@ class Scheduler {
   bool step();
   bool is_done() const { return next_ == end_ && resident_.empty(); }
   /// Another launch has changed something.
-  void wake() { idle_rounds_ = 0; }
+  void wake() { idle_rounds_ = circling_rounds_ = 0; }
+  /// Whether all the warps that ran in the last round go in circles.
+  bool only_circles() const { return circling_rounds_ > 0; }
   [[noreturn]] void report_stall() const;
 
  private:
@@ -38,7 +40,7 @@ class Scheduler {
   std::vector<std::unique_ptr<Cluster>> resident_;
   uint64_t next_ = 0, end_ = 0;  // The clusters that have not started.
   uint64_t turns_ = 0;
-  int idle_rounds_ = 0;
+  int idle_rounds_ = 0, circling_rounds_ = 0;
 };
 
 }  // namespace tileweave::sim

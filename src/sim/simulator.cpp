@@ -1,6 +1,5 @@
 #include "sim/simulator.h"
 
-#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -86,13 +85,6 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
   Regions regions_;
 };
 
-void print_output(const Launch& launch) {
-  if (launch.output.printed.empty()) return;
-  if (launch.options.print) return launch.options.print(launch.output.printed);
-  std::fwrite(launch.output.printed.data(), 1, launch.output.printed.size(), stdout);
-  std::fflush(stdout);
-}
-
 class SimulatedModule : public runtime::Module {
  public:
   SimulatedModule(std::shared_ptr<const SimulatedDevice> device, const plan::ModuleImage& image)
@@ -115,12 +107,11 @@ class SimulatedModule : public runtime::Module {
     try {
       run_grid(launch);
     } catch (const SimulationError&) {
-      print_output(launch);
+      launch.output.print(options);
       throw;
     }
-    print_output(launch);
-    if (!options.warn) return;
-    for (const auto& [sites, warning] : launch.output.warnings) options.warn(warning);
+    launch.output.print(options);
+    launch.output.warn(options);
   }
 
  private:

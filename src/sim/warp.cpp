@@ -6,41 +6,12 @@
 #include "sim/check/twin.h"
 #include "sim/launch.h"
 #include "sim/machine.h"
+#include "sim/special_registers.h"
 
 namespace tileweave::sim {
 namespace {
 
 constexpr uint32_t kNowhere = ~0U;
-
-uint32_t special_value(const SpecialRegister& special, const Warp& warp, int lane) {
-  using Kind = SpecialRegister::Kind;
-  const Launch& launch = warp.launch;
-  const int axis = special.axis;
-  switch (special.kind) {
-    case Kind::Thread: return position_in(launch.block, warp.index * kWarpSize + lane)[axis];
-    case Kind::BlockSize: return launch.block[axis];
-    case Kind::Block: return warp.block.index[axis];
-    case Kind::GridSize: return launch.grid[axis];
-    case Kind::Cluster: return warp.block.index[axis] / launch.cluster[axis];
-    case Kind::ClusterCount: return launch.cluster_grid()[axis];
-    case Kind::BlockInCluster: return warp.block.index[axis] % launch.cluster[axis];
-    case Kind::ClusterSize: return launch.cluster[axis];
-    case Kind::RankInCluster: return warp.block.rank;
-    case Kind::BlocksInCluster: return volume(launch.cluster);
-    case Kind::Lane: return lane;
-    case Kind::Warp: return warp.index;
-    case Kind::LanesEqual: return lane_bit(lane);
-    case Kind::LanesBelow: return lane_bit(lane) - 1;
-    case Kind::LanesUpTo: return lane_bit(lane) * 2 - 1;
-    case Kind::LanesAbove: return ~(lane_bit(lane) * 2 - 1);
-    case Kind::LanesFrom: return ~(lane_bit(lane) - 1);
-    case Kind::Multiprocessor:
-      return (warp.cluster.number * volume(launch.cluster) + warp.block.rank) % launch.options.multiprocessors;
-    case Kind::MultiprocessorCount: return launch.options.multiprocessors;
-    case Kind::DynamicSharedBytes: return launch.dynamic_shared_bytes;
-  }
-  return 0;
-}
 
 Slot poisoned_slot() {
   Slot slot;
@@ -152,6 +123,7 @@ inline void Warp::step() {
   } else if (lanes != 0) {
     instruction.run(*this, instruction, lanes);
   }
+  if (circle_watch.is_watching() && instruction.steers) circle_watch.note_results(*this, instruction, lanes);
   pc = next_pc_;
 }
 

@@ -60,7 +60,7 @@ class TensorMap:
 def compile_cuda(source, assemble=False, arch="sm_90a", fast_math=False):
     """The PTX and the cubin."""
     _toolchain.prepare()
-    return _core.compile_cuda(PRELUDE + source, arch, assemble, fast_math)
+    return _core.compile_cuda(PRELUDE + source, arch, assemble, fast_math)[:2]
 
 
 def _dim3(size):

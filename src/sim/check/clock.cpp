@@ -18,12 +18,25 @@ namespace {
 void raise_to(Times& times, const Times& other) {
   if (times.size() < other.size()) times.resize(other.size());
   for (size_t party = 0; party < other.size(); ++party) {
-    for (size_t order = 0; order < 3; ++order) times[party][order] = std::max(times[party][order], other[party][order]);
+    for (size_t order = 0; order < kOrders; ++order)
+      times[party][order] = std::max(times[party][order], other[party][order]);
   }
+}
+
+bool covers(const Times& times, const Times& other) {
+  bool is_behind = times.size() < other.size();
+  for (size_t party = 0; party < other.size() && !is_behind; ++party) {
+    for (size_t order = 0; order < kOrders; ++order) is_behind |= times[party][order] < other[party][order];
+  }
+  return !is_behind;
 }
 
 void fence_all(Times& times, Order order) {
   for (auto& time : times) time[static_cast<size_t>(order)] = time[0];
+}
+
+void unpublish(Times& times) {
+  for (auto& time : times) time[static_cast<size_t>(Order::Published)] = 0;
 }
 
 /// `node`, unless it is equal to one that exists: that lets the next merge end at a comparison of pointers.
@@ -38,9 +51,11 @@ Knowledge merged_at(const Knowledge& a, const Knowledge& b, int depth) {
   if (!a || !b || a == b) return a ? a : b;
   KnowledgeNode node;
   if (a->is_leaf() && b->is_leaf() && a->cluster == b->cluster) {
+    if (covers(b->times, a->times)) return b;
+    if (covers(a->times, b->times)) return a;
     node = *a;
     raise_to(node.times, b->times);
-    return reusing(std::move(node), {&b, &a});
+    return std::make_shared<const KnowledgeNode>(std::move(node));
   }
   const Knowledge nothing;
   for (uint32_t bit = 0; bit < 2; ++bit) {
@@ -52,11 +67,12 @@ Knowledge merged_at(const Knowledge& a, const Knowledge& b, int depth) {
   return reusing(std::move(node), {&b, &a});
 }
 
-Knowledge fenced(const Knowledge& tree, Order order) {
+template <class Edit>
+Knowledge edited(const Knowledge& tree, const Edit& edit) {
   if (!tree) return tree;
   KnowledgeNode node = *tree;
-  fence_all(node.times, order);
-  for (Knowledge& child : node.children) child = fenced(child, order);
+  edit(node.times);
+  for (Knowledge& child : node.children) child = edited(child, edit);
   return reusing(std::move(node), {&tree});
 }
 
@@ -70,6 +86,17 @@ const Times* find_cluster(const Knowledge& tree, uint32_t cluster) {
 
 Knowledge merged(const Knowledge& a, const Knowledge& b) { return merged_at(a, b, 0); }
 
+Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)>& is_needless) {
+  if (!knowledge || knowledge->is_leaf()) return knowledge && is_needless(knowledge->cluster) ? nullptr : knowledge;
+  KnowledgeNode node{
+      .children = {without(knowledge->children[0], is_needless), without(knowledge->children[1], is_needless)}};
+  if (node.is_leaf()) return nullptr;
+  // A leaf needs no branches above it that lead nowhere else.
+  const Knowledge& first = node.children[0] ? node.children[0] : node.children[1];
+  if (first->is_leaf() && !(node.children[0] && node.children[1])) return first;
+  return reusing(std::move(node), {&knowledge});
+}
+
 uint32_t Clock::foreign_time_of(uint32_t cluster, Party party, Order order) const {
   const Times* times = find_cluster(foreign_, cluster);
   return times != nullptr && party < times->size() ? (*times)[party][static_cast<size_t>(order)] : 0;
@@ -77,7 +104,10 @@ uint32_t Clock::foreign_time_of(uint32_t cluster, Party party, Order order) cons
 
 void Clock::advance(Party party, uint32_t time) {
   if (party >= local_.size()) local_.resize(party + 1);
-  local_[party][0] = std::max(local_[party][0], time);
+  for (const Order order : {Order::Plain, Order::Published}) {
+    uint32_t& known = local_[party][static_cast<size_t>(order)];
+    known = std::max(known, time);
+  }
 }
 
 void Clock::join(const Clock& other) {
@@ -85,9 +115,16 @@ void Clock::join(const Clock& other) {
   if (other.foreign_) foreign_ = merged(foreign_, other.foreign_);
 }
 
+void Clock::join_unpublished(const Clock& other) {
+  Clock weakened = other;
+  unpublish(weakened.local_);
+  weakened.foreign_ = edited(other.foreign_, unpublish);
+  join(weakened);
+}
+
 void Clock::fence(Order order) {
   fence_all(local_, order);
-  if (order == Order::GlobalProxy) foreign_ = fenced(foreign_, order);
+  if (order == Order::GlobalProxy) foreign_ = edited(foreign_, [&](Times& times) { fence_all(times, order); });
 }
 
 Knowledge Clock::publish(uint32_t cluster) const {

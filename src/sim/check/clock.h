@@ -2,20 +2,23 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
 namespace tileweave::sim {
 
 /// Something that accesses memory in an order of its own, numbered within its cluster: a warp, a warp's wgmma queue,
-/// a thread's asynchronous copies, or the copies that complete on one mbarrier.
+/// a warp's initialisations of mbarriers, a thread's asynchronous copies, or the copies that complete on one mbarrier.
 using Party = uint32_t;
 
-/// How an earlier access has to be ordered: plainly, or also through a proxy fence for its memory.
-enum class Order : uint8_t { Plain, SharedProxy, GlobalProxy };
+/// How an earlier access has to be ordered: plainly, also through a proxy fence for its memory, or only through steps
+/// whose scope makes a write visible to other blocks.
+enum class Order : uint8_t { Plain, SharedProxy, GlobalProxy, Published };
+inline constexpr size_t kOrders = 4;
 
 /// For each party, the latest time of it that happens before now. Times start at 1.
-using Times = std::vector<std::array<uint32_t, 3>>;
+using Times = std::vector<std::array<uint32_t, kOrders>>;
 
 struct KnowledgeNode;
 
@@ -24,6 +27,8 @@ struct KnowledgeNode;
 using Knowledge = std::shared_ptr<const KnowledgeNode>;
 
 Knowledge merged(const Knowledge& a, const Knowledge& b);
+/// Without the clusters for which `is_needless` holds.
+Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)>& is_needless);
 
 /// A vector clock: dense over the parties of its own cluster, sparse over other clusters.
 class Clock {
@@ -36,6 +41,8 @@ class Clock {
 
   void advance(Party party, uint32_t time);
   void join(const Clock& other);
+  /// Learns that what `other` knows of is over, but does not get to see what it wrote.
+  void join_unpublished(const Clock& other);
   /// A proxy fence: all that happens before now is ordered before later asynchronous accesses too.
   void fence(Order order);
 

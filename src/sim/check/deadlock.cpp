@@ -40,6 +40,11 @@ std::string mbarrier_state(const Launch& launch, const Strand& strand) {
   return state;
 }
 
+std::optional<Reading> reading_of(const Warp& warp, const Strand& strand) {
+  const bool may_circle = strand.wait == Wait::None || (strand.wait == Wait::Polling && strand.mbarrier == nullptr);
+  return !strand.reading && may_circle && warp.circles() ? warp.circle_watch.last_reading : strand.reading;
+}
+
 std::string awaited_state(const Warp& warp, const Strand& strand) {
   if (strand.mbarrier != nullptr) return mbarrier_state(warp.launch, strand);
   if (strand.wait == Wait::Barrier) {
@@ -52,13 +57,15 @@ std::string awaited_state(const Warp& warp, const Strand& strand) {
     return format("the cluster barrier has {} of {} arrivals", warp.cluster.barrier.arrived, warp.cluster.live_threads);
   }
   if (strand.wait == Wait::Registers) {
-    return format("setmaxnreg asks for {} registers a thread, and other warps have not given up enough", strand.value);
+    return format("setmaxnreg asks for {} registers a thread, and other warps have not given up enough",
+                  strand.registers);
   }
   if (strand.wait == Wait::Lanes || strand.wait == Wait::WarpBarrier) {
     return "the instruction needs other threads of their warp, which do not come";
   }
-  if (strand.space == Space::Generic) return "the loop never ends";
-  return format("{} stays {}", memory_text(warp.launch, strand.space, strand.address, strand.waiting_at), strand.value);
+  const std::optional<Reading> reading = reading_of(warp, strand);
+  if (!reading) return "the loop never ends";
+  return format("{} stays {}", memory_text(warp.launch, reading->space, reading->address, reading->pc), reading->value);
 }
 
 /// Threads that wait at one line for one thing, and the blocks in which they do.
@@ -74,7 +81,8 @@ std::vector<Group> groups_in(const Block& block) {
   std::vector<Group> groups;
   for (const Warp& warp : block.warps) {
     for (const Strand& strand : warp.strands) {
-      const uint32_t pc = strand.wait == Wait::None ? strand.pc : strand.waiting_at;
+      const std::optional<Reading> reading = reading_of(warp, strand);
+      const uint32_t pc = reading ? reading->pc : strand.wait == Wait::None ? strand.pc : strand.waiting_at;
       const std::string state = awaited_state(warp, strand);
       auto group =
           std::ranges::find_if(groups, [&](auto& g) { return code[g.pc].site == code[pc].site && g.state == state; });

@@ -1,75 +1,120 @@
 #include "sim/check/ordering.h"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "sim/ranks/common_memory.h"
 
 namespace tileweave::sim {
 namespace {
 
-/// How many of the levels block, cluster, device and system a scope covers. To a lone GPU the last two are one.
-int levels_of(const Warp& warp, Scope scope) {
-  return std::min(static_cast<int>(scope), warp.launch.membership != nullptr ? 4 : 3);
+/// The scopes that `scope` covers. To a lone GPU, the system is the device.
+std::span<const Scope> scopes_within(const Warp& warp, Scope scope) {
+  static constexpr std::array kScopes{Scope::Block, Scope::Cluster, Scope::Device, Scope::System};
+  return std::span(kScopes).first(
+      std::min<size_t>(static_cast<size_t>(scope), warp.launch.membership != nullptr ? 4 : 3));
 }
 
-auto& releases_of(const Warp& warp, const Place& place) {
-  Launch& launch = warp.launch;
-  return launch.membership != nullptr && place.space == Space::Global ? launch.membership->common.released
-                                                                      : launch.released;
+bool outlives_launch(const Warp& warp, const Place& place, Scope scope) {
+  return warp.launch.membership != nullptr && place.space == Space::Global && scope >= Scope::Device;
 }
 
-std::tuple<uint64_t, int, uint64_t> key_of(const Warp& warp, const Place& place, int level) {
-  const uint64_t cluster = warp.cluster.number;
+Releases& releases_of(const Warp& warp, const Place& place, Scope scope) {
+  return outlives_launch(warp, place, scope) ? warp.launch.membership->common.released : warp.launch.released;
+}
+
+Releases::key_type key_of(const Warp& warp, const Place& place, Scope scope) {
+  const uint64_t address = place.address | window_of(place.space), cluster = warp.cluster.number;
+  if (scope == Scope::Block) return {address, scope, cluster << 8 | warp.block.rank};
   // No scope reaches further than the cluster that the shared memory belongs to.
-  const bool is_shared = place.space == Space::Shared;
-  const uint64_t device = warp.launch.membership != nullptr ? warp.launch.membership->rank : 0;
-  const std::array<uint64_t, 4> group{cluster << 8 | warp.block.rank, cluster, is_shared ? cluster : device,
-                                      is_shared ? cluster : 0};
-  return {place.address | window_of(place.space), level, group[level]};
+  if (scope == Scope::Cluster || place.space == Space::Shared) return {address, scope, cluster};
+  const Membership* membership = warp.launch.membership;
+  return {address, scope, scope == Scope::Device && membership != nullptr ? membership->rank : 0};
+}
+
+void learn_or_observe(Warp& warp, const Knowledge& known, Scope scope, bool acquires) {
+  if (acquires) {
+    warp.clock.learn(known, warp.cluster.number);
+  } else {
+    warp.observed[scope] = merged(warp.observed[scope], known);
+  }
 }
 
 }  // namespace
 
 void order_after_read(Warp& warp, const Instruction& instruction, const Place& place) {
-  if (releases_of(warp, place).empty()) return;
-  for (int level = 0; level < levels_of(warp, instruction.scope); ++level) {
-    const auto found = releases_of(warp, place).find(key_of(warp, place, level));
-    if (found == releases_of(warp, place).end()) continue;
-    if (instruction.acquire) {
-      warp.clock.learn(found->second, warp.cluster.number);
-    } else {
-      warp.observed[level] = merged(warp.observed[level], found->second);
-    }
+  for (const Scope scope : scopes_within(warp, instruction.scope)) {
+    const Releases& releases = releases_of(warp, place, scope);
+    if (releases.empty()) continue;
+    const auto found = releases.find(key_of(warp, place, scope));
+    if (found != releases.end()) learn_or_observe(warp, found->second.known, scope, instruction.acquire);
   }
 }
 
 void order_before_write(Warp& warp, const Instruction& instruction, const Place& place) {
-  if (!warp.launch.options.check_races) return;
+  const Launch& launch = warp.launch;
+  if (!launch.options.check_races) return;
   const Knowledge now = instruction.release ? warp.clock.publish(warp.cluster.number) : nullptr;
-  for (int level = 0; level < levels_of(warp, instruction.scope); ++level) {
-    const Knowledge& published = now ? now : warp.fenced[level];
+  for (const Scope scope : scopes_within(warp, instruction.scope)) {
+    const Knowledge& published = now ? now : warp.fenced[scope];
     if (!published) continue;
-    Knowledge& released = releases_of(warp, place)[key_of(warp, place, level)];
-    released = merged(released, published);
+    Release& release = releases_of(warp, place, scope)[key_of(warp, place, scope)];
+    const bool is_old =
+        release.known && outlives_launch(warp, place, scope) && release.condensed_by != launch.first_cluster;
+    release = {merged(release.known, published), launch.first_cluster};
+    if (is_old) release.known = launch.membership->common.timeline.condensed(release.known);
   }
   if (instruction.release) warp.tick();
 }
 
 void order_by_fence(Warp& warp, const Instruction& instruction) {
   if (!warp.launch.options.check_races) return;
-  const int levels = levels_of(warp, instruction.scope);
-  for (int level = 0; level < levels && instruction.acquire; ++level) {
-    warp.clock.learn(warp.observed[level], warp.cluster.number);
-    warp.observed[level] = nullptr;
+  const std::span<const Scope> scopes = scopes_within(warp, instruction.scope);
+  for (const Scope scope : scopes) {
+    if (instruction.acquire) warp.clock.learn(std::exchange(warp.observed[scope], nullptr), warp.cluster.number);
   }
-  if (instruction.release) std::fill_n(warp.fenced.begin(), levels, warp.clock.publish(warp.cluster.number));
+  if (instruction.release)
+    std::fill_n(warp.fenced.known.begin(), scopes.size(), warp.clock.publish(warp.cluster.number));
   warp.tick();
 }
 
-void release_into(Clock& clock, Warp& warp, bool relaxed) {
-  if (relaxed) return clock.learn(warp.fenced[0], warp.cluster.number);
+void publish_mbarrier_inits(Warp& warp) {
+  if (warp.mbarrier_inits.issued == 0) return;
+  Clock inits;
+  inits.advance(warp.mbarrier_inits.party, warp.mbarrier_inits.issued);
+  for (const Scope scope : scopes_within(warp, Scope::Cluster))
+    warp.fenced[scope] = merged(warp.fenced[scope], inits.publish(warp.cluster.number));
+}
+
+void release_into(Clock& clock, Warp& warp) {
   clock.join(warp.clock);
   warp.tick();
+}
+
+void release_into(Mbarrier& mbarrier, Warp& warp, Scope scope, bool relaxed) {
+  const uint32_t cluster = warp.cluster.number;
+  Clock fenced;
+  if (relaxed) fenced.learn(warp.fenced[Scope::Block], cluster);
+  const Clock& past = relaxed ? fenced : warp.clock;
+  if (mbarrier.address == in_block(warp.block.rank, mbarrier.address)) {
+    mbarrier.arrivals.join(past);
+  } else {
+    mbarrier.arrivals.join_unpublished(past);
+    const Knowledge wide = scope >= Scope::Cluster && !relaxed ? past.publish(cluster) : warp.fenced[Scope::Cluster];
+    mbarrier.peers_arrivals = merged(mbarrier.peers_arrivals, wide);
+  }
+  warp.tick();
+}
+
+void order_after_wait(Warp& warp, const Instruction& instruction, const Mbarrier& mbarrier) {
+  if (instruction.acquire) {
+    warp.clock.join(mbarrier.completed);
+  } else {
+    learn_or_observe(warp, mbarrier.completed.publish(warp.cluster.number), Scope::Block, false);
+  }
+  learn_or_observe(warp, mbarrier.peers_completed, Scope::Cluster,
+                   instruction.acquire && instruction.scope >= Scope::Cluster);
 }
 
 }  // namespace tileweave::sim

@@ -78,6 +78,9 @@ std::string_view action_of(const Access& access) {
 std::string_view advice_for(const Access& access, const Conflict& conflict) {
   switch (conflict.kind) {
     case Conflict::Kind::NarrowScope: return "the scope of one of them does not include the other thread";
+    case Conflict::Kind::Unpublished:
+      return "an mbarrier orders them, but data passes between blocks only if the arrival and the wait have scope "
+             ".cluster";
     case Conflict::Kind::MissingProxy:
       return "they are ordered, but a proxy fence (fence.proxy.async) is missing between them";
     case Conflict::Kind::Lockstep:
@@ -185,6 +188,12 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
   fail_at(warp, lane_bit(lane), format("out of bounds: {} at {}", request_text(request), where));
 }
 
+void report_outside_local_array(const Warp& warp, int lane, const Request& request, uint32_t start, uint32_t bytes) {
+  fail_at(warp, lane_bit(lane),
+          format("out of bounds: {} at byte {} of an array in local memory, which has {} bytes", request_text(request),
+                 static_cast<int64_t>(request.address - start), bytes));
+}
+
 void report_misaligned(const Warp& warp, int lane, const Request& request) {
   fail_at(warp, lane_bit(lane),
           format("misaligned {} in {}: the address must be a multiple of {}", request_text(request),
@@ -208,6 +217,15 @@ void report_conflict(Launch& launch, Space space, const Access& access, const Co
              party_text(launch, conflict.earlier), party_text(launch, access), advice_for(access, conflict));
   if (!is_warning) fail(launch, report);
   launch.output.warnings[sites] = signed_report(launch, report);
+}
+
+void report_unstarted_block(const Block& block, const Access& access, uint64_t address) {
+  const Launch& launch = block.cluster.launch;
+  fail(launch,
+       format("race on {} with the start of {}, before which it has no shared memory{}\n  a cluster barrier must "
+              "come before this",
+              memory_text(launch, Space::Shared, address, access.pc), block_text(launch, block.index),
+              party_text(launch, access)));
 }
 
 void report_outlived_block(const Block& block, const Access& access, uint64_t address) {

@@ -31,9 +31,13 @@ std::string signed_report(const Launch& launch, const std::string& report);
 [[noreturn]] void fail_at(const Warp& warp, Mask lanes, const std::string& headline);
 
 [[noreturn]] void report_out_of_bounds(const Warp& warp, int lane, const Request& request);
+[[noreturn]] void report_outside_local_array(const Warp& warp, int lane, const Request& request, uint32_t start,
+                                             uint32_t bytes);
 [[noreturn]] void report_misaligned(const Warp& warp, int lane, const Request& request);
 /// Fails, or for a mere reliance on lockstep adds a warning.
 void report_conflict(Launch& launch, Space space, const Access& access, const Conflict& conflict);
+/// `access` to the shared memory of `block` is not ordered after that block's start.
+[[noreturn]] void report_unstarted_block(const Block& block, const Access& access, uint64_t address);
 /// `access` to the shared memory of `block` is not ordered before that block's exit.
 [[noreturn]] void report_outlived_block(const Block& block, const Access& access, uint64_t address);
 

@@ -27,6 +27,10 @@ bool are_atomic_to_each_other(const Access& a, const Access& b, const Timeline* 
   return std::min(a.scope, b.scope) >= needed;
 }
 
+bool passes_between_blocks(const Access& earlier, const Access& now) {
+  return earlier.writes && !is_plain_write(now) && (earlier.rank != now.rank || earlier.cluster != now.cluster);
+}
+
 bool precedes(const Access& earlier, const Shadow::Operation& now, Order order = Order::Plain) {
   if (now.timeline != nullptr && now.timeline->is_over(earlier.cluster, *now.clock)) return true;
   return earlier.time <= (earlier.cluster == now.access.cluster
@@ -101,6 +105,8 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
     if (!precedes(*earlier, operation)) {
       const bool both_strong = is_strong(*earlier) && is_strong(now);
       conflict = {both_strong ? Conflict::Kind::NarrowScope : Conflict::Kind::Unordered, *earlier};
+    } else if (passes_between_blocks(*earlier, now) && !precedes(*earlier, operation, Order::Published)) {
+      conflict = {Conflict::Kind::Unpublished, *earlier};
     } else if (earlier->writes && uses_async_proxy(now) && !uses_async_proxy(*earlier) &&
                !precedes(*earlier, operation, proxy_)) {
       conflict = {Conflict::Kind::MissingProxy, *earlier};

@@ -37,6 +37,7 @@ struct Conflict {
   enum class Kind : uint8_t {
     Unordered,
     NarrowScope,   // Both are atomic, but not to each other.
+    Unpublished,   // Ordered, but through an mbarrier operation whose scope is one block.
     MissingProxy,  // Ordered, but without a proxy fence.
     Lockstep,      // Lanes of one warp, ordered only if the warp runs as one.
   };

@@ -40,6 +40,14 @@ class Timeline {
     return entry.position <= clock.foreign_time_of(kStreams, entry.stream, Order::Plain);
   }
 
+  /// The same knowledge, without the clusters of work that it knows to be over. Every launch would otherwise pay for
+  /// all those before it.
+  Knowledge condensed(const Knowledge& knowledge) const {
+    Clock clock;
+    clock.learn(knowledge, kStreams);
+    return without(knowledge, [&](uint32_t cluster) { return cluster != kStreams && is_over(cluster, clock); });
+  }
+
  private:
   std::vector<Entry> entries_;
   uint32_t next_ = kStreams + 1;

@@ -68,7 +68,7 @@ void arrive_when_copied(Warp& warp, const Instruction& instruction, Mask lanes) 
     AsyncQueue& queue = queue_of(warp, lane);
     queue.land_through(queue.issued);
     mbarrier.arrivals.advance(queue.party, queue.issued);
-    release_into(mbarrier.arrivals, warp, false);
+    release_into(mbarrier, warp);
     // Without `.noinc` it raises the pending count by as much as it lowers it.
     if (instruction.mode != 0) arrive(warp, lane, mbarrier, 1);
   }

@@ -75,7 +75,7 @@ void atomic(Warp& warp, const Instruction& instruction, Mask lanes) {
   if (changed) {
     ++warp.launch.progress;
   } else if (returns) {
-    note_poll(warp, lanes, place, instruction.type.bytes());
+    note_read(warp, lanes, place, instruction.type.bytes(), true);
   }
 }
 

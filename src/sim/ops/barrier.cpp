@@ -49,7 +49,7 @@ void arrive_if_whole(Warp& warp, int id) {
   warp.at_barrier[id] = 0;
   barrier.arrived += kWarpSize;
   barrier.warps |= lane_bit(warp.index);
-  release_into(barrier.clock, warp, false);
+  release_into(barrier.clock, warp);
 }
 
 void named_barrier(Warp& warp, const Instruction& instruction, Mask lanes) {
@@ -100,7 +100,11 @@ void cluster_arrive(Warp& warp, const Instruction& instruction, Mask lanes) {
     warp.cluster_phase[lane] = barrier.phase + 1;
   }
   barrier.arrived += std::popcount(lanes);
-  release_into(barrier.arrivals, warp, !instruction.release);
+  if (instruction.release) {
+    release_into(barrier.arrivals, warp);
+  } else {
+    barrier.arrivals.learn(warp.fenced[Scope::Cluster], warp.cluster.number);
+  }
   complete_if_full(warp.cluster);
 }
 
@@ -113,6 +117,7 @@ void cluster_wait(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
   }
   for (const int lane : LanesOf{lanes}) warp.cluster_phase[lane] = 0;
   warp.clock.join(barrier.completed);
+  warp.clock.advance(Cluster::kStart, 1);
   warp.synchronize_lanes();
 }
 

@@ -26,6 +26,17 @@ uint64_t find_top_bit(const Instruction& instruction, const InputBits& in) {
   return instruction.mode != 0 ? type.bits - width : width - 1;
 }
 
+/// `fns`: the position of the `n`th set bit from `base` on, upwards or downwards. For an `n` of 0, only `base` counts.
+uint64_t find_nth_bit(const Instruction& /*instruction*/, const InputBits& in) {
+  const auto n = static_cast<int32_t>(in[2]);
+  int64_t wanted = std::max<int64_t>(std::abs(int64_t{n}), 1);
+  for (auto position = static_cast<uint32_t>(in[1]); position<32; position += n> 0 ? 1 : -1) {
+    if ((in[0] >> position & 1) != 0 && --wanted == 0) return position;
+    if (n == 0) break;
+  }
+  return 0xffffffff;
+}
+
 uint64_t reverse(const Instruction& instruction, const InputBits& in) {
   uint64_t result = 0;
   for (int bit = 0; bit < instruction.type.bits; ++bit) result = result << 1 | (in[0] >> bit & 1);
@@ -163,6 +174,8 @@ bool decode_bits(Decoder& decoder) {
   } else if (opcode == "bfind") {
     decoder.instruction.mode = decoder.take("shiftamt") ? 1 : 0;
     decoder.compute(each_lane<find_top_bit>, {type});
+  } else if (opcode == "fns") {
+    decoder.compute(each_lane<find_nth_bit>, {type, kB32, kB32});
   } else if (opcode == "brev") {
     decoder.compute(each_lane<reverse>, {type});
   } else {

@@ -5,10 +5,18 @@
 namespace tileweave::sim {
 namespace {
 
+/// The strand of lanes that give way to others instead of jumping back at once.
+Strand* pause_before_jump(Warp& warp, Mask lanes, uint32_t target) {
+  // This is what is left of a spin on a variable that is not volatile.
+  if (target == warp.pc) return warp.poll(lanes, 0);
+  const bool repeats = target < warp.pc && warp.circle_watch.jump_back(warp.executed);
+  const bool has_waited = warp.executed - warp.executed_at_last_wait < warp.circle_watch.lap_length();
+  return repeats && !has_waited ? &warp.suspend(lanes, Wait::Polling) : nullptr;
+}
+
 void branch(Warp& warp, const Instruction& instruction, Mask lanes) {
   const uint32_t target = instruction.targets[0];
-  // This is what is left of a spin on a variable that is not volatile.
-  if (Strand* spinning = target == warp.pc ? warp.poll(lanes, 0) : nullptr) {
+  if (Strand* spinning = pause_before_jump(warp, lanes, target)) {
     spinning->pc = target;
   } else {
     warp.jump(lanes, target);
@@ -33,6 +41,10 @@ void trap(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
 
 void memory_fence(Warp& warp, const Instruction& instruction, Mask /*lanes*/) { order_by_fence(warp, instruction); }
 
+void initialization_fence(Warp& warp, const Instruction& /*instruction*/, Mask /*lanes*/) {
+  publish_mbarrier_inits(warp);
+}
+
 void proxy_fence(Warp& warp, const Instruction& instruction, Mask /*lanes*/) {
   if (instruction.space != Space::Global) warp.clock.fence(Order::SharedProxy);
   if (instruction.space != Space::Shared) warp.clock.fence(Order::GlobalProxy);
@@ -49,10 +61,9 @@ void decode_fence(Decoder& decoder) {
   }
   instruction.acquire = instruction.release = true;
   if (decoder.take("gl")) instruction.scope = Scope::Device;
-  decoder.take("mbarrier_init");
   decoder.take_memory_order();
   decoder.require(instruction.scope != Scope::None);
-  instruction.run = memory_fence;
+  instruction.run = decoder.take("mbarrier_init") ? initialization_fence : memory_fence;
   if (!is_proxy_fence) return;
   // Tensor maps are read afresh by every copy, so no cached one needs to be dropped.
   decoder.require(decoder.take("tensormap::generic"));
@@ -66,7 +77,7 @@ void set_register_limit(Warp& warp, const Instruction& instruction, Mask lanes) 
   if (more > block.spare_registers) {
     Strand& strand = warp.suspend(lanes, Wait::Registers);
     strand.pc = warp.pc;
-    strand.value = instruction.count;
+    strand.registers = instruction.count;
     return;
   }
   block.spare_registers -= more;

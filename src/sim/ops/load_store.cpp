@@ -44,9 +44,10 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
     note_if_uninitialized(warp, run, bytes);
     unpack<Element>(warp.registers, instruction, run, place.data);
     if (warp.twin) unpack<Element>(warp.twin->registers.data(), instruction, run, place.twin ? place.twin : place.data);
-    if (instruction.scope == Scope::None) continue;
-    for (uint64_t offset = 0; offset < extent; offset += bytes) order_after_read(warp, instruction, place + offset);
-    if (rest == 0) note_poll(warp, lanes, place, sizeof(Element));
+    const bool is_strong = instruction.scope != Scope::None;
+    for (uint64_t offset = 0; is_strong && offset < extent; offset += bytes)
+      order_after_read(warp, instruction, place + offset);
+    if (rest == 0 && (is_strong || instruction.steers)) note_read(warp, lanes, place, sizeof(Element), is_strong);
   }
 }
 

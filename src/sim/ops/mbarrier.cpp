@@ -32,10 +32,13 @@ void end_phase_if_complete(Launch& launch, Mbarrier& mbarrier) {
   mbarrier.pending = mbarrier.expected;
   mbarrier.arrivals.advance(mbarrier.party, mbarrier.time++);
   mbarrier.completed = mbarrier.arrivals;
+  mbarrier.peers_completed = mbarrier.peers_arrivals;
 }
 
 void initialize(Warp& warp, const Instruction& instruction, Mask lanes) {
-  AccessRecorder recorder(warp, lanes, true, Scope::None, Unit::Mbarrier);
+  AsyncQueue& inits = warp.mbarrier_inits.used_in(warp.cluster);
+  warp.clock.advance(inits.party, ++inits.issued);
+  auto recorder = AccessRecorder(warp, lanes, true, Scope::None, Unit::Mbarrier).by(inits.party, inits.issued);
   for (const int lane : LanesOf{lanes}) {
     const Place place = locate_mbarrier(warp, lane, instruction.space, warp.address(instruction.inputs[0], lane));
     const uint32_t count = warp.get32(instruction.inputs[1], lane);
@@ -97,7 +100,7 @@ void arrive_lanes(Warp& warp, const Instruction& instruction, Mask lanes) {
     const uint32_t operand = warp.get32(instruction.inputs[1], lane);
     const bool expects_bytes = (instruction.mode & kExpectsBytes) != 0;
     const uint32_t count = expects_bytes ? 1 : operand;
-    if (is_new) release_into(mbarrier.arrivals, warp, !instruction.release);
+    if (is_new) release_into(mbarrier, warp, instruction.scope, !instruction.release);
     if (expects_bytes) add_bytes(warp, lane, mbarrier, operand);
     if ((instruction.mode & kDrops) != 0) mbarrier.expected -= static_cast<int32_t>(count & kMaxCount);
     warp.set(instruction.outputs[0], lane, mbarrier.phase);
@@ -109,6 +112,8 @@ void wait(Warp& warp, const Instruction& instruction, Mask lanes) {
   Mask failed = 0;
   const Mbarrier* awaited = nullptr;
   for_each_mbarrier(warp, instruction, lanes, [&](Mbarrier& mbarrier, int lane, bool) {
+    if (mbarrier.address != in_block(warp.block.rank, mbarrier.address))
+      fail_at(warp, lane_bit(lane), "invalid mbarrier: a thread can wait only for one of its own block");
     const uint32_t phase = warp.get32(instruction.inputs[1], lane);
     const bool ended =
         (instruction.mode & kByParity) != 0 ? ((mbarrier.phase ^ phase) & 1) != 0 : mbarrier.phase != phase;
@@ -121,7 +126,7 @@ void wait(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Mask answered = blocks ? lanes & ~failed : lanes;
   if (failed != lanes) {
     for_each_mbarrier(warp, instruction, lanes & ~failed, [&](Mbarrier& mbarrier, int, bool is_new) {
-      if (is_new) warp.clock.join(mbarrier.completed);
+      if (is_new) order_after_wait(warp, instruction, mbarrier);
     });
     warp.synchronize_lanes();
   }
@@ -157,7 +162,7 @@ Mbarrier& mbarrier_at(Warp& warp, int lane, Space space, uint64_t address, Acces
 void begin_transaction(Warp& warp, Mbarrier& mbarrier, const Access& copy) {
   ++mbarrier.copies_in_flight;
   mbarrier.last_copy = copy;
-  release_into(mbarrier.arrivals, warp, false);
+  release_into(mbarrier, warp);
 }
 
 void complete_transaction(Launch& launch, Mbarrier& mbarrier, uint64_t bytes) {
@@ -186,7 +191,7 @@ bool decode_mbarrier(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   instruction.run = kHandlers[form];
   instruction.space = decoder.take_space();
-  instruction.release = true;
+  instruction.acquire = instruction.release = true;
   decoder.take_memory_order();
   decoder.take("noComplete");
   decoder.require(decoder.take("b64"));

@@ -132,10 +132,14 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   recorder.by(warp.wgmmas.party, ++warp.wgmmas.issued);
   SharedOperand a, b;
   if (instruction.data_inputs == 0) {
-    a.rows = kMatrixRows;
+    const Descriptor descriptor(uniform_descriptor(warp, instruction.inputs[0]));
     a.transposed = (instruction.mode & kTransposesA) != 0;
-    locate_operand(Descriptor(uniform_descriptor(warp, instruction.inputs[0])), warp.index % 4 * kMatrixRows, a);
+    // The instruction is the warpgroup's, and nothing promises that a warp reads only the rows that it computes.
+    a.rows = 4 * kMatrixRows;
+    locate_operand(descriptor, 0, a);
     check_reads(warp, a, recorder);
+    a.rows = kMatrixRows;
+    locate_operand(descriptor, warp.index % 4 * kMatrixRows, a);
   }
   b.rows = instruction.count;
   b.transposed = (instruction.mode & kTransposesB) != 0;

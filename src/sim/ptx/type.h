@@ -26,7 +26,7 @@ struct Type {
   int element_bits() const { return bits / count; }
 };
 
-inline constexpr Type kB32{}, kB64{.bits = 64}, kF32{.kind = Type::Kind::Float};
+inline constexpr Type kB32{}, kB64{.bits = 64};
 
 /// `name` has no leading dot.
 std::optional<Type> parse_type(std::string_view name);

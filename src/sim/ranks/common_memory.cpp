@@ -82,7 +82,7 @@ void CommonMemory::report_race(const Access& access, const Conflict& conflict, u
 void Membership::admit(Cluster& cluster) const {
   for (Warp* warp : cluster.warps) {
     warp->clock.learn(at_start, cluster.number);
-    warp->fenced.fill(at_start);
+    warp->fenced[Scope::Device] = warp->fenced[Scope::System] = at_start;
   }
 }
 
@@ -90,7 +90,7 @@ void Membership::admit(Cluster& cluster) const {
 void Membership::retire(const Cluster& cluster) {
   for (const Warp* warp : cluster.warps) {
     learnt = merged(learnt, warp->clock.foreign());
-    for (const Knowledge& observed : warp->observed) learnt = merged(learnt, observed);
+    for (const Knowledge& observed : warp->observed.known) learnt = merged(learnt, observed);
   }
 }
 

@@ -38,7 +38,7 @@ class CommonMemory {
   Timeline timeline;
   std::map<uint32_t, Author> authors;  // By their first clusters.
   Shadow shadow{Order::GlobalProxy};
-  decltype(Launch::released) released;
+  Releases released;  // At the scopes of the device and the system.
 
  private:
   struct Heap {

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -109,11 +108,22 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     SimulatedStream& stream = stream_at(handle);
     Lock lock(mutex_);
     Host& host = host_of(stream.rank);
-    wait(lock, stream.rank, [&] { return stream.items.empty(); });
-    host.known = merged(host.known, stream.known);
-    const Launch::Output output = std::exchange(host.output, {});
-    lock.unlock();
-    deliver(output);
+    const auto print = [&] {
+      const Launch::Output output = std::exchange(host.output, {});
+      lock.unlock();
+      output.print(callbacks_);
+      return output;
+    };
+    try {
+      wait(lock, stream.rank, [&] { return stream.items.empty(); });
+    } catch (const Interrupted&) {
+      throw;
+    } catch (const std::exception&) {
+      print();  // What a kernel printed before it failed is most wanted.
+      throw;
+    }
+    host.known = common_.timeline.condensed(merged(host.known, stream.known));
+    print().warn(callbacks_);
   }
 
   void add_heap(std::vector<void*> bases, size_t bytes) override {
@@ -129,7 +139,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     for (const bool side : {false, true}) synchronize(stream_of(rank, side));
     Lock lock(mutex_);
     Host& host = host_of(rank);
-    known_at_meetings_ = merged(known_at_meetings_, host.known);
+    known_at_meetings_ = common_.timeline.condensed(merged(known_at_meetings_, host.known));
     ++host.meetings;
     host.at_barrier = true;
     wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::meetings)->meetings >= host.meetings; });
@@ -169,18 +179,6 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
       ++stream.queued;
     }
     if (!stream.is_side) synchronize(handle);
-  }
-
-  void deliver(const Launch::Output& output) const {
-    if (callbacks_.print && !output.printed.empty()) {
-      callbacks_.print(output.printed);
-    } else if (!output.printed.empty()) {
-      std::fwrite(output.printed.data(), 1, output.printed.size(), stdout);
-      std::fflush(stdout);
-    }
-    for (const auto& [sites, warning] : output.warnings) {
-      if (callbacks_.warn) callbacks_.warn(warning);
-    }
   }
 
   void fail(int rank, std::exception_ptr error, const std::string& for_others) {

@@ -13,10 +13,10 @@ using Step = Work::Step;
 /// Half of all work starts up to this many rounds late, so that one rank can get far ahead of another.
 constexpr uint64_t kLongestDelay = 64;
 
-void complete_first(SimulatedStream& stream, const Knowledge& learnt) {
+void complete_first(SimulatedStream& stream, const Knowledge& learnt, const Timeline& timeline) {
   Clock over;
   over.advance(stream.party, ++stream.completed);
-  stream.known = merged(merged(stream.known, learnt), over.publish(Timeline::kStreams));
+  stream.known = timeline.condensed(merged(merged(stream.known, learnt), over.publish(Timeline::kStreams)));
   stream.items.pop_front();
 }
 
@@ -41,7 +41,7 @@ Step Streams::take_turn(SimulatedStream& stream, CommonMemory& common) {
   stream.known = merged(stream.known, std::exchange(item.known, nullptr));
   if (!item.work) {
     if (item.other->completed < item.other_position) return Step::Stuck;
-    complete_first(stream, item.other->known);
+    complete_first(stream, item.other->known, common.timeline);
     return Step::Changed;
   }
   if (!std::exchange(item.started, true)) {
@@ -54,7 +54,7 @@ Step Streams::take_turn(SimulatedStream& stream, CommonMemory& common) {
   }
   const Step step = item.work->step();
   if (step != Step::Done) return step;
-  complete_first(stream, item.work->learnt());
+  complete_first(stream, item.work->learnt(), common.timeline);
   return Step::Changed;
 }
 

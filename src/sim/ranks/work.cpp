@@ -11,7 +11,6 @@ namespace {
 
 /// The operations of each piece of work are numbered from its first cluster, shifted this far.
 constexpr int kOperationBits = 36;
-constexpr int kDeviceLevel = 2, kSystemLevel = 3;
 
 /// A launch with all that it points to. Reports need it long after it has run.
 struct KeptLaunch {
@@ -42,10 +41,11 @@ class KernelWork final : public Work {
     if (scheduler_.is_done()) {
       output_.warnings.merge(launch_.output.warnings);
       launch_.global_shadow = Shadow(Order::GlobalProxy);
+      launch_.released.clear();
       launch_.membership = nullptr;
       return Step::Done;
     }
-    if (launch_.progress != progress) return Step::Changed;
+    if (launch_.progress != progress && !scheduler_.only_circles()) return Step::Changed;
     return !alive ? Step::Stuck : launch_.polled_in_vain ? Step::Waiting : Step::Busy;
   }
 
@@ -102,7 +102,8 @@ class EngineWork : public Work {
   /// What has been released at `flag` for this GPU, and for all.
   std::array<Knowledge*, 2> released_at(const void* flag) const {
     const auto address = reinterpret_cast<uintptr_t>(flag);
-    return {&common_->released[{address, kDeviceLevel, rank_}], &common_->released[{address, kSystemLevel, 0}]};
+    return {&common_->released[{address, Scope::Device, rank_}].known,
+            &common_->released[{address, Scope::System, 0}].known};
   }
 
   std::string description_;
@@ -147,7 +148,7 @@ class FlagWork final : public EngineWork {
       if (waits_) {
         clock_.learn(*released, cluster_);
       } else {
-        *released = merged(*released, clock_.publish(cluster_));
+        *released = common_->timeline.condensed(merged(*released, clock_.publish(cluster_)));
       }
     }
     touch(flag_, bytes_, !waits_, Scope::System);

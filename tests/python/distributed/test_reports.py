@@ -141,6 +141,19 @@ def test_flags_with_epochs_are_clean_under_any_schedule(run, seed):
         assert_close(run(lambda world: pass_round_ring(world, 25), 3), ring_reference(3, 25))
 
 
+def test_a_rank_that_counts_while_it_waits_in_vain_is_stuck_and_its_output_is_kept(run, capsys):
+    @T.prim_func
+    def kernel(words: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=1):
+            T.print(words[0], "before the wait")
+            while T.atomic_load(words[0]) == 0:
+                T.atomic_add(words[1], 1)
+
+    with pytest.raises(SimulationError, match="(?s)deadlock.*at byte 0 stays 0"):
+        run(lambda world: tileweave.compile(kernel)(world.allocator.tensor(2, torch.int32)))
+    assert capsys.readouterr().out.count("before the wait") == 2
+
+
 def test_a_report_depends_on_the_seed_alone(run):
     reports = set()
     for _ in range(5):

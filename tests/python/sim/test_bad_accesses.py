@@ -43,7 +43,19 @@ def fails_with(text):
         (
             "volatile u32 own[8]; own[n] = 1;",
             8,
-            "out of bounds: write of 4 bytes at byte 32 of local memory, which has 32 bytes",
+            "out of bounds: write of 4 bytes at byte 32 of an array in local memory, which has 32 bytes",
+            0,
+        ),
+        (
+            "volatile u32 low[8], high[4]; low[n] = 1; high[n - 8] = 2;",
+            9,
+            "out of bounds: write of 4 bytes at byte 36 of an array in local memory, which has 32 bytes",
+            0,
+        ),
+        (
+            "volatile u32 low[8], high[4]; low[n] = 1; high[n - 8] = 2;",
+            7,
+            "out of bounds: write of 4 bytes at byte -4 of an array in local memory, which has 16 bytes",
             0,
         ),
         ("data[0] = *(u32*)(u64)n;", 0, "out of bounds: read of 4 bytes at address 0x0, which is in no tensor", 0),
@@ -161,6 +173,19 @@ def test_an_invalid_wgmma_descriptor_is_reported(descriptor, words):
 def test_other_faults_say_what_they_are(body, shape, words):
     with fails_with(words):
         launch(body, **shape)
+
+
+def test_a_pointer_may_go_from_one_local_array_to_another():
+    body = """volatile u32 a[8], b[8]; for (int i = 0; i < 8; ++i) a[i] = 1, b[i] = 10;
+    volatile u32* p = a; for (int i = 0; i < n; ++i) { data[t] += p[i]; p = p == a ? b : a; }"""
+    assert launch(body, 5)[0] == 23
+
+
+def test_a_thread_cannot_wait_for_another_blocks_mbarrier():
+    body = """__shared__ u64 full; bar_init(&full, 1); cluster_sync();
+    PTX("{ .reg .pred p; mbarrier.test_wait.parity.b64 p, [%0], 1; }", "l"(in_block(&full, 0))); cluster_sync();"""
+    with fails_with("invalid mbarrier: a thread can wait only for one of its own block"):
+        launch(body, block=1, grid=2, cluster=2)
 
 
 def test_a_huge_tensor_costs_only_what_is_touched():

@@ -46,6 +46,30 @@ def test_lanes_exchange_values(target):
         assert_array_equal(row, np.asarray(wanted, np.int64) % 2**32, text)
 
 
+def test_parts_of_words_are_added_and_compared(target):
+    a, b = np.random.default_rng(0).integers(0, 2**32, (2, 32), np.uint32)
+    (sa, sb), (ua, ub), (ba, bb) = ((a.view(t), b.view(t)) for t in (np.int16, np.uint16, np.uint8))
+    set_bits = [[i for i in range(32) if word >> i & 1] for word in a.tolist()]
+    wanted = {
+        "__vadd2(a, b)": ua + ub,
+        "__vmaxs2(a, b)": np.maximum(sa, sb),
+        "__vminu2(a, b)": np.minimum(ua, ub),
+        "__vimin_s16x2_relu(a, b)": np.minimum(sa, sb).clip(0),
+        "__vabsdiffu4(a, b)": np.maximum(ba, bb) - np.minimum(ba, bb),
+        "__vsadu4(a, b)": abs(ba.astype(int) - bb).reshape(32, 4).sum(axis=1).astype(np.uint32),
+        "__vsadu2(a, b)": abs(ua.astype(int) - ub).reshape(32, 2).sum(axis=1).astype(np.uint32),
+        "__fns(a, t, 2)": np.int32([[*(i for i in bits if i >= t), -1, -1][1] for t, bits in enumerate(set_bits)]),
+        "__fns(a, t, -1)": np.int32([[-1, *(i for i in bits if i <= t)][-1] for t, bits in enumerate(set_bits)]),
+        "__fns(a, t, 0)": np.int32([t if t in bits else -1 for t, bits in enumerate(set_bits)]),
+    }
+    lines = "".join(f"out[{32 * i} + t] = {text};" for i, text in enumerate(wanted))
+    source = f"KERNEL(u32* x, u32* y, u32* out) {{ const u32 t = threadIdx.x, a = x[t], b = y[t]; {lines} }}"
+    out = np.zeros((len(wanted), 32), np.uint32)
+    run(source, target, x=a, y=b, out=out)
+    for row, (text, expected) in zip(out, wanted.items(), strict=True):
+        assert_array_equal(row, expected.view(np.uint32), text)
+
+
 def test_atomics_count_every_thread_once(target):
     source = """KERNEL(int* whole, float* single, double* twice, u32* halves) {
       __shared__ int partial;

@@ -59,6 +59,20 @@ def test_a_spin_that_the_whole_block_takes_part_in():
     assert "kernel.cu:1" in report("while (!__syncthreads_or(t == 0 && *(volatile u32*)flags)) {}", block=64)
 
 
+@pytest.mark.parametrize(
+    ("loop", "state"),
+    [
+        ("while (!flags[2]) __threadfence();", "`flags` at byte 8 stays 0"),
+        ("while (!__ldcv(flags + 2)) __syncthreads();", "`flags` at byte 8 stays 0"),
+        ("while (!((volatile u32*)flags)[2]) atomicAdd(flags + 9, 1);", "`flags` at byte 8 stays 0"),
+        ("u32 n = 0; while (!__ldcv(flags + 2)) ++n; flags[t] = n;", "`flags` at byte 8 stays 0"),
+        ('u32 x = flags[t]; while (x != 1) { x = (x + 2) % 16; asm volatile("" : "+r"(x)); }', "the loop never ends"),
+    ],
+)
+def test_a_loop_that_goes_in_circles(loop, state):
+    assert f"wait at kernel.cu:1\n    {state}" in report(loop, block=64)
+
+
 def test_a_wait_with_a_time_limit_is_still_explained():
     body = """__shared__ u64 ready; bar_init(&ready, 2); const long long deadline = clock64() + 2000000000ll;
       for (u32 done = 0; !done;) {
@@ -93,6 +107,20 @@ def test_blocks_that_wait_for_one_that_cannot_be_resident():
         """if (t >= 32 || blockIdx.x > 0) { while (!*(volatile u32*)flags) {} return; }
         u32 x = t; for (u32 i = 0; i < 3000000; ++i) x = x * x + i;
         atomicAdd(flags + 1, x); if (t == 0) atomicExch(flags, 4);""",
+        # One block counts for ever, and another watches the count.
+        """if (t > 0 || blockIdx.x > 1) return;
+        if (blockIdx.x == 0) { while (!*(volatile u32*)flags) atomicAdd(flags + 1, 1); return; }
+        while (((volatile u32*)flags)[1] < 100000) {}
+        atomicExch(flags, 4);""",
+        # One warp goes round with another, which alone counts the trips.
+        """__shared__ u32 done; if (blockIdx.x > 0) return;
+        if (t < 32) for (u32 i = 1; i <= 40000; ++i) { done = i == 40000; PTX("barrier.sync 0; barrier.sync 0;"); }
+        else for (u32 seen = 0; !seen;) { PTX("barrier.sync 0;"); seen = done; PTX("barrier.sync 0;"); }
+        flags[0] = 4;""",
+        # The counters are in memory.
+        """if (t > 0 || blockIdx.x > 0) return; volatile u32 digits[6] = {};
+        while (digits[5] == 0) { u32 i = flags[1]; while (++digits[i] == 9) digits[i++] = 0; }
+        flags[0] = 4;""",
         # A failed try_wait lets its thread do what the wait depends on.
         """__shared__ u64 ready; if (t > 0) return; bar_init(&ready, 1); u32 done;
         asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"

@@ -7,13 +7,14 @@ does not emit it in vain.
 import importlib
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 import torch
 
 import tileweave
+from tileweave import _core
 from tileweave._caller import Caller
 
 pytestmark = pytest.mark.sim
@@ -55,44 +56,20 @@ def is_reported(artifact, inputs):
     return False
 
 
-# How many statements of a kind a kernel may lose unreported, and why.
-SPARE_IN_GEMM = {
-    "sm_90": {
-        # It shows the initialised mbarriers to the copy engine, which the simulator takes for granted.
-        "fence.mbarrier_init.release.cluster": 1,
-    },
-    "sm_80": {},
-}
-SPARE_IN_ATTENTION = {
-    "sm_90": {
-        **SPARE_IN_GEMM["sm_90"],
-        # Of two gemms that are issued back to back, either's fence orders all the registers that the PTX names.
-        "wgmma.fence": 2,
-    },
-    "sm_80": {},
-}
-SPARE_IN_CAUSAL = {
-    # The barrier between the unmasked and the masked loop matters for other trip counts.
-    "sm_80": {"bar.sync": 1},
-    "sm_90": {
-        **SPARE_IN_ATTENTION["sm_90"],
-        # The epilogue reuses Q's storage, and as it happens each warp overwrites only the rows that it read itself.
-        "bar.sync": 1,
-    },
-}
+def ptxas_misses_fence(artifact, position):
+    """Whether ptxas puts that `wgmma.fence` back, or serialises, without it.
 
-# Every loop goes round its ring more than once, and the one multiprocessor gets more than one tile.
-KERNELS = {
-    "gemm": ("gemm.matmul", (256, 256, 512), [(256, 512), (512, 256)], SPARE_IN_GEMM),
-    "attention": ("attention.attention", (1, 1, 512, 128, False), [(1, 1, 512, 128)] * 3, SPARE_IN_ATTENTION),
-    "causal": ("attention.attention", (1, 1, 256, 128, True, 128, 32), [(1, 1, 256, 128)] * 3, SPARE_IN_CAUSAL),
-}
+    It wants one after a branch, such as the wait for a slot between two gemms, where the manual asks for none.
+    """
+    fence = list(re.finditer(r"tw::wgmma_fence\(\);", artifact.source))[position]
+    source = artifact.source[: fence.start()] + artifact.source[fence.end() :]
+    complaints = [
+        re.findall(r"C75\d\d", _core.compile_cuda(text, "sm_90a", True, True)[2]) for text in (artifact.source, source)
+    ]
+    return not complaints[0] and bool(complaints[1])
 
 
-@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
-@pytest.mark.parametrize(("builder", "arguments", "shapes", "spare"), KERNELS.values(), ids=KERNELS)
-def test_every_dropped_barrier_fence_or_wait_is_reported(builder, arguments, shapes, spare, arch, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "examples")
+def unreported_drops(builder, arguments, shapes, arch, kind=""):
     module, function = builder.split(".")
     program = getattr(importlib.import_module(module), function).get_tir(*arguments)
     artifact = tileweave.compile(program, out_idx=[-1], target=f"sim -arch={arch}")._program.artifact
@@ -101,10 +78,45 @@ def test_every_dropped_barrier_fence_or_wait_is_reported(builder, arguments, sha
     assert not is_reported(artifact, inputs)
 
     statements = synchronizing_statements(artifact.ptx)
-    assert len(statements) >= 3
-    unreported = [
+    assert any(key[1].startswith(kind) for key in statements)
+    fences = sorted(key for key in statements if key[1] == "wgmma.fence")
+    return [
         key
         for key, matches in statements.items()
-        if not is_reported(artifact.with_ptx(without(artifact.ptx, matches)), inputs)
+        if key[1].startswith(kind)
+        and not is_reported(artifact.with_ptx(without(artifact.ptx, matches)), inputs)
+        and not (key in fences and ptxas_misses_fence(artifact, fences.index(key)))
     ]
-    assert Counter(kind for _, kind in unreported) <= Counter(spare[arch]), unreported
+
+
+@pytest.fixture(autouse=True)
+def _examples(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "examples")
+
+
+GEMM = "gemm.matmul", (256, 256, 512), [(256, 512), (512, 256)]
+
+
+def attention(length, *arguments):
+    return "attention.attention", (1, 1, length, 128, *arguments), [(1, 1, length, 128)] * 3
+
+
+# Every loop goes round its ring more than once, and the one multiprocessor gets more than one tile. With cp.async, a
+# loop must also end on the slot that the next one fills first, as four trips round three slots do.
+KERNELS = {
+    "gemm-sm_90": (*GEMM, "sm_90"),
+    "gemm-sm_80": (*GEMM, "sm_80"),
+    "attention-sm_90": (*attention(512, False), "sm_90"),
+    "attention-sm_80": (*attention(512, False), "sm_80"),
+    "causal-sm_90": (*attention(256, True, 128, 32), "sm_90"),
+    "causal-sm_80": (*attention(256, True, 128, 32, 3), "sm_80"),
+}
+
+
+@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
+def test_every_dropped_barrier_fence_or_wait_is_reported(kernel):
+    assert unreported_drops(*kernel) == []
+
+
+def test_a_cluster_needs_the_fence_after_its_mbarriers_are_initialised():
+    assert unreported_drops("gemm_multicast.matmul_multicast", *GEMM[1:], "sm_90", "fence.mbarrier_init") == []

@@ -1,5 +1,6 @@
 """Races are found whatever the schedule, and what kernels do on purpose is not reported."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -42,7 +43,8 @@ def lines_of(report):
     return sorted(map(int, re.findall(r"at kernel\.cu:(\d+)", report)))
 
 
-WGMMA = """const u64 descriptor = shared_address(tile) >> 4 | 8 << 16 | 16ull << 32; float d[4];"""
+DESCRIPTOR = "const u64 descriptor = shared_address(tile) >> 4 | 8 << 16 | 16ull << 32;"
+WGMMA = f"{DESCRIPTOR} float d[4];"
 WGMMA += (
     """asm volatile("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3},"""
 )
@@ -55,6 +57,30 @@ FILL = "for (u32 i = t; i < 1024; i += blockDim.x) tile[i] = 0x3c003c00;"
 INIT = "if (t == 0) bar_init(&full, 1); __syncthreads();"
 RELEASE = 'PTX("st.release.{}.u32 [%0], 1;", "l"(flags));'
 ACQUIRE = 'for (u32 v = 0; !v;) asm volatile("ld.acquire.{}.u32 %0, [%1];" : "=r"(v) : "l"(flags) : "memory");'
+RELAXED_SYNC = 'PTX("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");'
+INIT_FENCE = 'PTX("fence.mbarrier_init.release.cluster;");'
+CLUSTER_INIT = "if (t == 0) bar_init(&full, 32); cluster_sync();"
+PAIR = {"grid": 2, "cluster": 2}
+
+
+def arrive_on_peer(scope=""):
+    return (
+        'PTX("{ .reg .b32 r; mapa.shared::cluster.u32 r, %0, %1; '
+        f'mbarrier.arrive{scope}.shared::cluster.b64 _, [r]; }}", "r"(shared_address(&full)), "r"(1 - blockIdx.x));'
+    )
+
+
+def wait_with(scope):
+    return (
+        f'PTX("{{ .reg .pred p; again: mbarrier.try_wait.parity{scope}.shared.b64 p, [%0], 0; @!p bra again; }}", '
+        '"r"(shared_address(&full)));'
+    )
+
+
+def send_to_peer(arrival, wait):
+    send = f"{CLUSTER_INIT} in_block(tile, 1 - blockIdx.x)[t] = t; {arrival}"
+    return f"{send}\n{wait} data[blockIdx.x * 32 + t] = tile[t]; cluster_sync();"
+
 
 # Kernels that are right, until any one part in « » is left out. Then come the words and lines of the report.
 NEEDED = {
@@ -174,11 +200,51 @@ NEEDED = {
         [1, 2],
     ),
     "a cluster barrier": (
-        "tile[t] = t;\n«cluster_sync();»\n"
+        f"{RELAXED_SYNC} tile[t] = t;\n«cluster_sync();»\n"
         "data[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; cluster_sync();",
         {"grid": 2, "cluster": 2},
         ("race on `tile`", "of block 0", "of block 1"),
         [1, 3],
+    ),
+    "a cluster barrier before the first access to a peer": (
+        f"«{RELAXED_SYNC}» in_block(tile, 1 - blockIdx.x)[t] = t; cluster_sync(); data[blockIdx.x * 32 + t] = tile[t];",
+        PAIR,
+        ("race on `tile`", "with the start of block"),
+        [1],
+    ),
+    "the fence between mbarrier.init and a relaxed cluster barrier": (
+        f"if (t == 0) {{ bar_init(&full, 32); «{INIT_FENCE}» }} {RELAXED_SYNC}\n{arrive_on_peer()} cluster_sync();",
+        PAIR,
+        ("race on `full`", "mbarrier initialisation"),
+        [1, 2],
+    ),
+    "the cluster's scope of an arrival that passes data": (
+        send_to_peer(arrive_on_peer("«.release.cluster»"), wait_with(".acquire.cluster")),
+        PAIR,
+        ("race on `tile`", "scope .cluster"),
+        [1, 2],
+    ),
+    "the cluster's scope of a wait that receives data": (
+        send_to_peer(arrive_on_peer(".release.cluster"), wait_with("«.acquire.cluster»")),
+        PAIR,
+        ("race on `tile`", "scope .cluster"),
+        [1, 2],
+    ),
+    "the fence after a relaxed wait": (
+        send_to_peer(
+            'PTX("fence.acq_rel.cluster;");' + arrive_on_peer(".relaxed.cluster"),
+            wait_with(".relaxed.cluster") + '«PTX("fence.acq_rel.cluster;");»',
+        ),
+        PAIR,
+        ("race on `tile`",),
+        [1, 2],
+    ),
+    "the barrier before a warp reuses its own rows of a wgmma's operand": (
+        f"{FILL} proxy_fence(); __syncthreads();\n{WGMMA}\n{WGMMA_WAIT} «__syncthreads();»"
+        "if (t >= 96) tile[384 + t] = 0;",
+        {"block": 128},
+        ("race on `tile`", "read of a wgmma"),
+        [2, 3],
     ),
     "a cluster barrier before exit": (
         "tile[t] = t; cluster_sync();\n"
@@ -223,6 +289,12 @@ WRONG = {
         {"block": 64},
         "`full`",
     ),
+    "data that only the fence for mbarriers comes after": (
+        f"tile[t] = t; if (t == 0) bar_init(&full, 1); {INIT_FENCE} {RELAXED_SYNC}"
+        "data[blockIdx.x * 32 + t] = in_block(tile, 1 - blockIdx.x)[t]; cluster_sync();",
+        PAIR,
+        "race on `tile`",
+    ),
     "too few bytes expected": (
         INIT + "if (t == 0) bar_expect(&full, 128), bulk_load(tile, data, 128, &full),"
         "bulk_load(tile + 32, data, 128, &full);"
@@ -253,6 +325,11 @@ DELIBERATE = {
     "a volatile flag is polled": (
         "if (t == 32) *(volatile u32*)flags = 1; while (!*(volatile u32*)flags) {}",
         {"block": 64},
+    ),
+    "a buffer is handed back to a peer at block scope": (
+        f"tile[t] = 0; {CLUSTER_INIT} data[blockIdx.x * 32 + t] = tile[t]; {arrive_on_peer()} bar_wait(&full, 0);"
+        "in_block(tile, 1 - blockIdx.x)[t] = 1; cluster_sync();",
+        PAIR,
     ),
     "atomics meet": ("atomicAdd(data, t); atomicMax(data, 5);", {"block": 64, "grid": 3}),
     "the last block sums what all wrote": (
@@ -318,6 +395,37 @@ def test_a_wgmma_without_its_fence_is_a_warning():
         launch(kernel(body.replace("wgmma.fence.sync.aligned;", "")), 0, block=128)
 
 
+def accumulate(columns):
+    registers = ", ".join(f"%{i}" for i in range(columns // 2))
+    operands = ", ".join(f'"+f"(d[{i}])' for i in range(columns // 2))
+    return (
+        f'asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{registers}}}, %{columns // 2}, '
+        f'%{columns // 2}, 1, 1, 1, 0, 0; wgmma.commit_group.sync.aligned;" : {operands} : "l"(descriptor) : "memory");'
+    )
+
+
+@pytest.mark.parametrize(
+    ("between", "columns", "needs_fence"),
+    [
+        ("", 16, False),
+        ("", 8, True),
+        ("d[1] *= 2;", 16, True),
+        ("d[1] = 5;", 16, True),
+        ("flags[t % 64] = d[1];", 16, True),
+    ],
+)
+def test_only_wgmmas_of_one_shape_may_share_registers_without_a_fence(between, columns, needs_fence):
+    pin = 'asm volatile("" : ' + ", ".join(f'"+f"(d[{i}])' for i in range(8)) + ' :: "memory");'
+    wait = f'PTX("wgmma.wait_group.sync.aligned 0;"); {pin}'
+    fence = 'PTX("wgmma.fence.sync.aligned;");'
+    body = f"{FILL} proxy_fence(); __syncthreads(); {DESCRIPTOR}"
+    body += f"float d[8] = {{}}; {pin} {fence} {accumulate(16)} {wait} {between} {pin}"
+    body += f"«{fence}» {accumulate(columns)} {wait} data[t] = d[0];"
+    launch(kernel(re.sub("[«»]", "", body)), 0, block=128)
+    with pytest.warns(RuntimeWarning, match="no wgmma.fence") if needs_fence else contextlib.nullcontext():
+        launch(kernel(re.sub("«.*?»", "", body)), 0, block=128)
+
+
 def winners(seed):
     """The order in which the warps of four blocks write, with no synchronisation."""
     order = np.zeros(33, np.uint32)
@@ -332,6 +440,12 @@ def winners(seed):
 def test_a_seed_fixes_the_schedule_and_seeds_differ():
     assert winners(1) == winners(1)
     assert len({winners(seed) for seed in SEEDS}) == len(SEEDS)
+
+
+@pytest.mark.parametrize("setting", ["seed", "multiprocessors"])
+def test_a_setting_of_the_wrong_type_is_named(setting):
+    with pytest.raises(TypeError, match=f"`{setting}` must be an integer"), tileweave.simulation(**{setting: 2.0}):
+        pass
 
 
 def test_the_check_can_be_turned_off():
