@@ -93,7 +93,7 @@ class Builder : public detail::Handle<detail::BuilderState> {
   void unrolled(const Expr& extent, const std::function<void(Expr)>& body, Where at = Where::current());
   /// Means the same as `serial`, with loads from global memory running up to `stages` trips ahead.
   void pipelined(const Expr& extent, int stages, const std::function<void(Expr)>& body, Where at = Where::current());
-  /// What `condition` reads, it reads again before each trip.
+  /// The elements that `condition` reads are read again before each trip.
   void while_loop(const std::function<Expr()>& condition, const std::function<void()>& body,
                   Where at = Where::current());
   void break_loop(Where at = Where::current());

@@ -26,9 +26,8 @@ void loop(BuilderState& state, const Expr& extent, ir::LoopHints hints, const st
   state.run_and_end([&] { body(index); }, at);
 }
 
-template <class Declaration>
-const Declaration& if_owned(const BuilderState& state, const Declaration& declaration, const ir::Buffer& buffer) {
-  if (declaration.owner.get() == &state) return declaration;
+void check_owner(const BuilderState& state, const BuilderState& owner, const ir::Buffer& buffer) {
+  if (&owner == &state) return;
   throw state.builder.error("`{}` belongs to another builder", buffer->name)
       .note(buffer->declared_at, "it is declared here");
 }
@@ -53,11 +52,15 @@ void BuilderState::run_and_end(const std::function<void()>& body, Where at) {
 }
 
 const ir::Buffer& BuilderState::own(const Buffer& buffer) const {
-  return if_owned(*this, *state_of(buffer), state_of(buffer)->buffer).buffer;
+  const BufferState& declared = *state_of(buffer);
+  check_owner(*this, *declared.owner, declared.buffer);
+  return declared.buffer;
 }
 
 const ir::Operand& BuilderState::own(const Region& region) const {
-  return if_owned(*this, *state_of(region), state_of(region)->operand.buffer()).operand;
+  const RegionState& place = *state_of(region);
+  check_owner(*this, *place.owner, place.operand.buffer());
+  return place.operand;
 }
 
 std::string Function::text() const { return to_text(state_of(*this)->function); }

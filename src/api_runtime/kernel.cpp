@@ -1,5 +1,6 @@
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "api_runtime/dtypes.h"
 #include "api_runtime/states.h"
@@ -21,6 +22,10 @@ runtime::Platform platform_of(const std::shared_ptr<DeviceState>& own) {
 
 runtime::Argument to_runtime(const Argument& argument) {
   if (const auto* integer = std::get_if<int64_t>(&argument.value)) return *integer;
+  if (const auto* natural = std::get_if<uint64_t>(&argument.value)) {
+    if (std::in_range<int64_t>(*natural)) return static_cast<int64_t>(*natural);
+    throw runtime::ArgumentError(tileweave::format("an integer argument must be below 2^63, but one is {}", *natural));
+  }
   if (const auto* real = std::get_if<double>(&argument.value)) return *real;
   if (const auto* handle = std::get_if<Tensor>(&argument.value)) {
     const TensorState& tensor = *state_of(*handle);

@@ -304,6 +304,8 @@ TEST(Calls, ArgumentsThatDoNotFitAreRefusedAtTheCall) {
   const tw::Tensor overlapping = tw::Tensor::borrow(device(), x.data(), Float32, {2, 128}, {4, 1});
   EXPECT_ERROR(ArgumentError, "takes 1 argument (x), but got 0", kernel({}));
   EXPECT_ERROR(ArgumentError, "`x` must be a tensor", kernel({nullptr}));
+  EXPECT_ERROR(ArgumentError, "is the integer 3", kernel({size_t{3}}));
+  EXPECT_ERROR(ArgumentError, "below 2^63", kernel({~uint64_t{0}}));
   EXPECT_ERROR(ArgumentError, "must have dtype float32", kernel({tw::Tensor(device(), Int32, {2, 128})}));
   EXPECT_ERROR(ArgumentError, "rows must not overlap", kernel({overlapping}));
   EXPECT_ERROR(DeviceError, "the first element is negative", kernel({x}));
