@@ -33,6 +33,36 @@ def matmul(T):
     return gemm
 
 
+@T.macro
+def clipped(value, limit):
+    return limit if value > limit else value
+
+
+@tileweave.jit(target="sim")
+def running_sums(x, limit: T.int32):
+    """The tracer rewrites Python's syntax tree, so this uses the constructs that change between its versions."""
+    n = T.const("n")
+    x: T.Tensor[(n,), T.int32]
+    sums = T.empty((n,), T.int32)
+    with T.Kernel(1, threads=1):
+        total = T.alloc_var(T.int32, 0)
+        for i in range(n):
+            if 0 < x[i] < 100 and not any(False for _ in range(2)):
+                total += clipped(x[i], limit)
+            sums[i] = total
+    return sums
+
+
+def import_every_module(missing=()):
+    for module in pkgutil.walk_packages([str(PACKAGE)], "tileweave.", onerror=lambda name: None):
+        try:
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
+        except ModuleNotFoundError as error:
+            if error.name not in missing:
+                raise
+
+
 def output_of(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -57,7 +87,9 @@ def alone():
     assert tileweave.__version__ in output_of(BIN / "tileweave", "--version")
     nvrtc = next(line for line in output_of(BIN / "tileweave", "doctor").splitlines() if line.startswith("NVRTC"))
     assert sys.prefix in nvrtc
+    import_every_module(missing=["torch"])
     multiply(np.asarray)
+    assert running_sums(np.array([1, -2, 9, 200], np.int32), 5).tolist() == [1, 1, 6, 6]
     assert ": 0 entries" not in output_of(BIN / "tileweave", "cache")
     output_of(BIN / "tileweave", "cache", "clear")
     assert ": 0 entries" in output_of(BIN / "tileweave", "cache")
@@ -67,9 +99,7 @@ def alone():
 def with_torch():
     import torch
 
-    for module in pkgutil.walk_packages([str(PACKAGE)], "tileweave."):
-        if not module.name.endswith("__main__"):
-            importlib.import_module(module.name)
+    import_every_module()
     multiply(torch.from_numpy)
     return f"with torch {torch.__version__}"
 
