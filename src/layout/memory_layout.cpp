@@ -20,6 +20,7 @@ MemoryLayout::MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes)
     : shape_(constants_of(buffer->shape)),
       element_bits_(buffer->dtype.bits()),
       swizzle_bytes_(swizzle_bytes),
+      chunk_bytes_(kChunkBytes),
       rows_per_twist_(standard_rows_per_twist(swizzle_bytes)) {}
 
 MemoryLayout MemoryLayout::row_major(const ir::Buffer& buffer) { return {buffer, 0}; }
@@ -34,14 +35,17 @@ std::optional<MemoryLayout> MemoryLayout::swizzled(const ir::Buffer& buffer) {
   return std::nullopt;
 }
 
-MemoryLayout MemoryLayout::twisted_every(int rows) const {
-  TW_INVARIANT(swizzle_bytes_ != 0 && rows > 0);
-  MemoryLayout twisted = *this;
-  twisted.rows_per_twist_ = rows;
-  return twisted;
+MemoryLayout MemoryLayout::twisted(int chunk_bytes, int rows) const {
+  TW_INVARIANT(swizzle_bytes_ != 0 && rows > 0 && kChunkBytes % chunk_bytes == 0 && chunk_bytes * 8 >= element_bits_);
+  MemoryLayout layout = *this;
+  layout.chunk_bytes_ = chunk_bytes;
+  layout.rows_per_twist_ = rows;
+  return layout;
 }
 
-bool MemoryLayout::is_standard() const { return rows_per_twist_ == standard_rows_per_twist(swizzle_bytes_); }
+bool MemoryLayout::is_standard() const {
+  return chunk_bytes_ == kChunkBytes && rows_per_twist_ == standard_rows_per_twist(swizzle_bytes_);
+}
 
 int64_t MemoryLayout::panel_width() const {
   return swizzle_bytes_ == 0 ? shape_.back() : swizzle_bytes_ * 8 / element_bits_;
@@ -55,8 +59,8 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
   const Expr row = cast(kInt32, indices[leading]);
   const Expr column = cast(kInt32, indices.back());
   const int64_t width = panel_width();
-  const int64_t chunk = kChunkBytes * 8 / element_bits_;
-  const Expr twist = row / rows_per_twist_ % (swizzle_bytes_ / kChunkBytes);
+  const int64_t chunk = chunk_bytes_ * 8 / element_bits_;
+  const Expr twist = row / rows_per_twist_ % (swizzle_bytes_ / chunk_bytes_);
 
   std::vector<int64_t> shape(shape_.begin(), shape_.end() - 2);
   std::vector<Expr> stored(indices.begin(), indices.end() - 2);
@@ -68,7 +72,9 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
 std::string to_text(const MemoryLayout& layout) {
   if (layout.swizzle_bytes_ == 0) return "row-major";
   const std::string swizzle = format("{}-byte swizzle", layout.swizzle_bytes_);
-  return layout.is_standard() ? swizzle : format("{} by groups of {} rows", swizzle, layout.rows_per_twist_);
+  if (layout.is_standard()) return swizzle;
+  return format("swizzle of {}-byte chunks that changes every {}", layout.chunk_bytes_,
+                layout.rows_per_twist_ == 1 ? "row" : format("{} rows", layout.rows_per_twist_));
 }
 
 Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<Expr>& indices) {

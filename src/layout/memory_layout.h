@@ -15,15 +15,16 @@ namespace tileweave::layout {
 /// panel rows.
 ///
 /// That suits lanes that read neighbouring rows. Lanes that are eight rows apart, as in a transpose, would all get the
-/// same XOR, so a layout may take it from higher bits of the row number. TMA and wgmma cannot follow such a one.
+/// same XOR, so a layout may take it from higher bits of the row number, and may have smaller chunks. TMA and wgmma
+/// cannot follow such a one.
 class MemoryLayout {
  public:
   static MemoryLayout row_major(const ir::Buffer& buffer);
   /// With the widest panels that divide a row; fails unless there are whole groups of eight rows.
   static std::optional<MemoryLayout> swizzled(const ir::Buffer& buffer);
 
-  /// This swizzle, with an XOR that changes only every `rows` rows.
-  MemoryLayout twisted_every(int rows) const;
+  /// These panels, with chunks of `chunk_bytes` and an XOR that changes every `rows` rows.
+  MemoryLayout twisted(int chunk_bytes, int rows) const;
 
   /// Whether TMA and wgmma know this layout.
   bool is_standard() const;
@@ -31,6 +32,8 @@ class MemoryLayout {
   int swizzle_bytes() const { return swizzle_bytes_; }
   /// The elements of a row that are stored together.
   int64_t panel_width() const;
+  /// The widest access that finds its elements side by side.
+  int chunk_bytes() const { return chunk_bytes_; }
   int64_t alignment() const;
 
   /// In elements from the buffer's start.
@@ -45,6 +48,7 @@ class MemoryLayout {
   std::vector<int64_t> shape_;
   int element_bits_;
   int swizzle_bytes_;
+  int chunk_bytes_;
   int rows_per_twist_;
 };
 

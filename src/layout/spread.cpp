@@ -12,8 +12,8 @@ namespace {
 class ThreadSplit {
  public:
   /// `extents` starts with the contiguous axis, counted in vectors of `width`.
-  ThreadSplit(std::vector<int64_t> extents, int64_t width, int64_t threads)
-      : extents_(std::move(extents)), width_(width), trial_(extents_.size()) {
+  ThreadSplit(std::vector<int64_t> extents, int64_t width, int64_t short_run, int64_t threads)
+      : extents_(std::move(extents)), width_(width), short_run_(short_run), trial_(extents_.size()) {
     search(0, threads, 1);
   }
 
@@ -45,18 +45,20 @@ class ThreadSplit {
       if (share >= extents_[axis]) break;
     }
     std::reverse(divisors.begin(), divisors.end());
-    if (axis == 0) std::stable_partition(divisors.begin(), divisors.end(), [](int64_t n) { return n <= kWarpSize; });
+    const int64_t most = short_run_ > 0 ? std::min<int64_t>(short_run_ / width_, kWarpSize) : kWarpSize;
+    if (axis == 0) std::stable_partition(divisors.begin(), divisors.end(), [&](int64_t n) { return n <= most; });
     return divisors;
   }
 
   /// Short contiguous runs waste most of each memory transaction.
   double scatter_penalty(int64_t share) const {
     constexpr int64_t kFullRun = 64;
-    return 1 + 4 / static_cast<double>(std::min({share * width_, extents_[0] * width_, kFullRun}));
+    return 1 + 4 / static_cast<double>(
+                       std::min({share * width_, extents_[0] * width_, short_run_ > 0 ? short_run_ : kFullRun}));
   }
 
   std::vector<int64_t> extents_;
-  int64_t width_;
+  int64_t width_, short_run_;
   std::vector<int64_t> trial_, best_;
   double best_cost_ = std::numeric_limits<double>::infinity();
 };
@@ -76,7 +78,7 @@ RegisterLayout spread(const std::vector<int64_t>& shape, ThreadRange threads, co
   extents.reserve(order.size());
   for (const int axis : order) extents.push_back(std::max<int64_t>(shape[axis], 1));
   extents[0] /= width;
-  const std::vector<int64_t> shares = ThreadSplit(extents, width, threads.count).best();
+  const std::vector<int64_t> shares = ThreadSplit(extents, width, hints.short_run, threads.count).best();
 
   Digits digits;
   for (size_t i = 0; i < order.size(); ++i) digits.push_back({shares[i], order[i], i == 0 ? width : 1});

@@ -9,10 +9,13 @@ ir::Block lower_loop(const layout::DistributedLoop& loop, const Location& at, co
   layout::Digits lanes;
   if (context.plan.switches.vectorize) {
     if (std::optional<ir::Block> matrices = lower_matrix_store(loop, at, site, context)) return *std::move(matrices);
+    if (std::optional<ir::Block> pairs = lower_staggered_store(loop, at, site, context)) return *std::move(pairs);
     for (const layout::Digit& digit : loop.layout.register_digits()) {
       if (lanes.empty() && digit.stride == 1 && digit.extent % 2 == 0)
         lanes = {{lanes_within(digit.extent), digit.axis, 1}};
     }
+  } else {
+    context.plan.remarks.against(context.plan.kernel.at, "vectors")("`pass_configs` turns them off");
   }
   const LoopNest nest(loop, lanes, site);
   ir::Block body = nest.body(at, context);

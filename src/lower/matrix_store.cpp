@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/scalar.h"
 #include "lower/loop_nest.h"
 #include "lower/operations.h"
 #include "lower/runs.h"
@@ -21,19 +22,25 @@ constexpr const char* kStoreMatrix =
                ::"r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
 })";
 
-bool has_register_digit(const layout::RegisterLayout& layout, const Digit& part) {
-  return std::any_of(layout.register_digits().begin(), layout.register_digits().end(), [&](const Digit& digit) {
-    return digit.axis == part.axis && digit.stride == part.stride && digit.extent % part.extent == 0;
-  });
+/// Whether each thread of the loop holds this part of an accumulator, and every place in it is an element.
+bool holds_block(const layout::RegisterLayout& layout, const layout::Digits& block) {
+  const auto is_held = [&](const Digit& part) {
+    return std::any_of(layout.register_digits().begin(), layout.register_digits().end(), [&](const Digit& digit) {
+      return digit.axis == part.axis && part.stride % digit.stride == 0 &&
+             digit.stride * digit.extent % (part.stride * part.extent) == 0;
+    });
+  };
+  return target::is_accumulator_like(layout) && layout == layout.with_padding() &&
+         std::all_of(block.begin(), block.end(), is_held);
 }
 
-/// The indices of the loop's one store in terms of its variables, if each 8 steps along `axis` are a run in shared
-/// memory.
-std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& loop, int axis, Site site,
-                                                Context& context) {
+/// The indices of the loop's one store in terms of its variables, if its elements have `bits` bits and each
+/// `run` steps along `axis` are a run in shared memory.
+std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& loop, int axis, int bits, int run,
+                                                Site site, Context& context) {
   const auto* store = loop.body.empty() ? nullptr : loop.body.back().as<ir::Store>();
   if (store == nullptr || store->buffer->scope != ir::Scope::Shared || store->value->type != store->buffer->dtype ||
-      store->buffer->dtype.bits() != 16 || effects_of(loop.body).reads(store->buffer)) {
+      store->buffer->dtype.bits() != bits || effects_of(loop.body).reads(store->buffer)) {
     return std::nullopt;
   }
   std::vector<ir::Var> per_thread{site.thread};
@@ -51,9 +58,32 @@ std::optional<std::vector<Expr>> stored_indices(const layout::DistributedLoop& l
       return std::nullopt;
     }
   }
-  if (!is_run(store->buffer, indices, loop.vars[axis], loop.layout.shape()[axis], 8, site, context))
+  if (!is_run(store->buffer, indices, loop.vars[axis], loop.layout.shape()[axis], run, site, context))
     return std::nullopt;
   return indices;
+}
+
+struct Gathered {
+  Block code;
+  ir::Buffer values;         // Eight, not yet packed; the nest's first inner digit is the least significant.
+  std::vector<Expr> corner;  // The loop's variables at the first of them.
+};
+
+/// Runs the iterations of the nest's three inner digits, and keeps what they would store.
+Gathered gather_block(const LoopNest& nest, const Location& at, Context& context) {
+  Block body = nest.body(at, context);
+  const ir::Store store = *body.back().as<ir::Store>();
+  const Expr& value = is_packing(store.value) ? store.value->args[0] : store.value;
+  const ir::Buffer values =
+      ir::make_on_chip_buffer(store.buffer->name + "_out", value->type, ir::Scope::Local, {8}, at);
+  body.back() = {
+      at, ir::Store{values, {Expr(nest.inner_var(2)) * 4 + Expr(nest.inner_var(1)) * 2 + nest.inner_var(0)}, value}};
+  ir::Substitution first_element;
+  for (size_t i = 0; i < 3; ++i) {
+    body = {{at, ir::For{nest.inner_var(i), 2, body, ir::LoopKind::Unrolled}}};
+    first_element[nest.inner_var(i)] = 0;
+  }
+  return {body, values, substitute_all(nest.coordinates(), first_element)};
 }
 
 /// Besides one store. TMA and wgmma do not count, since a barrier always separates them from it.
@@ -69,37 +99,22 @@ bool has_other_lane_accesses(const ir::Buffer& buffer, const analysis::KernelPla
 std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, const Location& at, const Site& site,
                                         Context& context) {
   const layout::RegisterLayout& layout = loop.layout;
-  if (!context.target.has_stmatrix() || !target::is_accumulator_like(layout) || layout != layout.with_padding())
-    return std::nullopt;
   const int column = static_cast<int>(loop.vars.size()) - 1;
   const layout::Digits block{{2, column, 1}, {2, column - 1, 8}, {2, column, 8}};
-  if (!std::all_of(block.begin(), block.end(), [&](const Digit& part) { return has_register_digit(layout, part); }))
-    return std::nullopt;
+  if (!context.target.has_stmatrix() || !holds_block(layout, block)) return std::nullopt;
   const Site inside = site.inside({at, loop});
-  std::optional<std::vector<Expr>> indices = stored_indices(loop, column, inside, context);
+  std::optional<std::vector<Expr>> indices = stored_indices(loop, column, 16, 8, inside, context);
   const bool transposes = !indices;
-  if (transposes) indices = stored_indices(loop, column - 1, inside, context);
+  if (transposes) indices = stored_indices(loop, column - 1, 16, 8, inside, context);
   if (!indices) return std::nullopt;
 
-  // Gather the thread's eight elements of a 16 x 16 block.
   const LoopNest nest(loop, block, site);
-  Block body = nest.body(at, context);
-  const ir::Store store = *body.back().as<ir::Store>();
-  const bool packs = is_packing(store.value);
-  const Expr& value = packs ? store.value->args[0] : store.value;
-  const ir::Buffer values =
-      ir::make_on_chip_buffer(store.buffer->name + "_out", value->type, ir::Scope::Local, {8}, at);
-  body.back() = {
-      at, ir::Store{values, {Expr(nest.inner_var(2)) * 4 + Expr(nest.inner_var(1)) * 2 + nest.inner_var(0)}, value}};
-  ir::Substitution first_element;
-  for (size_t i = 0; i < block.size(); ++i) {
-    body = {{at, ir::For{nest.inner_var(i), 2, body, ir::LoopKind::Unrolled}}};
-    first_element[nest.inner_var(i)] = 0;
-  }
+  auto [body, values, first_element] = gather_block(nest, at, context);
+  const ir::Store& store = *loop.body.back().as<ir::Store>();
 
   // Each lane gives the address of one row of one of the four 8 x 8 matrices.
   const Expr lane = Expr(site.thread) % layout::kWarpSize;
-  std::vector<Expr> row = substitute_all(nest.coordinates(), first_element);
+  std::vector<Expr> row = first_element;
   row[column - 1] = row[column - 1] - lane / 4 + (transposes ? lane / 8 % 2 * 8 : lane % 16);
   row[column] = row[column] - lane % 4 * 2 + lane / 16 * 8 + (transposes ? lane % 8 : 0);
   ir::Substitution at_row;
@@ -117,6 +132,35 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   stores.insert(stores.begin(), sync_warp(at));
   stores.push_back(sync_warp(at));
   return stores;
+}
+
+std::optional<Block> lower_staggered_store(const layout::DistributedLoop& loop, const Location& at, const Site& site,
+                                           Context& context) {
+  const int column = static_cast<int>(loop.vars.size()) - 1;
+  const layout::Digits block{{2, column, 1}, {2, column, 8}, {2, column, 16}};
+  if (!holds_block(loop.layout, block)) return std::nullopt;
+  const std::optional<std::vector<Expr>> indices =
+      stored_indices(loop, column, 32, 2, site.inside({at, loop}), context);
+  if (!indices) return std::nullopt;
+  const ir::Buffer& buffer = loop.body.back().as<ir::Store>()->buffer;
+  const layout::MemoryLayout memory = context.plan.memory_layout(buffer);
+  if (!memory.is_standard() || memory.swizzle_bytes() != 128) return std::nullopt;
+
+  const LoopNest nest(loop, block, site);
+  Gathered gathered = gather_block(nest, at, context);
+  const Expr is_odd_row = Expr(site.thread) / 4 % 2;
+  for (int pair = 0; pair < 4; ++pair) {
+    ir::Substitution element;
+    for (int axis = 0; axis <= column; ++axis) element[loop.vars[axis]] = gathered.corner[axis];
+    element[loop.vars[column]] = gathered.corner[column] + pair % 2 * 8 + (pair < 2 ? is_odd_row : 1 - is_odd_row) * 16;
+    const auto value = [&](int lane) {
+      return select(equals(is_odd_row, 0), load(gathered.values, {pair * 2 + lane}),
+                    load(gathered.values, {(pair ^ 2) * 2 + lane}));
+    };
+    gathered.code.emplace_back(at, ir::Store{buffer, substitute_all(*indices, element),
+                                             ir::scalar::pack(buffer->dtype.with_lanes(2), {value(0), value(1)})});
+  }
+  return nest.wrap(std::move(gathered.code), at);
 }
 
 }  // namespace tileweave::lower

@@ -2,6 +2,7 @@
 
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/loop_forms.h"
 #include "support/math.h"
@@ -85,10 +86,16 @@ Block exchange(analysis::KernelPlan& plan, const Buffer& partial, const Route& r
   const ir::Var group = ir::make_var("group");
   const Expr total = combine(combiner, load(partial, entry(in, 0)), load(table, entry(in, Expr(group) + 1)));
   const ir::LoopKind kind = route.groups <= kWarpSize ? ir::LoopKind::Unrolled : ir::LoopKind::Serial;
-  const Block gather{{at, ir::Store{partial, entry(in, 0), load(table, entry(in, 0))}},
-                     {at, ir::For{group, route.groups - 1, {{at, ir::Store{partial, entry(in, 0), total}}}, kind}}};
-  return {{at, DistributedLoop{out, layout, {{at, ir::If{route.speaks_for_group, {publish}}}}}},
-          {at, DistributedLoop{in, layout, gather}}};
+  const ir::Stmt first(at, ir::Store{partial, entry(in, 0), load(table, entry(in, 0))});
+  const ir::Stmt add(at, ir::Store{partial, entry(in, 0), total});
+  const auto each_element = [&](const Block& body) { return ir::Stmt(at, DistributedLoop{in, layout, body}); };
+  const auto each_group = [&](const Block& body) { return ir::Stmt(at, ir::For{group, route.groups - 1, body, kind}); };
+  Block steps{{at, DistributedLoop{out, layout, {{at, ir::If{route.speaks_for_group, {publish}}}}}}};
+  // Whichever runs along the table's rows goes inside, where it can be read as vectors.
+  append(steps, dim + 1 == std::ssize(shape)
+                    ? Block{each_element({first, each_group({add})})}
+                    : Block{each_element({first}), each_group(ir::with_fresh_bindings({each_element({add})}))});
+  return steps;
 }
 
 }  // namespace
@@ -96,6 +103,9 @@ Block exchange(analysis::KernelPlan& plan, const Buffer& partial, const Route& r
 Block all_reduce(analysis::KernelPlan& plan, const Buffer& partial, const layout::RegisterLayout& loop, int dim,
                  ir::Combiner combiner, const Location& at) {
   const Route route = find_route(loop, dim, plan.thread);
+  plan.remarks.add(Remark::Kind::Instruction, at, "reduces in registers{}{}",
+                   route.lane_bits.empty() ? "" : ", then by shuffles within a warp",
+                   route.groups > 1 ? ", then through shared memory" : "");
   Block steps;
   if (!route.lane_bits.empty())
     steps.push_back(shuffle(partial, plan.fragment_layouts.at(partial), route, combiner, at));

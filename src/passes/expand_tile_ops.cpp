@@ -34,7 +34,8 @@ std::optional<Block> as_loops(KernelPlan& plan, const Stmt& stmt, const Site& si
   }
   const std::set<Buffer> buffers = ir::buffers_of({stmt});
   const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::Fragment; };
-  if (std::none_of(buffers.begin(), buffers.end(), is_fragment)) return std::nullopt;
+  const bool is_on_chip = copy->src.buffer->scope == Scope::Shared && copy->dst.buffer->scope == Scope::Shared;
+  if (!is_on_chip && std::none_of(buffers.begin(), buffers.end(), is_fragment)) return std::nullopt;
   return Block{copy_as_loop(*copy, at, site)};
 }
 

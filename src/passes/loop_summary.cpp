@@ -18,6 +18,7 @@ using layout::RegisterLayout;
 namespace {
 
 constexpr int kVectorBits = 128;
+constexpr int kLineBits = 1024;  // Of a cache line, and of one pass through the banks.
 constexpr int64_t kMaxVectorWidth = 16;
 
 int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
@@ -92,8 +93,10 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
     hints_.vector_width =
         std::max(hints_.vector_width, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(width))));
     // A table that the iterations share counts least. Scattered global accesses cost most, and writes more than reads.
-    const int rank = 1 + (spans_loop(access.region.origin, site) ? 4 : 0) + (buffer->scope == Scope::Global ? 2 : 0) +
-                     (access.writes() ? 1 : 0);
+    const bool spans = spans_loop(access.region.origin, site);
+    if (spans) contiguous_vars_.insert(*var);
+    if (contiguous_vars_.size() > 1) hints_.short_run = kLineBits / buffer->dtype.bits();
+    const int rank = 1 + (spans ? 4 : 0) + (buffer->scope == Scope::Global ? 2 : 0) + (access.writes() ? 1 : 0);
     if (rank <= hint_rank_) continue;
     hint_rank_ = rank;
     hints_.contiguous_axis = static_cast<int>(var - vars_.begin());

@@ -37,6 +37,7 @@ class LoopSummary {
   bool may_replicate(const std::set<ir::Buffer>& spilled) const;
 
   std::vector<ir::Var> vars_;
+  std::set<ir::Var> contiguous_vars_;  // Each walks along the rows of some tile in memory; two make a transpose.
   std::set<ir::Var> inner_names_;
   std::vector<int64_t> extents_;
   layout::ThreadRange threads_;

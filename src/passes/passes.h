@@ -68,6 +68,9 @@ void infer_layouts(KernelPlan& plan, const Setup& setup);
 /// shared memory, and memory is written by one replica only.
 void distribute_loops(KernelPlan& plan, const Setup& setup);
 
+/// Swizzles each shared tile that only lanes and copies touch in the way that spreads its accesses over the banks.
+void avoid_bank_conflicts(KernelPlan& plan, const Setup& setup);
+
 /// Where the author's waits for gemms remain, makes each wgmma a `DetachedGemm`, and each wait a `WgmmaWait`.
 void follow_gemm_waits(KernelPlan& plan, const Setup& setup);
 

@@ -76,6 +76,7 @@ Obstacle check_tensor(const Region& global, const arith::Facts& facts, const ana
 
 Obstacle check_boxes(const Region& shared, const MemoryLayout& layout, const arith::Facts& facts) {
   const Buffer& buffer = shared.buffer;
+  if (!layout.is_standard()) return format("`{}` has a swizzle of its own, against bank conflicts", buffer->name);
   const int64_t panel = layout.panel_width();
   const bool swizzled = layout.swizzle_bytes() != 0;
   if (swizzled && (shared.extents.back()->int_value % panel != 0 || !facts.divides(panel, shared.origin.back())))
