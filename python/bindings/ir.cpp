@@ -1,6 +1,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -141,7 +142,17 @@ void bind_ir(nb::module_& module) {
   bind_memory(module);
   module.def("dtype_name", [](std::string_view name) { return parse_dtype(name); });
   module.def("dtype_bits_and_lanes", [](DType type) { return std::vector{type.scalar_bits(), type.lanes}; });
-  nb::class_<Location>(module, "Location").def(nb::init<>()).def(nb::init<std::string, int, std::string, Location>());
+  nb::class_<Location>(module, "Location")
+      .def(nb::init<>())
+      .def(nb::init<std::string, int, std::string, Location>())
+      .def_prop_ro(
+          "frames",
+          [](Location at) {
+            std::vector<std::tuple<std::string, int, std::string>> frames;
+            for (; at; at = at.caller()) frames.emplace(frames.begin(), at.file(), at.line(), at.text());
+            return frames;
+          },
+          "The file, number and text of each line, from the kernel's own to the innermost macro's.");
   nb::class_<Function>(module, "Function")
       .def_ro("name", &Function::name)
       .def("__str__", nb::overload_cast<const Function&>(&ir::to_text));

@@ -60,6 +60,7 @@ NB_MODULE(_core, module) {
   module.def("build_id", build_id);
   bind_ir(module);
   bind_compiler(module);
+  bind_report(module);
   bind_eval(module);
   bind_runtime(module);
   bind_remote(module);

@@ -36,6 +36,7 @@ class Caller:
         self.signature = signature
         self.token = enrol(self)
         self.follows_addresses = False  # Whether the kernel makes tensors from addresses that it is given.
+        self.intercept: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None  # Wraps the launcher's `call`.
         self._connect = connect
         self._has_symmetric_results = any(result.heaps for result in signature.results)
         self._launch: Any = None
@@ -58,6 +59,8 @@ class Caller:
         self._layouts = ResultLayouts(self.signature, layouts)
         if self.follows_addresses and self.signature.simulated:
             launch = following_addresses(launch, self.signature)
+        if self.intercept is not None:
+            launch = self.intercept(launch)
         self._launch = launch
         if self._anchor is not None and not self.signature.results and not self.signature.simulated:
             vars(self)["quickest"] = launch

@@ -28,6 +28,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     _doctor.add_parser(commands)
     _cache_command.add_parser(commands)
 
+    commands.add_parser("explain", help="Shows what the compiler does with a script's kernels. Needs no GPU.")
+
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] == "explain":
+        from ._explain import _command
+
+        sys.exit(_command.main(words[1:], _environment(simulate=True)))
     options = parser.parse_args(argv)
     if options.command == "doctor":
         sys.exit(_doctor.main())
@@ -44,11 +51,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     _run(["-m", *options.module, *options.script] if options.module else options.script, options.sim)
 
 
-def _run(python_arguments: Sequence[str], simulate: bool) -> NoReturn:
+def _environment(simulate: bool) -> dict[str, str]:
     # Python imports the sitecustomize in this folder before anything else, in child processes too.
     startup = os.path.join(os.path.dirname(os.path.abspath(__file__)), "compat", "_startup")
     environment = dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))
     if simulate:
         environment["TILEWEAVE_SIMULATE"] = "1"
-    os.execve(sys.executable, [sys.executable, *python_arguments], environment)
+    return environment
+
+
+def _run(python_arguments: Sequence[str], simulate: bool) -> NoReturn:
+    os.execve(sys.executable, [sys.executable, *python_arguments], _environment(simulate))

@@ -17,6 +17,7 @@ from ._target import Target, resolve_target
 from ._traceable import torch_is_tracing
 
 if TYPE_CHECKING:
+    from ._explain import Report
     from .distributed import Allocator
     from .language import PrimFunc
     from .profiler import Profiler
@@ -122,6 +123,12 @@ class JITKernel(Kernel):
         return self
 
     adapter = torch_function
+
+    def explain(self) -> Report:
+        """What the compiler made of each line, and why. Print it, or let a notebook show it. Needs no GPU."""
+        from ._explain import Report
+
+        return Report(self._program)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The CUDA text, followed by the host source as a comment unless `kernel_only`."""

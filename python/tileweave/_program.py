@@ -27,6 +27,7 @@ _P = TypeVar("_P", bound=Postprocessor)
 _postprocessor: Postprocessor | None = None
 _recent: OrderedDict[tuple[str, tuple[int, ...]], Program] = OrderedDict()
 _recent_lock = threading.Lock()
+listeners: list[Callable[[Program], None]] = []  # Each is shown every new program.
 
 
 def register_cuda_postproc(func: Postprocessor | None, override: bool = True) -> None:
@@ -131,6 +132,8 @@ class Program:
         self.recipe = recipe
         self.artifact, self.log = recipe.make()
         self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
+        for listen in listeners:
+            listen(self)
 
     def both_variants(self) -> bytes:
         """The artifact, followed by the general variant's if some calls would need that."""

@@ -102,6 +102,16 @@ class LifetimeScan {
 
 }  // namespace
 
+Block statements_by_position(const Block& body) {
+  Block statements;
+  for (const Stmt& stmt : body) {
+    statements.push_back(stmt);
+    if (!stmt.is_collective())
+      for_each_block(stmt, [&](const Block& nested) { append(statements, statements_by_position(nested)); });
+  }
+  return statements;
+}
+
 std::map<Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope) {
   std::map<Buffer, Lifetime> result = LifetimeScan(plan, scope).result();
   if (scope == ir::Scope::Shared) {

@@ -16,6 +16,9 @@ struct Lifetime {
 
 inline constexpr Lifetime kForever{0, std::numeric_limits<int>::max()};
 
+/// The statements at positions 1, 2 and so on.
+std::vector<ir::Stmt> statements_by_position(const ir::Block& body);
+
 /// When each storage of this scope may hold something that is still needed.
 std::map<ir::Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope);
 

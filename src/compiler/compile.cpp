@@ -2,6 +2,8 @@
 
 #include "codegen/cuda_emitter.h"
 #include "codegen/nvrtc.h"
+#include "compiler/describe.h"
+#include "compiler/initial_plan.h"
 #include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
 #include "ir/printer.h"
@@ -19,7 +21,9 @@ plan::KernelInfo describe(const analysis::KernelPlan& plan) {
 
 }  // namespace
 
-Lowered lower(const ir::Function& function, const Options& options) {
+Lowered lower(const ir::Function& function, const Options& options) { return lower(function, options, {}); }
+
+Lowered lower(const ir::Function& function, const Options& options, const KernelListener& listen) {
   const target::Target target = target::Target::named(options.arch);
   StepTimer timer(options);
   ir::verify(function);
@@ -29,9 +33,12 @@ Lowered lower(const ir::Function& function, const Options& options) {
   plan::ModuleImage image{.arch = target.arch()};
   std::vector<ir::ThreadKernel> kernels;
   for (const ir::Kernel& kernel : function.kernels) {
-    analysis::KernelPlan plan = plan_kernel(function, kernel, target, options, timer);
+    analysis::KernelPlan start = initial_plan(function, kernel, options);
+    start.remarks.wanted = static_cast<bool>(listen);
+    analysis::KernelPlan plan = plan_kernel(std::move(start), target, timer);
     lower::LoweredKernel lowered = lower::lower_kernel(plan, target);
     lowered.kernel.name = function.name;
+    if (listen) listen(kernel, plan, lowered.kernel);
     builder.add_launch(kernel, plan, lowered);
     image.kernels.push_back(describe(plan));
     kernels.push_back(std::move(lowered.kernel));

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "compiler/initial_plan.h"
+#include "compiler/concessions.h"
 #include "ir/control.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
@@ -36,6 +36,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
     {"distribute-loops", passes::distribute_loops},
+    {"avoid-bank-conflicts", passes::avoid_bank_conflicts},
     {"follow-gemm-waits", passes::follow_gemm_waits},
 });
 
@@ -104,10 +105,14 @@ std::optional<KernelPlan> persistent(const KernelPlan& distributed, const Kernel
   if (plain.producer_threads == 0 || plain.registers.blocks_per_sm != 1) return std::nullopt;
   constexpr int kEnoughStages = 3;
   setup.strategy.persist = true;
+  std::vector<Attempt> attempts;
   do {
     KernelPlan plan = run(kScheduling, distributed, setup, timer);
     if (!plan.workers || !plan.registers.suffices()) break;
-    if (plan.shared_bytes <= setup.target.shared_bytes) return plan;
+    attempts.push_back({setup.strategy, plan.shared_bytes, plan.registers});
+    if (plan.shared_bytes > setup.target.shared_bytes) continue;
+    remark_on_concessions(attempts, setup.target, plan);
+    return plan;
   } while (--setup.strategy.max_stages >= kEnoughStages);
   return std::nullopt;
 }
@@ -116,14 +121,23 @@ std::optional<KernelPlan> persistent(const KernelPlan& distributed, const Kernel
 KernelPlan schedule(const KernelPlan& start, const target::Target& target, StepTimer& timer) {
   const KernelPlan distributed = run(kDistribution, start, {target}, timer);
   Strategy strategy{.max_stages = deepest_pipeline(distributed.kernel.body)};
+  std::vector<Attempt> attempts;
   while (true) {
     KernelPlan plan = run(kScheduling, distributed, {target, strategy}, timer);
+    attempts.push_back({strategy, plan.shared_bytes, plan.registers});
     const bool fits = plan.shared_bytes <= target.shared_bytes;
-    if (fits && plan.registers.suffices())
-      return persistent(distributed, plan, {target, strategy}, timer).value_or(plan);
-    const std::optional<Strategy> lesser =
-        fits ? with_more_registers(strategy, plan) : with_less_shared_memory(strategy);
-    if (!lesser) return plan;
+    std::optional<Strategy> lesser;
+    if (!fits) {
+      lesser = with_less_shared_memory(strategy);
+    } else if (!plan.registers.suffices()) {
+      lesser = with_more_registers(strategy, plan);
+    } else if (auto persisting = persistent(distributed, plan, {target, strategy}, timer)) {
+      plan = *std::move(persisting);
+    }
+    if (!lesser) {
+      remark_on_concessions(attempts, target, plan);
+      return plan;
+    }
     strategy = *lesser;
   }
 }
@@ -163,19 +177,22 @@ void StepTimer::finish(const std::string& step, const std::function<std::string(
   start_ = std::chrono::steady_clock::now();
 }
 
-KernelPlan plan_kernel(const ir::Function& function, const ir::Kernel& kernel, const target::Target& target,
-                       const Options& options, StepTimer& timer) {
-  KernelPlan start = initial_plan(function, kernel, options);
+KernelPlan plan_kernel(KernelPlan start, const target::Target& target, StepTimer& timer) {
   KernelPlan plan = schedule(start, target, timer);
   if (plan.shared_bytes > target.shared_bytes) throw too_much_shared_memory(plan, target);
 
   // Twice the threads hold half as much each, and 256 threads can still have all the registers that one may.
+  const ir::Kernel& kernel = plan.kernel;
   const bool can_widen = kernel.threads[0] == kernel.thread_count() && kernel.thread_count() <= layout::kWarpgroupSize;
   if (!plan.registers.suffices() && can_widen && ignores_its_threads(start.kernel.body, start.thread)) {
     start.kernel.threads[0] *= 2;
     KernelPlan wider = schedule(start, target, timer);
-    if (wider.shared_bytes <= target.shared_bytes && wider.registers.needed < plan.registers.needed)
+    if (wider.shared_bytes <= target.shared_bytes && wider.registers.needed < plan.registers.needed) {
+      wider.remarks.add(Remark::Kind::Schedule, kernel.at,
+                        "{} threads, since each of {} would need about {} registers and could have {}",
+                        wider.threads().count, plan.threads().count, plan.registers.needed, plan.registers.available);
       plan = std::move(wider);
+    }
   }
   return run(kOrdering, std::move(plan), {target}, timer);
 }

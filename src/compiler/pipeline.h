@@ -22,7 +22,6 @@ class StepTimer {
 };
 
 /// Runs the passes over tile IR, under the best strategy that fits the target.
-analysis::KernelPlan plan_kernel(const ir::Function& function, const ir::Kernel& kernel, const target::Target& target,
-                                 const Options& options, StepTimer& timer);
+analysis::KernelPlan plan_kernel(analysis::KernelPlan start, const target::Target& target, StepTimer& timer);
 
 }  // namespace tileweave::compiler

@@ -85,10 +85,10 @@ class Operand {
   }
 
   /// Brings step `k` into registers.
-  Block fetch(const Expr& k, const Site& site, const Location& at) const {
+  Block fetch(const Expr& k, const Site& site, const Location& at, Remarks& remarks) const {
     if (in_registers()) return {};
     const Expr lane = Expr(site.thread) % layout::kWarpSize;
-    if (!can_load_matrices(site)) {
+    if (!can_load_matrices(site, remarks.against(at, "ldmatrix"))) {
       return unrolled(at, "element", words() * per_word_, [&](const Expr& element) {
         const std::vector<Expr> indices =
             position(element / per_word_, k, lane / 4, lane % 4 * per_word_ + element % per_word_);
@@ -122,12 +122,18 @@ class Operand {
   }
 
   /// ldmatrix reads aligned rows of 16 bytes, and transposes only 16-bit elements.
-  bool can_load_matrices(const Site& site) const {
+  bool can_load_matrices(const Site& site, const Refusal& refuse) const {
     const Buffer& buffer = region_.buffer;
     const int64_t row = step_k_ / 2;
     const int bits = buffer->dtype.bits();
-    return (k_is_last_ ? bits <= 32 : bits == 16) && region_.axes[1] == buffer->rank() - 1 &&
-           site.facts.divides(row, buffer->shape.back()) && site.facts.divides(row, region_.origin.back());
+    if (bits > 32) return false;
+    if (!k_is_last_ && bits != 16)
+      return refuse("K is not the last axis of `{}`, which only 16-bit types allow", buffer->name)
+          .help("store A as M x K, and B as N x K with transpose_B=True");
+    if (region_.axes[1] == buffer->rank() - 1 && site.facts.divides(row, buffer->shape.back()) &&
+        site.facts.divides(row, region_.origin.back()))
+      return true;
+    return refuse("the rows of the tile in `{}` are not known to start at multiples of 16 bytes", buffer->name);
   }
 
   ir::Region region_;
@@ -154,8 +160,8 @@ Block lower_mma_sync(const target::TensorGemm& op, const Location& at, const Sit
   });
   Block block{{at, ir::If{gemm.clear, clear}}};
   append(block, unrolled(at, "k_step", plan.k / plan.step_k, [&](const Expr& k) {
-           Block step = a.fetch(k, site, at);
-           append(step, b.fetch(k, site, at));
+           Block step = a.fetch(k, site, at, context.plan.remarks);
+           append(step, b.fetch(k, site, at, context.plan.remarks));
            append(
                step, unrolled(at, "m_step", a.tiles(), [&](const Expr& m) {
                  return unrolled(at, "n_step", b.tiles(), [&](const Expr& n) {

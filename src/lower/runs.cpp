@@ -27,7 +27,7 @@ bool is_packing(const Expr& value) {
 }
 
 bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes, int64_t width,
-            const Site& site, Context& context) {
+            const Site& site, Context& context, const Refusal& refuse) {
   if (indices.empty() || buffer->dtype.lanes != 1) return false;
   const ir::Var run = ir::make_var("run");
   const ir::Var within = ir::make_var("within");
@@ -38,20 +38,28 @@ bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Va
   const bool is_global = buffer->scope == ir::Scope::Global;
   if (!is_global) each = {context.plan.memory_layout(buffer).offset(each)};
 
-  each.back() = each.back() - within;
+  const Expr along_row = each.back();
+  each.back() = along_row - within;
   for (Expr& index : each) {
     index = facts.simplify(index);
-    if (uses(index, within)) return false;
+    if (!uses(index, within)) continue;
+    // Iterations that share one element lose nothing, and shared memory serves scattered lanes well.
+    if (!is_global || (&index == &each.back() && !uses(facts.simplify(along_row), within))) return false;
+    return refuse("a thread's consecutive elements of `{}` are not known to be neighbours", buffer->name);
   }
-  return facts.divides(width, each.back()) &&
-         (!is_global || context.plan.alignment.rows_are_aligned(buffer, buffer->dtype.bytes(width), facts));
+  if (!facts.divides(width, each.back()))
+    return refuse("a thread's part of `{}` is not known to start at a multiple of {} bytes", buffer->name,
+                  buffer->dtype.bytes(width));
+  return !is_global || context.plan.alignment.rows_are_aligned(buffer, buffer->dtype.bytes(width), facts, refuse);
 }
 
 int64_t widest_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes,
-                   const Site& site, Context& context) {
+                   const Site& site, Context& context, const Refusal& refuse) {
   if (std::none_of(indices.begin(), indices.end(), [&](const Expr& index) { return uses(index, lane); })) return 1;
   int64_t width = std::min<int64_t>(lanes, kWidestAccessBits / buffer->dtype.bits());
-  while (width > 1 && !is_run(buffer, indices, lane, lanes, width, site, context)) width /= 2;
+  const int64_t widest = width;
+  while (width > 1 && !is_run(buffer, indices, lane, lanes, width, site, context, width == widest ? refuse : Refusal()))
+    width /= 2;
   return std::max<int64_t>(width, 1);
 }
 

@@ -77,7 +77,9 @@ class Vectorizer {
   int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
     const bool stable =
         std::all_of(indices.begin(), indices.end(), [&](const Expr& index) { return is_stable(index); });
-    return stable && !buffer->pointer ? widest_run(buffer, indices, lane_, lanes_, site_, context_) : 1;
+    const Refusal refuse = in_memory(buffer) ? context_.plan.remarks.against(at_, "wider access") : Refusal();
+    if (buffer->pointer) refuse("`{}` is made from an address, whose alignment is not known", buffer->name);
+    return stable && !buffer->pointer ? widest_run(buffer, indices, lane_, lanes_, site_, context_, refuse) : 1;
   }
 
   /// Moves what all lanes share ahead of them, and writes out the index arithmetic that they do not.
@@ -148,15 +150,18 @@ class Vectorizer {
       wanted = lanes->for_all;
       source = source->args[1];
     }
-    if (source->op != Op::Load || source->buffer->scope != Scope::Global || store.buffer->scope != Scope::Shared)
-      return std::nullopt;
+    if (store.buffer->scope != Scope::Shared) return std::nullopt;
+    const Refusal refuse = context_.plan.remarks.against(at_, "cp.async");
+    if (source->op != Op::Load || source->buffer->scope != Scope::Global)
+      return refuse("the elements are converted or computed on their way")
+          .help("copy them as they are, and convert them where they are read");
     const Buffer& tensor = source->buffer;
     const int64_t width = std::min(width_of(tensor, source->args), width_of(store.buffer, store.indices));
     const int64_t bytes = tensor->dtype.bytes(width);
-    if (width == 1 || bytes < 4 || !equal(context_.plan.safe_value(tensor), zero) ||
-        !stays_whole(tensor, source->args, width)) {
-      return std::nullopt;
-    }
+    if (width == 1 || bytes < 4) return refuse("it takes vectors of at least 4 bytes");
+    if (!equal(context_.plan.safe_value(tensor), zero)) return refuse("it can pad `{}` only with zeros", tensor->name);
+    if (!stays_whole(tensor, source->args, width))
+      return refuse("a vector may straddle the edge of `{}`", tensor->name);
     return unrolled(at_, "run", lanes_ / width, [&](const Expr& run) {
       const std::vector<Expr> from = at_lane(source->args, run * width);
       const Expr to = shared_address(store.buffer, at_lane(store.indices, run * width));

@@ -98,9 +98,13 @@ class GemmChooser {
 
  private:
   std::optional<GemmPlan> best_instruction(const target::Target& target) const {
-    const auto wgmma =
-        plan_.switches.wgmma ? plan_wgmma(gemm_, site_.threads, target, least_registers(plan_)) : std::nullopt;
-    return wgmma && wgmma_can_read_operands(*wgmma) ? wgmma : plan_mma_sync(gemm_, site_.threads, target);
+    const Refusal refuse = plan_.remarks.against(at_, "wgmma");
+    if (!plan_.switches.wgmma) {
+      refuse("`pass_configs` turns it off");
+    } else if (auto wgmma = plan_wgmma(gemm_, site_.threads, target, least_registers(plan_), refuse)) {
+      if (wgmma_can_read_operands(*wgmma, refuse)) return wgmma;
+    }
+    return plan_mma_sync(gemm_, site_.threads, target, plan_.remarks.against(at_, "mma.sync"));
   }
 
   /// Converts the operands to a wider type, if tensor cores would then take them.
@@ -117,26 +121,45 @@ class GemmChooser {
     before_.emplace_back(at_, ir::Copy{gemm_.a, widened.a});
     before_.emplace_back(at_, ir::Copy{gemm_.b, widened.b});
     gemm_ = widened;
+    plan_.remarks.add(Remark::Kind::Inserted, at_, "converts the operands to {}, which tensor cores take", *type);
     return true;
   }
 
-  bool wgmma_can_read_operands(const GemmPlan& plan) const {
+  bool wgmma_can_read_operands(const GemmPlan& plan, const Refusal& refuse) const {
     const bool a_in_registers = gemm_.a.buffer->scope == Scope::Fragment;
-    return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, plan.step_m, plan)) &&
-           has_descriptor(gemm_.b, gemm_.transpose_b, plan.step_n, plan);
+    return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, plan.step_m, plan, refuse)) &&
+           has_descriptor(gemm_.b, gemm_.transpose_b, plan.step_n, plan, refuse);
   }
 
   /// Whether a wgmma descriptor can describe each `step` lines of a shared operand.
-  bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, const GemmPlan& plan) const {
-    const int rank = operand.buffer->rank();
-    if (!plan_.shared_layouts.contains(operand.buffer) || operand.axes != std::vector{rank - 2, rank - 1}) return false;
-    const layout::MemoryLayout layout = plan_.memory_layout(operand.buffer);
-    if (layout.swizzle_bytes() == 0 || !site_.facts.divides(8, operand.origin[rank - 2])) return false;
-    const Expr& column = operand.origin[rank - 1];
-    if (k_is_last) return site_.facts.divides(plan.step_k, column);
+  bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, const GemmPlan& plan,
+                      const Refusal& refuse) const {
+    const Buffer& buffer = operand.buffer;
+    const int rank = buffer->rank();
+    if (buffer->scope != Scope::Shared)
+      return refuse("`{}` is not in shared memory", buffer->name).help("allocate it with T.alloc_shared");
+    const layout::MemoryLayout layout = plan_.memory_layout(buffer);
+    if (layout.swizzle_bytes() == 0) {
+      return refuse("`{}` is not swizzled", buffer->name)
+          .help(
+              "give it a multiple of 8 rows, each a multiple of 32 bytes, and take neither a view of it nor its "
+              "address");
+    }
+    if (operand.axes != std::vector{rank - 2, rank - 1})
+      return refuse("the tile does not run along the last two axes of `{}`", buffer->name);
+    if (!k_is_last && buffer->dtype.bits() != 16) {
+      return refuse("K is not the last axis of `{}`, which only 16-bit types allow", buffer->name)
+          .help("store A as M x K, and B as N x K with transpose_B=True");
+    }
     const int64_t panel = layout.panel_width();
-    return operand.buffer->dtype.bits() == 16 && (step % panel == 0 || panel % step == 0) &&
-           site_.facts.divides(std::min(step, panel), column);
+    if (!k_is_last && step % panel != 0 && panel % step != 0)
+      return refuse("`{}` is stored in panels of {} columns, which steps of {} would straddle", buffer->name, panel,
+                    step);
+    const int64_t columns = k_is_last ? plan.step_k : std::min(step, panel);
+    if (site_.facts.divides(8, operand.origin[rank - 2]) && site_.facts.divides(columns, operand.origin[rank - 1]))
+      return true;
+    return refuse("the tile is not known to start at a multiple of 8 rows and {} columns of `{}`", columns,
+                  buffer->name);
   }
 
   Stmt on_tensor_cores(const GemmPlan& plan) {
@@ -145,6 +168,10 @@ class GemmChooser {
     if (gemm_.b.buffer->scope != Scope::Shared) read_from_registers(gemm_.b, plan.b_layout(gemm_.transpose_b));
     if (!claim(gemm_.c, plan.accumulator_layout())) {
       const Region original = gemm_.c;
+      plan_.remarks
+          .add(Remark::Kind::Inserted, at_, "copies `{}` to and from a fragment in the accumulator's layout",
+               original.buffer->name)
+          .help("accumulate in a whole fragment that gemms of one shape and policy use");
       gemm_.c = stand_in(original, Scope::Fragment);
       claim(gemm_.c, plan.accumulator_layout());
       if (!is_int(gemm_.clear, 1)) before_.emplace_back(at_, ir::Copy{original, gemm_.c});
@@ -176,6 +203,8 @@ class GemmChooser {
   }
 
   void move_operand(Region& operand, Scope scope) {
+    plan_.remarks.add(Remark::Kind::Inserted, at_, "copies `{}` to {}", operand.buffer->name,
+                      scope == Scope::Shared ? "shared memory" : "a fragment in the operand's layout");
     const Region moved = stand_in(operand, scope);
     before_.emplace_back(at_, ir::Copy{operand, moved});
     operand = moved;
@@ -183,6 +212,7 @@ class GemmChooser {
 
   /// The general path: each element of the result is a dot product in one thread.
   Stmt as_loop() {
+    plan_.remarks.add(Remark::Kind::Instruction, at_, "FMA loop, without tensor cores");
     for (Region* operand : {&gemm_.a, &gemm_.b}) {
       const bool is_result = storage_of(operand->buffer) == storage_of(gemm_.c.buffer);
       if (operand->buffer->scope != Scope::Shared || is_result) move_operand(*operand, Scope::Shared);

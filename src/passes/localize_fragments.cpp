@@ -71,6 +71,9 @@ void localize_fragments(KernelPlan& plan, const Setup& /*setup*/) {
     if (usage.collective.empty()) {
       add_twins(usage, ir::Scope::Local, moved);
     } else if (usage.needs_shared_memory()) {
+      plan.remarks.add(
+          Remark::Kind::Missed, storage->declared_at, "`{}` lives in shared memory, since {}", storage->name,
+          usage.repacked ? "a view cuts it into elements of another size" : "different ranges of threads use it");
       add_twins(usage, ir::Scope::Shared, moved);
     } else if (usage.collective.size() > 1) {
       for (const ThreadRange& range : usage.collective) add_twins(usage, ir::Scope::Fragment, by_range[range]);

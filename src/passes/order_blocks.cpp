@@ -57,6 +57,8 @@ class Renumbering {
 
   /// Consecutive blocks snake through panels of `width` lines, so that those that run together share tiles in L2.
   void in_panels(int across, int width) {
+    plan_.remarks.add(Remark::Kind::Schedule, plan_.kernel.at, "blocks start in panels of {} {}, to share tiles in L2",
+                      width, across == 0 ? "columns" : "rows");
     const int along = 1 - across;
     const Place place = locate(index(1) * extent(0) + index(0), extent(along), extent(across), width);
     assign(along, select(equals(place.panel % 2, 0), place.step, extent(along) - 1 - place.step));
@@ -66,6 +68,7 @@ class Renumbering {
 
   /// The longest blocks of each few lines start first, so that short ones fill the gaps at the end.
   void longest_first(int axis) {
+    plan_.remarks.add(Remark::Kind::Schedule, plan_.kernel.at, "the blocks with the most trips start first");
     constexpr int kLinesInL2 = 8;
     const int second = axis == 0 ? 1 : 0;
     const int third = axis == 2 ? 1 : 2;

@@ -81,7 +81,7 @@ Block waiting_last(const Block& middle, const Block& tail, const KernelPlan& pla
   return early;
 }
 
-std::optional<Block> rotate(const Stmt& stmt, const Site& site, const KernelPlan& plan) {
+std::optional<Block> rotate(const Stmt& stmt, const Site& site, KernelPlan& plan) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined || has_load(loop->extent)) return std::nullopt;
   const ir::Effects effects = effects_of(stmt);
@@ -90,6 +90,8 @@ std::optional<Block> rotate(const Stmt& stmt, const Site& site, const KernelPlan
   if (!parts || !can_rotate(*parts, plan)) return std::nullopt;
 
   const Location& at = stmt.location();
+  const Stmt& delayed = *std::find_if(parts->tail.begin(), parts->tail.end(), is_wgmma);
+  plan.remarks.add(Remark::Kind::Schedule, delayed.location(), "runs one trip late, under that trip's scalar work");
   const auto at_iteration = [&](const Block& block, const Expr& iteration) {
     return substitute(block, {{loop->var, iteration}});
   };

@@ -79,6 +79,8 @@ void persist_blocks(KernelPlan& plan, const Setup& setup) {
 
   kernel.body.back() = {kernel.at, roles};
   kernel.grid = {tiles, 1, 1};
+  plan.remarks.add(Remark::Kind::Schedule, kernel.at,
+                   "persistent: one block on each SM loops over the grid, and loads its next tile under the epilogue");
   plan.prologue.clear();
   plan.hardware_block = {worker};
   plan.workers = workers;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "analysis/variance.h"
@@ -22,6 +23,21 @@ using ir::Stmt;
 using layout::ThreadRange;
 
 using Pending = std::set<const Touch*>;
+
+struct Hazard {
+  const Touch *earlier, *later;
+};
+
+std::string to_text(const Hazard& hazard) {
+  const auto& [earlier, later] = hazard;
+  if (earlier->signal != Touch::Signal::None) return "so that all threads see what the signal announced";
+  if (later->signal != Touch::Signal::None) return "so that the signal follows the accesses of all threads";
+  const auto verb = [](const Touch* touch) { return touch->kind == ir::Access::Kind::Read ? "read" : "written"; };
+  if (storage_of(earlier->buffer) != storage_of(later->buffer))
+    return format("since `{}` may share its memory with `{}`, which other threads have {}", later->buffer->name,
+                  earlier->buffer->name, verb(earlier));
+  return format("since `{}` is {} here, and other threads have {} it", later->buffer->name, verb(later), verb(earlier));
+}
 
 bool has_scope(const Stmt& stmt) {
   return ir::contains({stmt}, [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); });
@@ -47,7 +63,7 @@ class BarrierPlacer {
     Block result;
     for (size_t i = 0; i < block.size(); site.step_over(block[i++])) {
       const Stmt& stmt = block[i];
-      if (converged && needs_barrier_before(block, i, site, pending)) {
+      if (note(stmt, converged ? hazard_before(block, i, site, pending) : std::nullopt)) {
         result.emplace_back(stmt.location(), target::RangeBarrier{});
         pass_barrier(site.threads, pending);
       }
@@ -56,7 +72,20 @@ class BarrierPlacer {
     return result;
   }
 
+  void add_remarks(Remarks& remarks) const {
+    for (const Stmt* stmt : noted_) {
+      if (const std::optional<Hazard>& hazard = hazards_.at(stmt))
+        remarks.add(Remark::Kind::Inserted, stmt->location(), "barrier, {}", *hazard);
+    }
+  }
+
  private:
+  /// Whether there is a hazard. Loops are walked many times, and it is the last walk that counts.
+  bool note(const Stmt& stmt, const std::optional<Hazard>& hazard) {
+    if (plan_.remarks.wanted && hazards_.insert_or_assign(&stmt, hazard).second) noted_.push_back(&stmt);
+    return hazard.has_value();
+  }
+
   /// Whether all threads go through the statement's blocks together, so that barriers can go inside.
   bool is_open(const Stmt& stmt) const {
     const bool is_control = stmt.is<ir::If>() || analysis::is_loop(stmt);
@@ -73,34 +102,40 @@ class BarrierPlacer {
     return found;
   }
 
-  bool needs_barrier_before(const Block& block, size_t position, Site site, const Pending& pending) {
+  std::optional<Hazard> hazard_before(const Block& block, size_t position, Site site, const Pending& pending) {
     const Stmt& stmt = block[position];
-    if (pending.empty()) return false;
+    if (pending.empty()) return std::nullopt;
     if (is_open(stmt)) {
       // A barrier ahead of a loop is cheaper than one in it, unless each trip has one anyway.
       const bool hoists = analysis::is_loop(stmt) && !has_own_barrier(stmt);
-      return conflicts(hoists ? touches(stmt, site) : header_touches(stmt, site), site, pending);
+      return first_hazard(hoists ? touches(stmt, site) : header_touches(stmt, site), site, pending);
     }
-    if (!has_scope(stmt)) return conflicts(touches(stmt, site), site, pending);
+    if (!has_scope(stmt)) return first_hazard(touches(stmt, site), site, pending);
 
     // Neighbouring scopes may wait for each other, so a barrier for any of them goes ahead of them all.
     for (size_t i = position; i < block.size(); site.step_over(block[i++])) {
       const bool is_role = has_scope(block[i]) && !is_open(block[i]);
       if (!is_role && !touches(block[i], site).empty()) break;
-      if (conflicts(touches(block[i], site), site, pending)) return true;
+      if (const auto hazard = first_hazard(touches(block[i], site), site, pending)) return hazard;
     }
-    return false;
+    return std::nullopt;
   }
 
-  bool conflicts(const std::vector<Touch>& next, const Site& site, const Pending& pending) const {
-    return std::any_of(next.begin(), next.end(), [&](const Touch& later) {
-      return std::any_of(pending.begin(), pending.end(), [&](const Touch* earlier) {
+  std::optional<Hazard> first_hazard(const std::vector<Touch>& next, const Site& site, const Pending& pending) const {
+    for (const Touch& later : next) {
+      const Touch* found = nullptr;
+      for (const Touch* earlier : pending) {
+        // `pending` is in the order of addresses, which must not show.
+        if (found != nullptr && std::tie(earlier->buffer, earlier->kind) >= std::tie(found->buffer, found->kind))
+          continue;
         // Ordering disjoint ranges is the author's job, and a narrower range orders itself.
         const bool is_ours = site.threads.contains(earlier->threads) && earlier->threads.overlaps(later.threads) &&
                              (earlier->threads != later.threads || later.threads == site.threads);
-        return is_ours && is_hazard(*earlier, later, plan_);
-      });
-    });
+        if (is_ours && is_hazard(*earlier, later, plan_)) found = earlier;
+      }
+      if (found != nullptr) return Hazard{found, &later};
+    }
+    return std::nullopt;
   }
 
   static void pass_barrier(ThreadRange threads, Pending& pending) {
@@ -154,7 +189,8 @@ class BarrierPlacer {
         Pending state = pending;
         placed = place(body, site.inside(stmt), state, converged);
         // A `while` reads its condition again after each trip.
-        if (converged && stmt.is<ir::While>() && conflicts(header_touches(stmt, site), site, state)) {
+        if (converged && stmt.is<ir::While>() && first_hazard(header_touches(stmt, site), site, state)) {
+          note(stmt, first_hazard(header_touches(stmt, site), site, state));
           placed.emplace_back(stmt.location(), target::RangeBarrier{});
           pass_barrier(site.threads, state);
         }
@@ -191,6 +227,8 @@ class BarrierPlacer {
   analysis::Variance variance_;
   std::map<const Stmt*, std::vector<Touch>> touches_, header_touches_;
   TouchPool pool_;
+  std::map<const Stmt*, std::optional<Hazard>> hazards_;
+  std::vector<const Stmt*> noted_;          // The keys of those, in the order of the walk.
   std::map<const Stmt*, Pending> carried_;  // Over each loop's back edge, when it was last walked.
   Pending escaped_;                         // At the jumps of the innermost loop.
 };
@@ -200,7 +238,10 @@ class BarrierPlacer {
 void place_barriers(KernelPlan& plan, const Setup& /*setup*/) {
   if (!plan.switches.insert_barriers) return;
   Pending pending;
-  plan.kernel.body = BarrierPlacer(plan).place(plan.kernel.body, Site::at_start(plan), pending, true);
+  BarrierPlacer placer(plan);
+  Block body = placer.place(plan.kernel.body, Site::at_start(plan), pending, true);
+  placer.add_remarks(plan.remarks);
+  plan.kernel.body = std::move(body);
 }
 
 }  // namespace tileweave::passes

@@ -62,9 +62,26 @@ class Prefetcher {
     // Groups are counted, so those of an inner pipeline would upset this one.
     const bool has_groups =
         contains(loop.body, [](const Stmt& nested) { return nested.is<target::AsyncCopyCommit>(); });
-    if (effects.jumps || has_groups || analysis::synchronizes_beyond_block(loop.body)) return std::nullopt;
+    // A loop whose loads the producer has taken over has nothing to miss.
+    const bool has_loads = std::any_of(effects.accesses.begin(), effects.accesses.end(), [](const ir::Access& access) {
+      return access.reads() && access.region.buffer->scope == Scope::Global;
+    });
+    const Refusal refuse = has_loads ? plan_.remarks.against(stmt.location(), "prefetching") : Refusal();
+    if (effects.jumps) return refuse("the loop has a break, a continue or a return");
+    if (has_groups) return refuse("an inner loop prefetches already");
+    if (analysis::synchronizes_beyond_block(loop.body))
+      return refuse("loads cannot move above the loop's waits and fences");
     const Stages stages = separate(loop.body, effects);
-    if (stages.fills.empty()) return std::nullopt;
+    if (stages.fills.empty() && plan_.producer_threads > 0) return std::nullopt;
+    if (stages.fills.empty()) {
+      return refuse("no statement of the loop's own fills a whole shared buffer from memory that the loop leaves alone")
+          .help("copy each tile into a shared buffer first");
+    }
+    plan_.remarks.add(Remark::Kind::Schedule, stmt.location(), "{} stages: the threads prefetch for themselves", depth);
+    plan_.remarks.add(Remark::Kind::Inserted, stmt.location(),
+                      "barrier in each trip, which publishes one slot and frees another");
+    for (const Stmt& fill : stages.fills)
+      plan_.remarks.add(Remark::Kind::Schedule, fill.location(), "runs ahead, into a ring of {} slots", depth);
     for (const Buffer& buffer : stages.filled) make_ring(buffer, depth);
 
     const Location& at = stmt.location();

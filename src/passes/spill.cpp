@@ -36,6 +36,10 @@ Spill::Spill(analysis::KernelPlan& plan, const std::set<Buffer>& fragments, cons
     const Buffer shared =
         plan.add_temporary(fragment->name + "_exchange", fragment->dtype, ir::Scope::Shared, layout.shape(), at);
     stand_ins_.emplace(fragment, shared);
+    plan.remarks.add(Remark::Kind::Inserted, at,
+                     "layout conversion: `{}` goes through {} bytes of shared memory, since the threads that need its "
+                     "elements here do not hold them",
+                     fragment->name, plan.storage_bytes(shared));
     if (!analysis::overwrites(user, fragment)) before_.push_back(transfer(fragment, shared, layout, site, at));
     if (effects_of(user).writes(fragment)) after_.push_back(transfer(shared, fragment, layout, site, at));
   }

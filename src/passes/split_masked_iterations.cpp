@@ -102,7 +102,7 @@ bool is_worth_splitting(const Stmt& stmt) {
          std::any_of(loop->body.begin(), loop->body.end(), [](const Stmt& nested) { return nested.is<ir::Gemm>(); });
 }
 
-std::optional<Block> split(const Stmt& stmt, const Site& site) {
+std::optional<Block> split(const Stmt& stmt, const Site& site, Remarks& remarks) {
   if (!is_worth_splitting(stmt)) return std::nullopt;
   const MaskFolder masks(stmt, site);
   if (!masks.trips()) return std::nullopt;
@@ -114,6 +114,8 @@ std::optional<Block> split(const Stmt& stmt, const Site& site) {
 
   const ir::Var trips = ir::make_var("unmasked_trips");
   const Expr count = site.facts.simplify(max(min(masks.trips(), early.extent), 0));
+  remarks.add(Remark::Kind::Schedule, at,
+              "the leading trips, in which the masks are known, have a loop of their own without them");
   early.extent = trips;
   late.var = ir::make_var(early.var->name + "_masked");
   late.extent = late.extent - trips;
@@ -124,7 +126,8 @@ std::optional<Block> split(const Stmt& stmt, const Site& site) {
 }  // namespace
 
 void split_masked_iterations(KernelPlan& plan, const Setup& /*setup*/) {
-  plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan), split);
+  plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
+                             [&](const Stmt& stmt, const Site& site) { return split(stmt, site, plan.remarks); });
 }
 
 }  // namespace tileweave::passes

@@ -1,7 +1,9 @@
 #include "target/gemm_plan.h"
 
 #include <algorithm>
-#include <limits>
+#include <tuple>
+
+#include "support/math.h"
 
 namespace tileweave::target {
 
@@ -27,6 +29,11 @@ bool types_fit(const ir::Gemm& gemm) {
   return operand_type_name(a) == operand_type_name(b) && (c == kFloat32 || (a == kFloat16 && c == kFloat16));
 }
 
+Refused refuse_types(const ir::Gemm& gemm, const Refusal& refuse) {
+  return refuse("it cannot multiply {} by {} into {} here", gemm.a.buffer->dtype, gemm.b.buffer->dtype,
+                gemm.c.buffer->dtype);
+}
+
 /// Lower is better. A wgmma team reads all of its B whatever its height, so tall splits cost nothing there.
 int64_t split_cost(const GemmPlan& plan, ir::WarpPolicy policy) {
   if (policy == ir::WarpPolicy::FullCol) return -plan.teams_n;
@@ -35,8 +42,16 @@ int64_t split_cost(const GemmPlan& plan, ir::WarpPolicy policy) {
 }
 
 /// Splits the result among as many teams as its shape allows.
-std::optional<GemmPlan> with_teams(GemmPlan plan, ir::WarpPolicy policy) {
-  if (!plan.threads.is_aligned_to(plan.team_size()) || plan.k % plan.step_k != 0) return std::nullopt;
+std::optional<GemmPlan> with_teams(GemmPlan plan, ir::WarpPolicy policy, const Refusal& refuse) {
+  if (!plan.threads.is_aligned_to(plan.team_size()))
+    return refuse("{} are not whole groups of {}", plan.threads, plan.team_size())
+        .help("use a multiple of {} threads", plan.team_size());
+  for (const auto& [name, extent, step] :
+       {std::tuple("M", plan.m, plan.step_m), {"N", plan.n, plan.step_n}, {"K", plan.k, plan.step_k}}) {
+    if (extent % step != 0)
+      return refuse("the tile's {} is {}, not a multiple of {}", name, extent, step)
+          .help("make it {}", round_up(extent, step));
+  }
   const int64_t teams = plan.threads.count / plan.team_size();
   std::optional<GemmPlan> best;
   for (int64_t used = teams; used > 0 && !best; --used) {
@@ -109,22 +124,25 @@ int64_t registers_at_launch(const GemmPlan& plan) {
 }
 
 std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
-                                   int64_t registers) {
-  if (!target.is_hopper() || !types_fit(gemm) || gemm.a.buffer->dtype == kFloat64) return std::nullopt;
+                                   int64_t registers, const Refusal& refuse) {
+  if (!target.is_hopper()) return refuse("{} lacks it", target.arch());
+  if (!types_fit(gemm) || gemm.a.buffer->dtype == kFloat64) return refuse_types(gemm, refuse);
   GemmPlan plan = unsplit(GemmPlan::Instruction::Wgmma, gemm, threads);
   if (is_int8(gemm.a.buffer->dtype)) plan.step_n = 16;
-  std::optional<GemmPlan> split = with_teams(plan, gemm.policy);
+  std::optional<GemmPlan> split = with_teams(plan, gemm.policy, refuse);
   if (!split) return std::nullopt;
   for (split->step_n = kMaxWgmmaColumns; split->step_n > 0; split->step_n -= plan.step_n) {
     if (split->team_columns() % split->step_n == 0 && registers_at_launch(*split) <= registers) return split;
   }
-  return std::nullopt;
+  return refuse("each thread may be launched with only {} registers", registers)
+      .help("use fewer threads, or fewer blocks for each SM");
 }
 
-std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target) {
+std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
+                                      const Refusal& refuse) {
   const bool takes_fp8 = target.has_fp8_mma() && gemm.c.buffer->dtype == kFloat32;
-  if (!types_fit(gemm) || (gemm.a.buffer->dtype.is_float8() && !takes_fp8)) return std::nullopt;
-  return with_teams(unsplit(GemmPlan::Instruction::MmaSync, gemm, threads), gemm.policy);
+  if (!types_fit(gemm) || (gemm.a.buffer->dtype.is_float8() && !takes_fp8)) return refuse_types(gemm, refuse);
+  return with_teams(unsplit(GemmPlan::Instruction::MmaSync, gemm, threads), gemm.policy, refuse);
 }
 
 std::string_view operand_type_name(DType type) {

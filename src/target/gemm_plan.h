@@ -4,6 +4,7 @@
 
 #include "ir/tile_ops.h"
 #include "layout/register_layout.h"
+#include "support/remarks.h"
 #include "target/target.h"
 
 namespace tileweave::target {
@@ -41,8 +42,9 @@ int64_t registers_at_launch(const GemmPlan& plan);
 /// Each fails if the instruction does not fit the gemm's types and shape. Neither looks at where the operands lie.
 /// `registers` is what each thread is sure to be launched with.
 std::optional<GemmPlan> plan_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
-                                   int64_t registers);
-std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target);
+                                   int64_t registers, const Refusal& refuse = {});
+std::optional<GemmPlan> plan_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads, const Target& target,
+                                      const Refusal& refuse = {});
 
 /// What tensor-core instructions call an operand type, or nothing if they do not take it.
 std::string_view operand_type_name(DType type);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .._settings import switched_on
+from .._settings import setting, switched_on
 from ._importer import AliasFinder
 
 __all__ = ["install"]
@@ -31,3 +31,7 @@ def _start_program() -> None:
         from ._cuda_on_cpu import redirect_when_imported
 
         redirect_when_imported()
+    if folder := setting("EXPLAIN_INTO"):
+        from .._explain._recording import record_into
+
+        record_into(folder)

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
+import importlib
 import os
 import sys
 import time
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
+
+from .._imports import when_imported
 
 _NAME = "tileweave simulator"
 _UNDECEIVED = ("torch", "triton", "tvm_ffi", "tileweave")
@@ -25,34 +26,7 @@ _METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tenso
 
 
 def redirect_when_imported() -> None:
-    if "torch" in sys.modules:
-        _redirect(sys.modules["torch"])
-    else:
-        sys.meta_path.insert(0, _AfterTorch())
-
-
-class _AfterTorch:
-    def __init__(self) -> None:
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_redirect(module: ModuleType) -> None:
-                execute(module)
-                _redirect(module)
-
-            loader.exec_module = execute_and_redirect
-        return spec
+    when_imported("torch", _redirect)
 
 
 def _on_cpu(device: Any) -> Any:

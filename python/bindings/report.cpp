@@ -1,0 +1,110 @@
+#include "compiler/report.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace tileweave::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace compiler;
+
+void bind_remarks(nb::module_& module) {
+  nb::enum_<Remark::Kind>(module, "RemarkKind")
+      .value("instruction", Remark::Kind::Instruction)
+      .value("schedule", Remark::Kind::Schedule)
+      .value("inserted", Remark::Kind::Inserted)
+      .value("missed", Remark::Kind::Missed);
+  nb::class_<Remark>(module, "Remark")
+      .def_ro("kind", &Remark::kind)
+      .def_ro("at", &Remark::at)
+      .def_ro("text", &Remark::text)
+      .def_ro("help", &Remark::help);
+  nb::class_<MemoryAccess>(module, "MemoryAccess")
+      .def_ro("at", &MemoryAccess::at)
+      .def_ro("buffer", &MemoryAccess::buffer)
+      .def_ro("instruction", &MemoryAccess::instruction)
+      .def_ro("is_shared", &MemoryAccess::is_shared)
+      .def_ro("bytes", &MemoryAccess::bytes)
+      .def_ro("ways", &MemoryAccess::ways);
+}
+
+void bind_storage(nb::module_& module) {
+  nb::class_<FragmentPicture>(module, "FragmentPicture")
+      .def_ro("at", &FragmentPicture::at)
+      .def_ro("name", &FragmentPicture::name)
+      .def_ro("dtype", &FragmentPicture::dtype)
+      .def_ro("shape", &FragmentPicture::shape)
+      .def_ro("first_thread", &FragmentPicture::first_thread)
+      .def_ro("threads", &FragmentPicture::threads)
+      .def_ro("elements_per_thread", &FragmentPicture::elements_per_thread)
+      .def_ro("replicas", &FragmentPicture::replicas)
+      .def_ro("rows", &FragmentPicture::rows)
+      .def_ro("columns", &FragmentPicture::columns)
+      .def_ro("owners", &FragmentPicture::owners)
+      .def_ro("places", &FragmentPicture::places);
+  nb::class_<SharedBuffer>(module, "SharedBuffer")
+      .def_ro("at", &SharedBuffer::at)
+      .def_ro("name", &SharedBuffer::name)
+      .def_ro("dtype", &SharedBuffer::dtype)
+      .def_ro("layout", &SharedBuffer::layout)
+      .def_ro("shape", &SharedBuffer::shape)
+      .def_ro("offset", &SharedBuffer::offset)
+      .def_ro("bytes", &SharedBuffer::bytes)
+      .def_ro("slots", &SharedBuffer::slots)
+      .def_ro("first_step", &SharedBuffer::first_step)
+      .def_ro("last_step", &SharedBuffer::last_step);
+  nb::class_<Pipeline>(module, "Pipeline")
+      .def_ro("buffers", &Pipeline::buffers)
+      .def_ro("slots", &Pipeline::slots)
+      .def_ro("slot_bytes", &Pipeline::slot_bytes)
+      .def_ro("by_producer", &Pipeline::by_producer);
+}
+
+}  // namespace
+
+void bind_report(nb::module_& module) {
+  using codegen::AssemblerAccount;
+  bind_remarks(module);
+  bind_storage(module);
+  nb::class_<Role>(module, "Role")
+      .def_ro("at", &Role::at)
+      .def_ro("name", &Role::name)
+      .def_ro("first_thread", &Role::first_thread)
+      .def_ro("threads", &Role::threads)
+      .def_ro("registers", &Role::registers);
+  nb::class_<AssemblerAccount>(module, "AssemblerAccount")
+      .def_ro("registers", &AssemblerAccount::registers)
+      .def_ro("stack_bytes", &AssemblerAccount::stack_bytes)
+      .def_ro("spill_bytes", &AssemblerAccount::spill_bytes)
+      .def_ro("why_wgmma_is_serial", &AssemblerAccount::why_wgmma_is_serial);
+  nb::class_<KernelReport>(module, "KernelReport")
+      .def_ro("at", &KernelReport::at)
+      .def_ro("lines", &KernelReport::lines)
+      .def_ro("grid", &KernelReport::grid)
+      .def_ro("threads", &KernelReport::threads)
+      .def_ro("roles", &KernelReport::roles)
+      .def_ro("pipelines", &KernelReport::pipelines)
+      .def_ro("assembled", &KernelReport::assembled)
+      .def_ro("shared_bytes", &KernelReport::shared_bytes)
+      .def_ro("shared_limit", &KernelReport::shared_limit)
+      .def_ro("blocks_per_sm", &KernelReport::blocks_per_sm)
+      .def_ro("blocks_limited_by", &KernelReport::blocks_limited_by)
+      .def_ro("remarks", &KernelReport::remarks)
+      .def_ro("accesses", &KernelReport::accesses)
+      .def_ro("fragments", &KernelReport::fragments)
+      .def_ro("shared_buffers", &KernelReport::shared_buffers)
+      .def_ro("steps", &KernelReport::steps);
+  nb::class_<Report>(module, "Report")
+      .def_ro("name", &Report::name)
+      .def_ro("arch", &Report::arch)
+      .def_ro("at", &Report::at)
+      .def_ro("parameters", &Report::parameters)
+      .def_ro("kernels", &Report::kernels);
+  module.def("explain", &explain, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace tileweave::python

@@ -1,0 +1,72 @@
+"""What `tileweave explain` does inside each process of the script."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+from .. import _program
+from .._imports import when_imported
+from .._settings import logger
+from . import Report, _html
+
+# The simulator gets through tensors of this many elements in a few seconds.
+_MOST_ELEMENTS = 1 << 20
+# The usual ways in which a script compares results.
+_CHECKS = {
+    "torch": ("allclose", "equal"),
+    "torch.testing": ("assert_close", "assert_allclose"),
+    "numpy": ("allclose", "array_equal"),
+    "numpy.testing": ("assert_allclose", "assert_array_equal"),
+    "tileweave._compare": ("torch_assert_close",),
+}
+
+_skipping = threading.Event()
+
+
+def record_into(folder: str) -> None:
+    """Has the report of every kernel written there as soon as it is compiled, so that a crash loses none."""
+    _program.listeners.append(functools.partial(_record, folder))
+    for module, names in _CHECKS.items():
+        when_imported(module, functools.partial(_waive_checks, names))
+
+
+def _record(folder: str, program: _program.Program) -> None:
+    program.caller.intercept = _unless_large
+    report = Report(program)
+    entry = {"label": _html.label(report._data), "html": _html.article(report._data), "text": str(report)}
+    path = os.path.join(folder, f"{time.monotonic_ns():020}-{uuid.uuid4().hex}")
+    with open(path, "w", encoding="utf-8") as file:
+        json.dump(entry, file)
+    os.rename(path, f"{path}.json")
+
+
+def _unless_large(launch: Callable[..., Any]) -> Callable[..., Any]:
+    def launch_if_small(*args: Any) -> Any:
+        if sum(math.prod(getattr(arg, "shape", ())) for arg in args) <= _MOST_ELEMENTS:
+            return launch(*args)
+        if not _skipping.is_set():
+            logger.warning("tileweave: skipping launches that are too large to simulate, and checks from here on")
+        _skipping.set()
+        return None
+
+    return launch_if_small
+
+
+def _waive_checks(names: Iterable[str], module: ModuleType) -> None:
+    for name in names:
+        if hasattr(module, name):
+            setattr(module, name, _until_skipping(getattr(module, name)))
+
+
+def _until_skipping(check: Callable[..., Any]) -> Callable[..., Any]:
+    """Results mean nothing once a launch is skipped, and a check that failed would hide the script's later kernels."""
+    return functools.wraps(check)(lambda *args, **kwargs: _skipping.is_set() or check(*args, **kwargs))

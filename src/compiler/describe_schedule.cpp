@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "compiler/describe.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "support/math.h"
+#include "target/channel.h"
+#include "target/manual_ops.h"
+
+namespace tileweave::compiler {
+namespace {
+
+using analysis::KernelPlan;
+using ir::Buffer;
+using ir::Stmt;
+using Kind = Remark::Kind;
+
+std::string quoted(const std::vector<Buffer>& buffers) {
+  std::vector<std::string> names;
+  for (const Buffer& buffer : buffers) names.push_back(format("`{}`", buffer->name));
+  return join(names);
+}
+
+std::string boxes_of(const target::TmaTransfer& transfer) {
+  const int64_t count = product(transfer.tile) / product(transfer.box);
+  return format("{} {} of {}{}", count, count == 1 ? "box" : "boxes", join(transfer.box, " x "),
+                transfer.window ? " in im2col mode" : "");
+}
+
+void remark_on_gemm(const target::TensorGemm& op, const Location& at, Remarks& remarks) {
+  const target::GemmPlan& plan = op.plan;
+  const int64_t steps = plan.team_rows() / plan.step_m * (plan.team_columns() / plan.step_n) * (plan.k / plan.step_k);
+  const int64_t teams = plan.threads.count / plan.team_size();
+  const int64_t useful = plan.teams_m * plan.teams_n;
+  const char* team = plan.is_wgmma() ? "warpgroup" : "warp";
+  remarks.add(Kind::Instruction, at, "{} m{}n{}k{}, {} to {}: {} for {}{}", plan.is_wgmma() ? "wgmma" : "mma.sync",
+              plan.step_m, plan.step_n, plan.step_k, target::operand_type_name(op.gemm.a.buffer->dtype),
+              target::accumulator_type_name(op.gemm.c.buffer->dtype), steps,
+              useful == 1 ? format("one {}", team) : format("each of {} x {} {}s", plan.teams_m, plan.teams_n, team),
+              op.gemm.a.buffer->scope == ir::Scope::Fragment ? ", with A in registers" : "");
+  if (useful == teams) return;
+  remarks
+      .add(Kind::Missed, at, "a {} x {} result has work for {} of the {} {}s, and the others repeat it", plan.m, plan.n,
+           useful, teams, team)
+      .help("use larger tiles or fewer threads");
+}
+
+void remark_on(const Stmt& stmt, Remarks& remarks) {
+  const Location& at = stmt.location();
+  if (const auto* gemm = stmt.as<target::TensorGemm>()) remark_on_gemm(*gemm, at, remarks);
+  if (const auto* detached = stmt.as<target::DetachedGemm>()) remark_on_gemm(detached->gemm, at, remarks);
+  if (const auto* wait = stmt.as<target::WgmmaWait>(); wait != nullptr && !wait->accumulators.empty())
+    remarks.add(Kind::Schedule, at, "waits for the wgmma into {}", quoted(wait->accumulators));
+  if (const auto* load = stmt.as<target::ChannelLoad>()) {
+    remarks.add(Kind::Instruction, at, "TMA load: {}", boxes_of(load->transfer));
+    const int slots = load->channel->slots;
+    remarks.add(Kind::Schedule, at, "the producer runs it ahead, into {}",
+                slots == 1 ? "one slot" : format("a ring of {} slots", slots));
+  }
+  if (const auto* acquire = stmt.as<target::ChannelAcquire>())
+    remarks.add(Kind::Schedule, at, "waits for the producer's {}", quoted(acquire->channel->buffers));
+  if (const auto* store = stmt.as<target::TmaStore>()) {
+    remarks.add(Kind::Instruction, at, "TMA {} from `{}`: {}", store->adds ? "atomic addition" : "store",
+                store->transfer.shared->name, boxes_of(store->transfer));
+  }
+  if (const auto* copy = stmt.as<target::PlannedTmaCopy>())
+    remarks.add(Kind::Instruction, at, "TMA copy: {}", boxes_of(copy->transfer));
+  if (const auto* fence = stmt.as<target::ProxyFence>())
+    remarks.add(Kind::Inserted, at, "proxy fence, so that TMA and wgmma see the writes to {}", quoted(fence->written));
+}
+
+void list_roles(const KernelPlan& plan, KernelReport& report) {
+  const int threads = plan.threads().count;
+  if (plan.producer_threads > 0) {
+    const int kept = plan.registers.producer;
+    report.roles.push_back({plan.kernel.at, "producer", threads, plan.producer_threads, kept});
+    report.roles.push_back({plan.kernel.at, "consumers", 0, threads, kept > 0 ? plan.registers.available : 0});
+  }
+  std::set<layout::ThreadRange> seen;
+  ir::walk(plan.kernel.body, [&](const Stmt& stmt) {
+    const auto* scope = stmt.as<layout::ThreadScope>();
+    if (scope != nullptr && seen.insert(scope->threads).second)
+      report.roles.push_back({stmt.location(), "branch", scope->threads.begin, scope->threads.count});
+  });
+}
+
+void list_pipelines(const KernelPlan& plan, KernelReport& report) {
+  std::set<Buffer> cursors_of_channels;
+  ir::walk(plan.kernel.body, [&](const Stmt& stmt) {
+    if (const auto* load = stmt.as<target::ChannelLoad>()) cursors_of_channels.insert(load->channel->slot);
+  });
+  std::map<Buffer, Pipeline> by_cursor;
+  for (const auto& [buffer, ring] : plan.rings) {
+    Pipeline& pipeline = by_cursor[ring.slot];
+    pipeline.buffers.push_back(buffer->name);
+    pipeline.slots = ring.slots;
+    pipeline.slot_bytes += plan.slot_bytes(buffer);
+    pipeline.by_producer = cursors_of_channels.contains(ring.slot);
+  }
+  for (const auto& [cursor, pipeline] : by_cursor) report.pipelines.push_back(pipeline);
+}
+
+}  // namespace
+
+void describe_schedule(const KernelPlan& plan, KernelReport& report) {
+  list_roles(plan, report);
+  list_pipelines(plan, report);
+  Remarks remarks{.wanted = true};
+  ir::walk(plan.kernel.body, [&](const Stmt& stmt) { remark_on(stmt, remarks); });
+  report.remarks.insert(report.remarks.end(), remarks.list.begin(), remarks.list.end());
+}
+
+}  // namespace tileweave::compiler
