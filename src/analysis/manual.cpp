@@ -59,13 +59,16 @@ bool synchronizes_beyond_cluster(const Block& block) {
   });
 }
 
-bool admits_producer(const Block& body) {
-  if (contains(body, is_any<ir::RegisterRequest, ir::ExternCall, ir::SyncGrid>)) return false;
-  if (synchronizes_beyond_cluster(body) && contains(body, is_any<ir::ClusterBarrier>)) return false;
+bool admits_producer(const Block& body, const Refusal& refuse) {
+  if (contains(body, is_any<ir::RegisterRequest, ir::ExternCall, ir::SyncGrid>))
+    return refuse("the kernel asks for registers, calls extern code or has a grid barrier");
+  if (synchronizes_beyond_cluster(body) && contains(body, is_any<ir::ClusterBarrier>))
+    return refuse("the kernel has cluster barriers, and waits or signals beyond its cluster");
   for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {
     if (!ir::contains({*stmt}, is_any<ir::ClusterBarrier>)) continue;
     const bool among_loads = std::any_of(body.begin(), stmt, loads_tiles) && std::any_of(stmt, body.end(), loads_tiles);
-    if (!stmt->is<ir::ClusterBarrier>() || among_loads) return false;
+    if (!stmt->is<ir::ClusterBarrier>() || among_loads)
+      return refuse("a cluster barrier is nested, or stands between loads");
   }
   return true;
 }

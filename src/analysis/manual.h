@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/stmt.h"
+#include "support/remarks.h"
 
 /// What the compiler's own scheduling must know about the parts of a kernel that are scheduled by hand.
 namespace tileweave::analysis {
@@ -20,6 +21,6 @@ bool synchronizes_beyond_cluster(const ir::Block& block);
 /// Whether a producer warpgroup can be added. It takes part in the cluster's barriers, which it can do only before or
 /// after all its loads. It would upset an author's division of the registers, a barrier in extern code, and a grid
 /// whose blocks must all be resident.
-bool admits_producer(const ir::Block& body);
+bool admits_producer(const ir::Block& body, const Refusal& refuse = {});
 
 }  // namespace tileweave::analysis

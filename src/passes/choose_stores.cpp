@@ -95,8 +95,10 @@ class StoreChooser {
                                                    ir::Scope::Shared, loop.layout.shape(), at);
     const auto layout = layout::MemoryLayout::swizzled(staging);
     const Stmt last = loop.body.back();
-    std::optional<Block> store =
-        layout ? by_tma(*box, Region::whole(staging), *layout, last.is<ir::Atomic>(), at, site) : std::nullopt;
+    if (!layout)
+      return plan_.remarks.against(at,
+                                   "TMA")("staging the tile takes a multiple of 8 rows, each a multiple of 32 bytes");
+    std::optional<Block> store = by_tma(*box, Region::whole(staging), *layout, last.is<ir::Atomic>(), at, site);
     if (!store) return std::nullopt;
 
     plan_.temporaries.insert(staging);
@@ -116,13 +118,16 @@ class StoreChooser {
         });
     const auto starts_inside = [&](const Expr& origin) { return site.facts.proves(origin >= 0); };
     const auto own_axes = global.origin.begin() + (peer_family(global.buffer) ? 1 : 0);
-    if ((accesses != 1 && !communicates_) || plan_.rings.contains(shared.buffer) ||
-        !std::all_of(own_axes, global.origin.end(), starts_inside)) {
-      return std::nullopt;
-    }
+    const Refusal refuse = plan_.remarks.against(at, "TMA");
+    if (accesses != 1 && !communicates_)
+      return refuse("other accesses to `{}` would have to wait for it", global.buffer->name);
+    if (plan_.rings.contains(shared.buffer)) return refuse("`{}` is a stage of a pipeline", shared.buffer->name);
+    if (!std::all_of(own_axes, global.origin.end(), starts_inside))
+      return refuse("the tile may start at a negative index of `{}`", global.buffer->name)
+          .help("rule that out with T.assume");
     analysis::Alignment alignment = plan_.alignment;
-    const auto transfer = plan_tma(global, shared, layout, site.facts, alignment);
-    if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts)) return std::nullopt;
+    const auto transfer = plan_tma(global, shared, layout, site.facts, alignment, refuse);
+    if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts, refuse)) return std::nullopt;
     plan_.alignment = std::move(alignment);
     if (communicates_) {
       return Block{{at, target::TmaStore{.transfer = *transfer, .adds = adds, .is_ordered = true}},

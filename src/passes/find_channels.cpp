@@ -35,6 +35,7 @@ ir::Copy as_copy(const Stmt& stmt) {
 }
 
 struct Candidate {
+  Location at;  // Of a fill.
   std::vector<std::pair<const void*, ChannelFill>> fills;
   /// The block and readers of each fill. Buffers that agree on these share their barriers.
   std::vector<std::tuple<int, size_t, size_t>> timing;
@@ -45,8 +46,9 @@ struct Candidate {
 
 class ChannelFinder {
  public:
-  ChannelFinder(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown)
+  ChannelFinder(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown, Remarks& remarks)
       : plan_(plan),
+        remarks_(remarks),
         strategy_(strategy),
         unknown_(unknown),
         effects_(effects_of(plan.kernel.body)),
@@ -58,10 +60,21 @@ class ChannelFinder {
 
   ChannelSet find() && {
     search(plan_.kernel.body, Site::at_start(plan_), 0);
-    std::erase_if(candidates_,
-                  [&](const auto& entry) { return entry.second.accesses != count_accesses(effects_, entry.first); });
-    if (std::none_of(candidates_.begin(), candidates_.end(), [](const auto& entry) { return entry.second.depth > 0; }))
+    std::erase_if(candidates_, [&](const auto& entry) {
+      if (entry.second.accesses == count_accesses(effects_, entry.first)) return false;
+      remarks_
+          .against(entry.second.at, "TMA")("`{}` is also written otherwise, or read outside this copy's block",
+                                           entry.first->name)
+          .help("give the copy a buffer of its own");
+      return true;
+    });
+    if (std::none_of(candidates_.begin(), candidates_.end(),
+                     [](const auto& entry) { return entry.second.depth > 0; })) {
+      for (const auto& [buffer, candidate] : candidates_)
+        remarks_.against(candidate.at,
+                         "TMA")("it takes a producer, which only a pipelined loop that TMA can feed is worth");
       return {};
+    }
 
     std::map<decltype(Candidate::timing), std::shared_ptr<target::Channel>> by_timing;
     for (auto& [buffer, candidate] : candidates_) {
@@ -82,8 +95,11 @@ class ChannelFinder {
     const int block_number = blocks_++;
     for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
       const Stmt& stmt = block[position];
-      if (fill_identity(stmt) != nullptr) consider(block, block_number, position, site, depth);
-      if (unknown_.diverges(stmt)) continue;
+      if (fills_shared_tile(stmt)) consider(block, block_number, position, site, depth);
+      if (unknown_.diverges(stmt)) {
+        refuse_fills_in(stmt);
+        continue;
+      }
       int index = 0;
       for_each_block(stmt, [&](const Block& nested) {
         const int own_depth = pipeline_depth(stmt, strategy_);
@@ -92,19 +108,38 @@ class ChannelFinder {
     }
   }
 
-  bool producer_can_do(const Stmt& stmt) const {
+  void refuse_fills_in(const Stmt& control) const {
+    if (!remarks_.wanted) return;
+    for_each_block(control, [&](const Block& nested) {
+      ir::walk(nested, [&](const Stmt& stmt) {
+        if (fills_shared_tile(stmt))
+          remarks_.against(stmt.location(),
+                           "TMA")("whether it runs depends on the thread, or on what the kernel computes");
+      });
+    });
+  }
+
+  bool producer_can_do(const Stmt& stmt, const Refusal& refuse) const {
     const ir::Copy copy = as_copy(stmt);
+    const Buffer& tensor = copy.src.buffer;
+    const Buffer& buffer = copy.dst.buffer;
     bool is_known = true;
     for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
-    const Buffer& tensor = copy.src.buffer;
-    return is_known && copy.allow_tma && !unknown_.varies(tensor) && !exposed_.contains(copy.dst.buffer) &&
-           copy.dst.buffer->scope == ir::Scope::Shared && copy.dst.is_whole() &&
-           equal(plan_.safe_value(tensor), ir::constant(tensor->dtype, 0));
+    if (!copy.allow_tma) return refuse("the copy asks for none");
+    if (!is_known) return refuse("the tile's position depends on the thread, or on what the kernel computes");
+    if (unknown_.varies(tensor)) return refuse("the kernel may write `{}`, and the producer runs ahead", tensor->name);
+    if (exposed_.contains(buffer))
+      return refuse("`{}` has a view, has its address taken, or is timed by hand", buffer->name);
+    if (!copy.dst.is_whole())
+      return refuse("the copy fills only part of `{}`", buffer->name).help("give the copy a buffer of its own");
+    if (equal(plan_.safe_value(tensor), ir::constant(tensor->dtype, 0))) return true;
+    return refuse("it can pad `{}` only with zeros", tensor->name);
   }
 
   void consider(const Block& block, int block_number, size_t position, const Site& site, int depth) {
-    if (!producer_can_do(block[position])) return;
     const Stmt& fill = block[position];
+    const Refusal refuse = remarks_.against(fill.location(), "TMA");
+    if (!producer_can_do(fill, refuse)) return;
     const ir::Copy copy = as_copy(fill);
     const Buffer& buffer = copy.dst.buffer;
     std::vector<size_t> readers;
@@ -120,13 +155,18 @@ class ChannelFinder {
       accesses += count_accesses(effects, buffer);
     }
     // A jump in between would leave the slot held for ever.
-    if (readers.empty() || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) return;
+    if (readers.empty() || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) {
+      refuse("`{}` is not read in this block before it is written again or a jump may leave", buffer->name);
+      return;
+    }
     const layout::MemoryLayout layout = plan_.memory_layout(buffer);
-    const auto transfer = fill.is<ir::Unfold>() ? plan_tma(*fill.as<ir::Unfold>(), layout, site.facts, found_.alignment)
-                                                : plan_tma(copy.src, copy.dst, layout, site.facts, found_.alignment);
+    const auto transfer = fill.is<ir::Unfold>()
+                              ? plan_tma(*fill.as<ir::Unfold>(), layout, site.facts, found_.alignment, refuse)
+                              : plan_tma(copy.src, copy.dst, layout, site.facts, found_.alignment, refuse);
     if (!transfer) return;
 
     Candidate& candidate = candidates_[buffer];
+    candidate.at = fill.location();
     candidate.fills.emplace_back(fill_identity(fill), ChannelFill{nullptr, *transfer, readers.front(), readers.back()});
     candidate.timing.emplace_back(block_number, readers.front(), readers.back());
     candidate.accesses += accesses;
@@ -141,6 +181,7 @@ class ChannelFinder {
   }
 
   const KernelPlan& plan_;
+  Remarks& remarks_;
   const Strategy& strategy_;
   const analysis::Variance& unknown_;
   ir::Effects effects_;
@@ -158,8 +199,15 @@ const void* fill_identity(const Stmt& stmt) {
   return stmt.as<ir::Copy>();
 }
 
-ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown) {
-  return ChannelFinder(plan, strategy, unknown).find();
+bool fills_shared_tile(const Stmt& stmt) {
+  if (fill_identity(stmt) == nullptr) return false;
+  const ir::Copy copy = as_copy(stmt);
+  return copy.src.buffer->scope == ir::Scope::Global && copy.dst.buffer->scope == ir::Scope::Shared;
+}
+
+ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown,
+                         Remarks& remarks) {
+  return ChannelFinder(plan, strategy, unknown, remarks).find();
 }
 
 }  // namespace tileweave::passes

@@ -22,8 +22,12 @@ struct ChannelSet {
 /// Tells one `Copy` or `Unfold` from all others; null for any other statement.
 const void* fill_identity(const ir::Stmt& stmt);
 
+/// Whether `stmt` is such a statement, from global to shared memory.
+bool fills_shared_tile(const ir::Stmt& stmt);
+
 /// The shared buffers that can be channels: every access to one follows, in the same block, a copy that fills it whole
 /// and that the producer can work out alone. `unknown` tells what it cannot. Empty unless a pipelined loop gains.
-ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown);
+ChannelSet find_channels(const KernelPlan& plan, const Strategy& strategy, const analysis::Variance& unknown,
+                         Remarks& remarks);
 
 }  // namespace tileweave::passes

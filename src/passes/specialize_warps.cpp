@@ -73,11 +73,16 @@ Block consumer_side(const Block& block, const ChannelSet& set) {
   return result;
 }
 
-bool can_add_producer(const KernelPlan& plan, const Setup& setup) {
+bool can_add_producer(const KernelPlan& plan, const Setup& setup, const Refusal& refuse) {
   const int threads = plan.threads().count;
-  return setup.target.is_hopper() && setup.strategy.specialize && plan.switches.warp_specialization &&
-         plan.switches.tma && plan.kernel.threads[0] == threads && threads % layout::kWarpgroupSize == 0 &&
-         threads + layout::kWarpgroupSize <= target::kMaxThreadsPerBlock && analysis::admits_producer(plan.kernel.body);
+  if (!setup.target.is_hopper() || !setup.strategy.specialize) return false;
+  if (!plan.switches.warp_specialization || !plan.switches.tma) return refuse("`pass_configs` turns it off");
+  if (plan.kernel.threads[0] != threads) return refuse("the threads have more than one axis");
+  if (threads % layout::kWarpgroupSize != 0)
+    return refuse("{} threads are not whole warpgroups", threads).help("use a multiple of {}", layout::kWarpgroupSize);
+  if (threads + layout::kWarpgroupSize > target::kMaxThreadsPerBlock)
+    return refuse("the block has no room for {} more threads", layout::kWarpgroupSize);
+  return analysis::admits_producer(plan.kernel.body, refuse);
 }
 
 /// Meetings shift the positions that the fills refer to, so this finds those again.
@@ -86,7 +91,7 @@ ChannelSet add_meetings(KernelPlan& plan, const Strategy& strategy, const Channe
   const auto meetings = std::make_shared<const target::Channel>(
       target::make_channel("producer_meeting", 1, plan.threads().count / layout::kWarpSize, plan.kernel.at));
   plan.kernel.body = with_meetings(plan, set, unknown, meetings);
-  ChannelSet shifted = find_channels(plan, strategy, unknown);
+  ChannelSet shifted = find_channels(plan, strategy, unknown, plan.remarks);
   if (contains(plan.kernel.body, [](const Stmt& stmt) { return stmt.is<target::ChannelMeeting>(); }))
     shifted.channels.push_back(meetings);
   return shifted;
@@ -95,11 +100,17 @@ ChannelSet add_meetings(KernelPlan& plan, const Strategy& strategy, const Channe
 }  // namespace
 
 void specialize_warps(KernelPlan& plan, const Setup& setup) {
-  if (!can_add_producer(plan, setup)) return;
   const Block& body = plan.kernel.body;
+  const Refusal refuse = plan.remarks.wanted && contains(body, fills_shared_tile)
+                             ? plan.remarks.against(plan.kernel.at, "producer for TMA loads")
+                             : Refusal();
+  if (!can_add_producer(plan, setup, refuse)) return;
   const analysis::Variance unknown = unknown_to_producer(plan);
-  if (unknown.returns_diverge()) return;
-  ChannelSet set = find_channels(plan, setup.strategy, unknown);
+  if (unknown.returns_diverge()) {
+    refuse("it could not tell when the threads return");
+    return;
+  }
+  ChannelSet set = find_channels(plan, setup.strategy, unknown, plan.remarks);
   if (set.channels.empty()) return;
   if (analysis::synchronizes_beyond_cluster(body)) set = add_meetings(plan, setup.strategy, set, unknown);
 

@@ -143,23 +143,25 @@ TmaTransfer transfer_of(const Region& global, const Region& shared, const Memory
 }  // namespace
 
 std::optional<TmaTransfer> plan_tma(const Region& global, const Region& shared, const MemoryLayout& layout,
-                                    const arith::Facts& facts, analysis::Alignment& alignment) {
-  if (shared.buffer->view_of || !check(global, shared, layout, facts, alignment).empty() ||
-      !stays_inside(shared, facts) || !alignment.rows_are_aligned(global.buffer, kGranuleBytes, facts)) {
-    return std::nullopt;
-  }
+                                    const arith::Facts& facts, analysis::Alignment& alignment, const Refusal& refuse) {
+  if (shared.buffer->view_of) return refuse("`{}` is a view", shared.buffer->name);
+  if (const Obstacle obstacle = check(global, shared, layout, facts, alignment); !obstacle.empty())
+    return refuse("{}", obstacle);
+  if (!stays_inside(shared, facts)) return refuse("the tile is not known to lie inside `{}`", shared.buffer->name);
+  if (!alignment.rows_are_aligned(global.buffer, kGranuleBytes, facts, refuse)) return std::nullopt;
   return transfer_of(global, shared, layout);
 }
 
 std::optional<TmaTransfer> plan_tma(const ir::Unfold& unfold, const MemoryLayout& layout, const arith::Facts& facts,
-                                    analysis::Alignment& alignment) {
+                                    analysis::Alignment& alignment, const Refusal& refuse) {
   const Region image = Region::whole(unfold.image);
   const Region& tile = unfold.dst;
   if (tile.buffer->view_of || tile.buffer->rank() != 2 || !tile.is_whole() ||
-      !std::all_of(image.extents.begin(), image.extents.end(), ir::as_int) ||
-      !check(image, tile, layout, facts, alignment).empty()) {
-    return std::nullopt;
+      !std::all_of(image.extents.begin(), image.extents.end(), ir::as_int)) {
+    return refuse("im2col mode takes an image of constant shape, and fills a whole matrix");
   }
+  if (const Obstacle obstacle = check(image, tile, layout, facts, alignment); !obstacle.empty())
+    return refuse("{}", obstacle);
   const std::vector<int64_t> nhwc = constants_of(image.extents);
   TmaTransfer transfer = transfer_of(image, tile, layout);
   // A box holds the channels of one tap of the window, and there are no taps beyond the last.
@@ -168,7 +170,8 @@ std::optional<TmaTransfer> plan_tma(const ir::Unfold& unfold, const MemoryLayout
   const bool fits = window_fits(window, nhwc) && nhwc[3] % channels == 0 && facts.divides(channels, unfold.column) &&
                     unfold.row->type == kInt32 && facts.proves(unfold.row >= 0) && facts.proves(unfold.column >= 0) &&
                     facts.proves(unfold.column + transfer.tile.back() <= nhwc[3] * window.size * window.size);
-  if (!fits || !alignment.rows_are_aligned(unfold.image, kGranuleBytes, facts)) return std::nullopt;
+  if (!fits) return refuse("im2col mode needs a small window, and channels in whole groups of {}", channels);
+  if (!alignment.rows_are_aligned(unfold.image, kGranuleBytes, facts, refuse)) return std::nullopt;
   transfer.window = window;
   transfer.row = unfold.row;
   transfer.column = unfold.column;

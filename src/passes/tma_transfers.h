@@ -9,11 +9,12 @@ namespace tileweave::passes {
 /// tensor is noted in `alignment`.
 std::optional<target::TmaTransfer> plan_tma(const ir::Region& global, const ir::Region& shared,
                                             const layout::MemoryLayout& layout, const arith::Facts& facts,
-                                            analysis::Alignment& alignment);
+                                            analysis::Alignment& alignment, const Refusal& refuse = {});
 
 /// The same in TMA's im2col mode.
 std::optional<target::TmaTransfer> plan_tma(const ir::Unfold& unfold, const layout::MemoryLayout& layout,
-                                            const arith::Facts& facts, analysis::Alignment& alignment);
+                                            const arith::Facts& facts, analysis::Alignment& alignment,
+                                            const Refusal& refuse = {});
 
 /// The same for a copy that has to be TMA's: its author vouches that `shared` stays inside its buffer, the launcher
 /// refuses a tensor that is not aligned, and anything else in the way is a `CompileError` with the reason.

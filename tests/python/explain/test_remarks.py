@@ -65,6 +65,8 @@ def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_impro
         ({"dtype": "int32", "accumulator": "int32"}, {}, "T.gemm", ["cannot multiply int32 by int32", "FMA loop"]),
         ({"dtype": "float32"}, {}, "T.gemm", ["no wgmma: K is not the last axis of `B_tile`", "transpose_B=True"]),
         ({}, {"pass_configs": {"tl.disable_wgmma": True}}, "T.gemm", ["no wgmma: `pass_configs` turns it off"]),
+        ({"n": 513}, {}, "T.copy(B[", ["no TMA: the row pitch of `B` is 1026 bytes, not a multiple of 16 [pad it"]),
+        ({"threads": 64}, {}, "T.Kernel", ["no producer for TMA loads: 64 threads are not whole warpgroups"]),
         ({}, {"target": "sim -arch=sm_80"}, "T.gemm", ["no wgmma: sm_80 lacks it"]),
         ({}, {"target": "sim -arch=sm_80"}, "T.copy(A[", ["cp.async on `A_tile`: 16 bytes", "ring of 3 slots"]),
         (
