@@ -10,7 +10,9 @@ namespace {
 
 /// Threads that poll for this many rounds, while nothing changes and nobody computes, will poll for ever.
 /// The same goes for threads that go in circles, whatever they change.
-constexpr int kMaxIdleRounds = 10'000;
+constexpr uint64_t kMaxIdleRounds = 10'000;
+/// Threads that poll and do not go in circles count, or watch a clock. They get this many turns of warps to give up.
+constexpr uint64_t kMaxIdleTurns = 2'000'000;
 /// A warp that has gone this many instructions without waiting is computing, and not spinning.
 constexpr uint64_t kComputing = 4096;
 constexpr uint64_t kTurnsBetweenInterruptChecks = 64;
@@ -42,6 +44,11 @@ bool Scheduler::step() {
   return true;
 }
 
+void Scheduler::wake() {
+  idle_ = {};
+  circling_rounds_ = 0;
+}
+
 void Scheduler::report_stall() const {
   for (const auto& cluster : resident_) cluster->throw_postponed_error();
   report_deadlock(launch_, resident_, end_ - next_);
@@ -60,14 +67,21 @@ bool Scheduler::run_round() {
   circling_rounds_ = ran && !launch_.ran_afresh ? std::min(circling_rounds_ + 1, kMaxIdleRounds) : 0;
   if (circling_rounds_ == kMaxIdleRounds) return false;
   if (launch_.progress != progress || any_warp_computes()) {
-    idle_rounds_ = 0;
+    idle_ = {};
     return true;
   }
   if (ran && !launch_.polled_in_vain) return true;
 
   bool landed = false;
   for (const auto& cluster : resident_) landed = cluster->land_transfers(true) || landed;
-  return landed || (++idle_rounds_ < kMaxIdleRounds && (time_out_waits() || ran));
+  return landed || (is_patient() && (time_out_waits() || ran));
+}
+
+bool Scheduler::is_patient() {
+  for (const auto& cluster : resident_) idle_.turns += cluster->warps.size();
+  if (++idle_.rounds < kMaxIdleRounds) return true;
+  if (only_circles()) idle_.turns = kMaxIdleTurns;
+  return idle_.turns < kMaxIdleTurns;
 }
 
 bool Scheduler::any_warp_computes() const {

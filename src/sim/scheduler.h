@@ -23,7 +23,7 @@ class Scheduler {
   bool step();
   bool is_done() const { return next_ == end_ && resident_.empty(); }
   /// Another launch has changed something.
-  void wake() { idle_rounds_ = circling_rounds_ = 0; }
+  void wake();
   /// Whether all the warps that ran in the last round go in circles.
   bool only_circles() const { return circling_rounds_ > 0; }
   [[noreturn]] void report_stall() const;
@@ -32,6 +32,8 @@ class Scheduler {
   /// Returns false if no thread will ever get further.
   bool run_round();
   bool any_warp_computes() const;
+  /// Counts a round in which threads only polled. Returns whether they may yet give up.
+  bool is_patient();
   /// Lets every `try_wait` give up, in case its thread has something else to do. Returns whether there was one.
   bool time_out_waits();
 
@@ -40,7 +42,10 @@ class Scheduler {
   std::vector<std::unique_ptr<Cluster>> resident_;
   uint64_t next_ = 0, end_ = 0;  // The clusters that have not started.
   uint64_t turns_ = 0;
-  int idle_rounds_ = 0, circling_rounds_ = 0;
+  struct {
+    uint64_t rounds = 0, turns = 0;
+  } idle_;
+  uint64_t circling_rounds_ = 0;
 };
 
 }  // namespace tileweave::sim

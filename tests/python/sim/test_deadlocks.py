@@ -117,6 +117,8 @@ def test_blocks_that_wait_for_one_that_cannot_be_resident():
         if (t < 32) for (u32 i = 1; i <= 40000; ++i) { done = i == 40000; PTX("barrier.sync 0; barrier.sync 0;"); }
         else for (u32 seen = 0; !seen;) { PTX("barrier.sync 0;"); seen = done; PTX("barrier.sync 0;"); }
         flags[0] = 4;""",
+        # It gives up after many looks.
+        "for (u32 i = 0; i < 100000 && !((volatile u32*)flags)[1]; ++i) {} flags[0] = 4;",
         # The counters are in memory.
         """if (t > 0 || blockIdx.x > 0) return; volatile u32 digits[6] = {};
         while (digits[5] == 0) { u32 i = flags[1]; while (++digits[i] == 9) digits[i++] = 0; }
