@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterator, Sequence
@@ -71,7 +72,8 @@ def _kernel(kernel: _core.KernelReport, titled: bool) -> Iterator[Content]:
     yield tag("div.figures", map(_figure, _listing.figures(kernel)))
     if missed := [remark for remark in kernel.remarks if remark.kind is _core.RemarkKind.missed]:
         missed.sort(key=lambda remark: remark.at.frames)
-        rows = [tag("div.finding", tag("span.place", _listing.place(each.at)), _remark(each)) for each in missed]
+        by_place = itertools.groupby(missed, lambda remark: _listing.place(remark.at))
+        rows = [tag("div.finding", tag("span.place", at), tag("div", map(_remark, group))) for at, group in by_place]
         yield tag("h2", "Worth a look"), tag("div.panel.findings", rows)
     legend = tag("span.legend", [tag(f"span.{kind}", name) for kind, name in _KINDS.items()])
     yield tag("h2", "Line by line", legend), tag("div.panel.listing", map(_statement, _listing.listing(kernel)))
@@ -109,7 +111,7 @@ def _statement(statement: _listing.Statement) -> Markup:
     lines = []
     for number, line in enumerate(statement.lines, statement.number):
         text = line.lstrip()
-        indentation = f"margin-left:{len(line) - len(text) + 4 * statement.depth}ch"
+        indentation = f"margin-left:{statement.margin + 2 * statement.depth + _listing.indentation(line)}ch"
         lines.append(
             tag(
                 "div.line",
@@ -130,7 +132,7 @@ def _role(role: _core.Role) -> Markup:
 def _pipeline(pipeline: _core.Pipeline) -> Markup:
     return tag(
         "div.ring",
-        tag("span.arrow", "TMA" if pipeline.by_producer else "prefetch"),
+        tag("span.arrow", "TMA" if pipeline.by_producer else "prefetched by the readers"),
         tag(
             "div",
             tag("div.slots", [tag("span", str(slot)) for slot in range(pipeline.slots)]),

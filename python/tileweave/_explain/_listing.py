@@ -23,6 +23,7 @@ class Statement:
     number: int
     lines: list[str]
     depth: int = 0
+    margin: int = 0  # The columns by which the calls above it are indented.
     remarks: list[_core.Remark] = field(default_factory=list)
 
 
@@ -45,14 +46,14 @@ def listing(kernel: _core.KernelReport) -> list[Statement]:
         root.at(location)
     for remark in kernel.remarks:
         root.at(remark.at if remark.at.frames else kernel.at).remarks.append(remark)
-    return list(_statements(root, 0))
+    return list(_statements(root, 0, 0))
 
 
-def _statements(parent: _Node, depth: int) -> Iterator[Statement]:
+def _statements(parent: _Node, depth: int, shift: int) -> Iterator[Statement]:
     for file in dict.fromkeys(file for file, _ in parent.inner):
         nodes = {number: node for (other, number), node in parent.inner.items() if other == file}
         source = _source(file, nodes)
-        margin = min(len(source[number]) - len(source[number].lstrip()) for number in nodes)
+        margin = min(indentation(source[number]) for number in nodes)
         number = min(nodes)
         while number <= max(nodes):
             following = min(known for known in nodes if known >= number)
@@ -61,9 +62,9 @@ def _statements(parent: _Node, depth: int) -> Iterator[Statement]:
             span = range(number, number + _length_of_statement(source, number))
             own = [nodes[line] for line in span if line in nodes]
             lines = [source[line][:margin].lstrip() + source[line][margin:] for line in span]
-            yield Statement(file, number, lines, depth, [remark for node in own for remark in node.remarks])
+            yield Statement(file, number, lines, depth, shift, [remark for node in own for remark in node.remarks])
             for node in own:
-                yield from _statements(node, depth + 1)
+                yield from _statements(node, depth + 1, shift + indentation(lines[0]))
             number = span.stop
 
 
@@ -89,12 +90,17 @@ def _length_of_statement(source: dict[int, str], first: int) -> int:
     return 1
 
 
+def indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def place(location: _core.Location) -> str:
     return "".join(f"{os.path.basename(file)}:{number}" for file, number, _ in location.frames[-1:])
 
 
 def line_number(location: _core.Location) -> str:
-    return "".join(str(number) for _, number, _ in location.frames[-1:])
+    """In the kernel's own body."""
+    return "".join(str(number) for _, number, _ in location.frames[:1])
 
 
 def size(count: int) -> str:

@@ -17,8 +17,8 @@ from ._markup import Markup, tag
 _WARP = 32
 _CORNER_ROWS, _CORNER_COLUMNS = 16, 24
 _LONGEST_SIDE, _SHORTEST_SIDE = 400, 20
-_MAP_WIDTH, _MAP_HEIGHT, _MAP_LEFT, _MAP_TOP = 1080, 260, 84, 8
-_THINNEST_BAND = 17
+_MAP_WIDTH, _MAP_HEIGHT, _MAP_LEFT, _MAP_TOP = 1280, 260, 72, 8
+_THINNEST_BAND, _CHARACTER_WIDTH = 17, 6.7
 
 
 def _colour(number: int, lightness: float) -> bytes:
@@ -103,7 +103,9 @@ def _buffer_box(buffer: _core.SharedBuffer, colour: str, heights: dict[int, floa
         level = top + height * slot / buffer.slots
         yield tag("line.slot", x1=left, x2=left + width, y1=level, y2=level)
     # A nested picture clips its label.
-    label = tag("text.name", description, x=8, y=12)
+    label = tag(
+        "text.name", description if width > _CHARACTER_WIDTH * (len(description) + 2) else buffer.name, x=8, y=12
+    )
     yield tag(
         "svg",
         label,
@@ -122,11 +124,11 @@ def shared_memory(kernel: _core.KernelReport) -> Markup:
     parts = [tag("rect.free", x=_MAP_LEFT, y=_MAP_TOP, width=_MAP_WIDTH - _MAP_LEFT, height=bottom - _MAP_TOP, rx=3)]
     for number, buffer in enumerate(buffers):
         parts += _buffer_box(buffer, buffer_colour(number), heights, step)
-    labelled = -math.inf
+    labelled, label = -math.inf, ""
     for address, height in heights.items():
-        if height - labelled >= _THINNEST_BAND - 4:
+        if height - labelled >= _THINNEST_BAND - 4 and size(address) != label:
             parts.append(tag("text.axis", size(address), x=_MAP_LEFT - 8, y=height + 4, text_anchor="end"))
-            labelled = height
+            labelled, label = height, size(address)
     parts.append(tag("text.axis", "line", x=_MAP_LEFT - 8, y=bottom + 22, text_anchor="end"))
     for number in range(0, len(steps), math.ceil(26 / step)):
         source = tag("title", [text for _, _, text in steps[number].frames[-1:]])

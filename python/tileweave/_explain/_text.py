@@ -43,10 +43,10 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _source(kernel: _core.KernelReport) -> Iterator[str]:
     for statement in _listing.listing(kernel):
-        bars = " | " * (statement.depth + 1)
+        bars = " | " + " " * statement.margin + "> " * statement.depth
         for number, line in enumerate(statement.lines, statement.number):
             yield f"{number:4}{bars}{line}"
-        margin = "    " + bars + " " * min(len(statement.lines[0]) - len(statement.lines[0].lstrip()), 24)
+        margin = "    " + bars + " " * min(_listing.indentation(statement.lines[0]), 24)
         for remark in statement.remarks:
             sign = {"instruction": "=", "schedule": "@", "inserted": "+", "missed": "!"}[remark.kind.name]
             yield from _wrapped(remark.text, f"{margin}  {sign} ", f"{margin}    ")
