@@ -15,9 +15,9 @@ from ._listing import line_number, size
 from ._markup import Markup, tag
 
 _WARP = 32
-_CORNER_ROWS, _CORNER_COLUMNS = 16, 24
+_CORNER_ROWS, _CORNER_COLUMNS = 16, 16
 _LONGEST_SIDE, _SHORTEST_SIDE = 400, 20
-_MAP_WIDTH, _MAP_HEIGHT, _MAP_LEFT, _MAP_TOP = 1280, 260, 72, 8
+_MAP_WIDTH, _MAP_HEIGHT, _MAP_LEFT, _MAP_TOP = 1160, 260, 72, 8
 _THINNEST_BAND, _CHARACTER_WIDTH = 17, 6.7
 
 
@@ -28,7 +28,7 @@ def _colour(number: int, lightness: float) -> bytes:
 
 def _thread_colour(thread: int) -> bytes:
     lane = thread % _WARP
-    return _colour(thread // _WARP, 0.88 - 0.008 * lane - 0.05 * (lane % 2))
+    return _colour(thread // _WARP, 0.9 - 0.006 * lane - 0.045 * (lane % 2))
 
 
 def buffer_colour(number: int) -> str:

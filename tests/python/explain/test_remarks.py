@@ -6,6 +6,8 @@ import pytest
 
 import tileweave
 import tileweave.language as T
+from generated.check import compile_case
+from generated.generator import Generator
 from reports import explain, only_kernel, said, slow_parts
 from tileweave import _core, _program
 
@@ -163,6 +165,16 @@ def test_registers_and_spills_are_the_assemblers():
     assert f" {assembled.stack_bytes} bytes stack frame, {assembled.spill_bytes} bytes spill stores" in log
     assert "registers spill" in said(report, "T.Kernel")
     assert slow_parts(report) == [f"{assembled.stack_bytes} bytes of local memory"]
+
+
+@pytest.mark.parametrize("seed", range(0, 60, 5))
+def test_any_program_has_a_report_that_shows_each_remark(seed, tmp_path):
+    report = compile_case(Generator(seed), "cuda", tmp_path)[1].explain()
+    remarks = sum(len(kernel.remarks) for kernel in report._data.kernels)
+    missed = said(report, "", "missed").splitlines()
+    assert remarks > 0
+    assert report.to_html().count('<div class="remark ') == remarks + len(missed)
+    assert len(re.findall(r"^ +\|[ >]+[=@+!] ", str(report), re.MULTILINE)) == remarks
 
 
 def test_a_kernel_from_the_cache_has_the_same_report(monkeypatch):
