@@ -51,17 +51,27 @@ def atomic_add(
 
 
 def atomic_max(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    annotations: Annotations = None,
+    dst_pe: Any = None,
 ) -> Any:
     """Like T.atomic_add, keeping the greater value."""
-    return _atomic(Atomic.MAX, dst, value, memory_order, return_prev)
+    return _atomic(Atomic.MAX, dst, value, memory_order, return_prev, dst_pe)
 
 
 def atomic_min(
-    dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
+    dst: Any,
+    value: Any,
+    memory_order: str | None = None,
+    return_prev: bool = False,
+    annotations: Annotations = None,
+    dst_pe: Any = None,
 ) -> Any:
     """Like T.atomic_add, keeping the lesser value."""
-    return _atomic(Atomic.MIN, dst, value, memory_order, return_prev)
+    return _atomic(Atomic.MIN, dst, value, memory_order, return_prev, dst_pe)
 
 
 def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False) -> Any:
