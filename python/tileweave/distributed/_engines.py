@@ -47,6 +47,10 @@ class SimulatedEngine:
             group.gather("starting")
         return cls(_core.RankSimulator(group.rank, 1, timeout, lock.fileno()), group.rank, timeout, lock)
 
+    @property
+    def is_on_side_stream(self) -> bool:
+        return bool(self._current == self._side)
+
     def activate(self) -> None:
         """Sends this thread's kernels to the rank."""
         _core.set_rank_simulator(self.simulator, self._current)

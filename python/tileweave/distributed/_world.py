@@ -7,6 +7,7 @@ import datetime
 import os
 import socket
 import weakref
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
@@ -45,6 +46,8 @@ class World:
         self._heaps: list[Allocator] = []
         # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
         self._bindings: weakref.WeakKeyDictionary[Any, Allocator] = weakref.WeakKeyDictionary()
+        self._workspace: Any = None  # Of tileweave.ops.
+        self._checks: list[Callable[[], None]] = []  # Each raises if finished work has left a report of an error.
         engine.activate()
         context.world = self
         _target.rank_default.target = target
@@ -69,6 +72,8 @@ class World:
     def synchronize(self) -> None:
         """Waits for this rank's work, and raises if any of it failed."""
         self._engine.synchronize()
+        for check in self._checks:
+            check()
 
     def barrier(self) -> None:
         """Waits until all ranks have called this and all their work is done."""
@@ -105,7 +110,7 @@ class World:
             self._abandon(error)
 
     def _meet(self, purpose: str) -> None:
-        self._engine.synchronize()
+        self.synchronize()
         of_job = [heap._history() for heap in self._heaps if heap._group.size == self.size]
         of_node = [heap._history() for heap in self._heaps if heap._group is self._node_group]
         jobs, nodes = zip(*self._group.gather(purpose, (of_job, of_node)), strict=True)
