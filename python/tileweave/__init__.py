@@ -9,7 +9,7 @@ from ._core import version as __version__
 from ._errors import CompileError, InternalError, SimulationError
 
 if TYPE_CHECKING:
-    from . import autotuner, compat, distributed, language, layout, math, profiler, testing, utils
+    from . import autotuner, compat, distributed, language, layout, math, ops, profiler, testing, utils
     from ._cache import disable_cache, enable_cache, is_cache_enabled
     from ._compile import compile, lower, par_compile
     from ._jit import jit
@@ -53,6 +53,7 @@ __all__ = [
     "lower",
     "math",
     "next_power_of_2",
+    "ops",
     "par_compile",
     "profiler",
     "register_cuda_postproc",

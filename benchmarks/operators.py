@@ -1,0 +1,355 @@
+"""Checks and times the operators of tileweave.ops, each beside what it must keep up with.
+
+With a GPU for each rank they are processes, and NCCL with cuBLAS or torch's attention joins the race. Otherwise they
+are partitions of one GPU.
+"""
+
+import argparse
+import functools
+import random
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from timing import BURST_SECONDS, REST_PER_BURST
+
+import tileweave
+import tileweave.language as T
+from tileweave import ops
+from tileweave.ops._tiles import attend, attention_tiling
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+from gemm import matmul
+
+HEAP_BYTES = 1 << 30
+MOST_CALLS = 50  # In one graph, which keeps the result of none.
+
+
+class Rank:
+    """Every rank can make every other's operands, so each checks its own results without communicating."""
+
+    def __init__(self, world, shrink=1, has_nccl=False):
+        self.world, self.size, self.rank, self.shrink, self.has_nccl = world, world.size, world.rank, shrink, has_nccl
+
+    def operands(self, *shape, seed=0, scale=1.0):
+        def of_rank(rank):
+            generator = torch.Generator(self.world.device).manual_seed(seed * self.size + rank)
+            return torch.randn(shape, generator=generator, device=self.world.device, dtype=torch.float16) * scale
+
+        return [of_rank(rank) for rank in range(self.size)]
+
+    def sizes(self, *sizes):
+        return [size // self.shrink for size in sizes]
+
+    def mine(self, x, dim=0):
+        return x.chunk(self.size, dim)[self.rank]
+
+    def copy_of(self, nbytes):
+        source = torch.randint(256, (nbytes,), dtype=torch.uint8, device=self.world.device)
+        return functools.partial(torch.empty_like(source).copy_, source)
+
+    def checked(self, expected, nccl, **contestants):
+        contestants |= {"NCCL": nccl} if self.has_nccl else {}
+        for name, work in contestants.items():
+            error = (work().float() - expected.float()).norm() / expected.float().norm()
+            if not error < 2e-3:
+                raise RuntimeError(f"{name} is wrong by {error:.2g}")
+        return contestants
+
+
+def nccl_gather(x):
+    out = x.new_empty(dist.get_world_size() * len(x), *x.shape[1:])
+    dist.all_gather_into_tensor(out, x)
+    return out
+
+
+def nccl_reduce_scatter(x):
+    out = x.new_empty(len(x) // dist.get_world_size(), *x.shape[1:])
+    dist.reduce_scatter_tensor(out, x)
+    return out
+
+
+def nccl_all_reduce(x):
+    out = x.clone()
+    dist.all_reduce(out)
+    return out
+
+
+def nccl_all_to_all(x):
+    x = x.contiguous()
+    out = torch.empty_like(x)
+    dist.all_to_all_single(out, x)
+    return out
+
+
+def collective(me, operator, nccl, xs, expected, nbytes):
+    x = xs[me.rank]
+    ours = me.checked(expected, lambda: nccl(x), ours=lambda: operator(me.world, x))
+    return ours | {"copy": me.copy_of(nbytes)}
+
+
+def all_gather(me):
+    M, N = me.sizes(8192, 12288)
+    xs = me.operands(M // me.size, N)
+    return collective(me, ops.all_gather, nccl_gather, xs, torch.cat(xs), me.size * xs[0].nbytes)
+
+
+def reduce_scatter(me):
+    xs = me.operands(*me.sizes(8192, 8192))
+    expected = sum(me.mine(x).float() for x in xs)
+    return collective(me, ops.reduce_scatter, nccl_reduce_scatter, xs, expected, xs[0].nbytes)
+
+
+def all_reduce(me, shape=(8192, 8192)):
+    """It is a reduce-scatter and an all-gather, so the copy has the bytes of both."""
+    xs = me.operands(*me.sizes(*shape))
+    return collective(me, ops.all_reduce, nccl_all_reduce, xs, sum(x.float() for x in xs), 2 * xs[0].nbytes)
+
+
+def all_to_all(me):
+    xs = me.operands(*me.sizes(8192, 8192))
+    return collective(me, ops.all_to_all, nccl_all_to_all, xs, torch.cat([me.mine(x) for x in xs]), xs[0].nbytes)
+
+
+def sequence_to_heads(me, transpose, shape):
+    B, H, S, D = shape
+    xs = me.operands(B, H, max(S // me.shrink // me.size, 1), D)
+    expected = torch.cat([me.mine(x, 1) for x in xs], dim=2)
+    xs = [x.transpose(1, 2).contiguous() for x in xs] if transpose else xs
+
+    def nccl(x):
+        parts = (x.transpose(1, 2) if transpose else x).unflatten(1, (me.size, -1)).movedim(1, 0)
+        return nccl_all_to_all(parts).movedim(0, 2).flatten(2, 3)
+
+    operator = functools.partial(ops.sequence_to_heads, transpose=transpose)
+    return collective(me, operator, nccl, xs, expected, expected.nbytes)
+
+
+def heads_to_sequence(me, shape):
+    B, H, S, D = shape
+    xs = me.operands(B, H // me.size, max(S // me.shrink, me.size), D)
+    expected = torch.cat([me.mine(x, 2) for x in xs], dim=1).transpose(1, 2)
+
+    def nccl(x):
+        return nccl_all_to_all(x.unflatten(2, (me.size, -1)).movedim(2, 0)).permute(1, 3, 0, 2, 4).flatten(2, 3)
+
+    return collective(me, ops.heads_to_sequence, nccl, xs, expected, expected.nbytes)
+
+
+def all_gather_matmul(me):
+    M, N, K = me.sizes(8192, 28672, 8192)
+    shards, b = me.operands(M // me.size, K, scale=0.1), me.operands(K, N // me.size, seed=1, scale=0.1)[me.rank]
+    a, whole, alone = shards[me.rank], torch.cat(shards), matmul(M, N // me.size, K)
+    peers = me.world.allocator.tensor(a.shape, a.dtype, return_peers=True)
+    peers[me.rank].copy_(a)
+    me.world.barrier()
+
+    def copy_then_cublas():
+        for part, peer in zip(whole.chunk(me.size), peers, strict=True):
+            part.copy_(peer)
+        return whole @ b
+
+    return me.checked(
+        whole @ b,
+        lambda: nccl_gather(a) @ b,
+        ours=lambda: ops.all_gather_matmul(me.world, a, b),
+        persistent=lambda: ops.all_gather_matmul(me.world, a, b, persistent=True),
+        alone=lambda: alone(whole, b),
+        copy_and_cublas=copy_then_cublas,
+    )
+
+
+def matmul_reduce_scatter(me):
+    M, N, K = me.sizes(8192, 8192, 29568)
+    every_a, every_b = me.operands(M, K // me.size, scale=0.1), me.operands(K // me.size, N, seed=1, scale=0.1)
+    expected = sum((me.mine(a) @ b).float() for a, b in zip(every_a, every_b, strict=True))
+    a, b, alone = every_a[me.rank], every_b[me.rank], matmul(M, N, K // me.size)
+    slots = me.world.allocator.tensor((me.size, M // me.size, N), a.dtype, return_peers=True)
+
+    def cublas_then_copy():
+        """It waits for no other rank, so its sum is right only from the second time on."""
+        for peer, part in zip(slots, (a @ b).chunk(me.size), strict=True):
+            peer[me.rank].copy_(part)
+        return slots[me.rank].sum(0)
+
+    cublas_then_copy()
+    me.world.barrier()
+    contestants = me.checked(
+        expected,
+        lambda: nccl_reduce_scatter(a @ b),
+        ours=lambda: ops.matmul_reduce_scatter(me.world, a, b),
+        copy_and_cublas=cublas_then_copy,
+    )
+    return contestants | {"alone": lambda: alone(a, b)}
+
+
+@tileweave.jit(pass_configs={"tl.enable_fast_math": True})
+def plain_attention(queries, keys, heads, kv_heads, dim):
+    """One whole sequence with fixed sizes, which is the compiler's best case."""
+    tiling = attention_tiling(queries, dim, torch.float16)
+    Q, KV = T.Tensor((queries, heads, dim), "float16"), T.Tensor((keys, kv_heads, dim), "float16")
+
+    @T.prim_func
+    def kernel(q: Q, k: KV, v: KV, out: Q):
+        with T.Kernel(T.ceildiv(queries, tiling.rows), heads, threads=tiling.threads) as (bx, head):
+            tile, first, kv_head = (
+                T.alloc_shared((tiling.rows, dim), "float16"),
+                bx * tiling.rows,
+                head // (heads // kv_heads),
+            )
+            T.copy(q[first : first + tiling.rows, head, :], tile)
+            acc = attend(
+                tiling,
+                tile,
+                lambda key: k[key : key + tiling.columns, kv_head, :],
+                lambda key: v[key : key + tiling.columns, kv_head, :],
+                keys,
+                lambda _: keys - 1,
+                dim**-0.5,
+            )
+            T.copy(acc, out[first : first + tiling.rows, head, :])
+
+    return kernel
+
+
+def attention(me):
+    """Without a mask the order of the keys does not matter, so the others need not undo the zig-zag."""
+    queries, keys = ([n // me.size for n in me.sizes(*lengths)] for lengths in ((4096, 8192), (6144, 12288)))
+    heads, kv_heads, dim = (32, 8, 128) if me.shrink == 1 else (2, 1, 32)
+    q = me.operands(sum(queries), heads, dim)[me.rank]
+    ks, vs = (me.operands(sum(keys), kv_heads, dim, seed=seed) for seed in (1, 2))
+    cu_q, cu_k = (torch.tensor([0, *lengths], device=q.device).cumsum(0) for lengths in (queries, keys))
+    arguments = q, ks[me.rank], vs[me.rank], cu_q, cu_k * me.size
+
+    def by_sequence(shards):
+        return [x.flatten(0, 1) for x in shards.split(keys, dim=1)]
+
+    def by_torch(k, v):
+        sequences = ([x.transpose(0, 1)[None] for x in each] for each in zip(q.split(queries), k, v, strict=True))
+        outs = [torch.nn.functional.scaled_dot_product_attention(*each, enable_gqa=True) for each in sequences]
+        return torch.cat([out[0].transpose(0, 1) for out in outs])
+
+    gathered = [by_sequence(torch.stack(shards)) for shards in (ks, vs)]
+    kernels = [plain_attention(n, me.size * m, heads, kv_heads, dim) for n, m in zip(queries, keys, strict=True)]
+
+    def alone():
+        out = torch.empty_like(q)
+        for kernel, *given in zip(kernels, q.split(queries), *gathered, out.split(queries), strict=True):
+            kernel(*given)
+        return out
+
+    return me.checked(
+        by_torch(*gathered),
+        lambda: by_torch(*(by_sequence(nccl_gather(x[None])) for x in arguments[1:3])),
+        ours=lambda: ops.sequence_parallel_attention(me.world, *arguments, zigzag=True),
+        alone=alone,
+        torch_alone=lambda: by_torch(*gathered),
+    )
+
+
+LARGE, SMALL = (2, 32, 16384, 128), (2, 16, 256, 64)
+WORKLOADS = {
+    "all_gather": all_gather,
+    "reduce_scatter": reduce_scatter,
+    "all_reduce": all_reduce,
+    "all_reduce, small": functools.partial(all_reduce, shape=(128, 256)),
+    "all_to_all": all_to_all,
+    "sequence_to_heads": functools.partial(sequence_to_heads, transpose=False, shape=LARGE),
+    "sequence_to_heads, transposing": functools.partial(sequence_to_heads, transpose=True, shape=LARGE),
+    "heads_to_sequence": functools.partial(heads_to_sequence, shape=LARGE),
+    "heads_to_sequence, small": functools.partial(heads_to_sequence, shape=SMALL),
+    "all_gather_matmul": all_gather_matmul,
+    "matmul_reduce_scatter": matmul_reduce_scatter,
+    "sequence_parallel_attention": attention,
+}
+
+
+def seconds(world, graph):
+    """The first replay brings the ranks into step."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    world.barrier()
+    graph.replay()
+    start.record()
+    graph.replay()
+    end.record()
+    world.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+def capture(world, work, calls):
+    graph = torch.cuda.CUDAGraph()
+    world.barrier()
+    graph.capture_begin(capture_error_mode="thread_local")  # `torch.cuda.graph` would wait for the whole GPU.
+    for _ in range(calls):
+        work()
+    graph.capture_end()
+    return graph
+
+
+def race(world, contestants, samples):
+    """Seconds per call, with all ranks running the same contestant at once. A sample is that of the slowest rank."""
+
+    def slowest(graph):
+        return ops.all_gather(world, torch.tensor([seconds(world, graph)], device=world.device)).max().item()
+
+    graphs = {}
+    for name, work in contestants.items():
+        work()
+        single = capture(world, work, 1)
+        calls = min(max(round(BURST_SECONDS / slowest(single)), 1), MOST_CALLS)
+        graphs[name] = capture(world, work, calls), calls, single
+    times, order, shuffler = {name: [] for name in graphs}, list(graphs), random.Random(0)
+    for _ in range(samples):
+        shuffler.shuffle(order)
+        for name in order:
+            graph, calls, _ = graphs[name]
+            burst = slowest(graph)
+            times[name].append(burst / calls)
+            time.sleep(2 * burst * REST_PER_BURST)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def report(name, times):
+    base = "copy" if "copy" in times else "alone"
+    cells = [f"{key} {value * 1e6:.1f} us ({value / times[base]:.3f})" for key, value in times.items()]
+    print(f"{name:32} {'; '.join(cells)}", flush=True)
+
+
+def measure(world, pattern, samples, store):
+    if store is not None:
+        dist.init_process_group("nccl", f"file://{store}", rank=world.rank, world_size=world.size)
+    if torch.cuda.current_stream() == torch.cuda.default_stream():
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+    me = Rank(world, has_nccl=store is not None)
+    for name, workload in WORKLOADS.items():
+        if re.search(pattern, name):
+            times = race(world, workload(me), samples)
+            world.barrier()
+            if world.rank == 0:
+                report(name, times)
+    if store is not None:
+        dist.destroy_process_group()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--only", default="", help="a regular expression for the names of the workloads")
+    parser.add_argument("--samples", type=int, default=15)
+    options = parser.parse_args()
+    has_gpus = options.ranks <= torch.cuda.device_count()
+    print(f"{options.ranks} {'GPUs' if has_gpus else 'partitions of one GPU'}: {torch.cuda.get_device_name()}")
+    print("In brackets is the time as a multiple of the copy's, or of our kernel's alone.")
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"{folder}/store" if has_gpus else None
+        work = functools.partial(measure, pattern=options.only, samples=options.samples, store=store)
+        tileweave.distributed.run(work, options.ranks, "cuda", HEAP_BYTES, processes=has_gpus)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""One call of an operator on one rank: checking its arguments, and keeping it in step with the other ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import torch
+
+from .._ranks import context
+from ..distributed import World
+from ._compiled import name_of
+from ._meeting import digest, write_card
+from ._signals import NODE, Team
+from ._workspace import Arena, Workspace
+
+FLOATS = torch.float16, torch.bfloat16, torch.float32
+VECTOR_BYTES = 16
+
+_card_words = functools.lru_cache(1024)(write_card)
+
+
+def describe(value: Any) -> str:
+    return f"{name_of(value.dtype)} {tuple(value.shape)}" if isinstance(value, torch.Tensor) else str(value)
+
+
+class Call:
+    """`with Call(world, name, **terms) as call:` is the body of an operator. The terms must be equal on all ranks.
+
+    However the body ends, the rank attends exactly one opening meeting. If it raises before that, it takes its error
+    there, so that the other ranks raise too instead of waiting.
+    """
+
+    def __init__(self, world: World, name: str, **terms: Any) -> None:
+        if not isinstance(world, World):
+            raise TypeError(f"{name} takes the world first, not a {type(world).__name__}")
+        if context.world is not world:
+            raise RuntimeError(f"{name}: {world!r} has been closed, or belongs to another thread")
+        self.world, self.name = world, name
+        self.workspace = Workspace.of(world)
+        self._terms = f"{name}({', '.join(f'{key}={describe(value)}' for key, value in terms.items())})"
+        self._card: Any = None
+        self._has_opened = False
+
+    def __enter__(self) -> Call:
+        self.workspace.follow_last_call()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            if not self._has_opened:
+                self._open(must_know=False)
+            self.workspace.raise_dispute()  # Of an earlier call, perhaps. By now no rank waits for this one.
+        elif isinstance(error, Exception) and not self._has_opened:
+            with contextlib.suppress(RuntimeError):  # The other ranks may have failed already.
+                card = self.card(f" raised {type(error).__name__}: {error}", balance=digest(str(error)))
+                self.workspace.meet(card, opens_call=True, reports=False)
+
+    def card(self, remark: str = "", balance: int = 0) -> Any:
+        return self.workspace.constant(_card_words(self._terms, remark, balance))
+
+    def present(self, card: Any) -> None:
+        """Replaces the plain card, before the first meeting."""
+        self._card = card
+
+    def meet(self, size: int = 0, team: Team = NODE) -> Arena:
+        """Comes before each kernel that communicates: gives it a new epoch, and `size` bytes that no rank is using."""
+        must_grow = self.workspace.must_grow(team, size)
+        if self._has_opened:
+            self.workspace.meet(self._card, opens_call=False)
+            if must_grow:
+                self.confirm()
+        else:
+            self._open(must_know=must_grow)
+        return self.workspace.arena(team, size)
+
+    def confirm(self) -> None:
+        """Waits for the device, and raises unless the ranks agree. In a capture, nothing can be known yet."""
+        if not self.workspace.is_capturing():
+            self.workspace.wait()
+            if self.workspace.is_in_dispute():
+                self.workspace.raise_dispute()
+
+    def _open(self, must_know: bool) -> None:
+        if self._card is None:
+            self._card = self.card()
+        self._has_opened = True
+        self.workspace.meet(self._card, opens_call=True)
+        if self.workspace.is_new(self._terms) or must_know or self.workspace.is_simulated:
+            self.confirm()
+
+    def launch(self, kernel: Any, *arguments: Any, arena: Arena | None = None) -> Any:
+        return self.workspace.launch(kernel, *arguments, heap=None if arena is None else arena.heap)
+
+    def require(self, holds: bool, complaint: str) -> None:
+        if not holds:
+            raise ValueError(f"{self.name}: {complaint}")
+
+    def share(self, total: int, what: str) -> int:
+        """Each rank's part of `total`."""
+        self.require(total % self.world.size == 0, f"{self.world.size} ranks do not divide the {total} {what}")
+        return total // self.world.size
+
+    def tensor(self, name: str, value: Any, axes: str | None = None, dtypes: Sequence[Any] | None = None) -> Any:
+        """An argument as kernels want it: contiguous and aligned. `axes` names them, with commas between."""
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"{self.name}: `{name}` must be a torch tensor, but is a {type(value).__name__}")
+        if dtypes is not None and value.dtype not in dtypes:
+            allowed = " or ".join(map(name_of, dtypes))
+            raise TypeError(f"{self.name}: `{name}` must be {allowed}, but is {name_of(value.dtype)}")
+        if value.device != self.world.device:
+            raise ValueError(f"{self.name}: `{name}` is on {value.device}, but this rank is on {self.world.device}")
+        if axes is not None and value.ndim != axes.count(",") + 1:
+            raise ValueError(f"{self.name}: `{name}` must have the axes [{axes}], but has shape {tuple(value.shape)}")
+        value = value.detach().resolve_conj().resolve_neg().contiguous()
+        return value if value.data_ptr() % VECTOR_BYTES == 0 else value.clone()
+
+    def piece(self, total: int, bytes_each: int, what: str, team: Team = NODE, multiple: int = 1) -> int:
+        """How many of `total` items to take at a time, so that they fit the workspace."""
+        limit = self.workspace.limit(team)
+        most = limit // max(bytes_each, 1)
+        if most == 0:
+            raise MemoryError(
+                f"{self.name} needs {bytes_each} bytes for one {what}, but its workspace may have only {limit}; "
+                "raise heap_bytes"
+            )
+        return total if total <= most else most - most % multiple or most

@@ -1,0 +1,228 @@
+"""Pure data movement: every rank sends a message to every other. Each block serves one lane of one pair of ranks.
+
+Kernels move units of 16, 4, 2 or 1 bytes, whatever the type of the data, and learn the sizes from a table.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+import tileweave.language as T
+
+from ..math import cdiv
+from ._call import Call
+from ._compiled import compiled, name_of
+from ._lanes import BULK, Lane, Pace, open_lanes, pace_for, slots_type
+from ._signals import AGREED, EPOCH, Flags, State, Team
+
+_MOST_UNITS = 2**31 - 2**26  # Kernels count a message's units in 32 bits, and a lane may look past the end.
+_UNGUARDED = {"tl.disable_safe_memory_legalize": True}  # Every access is under a test of its own.
+
+
+class Unit(NamedTuple):
+    word: Any
+    width: int
+
+    @classmethod
+    def dividing(cls, *byte_counts: int) -> "Unit":
+        common = math.gcd(*byte_counts)
+        units = cls(torch.int32, 4), cls(torch.int32, 1), cls(torch.int16, 1), cls(torch.int8, 1)
+        return next(unit for unit in units if common % unit.bytes == 0)
+
+    @property
+    def bytes(self) -> int:
+        return int(self.word.itemsize * self.width)
+
+    def view(self, tensor: Any) -> Any:
+        """All units from a tensor's first element to its last."""
+        span = 1 + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        if tensor.numel() == 0:
+            return tensor.new_empty((0, self.width), dtype=self.word)
+        return tensor.as_strided((span,), (1,)).view(torch.uint8).view(self.word).view(-1, self.width)
+
+    def tensor_type(self, length: str) -> Any:
+        return T.Tensor((T.dynamic(length, "int64"), self.width), name_of(self.word))
+
+
+class Message(NamedTuple):
+    """Inside a kernel: `count` units of `tensor`, of which unit i is at `place(i)`."""
+
+    tensor: Any
+    count: Any
+    place: Callable[[Any], Any]
+
+    @T.macro
+    def read(self, first: Any, tile: Any) -> None:
+        for i, j in T.Parallel(*tile.shape):
+            if first + i < self.count:
+                tile[i, j] = self.tensor[self.place(first + i), j]
+
+    @T.macro
+    def write(self, tile: Any, first: Any) -> None:
+        for i, j in T.Parallel(*tile.shape):
+            if first + i < self.count:
+                self.tensor[self.place(first + i), j] = tile[i, j]
+
+
+@T.macro
+def swap(lane: Lane, partner: Any, outgoing: Message, incoming: Message) -> None:
+    """This lane's share of the two messages between this rank and `partner`."""
+    lanes, _, _, units, width = lane.slots.shape
+    leaving = T.alloc_fragment((units, width), lane.slots.dtype)
+    arriving = T.alloc_fragment((units, width), lane.slots.dtype)
+    start, stride = lane.index * units, lanes * units
+    T.clear(leaving)
+
+    if partner == lane.me:
+        for first in T.serial(start, outgoing.count, stride):
+            outgoing.read(first, leaving)
+            incoming.write(leaving, first)
+    else:
+        outgoing.read(start, leaving)
+        for step in T.serial(T.ceildiv(T.max(outgoing.count, incoming.count) - start, stride)):
+            first = start + step * stride
+            lane.send(leaving, partner, step)
+            lane.signal(step, partner, 1)
+            outgoing.read(first + stride, leaving)  # These loads run while the signals travel.
+            lane.wait(step, partner, 1)
+            lane.receive(partner, step, arriving)
+            incoming.write(arriving, first)
+
+
+@compiled(pass_configs=_UNGUARDED)
+def _strided_kernel(team: Team, unit: Unit, pace: Pace, axes: int) -> Any:
+    lanes, members = T.dynamic("lanes, members")
+
+    @T.prim_func
+    def exchange(
+        state: State,
+        flags: Flags,
+        slots: slots_type(team, lanes, members, (pace.accesses, unit.width), name_of(unit.word)),
+        layout: T.Tensor((3, 1 + axes), "int64"),  # Extents, then the strides of each side. Axis 0 is the partner.
+        source: unit.tensor_type("source_units"),
+        result: unit.tensor_type("result_units"),
+    ) -> None:
+        with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
+            extents = [_named(T.uint32(layout[0, axis])) for axis in range(1, 1 + axes)]
+            count = T.int32(math.prod(extents))
+            outgoing = Message(source, count, _strided(layout, 1, partner, extents))
+            incoming = Message(result, count, _strided(layout, 2, partner, extents))
+            if state[AGREED] != 0:
+                swap(Lane(team, slots, flags, state[EPOCH], index), partner, outgoing, incoming)
+
+    return exchange
+
+
+@T.macro
+def _named(value: Any) -> Any:
+    """The value as it is now, so that a loop does not load it again."""
+    return value
+
+
+def _strided(layout: Any, side: int, partner: Any, extents: Sequence[Any]) -> Callable[[Any], Any]:
+    start = _named(partner * layout[side, 0])
+    strides = [_named(layout[side, axis]) for axis in range(1, len(extents))] + [1]
+
+    def place(unit: Any) -> Any:
+        offset, rest = start, T.uint32(unit)
+        for extent, stride in zip(extents[:0:-1], strides[:0:-1], strict=True):
+            offset, rest = offset + T.int64(rest % extent) * stride, rest // extent
+        return offset + T.int64(rest) * strides[0]
+
+    return place
+
+
+@compiled(pass_configs=_UNGUARDED)
+def _rows_kernel(team: Team, unit: Unit, pace: Pace, picks: bool) -> Any:
+    lanes, members, picked = T.dynamic("lanes, members, picked")
+
+    @T.prim_func
+    def exchange_rows(
+        state: State,
+        flags: Flags,
+        slots: slots_type(team, lanes, members, (pace.accesses, unit.width), name_of(unit.word)),
+        offsets: T.Tensor((2, members + 1), "int64"),  # Of each partner's rows: those that go, and those that come.
+        row_units: T.uint32,
+        rows: T.Tensor((members, picked), "int32"),
+        source: unit.tensor_type("source_units"),
+        result: unit.tensor_type("result_units"),
+    ) -> None:
+        with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
+            sent, received = offsets[0, partner] * row_units, offsets[1, partner] * row_units
+            going = T.int32(offsets[0, partner + 1] * row_units - sent)
+            coming = T.int32(offsets[1, partner + 1] * row_units - received)
+            place = _picked(rows, partner, row_units) if picks else lambda i: sent + i
+            outgoing, incoming = Message(source, going, place), Message(result, coming, lambda i: received + i)
+            if state[AGREED] != 0:
+                swap(Lane(team, slots, flags, state[EPOCH], index), partner, outgoing, incoming)
+
+    return exchange_rows
+
+
+def _picked(rows: Any, partner: Any, row_units: Any) -> Callable[[Any], Any]:
+    return lambda i: T.int64(rows[partner, T.uint32(i) // row_units]) * row_units + T.uint32(i) % row_units
+
+
+@functools.lru_cache(1024)
+def _layout_in_units(
+    shape: tuple[int, ...], source: tuple[int, ...], result: tuple[int, ...], itemsize: int
+) -> tuple[Unit, int, tuple[int, ...]]:
+    """The unit, the units in a message, and the kernel's table. Axes that follow on in both tensors become one."""
+    axes = [(itemsize, 1, 1)]
+    for extent, *strides in reversed(list(zip(shape, source, result, strict=True))[1:]):
+        inner, *inner_strides = axes[0]
+        if [stride * itemsize for stride in strides] == [inner * stride for stride in inner_strides]:
+            axes[0] = (inner * extent, *axes[0][1:])
+        elif extent != 1:
+            axes.insert(0, (extent, strides[0] * itemsize, strides[1] * itemsize))
+    *outer, (run, _, _) = [(shape[0], source[0] * itemsize, result[0] * itemsize), *axes]
+    unit = Unit.dividing(run, *(stride for _, *strides in outer for stride in strides))
+    table = [(extent, a // unit.bytes, b // unit.bytes) for extent, a, b in outer] + [(run // unit.bytes, 1, 1)]
+    return unit, math.prod(axis[0] for axis in table[1:]), tuple(itertools.chain(*zip(*table, strict=True)))
+
+
+def _check_length(call: Call, units: int, unit: Unit) -> None:
+    most = _MOST_UNITS * unit.bytes
+    call.require(units <= _MOST_UNITS, f"one rank can send another {most} such bytes, not {units * unit.bytes}")
+
+
+def exchange(call: Call, source: Any, result: Any, team: Team | None = None) -> None:
+    """Copies `source[p]` of member r to `result[r]` of member p. Both are views of one shape, with any strides."""
+    if source.numel() == 0:
+        return
+    team, members = call.workspace.everyone if team is None else team, source.shape[0]
+    unit, units, layout = _layout_in_units(source.shape, source.stride(), result.stride(), source.element_size())
+    _check_length(call, units, unit)
+    pace = pace_for(call, members * units * unit.bytes)
+    kernel = _strided_kernel(team, unit, pace, len(layout) // 3 - 1)
+    table = call.workspace.constant(layout).view(3, -1)
+    lanes = min(cdiv(units, pace.accesses), call.workspace.multiprocessors * pace.blocks_per_sm // members)
+    arena, slots = open_lanes(call, team, members, lanes, (pace.accesses, unit.width), unit.word)
+    views = unit.view(source), unit.view(result)
+    call.launch(kernel, call.workspace.state, arena.flags, slots, table, *views, arena=arena)
+
+
+def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequence[int], rows: Any = None) -> Any:
+    """Sends `going[p]` rows to rank p, and returns the `coming[p]` rows of each in rank order.
+
+    They are consecutive rows of `source` or, with the int32 table `rows`, those that `rows[p]` names.
+    """
+    result = source.new_empty((sum(coming), *source.shape[1:]))
+    row_bytes = math.prod(source.shape[1:]) * source.element_size()
+    if row_bytes == 0:
+        return result
+    team, members, unit = call.workspace.everyone, call.world.size, Unit.dividing(row_bytes)
+    _check_length(call, max(*going, *coming) * row_bytes // unit.bytes, unit)
+    kernel = _rows_kernel(team, unit, BULK, rows is not None)
+    offsets = call.workspace.constant((0, *itertools.accumulate(going), 0, *itertools.accumulate(coming))).view(2, -1)
+    # A rank knows only its own messages, so the lanes cannot depend on their lengths.
+    lanes = call.workspace.multiprocessors * BULK.blocks_per_sm // members
+    arena, slots = open_lanes(call, team, members, lanes, (BULK.accesses, unit.width), unit.word)
+    rows = source.new_empty((members, 0), dtype=torch.int32) if rows is None else rows
+    arguments = offsets, row_bytes // unit.bytes, rows, unit.view(source), unit.view(result)
+    call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)
+    return result

@@ -1,0 +1,96 @@
+"""Streams a message of any length through a little symmetric memory.
+
+A message is cut into tiles, which are dealt out to lanes. In each step, a lane's block stores a tile into a slot on
+another rank, signals, waits for that rank's signal, and reads its own slot. Steps alternate between two slots. That
+needs no further flag: a rank signals step s only after it has read step s - 1, whose slot step s + 1 refills.
+
+A block waits only for blocks of its own lane, and blocks start in order, so the grid need not be resident at once.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import tileweave.language as T
+
+from ._call import VECTOR_BYTES, Call
+from ._signals import FLAGS, Team
+from ._workspace import Arena
+
+_OUTBOX = 2  # The SHMEM family sends from memory, and not from registers.
+
+
+class Pace(NamedTuple):
+    """A block's threads, the accesses that each has in flight, and the blocks for each multiprocessor."""
+
+    threads: int
+    depth: int
+    blocks_per_sm: int
+
+    @property
+    def accesses(self) -> int:
+        return self.threads * self.depth
+
+
+QUICK, BULK = Pace(128, 1, 4), Pace(256, 4, 4)
+
+
+def pace_for(call: Call, message_bytes: int) -> Pace:
+    """Small tiles spread a short message over more multiprocessors."""
+    one_step = call.workspace.multiprocessors * QUICK.blocks_per_sm * QUICK.accesses * VECTOR_BYTES
+    return QUICK if message_bytes <= 2 * one_step else BULK
+
+
+def _slot_count(team: Team) -> int:
+    return 2 if team.stride is None else _OUTBOX + 1
+
+
+def slots_type(team: Team, lanes: Any, members: Any, tile: tuple[int, ...], dtype: str) -> Any:
+    return T.Tensor((lanes, members, _slot_count(team), *tile), dtype)
+
+
+def open_lanes(
+    call: Call, team: Team, members: int, wanted: int, tile: tuple[int, ...], dtype: Any
+) -> tuple[Arena, Any]:
+    """Meets the other ranks, and gives the slots of as many of the `wanted` lanes as there is room for."""
+    lane_bytes = members * _slot_count(team) * math.prod(tile) * dtype.itemsize
+    lanes = call.piece(max(min(wanted, FLAGS // members), 1), lane_bytes, "lane", team)
+    arena = call.meet(lanes * lane_bytes, team)
+    return arena, arena.view((lanes, members, _slot_count(team), *tile), dtype)
+
+
+class Lane:
+    """One block's end of a lane, inside a kernel."""
+
+    def __init__(self, team: Team, slots: Any, flags: Any, epoch: Any, index: Any) -> None:
+        self.team, self.slots, self.flags, self.epoch, self.index = team, slots, flags, epoch, index
+        self.me, self.members = team.me(), slots.shape[1]
+
+    def _slot(self, member: Any, number: Any) -> Any:
+        return self.slots[(self.index, member, number, *[0] * (len(self.slots.shape) - 3))]
+
+    @T.macro
+    def send(self, tile: Any, member: Any, step: Any) -> None:
+        if self.team.stride is None:
+            T.copy(tile, self._slot(self.me, step % 2), dst_pe=member)
+        else:
+            T.copy(tile, self._slot(member, _OUTBOX))
+            self.team.put(self._slot(member, _OUTBOX), self._slot(self.me, step % 2), math.prod(tile.shape), member)
+
+    @T.macro
+    def signal(self, step: Any, first: Any, count: Any) -> None:
+        """Tells `count` members, from `first` on, that this step's tiles are in their slots."""
+        T.sync_threads()
+        for member in T.serial(first + T.get_thread_binding(), first + count, T.get_thread_extent()):
+            if member != self.me:
+                self.team.set(self.flags[self.index * self.members + self.me], self.epoch + step + 1, member)
+
+    @T.macro
+    def wait(self, step: Any, first: Any, count: Any) -> None:
+        for member in T.serial(first + T.get_thread_binding(), first + count, T.get_thread_extent()):
+            if member != self.me:
+                self.team.wait(self.flags[self.index * self.members + member], self.epoch + step + 1)
+        T.sync_threads()
+
+    @T.macro
+    def receive(self, member: Any, step: Any, tile: Any) -> None:
+        T.copy(self._slot(member, step % 2), tile)

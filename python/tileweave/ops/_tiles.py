@@ -1,0 +1,141 @@
+"""The arithmetic that the operators share, as macros: a tile of a matrix product, and a tile of attention."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+import tileweave.language as T
+
+from ..math import cdiv
+
+_PANEL = 16  # Rows of tiles that share their columns' operands in L2.
+_TF32_BITS = ~0x1FFF
+
+Corner = Callable[[Any], Any]  # Gives the first element of the tile that lies this far along an axis.
+
+
+@T.macro
+def multiply(a: Any, b: Any, acc: Any, **options: Any) -> None:
+    """T.gemm, at the operands' full precision. Tensor cores see only 11 bits of a float32, so it takes three passes."""
+    if a.dtype == "float32":
+        (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+        T.gemm(a_low, b_high, acc, **options)
+        T.gemm(a_high, b_low, acc, **options)
+        T.gemm(a_high, b_high, acc, **options)
+    else:
+        T.gemm(a, b, acc, **options)
+
+
+@T.macro
+def _split(x: Any) -> tuple[Any, Any]:
+    high, low = T.alloc_buffer(x.shape, x.dtype, x.scope()), T.alloc_buffer(x.shape, x.dtype, x.scope())
+    for i, j in T.Parallel(*x.shape):
+        leading = T.reinterpret(T.reinterpret(x[i, j], "int32") & _TF32_BITS, "float32")
+        high[i, j], low[i, j] = leading, x[i, j] - leading
+    return high, low
+
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    stages: int
+    threads: int
+
+
+def gemm_tiling(rows: int, columns: int, dtype: Any, multiprocessors: int, shards: int = 1) -> Tiling:
+    """Large tiles, unless they would be half empty or leave most multiprocessors idle."""
+    if dtype == torch.float32:
+        large, small = Tiling(128, 128, 32, 3, 256), Tiling(64, 64, 32, 2, 128)
+    else:
+        large, small = Tiling(128, 256, 64, 4, 256), Tiling(64, 64, 64, 4, 128)
+    tiles = shards * cdiv(rows, large.rows) * cdiv(columns, large.columns)
+    return large if rows > large.rows // 2 and columns > large.columns // 2 and 2 * tiles > multiprocessors else small
+
+
+@T.macro
+def locate(tile: Any, row_tiles: Any, column_tiles: Any) -> tuple[Any, Any]:
+    """The row and column of a tile, when tiles are numbered down a panel of rows and then across it."""
+    top = tile // (_PANEL * column_tiles) * _PANEL
+    within, height = tile - top * column_tiles, T.min(row_tiles - top, _PANEL)
+    row, column = top + within % height, within // height
+    T.assume(row >= 0 and column >= 0)
+    return row, column
+
+
+class Product:
+    """A block's buffers for one tile of a matrix product, which builds up in `acc`."""
+
+    def __init__(self, tiling: Tiling, dtype: str, transpose_b: bool = False) -> None:
+        self.tiling, self.transpose_b = tiling, transpose_b
+        b_shape = (tiling.columns, tiling.depth) if transpose_b else (tiling.depth, tiling.columns)
+        self.a, self.b = T.alloc_shared((tiling.rows, tiling.depth), dtype), T.alloc_shared(b_shape, dtype)
+        self.acc = T.alloc_fragment((tiling.rows, tiling.columns), "float32")
+
+    @T.macro
+    def add(self, a_at: Corner, b_at: Corner, depth: Any) -> None:
+        for k in T.Pipelined(T.ceildiv(depth, self.tiling.depth), num_stages=self.tiling.stages):
+            T.copy(a_at(k * self.tiling.depth), self.a)
+            T.copy(b_at(k * self.tiling.depth), self.b)
+            multiply(self.a, self.b, self.acc, transpose_B=self.transpose_b)
+
+    @T.macro
+    def compute(self, a_at: Corner, b_at: Corner, depth: Any) -> Any:
+        T.clear(self.acc)
+        self.add(a_at, b_at, depth)
+        return self.acc
+
+
+def attention_tiling(queries: int, dim: int, dtype: Any) -> Tiling:
+    """Rows are queries, columns are keys, and the depth is the heads' dimension, padded."""
+    depth = max(1 << (dim - 1).bit_length(), 32)
+    if dtype == torch.float32:
+        return Tiling(64 if depth <= 128 else 32, 32 if depth <= 128 else 16, depth, 1, 128 if depth <= 128 else 64)
+    if queries < 256:
+        return Tiling(64, 64, depth, 2, 128)
+    return Tiling(128, 128 if depth <= 128 else 64, depth, 2, 256)
+
+
+@T.macro
+def attend(tiling: Tiling, q: Any, k_at: Corner, v_at: Corner, keys: Any, last: Corner, scale: Any) -> Any:
+    """softmax(scale * q @ k.T) @ v, as a fragment. Row i sees the keys up to `last(i)`, or none and gives zeros."""
+    rows, columns, depth = tiling[:3]
+    k, v = T.alloc_shared((columns, depth), q.dtype), T.alloc_shared((columns, depth), q.dtype)
+    scores, weights = T.alloc_fragment((rows, columns), "float32"), T.alloc_fragment((rows, columns), q.dtype)
+    acc = T.alloc_fragment((rows, depth), "float32")
+    peak, total = T.alloc_fragment((rows,), "float32"), T.alloc_fragment((rows,), "float32")
+
+    T.clear(acc)
+    T.fill(peak, -1e30)  # Finite, so that a tile with every score masked gives weights of 0 and not NaN.
+    T.clear(total)
+    for step in T.Pipelined(T.ceildiv(keys, columns), num_stages=tiling.stages):
+        T.copy(k_at(step * columns), k)
+        for i, j in T.Parallel(rows, columns):
+            scores[i, j] = T.if_then_else(step * columns + j <= last(i), 0, -T.infinity("float32"))
+        multiply(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+        _update_softmax(scores, acc, peak, total, scale * math.log2(math.e))
+        T.copy(scores, weights)
+        T.copy(v_at(step * columns), v)
+        multiply(weights, v, acc, policy=T.GemmWarpPolicy.FullRow)
+    for i, j in T.Parallel(rows, depth):
+        acc[i, j] *= 1.0 / total[i] if total[i] > 0 else 0
+    return acc
+
+
+@T.macro
+def _update_softmax(scores: Any, acc: Any, peak: Any, total: Any, scale: Any) -> None:
+    """Turns `scores` into weights, and brings the sums so far to the same footing."""
+    decay, row_sum = T.alloc_fragment(peak.shape, "float32"), T.alloc_fragment(peak.shape, "float32")
+    T.copy(peak, decay)
+    T.reduce_max(scores, peak, dim=1, clear=False)
+    for i in T.Parallel(*peak.shape):
+        decay[i] = T.exp2((decay[i] - peak[i]) * scale)
+    for i, j in T.Parallel(*scores.shape):
+        scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
+    T.reduce_sum(scores, row_sum, dim=1)
+    for i in T.Parallel(*peak.shape):
+        total[i] = total[i] * decay[i] + row_sum[i]
+    for i, j in T.Parallel(*acc.shape):
+        acc[i, j] *= decay[i]

@@ -1,0 +1,24 @@
+import pytest
+
+import tileweave.distributed
+from operator_cases import check_all
+
+
+@pytest.fixture
+def run(target):
+    """Runs ranks as threads: simulated, or as partitions of the GPU."""
+
+    def run(fn, ranks=2, heap_bytes=1 << 24, nodes=1):
+        return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=20, processes=False, nodes=nodes)
+
+    return run
+
+
+@pytest.fixture
+def check(run):
+    """Runs cases one after another, on as many ranks as they are for."""
+
+    def check(*cases, **options):
+        run(lambda world: check_all(world, cases), len(cases[0].arguments), **options)
+
+    return check
