@@ -42,9 +42,12 @@ class Vectorizer {
         context_(context) {}
 
   Block run(const Block& body) && {
-    effects_ = analysis::summary_of(body);
+    Block unchecked = body;
+    std::erase_if(unchecked, [](const Stmt& stmt) { return stmt.is<ir::Assert>(); });
+    effects_ = analysis::summary_of(unchecked);
     if (effects_.opaque || effects_.synchronizes || effects_.jumps) return one_by_one(body);
     const Block rest = hoist_lets(body);
+    if (analysis::summary_of(rest).opaque) return one_by_one(body);  // An assertion that the lanes do not share.
     const auto* branch = rest.size() == 1 ? rest.front().as<ir::If>() : nullptr;
     const auto* store = rest.size() == 1 ? rest.front().as<ir::Store>() : nullptr;
     std::optional<Block> whole;
@@ -70,6 +73,8 @@ class Vectorizer {
     });
   }
 
+  bool is_shared(const Expr& expr) const { return is_stable(expr) && !uses(expr, lane_); }
+
   std::optional<LaneCondition> for_lanes(const Expr& condition) const {
     return is_stable(condition) ? across_lanes(condition, lane_, lanes_, site_.facts) : std::nullopt;
   }
@@ -89,7 +94,8 @@ class Vectorizer {
     for (const Stmt& original : body) {
       const Stmt stmt = inlined.empty() ? original : ir::substitute({original}, inlined).front();
       const auto* let = stmt.as<ir::Let>();
-      if (let != nullptr && is_stable(let->value) && !uses(let->value, lane_)) {
+      const auto* check = rest.empty() ? stmt.as<ir::Assert>() : nullptr;
+      if ((let != nullptr && is_shared(let->value)) || (check != nullptr && is_shared(check->condition))) {
         before_.push_back(stmt);
         site_.step_over(stmt);
       } else if (let != nullptr && !let->var->type.is_float() && !let->var->type.is_handle() && is_stable(let->value) &&

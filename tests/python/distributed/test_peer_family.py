@@ -305,3 +305,24 @@ def test_misuse_is_a_compile_error(body, message):
                 body(x, h, T.alloc_shared((8,), "int32"))
 
         tileweave.compile(kernel)
+
+
+def test_remote_stores_in_a_parallel_loop_are_vectors_and_a_maximum_reaches_a_peer(run):
+    @T.prim_func
+    def scatter(src: T.Tensor((8, 64), "float16"), dst: T.Tensor((8, 64), "float16"), most: T.Tensor((1,), "int64")):
+        with T.Kernel(1, threads=64):
+            for i, j in T.Parallel(8, 64):
+                T.st(dst[7 - i, j], src[i, j], dst_pe=1 - T.get_rank())
+            T.atomic_max(most[0], T.get_thread_binding() + T.get_rank(), dst_pe=1 - T.get_rank())
+
+    def rank(world):
+        src = torch.arange(512, device=world.device).half().view(8, 64)
+        dst, most = world.allocator.tensor((8, 64), torch.float16), world.allocator.tensor(1, torch.int64)
+        kernel = tileweave.compile(scatter)
+        kernel(src + world.rank, dst, most)
+        world.barrier()
+        assert "f16x8*)&dst[" in kernel.get_kernel_source()
+        assert torch.equal(dst, src.flip(0) + 1 - world.rank)
+        return most.item()
+
+    assert run(rank) == [64, 63]
