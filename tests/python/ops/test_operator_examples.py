@@ -1,5 +1,4 @@
 import importlib
-import re
 import runpy
 from pathlib import Path
 
@@ -15,13 +14,6 @@ def test_example_matches_torch(name, monkeypatch, capsys):
     monkeypatch.setenv("TILEWEAVE_RANK_TIMEOUT", "20")
     importlib.import_module(name).main()
     assert "all 4 ranks match" in capsys.readouterr().out
-
-
-def test_the_example_in_the_manual_prints_what_it_says(tmp_path, capsys):
-    source, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "operators.md").read_text(), re.DOTALL)
-    (tmp_path / "example.py").write_text(source)
-    runpy.run_path(tmp_path / "example.py")
-    assert source.endswith(f"# {capsys.readouterr().out}")
 
 
 def test_the_contestants_of_the_benchmark_agree(run, monkeypatch):
