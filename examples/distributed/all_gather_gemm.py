@@ -12,9 +12,8 @@ from tileweave.distributed import copy, set_signal
 
 @tileweave.jit
 def matmul_as_shards_arrive(ranks: int, rows: int, N: int, K: int, tile: int = 64):
-    if rows % tile:
-        raise ValueError(f"a shard of {rows} rows is no whole number of tiles of {tile}")
     M = ranks * rows
+    tiles = T.ceildiv(M, tile)
 
     @T.prim_func
     def kernel(
@@ -23,13 +22,15 @@ def matmul_as_shards_arrive(ranks: int, rows: int, N: int, K: int, tile: int = 6
         arrived: T.Tensor((ranks,), "int32"),
         C: T.Tensor((M, N), "float16"),
     ):
-        with T.Kernel(T.ceildiv(N, tile), M // tile, threads=128) as (bx, by):
+        with T.Kernel(T.ceildiv(N, tile), tiles, threads=128) as (bx, by):
             a, b = T.alloc_shared((tile, tile), "float16"), T.alloc_shared((tile, tile), "float16")
             c = T.alloc_fragment((tile, tile), "float32")
             # Blocks start in order, so the first ones get the rows that are here already.
-            first_row = (by + T.int32(T.get_rank()) * (rows // tile)) % (M // tile) * tile
+            first_row = (by + T.int32(T.get_rank()) * rows // tile) % tiles * tile
             if T.get_thread_binding() == 0:
-                T.wait_eq(arrived[first_row // rows], 1)
+                # A tile may span several shards.
+                for shard in T.serial(first_row // rows, T.ceildiv(T.min(first_row + tile, M), rows)):
+                    T.wait_eq(arrived[shard], 1)
             T.clear(c)
             for k in T.Pipelined(T.ceildiv(K, tile), num_stages=3):
                 T.copy(A[first_row, k * tile], a)
@@ -40,35 +41,36 @@ def matmul_as_shards_arrive(ranks: int, rows: int, N: int, K: int, tile: int = 6
     return kernel
 
 
-def operands(rank, rows=64, N=64, K=128):
+def operands(rank, rows=40, N=64, K=128):
     generator = torch.Generator().manual_seed(rank)
     return torch.randn(rows, K, generator=generator).half(), torch.randn(K, N, generator=generator).half()
 
 
 def rank_main(world):
-    mine, b = (operand.to(world.device) for operand in operands(world.rank))
+    rank, ranks = world.local_rank, world.local_size
+    mine, b = (operand.to(world.device) for operand in operands(rank))
     (rows, K), N = mine.shape, b.shape[1]
-    kernel = matmul_as_shards_arrive(world.size, rows, N, K)
-    shards = world.allocator.tensor((world.size, rows, K), torch.float16, return_peers=True)
-    arrived = world.allocator.tensor(world.size, torch.int32)
-    a, c = shards[world.rank], b.new_empty(world.size * rows, N)
-    a[world.rank] = mine
-    set_signal(arrived[world.rank], 1)
+    kernel = matmul_as_shards_arrive(ranks, rows, N, K)
+    shards = world.allocator.tensor((ranks, rows, K), torch.float16, return_peers=True)
+    arrived = world.allocator.tensor(ranks, torch.int32)
+    a, c = shards[rank], b.new_empty(ranks * rows, N)
+    a[rank] = mine
+    set_signal(arrived[rank], 1)
     world.barrier()
 
     with world.side_stream():
-        for step in range(1, world.size):
-            peer = (world.rank + step) % world.size
+        for step in range(1, ranks):
+            peer = (rank + step) % ranks
             copy(shards[peer][peer], a[peer])
             set_signal(arrived[peer], 1)
     kernel(a.view(-1, K), b, arrived, c)
-    return c.cpu()
+
+    expected = torch.cat([operands(peer)[0] for peer in range(ranks)]).float() @ b.cpu().float()
+    torch.testing.assert_close(c.cpu().float(), expected, rtol=1e-2, atol=1e-2)
 
 
-def main(ranks=4):
-    a = torch.cat([operands(rank)[0] for rank in range(ranks)]).float()
-    for rank, c in enumerate(tileweave.distributed.run(rank_main, ranks, heap_bytes=1 << 20)):
-        torch.testing.assert_close(c.float(), a @ operands(rank)[1].float(), rtol=1e-2, atol=1e-2)
+def main(ranks=4, **options):
+    tileweave.distributed.run(rank_main, ranks, heap_bytes=1 << 22, **options)
     print(f"all {ranks} ranks match torch")
 
 

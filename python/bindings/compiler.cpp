@@ -7,10 +7,13 @@
 #include "bindings.h"
 #include "codegen/nvrtc.h"
 #include "codegen/nvrtc_library.h"
+#include "codegen/nvshmem_bridge.h"
 #include "compiler/compile.h"
 #include "compiler/relocate.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
+#include "support/rank_table.h"
+#include "target/target.h"
 
 namespace tileweave::python {
 namespace {
@@ -32,6 +35,12 @@ void bind_artifact(nb::module_& module) {
       .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
       .def_prop_ro("host_source", &plan::describe_call)
       .def_prop_ro("has_assumptions", &plan::has_assumptions)
+      .def_prop_ro("uses_shmem",
+                   [](const Artifact& self) {
+                     const int family = static_cast<int>(rank_table::Family::Shmem);
+                     return self.plan.shmem.any || (self.plan.heaps >> family & 1) != 0;
+                   })
+      .def_prop_ro("defers_transfers", [](const Artifact& self) { return self.plan.shmem.deferred; })
       .def("to_bytes", [](const Artifact& self) { return as_bytes(plan::to_bytes(self)); })
       .def_static("from_bytes",
                   [](const nb::bytes& bytes) {
@@ -68,6 +77,11 @@ void bind_options(nb::module_& module) {
       .def_rw("outputs", &Options::outputs)
       .def_rw("general_variant", &Options::general_variant)
       .def_rw("fast_math", &Options::fast_math)
+      .def_rw("shmem_library", &Options::shmem_library)
+      .def("link_with",
+           [](Options& self, const nb::bytes& cubin, const std::string& archive) {
+             self.libraries = {{std::string(cubin.c_str(), cubin.size())}, {archive}};
+           })
       .def_rw("switches", &Options::switches)
       .def_rw("flags", &Options::flags)
       .def_rw("postprocess", &Options::postprocess)
@@ -102,6 +116,14 @@ void bind_compiler(nb::module_& module) {
       },
       "Each parameter's name, and whether it is a tensor.");
   module.def("set_cuda_search_paths", &codegen::set_cuda_search_paths, "libraries"_a, "includes"_a);
+  module.def("compile_nvshmem_bridge", [](const std::string& arch, const std::string& include_folder) {
+    std::string cubin;
+    {
+      const nb::gil_scoped_release unlocked;
+      cubin = codegen::compile_nvshmem_bridge(target::Target::named(arch).arch(), include_folder);
+    }
+    return as_bytes(cubin);
+  });
   module.def("nvrtc_identity", &codegen::nvrtc_identity, WithoutGil());
   module.def(
       "nvrtc_version_and_path",

@@ -31,6 +31,7 @@ struct Shared {
   T* operator->() const { return pointer.get(); }
 };
 using HeapHandle = Shared<SymmetricHeap>;
+using NvshmemHandle = Shared<dist::Nvshmem>;
 using Simulation = Shared<RankSimulator>;
 using MeetingHandle = Shared<dist::Meeting>;
 
@@ -57,7 +58,27 @@ void translate_exception(const std::exception_ptr& thrown, void* /*payload*/) {
 void bind_heap(nb::module_& module) {
   module.attr("RANK_TABLE_BYTES") = rank_table::kBytes;
   module.def("bytes_at", bytes_at, "address"_a, "count"_a, "gpu"_a.none(), "owner"_a);
+  module.def(
+      "check_address",
+      [](std::optional<int> gpu, uintptr_t address, size_t bytes) {
+        dist::check_address(place_of(gpu), address, bytes);
+      },
+      "gpu"_a.none(), "address"_a, "bytes"_a);
+  nb::enum_<dist::FarRanks>(module, "FarRanks")
+      .value("NONE", dist::FarRanks::None)
+      .value("OTHER_NODES", dist::FarRanks::OtherNodes)
+      .value("ALL", dist::FarRanks::All);
   nb::class_<Shared<Region>>(module, "HeapRegion")
+      .def_static(
+          "make",
+          [](std::optional<int> gpu, size_t bytes) { return Shared<Region>{dist::make_region(place_of(gpu), bytes)}; },
+          "gpu"_a.none(), "bytes"_a, WithoutGil())
+      .def_static(
+          "open",
+          [](std::optional<int> gpu, const nb::bytes& handle, size_t bytes) {
+            return Shared<Region>{dist::open_region(place_of(gpu), {handle.c_str(), handle.size()}, bytes)};
+          },
+          "gpu"_a.none(), "handle"_a, "bytes"_a)
       .def_prop_ro("base", [](const Shared<Region>& region) { return address_of(region->base()); })
       .def("handle", [](const Shared<Region>& region) {
         const std::string handle = region->handle();
@@ -67,17 +88,15 @@ void bind_heap(nb::module_& module) {
       .def(
           "__init__",
           [](HeapHandle* self, std::optional<int> gpu, uint64_t capacity, uint64_t alignment, int rank, int ranks,
-             int64_t timeout) {
-            const dist::HeapSetup setup{place_of(gpu), capacity, alignment, rank, ranks, timeout};
+             int64_t timeout, int nodes, dist::FarRanks far, const NvshmemHandle* nvshmem) {
+            dist::HeapSetup setup{place_of(gpu), capacity, alignment, rank, ranks, timeout, nodes, far};
+            if (nvshmem != nullptr) setup.nvshmem = nvshmem->pointer;
             new (self) HeapHandle{std::make_shared<SymmetricHeap>(setup)};
           },
-          "gpu"_a.none(), "capacity"_a, "alignment"_a, "rank"_a, "ranks"_a, "timeout_nanoseconds"_a, WithoutGil())
+          "gpu"_a.none(), "capacity"_a, "alignment"_a, "rank"_a, "ranks"_a, "timeout_nanoseconds"_a, "nodes"_a, "far"_a,
+          "nvshmem"_a.none(), WithoutGil())
       .def("region", [](const HeapHandle& heap, int rank) { return Shared<Region>{heap->region(rank)}; })
-      .def("open",
-           [](const HeapHandle& heap, const nb::bytes& handle) {
-             return Shared<Region>{
-                 dist::open_region(heap->place(), {handle.c_str(), handle.size()}, heap->region_bytes())};
-           })
+      .def("maps", [](const HeapHandle& heap, int rank) { return heap->maps(rank); })
       .def(
           "connect",
           [](const HeapHandle& heap, const std::vector<Shared<Region>>& handles) {
@@ -89,11 +108,40 @@ void bind_heap(nb::module_& module) {
       .def("disconnect", [](const HeapHandle& heap) { heap->disconnect(); })
       .def("abandon", [](const HeapHandle& heap) { heap->abandon(); })
       .def("allocate", [](const HeapHandle& heap, uint64_t bytes) { return heap->arena().allocate(bytes); })
-      .def("release", [](const HeapHandle& heap, uint64_t offset) { heap->arena().release(offset); })
+      .def("release", [](const HeapHandle& heap, uint64_t offset) { return heap->arena().release(offset); })
+      .def_prop_ro("is_in_use", [](const HeapHandle& heap) { return heap->is_in_use(); })
+      .def_prop_ro("needs_shmem_library", [](const HeapHandle& heap) { return heap->needs_shmem_library(); })
       .def_prop_ro("timeout_details", [](const HeapHandle& heap) { return heap->timeout_details(); })
       .def_prop_ro("used", [](const HeapHandle& heap) { return heap->arena().used(); })
       .def_prop_ro("frontier", [](const HeapHandle& heap) { return heap->arena().frontier(); })
       .def_prop_ro("history", [](const HeapHandle& heap) { return heap->arena().history(); });
+}
+
+void bind_nvshmem(nb::module_& module) {
+  nb::class_<NvshmemHandle>(module, "Nvshmem")
+      .def("__init__", [](NvshmemHandle* self, const std::string& path,
+                          int gpu) { new (self) NvshmemHandle{std::make_shared<dist::Nvshmem>(path, gpu)}; })
+      .def_static("skip_exit_handlers", dist::Nvshmem::skip_exit_handlers)
+      .def("make_unique_id",
+           [](const NvshmemHandle& nvshmem) {
+             const std::string id = nvshmem->make_unique_id();
+             return nb::bytes(id.data(), id.size());
+           })
+      .def("start",
+           [](const NvshmemHandle& nvshmem, int pe, int pes, const nb::bytes& id) {
+             const std::string unique_id(id.c_str(), id.size());
+             const nb::gil_scoped_release unlocked;
+             nvshmem->start(pe, pes, unique_id);
+           })
+      .def(
+          "finish", [](const NvshmemHandle& nvshmem) { nvshmem->finish(); }, WithoutGil())
+      .def(
+          "release", [](const NvshmemHandle& nvshmem, uintptr_t memory) { nvshmem->release(pointer(memory)); },
+          WithoutGil())
+      .def("on_pe", [](const NvshmemHandle& nvshmem, const Shared<Region>& own,
+                       int pe) { return Shared<Region>{nvshmem->on_pe(own.pointer, pe)}; })
+      .def("introduce", [](const NvshmemHandle& nvshmem, uintptr_t code) { nvshmem->introduce(pointer(code)); })
+      .def("forget", [](const NvshmemHandle& nvshmem, uintptr_t code) { nvshmem->forget(pointer(code)); });
 }
 
 void bind_simulation(nb::module_& module) {
@@ -122,14 +170,14 @@ void bind_simulation(nb::module_& module) {
           WithoutGil())
       .def(
           "add_heap",
-          [](const Simulation& s, const HeapHandle& heap, int ranks) {
-            std::vector<void*> bases(ranks);
-            for (int rank = 0; rank < ranks; ++rank) bases[rank] = heap->region(rank)->base();
-            s->add_heap(std::move(bases), heap->region_bytes());
+          [](const Simulation& s, const std::vector<Shared<Region>>& regions, size_t bytes, int first_rank) {
+            std::vector<void*> bases;
+            for (const auto& region : regions) bases.push_back(region->base());
+            s->add_heap(std::move(bases), bytes, first_rank);
           },
           WithoutGil())
       .def(
-          "remove_heap", [](const Simulation& s, const HeapHandle& heap) { s->remove_heap(heap->table()); },
+          "remove_heap", [](const Simulation& s, const Shared<Region>& region) { s->remove_heap(region->base()); },
           WithoutGil())
       .def(
           "meet", [](const Simulation& s, int rank) { s->meet(rank); }, WithoutGil())
@@ -207,6 +255,7 @@ void bind_rank_context(nb::module_& module) {
 
 void bind_dist(nb::module_& module) {
   nb::register_exception_translator(translate_exception);
+  bind_nvshmem(module);
   bind_heap(module);
   bind_simulation(module);
   bind_gpu(module);

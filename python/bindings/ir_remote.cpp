@@ -28,6 +28,11 @@ void bind_remote(nb::module_& module) {
       .value("LE", Wait::Relation::LessEqual)
       .value("GT", Wait::Relation::Greater)
       .value("LT", Wait::Relation::Less);
+  nb::enum_<Team>(module, "Team")
+      .value("JOB", Team::Job)
+      .value("NODE", Team::Node)
+      .value("COUNTERPARTS", Team::Counterparts)
+      .value("SELF", Team::Self);
   nb::class_<Peer>(module, "Peer").def(nb::init<Family, Expr>());
   nb::class_<Ordering>(module, "Ordering").def(nb::init<MemoryOrder, MemoryScope>());
 
@@ -43,10 +48,14 @@ void bind_remote(nb::module_& module) {
       .def("add_to_element", add_to_element)
       .def("wait_until", wait_until)
       .def("fence", [](Builder& builder, MemoryScope scope) { builder.emit(Fence{scope}); })
+      .def("order_puts",
+           [](Builder& builder, bool completes) {
+             builder.emit(Fence{.puts = completes ? Fence::Puts::Completed : Fence::Puts::Ordered});
+           })
       .def("transfer",
            [](Builder& builder, const Expr& to, const Peer& to_peer, const Expr& from, const Peer& from_peer,
-              const Expr& bytes, Callers callers, int unroll) {
-             transfer(builder, {to, to_peer}, {from, from_peer}, bytes, callers, unroll);
+              const Expr& bytes, Callers callers, int unroll, bool deferred) {
+             transfer(builder, {to, to_peer}, {from, from_peer}, bytes, callers, unroll, deferred);
            })
       .def("bytes_of_elements", bytes_of_elements)
       .def("synchronize_callers", synchronize)
@@ -54,7 +63,7 @@ void bind_remote(nb::module_& module) {
       .def("initialize_grid_barrier", initialize_grid_barrier)
       .def("arrive_at_grid_barrier", arrive_at_grid_barrier)
       .def("wait_at_grid_barrier", wait_at_grid_barrier)
-      .def("meet_ranks", meet_ranks)
+      .def("meet_team", meet_team)
       .def("meet_blocks", meet_blocks)
       .def("broadcast_from", broadcast_from)
       .def("collect_from_all", collect_from_all);

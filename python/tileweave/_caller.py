@@ -37,6 +37,7 @@ class Caller:
         self.token = enrol(self)
         self.follows_addresses = False  # Whether the kernel makes tensors from addresses that it is given.
         self.intercept: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None  # Wraps the launcher's `call`.
+        self.variant_for_rank: Callable[[], Caller | None] | None = None  # Gives one to launch instead of this.
         self._connect = connect
         self._has_symmetric_results = any(result.heaps for result in signature.results)
         self._launch: Any = None
@@ -57,6 +58,8 @@ class Caller:
         self._torch = _arrays.optional_torch()
         launch, layouts = self._connect()
         self._layouts = ResultLayouts(self.signature, layouts)
+        if self.variant_for_rank is not None:
+            launch = _or_variant(launch, self.variant_for_rank)
         if self.follows_addresses and self.signature.simulated:
             launch = following_addresses(launch, self.signature)
         if self.intercept is not None:
@@ -151,6 +154,18 @@ class Caller:
         if hasattr(like, "__array_namespace__"):
             results = [like.__array_namespace__().from_dlpack(result) for result in results]
         return _returned(results)
+
+
+def _or_variant(launch: Callable[..., Any], variant_for_rank: Callable[[], Caller | None]) -> Callable[..., Any]:
+    def launch_for_rank(*args: Any) -> Any:
+        variant = variant_for_rank()
+        if variant is None:
+            return launch(*args)
+        if variant._launch is None:
+            variant._prepare()
+        return variant._launch(*args)
+
+    return launch_for_rank
 
 
 def _returned(results: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Literal
 
-from . import __version__, _cache, _cache_command, _core, _toolchain
+from . import __version__, _cache, _cache_command, _core, _nvshmem, _toolchain
 from ._driver_survey import Survey, survey
 from ._errors import CompileError
 
@@ -112,6 +112,14 @@ def _package(name: str, use: str, required: bool) -> Finding:
         return Finding(name, "PROBLEM" if required else "absent", f"needed {use}", f"pip install {name}")
 
 
+def _nvshmem_library() -> Finding:
+    try:
+        found = _nvshmem.find()
+    except RuntimeError:
+        return Finding("NVSHMEM", "absent", "needed for ranks on several hosts", 'pip install "tileweave[nvshmem]"')
+    return Finding("NVSHMEM", "ok", f"{found.version} at {found.folder}")
+
+
 def _disk_cache() -> Finding:
     try:
         summary = _cache_command.summary()
@@ -137,6 +145,7 @@ def examine() -> Iterator[Finding]:
     yield _nvrtc(machine)
     yield _package("apache-tvm-ffi", "to call kernels", required=True)
     yield _package("torch", "for ranks, operators and timing; the simulator also takes NumPy arrays", required=False)
+    yield _nvshmem_library()
     yield _disk_cache()
 
 

@@ -13,6 +13,7 @@ from ._settings import setting
 from ._target import Target, resolve_target
 
 if TYPE_CHECKING:
+    from ._nvshmem import Installation
     from .language import PrimFunc
 
 # Every name leads to the same runtime.
@@ -28,6 +29,8 @@ class Options:
     switches: tuple[tuple[str, bool], ...]
     flags: tuple[str, ...]
     general_variant: bool = False
+    shmem_library: bool = False
+    nvshmem: Installation | None = None  # What supplies that library on a GPU.
 
     def to_core(self) -> _core.CompileOptions:
         options = _core.CompileOptions()
@@ -38,6 +41,10 @@ class Options:
         options.general_variant = self.general_variant
         for name, value in self.switches:
             setattr(options if name == "fast_math" else options.switches, name, value)
+        options.shmem_library = self.shmem_library
+        if self.nvshmem is not None:
+            self.nvshmem.add_to(options)
+            options.switches.warp_specialization = False  # Registers cannot be regranted across a call.
         return options
 
 

@@ -11,8 +11,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _cache, _core, _toolchain
+from . import _cache, _core, _ranks, _toolchain
 from ._caller import Caller
+from ._nvshmem import Installation
 from ._options import Options
 from ._settings import logger
 from ._target import Target
@@ -132,6 +133,10 @@ class Program:
         self.recipe = recipe
         self.artifact, self.log = recipe.make()
         self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
+        if recipe.options.shmem_library:
+            return  # It is a variant of a program that exists.
+        if self.artifact.uses_shmem:
+            self.caller.variant_for_rank = _ShmemVariants(recipe, self.artifact.defers_transfers)
         for listen in listeners:
             listen(self)
 
@@ -139,6 +144,29 @@ class Program:
         """The artifact, followed by the general variant's if some calls would need that."""
         general = self.recipe.general_artifact().to_bytes() if self.artifact.has_assumptions else b""
         return self.artifact.to_bytes() + general
+
+
+class _ShmemVariants:
+    """A kernel that calls the SHMEM library instead of loading and storing, compiled when a rank first needs it."""
+
+    def __init__(self, recipe: Recipe, defers_transfers: bool) -> None:
+        self._recipe = recipe
+        # It is the simulator's library that holds transfers back.
+        self._always = defers_transfers and recipe.options.target.simulated
+        self._callers: dict[Installation | None, Caller] = {}
+
+    def __call__(self) -> Caller | None:
+        """The one for the calling rank's heap; None if loads and stores will do."""
+        heap = _ranks.shmem_heap()
+        if heap is None or not (self._always or heap._heap.needs_shmem_library):
+            return None
+        nvshmem = None if heap._session is None else heap._session.installation
+        if (nvshmem is None) != self._recipe.options.target.simulated:
+            return None  # The launcher says that the heap is on another device.
+        if nvshmem not in self._callers:
+            variant = Program(self._recipe.varied(shmem_library=True, nvshmem=nvshmem))
+            self._callers.setdefault(nvshmem, variant.caller)
+        return self._callers[nvshmem]
 
 
 def program_for(recipe: Recipe) -> Program:

@@ -30,6 +30,12 @@ def use_heap(family: int, allocator: Allocator | None) -> None:
     _core.set_rank_heap(family, None if allocator is None else allocator._heap)
 
 
+def shmem_heap() -> Allocator | None:
+    """Raises if the world has one only in name, for want of NVSHMEM."""
+    world = context.world
+    return world.shmem_allocator if world is not None and world._job_heap_lack else context.heaps[SHMEM]
+
+
 @contextlib.contextmanager
 def _bound_to(allocator: Allocator) -> Iterator[None]:
     """Has the peer family of the kernels that are launched meanwhile use this heap."""
@@ -49,6 +55,8 @@ def _bound_to(allocator: Allocator) -> Iterator[None]:
 def bind(kernel: Kernel, allocator: Allocator) -> None:
     if not hasattr(allocator, "_heap"):
         raise TypeError(f"initialize takes an allocator from get_allocator, not {type(allocator).__name__}")
+    if allocator._nodes > 1 or allocator._heap.needs_shmem_library:
+        raise ValueError("the peer family needs a heap of mapped ranks, such as world.allocator, not the SHMEM heap")
     if context.world is None:
         kernel._allocator = allocator
     else:
@@ -60,6 +68,16 @@ def call_bound(kernel: Kernel, args: Sequence[Any], stream: Any) -> Any:
     allocator = kernel._allocator if context.world is None else context.world._bindings.get(kernel)
     with contextlib.nullcontext() if allocator is None else _bound_to(allocator):
         return kernel._caller.quickest(*args) if stream is None else kernel._caller.call(*args, stream=stream)
+
+
+def symmetric_input(heaps: int, values: Any) -> Any:
+    """A made-up input that other ranks reach, moved to the heap if there is one."""
+    moved = symmetric_result(heaps, values.shape, values.stride(), values.dtype)
+    if moved is None or context.world is None:
+        return values
+    moved.copy_(values)
+    context.world.barrier()
+    return moved
 
 
 def symmetric_result(heaps: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import _arrays
+from . import _arrays, _ranks
 from ._signature import KernelParam, Parameter, Signature
 from ._target import resolve_target
 
@@ -75,7 +75,7 @@ def _argument(
         raise ValueError(f"cannot make up `{entry.name}` without the dynamic size `{name}`: {advice}") from None
     count = _arrays.elements_spanned(shape, strides)
     values = _values(supply_type, [count], _arrays.torch_dtype(entry.storage), torch_device(signature.simulated))
-    return torch.as_strided(values, shape, strides)
+    return torch.as_strided(_ranks.symmetric_input(entry.heaps, values) if entry.heaps else values, shape, strides)
 
 
 def _values(supply_type: TensorSupplyType, shape: Sequence[int], dtype: Any, device: Any) -> Any:

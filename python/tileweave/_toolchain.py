@@ -9,7 +9,7 @@ import sys
 from . import _core
 
 # Where the wheels for CUDA 12 and 13 put their files. 12 comes first, as its code runs on either's driver.
-_WHEEL_FOLDERS = ("cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "cu13")
+_WHEEL_FOLDERS = ("cuda_nvrtc", "cuda_runtime", "cuda_nvcc", "cuda_cccl", "nvjitlink", "cu13")
 
 
 @functools.cache

@@ -72,6 +72,7 @@ std::vector<std::string> options_for(const NvrtcRequest& request, int version) {
   if (!given("--device-debug")) options.emplace_back("--generate-line-info");
   if (request.fast_math && !given("--use_fast_math")) options.emplace_back("--use_fast_math");
   if (request.assemble) options.emplace_back("--ptxas-options=-v");
+  if (request.relocatable) options.emplace_back("--relocatable-device-code=true");
   // NVRTC's own cache would start the driver, and gives back no log.
   if (version >= kFirstVersionWithCache) options.emplace_back("--no-cache");
   if (uses_headers) {

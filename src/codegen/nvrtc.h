@@ -11,6 +11,7 @@ struct NvrtcRequest {
   bool assemble = true;  // Without it only PTX comes back, a third sooner.
   bool fast_math = false;
   std::vector<std::string> flags;  // The user's, in nvcc's spelling.
+  bool relocatable = false;        // The cubin is to be linked.
 };
 
 struct NvrtcResult {

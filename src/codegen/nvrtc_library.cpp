@@ -34,19 +34,11 @@ std::vector<std::string> folders(std::vector<std::string> SearchPaths::*kind, st
 }
 
 void* open_library() {
-  std::vector<std::string> prefixes = folders(&SearchPaths::libraries, "lib64");
-  const std::string searched = join(prefixes);
-  for (std::string& prefix : prefixes) prefix += '/';
-  prefixes.emplace_back();  // The dynamic loader's own path.
-  for (const std::string& prefix : prefixes) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-      if (void* handle = dlopen((prefix + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
-    }
-  }
+  if (void* handle = open_cuda_library({"libnvrtc.so.13", "libnvrtc.so.12"})) return handle;
   throw std::runtime_error(format(
       "NVRTC 12 or 13 was not found in {} or on the library path; install tileweave[cu13] or tileweave[cu12], or set "
       "CUDA_HOME",
-      searched));
+      join(folders(&SearchPaths::libraries, "lib64"))));
 }
 
 template <class Function>
@@ -85,6 +77,18 @@ NvrtcLibrary load() {
 }
 
 }  // namespace
+
+void* open_cuda_library(const std::vector<std::string>& names) {
+  std::vector<std::string> prefixes = folders(&SearchPaths::libraries, "lib64");
+  for (std::string& prefix : prefixes) prefix += '/';
+  prefixes.emplace_back();  // The dynamic loader's own path.
+  for (const std::string& prefix : prefixes) {
+    for (const std::string& name : names) {
+      if (void* handle = dlopen((prefix + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+    }
+  }
+  return nullptr;
+}
 
 const NvrtcLibrary& nvrtc_library() {
   static const NvrtcLibrary library = load();

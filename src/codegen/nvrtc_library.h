@@ -29,6 +29,9 @@ struct NvrtcLibrary {
 /// Opens NVRTC 12 or 13 on first use and keeps it open. Throws `std::runtime_error` if there is none.
 const NvrtcLibrary& nvrtc_library();
 
+/// Opens the first of these libraries of the toolkit that is in the best folder; null if there is none.
+void* open_cuda_library(const std::vector<std::string>& names);
+
 /// The folders that may hold the vendor's headers, best first.
 std::vector<std::string> cuda_include_folders();
 

@@ -36,7 +36,7 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
     analysis::KernelPlan start = initial_plan(function, kernel, options);
     start.remarks.wanted = static_cast<bool>(listen);
     analysis::KernelPlan plan = plan_kernel(std::move(start), target, timer);
-    lower::LoweredKernel lowered = lower::lower_kernel(plan, target);
+    lower::LoweredKernel lowered = lower::lower_kernel(plan, target, options.shmem_library);
     lowered.kernel.name = function.name;
     if (listen) listen(kernel, plan, lowered.kernel);
     builder.add_launch(kernel, plan, lowered);
@@ -47,6 +47,7 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
 
   codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
+  launch_plan.shmem.through_library = options.shmem_library;
   for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
   for (const codegen::EmittedStatement& statement : source.statements)
     image.source_table.push_back({statement.at, statement.shared_buffers});
@@ -65,9 +66,14 @@ Compiled compile(const ir::Function& function, const Options& options) {
     }
   }
   StepTimer timer(options);
-  codegen::NvrtcResult result =
-      codegen::compile_cuda({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags});
+  const bool links = options.assemble && options.shmem_library;
+  codegen::NvrtcResult result = codegen::compile_cuda(
+      {std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links});
   timer.finish("nvrtc");
+  if (links) {
+    result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);
+    timer.finish("link");
+  }
   artifact.image.ptx = std::move(result.ptx);
   artifact.image.cubin = std::move(result.cubin);
   return {std::move(artifact), std::move(result.log)};

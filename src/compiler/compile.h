@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/switches.h"
+#include "codegen/linker.h"
 #include "ir/function.h"
 #include "plan/launch_plan.h"
 
@@ -19,6 +20,9 @@ struct Options {
   std::vector<int> outputs;    // The parameters that a call allocates and returns, in that order; not negative.
   /// Assume nothing about the alignment of the arguments.
   bool general_variant = false;
+  /// Have the SHMEM family call the functions of support/shmem_library.h, which for a GPU are in `libraries`.
+  bool shmem_library = false;
+  codegen::DeviceLibraries libraries;
 
   analysis::Switches switches;
   bool fast_math = false;

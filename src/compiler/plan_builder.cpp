@@ -78,6 +78,13 @@ bool append_steps(const Expr& source, const std::map<ir::Var, int>& symbols, Int
   return true;
 }
 
+/// Whether it is the wait in `T.barrier_blocks` for all of the rank's own blocks.
+bool meets_whole_grid(const ir::Stmt& stmt) {
+  const auto* wait = stmt.as<ir::Wait>();
+  return wait != nullptr && wait->relation == ir::Wait::Relation::SignDiffers &&
+         is_rank_table(storage_of(wait->buffer));
+}
+
 }  // namespace
 
 PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& outputs) {
@@ -188,6 +195,11 @@ void PlanBuilder::note_communication(const ir::Kernel& source) {
   for (int family = 0; family < rank_table::kFamilies; ++family) {
     if (buffers.contains(ir::rank_table_of(static_cast<ir::Family>(family)))) plan_.heaps |= 1 << family;
   }
+  ir::walk(source.body, [&](const ir::Stmt& stmt) {
+    if (!is_shmem_call(stmt)) return;
+    plan_.shmem.any = true;
+    if (const auto* transfer = stmt.as<ir::Transfer>()) plan_.shmem.deferred |= transfer->deferred;
+  });
   for (const Buffer& buffer : buffers) {
     const std::optional<ir::Family> family = peer_family(buffer);
     if (!family || !tensors_.contains(storage_of(buffer))) continue;
@@ -221,6 +233,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
     launch.arguments.push_back({Argument::Kind::GridBarrier});
     launch.cooperative = true;
   }
+  launch.resident_together = launch.cooperative || contains(source.body, meets_whole_grid);
   // The hardware does not combine the two, and a late start is always right.
   launch.programmatic = lowered.starts_early && !launch.cooperative;
   if (contains(lowered.kernel.body, [](const ir::Stmt& stmt) { return stmt.is<ir::Assert>(); })) {

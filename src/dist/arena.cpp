@@ -35,22 +35,24 @@ uint64_t Arena::allocate(uint64_t bytes) {
   return offset;
 }
 
-void Arena::release(uint64_t offset) {
+uint64_t Arena::release(uint64_t offset) {
   const auto found = live_.find(offset);
   if (found == live_.end()) {
     throw std::invalid_argument("this is not the start of a tensor that the heap has given and not yet taken back");
   }
-  uint64_t size = found->second;
+  const uint64_t released = found->second;
+  uint64_t size = released;
   live_.erase(found);
   used_ -= size;
   record(offset * 2 + 1);
   if (const auto next = free_.extract(offset + size)) size += next.mapped();
   const auto range = free_.emplace(offset, size).first;
-  if (range == free_.begin()) return;
+  if (range == free_.begin()) return released;
   if (auto& [start, length] = *std::prev(range); start + length == offset) {
     length += size;
     free_.erase(range);
   }
+  return released;
 }
 
 void Arena::record(uint64_t event) {

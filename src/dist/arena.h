@@ -20,8 +20,8 @@ class Arena {
 
   /// Throws `HeapExhausted`, and then has changed nothing. Even an empty range has an offset of its own.
   uint64_t allocate(uint64_t bytes);
-  /// Throws `std::invalid_argument` unless `offset` is that of a live range.
-  void release(uint64_t offset);
+  /// Returns the range's size. Throws `std::invalid_argument` unless `offset` is that of a live range.
+  uint64_t release(uint64_t offset);
 
   uint64_t capacity() const { return capacity_; }
   uint64_t used() const { return used_; }

@@ -31,6 +31,7 @@ struct alignas(8) Resource {
   X(export_memory, cuIpcGetMemHandle, IpcHandle*, Address)                                                             \
   X(import_memory, cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                               \
   X(unmap_memory, cuIpcCloseMemHandle, Address)                                                                        \
+  X(pointer_attribute, cuPointerGetAttribute, void*, int, Address)                                                     \
   X(peer_attribute, cuDeviceGetP2PAttribute, int*, int, int, int)                                                      \
   X(write_32, cuStreamWriteValue32_v2, Handle, Address, uint32_t, unsigned)                                            \
   X(write_64, cuStreamWriteValue64_v2, Handle, Address, uint64_t, unsigned)                                            \

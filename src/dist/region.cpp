@@ -129,7 +129,35 @@ class MappedGpuRegion final : public Region {
   Address address_ = 0;
 };
 
+bool is_mapped_on_host(uintptr_t address, size_t bytes) {
+  const uintptr_t start = address - address % getpagesize();
+  return msync(reinterpret_cast<void*>(start), address - start + bytes, MS_ASYNC) == 0;
+}
+
+/// Pinned host memory counts for every GPU.
+bool is_on_gpu(int gpu, Address address) {
+  constexpr int kMemoryType = 2, kDeviceOrdinal = 9;
+  constexpr unsigned kHostMemory = 1;
+  const cuda::OnGpu scope(gpu);
+  unsigned type = 0;
+  int owner = -1;
+  if (cuda::calls().pointer_attribute(&type, kMemoryType, address) != runtime::cuda::kSuccess) return false;
+  if (type == kHostMemory) return true;
+  return cuda::calls().pointer_attribute(&owner, kDeviceOrdinal, address) == runtime::cuda::kSuccess && owner == gpu;
+}
+
 }  // namespace
+
+void check_address(Place place, uintptr_t address, size_t bytes) {
+  if (bytes == 0) return;
+  const uintptr_t last = address + (bytes - 1);
+  const bool is_there = place.kind == Place::Kind::Host
+                            ? is_mapped_on_host(address, bytes)
+                            : is_on_gpu(place.index, address) && is_on_gpu(place.index, last);
+  if (last < address || !is_there) {
+    throw std::invalid_argument(format("the {} bytes at address {} are not memory of {}", bytes, address, place));
+  }
+}
 
 std::shared_ptr<Region> make_region(Place place, size_t bytes) {
   if (place.kind == Place::Kind::Host) return std::make_shared<HostRegion>(bytes);

@@ -23,4 +23,7 @@ std::shared_ptr<Region> make_region(runtime::Place place, size_t bytes);
 /// Maps the region of another process for use at `place`.
 std::shared_ptr<Region> open_region(runtime::Place place, const std::string& handle, size_t bytes);
 
+/// Throws `std::invalid_argument` unless work at `place` can use the bytes that a caller gives the address of.
+void check_address(runtime::Place place, uintptr_t address, size_t bytes);
+
 }  // namespace tileweave::dist

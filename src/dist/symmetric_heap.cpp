@@ -4,6 +4,7 @@
 #include <new>
 
 #include "runtime/cuda_device.h"
+#include "support/shmem_library.h"
 #include "support/text.h"
 
 namespace tileweave::dist {
@@ -20,6 +21,9 @@ HeapSetup checked(const HeapSetup& setup) {
   if (setup.rank < 0 || setup.rank >= setup.ranks) {
     throw std::invalid_argument(format("there is no rank {} among {}", setup.rank, setup.ranks));
   }
+  if (setup.nodes < 1 || setup.ranks % setup.nodes != 0) {
+    throw std::invalid_argument(format("{} ranks cannot be spread evenly over {} nodes", setup.ranks, setup.nodes));
+  }
   if (setup.capacity == 0 || setup.capacity > kLargestCapacity) {
     throw std::invalid_argument(format("a heap has 1 to {} bytes, not {}", kLargestCapacity, setup.capacity));
   }
@@ -30,7 +34,8 @@ HeapSetup checked(const HeapSetup& setup) {
 
 SymmetricHeap::SymmetricHeap(const HeapSetup& setup)
     : setup_(checked(setup)), arena_(setup.capacity, setup.alignment), regions_(setup.ranks) {
-  regions_[setup.rank] = make_region(setup.place, region_bytes());
+  own_ = regions_[setup.rank] =
+      setup.nvshmem ? setup.nvshmem->allocate(region_bytes()) : make_region(setup.place, region_bytes());
   void* record = static_cast<int64_t*>(regions_[setup.rank]->base()) + kRecordInTable;
   if (setup.place.kind != runtime::Place::Kind::Host) {
     gpu_ = runtime::cuda_platform().device(setup.place.index);
@@ -51,12 +56,11 @@ void SymmetricHeap::connect(std::vector<std::shared_ptr<Region>> regions) {
   std::vector<int64_t> table(rank_table::kArrivals);
   table[rank_table::kRank] = setup_.rank;
   table[rank_table::kSize] = setup_.ranks;
+  table[rank_table::kNodeSize] = setup_.ranks / setup_.nodes;
   table[rank_table::kTimeout] = setup_.timeout_nanoseconds;
   table[rank_table::kWaitRecord] = reinterpret_cast<intptr_t>(record_);
   for (int rank = 0; rank < setup_.ranks; ++rank) {
-    const int64_t distance = reinterpret_cast<intptr_t>(regions[rank]->base()) - reinterpret_cast<intptr_t>(own);
-    if (distance % rank_table::kPage != 0) throw std::runtime_error("a rank's heap is mapped at an odd address");
-    table[rank_table::kDistances + rank] = distance / rank_table::kGranule;
+    table[rank_table::kDistances + rank] = distance_to(rank, regions[rank].get());
   }
   if (gpu_) {
     gpu_->copy(own, table.data(), table.size() * sizeof(int64_t), nullptr);
@@ -66,6 +70,26 @@ void SymmetricHeap::connect(std::vector<std::shared_ptr<Region>> regions) {
   }
   regions_ = std::move(regions);
   connected_ = true;
+}
+
+int64_t SymmetricHeap::distance_to(int rank, const Region* region) const {
+  const int node_size = setup_.ranks / setup_.nodes;
+  const bool is_far = setup_.far == FarRanks::All ||
+                      (setup_.far == FarRanks::OtherNodes && rank / node_size != setup_.rank / node_size);
+  if (is_far || setup_.nvshmem) return shmem_library::distance_for(rank, is_far);
+  if (region == nullptr) throw std::invalid_argument(format("the heap of rank {} is not mapped", rank));
+  const int64_t distance =
+      reinterpret_cast<intptr_t>(region->base()) - reinterpret_cast<intptr_t>(regions_[setup_.rank]->base());
+  if (distance % rank_table::kPage != 0) throw std::runtime_error("a rank's heap is mapped at an odd address");
+  return distance / rank_table::kGranule;
+}
+
+void SymmetricHeap::adopt(const std::shared_ptr<runtime::LoadedModule>& loaded) {
+  if (setup_.nvshmem) setup_.nvshmem->adopt(loaded);
+}
+
+void SymmetricHeap::complete_transfers(runtime::Stream stream) {
+  if (setup_.nvshmem) setup_.nvshmem->complete_transfers(stream);
 }
 
 void SymmetricHeap::disconnect() {

@@ -20,7 +20,9 @@ const Buffer& rank_table_of(Family family) { return kTables.at(static_cast<size_
 bool is_rank_table(const Buffer& tensor) { return tensor == kTables[0] || tensor == kTables[1]; }
 
 bool reads_fixed_word(const Expr& expr) {
-  return expr->op == Op::Load && is_rank_table(expr->buffer) && !is_int(expr->args[0], rank_table::kMeetings);
+  if (expr->op != Op::Load || !is_rank_table(expr->buffer)) return false;
+  const int64_t team = as_int(expr->args[0]).value_or(0) - rank_table::kMeetings;
+  return team < 0 || team >= rank_table::kTeams;
 }
 
 Buffer make_peer_view(const Buffer& tensor, Family family) {
@@ -76,6 +78,8 @@ void Transfer::fields(Fields& f) {
   f.expr("thread", thread);
   f.data("threads", threads);
   f.data("unroll", unroll);
+  f.data("route", route);
+  f.data("deferred", deferred);
 }
 
 void Transfer::effects(Effects& e) const {
@@ -91,6 +95,14 @@ bool receives_signal(const Stmt& stmt) {
   const auto* atomic = stmt.as<Atomic>();
   return atomic != nullptr && atomic->buffer->scope == Scope::Global && atomic->kind != Atomic::Kind::Store &&
          atomic->order != MemoryOrder::Relaxed && atomic->order != MemoryOrder::Release;
+}
+
+bool is_shmem_call(const Stmt& stmt) {
+  if (const auto* transfer = stmt.as<Transfer>()) return transfer->route != Transfer::Route::Mapped;
+  if (const auto* fence = stmt.as<Fence>()) return fence->puts != Fence::Puts::Ignored;
+  if (const auto* wait = stmt.as<Wait>()) return wait->family == Family::Shmem && wait->buffer->scope == Scope::Global;
+  const auto* atomic = stmt.as<Atomic>();
+  return atomic != nullptr && peer_family(atomic->buffer) == Family::Shmem;
 }
 
 bool sends_signal(const Stmt& stmt) {

@@ -50,20 +50,30 @@ struct Wait {
 /// Orders the thread's earlier accesses before its later ones, for observers within `scope`.
 struct Fence {
   static constexpr std::string_view kName = "fence";
+  /// What it also does for the SHMEM family's puts and gets.
+  enum class Puts : uint8_t { Ignored, Ordered, Completed };
   MemoryScope scope = MemoryScope::System;
+  Puts puts = Puts::Ignored;
 
-  void fields(Fields& f) { f.data("scope", scope); }
+  void fields(Fields& f) {
+    f.data("scope", scope);
+    f.data("puts", puts);
+  }
   static void effects(Effects& e) { e.synchronizes = true; }
 };
 
 /// One thread's share of a copy of contiguous bytes that `threads` threads make together. It holds no barrier.
 struct Transfer {
   static constexpr std::string_view kName = "transfer";
+  /// Only the SHMEM family may meet a rank that is not mapped.
+  enum class Route : uint8_t { Mapped, ShmemPut, ShmemGet };
   Expr to, from;  // Handles.
   Expr bytes;     // int64; nothing is copied unless it is positive.
   Expr thread;    // This one's number among them.
   int threads = 1;
   int unroll = 4;
+  Route route = Route::Mapped;
+  bool deferred = false;  // It may go on until a fence completes it, or the kernel ends.
 
   void fields(Fields& f);
   void effects(Effects& e) const;
@@ -72,5 +82,7 @@ struct Transfer {
 /// Whether the statement itself may learn of other blocks' writes, or tell other blocks of this one's.
 bool receives_signal(const Stmt& stmt);
 bool sends_signal(const Stmt& stmt);
+/// Whether the statement itself needs the SHMEM library if some rank is not mapped.
+bool is_shmem_call(const Stmt& stmt);
 
 }  // namespace tileweave::ir

@@ -11,6 +11,7 @@
 #include "lower/dead_code.h"
 #include "lower/manual.h"
 #include "lower/remote.h"
+#include "lower/shmem_calls.h"
 #include "lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -36,8 +37,8 @@ constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
 
 class KernelLowering {
  public:
-  KernelLowering(analysis::KernelPlan& plan, const target::Target& target)
-      : plan_(plan), context_(plan, target), addresser_(context_) {}
+  KernelLowering(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library)
+      : plan_(plan), context_(plan, target), addresser_(context_), shmem_library_(shmem_library) {}
 
   LoweredKernel lower() && {
     const ir::Kernel& kernel = plan_.kernel;
@@ -73,7 +74,9 @@ class KernelLowering {
  private:
   Block lower_block(const Block& block) {
     const Site start = Site::at_start(plan_);
-    return addresser_.flatten(lower_remote_ops(expand(block, start, false)), start);
+    Block expanded = expand(block, start, false);
+    if (shmem_library_) expanded = call_shmem_library(expanded, start, context_);
+    return addresser_.flatten(lower_remote_ops(expanded), start);
   }
 
   Block lower_roles(const target::Roles& roles, const Block& common) {
@@ -171,12 +174,13 @@ class KernelLowering {
   analysis::KernelPlan& plan_;
   Context context_;
   Addresser addresser_;
+  bool shmem_library_;
 };
 
 }  // namespace
 
-LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target) {
-  return KernelLowering(plan, target).lower();
+LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library) {
+  return KernelLowering(plan, target, shmem_library).lower();
 }
 
 }  // namespace tileweave::lower

@@ -24,7 +24,8 @@ struct LoweredKernel {
   bool starts_early = false;        // It waits for its predecessor itself.
 };
 
-/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`.
-LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target);
+/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`. Without
+/// `shmem_library`, the SHMEM family takes all ranks to be mapped.
+LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library);
 
 }  // namespace tileweave::lower

@@ -41,8 +41,10 @@ TW_STORED(KernelArgument, kind, index)
 TW_STORED(Assertion, message, at)
 TW_STORED(L2Window, parameter, hit_ratio)
 TW_STORED(Launch, kernel, grid, block, cluster, shared_bytes, cooperative, programmatic, resident_blocks_per_sm,
-          arguments, l2_windows)
-TW_STORED(LaunchPlan, name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps)
+          arguments, l2_windows, resident_together)
+TW_STORED(ShmemCalls, any, deferred, through_library)
+TW_STORED(LaunchPlan, name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps,
+          shmem)
 TW_STORED(SharedBufferInfo, name, offset, bytes)
 TW_STORED(KernelInfo, name, shared_buffers)
 TW_STORED(SourceEntry, at, shared_buffers)

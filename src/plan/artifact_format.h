@@ -11,7 +11,7 @@
 namespace tileweave::plan {
 
 /// Goes up whenever a stored field or enumerator is added, removed or moved.
-inline constexpr uint64_t kArtifactVersion = 1;
+inline constexpr uint64_t kArtifactVersion = 2;
 
 /// The bytes are no artifact, are damaged, or have another version.
 class FormatError : public std::runtime_error {

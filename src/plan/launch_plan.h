@@ -108,6 +108,14 @@ struct Launch {
   int resident_blocks_per_sm = 0;
   std::vector<KernelArgument> arguments;
   std::vector<L2Window> l2_windows;
+  bool resident_together = false;  // Its blocks wait for each other, so a grid that does not fit would never end.
+};
+
+/// The SHMEM family's puts, gets, signals, waits and fences in the kernels.
+struct ShmemCalls {
+  bool any = false;
+  bool deferred = false;         // Some put or get may outlast its call.
+  bool through_library = false;  // They are calls of support/shmem_library.h, and not loads and stores.
 };
 
 struct LaunchPlan {
@@ -121,6 +129,7 @@ struct LaunchPlan {
   std::vector<Assertion> assertions;
   std::vector<Launch> launches;
   int heaps = 0;  // A bit for each `rank_table::Family` whose heap the kernels need.
+  ShmemCalls shmem;
 };
 
 /// A compiled function: all that is needed to call it.

@@ -260,6 +260,7 @@ class CudaModule final : public Module {
   void launch(const LaunchRequest& request) override {
     const InContext scope(device_.context());
     const Kernel& kernel = kernels_[request.kernel];
+    if (request.resident_on > 0) check_residence(kernel, request);
     std::array<cuda::LaunchAttribute, 4> attributes{};
     cuda::LaunchConfig config{request.grid, request.block, request.shared_bytes, request.stream, attributes.data(), 0};
     const auto add = [&](cuda::LaunchAttribute::Id id) -> cuda::LaunchAttribute::Value& {
@@ -288,6 +289,8 @@ class CudaModule final : public Module {
     if (result != cuda::kSuccess) fail(result, kernel, request);
   }
 
+  void* native_handle() const override { return module_; }
+
  private:
   struct Kernel {
     std::string name;
@@ -295,6 +298,20 @@ class CudaModule final : public Module {
     uint32_t largest_shared_bytes;
     std::unique_ptr<std::once_flag> large_clusters;
   };
+
+  void check_residence(const Kernel& kernel, const LaunchRequest& request) const {
+    const auto threads = static_cast<int>(request.block[0] * request.block[1] * request.block[2]);
+    int each = 0;
+    const cuda::Result result =
+        driver().blocks_per_multiprocessor(&each, kernel.function, threads, request.shared_bytes);
+    if (result != cuda::kSuccess || request.shared_bytes > kernel.largest_shared_bytes) fail(result, kernel, request);
+    const int64_t blocks = int64_t{request.grid[0]} * request.grid[1] * request.grid[2];
+    if (blocks <= int64_t{each} * request.resident_on) return;
+    throw cuda::DriverError(
+        format("invalid launch of kernel `{}`: a grid of {} blocks that wait for each other cannot be resident; "
+               "{} multiprocessors hold {}",
+               kernel.name, blocks, request.resident_on, each * request.resident_on));
+  }
 
   static void allow_large_clusters(const Kernel& kernel) {
     // If this fails, so does the launch.

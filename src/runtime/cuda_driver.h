@@ -90,6 +90,7 @@ struct LaunchConfig {
   X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)                                               \
   X(function_attribute, cuFuncGetAttribute, int*, FunctionAttribute, Handle)                                       \
   X(set_function_attribute, cuFuncSetAttribute, Handle, FunctionAttribute, int)                                    \
+  X(blocks_per_multiprocessor, cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Handle, int, size_t)             \
   X(launch, cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                         \
   X(encode_map, cuTensorMapEncodeTiled, void*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*,         \
     const uint32_t*, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)                            \

@@ -56,6 +56,8 @@ struct LaunchRequest {
   std::span<const MemorySpan> memory;
   Stream stream = nullptr;
   CacheWindow l2_window;
+  /// If positive, the blocks wait for each other, and the launch is refused unless so many multiprocessors hold them.
+  int resident_on = 0;
 };
 
 /// Device code, loaded. It may be launched from many threads at once.
@@ -63,6 +65,8 @@ class Module {
  public:
   virtual ~Module() = default;
   virtual void launch(const LaunchRequest& request) = 0;
+  /// The driver's own handle, if there is one.
+  virtual void* native_handle() const { return nullptr; }
 };
 
 /// One GPU, real or simulated.

@@ -11,6 +11,8 @@
 
 namespace tileweave::runtime {
 
+class LoadedModule;
+
 /// One rank's part of a symmetric heap, as a launch needs it.
 class Heap {
  public:
@@ -23,6 +25,12 @@ class Heap {
   virtual bool holds(const void* address, size_t bytes) const = 0;
   /// If a wait has timed out, a line that gives the rank and the values. Otherwise nothing.
   virtual std::string timeout_details() const = 0;
+
+  /// Whether only kernels that call the SHMEM library can reach its ranks.
+  virtual bool needs_shmem_library() const = 0;
+  /// These come before and after the launches of such kernels, whose transfers then end with them.
+  virtual void adopt(const std::shared_ptr<LoadedModule>& loaded) = 0;
+  virtual void complete_transfers(Stream stream) = 0;
 };
 
 /// The rank on whose behalf a thread launches kernels. Ranks that share a process are threads.

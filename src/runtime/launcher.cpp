@@ -62,15 +62,18 @@ class Launcher::Call {
     for (const plan::Launch& launch : plan_.launches) grids.push_back(grid_of(launch));
     provide_memory();
     if (plan_.heaps != 0) check_heaps();
+    Heap* const library_heap = heap_behind_library();
     if (std::ranges::all_of(grids, is_empty)) return;
     try {
       loaded_ = launcher_.loaded_on(device_);
+      if (library_heap != nullptr) library_heap->adopt(loaded_);
       if (device_->is_capturing(stream_)) keep_for_ever(loaded_);
       error_record_ = loaded_->error_record();
       if (error_record_ != nullptr) memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
       encode_tensor_maps();
       for (size_t i = 0; i < grids.size(); ++i) {
         if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
+        if (library_heap != nullptr) library_heap->complete_transfers(stream_);
       }
     } catch (const std::runtime_error&) {
       throw_failure_of_rank(*device_);
@@ -80,14 +83,16 @@ class Launcher::Call {
 
  private:
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
+  int multiprocessors() const {
+    return rank_.multiprocessors > 0 ? rank_.multiprocessors : device_->multiprocessor_count();
+  }
 
   Dim3 grid_of(const plan::Launch& launch) const {
     std::array<int64_t, 3> extents{};
     for (size_t axis = 0; axis < 3; ++axis) extents[axis] = value_of(launch.grid[axis]);
     if (std::ranges::min(extents) <= 0) return {};
     if (launch.resident_blocks_per_sm > 0) {
-      const int resident = launch.resident_blocks_per_sm *
-                           (rank_.multiprocessors > 0 ? rank_.multiprocessors : device_->multiprocessor_count());
+      const int resident = launch.resident_blocks_per_sm * multiprocessors();
       extents[0] =
           std::min<int64_t>(extents[0], std::max(resident / launch.cluster[0], 1) * int64_t{launch.cluster[0]});
     }
@@ -166,6 +171,15 @@ class Launcher::Call {
     }
   }
 
+  Heap* heap_behind_library() const {
+    Heap* heap = plan_.shmem.any ? rank_.heaps[static_cast<int>(rank_table::Family::Shmem)].get() : nullptr;
+    const bool needs_library = heap != nullptr && heap->needs_shmem_library();
+    if (needs_library && !plan_.shmem.through_library) {
+      binder_.fail("this variant of the kernel is not linked with NVSHMEM, which the heap needs");
+    }
+    return needs_library ? heap : nullptr;
+  }
+
   /// A kernel that only waits takes its timeout from whichever heap there is.
   void* rank_table_of(int family) const {
     const auto& heap = rank_.heaps[family] ? rank_.heaps[family] : rank_.heaps[1 - family];
@@ -231,6 +245,7 @@ class Launcher::Call {
                           .arguments = arguments,
                           .memory = memory_,
                           .stream = stream_};
+    if (launch.resident_together) request.resident_on = multiprocessors();
     if (!launch.l2_windows.empty()) {
       // The hardware has one window for each launch.
       const auto [parameter, hit_ratio] = launch.l2_windows.back();

@@ -45,9 +45,11 @@ void validate(const Launch& launch, const runtime::LaunchRequest& request) {
   if (request.arguments.size() != program.parameters.size()) {
     refuse(format("it takes {} arguments, not {}", program.parameters.size(), request.arguments.size()));
   }
-  if (request.cooperative && volume(launch.cluster_grid()) > launch.resident_clusters()) {
-    refuse(format("a cooperative grid of {} blocks cannot be resident; {} multiprocessors hold {}", volume(launch.grid),
-                  launch.options.multiprocessors, launch.resident_clusters() * volume(launch.cluster)));
+  if ((request.cooperative || request.resident_on > 0) && volume(launch.cluster_grid()) > launch.resident_clusters()) {
+    refuse(format("a {}grid of {} blocks {}cannot be resident; {} multiprocessors hold {}",
+                  request.cooperative ? "cooperative " : "", volume(launch.grid),
+                  request.cooperative ? "" : "that wait for each other ", launch.options.multiprocessors,
+                  launch.resident_clusters() * volume(launch.cluster)));
   }
 }
 

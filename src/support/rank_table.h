@@ -19,13 +19,15 @@ inline constexpr int kSize = 1;
 inline constexpr int kTimeout = 2;       // In nanoseconds; 0 waits for ever.
 inline constexpr int kWaitRecord = 3;    // The address of a `WaitRecord`.
 inline constexpr int kExpired = 4;       // Claimed by the first thread whose wait times out.
-inline constexpr int kMeetings = 5;      // How many barriers of all ranks this one has entered.
+inline constexpr int kNodeSize = 5;      // Each node has this many consecutive ranks.
 inline constexpr int kGridArrivals = 6;  // Counts blocks, for a barrier of all blocks of all ranks.
-/// For each rank, how many granules its heap lies beyond this one.
+/// For each of the teams that can meet, how many of its barriers this rank has entered.
+inline constexpr int kMeetings = 8, kTeams = 3;
+/// For each rank, how many granules its heap lies beyond this one, or a tag; see shmem_library.h.
 inline constexpr int kDistances = 32;
-/// For each rank, the last barrier that it has entered.
+/// For each team and rank, the last barrier that the rank has entered.
 inline constexpr int kArrivals = kDistances + kMaxRanks;
-inline constexpr int kWords = kArrivals + kMaxRanks;
+inline constexpr int kWords = kArrivals + kTeams * kMaxRanks;
 inline constexpr int64_t kBytes = int64_t{kWords} * 8;
 static_assert(kBytes % kGranule == 0);
 

@@ -1,6 +1,7 @@
 """Kernels and rank functions that several tests share, and that child processes can import."""
 
 import os
+import unittest.mock
 
 import torch
 
@@ -61,8 +62,21 @@ def count_on_rank_zero(world):
     return total.item()
 
 
-def ring_and_count(world):
-    return pass_round_ring(world), count_on_rank_zero(world)
+def mappings_while_closing(world):
+    """Whose memory this rank has mapped at each meeting of a heap's closing."""
+    allocator, seen = tileweave.distributed.get_allocator(4096), []
+
+    def gather(*arguments, meet=world._group.gather):
+        seen.append([allocator._heap.maps(rank) for rank in range(world.size)])
+        return meet(*arguments)
+
+    with unittest.mock.patch.object(world._group, "gather", gather):
+        allocator.close()
+    return seen
+
+
+def ring_count_and_close(world):
+    return pass_round_ring(world), count_on_rank_zero(world), mappings_while_closing(world)
 
 
 def rank_one_dies(world):

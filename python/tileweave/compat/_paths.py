@@ -40,18 +40,11 @@ _MMA_LAYOUTS = _from("tileweave.layout", "get_swizzle_layout", "make_mma_swizzle
 _OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **_from("tileweave.compat._language", "get_swizzle_layout")}
 _TIR = {**_from(_TVM, "PrimExpr", "PrimFunc", "const", "reinterpret"), "*": "tileweave.language"}
 
-_DISTRIBUTED = {"*": _TILESCALE, **_absent("create_tensor", "create_dist_tensor")}
+_DISTRIBUTED = {"*": _TILESCALE}
 _ALLOCATOR = _from(_TILESCALE, "BaseAllocator", "get_allocator")
-_NVSHMEM_ITSELF = _absent(
-    "nvshmemx_cumodule_finalize",
-    "nvshmemx_cumodule_init",
-    "nvshmemx_get_uniqueid",
-    "nvshmemx_init_attr_with_uniqueid",
-    "nvshmemx_mc_ptr",
-)
 
 MODULES: dict[str, dict[str, str]] = {
-    "pynvshmem": {"*": "tileweave.compat._pynvshmem", **_NVSHMEM_ITSELF},
+    "pynvshmem": {"*": "tileweave.compat._pynvshmem"},
     "tilelang": {
         "*": "tileweave",
         "__version__": f"{_SHIMS}:TILELANG_VERSION",

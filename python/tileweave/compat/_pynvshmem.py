@@ -1,20 +1,40 @@
-"""TileScale's `pynvshmem`, on tileweave's own heap. It needs no NVSHMEM, and so reaches the ranks of one node only."""
+"""TileScale's `pynvshmem`, on the world's SHMEM heap. Pointers and streams are integers, and sizes count bytes."""
 
 from __future__ import annotations
 
+import datetime
 import os
-import re
-from typing import Any
+import socket
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
+import torch.distributed as dist
 
 from .. import _core
-from .._ranks import SHMEM, context
+from .._ranks import SHMEM, context, shmem_heap
 from ..distributed import Allocator, World, copy, set_signal
-from ..distributed._allocator import DEFAULT_BYTES
 from ..distributed._group import StoreGroup, resolve_timeout
+from ..distributed._job_heap import resolve_nvshmem
+from ..distributed._session import symmetric_size
 from ..distributed._world import join_processes
-from ..language._shmem import Amo, CmpType, Team
+from ..language._shmem import TEAMS, Amo, CmpType, Team
+from . import _shmem_kernels
+
+_SCALARS = {
+    **dict.fromkeys(("char", "schar", "int8"), torch.int8),
+    **dict.fromkeys(("short", "int16"), torch.int16),
+    **dict.fromkeys(("int", "int32"), torch.int32),
+    **dict.fromkeys(("long", "longlong", "ptrdiff", "int64"), torch.int64),
+    **dict.fromkeys(("uchar", "uint8"), torch.uint8),
+    **dict.fromkeys(("ushort", "uint16"), torch.uint16),
+    **dict.fromkeys(("uint", "uint32"), torch.uint32),
+    **dict.fromkeys(("ulong", "ulonglong", "size", "uint64"), torch.uint64),
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
+    "double": torch.float64,
+}
 
 __all__ = [
     "Amo",
@@ -26,7 +46,6 @@ __all__ = [
     "nvshmem_create_tensor_list_intra_node",
     "nvshmem_free",
     "nvshmem_getmem",
-    "nvshmem_int_p",
     "nvshmem_malloc",
     "nvshmem_my_pe",
     "nvshmem_n_pes",
@@ -35,35 +54,89 @@ __all__ = [
     "nvshmem_team_my_pe",
     "nvshmem_team_n_pes",
     "nvshmemx_barrier_all_on_stream",
+    "nvshmemx_cumodule_finalize",
+    "nvshmemx_cumodule_init",
+    "nvshmemx_get_uniqueid",
     "nvshmemx_getmem_on_stream",
+    "nvshmemx_init_attr_with_uniqueid",
+    "nvshmemx_mc_ptr",
     "nvshmemx_putmem_on_stream",
     "nvshmemx_putmem_signal_on_stream",
     "write32_on_stream",
     "write64_on_stream",
 ]
 
+_ID_BYTES = 128
+_ID_MARK = "tileweave-1"
+_own_stores: dict[bytes, Any] = {}  # By their ids.
 
-def _heap_bytes() -> int:
-    text = os.environ.get("NVSHMEM_SYMMETRIC_SIZE") or str(DEFAULT_BYTES)
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([kmgt]?)b?", text.lower())
-    if match is None:
-        raise ValueError(f"NVSHMEM_SYMMETRIC_SIZE must be a size such as 512M or 2G, but is {text!r}")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+def _open_heap(world: World) -> None:
+    if context.heaps[SHMEM] is None and not world._job_heap_lack:
+        world._open_job_heap(symmetric_size(), resolve_nvshmem(None))
+    _started()
 
 
 def init_nvshmem_by_uniqueid(group: Any) -> None:
     """Gives the SHMEM family its heap, of NVSHMEM_SYMMETRIC_SIZE bytes. All ranks must call this."""
     timeout = resolve_timeout(None)
-    world = context.world or join_processes(StoreGroup.of(group, timeout), timeout)
-    if context.heaps[SHMEM] is None:
-        world._open_job_heap(_heap_bytes())
+    _open_heap(context.world or join_processes(StoreGroup.of(group, timeout), timeout))
+
+
+def nvshmemx_get_uniqueid() -> bytes:
+    """What rank 0 sends to the others, by any means. If they are not connected yet, it says where to meet."""
+    if context.world is not None or dist.is_initialized():
+        return _ID_MARK.encode().ljust(_ID_BYTES)
+    host = os.environ.get("MASTER_ADDR") or socket.gethostname()
+    store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False)
+    unique_id = f"{_ID_MARK} {host} {store.port}".encode().ljust(_ID_BYTES)
+    _own_stores[unique_id] = store
+    return unique_id
+
+
+def nvshmemx_init_attr_with_uniqueid(rank: int, nranks: int, unique_id: Any) -> None:
+    """`init_nvshmem_by_uniqueid`, for ranks that all have one id from `nvshmemx_get_uniqueid`."""
+    mark, *address = bytes(unique_id).decode(errors="replace").split() or [""]
+    if mark != _ID_MARK:
+        raise ValueError("this is no id from nvshmemx_get_uniqueid")
+    if not 0 <= rank < nranks:
+        raise ValueError(f"there is no rank {rank} among {nranks}")
+    world, timeout = context.world, resolve_timeout(None)
+    if world is None and address:
+        patience = datetime.timedelta(seconds=timeout)
+        store = _own_stores.get(bytes(unique_id)) or dist.TCPStore(address[0], int(address[1]), timeout=patience)
+        world = join_processes(StoreGroup(store, rank, list(range(nranks)), timeout), timeout)
+    world = world or join_processes(StoreGroup.of(None, timeout), timeout)
+    if (world.rank, world.size) != (rank, nranks):
+        raise ValueError(f"this is rank {world.rank} of {world.size}, not rank {rank} of {nranks}")
+    _open_heap(world)
 
 
 def _started() -> tuple[World, Allocator]:
-    world, heap = context.world, context.heaps[SHMEM]
+    world, heap = context.world, shmem_heap()
     if world is None or heap is None:
         raise RuntimeError("there is no SHMEM heap yet; call init_distributed or init_nvshmem_by_uniqueid first")
     return world, heap
+
+
+def _library() -> _core.Nvshmem:
+    session = _started()[1]._session
+    if session is None:
+        raise RuntimeError("NVSHMEM is not running, as this world does without it; set TILEWEAVE_FORCE_NVSHMEM=1")
+    return session.library
+
+
+def nvshmemx_cumodule_init(module: Any) -> None:
+    """For a CUmodule of the caller's own that is linked with NVSHMEM. tileweave's kernels need no such call."""
+    _library().introduce(int(module))
+
+
+def nvshmemx_cumodule_finalize(module: Any) -> None:
+    _library().forget(int(module))
+
+
+def nvshmemx_mc_ptr(team: int, ptr: int) -> NoReturn:
+    raise NotImplementedError("multicast memory is not supported")
 
 
 def nvshmem_my_pe() -> int:
@@ -74,19 +147,25 @@ def nvshmem_n_pes() -> int:
     return _started()[0].size
 
 
-def _check_team(team: int) -> None:
-    if team not in (Team.WORLD, Team.SHARED, Team.NODE):
-        raise NotImplementedError(f"the team {Team(team).name} is not supported")
+def _place_in(team: int) -> tuple[int, int]:
+    """This rank's number in the team, and the team's size."""
+    world = _started()[0]
+    if Team(team) is Team.INVALID:
+        return -1, -1
+    return {
+        _core.Team.JOB: (world.rank, world.size),
+        _core.Team.NODE: (world.local_rank, world.local_size),
+        _core.Team.COUNTERPARTS: (world.node, world.nodes),
+        _core.Team.SELF: (0, 1),
+    }[TEAMS[Team(team)]]
 
 
 def nvshmem_team_my_pe(team: int) -> int:
-    _check_team(team)
-    return nvshmem_my_pe()
+    return _place_in(team)[0]
 
 
 def nvshmem_team_n_pes(team: int) -> int:
-    _check_team(team)
-    return nvshmem_n_pes()
+    return _place_in(team)[1]
 
 
 def nvshmem_barrier_all() -> None:
@@ -98,18 +177,23 @@ def nvshmemx_barrier_all_on_stream(stream: Any) -> None:
     nvshmem_barrier_all()
 
 
-def nvshmem_create_tensor_list_intra_node(shape: Any, dtype: Any) -> list[Any]:
-    """Each rank's copy of a new symmetric tensor. It stays until `nvshmem_free` is given its address."""
+def _create(shape: Any, dtype: Any, return_peers: bool) -> Any:
     world, heap = _started()
     if 0 in ([shape] if isinstance(shape, int) else shape):
         raise ValueError(f"a symmetric tensor cannot be empty, but its shape is {shape}")
-    peers: list[Any] = heap.tensor(shape, dtype, return_peers=True)
+    created = heap.tensor(shape, dtype, return_peers)
     world.barrier()
-    return peers
+    return created
 
 
 def nvshmem_create_tensor(shape: Any, dtype: Any) -> Any:
-    return nvshmem_create_tensor_list_intra_node(shape, dtype)[nvshmem_my_pe()]
+    """A new symmetric tensor. It stays until `nvshmem_free` is given its address."""
+    return _create(shape, dtype, False)
+
+
+def nvshmem_create_tensor_list_intra_node(shape: Any, dtype: Any) -> Any:
+    """The same, as the copy of each rank of this node."""
+    return _create(shape, dtype, True)
 
 
 def nvshmem_malloc(size: int) -> int:
@@ -120,67 +204,109 @@ def nvshmem_free(ptr: int) -> None:
     _started()[1]._release(ptr)
 
 
-def _on_peer(address: int, size: int, pe: int) -> int:
+def _offset(address: int, size: int, pe: int) -> int:
     world, heap = _started()
     if not 0 <= pe < world.size:
         raise ValueError(f"there is no rank {pe} among {world.size}")
     offset = address - heap._base(world.rank)
     if not (offset >= 0 and 0 <= size <= heap.size - offset):
         raise ValueError(f"{size} bytes at {address:#x} are not in the symmetric heap")
-    return heap._base(pe) + offset
+    return offset
 
 
 def nvshmem_ptr(ptr: int, pe: int) -> int:
-    return _on_peer(ptr, 0, pe)
+    """The address here of that rank's copy, or 0 if it is not mapped."""
+    heap, offset = _started()[1], _offset(ptr, 0, pe)
+    return heap._base(pe) + offset if heap._maps(pe) else 0
 
 
-def _bytes(address: int, size: int) -> Any:
+def _remote(address: int, size: int, pe: int, needs_kernel: bool = False) -> tuple[Any, bool]:
+    """The bytes on `pe` and True, if a stream may use them by itself. Otherwise this rank's own, for a kernel."""
+    (world, heap), offset = _started(), _offset(address, size, pe)
+    is_direct = not (needs_kernel or heap._heap.needs_shmem_library) and heap._maps(pe)
+    return heap._bytes(pe if is_direct else world.rank, offset, size), is_direct
+
+
+def _local(address: int, size: int) -> Any:
     world, heap = _started()
+    _core.check_address(world._engine.gpu, address, size)
     return torch.from_dlpack(_core.bytes_at(address, size, world._engine.gpu, heap))
 
 
-def _copy(dest: int, source: int, size: int, stream: Any) -> None:
+def _transfer(puts: bool, remote_address: int, local_address: int, size: int, pe: int, stream: Any) -> None:
+    if size == 0:
+        return
+    (remote, is_direct), local = _remote(remote_address, size, pe), _local(local_address, size)
+    dest, source = (remote, local) if puts else (local, remote)
     gpu = _started()[0]._engine.gpu
-    if gpu is not None:
-        _core.copy_on_gpu(gpu, dest, source, size, getattr(stream, "cuda_stream", stream))
-    elif size > 0:
-        copy(_bytes(source, size), _bytes(dest, size))
+    if not is_direct:
+        _shmem_kernels.transfer(puts)(dest, source, pe, stream=stream)
+    elif gpu is None:
+        copy(source, dest)
+    else:
+        stream = torch.cuda.current_stream() if stream is None else stream
+        _core.copy_on_gpu(gpu, dest.data_ptr(), source.data_ptr(), size, getattr(stream, "cuda_stream", stream))
+
+
+def _update(address: int, size: int, value: int, operation: Amo, pe: int, stream: Any) -> None:
+    """`value` is the bits of a word of 4 or 8 bytes."""
+    if address % size != 0:
+        raise ValueError(f"{address:#x} is not aligned to {size} bytes")
+    remote, is_direct = _remote(address, size, pe, operation is Amo.SIGNAL_ADD)
+    dtype, half = f"int{size * 8}", 1 << size * 8 - 1
+    word, signed = remote.view(getattr(torch, dtype)), (value + half) % (2 * half) - half
+    if is_direct:
+        set_signal(word, signed, stream)
+    else:
+        _shmem_kernels.update(dtype, int(operation))(word, signed, pe, stream=stream)
 
 
 def nvshmemx_putmem_on_stream(dest: int, source: int, nelems: int, pe: int, stream: Any) -> None:
-    _copy(_on_peer(dest, nelems, pe), source, nelems, stream)
+    _transfer(True, dest, source, nelems, pe, stream)
 
 
 def nvshmemx_getmem_on_stream(dest: int, source: int, nelems: int, pe: int, stream: Any) -> None:
-    _copy(dest, _on_peer(source, nelems, pe), nelems, stream)
-
-
-def _current_stream() -> Any:
-    return 0 if _started()[0]._engine.gpu is None else torch.cuda.current_stream()
+    _transfer(False, source, dest, nelems, pe, stream)
 
 
 def nvshmem_putmem(dest: int, source: int, nelems: int, pe: int) -> None:
-    nvshmemx_putmem_on_stream(dest, source, nelems, pe, _current_stream())
+    nvshmemx_putmem_on_stream(dest, source, nelems, pe, None)
     _started()[0].synchronize()
 
 
 def nvshmem_getmem(dest: int, source: int, nelems: int, pe: int) -> None:
-    nvshmemx_getmem_on_stream(dest, source, nelems, pe, _current_stream())
+    nvshmemx_getmem_on_stream(dest, source, nelems, pe, None)
     _started()[0].synchronize()
-
-
-def nvshmem_int_p(ptr: int, value: int, pe: int) -> None:
-    set_signal(_bytes(_on_peer(ptr, 4, pe), 4).view(torch.int32), value)
 
 
 def nvshmemx_putmem_signal_on_stream(
     dest: int, source: int, nelems: int, sig_addr: int, signal: int, sig_op: int, pe: int, stream: Any
 ) -> None:
-    if sig_op != Amo.SIGNAL_SET:
-        raise NotImplementedError("a stream can only set a flag; a kernel can add to one, with T.signal_op")
-    flag = _bytes(_on_peer(sig_addr, 8, pe), 8).view(torch.int64)
+    operation = Amo(sig_op)
+    _offset(sig_addr, 8, pe)  # Nothing moves if the flag is wrong.
     nvshmemx_putmem_on_stream(dest, source, nelems, pe, stream)
-    set_signal(flag, signal, stream)
+    _update(sig_addr, 8, signal, operation, pe, stream)
+
+
+def _scalar_put(name: str, dtype: Any) -> Callable[[int, Any, int], None]:
+    def put(ptr: int, value: Any, pe: int) -> None:
+        """Stores one value on `pe`."""
+        if not dtype.is_floating_point and not torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max:
+            raise ValueError(f"{value} does not fit {dtype}")
+        data = torch.tensor([value], dtype=dtype, device="cpu").view(torch.uint8)
+        if dtype.itemsize >= 4:
+            _update(ptr, dtype.itemsize, int.from_bytes(bytes(data.tolist()), "little"), Amo.SIGNAL_SET, pe, None)
+        else:
+            staged = data.to(_started()[0].device)
+            nvshmem_putmem(ptr, staged.data_ptr(), dtype.itemsize, pe)
+
+    put.__name__ = put.__qualname__ = f"nvshmem_{name}_p"
+    return put
+
+
+for _put in map(_scalar_put, _SCALARS, _SCALARS.values()):
+    globals()[_put.__name__] = _put
+    __all__ += [_put.__name__]
 
 
 def _write(tensor: Any, value: int, stream: Any, bits: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,11 +19,14 @@ from .._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._world import join_processes, start_process_group
+from ._shared_tensors import create_dist_tensor, create_tensor
 
 __all__ = [
     "CUDA_CHECK",
     "BaseAllocator",
+    "create_dist_tensor",
     "create_mapped_tensor",
+    "create_tensor",
     "cuda_stream_max_priority",
     "dist_print",
     "do_bench",
@@ -194,8 +198,14 @@ def dist_print(
 def CUDA_CHECK(err: Any) -> None:
     """Raises RuntimeError unless a status of cuda-python, or the first of a tuple, is success."""
     status = err[0] if isinstance(err, tuple) else err
-    if int(status) != 0:
-        raise RuntimeError(f"CUDA error {int(status)}: {getattr(status, 'name', 'unknown')}")
+    if int(status) == 0:
+        return
+    # The function that words a status is in the module of its type, wherever this version of cuda-python has that.
+    module = sys.modules.get(type(status).__module__)
+    describe = getattr(module, "cudaGetErrorString", None) or getattr(module, "cuGetErrorString", None)
+    text = describe(status)[1] if describe else None
+    name = getattr(status, "name", f"CUDA error {int(status)}")
+    raise RuntimeError(f"{name}: {text.decode()}" if text else name)
 
 
 def cuda_stream_max_priority() -> int:

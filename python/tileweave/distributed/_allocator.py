@@ -7,13 +7,14 @@ import operator
 import socket
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import _core
 from .._ranks import context
 from .._target import resolve_target
 from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import Group, RankError, StoreGroup, resolve_timeout
+from ._session import Session
 
 DEFAULT_BYTES = 2**30
 _GRANULE = 256
@@ -21,44 +22,50 @@ _LARGEST_REQUEST = 2**64 - 1
 
 
 class Allocator:
-    """This rank's part of a symmetric heap, which starts as zeros. `get_allocator` makes one.
+    """This rank's part of a symmetric heap, whose tensors start as zeros. `get_allocator` makes one.
 
     All ranks must allocate and free the same sizes in the same order. Barriers check that they have.
     """
 
-    def __init__(self, size: int, group: Group, engine: Engine, align: int = _GRANULE) -> None:
+    def __init__(
+        self,
+        size: int,
+        group: Group,
+        engine: Engine,
+        align: int = _GRANULE,
+        nodes: int = 1,
+        far: _core.FarRanks = _core.FarRanks.NONE,
+        on_nvshmem: bool = False,
+    ) -> None:
         if not 0 < operator.index(size) <= _LARGEST_REQUEST:
             raise ValueError(f"a heap needs a positive number of bytes, not {size}")
         if align <= 0 or align & (align - 1):
             raise ValueError(f"the alignment must be a power of two, but is {align}")
         self.size = size
-        self._group, self._engine = group, engine
+        self._group, self._engine, self._nodes = group, engine, nodes
         self._closed = False
-        self._check_equal(group.gather("creating a heap", (size, socket.gethostname())))
+        self._check_equal(group.gather("creating a heap", (size, socket.gethostname())), on_nvshmem)
+        self._session = Session.for_new_heap(group, self.device, size) if on_nvshmem else None
         # The simulator finds a wait that cannot end by itself, and has no clock.
         nanoseconds = 0 if engine.gpu is None else int(engine.timeout * 1e9)
-        self._heap = _core.Heap(engine.gpu, size, align, group.rank, group.size, nanoseconds)
-        self._heap.connect(self._regions())
-        if isinstance(engine, SimulatedEngine):
-            engine.simulator.add_heap(self._heap, group.size)
+        nvshmem = None if self._session is None else self._session.library
+        self._heap = _core.Heap(engine.gpu, size, align, group.rank, group.size, nanoseconds, nodes, far, nvshmem)
+        own = self._heap.region(group.rank)
+        if nvshmem is None:
+            self._heap.connect(share_region(own, _core.RANK_TABLE_BYTES + size, group, engine))
+        else:
+            self._heap.connect([own if rank == group.rank else nvshmem.on_pe(own, rank) for rank in range(group.size)])
         group.gather("creating a heap")
 
     @staticmethod
-    def _check_equal(requests: list[tuple[int, str]]) -> None:
+    def _check_equal(requests: list[tuple[int, str]], may_span_hosts: bool) -> None:
         sizes, hosts = zip(*requests, strict=True)
         if len(set(sizes)) > 1:
             raise RankError(f"the ranks ask for heaps of different sizes: {list(sizes)} bytes")
-        if len(set(hosts)) > 1:
-            raise NotImplementedError(
-                f"a heap cannot span nodes ({', '.join(sorted(set(hosts)))}): NVSHMEM is not supported"
+        if len(set(hosts)) > 1 and not may_span_hosts:
+            raise ValueError(
+                f"only the SHMEM heap can span hosts ({', '.join(sorted(set(hosts)))}); pass the group of one node"
             )
-
-    def _regions(self) -> list[_core.HeapRegion]:
-        own = self._heap.region(self._group.rank)
-        if self._group.shares_process or self._group.size == 1:
-            return self._group.gather("creating a heap", own) if self._group.size > 1 else [own]
-        handles = self._group.gather("creating a heap", own.handle())
-        return [own if rank == self._group.rank else self._heap.open(handle) for rank, handle in enumerate(handles)]
 
     @property
     def device(self) -> int:
@@ -72,10 +79,10 @@ class Allocator:
 
     @property
     def table(self) -> Any:
-        """A CPU tensor of this rank, the number of ranks, and the address here of each rank's heap."""
+        """A CPU tensor of this rank, the number of ranks, and the address here of each rank's heap, or 0."""
         import torch
 
-        bases = map(self._base, range(self._group.size))
+        bases = [self._base(rank) if self._maps(rank) else 0 for rank in range(self._group.size)]
         return torch.tensor([self._group.rank, self._group.size, *bases], dtype=torch.uint64, device="cpu")
 
     @property
@@ -88,9 +95,9 @@ class Allocator:
         return not self._closed
 
     def tensor(self, shape: Any, dtype: Any, return_peers: bool = False) -> Any:
-        """A torch tensor in the heap or, with `return_peers`, a list with each rank's copy of it.
+        """A torch tensor in the heap or, with `return_peers`, a list with the copy of each rank of this node.
 
-        It does not communicate, and does not clear memory that was freed. Raises MemoryError if there is no room.
+        It does not communicate. Raises MemoryError if there is no room.
         """
         import torch
 
@@ -101,8 +108,10 @@ class Allocator:
         if min(extents, default=0) < 0:
             raise ValueError(f"a tensor cannot have the shape {extents}")
         count = math.prod(extents) * dtype.itemsize
+        ranks = self._ranks_of_node() if return_peers else [self._group.rank]
+        if not all(map(self._maps, ranks)):
+            raise RuntimeError("NVSHMEM has not mapped the memory of all this node's GPUs")
         offset = self._allocate(count)
-        ranks = range(self._group.size) if return_peers else [self._group.rank]
         views = [
             self._bytes(rank, offset, max(count, dtype.itemsize))[:count].view(dtype).view(extents) for rank in ranks
         ]
@@ -118,11 +127,15 @@ class Allocator:
             return
         self._barrier("closing a heap")
         self._closed = True
+        address = self._heap.region(self._group.rank).base
         if isinstance(self._engine, SimulatedEngine):
-            self._engine.simulator.remove_heap(self._heap)
+            self._engine.simulator.remove_heap(self._heap.region(self._group.rank))
         self._heap.disconnect()
         self._group.gather("closing a heap")  # Peers unmap it before its owner frees it.
         self._heap.disconnect()
+        # NVSHMEM frees memory on all ranks at once, so what any of them still uses stays until the processes end.
+        if self._session is not None and not any(self._group.gather("closing a heap", self._heap.is_in_use)):
+            self._session.release_heap(address)
 
     def __enter__(self) -> Allocator:
         return self
@@ -132,6 +145,18 @@ class Allocator:
             self.close()
         else:
             self._heap.abandon()  # The other ranks may never come.
+
+    def _allocate_mcast_tensor(self, shape: Any, dtype: Any) -> NoReturn:
+        raise NotImplementedError("multicast memory is not supported")
+
+    def _ranks_of_node(self) -> range:
+        size = self._group.size // self._nodes
+        first = self._group.rank // size * size
+        return range(first, first + size)
+
+    def _maps(self, rank: int) -> bool:
+        """Whether the host may reach that rank's memory directly."""
+        return rank in self._ranks_of_node() and (self._closed or self._heap.maps(rank))
 
     def _base(self, rank: int) -> int:
         return self._heap.region(rank).base + _core.RANK_TABLE_BYTES
@@ -155,7 +180,9 @@ class Allocator:
         if not 0 <= offset < self.size:
             raise ValueError("this tensor is not in this rank's part of the heap")
         self._barrier("freeing a tensor")
-        self._heap.release(offset)
+        # It is cleared now, because a peer may write to the next tensor here before this rank has allocated it.
+        self._bytes(self._group.rank, offset, self._heap.release(offset)).zero_()
+        self._barrier("freeing a tensor")
 
     def _barrier(self, purpose: str) -> None:
         self._engine.synchronize()
@@ -163,6 +190,21 @@ class Allocator:
 
     def _history(self) -> tuple[int, int]:
         return self._heap.history, self._heap.used
+
+
+def share_region(own: _core.HeapRegion, size: int, group: Group, engine: Engine) -> list[_core.HeapRegion]:
+    """Every rank's region of `size` bytes, mapped here. All ranks must call this."""
+    if group.shares_process:
+        regions = group.gather("sharing memory", own)
+    else:
+        handles = group.gather("sharing memory", own.handle() if group.size > 1 else None)
+        regions = [
+            own if rank == group.rank else _core.HeapRegion.open(engine.gpu, handle, size)
+            for rank, handle in enumerate(handles)
+        ]
+    if isinstance(engine, SimulatedEngine):
+        engine.simulator.add_heap(regions, size, group.first)
+    return regions
 
 
 def check_histories(histories: list[list[tuple[int, int]]], first: int = 0) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+import socket
 import tempfile
 import time
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ class SimulatedEngine:
         _simulation.current()
         if group.size == 1:
             return cls(_core.RankSimulator(0, 1, timeout, -1), 0, timeout)
+        if len(set(group.gather("starting", socket.gethostname()))) > 1:
+            raise ValueError("simulated ranks must all be on one host, which can act as several nodes")
         with tempfile.TemporaryFile() as own:
             path = group.gather("starting", f"/proc/{os.getpid()}/fd/{own.fileno()}")[0]
             lock = open(path, "rb")  # noqa: SIM115

@@ -101,6 +101,14 @@ class StoreGroup(Group):
         return cls(store, dist.get_rank(group), dist.get_process_group_ranks(group), timeout)
 
     def _exchange(self, value: Any) -> list[Any]:
+        try:
+            return self._exchange_in_store(value)
+        except RankError:
+            raise
+        except RuntimeError as error:
+            raise RankError(f"rank 0 or its launcher has ended, and with it the ranks' store: {error}") from error
+
+    def _exchange_in_store(self, value: Any) -> list[Any]:
         self._turn += 1
         keys = [f"{self._prefix}/{self._turn}/{rank}" for rank in range(self.size)]
         self._store.set(keys[self.rank], pickle.dumps(value))
@@ -114,14 +122,20 @@ class StoreGroup(Group):
         start = time.monotonic()
         while not self._store.check(keys):
             waited = time.monotonic() - start
-            if self._store.check([f"{self._prefix}/failed"]):
-                raise RankError(self._store.get(f"{self._prefix}/failed").decode())
+            if failure := self.announced_failure():
+                raise RankError(failure)
             missing = [
                 str(rank) for rank, key in enumerate(keys) if waited > self._timeout and not self._store.check([key])
             ]
             if missing:
                 raise RankError(f"timed out after {self._timeout:g} s of waiting for rank {' and rank '.join(missing)}")
             time.sleep(min(waited / 10, 0.01))
+
+    def announced_failure(self) -> str:
+        with contextlib.suppress(RuntimeError):
+            if self._store.check([f"{self._prefix}/failed"]):
+                return str(self._store.get(f"{self._prefix}/failed").decode())
+        return ""
 
     def announce_failure(self, error: BaseException) -> None:
         with contextlib.suppress(RuntimeError):  # The store may have gone with the rank that held it.

@@ -15,28 +15,21 @@ from typing import Any
 
 from .. import _simulation, _target
 from .._errors import SimulationError
-from .._target import Target
 from ._allocator import make_engine
 from ._group import RankError, StoreGroup, describe_failure
 from ._threads import raise_failure
-from ._world import World, local_gpu
+from ._world import Setup, World, local_gpu
 
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
     fn: bytes
-    ranks: int
-    nodes: int
-    target: Target
-    heap_bytes: int
-    timeout: float
+    setup: Setup
     simulation: _simulation.Settings
     store_path: str
 
 
-def run_processes(
-    fn: Callable[[World], Any], ranks: int, nodes: int, target: Target, heap_bytes: int, timeout: float
-) -> list[Any]:
+def run_processes(fn: Callable[[World], Any], setup: Setup) -> list[Any]:
     try:
         pickled = pickle.dumps(fn)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -44,11 +37,10 @@ def run_processes(
     spawner = multiprocessing.get_context("spawn")
     children: list[Any] = []
     with tempfile.TemporaryDirectory(prefix="tileweave-") as folder:
-        store = os.path.join(folder, "store")
-        job = _Job(pickled, ranks, nodes, target, heap_bytes, timeout, _simulation.current(), store)
+        job = _Job(pickled, setup, _simulation.current(), os.path.join(folder, "store"))
         pipes = []
         try:
-            for rank in range(ranks):
+            for rank in range(setup.ranks):
                 receiver, sender = spawner.Pipe(duplex=False)
                 pipes.append(receiver)
                 with sender:
@@ -57,7 +49,7 @@ def run_processes(
                 children.append(child)
             results = _collect(pipes, children)
             for child in children:
-                child.join(timeout)
+                child.join(setup.timeout)
             return results
         finally:
             for child in children:
@@ -90,21 +82,26 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
+def _outcome(fn: Callable[[World], Any], world: World) -> bytes:
+    result = fn(world)
+    world.synchronize()
+    return pickle.dumps((True, result))
+
+
 def _be_rank(job: _Job, rank: int, pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         import torch.distributed as dist
 
-        _target.rank_default.target = job.target
+        setup = job.setup
+        _target.rank_default.target = setup.target
         fn = pickle.loads(job.fn)
-        group = StoreGroup(dist.FileStore(job.store_path, -1), rank, list(range(job.ranks)), job.timeout)
+        group = StoreGroup(dist.FileStore(job.store_path, -1), rank, list(range(setup.ranks)), setup.timeout)
         with _simulation.simulation(**dataclasses.asdict(job.simulation)):
-            engine = make_engine(group, 0 if job.target.simulated else local_gpu(rank), job.timeout)
-            world = World(group, engine, job.target, job.nodes)
-            world._open_heaps(job.heap_bytes)
-            result = fn(world)
-            world.synchronize()
-            message = pickle.dumps((True, result))
+            engine = make_engine(group, 0 if setup.target.simulated else local_gpu(rank), setup.timeout)
+            world = World(group, engine, setup.target, setup.nodes)
+            world._open_heaps(setup.heap_bytes, setup.nvshmem)
+            message = _outcome(fn, world)
             world.close()
     except BaseException as error:
         # The parent ends the other ranks. The user's own exception may not survive pickling, so its text goes instead.

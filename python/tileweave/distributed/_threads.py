@@ -10,21 +10,20 @@ from typing import Any, NoReturn
 from .. import _core, _simulation
 from .._caller import ffi
 from .._errors import SimulationError
-from .._target import Target
 from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import RankError, ThreadGroup, describe_failure
-from ._world import World
+from ._world import Setup, World
 
 # After a failure, a rank that does not notice is left behind this much later.
 _LONGEST_GRACE = 10.0
 
 
 class Threads:
-    def __init__(self, ranks: int, nodes: int, target: Target, timeout: float) -> None:
+    def __init__(self, setup: Setup) -> None:
         import torch
 
         ffi()  # Threads that import at the same time can see half a module.
-        self._nodes, self._target, self._timeout = nodes, target, timeout
+        self._setup, ranks, timeout = setup, setup.ranks, setup.timeout
         self._slots: list[list[Any]] = [[None] * ranks, [None] * ranks]
         self._worlds: list[World] = []
         self._results: list[Any] = [None] * ranks
@@ -32,7 +31,7 @@ class Threads:
         self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._hub: _core.RankSimulator | _core.Meeting
         self._engines: list[Engine]
-        if target.simulated:
+        if setup.target.simulated:
             _simulation.current()
             self._hub = simulator = _core.RankSimulator(0, ranks, timeout, -1)
             self._engines = [SimulatedEngine(simulator, rank, timeout) for rank in range(ranks)]
@@ -43,16 +42,17 @@ class Threads:
         partitions = _core.partitions_of(gpu, ranks) if ranks > 1 else [None]
         self._engines = [GpuEngine(gpu, rank, timeout, partitions[rank], meeting) for rank in range(ranks)]
 
-    def run(self, fn: Callable[[World], Any], heap_bytes: int) -> list[Any]:
+    def run(self, fn: Callable[[World], Any]) -> list[Any]:
+        grace = min(self._setup.timeout, _LONGEST_GRACE)
         threads = [
-            threading.Thread(target=self._be_rank, args=(rank, fn, heap_bytes), name=f"rank {rank}", daemon=True)
+            threading.Thread(target=self._be_rank, args=(rank, fn), name=f"rank {rank}", daemon=True)
             for rank in range(len(self._engines))
         ]
         try:
             for thread in threads:
                 thread.start()
             for _ in threads:
-                threads[self._ended.get(timeout=min(self._timeout, _LONGEST_GRACE) if self._errors else None)].join()
+                threads[self._ended.get(timeout=grace if self._errors else None)].join()
         except queue.Empty:
             pass
         except BaseException:
@@ -62,13 +62,13 @@ class Threads:
             self._raise_first_failure()
         return self._results
 
-    def _be_rank(self, rank: int, fn: Callable[[World], Any], heap_bytes: int) -> None:
-        world = None
+    def _be_rank(self, rank: int, fn: Callable[[World], Any]) -> None:
+        world, setup = None, self._setup
         try:
             group = ThreadGroup(rank, self._slots, self._hub.meet)
-            world = World(group, self._engines[rank], self._target, self._nodes)
+            world = World(group, self._engines[rank], setup.target, setup.nodes)
             self._worlds.append(world)
-            world._open_heaps(heap_bytes)
+            world._open_heaps(setup.heap_bytes, setup.nvshmem)
             self._results[rank] = fn(world)
             world.close()
         except BaseException as error:

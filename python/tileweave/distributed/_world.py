@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import datetime
 import os
 import socket
@@ -11,12 +12,27 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from .. import _target
+from .. import _core, _target
 from .._ranks import PEER, SHMEM, context, use_heap
 from .._target import Target, resolve_target
 from ._allocator import DEFAULT_BYTES, Allocator, check_histories, make_engine
 from ._engines import Engine
 from ._group import Group, NodeGroup, RankError, StoreGroup, resolve_timeout
+from ._job_heap import NvshmemUnavailable, make_job_heap, resolve_nvshmem
+
+_NO_HEAP = "this world has no heap of its own; tileweave.distributed.init gives it one"
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """The arguments of `run`, resolved."""
+
+    ranks: int
+    nodes: int
+    target: Target
+    heap_bytes: int
+    timeout: float
+    nvshmem: bool | None
 
 
 class World:
@@ -43,6 +59,8 @@ class World:
         self._node_group = group if nodes == 1 else NodeGroup(group, self.local_size)
         self._node_heap: Allocator | None = None
         self._job_heap: Allocator | None = None
+        self._job_heap_lack = ""  # Why it cannot have one.
+        self._shared_regions: list[list[_core.HeapRegion]] = []  # Memory outside the heaps, as all ranks' copies.
         self._heaps: list[Allocator] = []
         # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
         self._bindings: weakref.WeakKeyDictionary[Any, Allocator] = weakref.WeakKeyDictionary()
@@ -59,14 +77,14 @@ class World:
     def allocator(self) -> Allocator:
         """The heap of this node's ranks, which the peer family uses unless a kernel is initialised with another."""
         if self._node_heap is None:
-            raise RuntimeError("this world has no heap of its own; tileweave.distributed.init gives it one")
+            raise RuntimeError(_NO_HEAP)
         return self._node_heap
 
     @property
     def shmem_allocator(self) -> Allocator:
         """The heap of all ranks, which the SHMEM family uses. On one node and without NVSHMEM it is `allocator`."""
         if self._job_heap is None:
-            raise RuntimeError("this world has no heap of its own; tileweave.distributed.init gives it one")
+            raise RuntimeError(self._job_heap_lack or _NO_HEAP)
         return self._job_heap
 
     def synchronize(self) -> None:
@@ -95,6 +113,7 @@ class World:
             self._meet("at its end")
             for heap in self._heaps:
                 heap.close()
+            self._unshare_regions()
             if isinstance(self._group, StoreGroup):
                 self._group.depart()
         finally:
@@ -106,8 +125,12 @@ class World:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None:
             self.close()
-        else:
-            self._abandon(error)
+            return
+        earlier = self._group.announced_failure() if isinstance(self._group, StoreGroup) else ""
+        self._abandon(error)
+        # A kernel or a stream that waited in vain cannot know for whom.
+        if earlier and "timed out" in str(error) and earlier not in str(error):
+            raise RankError(earlier) from error
 
     def _meet(self, purpose: str) -> None:
         self.synchronize()
@@ -122,18 +145,29 @@ class World:
         self._heaps = [*filter(Allocator.initialized, self._heaps), allocator]
         self._engine.check_peers()  # One that failed a moment ago could not yet end the waits on this heap.
 
-    def _open_heaps(self, size: int) -> None:
+    def _unshare_regions(self) -> None:
+        own = [regions[self.local_rank] for regions in self._shared_regions]
+        self._shared_regions.clear()
+        if own:
+            self._group.gather("unmapping memory")  # Before its owner frees it.
+
+    def _open_heaps(self, size: int, nvshmem: bool | None) -> None:
         self._node_heap = Allocator(size, self._node_group, self._engine)
         self._adopt(self._node_heap)
         use_heap(PEER, self._node_heap)
-        self._open_job_heap(size)
+        self._open_job_heap(size, nvshmem)
 
-    def _open_job_heap(self, size: int) -> None:
-        if self.nodes == 1 and self._node_heap is not None:
+    def _open_job_heap(self, size: int, nvshmem: bool | None) -> None:
+        if self.nodes == 1 and not nvshmem and self._node_heap is not None:
             self._job_heap = self._node_heap
         else:
-            self._job_heap = Allocator(size, self._group, self._engine)
-            self._adopt(self._job_heap)
+            try:
+                self._job_heap = make_job_heap(size, self._group, self._engine, self.nodes, nvshmem)
+                self._adopt(self._job_heap)
+            except NvshmemUnavailable as error:
+                if nvshmem:
+                    raise
+                self._job_heap_lack = str(error)  # The program may do without the SHMEM family.
         use_heap(SHMEM, self._job_heap)
 
     def _abandon(self, error: BaseException) -> None:
@@ -193,14 +227,18 @@ def join_processes(members: Group, timeout: float, node: int | None = None) -> W
     return World(members, make_engine(members, "cuda", timeout), resolve_target(), nodes)
 
 
-def init(group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float | None = None) -> World:
+def init(
+    group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float | None = None, nvshmem: bool | None = None
+) -> World:
     """Makes this process a rank. All processes of the torch.distributed `group`, by default all, must call this.
 
     Under torchrun or `tileweave launch`, it opens the default group and selects a GPU if that has not been done.
 
     Args:
-        heap_bytes: The size of each rank's part of `world.allocator`.
+        heap_bytes: The size of each rank's part of each of the world's heaps.
         timeout: Seconds after which a wait for another rank fails. By default TILEWEAVE_RANK_TIMEOUT, or 60.
+        nvshmem: True sends every SHMEM call through NVSHMEM, as does TILEWEAVE_FORCE_NVSHMEM=1, and False never starts
+            it. By default it starts if the ranks are on several hosts.
     """
     import torch.distributed as dist
 
@@ -216,7 +254,7 @@ def init(group: Any = None, *, heap_bytes: int = DEFAULT_BYTES, timeout: float |
         start_process_group(local_rank, local_ranks, timeout=datetime.timedelta(seconds=max(seconds, 60)))
     world = join_processes(StoreGroup.of(group, seconds), seconds)
     try:
-        world._open_heaps(heap_bytes)
+        world._open_heaps(heap_bytes, resolve_nvshmem(nvshmem))
     except BaseException as error:
         world._abandon(error)
         raise

@@ -97,9 +97,8 @@ def get_uintptr_t(address: Any) -> Expr:
 def _move(src: Any, src_pe: Any, dst: Any, dst_pe: Any, size: Any, callers: Callers, unroll: Any = 4) -> None:
     to, source = node(dst), node(src)
     count = _core.bytes_of_elements(builder(), node(size), to, source)
-    _core.transfer(
-        builder(), to, peer(dst_pe), source, peer(src_pe), count, callers, static_int(unroll, "unroll_factor")
-    )
+    unroll = static_int(unroll, "unroll_factor")
+    _core.transfer(builder(), to, peer(dst_pe), source, peer(src_pe), count, callers, unroll, False)
 
 
 def put_warp(

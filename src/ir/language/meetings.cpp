@@ -120,6 +120,21 @@ void exchange_arrivals(Builder& b, const Operand& slots) {
   });
 }
 
+struct Members {
+  Expr first, step, count;
+
+  Expr rank_of(const Expr& member) const { return first + member * step; }
+};
+
+Members members_of(Builder& b, Team team) {
+  if (team == Team::Job) return {0, 1, rank_count(b, Family::Shmem)};
+  const Expr own = own_rank(b, Family::Shmem);
+  if (team == Team::Self) return {own, 1, 1};
+  const Expr size = node_size(b);
+  if (team == Team::Node) return {own / size * size, 1, size};
+  return {own % size, size, rank_count(b, Family::Shmem) / size};
+}
+
 }  // namespace
 
 void initialize_grid_barrier(Builder& b, const Operand& word, const Expr& blocks) {
@@ -146,21 +161,26 @@ void wait_at_grid_barrier(Builder& b, const Operand& word) {
   synchronize(b, Callers::Block);
 }
 
-void meet_ranks(Builder& b, Family family, Callers callers) {
-  const Buffer& table = rank_table_of(family);
+void meet_team(Builder& b, Team team, Callers callers, bool completes) {
+  static_assert(static_cast<int>(Team::Self) == rank_table::kTeams);
+  const Buffer& table = rank_table_of(Family::Shmem);
+  const int counter = rank_table::kMeetings + static_cast<int>(team);
+  const auto arrival_of = [&](const Expr& rank) {
+    return element_of(table, {rank + (rank_table::kArrivals + static_cast<int>(team) * rank_table::kMaxRanks)});
+  };
   by_leader(b, callers, [&] {
-    const Expr own = own_rank(b, family);
-    const Expr ranks = rank_count(b, family);
-    const Expr meeting = b.let("meeting", load(table, {rank_table::kMeetings}) + 1);
-    b.emit(Store{table, {rank_table::kMeetings}, meeting});
-    b.emit(Fence{});
-    b.loop(ranks, {}, [&](const Expr& rank) {
-      store_element(b, on_peer(b, element_of(table, {own + rank_table::kArrivals}), {family, rank}), meeting,
-                    Ordering{});
+    b.emit(Fence{.puts = completes ? Fence::Puts::Completed : Fence::Puts::Ignored});
+    if (team == Team::Self) return;
+    const Expr own = own_rank(b, Family::Shmem);
+    const Members members = members_of(b, team);
+    const Expr meeting = b.let("meeting", load(table, {counter}) + 1);
+    b.emit(Store{table, {counter}, meeting});
+    b.loop(members.count, {}, [&](const Expr& member) {
+      store_element(b, on_peer(b, arrival_of(own), {Family::Shmem, members.rank_of(member)}), meeting, Ordering{});
     });
-    b.loop(ranks, {}, [&](const Expr& rank) {
-      wait_until(b, element_of(table, {rank + rank_table::kArrivals}), Wait::Relation::GreaterEqual, meeting,
-                 {MemoryOrder::Acquire}, family);
+    b.loop(members.count, {}, [&](const Expr& member) {
+      wait_until(b, arrival_of(members.rank_of(member)), Wait::Relation::GreaterEqual, meeting, {MemoryOrder::Acquire},
+                 Family::Shmem);
     });
   });
 }
@@ -186,23 +206,28 @@ void meet_blocks(Builder& b, const Operand& slots) {
                          [](Kernel& kernel) { kernel.body = ReachResolver(kernel).resolve(kernel.body, false); });
 }
 
-void broadcast_from(Builder& b, const Expr& to, const Expr& from, const Expr& bytes, const Expr& root,
+void broadcast_from(Builder& b, Team team, const Expr& to, const Expr& from, const Expr& bytes, const Expr& root,
                     Callers callers) {
-  meet_ranks(b, Family::Shmem, callers);
-  transfer(b, {to}, {from, {Family::Shmem, root}}, bytes, callers);
-  meet_ranks(b, Family::Shmem, callers);
+  const Members members = members_of(b, team);
+  const Expr member = b.let("", scalar::index(root, "a root"));
+  b.emit(Assert{logical_and(member >= 0, member < members.count),
+                format("the root `{}` is not a member of the team", root)});
+  meet_team(b, team, callers, true);
+  transfer(b, {to}, {from, {Family::Shmem, members.rank_of(member)}}, bytes, callers);
+  meet_team(b, team, callers, true);
 }
 
-void collect_from_all(Builder& b, const Expr& to, const Expr& from, const Expr& count, Callers callers) {
+void collect_from_all(Builder& b, Team team, const Expr& to, const Expr& from, const Expr& count, Callers callers) {
   const Expr bytes = bytes_of_elements(b, count, to, from);
-  meet_ranks(b, Family::Shmem, callers);
-  b.loop(rank_count(b, Family::Shmem), {}, [&](const Expr& rank) {
+  const Members members = members_of(b, team);
+  meet_team(b, team, callers, true);
+  b.loop(members.count, {}, [&](const Expr& member) {
     const Expr place = to->op == Op::AddressOf
-                           ? address(b, element_of(to->buffer, to->args), scalar::index(count, "a size") * rank)
-                           : reinterpret(kHandle, reinterpret(kInt64, to) + bytes * rank);
-    transfer(b, {place}, {from, {Family::Shmem, rank}}, bytes, callers);
+                           ? address(b, element_of(to->buffer, to->args), scalar::index(count, "a size") * member)
+                           : reinterpret(kHandle, reinterpret(kInt64, to) + bytes * member);
+    transfer(b, {place}, {from, {Family::Shmem, members.rank_of(member)}}, bytes, callers);
   });
-  meet_ranks(b, Family::Shmem, callers);
+  meet_team(b, team, callers, true);
 }
 
 }  // namespace tileweave::ir

@@ -65,6 +65,11 @@ Expr within_buffer(const Expr& bytes, const Expr& address) {
   return min(bytes, select(logical_and(start >= 0, row_major > 0), room, wide(0)));
 }
 
+Transfer::Route route_of(const Peer& to, const Peer& from) {
+  if (!to.is_local() && to.family == Family::Shmem) return Transfer::Route::ShmemPut;
+  return !from.is_local() && from.family == Family::Shmem ? Transfer::Route::ShmemGet : Transfer::Route::Mapped;
+}
+
 Expr emit_atomic(Builder& b, Atomic::Kind kind, const Operand& place, const Expr& value, Ordering ordering,
                  bool has_result) {
   const Buffer& buffer = place.buffer();
@@ -78,6 +83,7 @@ Expr emit_atomic(Builder& b, Atomic::Kind kind, const Operand& place, const Expr
 
 Expr own_rank(Builder& b, Family family) { return table_word(b, family, rank_table::kRank, kInt32, "rank"); }
 Expr rank_count(Builder& b, Family family) { return table_word(b, family, rank_table::kSize, kInt32, "ranks"); }
+Expr node_size(Builder& b) { return table_word(b, Family::Shmem, rank_table::kNodeSize, kInt32, "node_size"); }
 
 Expr heap_base(Builder& b, const Peer& peer) {
   const Expr own = address_of(rank_table_of(peer.family), {rank_table::kWords});
@@ -149,7 +155,7 @@ Expr wait_until(Builder& b, const Operand& flag, Wait::Relation relation, const 
 }
 
 void transfer(Builder& b, const TransferEnd& to, const TransferEnd& from, const Expr& bytes, Callers callers,
-              int unroll) {
+              int unroll, bool deferred) {
   const int block = b.current_kernel("a put or get").thread_count();
   const Expr wanted = wide(scalar::index(bytes, "a size"));
   if (as_int(wanted).value_or(0) < 0) throw b.error("a put or get cannot move {} bytes", wanted);
@@ -163,8 +169,8 @@ void transfer(Builder& b, const TransferEnd& to, const TransferEnd& from, const 
   const int threads = callers == Callers::Block ? block : callers == Callers::Warp ? kLanesPerWarp : 1;
   const Expr thread = callers == Callers::Thread ? Expr(0) : b.flat_thread_index() % threads;
   const Expr safe = within_buffer(within_buffer(wanted, to.address), from.address);
-  b.emit(
-      Transfer{address_on_peer(b, to), address_on_peer(b, from), safe, thread, threads, std::min(unroll, kMaxUnroll)});
+  b.emit(Transfer{address_on_peer(b, to), address_on_peer(b, from), safe, thread, threads, std::min(unroll, kMaxUnroll),
+                  route_of(to.peer, from.peer), deferred});
 }
 
 Expr bytes_of_elements(const Builder& b, const Expr& count, const Expr& to, const Expr& from) {

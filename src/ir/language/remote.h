@@ -25,6 +25,8 @@ struct Ordering {
 /// As int32.
 Expr own_rank(Builder& b, Family family);
 Expr rank_count(Builder& b, Family family);
+/// How many of the job's ranks a node has.
+Expr node_size(Builder& b);
 /// Where the peer's heap is mapped, as a uint64.
 Expr heap_base(Builder& b, const Peer& peer);
 
@@ -50,9 +52,9 @@ struct TransferEnd {
   Peer peer;
 };
 
-/// Copies `bytes` bytes, or as many as there are before the end of either tensor.
+/// Copies `bytes` bytes, or as many as there are before the end of either tensor. See `Transfer` for `deferred`.
 void transfer(Builder& b, const TransferEnd& to, const TransferEnd& from, const Expr& bytes, Callers callers,
-              int unroll = 4);
+              int unroll = 4, bool deferred = false);
 /// The size of `count` elements of the buffer that either address is taken from.
 Expr bytes_of_elements(const Builder& b, const Expr& count, const Expr& to, const Expr& from);
 

@@ -66,6 +66,7 @@ std::string_view action_of(const Access& access) {
   switch (access.unit) {
     case Unit::Mbarrier: return access.writes ? "mbarrier initialisation" : "mbarrier operation";
     case Unit::AsyncCopy: return access.writes ? "write of a cp.async issued" : "read of a cp.async issued";
+    case Unit::Transfer: return access.writes ? "write of a put or get issued" : "read of a put or get issued";
     case Unit::Wgmma: return "read of a wgmma issued";
     case Unit::BulkLoad: return access.writes ? "write of a TMA load issued" : "read of a TMA load issued";
     case Unit::BulkStore: return access.writes ? "write of a TMA store issued" : "read of a TMA store issued";
@@ -87,6 +88,7 @@ std::string_view advice_for(const Access& access, const Conflict& conflict) {
       return "they are ordered only if the warp runs in lockstep; synchronise the warp between them";
     case Conflict::Kind::Unordered: break;
   }
+  if (conflict.earlier.unit == Unit::Transfer) return kIncompleteTransfer;
   if (conflict.earlier.unit > Unit::Mbarrier) {
     return "the first is asynchronous, and no wait for its completion comes before the second";
   }

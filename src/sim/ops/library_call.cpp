@@ -5,6 +5,7 @@
 #include "sim/check/report.h"
 #include "sim/decoder.h"
 #include "sim/ptx/lexer.h"
+#include "sim/ranks/shmem_library.h"
 #include "support/text.h"
 
 /// The functions that the driver supplies: `vprintf` and `__assertfail`.
@@ -128,6 +129,8 @@ bool decode_library_call(Decoder& decoder) {
     decoder.instruction.run = print;
   } else if (callee == "__assertfail" && parameters > 0) {
     decoder.instruction.run = fail_assertion;
+  } else if (const Handler handler = shmem_library_function(callee, parameters)) {
+    decoder.instruction.run = handler;
   } else {
     decoder.fail(format("it calls `{}`, which is not defined in its PTX", callee));
   }

@@ -6,8 +6,8 @@
 
 namespace tileweave::sim {
 
-void CommonMemory::add_heap(std::vector<void*> bases, size_t bytes) {
-  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({std::move(bases), bytes});
+void CommonMemory::add_heap(std::vector<void*> bases, size_t bytes, int first_rank) {
+  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({std::move(bases), bytes, first_rank});
 }
 
 void CommonMemory::remove_heap(const void* base) {
@@ -24,6 +24,23 @@ std::optional<CommonMemory::Position> CommonMemory::find(uint64_t address) const
   return std::nullopt;
 }
 
+int CommonMemory::owner_of(uint64_t address) const {
+  const std::optional<Position> position = find(address);
+  return position ? position->heap->first_rank + static_cast<int>(position->rank) : -1;
+}
+
+std::optional<uint64_t> CommonMemory::on_rank(uint64_t address, size_t rank) const {
+  const std::optional<Position> position = find(address);
+  if (!position || rank >= position->heap->bases.size()) return std::nullopt;
+  return reinterpret_cast<uintptr_t>(position->heap->bases[rank]) + position->offset;
+}
+
+void CommonMemory::release_at(uint64_t flag, const Knowledge& knowledge) {
+  if (!knowledge) return;
+  Knowledge& at_flag = released[{flag, Scope::System, 0}].known;
+  at_flag = merged(at_flag, knowledge);
+}
+
 void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::deque<std::string>& names) const {
   std::vector<runtime::MemorySpan> all;
   for (const runtime::MemorySpan& span : spans) {
@@ -33,15 +50,16 @@ void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::d
       continue;
     }
     for (size_t rank = 0; rank < position->heap->bases.size(); ++rank) {
-      all.push_back({names.emplace_back(format("{}@rank{}", span.name, rank)),
+      all.push_back({names.emplace_back(format("{}@rank{}", span.name, position->heap->first_rank + rank)),
                      static_cast<char*>(position->heap->bases[rank]) + position->offset, span.bytes});
     }
   }
   for (const Heap& heap : heaps_) {
     for (size_t rank = 0; rank < heap.bases.size(); ++rank) {
       char* base = static_cast<char*>(heap.bases[rank]);
-      all.push_back({names.emplace_back(format("rank_table@rank{}", rank)), base, rank_table::kBytes});
-      all.push_back({names.emplace_back(format("heap@rank{}", rank)), base + rank_table::kBytes,
+      all.push_back(
+          {names.emplace_back(format("rank_table@rank{}", heap.first_rank + rank)), base, rank_table::kBytes});
+      all.push_back({names.emplace_back(format("heap@rank{}", heap.first_rank + rank)), base + rank_table::kBytes,
                      heap.bytes - rank_table::kBytes});
     }
   }
@@ -51,7 +69,7 @@ void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::d
 std::string CommonMemory::describe(uint64_t address) const {
   const std::optional<Position> position = find(address);
   if (!position) return "a tensor outside the heap";
-  return format("`heap@rank{}` at byte {}", position->rank, position->offset - rank_table::kBytes);
+  return format("`heap@rank{}` at byte {}", owner_of(address), position->offset - rank_table::kBytes);
 }
 
 void CommonMemory::report_race(const Access& access, const Conflict& conflict, uint64_t seed) const {
@@ -74,7 +92,8 @@ void CommonMemory::report_race(const Access& access, const Conflict& conflict, u
       conflict.kind == Conflict::Kind::NarrowScope ? R"(the scope of one of them is too narrow; ranks need scope="sys")"
       : conflict.kind == Conflict::Kind::MissingProxy
           ? "they are ordered, but a proxy fence (fence.proxy.async) is missing between them"
-      : one_rank ? "they are on different streams, and nothing orders the two"
+      : conflict.earlier.unit == Unit::Transfer ? kIncompleteTransfer
+      : one_rank                                ? "they are on different streams, and nothing orders the two"
                  : R"(no barrier orders the two ranks, nor a release and an acquire that both have scope="sys")";
   throw SimulationError(format("race on {}{}\n  {}\n  simulated with seed {}", memory, parties, advice, seed));
 }

@@ -9,6 +9,7 @@
 
 #include "sim/check/timeline.h"
 #include "sim/launch.h"
+#include "sim/ranks/transfers.h"
 
 namespace tileweave::sim {
 
@@ -24,10 +25,16 @@ class CommonMemory {
     std::string description;  // If there is no launch.
   };
 
-  /// `bases` has one address for each rank.
-  void add_heap(std::vector<void*> bases, size_t bytes);
+  /// `bases` has one address for each rank from `first_rank` on.
+  void add_heap(std::vector<void*> bases, size_t bytes, int first_rank);
   void remove_heap(const void* base);
   bool holds(uint64_t address) const { return find(address).has_value(); }
+  /// The rank whose part of a heap holds `address`, or -1.
+  int owner_of(uint64_t address) const;
+  /// The same place in the part of the heap's `rank`th rank, if there is one.
+  std::optional<uint64_t> on_rank(uint64_t address, size_t rank) const;
+  /// Whoever acquires `flag` with system scope learns `knowledge`.
+  void release_at(uint64_t flag, const Knowledge& knowledge);
   /// Adds the other ranks' copies of the symmetric `spans`, and then all heaps. Their names are kept in `names`.
   void add_reachable(std::vector<runtime::MemorySpan>& spans, std::deque<std::string>& names) const;
 
@@ -44,6 +51,7 @@ class CommonMemory {
   struct Heap {
     std::vector<void*> bases;
     size_t bytes;
+    int first_rank;
   };
   struct Position {
     const Heap* heap;
@@ -66,6 +74,7 @@ struct Membership {
   CommonMemory& common;
   int rank = 0;
   Knowledge at_start, learnt;
+  Transfers transfers{};
 };
 
 }  // namespace tileweave::sim

@@ -126,9 +126,9 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     print().warn(callbacks_);
   }
 
-  void add_heap(std::vector<void*> bases, size_t bytes) override {
+  void add_heap(std::vector<void*> bases, size_t bytes, int first_rank) override {
     const Lock lock(mutex_);
-    common_.add_heap(std::move(bases), bytes);
+    common_.add_heap(std::move(bases), bytes, first_rank);
   }
   void remove_heap(const void* base) override {
     const Lock lock(mutex_);

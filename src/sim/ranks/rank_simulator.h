@@ -35,8 +35,8 @@ class RankSimulator : public runtime::Device {
   virtual void use_flag(bool waits, void* flag, int bytes, uint64_t value, runtime::Stream stream,
                         const std::string& site) = 0;
 
-  /// `bases` has an address for every rank, those of other processes too.
-  virtual void add_heap(std::vector<void*> bases, size_t bytes) = 0;
+  /// `bases` has an address for every rank from `first_rank` on, those of other processes too.
+  virtual void add_heap(std::vector<void*> bases, size_t bytes, int first_rank) = 0;
   virtual void remove_heap(const void* base) = 0;
 
   /// Waits for the rank's streams, and then for the other ranks of this process to do the same.

@@ -3,6 +3,7 @@
 #include "../runtime/plans.h"
 #include "fake_driver.h"
 #include "runtime/cuda_driver.h"
+#include "runtime/heap.h"
 
 namespace tileweave::runtime {
 namespace {
@@ -134,6 +135,17 @@ TEST_F(CudaDeviceTest, AFirstCallMayBeCapturedAndItsModuleThenStays) {
   EXPECT_EQ(driver_.launches.size(), 1);
   EXPECT_EQ(driver_.modules, 1);
   EXPECT_EQ(driver_.capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+TEST_F(CudaDeviceTest, BlocksThatWaitForEachOtherMustFitTheRanksShareOfTheGpu) {
+  launch_.resident_together = true;
+  launch_.block = {1024, 1, 1};
+  launch_.grid[0] = number(17);
+  call();
+  this_rank().multiprocessors = 8;
+  expect_error<cuda::DriverError>([&] { call(); }, "17 blocks that wait for each other cannot be resident; 8 mul");
+  this_rank() = {};
+  EXPECT_EQ(driver_.launches.size(), 1);
 }
 
 TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {

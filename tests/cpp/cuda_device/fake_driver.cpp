@@ -110,6 +110,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
   return attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? give(value, 48) : CUDA_ERROR_INVALID_VALUE;
 }
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t) {
+  return in_context([&] { *blocks = 2048 / threads; });
+}
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int value) {
   return in_context([&] { state.function_attributes[attribute] = value; });
 }

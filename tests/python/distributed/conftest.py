@@ -1,4 +1,8 @@
+import os
 import pathlib
+import subprocess
+import sys
+import tempfile
 
 import pytest
 
@@ -18,3 +22,16 @@ def run(target):
         return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=timeout, processes=False, **options)
 
     return run
+
+
+@pytest.fixture
+def command(target, tmp_path):
+    def command(verb, program, *arguments, **variables):
+        script = pathlib.Path(tempfile.mkdtemp(dir=tmp_path)) / "program.py"
+        script.write_text(program)
+        options = ["--sim"] if target == "sim" else []
+        variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "TILEWEAVE_RANK_TIMEOUT": "30", **variables}
+        words = [sys.executable, "-m", "tileweave", verb, *options, str(script), *arguments]
+        return subprocess.run(words, env=variables, capture_output=True, text=True, timeout=180)
+
+    return command

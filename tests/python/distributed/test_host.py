@@ -1,6 +1,8 @@
+import ast
 import gc
 import os
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,7 +10,9 @@ import torch
 import tileweave
 import tileweave.language as T
 from rank_programs import wait_kernel
+from tileweave.compat import _pynvshmem as pynvshmem
 from tileweave.distributed import RankError, copy, get_allocator, set_signal, tensor, wait_eq
+from tileweave.distributed._allocator import gpu_index
 from tileweave.utils.device import get_num_sms
 
 
@@ -19,6 +23,73 @@ def mark_next_rank():
             T.st(mark[0], T.get_rank() + 10, dst_pe=(T.get_rank() + 1) % T.get_num_ranks())
 
     return tileweave.compile(mark)
+
+
+def meet_blocks(blocks):
+    @T.prim_func
+    def meet(bar: T.Tensor((2,), "int32")):
+        with T.Kernel(blocks, threads=1024):
+            T.barrier_blocks(bar)
+
+    return meet
+
+
+def test_blocks_that_wait_for_each_other_must_fit_the_ranks_multiprocessors(run):
+    def rank(world):
+        bar, room = world.allocator.tensor(2, torch.int32), 2 * get_num_sms()
+        with pytest.raises(RuntimeError, match=f"{room + 1} blocks that wait for each other cannot be resident"):
+            tileweave.compile(meet_blocks(room + 1))(bar)
+        tileweave.compile(meet_blocks(get_num_sms()))(bar)
+
+    run(rank)
+
+
+def test_an_output_that_ranks_add_to_comes_from_the_heap_as_zeros_even_if_its_memory_was_used(run):
+    @T.prim_func
+    def count(total: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=4):
+            T.atomic_add(total[T.get_thread_binding()], 1, dst_pe=0)
+
+    def rank(world):
+        used = world.allocator.tensor(4, torch.int32).fill_(77)
+        world.allocator.free(used)
+        total = tileweave.compile(count, out_idx=0)()
+        world.barrier()
+        return total.data_ptr() == used.data_ptr(), total.tolist()
+
+    assert run(rank) == [(True, [2] * 4), (True, [0] * 4)]
+
+
+def test_garbage_collection_calls_on_no_other_rank(run):
+    def rank(world):
+        allocator = get_allocator(1024)
+        kept = [
+            allocator,
+            allocator.tensor(4, torch.int32, return_peers=True),
+            pynvshmem.nvshmem_create_tensor(4, torch.int32),
+        ]
+        if world.rank == 0:
+            del allocator, kept
+            gc.collect()
+        world.barrier()
+        return world.rank
+
+    assert run(rank) == [0, 1]
+
+
+def test_user_errors_do_not_rest_on_assert():
+    package = Path(tileweave.__file__).parent
+    files = [*package.glob("distributed/*.py"), *package.glob("compat/_*shmem*.py"), package / "compat/_tilescale.py"]
+    assert not [path for path in files if any(isinstance(n, ast.Assert) for n in ast.walk(ast.parse(path.read_text())))]
+
+
+def test_devices_resolve_to_the_gpu_that_they_name(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
+    assert [gpu_index(device) for device in ("cuda", torch.device("cuda"), "cuda:3", 0, 1)] == [2, 2, 3, 0, 1]
+    for device in ("cuda:4", 4, -1):
+        with pytest.raises(ValueError, match=f"there is no GPU {device}: this machine has 4"):
+            gpu_index(device)
 
 
 def test_a_heap_starts_as_zeros_and_reuses_what_is_freed(run):
@@ -35,7 +106,9 @@ def test_a_heap_starts_as_zeros_and_reuses_what_is_freed(run):
     run(rank, heap_bytes=4096)
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint32, torch.uint64, torch.bfloat16])
+@pytest.mark.parametrize(
+    "dtype", [getattr(torch, f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+)
 def test_peer_tensors_are_the_other_ranks_own(run, dtype):
     def rank(world):
         peers = tensor((2, 3), dtype, allocator=world.allocator, return_peers=True)
@@ -52,7 +125,7 @@ def test_offsets_beyond_32_bits_reach_the_right_place(run):
         world.allocator.tensor(5 << 30, torch.int8)
         mark = world.allocator.tensor(1, torch.int32)
         mark_next_rank()(mark)
-        world.barrier()
+        tileweave.compile(meet_blocks(2))(world.allocator.tensor(2, torch.int32))
         return mark.item()
 
     assert run(rank, heap_bytes=6 << 30) == [11, 10]

@@ -1,16 +1,23 @@
 """A process for each rank. On a machine with one GPU they share it."""
 
+import argparse
 import multiprocessing
-import os
+import shutil
 import socket
-import subprocess
-import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import torch
 from torch.testing import assert_close
 
 import rank_programs
-from tileweave.distributed import RankError, run
+from tileweave._launcher import python_arguments
+from tileweave._target import resolve_target
+from tileweave.distributed import RankError, World, run
+from tileweave.distributed._allocator import make_engine
+from tileweave.distributed._group import Group, StoreGroup
 
 TILESCALE_PROGRAM = """
 import sys
@@ -67,6 +74,17 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(worker, args=(2,), nprocs=2)
 """
 
+TWO_NODE_PROGRAM = """
+import os, sys, torch.distributed, tileweave.distributed
+sys.path.insert(0, sys.argv[1])
+import all_gather_two_level
+
+with tileweave.distributed.init(heap_bytes=1 << 16) as world:
+    all_gather_two_level.rank_main(world)
+    print("rank", world.rank, "on node", world.node, "of", world.nodes, os.environ["NCCL_DEBUG"])
+torch.distributed.destroy_process_group()
+"""
+
 FAILING_PROGRAM = """
 import tileweave.distributed
 
@@ -77,28 +95,19 @@ with tileweave.distributed.init(heap_bytes=4096, timeout=30) as world:
 """
 
 
-@pytest.fixture
-def command(target, tmp_path):
-    def command(verb, program, *arguments, **variables):
-        (tmp_path / "program.py").write_text(program)
-        options = ["--sim"] if target == "sim" else []
-        variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "TILEWEAVE_RANK_TIMEOUT": "30", **variables}
-        words = [sys.executable, "-m", "tileweave", verb, *options, str(tmp_path / "program.py"), *arguments]
-        return subprocess.run(words, env=variables, capture_output=True, text=True, timeout=180)
-
-    return command
-
-
-def test_processes_pass_data_and_share_atomics(target):
-    rings, counts = zip(*run(rank_programs.ring_and_count, 2, target, 1 << 20, timeout=60, processes=True), strict=True)
+def test_processes_pass_data_share_atomics_and_unmap_a_heap_before_its_owner_frees_it(target):
+    results = run(rank_programs.ring_count_and_close, 2, target, 1 << 20, timeout=60, processes=True)
+    rings, counts, closings = zip(*results, strict=True)
+    assert closings == ([[True, True], [True, False]], [[True, True], [False, True]])
     assert_close(list(rings), rank_programs.ring_reference(2))
     assert counts == (2 * 4 * 64 * 50, 0)
 
 
-def test_a_rank_that_dies_is_named_and_none_is_left(target):
+def test_a_rank_that_dies_is_named_and_nothing_is_left(target, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(RankError, match="rank 1 died with exit status 7"):
         run(rank_programs.rank_one_dies, 2, target, 4096, processes=True)
-    assert not multiprocessing.active_children()
+    assert not multiprocessing.active_children() and not list(tmp_path.iterdir())
 
 
 def test_a_function_that_cannot_be_sent_is_refused(target):
@@ -112,16 +121,60 @@ def test_a_wait_that_times_out_gives_the_rank_the_flag_and_both_values():
         run(rank_programs.wait_in_vain, 1, "cuda", 4096, timeout=1, processes=True)
 
 
-def test_the_launcher_runs_a_tilescale_program_with_its_arguments(command):
-    done = command("launch", TILESCALE_PROGRAM, "--n", "two words", "$HOME", GPUS="2", NVSHMEM_SYMMETRIC_SIZE="1M")
+@pytest.mark.parametrize("nvshmem", ["0", pytest.param("1", marks=pytest.mark.gpu)])
+def test_the_launcher_runs_a_tilescale_program_with_its_arguments(command, nvshmem):
+    """It never ends its world, so NVSHMEM is still running when it exits."""
+    settings = {"GPUS": "2", "NVSHMEM_SYMMETRIC_SIZE": "1M", "TILEWEAVE_FORCE_NVSHMEM": nvshmem}
+    done = command("launch", TILESCALE_PROGRAM, "--n", "two words", "$HOME", **settings)
     assert done.returncode == 0, done.stderr
     assert "[rank 0] [128, 64, 2] ['--n', 'two words', '$HOME']\n[rank 1] [64, 32, 4] " in done.stdout
 
 
-def test_spawned_workers_signal_each_other(command):
+@pytest.fixture
+def rendezvous():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    done = command("run", SPAWNING_PROGRAM, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+
+
+def test_two_launchers_are_two_nodes_and_keep_the_users_settings(command, rendezvous):
+    examples = str(Path(__file__).parents[3] / "examples" / "distributed")
+    settings = {"GPUS": "1", "NODES": "2", "NCCL_DEBUG": "ERROR", **rendezvous}
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(command, "launch", TWO_NODE_PROGRAM, examples, NODE_RANK=node, **settings) for node in "01"]
+    for node, done in enumerate(job.result() for job in jobs):
+        assert done.returncode == 0, done.stderr
+        assert f"rank {node} on node {node} of 2 ERROR" in done.stdout
+
+
+def test_memcheck_runs_each_rank_under_the_sanitizer(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: f"/tools/{name}")
+    options = argparse.Namespace(script=["a b.py", "--gpus"], gpus=3, nodes=1, node_rank=0, sim=False)
+    arguments = python_arguments(options, {"MEMCHECK": "1"})
+    assert "--nproc-per-node=3" in arguments
+    assert arguments[arguments.index("--") + 1] == "/tools/compute-sanitizer" and arguments[-2:] == options.script
+
+
+@pytest.mark.sim
+def test_a_kernel_that_waits_for_a_failed_process_ends_with_that_failure():
+    store = torch.distributed.HashStore()
+    StoreGroup._made.clear()
+    StoreGroup(store, 1, [0, 1], 1).announce_failure(KeyError("lost"))
+    StoreGroup._made.clear()
+    world = World(StoreGroup(store, 0, [0, 1], 1), make_engine(Group(), 0, 1), resolve_target(), 1)
+    with pytest.raises(RankError, match="rank 1 failed: KeyError: 'lost'"), world:
+        raise RuntimeError("timed out waiting for `ready`")
+
+
+def test_a_lost_store_is_blamed_on_the_rank_that_held_it():
+    server = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    group = StoreGroup(torch.distributed.TCPStore("127.0.0.1", server.port), 1, [0, 1], 5)
+    del server
+    with pytest.raises(RankError, match="rank 0 or its launcher has ended"):
+        group.gather("at a barrier")
+
+
+def test_spawned_workers_signal_each_other(command, rendezvous):
+    done = command("run", SPAWNING_PROGRAM, **rendezvous)
     assert done.returncode == 0, done.stderr
     assert "rank 0 has 6 and torch.bfloat16" in done.stdout and "rank 1 has 5" in done.stdout
 

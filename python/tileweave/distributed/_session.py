@@ -1,0 +1,86 @@
+"""This process as one of NVSHMEM's PEs."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import re
+import socket
+from collections.abc import Iterator
+from typing import ClassVar
+
+from .. import _core, _nvshmem
+from ._group import Group, RankError
+
+# What NVSHMEM needs of its own heap, beside ours.
+_SPARE_BYTES = 64 << 20
+_ON_ONE_HOST = {"NVSHMEM_REMOTE_TRANSPORT": "none", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo"}
+
+
+class Session:
+    """It lasts while it has heaps, and a heap lasts while a tensor uses it. So a later world may find it running."""
+
+    running: ClassVar[Session | None] = None
+
+    def __init__(self, group: Group, gpu: int, heap_bytes: int) -> None:
+        self.installation = _nvshmem.find()
+        self._identity = group.rank, group.size, gpu
+        self._heaps = 0
+        hosts, versions = zip(
+            *group.gather("starting NVSHMEM", (socket.gethostname(), self.installation.version)), strict=True
+        )
+        if len(set(versions)) > 1:
+            raise RankError(f"the ranks have different versions of NVSHMEM: {', '.join(versions)}")
+        settings = {"NVSHMEM_SYMMETRIC_SIZE": str(max(symmetric_size(), heap_bytes + _SPARE_BYTES))}
+        if len(set(hosts)) == 1:
+            settings |= {name: value for name, value in _ON_ONE_HOST.items() if name not in os.environ}
+        with _environment(settings):
+            self.library = _core.Nvshmem(self.installation.host_library, gpu)
+            unique_id = group.gather("starting NVSHMEM", self.library.make_unique_id() if group.rank == 0 else None)[0]
+            self.library.start(group.rank, group.size, unique_id)
+        # Ending NVSHMEM takes all ranks, which a process that exits cannot count on.
+        atexit.register(_core.Nvshmem.skip_exit_handlers)
+
+    @classmethod
+    def for_new_heap(cls, group: Group, gpu: int, heap_bytes: int) -> Session:
+        """All ranks must call this."""
+        if cls.running is None:
+            cls.running = cls(group, gpu, heap_bytes)
+        elif cls.running._identity != (group.rank, group.size, gpu):
+            raise RuntimeError("a process is one PE of NVSHMEM, and this one still has tensors of another world")
+        cls.running._heaps += 1
+        return cls.running
+
+    def release_heap(self, address: int) -> None:
+        """All ranks must call this."""
+        self.library.release(address)
+        self._heaps -= 1
+        if self._heaps == 0:
+            Session.running = None
+            self.library.finish()
+            atexit.unregister(_core.Nvshmem.skip_exit_handlers)
+
+
+@contextlib.contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    """NVSHMEM reads its settings as it starts."""
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, old in before.items():
+            if old is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = old
+
+
+def symmetric_size() -> int:
+    """NVSHMEM_SYMMETRIC_SIZE in bytes."""
+    text = os.environ.get("NVSHMEM_SYMMETRIC_SIZE") or "1G"
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([kmgt]?)b?", text.lower())
+    if match is None:
+        raise ValueError(f"NVSHMEM_SYMMETRIC_SIZE must be a size such as 512M or 2G, but is {text!r}")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
