@@ -55,8 +55,6 @@ def _bound_to(allocator: Allocator) -> Iterator[None]:
 def bind(kernel: Kernel, allocator: Allocator) -> None:
     if not hasattr(allocator, "_heap"):
         raise TypeError(f"initialize takes an allocator from get_allocator, not {type(allocator).__name__}")
-    if allocator._nodes > 1 or allocator._heap.needs_shmem_library:
-        raise ValueError("the peer family needs a heap of mapped ranks, such as world.allocator, not the SHMEM heap")
     if context.world is None:
         kernel._allocator = allocator
     else:

@@ -160,6 +160,9 @@ class Launcher::Call {
                          : "call it in tileweave.distributed.run, or after tileweave.distributed.init");
       }
       if (heap->table() == nullptr) binder_.fail("the symmetric heap has been closed");
+      if (static_cast<rank_table::Family>(family) == rank_table::Family::Peer && heap->needs_shmem_library()) {
+        binder_.fail("the peer family needs a heap of mapped ranks, such as world.allocator, not the SHMEM heap");
+      }
       if (heap->place() != place_) binder_.fail("the heap is on {}, but the kernel runs on {}", heap->place(), place_);
       for (size_t i = 0; i < plan_.parameters.size(); ++i) {
         const Binding::Value& value = binding_.parameters[i];

@@ -91,8 +91,10 @@ def test_the_switch_gives_the_shmem_family_a_heap_that_the_peer_family_cannot_us
         words = world.allocator.tensor(64, torch.int32)
         with pytest.raises(RuntimeError, match="`inbox` is accessed on other ranks, so it must be"):
             tileweave.compile(talker)(words, words, world.shmem_allocator.tensor(1, torch.uint64))
-        with pytest.raises(ValueError, match="the peer family needs a heap of mapped ranks"):
-            tileweave.compile(talker).initialize(world.shmem_allocator)
+        ring = rank_programs.ring_kernel(64)
+        ring.initialize(world.shmem_allocator)
+        with pytest.raises(RuntimeError, match="the peer family needs a heap of mapped ranks"):
+            ring(words, words, words[:2], 1)
 
     run(rank, 2, "sim", 4096)
 
