@@ -151,9 +151,7 @@ void bind_runtime(nb::module_& module) {
       .def_ro("name", &runtime::GpuInfo::name)
       .def_ro("major", &runtime::GpuInfo::major)
       .def_ro("minor", &runtime::GpuInfo::minor)
-      .def_ro("multiprocessors", &runtime::GpuInfo::multiprocessors)
-      .def_ro("shared_bytes_per_block", &runtime::GpuInfo::shared_bytes_per_block)
-      .def_ro("persisting_l2_bytes", &runtime::GpuInfo::persisting_l2_bytes);
+      .def_ro("multiprocessors", &runtime::GpuInfo::multiprocessors);
   module.def("find_gpu", &runtime::find_gpu, "index"_a = nb::none(), nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -40,6 +40,18 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
   return std::none_of(body.begin(), body.end(), escapes) && std::any_of(body.begin(), body.end(), covers);
 }
 
+std::set<Buffer> addressed_buffers(const Block& block) {
+  std::set<Buffer> addressed;
+  ir::walk(block, [&](const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& root) {
+      walk(root, [&](const Expr& expr) {
+        if (expr->op == ir::Op::AddressOf) addressed.insert(storage_of(expr->buffer));
+      });
+    });
+  });
+  return addressed;
+}
+
 class LifetimeScan {
  public:
   LifetimeScan(const KernelPlan& plan, ir::Scope scope) : plan_(plan), scope_(scope) { scan(plan.kernel.body); }
@@ -117,13 +129,9 @@ std::map<Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope) {
   if (scope == ir::Scope::Shared) {
     for (const Buffer& buffer : manually_timed_buffers(plan.kernel.body)) result[buffer] = kForever;
   }
-  ir::walk(plan.kernel.body, [&](const Stmt& stmt) {
-    for_each_expr(stmt, [&](const Expr& root) {
-      walk(root, [&](const Expr& expr) {
-        if (expr->op == ir::Op::AddressOf && expr->buffer->scope == scope) result[storage_of(expr->buffer)] = kForever;
-      });
-    });
-  });
+  for (const Buffer& buffer : addressed_buffers(plan.kernel.body)) {
+    if (buffer->scope == scope) result[buffer] = kForever;
+  }
   return result;
 }
 
@@ -143,17 +151,10 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer) {
 }
 
 std::set<Buffer> exposed_buffers(const Block& block) {
-  std::set<Buffer> exposed;
+  std::set<Buffer> exposed = addressed_buffers(block);
   for (const Buffer& buffer : buffers_of(block)) {
     if (buffer->view_of) exposed.insert(buffer->view_of);
   }
-  ir::walk(block, [&](const Stmt& stmt) {
-    for_each_expr(stmt, [&](const Expr& root) {
-      walk(root, [&](const Expr& expr) {
-        if (expr->op == ir::Op::AddressOf) exposed.insert(storage_of(expr->buffer));
-      });
-    });
-  });
   return exposed;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/integers.h"
 #include "support/math.h"
 
 namespace tileweave::analysis {
@@ -14,52 +15,17 @@ using layout::kWarpSize;
 using layout::LaneMask;
 using Trust = WarpValue::Trust;
 
-int64_t divide(Op op, int64_t a, int64_t b) {
-  if (b == 0 || (b == -1 && a == INT64_MIN)) return 0;
-  if (op == Op::FloorDiv) return floor_div(a, b);
-  if (op == Op::FloorMod) return floor_mod(a, b);
-  return op == Op::TruncDiv ? a / b : a % b;
-}
-
-/// Samples need not be values that the program can meet, so nothing here may overflow or trap.
 std::optional<int64_t> apply(Op op, int64_t a, int64_t b, int64_t c) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
   switch (op) {
-    case Op::Add: return x + y;
-    case Op::Sub: return x - y;
-    case Op::Mul: return x * y;
-    case Op::Neg: return -x;
-    case Op::FloorDiv:
-    case Op::FloorMod:
-    case Op::TruncDiv:
-    case Op::TruncMod: return divide(op, a, b);
-    case Op::Min: return std::min(a, b);
-    case Op::Max: return std::max(a, b);
-    case Op::And:
-    case Op::BitAnd: return a & b;
-    case Op::Or:
-    case Op::BitOr: return a | b;
-    case Op::BitXor: return a ^ b;
+    case Op::Neg: return compute(Op::Sub, 0, a);
+    case Op::And: return a & b;
+    case Op::Or: return a | b;
     case Op::BitNot: return ~a;
-    case Op::ShiftLeft: return x << (y % 64);
-    case Op::ShiftRight: return a >> (y % 64);
-    case Op::Equal: return a == b;
-    case Op::NotEqual: return a != b;
-    case Op::Less: return a < b;
-    case Op::LessEqual: return a <= b;
     case Op::Not: return a == 0;
     case Op::Select: return a != 0 ? b : c;
     case Op::Cast: return a;
-    default: return std::nullopt;
+    default: return compute(op, a, b);
   }
-}
-
-int64_t wrapped(int64_t value, DType type) {
-  if (type.is_bool()) return value != 0 ? 1 : 0;
-  const int spare = 64 - type.bits();
-  const uint64_t raised = static_cast<uint64_t>(value) << spare;
-  return type.is_signed_int() ? static_cast<int64_t>(raised) >> spare : static_cast<int64_t>(raised >> spare);
 }
 
 bool is_integer(const Expr& expr) { return expr->type.lanes == 1 && (expr->type.is_int() || expr->type.is_bool()); }
@@ -115,15 +81,16 @@ WarpValue WarpValues::evaluate(const Expr& expr) const {
   for (const Expr& arg : expr->args) args.push_back(evaluate(arg));
   const bool lanes_agree = std::all_of(args.begin(), args.end(), std::mem_fn(&WarpValue::is_uniform));
   if (expr->op == Op::Load && lanes_agree && locals_.contains(expr->buffer)) return locals_.at(expr->buffer);
-  if (!is_integer(expr) || !std::all_of(expr->args.begin(), expr->args.end(), is_integer) || !apply(expr->op, 0, 0, 0))
-    return opaque(lanes_agree);
+  if (!is_integer(expr) || !std::all_of(expr->args.begin(), expr->args.end(), is_integer)) return opaque(lanes_agree);
 
   WarpValue result;
   for (const WarpValue& arg : args) result.trust = std::max(result.trust, arg.trust);
   if (scales_by_sample(expr->op, args)) return opaque(false);
   for (int lane = 0; lane < kWarpSize; ++lane) {
     const auto operand = [&](size_t i) { return i < args.size() ? args[i].lanes[lane] : 0; };
-    result.lanes[lane] = wrapped(apply(expr->op, operand(0), operand(1), operand(2)).value_or(0), expr->type);
+    const std::optional<int64_t> value = apply(expr->op, operand(0), operand(1), operand(2));
+    if (!value) return opaque(lanes_agree);
+    result.lanes[lane] = ir::wrap(expr->type, *value);
   }
   return result;
 }

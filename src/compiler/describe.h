@@ -4,7 +4,7 @@
 #include "compiler/report.h"
 #include "ir/thread_ir.h"
 
-/// The parts of a report that are read off the finished plan and code.
+/// The parts of a report that are read off the finished plan and code, and the way to those.
 namespace tileweave::compiler {
 
 /// Is shown each kernel as it was written, as it was planned, and as thread IR.

@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "ir/buffer.h"
+#include "ir/integers.h"
 #include "support/error.h"
-#include "support/math.h"
 #include "support/number_formats.h"
 
 namespace tileweave::ir {
@@ -16,13 +16,6 @@ namespace {
 size_t mix(size_t seed, uint64_t value) { return (std::rotl(seed, 23) ^ value) * 0x9E3779B97F4A7C15ULL; }
 
 bool fits_int32(int64_t value) { return value == static_cast<int32_t>(value); }
-
-int64_t wrap(DType type, int64_t value) {
-  if (type.is_bool()) return value != 0 ? 1 : 0;
-  const int spare = 64 - type.scalar_bits();
-  const uint64_t high = static_cast<uint64_t>(value) << spare;
-  return type.is_signed_int() ? static_cast<int64_t>(high) >> spare : static_cast<int64_t>(high >> spare);
-}
 
 bool is_comparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
 
@@ -40,26 +33,9 @@ void unify(Expr& a, Expr& b) {
   }
 }
 
+/// What a shift gives depends on its type's width, and is left to the language's rules.
 std::optional<int64_t> fold(Op op, int64_t a, int64_t b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
-  switch (op) {
-    case Op::Add: return x + y;
-    case Op::Sub: return x - y;
-    case Op::Mul: return x * y;
-    case Op::FloorDiv: return b > 0 ? std::optional(floor_div(a, b)) : std::nullopt;
-    case Op::FloorMod: return b > 0 ? std::optional(floor_mod(a, b)) : std::nullopt;
-    case Op::Min: return std::min(a, b);
-    case Op::Max: return std::max(a, b);
-    case Op::BitAnd: return a & b;
-    case Op::BitOr: return a | b;
-    case Op::BitXor: return a ^ b;
-    case Op::Equal: return a == b;
-    case Op::NotEqual: return a != b;
-    case Op::Less: return a < b;
-    case Op::LessEqual: return a <= b;
-    default: return std::nullopt;
-  }
+  return op == Op::ShiftLeft || op == Op::ShiftRight ? std::nullopt : compute(op, a, b);
 }
 
 Expr drop_identity(Op op, const Expr& a, const Expr& b) {

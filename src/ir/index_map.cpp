@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/buffer.h"
+#include "ir/integers.h"
 #include "ir/scalar.h"
 #include "ir/visit.h"
 #include "support/math.h"
@@ -54,23 +55,10 @@ Range range_of(const Expr& expr, const Substitution& last_values) {
   }
 }
 
-int64_t compute(const Expr& expr, int64_t a, int64_t b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
-  if ((expr->op == Op::FloorDiv || expr->op == Op::FloorMod) && b <= 0) refuse(expr);
-  switch (expr->op) {
-    case Op::Add: return static_cast<int64_t>(x + y);
-    case Op::Sub: return static_cast<int64_t>(x - y);
-    case Op::Mul: return static_cast<int64_t>(x * y);
-    case Op::FloorDiv: return floor_div(a, b);
-    case Op::FloorMod: return floor_mod(a, b);
-    case Op::ShiftLeft: return static_cast<int64_t>(x << (y % 64));
-    case Op::ShiftRight: return a >> (y % 64);
-    case Op::BitAnd: return a & b;
-    case Op::BitOr: return a | b;
-    case Op::BitXor: return a ^ b;
-    default: refuse(expr);
-  }
+int64_t computed(const Expr& expr, int64_t a, int64_t b) {
+  const std::optional<int64_t> value = compute(expr->op, a, b);
+  if (!value) refuse(expr);
+  return *value;
 }
 
 }  // namespace
@@ -113,7 +101,7 @@ std::vector<int64_t> IndexMap::tabulate(const Expr& value) const {
   if (value->args.size() == 2 && !value->buffer) {
     std::vector<int64_t> table = tabulate(value->args[0]);
     const std::vector<int64_t> other = tabulate(value->args[1]);
-    for (size_t i = 0; i < table.size(); ++i) table[i] = compute(value, table[i], other[i]);
+    for (size_t i = 0; i < table.size(); ++i) table[i] = computed(value, table[i], other[i]);
     return table;
   }
   std::vector<int64_t> table(product(extents), value->int_value);

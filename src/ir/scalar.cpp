@@ -133,6 +133,14 @@ Expr fold_call(MathFunction function, DType type, double x) {
 
 bool is_foldable_float(const Expr& expr) { return expr->op == Op::FloatConstant && expr->type.bits() >= 16; }
 
+/// The value of a float constant, or of an integer one as a double.
+std::optional<double> as_number(const Expr& expr) {
+  if (expr->op == Op::FloatConstant) return expr->float_value;
+  if (!as_int(expr)) return std::nullopt;
+  if (expr->type == kUInt64) return static_cast<double>(static_cast<uint64_t>(expr->int_value));
+  return static_cast<double>(expr->int_value);
+}
+
 Expr convert_with_mode(DType type, const Expr& value, CastMode mode, const Expr& random_bits) {
   std::vector<Expr> args = {value};
   if (mode == CastMode::Stochastic) {
@@ -160,13 +168,6 @@ DType promote(DType a, DType b) {
 
 Expr literal(double value, DType other) {
   return constant(other.scalar == Scalar::Float64 ? kFloat64 : kFloat32, value);
-}
-
-std::optional<double> as_number(const Expr& expr) {
-  if (expr->op == Op::FloatConstant) return expr->float_value;
-  if (!as_int(expr)) return std::nullopt;
-  if (expr->type == kUInt64) return static_cast<double>(static_cast<uint64_t>(expr->int_value));
-  return static_cast<double>(expr->int_value);
 }
 
 Expr apply(Op op, const Expr& a) {

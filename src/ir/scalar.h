@@ -22,8 +22,6 @@ DType promote(DType a, DType b);
 
 /// A float literal that meets a value of type `other`: float32, unless that would lose digits that a float64 has.
 Expr literal(double value, DType other = kFloat32);
-/// The value of a float constant, or of an integer one as a double.
-std::optional<double> as_number(const Expr& expr);
 
 /// Any operation from `Add` to `Or`, with one operand or two.
 Expr apply(Op op, const Expr& a);
