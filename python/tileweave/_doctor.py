@@ -90,19 +90,43 @@ def _nvrtc(machine: Survey) -> Finding:
     try:
         _compile_an_empty_kernel()
     except (RuntimeError, CompileError) as error:
-        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {' '.join(str(error).split())}", remedy)
+        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {_gist(error)}", remedy)
     return Finding("NVRTC", "ok", text)
 
 
-def _compile_an_empty_kernel() -> None:
+def _nvshmem_library() -> Finding:
+    """Linking also takes nvJitLink and CCCL's headers, which NVSHMEM's own wheel does not bring."""
+    try:
+        installation = _nvshmem.find()
+    except RuntimeError as error:
+        return Finding("NVSHMEM", "absent", "needed only for ranks on several hosts", str(error))
+    text = f"{installation.version} at {installation.folder}"
+    try:
+        _compile_an_empty_kernel(shmem_library=True, nvshmem=installation)
+    except (RuntimeError, ValueError, CompileError) as error:
+        remedy = 'pip install "tileweave[nvshmem]"'
+        return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_gist(error)}", remedy)
+    return Finding("NVSHMEM", "ok", text)
+
+
+def _compile_an_empty_kernel(**changes: object) -> None:
     from . import language
-    from ._compile import lower
+    from ._options import resolve_options
+    from ._program import recipe_for
 
     def empty() -> None:
         with language.Kernel(1):
             pass
 
-    lower(language.prim_func(empty), "cuda -arch=sm_90", enable_device_compile=True)
+    func = language.prim_func(empty)
+    recipe = recipe_for(func._function, resolve_options(func, None, "cuda -arch=sm_90", None, None))
+    _core.compile(func._function, recipe.varied(**changes).core_options())
+
+
+def _gist(error: Exception) -> str:
+    """Of a compiler's log, the first complaint."""
+    lines = str(error).splitlines() or [type(error).__name__]
+    return next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[0])
 
 
 def _package(name: str, use: str, required: bool) -> Finding:
@@ -110,14 +134,6 @@ def _package(name: str, use: str, required: bool) -> Finding:
         return Finding(name, "ok", metadata.version(name))
     except metadata.PackageNotFoundError:
         return Finding(name, "PROBLEM" if required else "absent", f"needed {use}", f"pip install {name}")
-
-
-def _nvshmem_library() -> Finding:
-    try:
-        found = _nvshmem.find()
-    except RuntimeError:
-        return Finding("NVSHMEM", "absent", "needed for ranks on several hosts", 'pip install "tileweave[nvshmem]"')
-    return Finding("NVSHMEM", "ok", f"{found.version} at {found.folder}")
 
 
 def _disk_cache() -> Finding:
@@ -143,9 +159,9 @@ def examine() -> Iterator[Finding]:
     yield from _gpus(machine)
     yield _peer_access(machine)
     yield _nvrtc(machine)
+    yield _nvshmem_library()
     yield _package("apache-tvm-ffi", "to call kernels", required=True)
     yield _package("torch", "for ranks, operators and timing; the simulator also takes NumPy arrays", required=False)
-    yield _nvshmem_library()
     yield _disk_cache()
 
 

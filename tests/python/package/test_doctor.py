@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import subprocess
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from host_kernels import run_python
-from tileweave import _core, _doctor
+from tileweave import _core, _doctor, _nvshmem, _toolchain
 from tileweave._driver_survey import Gpu, Survey
 
 CUDA_12 = Survey((12, 8), [Gpu("H100", 90, 132, 80 << 30, ())])
@@ -25,7 +26,8 @@ def doctor(tmp_path_factory):
     """
 
     def run(**variables):
-        done = run_python("-c", program, check=False, LD_LIBRARY_PATH=str(folder), **variables)
+        variables |= {"LD_LIBRARY_PATH": str(folder), "NVSHMEM_HOME": str(folder)}
+        done = run_python("-c", program, check=False, **variables)
         assert done.stderr == ""
         return done.returncode, re.sub(" +", " ", done.stdout)
 
@@ -38,6 +40,7 @@ def test_a_healthy_machine_is_described(doctor):
     for line in ("driver ok CUDA 13.0", "GPU 1 ok Stand-in, sm_90, 132 SMs, 80 GiB", "peer access ok", "cache ok"):
         assert line in report
     assert re.search(r"NVRTC ok 1[23]\.\d+ at /.*libnvrtc", report)
+    assert re.search(r'NVSHMEM absent .*\n -> .*NVSHMEM_HOME.*"tileweave\[nvshmem]"', report)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +70,7 @@ def test_a_bare_machine_is_told_what_to_install(monkeypatch, capsys):
         raise _doctor.metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(_doctor, "survey", Survey)
+    monkeypatch.setattr(_nvshmem, "find", fail)
     monkeypatch.setattr(_core, "nvrtc_version_and_path", fail)
     monkeypatch.setattr(_doctor.metadata, "version", not_installed)
     assert _doctor.main() == 1
@@ -81,6 +85,21 @@ def test_nvrtc_must_suit_the_driver_and_work(monkeypatch):
     assert "too new" in too_new.text and too_new.remedy == 'pip install "tileweave[cu12]"'
     monkeypatch.setattr(_core, "compile", fail)
     assert "does not work: no luck" in _doctor._nvrtc(Survey()).text
+
+
+def test_nvshmem_is_fit_only_if_a_kernel_links_with_it(tmp_path, monkeypatch):
+    try:
+        installation = _nvshmem.find()
+    except RuntimeError:
+        pytest.skip("needs NVSHMEM")
+    _toolchain.prepare()
+    whole = _doctor._nvshmem_library()
+    if "cuda/std" in whole.text:
+        pytest.skip("torch has brought NVSHMEM, but not the rest of tileweave[nvshmem]")
+    assert (whole.state, whole.text) == ("ok", f"{installation.version} at {installation.folder}")
+    monkeypatch.setattr(_nvshmem, "find", lambda: dataclasses.replace(installation, folder=str(tmp_path)))
+    broken = _doctor._nvshmem_library()
+    assert broken.state == "absent" and re.search("cannot be linked: .*nvshmem", broken.text)
 
 
 @pytest.mark.gpu
