@@ -51,7 +51,7 @@ format: $(VENV)/.lint
 	@$(BIN)/clang-format -i $(CXX_FILES)
 
 check-install:
-	$(PYTHON) tools/check_install.py $(PYTHONS) --cuda $(CUDA) $(INSTALL_FLAGS)
+	$(PYTHON) tools/check_install.py $(PYTHONS) --extra $(CUDA) $(INSTALL_FLAGS)
 
 clean:
 	rm -rf $(BUILD) python/tileweave/_core.* python/tileweave/_templates

@@ -47,14 +47,14 @@ class Environment:
     def pip(self, *arguments: object) -> None:
         self.python("-m", "pip", "--disable-pip-version-check", *arguments)
 
-    def use(self, company: str) -> None:
+    def use(self, company: str, extra: str) -> None:
         script = shutil.copy(ROOT / "tools/use_installed.py", self.folder)
-        print(f"  {company}: {self.python(script, company).splitlines()[-1]}", flush=True)
+        print(f"  {company}: {self.python(script, company, extra).splitlines()[-1]}", flush=True)
 
 
-def requirement(way: str, python: str, source: Path, cuda: str) -> str:
+def requirement(way: str, python: str, source: Path, extra: str) -> str:
     if way == "git":
-        return f"tileweave[{cuda}] @ git+{source.as_uri()}"
+        return f"tileweave[{extra}] @ git+{source.as_uri()}"
     builder = Environment(python, source.parent / "builder")
     builder.pip("install", "build")
     products = Path(tempfile.mkdtemp(dir=source.parent))
@@ -62,7 +62,7 @@ def requirement(way: str, python: str, source: Path, cuda: str) -> str:
     shutil.rmtree(builder.folder)
     shutil.rmtree(source / "build", ignore_errors=True)
     (product,) = products.iterdir()
-    return f"{product}[{cuda}]"
+    return f"{product}[{extra}]"
 
 
 def add_torch(environment: Environment, borrowed: Path | None) -> bool:
@@ -79,12 +79,12 @@ def add_torch(environment: Environment, borrowed: Path | None) -> bool:
 def check(way: str, python: str, source: Path, options: argparse.Namespace) -> None:
     print(f"{way} on {python}", flush=True)
     environment = Environment(python, source.parent / "user")
-    environment.pip("install", "--no-compile", requirement(way, python, source, options.cuda))
-    environment.use("alone")
+    environment.pip("install", "--no-compile", requirement(way, python, source, options.extra))
+    environment.use("alone", options.extra)
     if add_torch(environment, options.borrow_torch):
-        environment.use("torch")
+        environment.use("torch", options.extra)
         environment.pip("install", "--no-compile", *options.tilelang)
-        environment.use("tilelang")
+        environment.use("tilelang", options.extra)
     shutil.rmtree(environment.folder)
 
 
@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pythons", nargs="+", metavar="PYTHON")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
-    parser.add_argument("--cuda", choices=("cu12", "cu13"), default="cu13")
+    parser.add_argument("--extra", choices=("cu12", "cu13", "nvshmem"), default="cu13")
     parser.add_argument("--borrow-torch", type=Path, metavar="SITE_PACKAGES", help="instead of downloading it")
     parser.add_argument("--tilelang", nargs="+", default=["tilelang"], metavar="REQUIREMENT", help="such as a wheel")
     options = parser.parse_args()

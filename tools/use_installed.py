@@ -1,9 +1,10 @@
-"""Uses an installed tileweave as a newcomer would: use_installed.py alone|torch|tilelang. For check_install.py."""
+"""Uses an installed tileweave as a newcomer would: use_installed.py alone|torch|tilelang EXTRA."""
 
 import importlib
 import importlib.util
 import pkgutil
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import tileweave
 import tileweave.language as T
 
+COMPANY, EXTRA = sys.argv[1:]
 BIN = Path(sys.executable).parent
 PACKAGE = Path(tileweave.__file__).parent
 
@@ -76,6 +78,7 @@ def multiply(convert):
         product = each(convert(a), convert(b))
         assert type(product) is type(convert(a))
         assert (np.asarray(product) == a.astype(np.float32) @ b.astype(np.float32)).all()
+    assert "<style>" in kernel.explain().to_html()
     assert "wgmma" in tileweave.compile(matmul(T), target="cuda -arch=sm_90").get_kernel_source()
 
 
@@ -85,8 +88,9 @@ def alone():
     assert (PACKAGE / "py.typed").exists()
     assert "class Builder" in (PACKAGE / "_core.pyi").read_text()
     assert tileweave.__version__ in output_of(BIN / "tileweave", "--version")
-    nvrtc = next(line for line in output_of(BIN / "tileweave", "doctor").splitlines() if line.startswith("NVRTC"))
-    assert sys.prefix in nvrtc
+    report = output_of(BIN / "tileweave", "doctor")
+    for library in ("NVRTC", "NVSHMEM") if EXTRA == "nvshmem" else ("NVRTC",):
+        assert re.search(rf"{library} +ok .*{re.escape(sys.prefix)}", report), report
     import_every_module(missing=["torch"])
     multiply(np.asarray)
     assert running_sums(np.array([1, -2, 9, 200], np.int32), 5).tolist() == [1, 1, 6, 6]
@@ -118,5 +122,5 @@ def beside_tilelang():
 
 
 if __name__ == "__main__":
-    company = {"alone": alone, "torch": with_torch, "tilelang": beside_tilelang}[sys.argv[1]]()
+    company = {"alone": alone, "torch": with_torch, "tilelang": beside_tilelang}[COMPANY]()
     print(f"tileweave {tileweave.__version__} works on Python {platform.python_version()} {company}")
