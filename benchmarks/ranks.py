@@ -187,9 +187,14 @@ def report(world, times, size, laps):
         print(f"{name:12} {hop * 1e6:7.3f} us, {hop / hops['hop by hand']:.2f} times that by hand")
 
 
+def is_launched():
+    return "RANK" in os.environ
+
+
 def check_and_time(world, size, laps):
     if world.rank == 0:
-        kind = "GPUs" if world.local_size <= torch.cuda.device_count() else "ranks that share a GPU"
+        sharing = "processes that take turns on a GPU" if is_launched() else "partitions of one GPU"
+        kind = "GPUs" if world.local_size <= torch.cuda.device_count() else sharing
         print(f"{world.nodes} x {world.local_size} {kind}: {torch.cuda.get_device_name()}", flush=True)
     check_examples(world)
     times = median_seconds(world, checked_contestants(world, size // 4, laps))
@@ -209,7 +214,7 @@ def main():
     options = parser.parse_args()
     size = options.megabytes << 20
     work, heap_bytes = functools.partial(check_and_time, size=size, laps=options.laps), 4 * size + EXAMPLE_BYTES
-    if "RANK" not in os.environ:
+    if not is_launched():
         tileweave.distributed.run(work, options.ranks, "cuda", heap_bytes)
         return
     with tileweave.distributed.init(heap_bytes=heap_bytes) as world:

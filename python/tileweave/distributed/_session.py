@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import fcntl
 import os
 import re
 import socket
+import time
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -15,6 +17,8 @@ from ._group import Group, RankError
 
 # What NVSHMEM needs of its own heap, beside ours.
 _SPARE_BYTES = 64 << 20
+_SHARED_FOLDER = "/dev/shm"
+_LONGEST_TURN = 30.0
 _ON_ONE_HOST = {"NVSHMEM_REMOTE_TRANSPORT": "none", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo"}
 
 
@@ -35,10 +39,11 @@ class Session:
         settings = {"NVSHMEM_SYMMETRIC_SIZE": str(max(symmetric_size(), heap_bytes + _SPARE_BYTES))}
         if len(set(hosts)) == 1:
             settings |= {name: value for name, value in _ON_ONE_HOST.items() if name not in os.environ}
-        with _environment(settings):
+        with _environment(settings), _own_shared_file(group.rank, takes_turn=group.rank == 0):
             self.library = _core.Nvshmem(self.installation.host_library, gpu)
             unique_id = group.gather("starting NVSHMEM", self.library.make_unique_id() if group.rank == 0 else None)[0]
             self.library.start(group.rank, group.size, unique_id)
+            group.gather("starting NVSHMEM")
         # Ending NVSHMEM takes all ranks, which a process that exits cannot count on.
         atexit.register(_core.Nvshmem.skip_exit_handlers)
 
@@ -60,6 +65,33 @@ class Session:
             Session.running = None
             self.library.finish()
             atexit.unregister(_core.Nvshmem.skip_exit_handlers)
+
+
+@contextlib.contextmanager
+def _own_shared_file(pe: int, takes_turn: bool) -> Iterator[None]:
+    """PEs that share a GPU meet through a file that has one name in all jobs, and stays until NVSHMEM ends.
+
+    So jobs take turns to start, and the file goes as soon as all have it open.
+    """
+    path = os.path.join(_SHARED_FOLDER, f"mps_shm_{pe}")
+    with contextlib.ExitStack() as cleanup:
+        if takes_turn and os.path.isdir(_SHARED_FOLDER):
+            folder = os.open(_SHARED_FOLDER, os.O_RDONLY)
+            cleanup.callback(os.close, folder)
+            deadline = time.monotonic() + _LONGEST_TURN
+            while not _try_to_lock(folder) and time.monotonic() < deadline:
+                time.sleep(0.05)
+        yield
+        with open("/proc/self/maps", errors="replace") as maps, contextlib.suppress(FileNotFoundError):
+            if any(line.endswith(f" {path}\n") for line in maps):
+                os.remove(path)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 @contextlib.contextmanager

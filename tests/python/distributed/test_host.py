@@ -284,6 +284,18 @@ def test_nothing_is_left_open(run):
 
 
 @pytest.mark.gpu
+def test_a_heaps_gpu_memory_goes_with_its_last_tensor(run):
+    (kept,) = run(lambda world: world.allocator.tensor(4, torch.int32).fill_(3), 1)
+    address = kept.data_ptr()
+    gc.collect()
+    assert kept.tolist() == [3] * 4
+    del kept
+    gc.collect()
+    with pytest.raises(ValueError, match="are not memory of"):
+        tileweave._core.check_address(0, address, 16)
+
+
+@pytest.mark.gpu
 def test_partitions_have_their_share_of_the_multiprocessors(run):
     counts = run(lambda world: get_num_sms(), 4)
     assert len(set(counts)) == 1 and get_num_sms() // 8 <= counts[0] <= get_num_sms() // 4

@@ -1,5 +1,6 @@
 import dataclasses
 import importlib.metadata
+import mmap
 import os
 import socket
 import sys
@@ -9,12 +10,13 @@ import types
 import pytest
 import torch
 
+import operator_cases
 import rank_programs
 import shmem_programs
 import tileweave
 import tileweave.language as T
 from tileweave import _nvshmem
-from tileweave.distributed import run
+from tileweave.distributed import _session, run
 from tileweave.distributed._job_heap import make_job_heap
 
 
@@ -78,6 +80,27 @@ def test_ranks_on_two_hosts_lack_only_the_shmem_family_without_nvshmem(nvshmem, 
     assert run(rank, 2, "sim", 4096, nodes=2, nvshmem=nvshmem) == [4 * 64 * 50] * 2
 
 
+def test_jobs_take_turns_to_start_and_each_removes_only_the_shared_file_that_it_has_mapped(monkeypatch, tmp_path):
+    monkeypatch.setattr(_session, "_SHARED_FOLDER", str(tmp_path))
+    own, foreign, events = tmp_path / "mps_shm_0", tmp_path / "mps_shm_1", []
+    foreign.write_bytes(b"x")
+
+    def second_job():
+        with _session._own_shared_file(1, takes_turn=True):
+            events.append("second")
+
+    other = threading.Thread(target=second_job)
+    with _session._own_shared_file(0, takes_turn=True), own.open("w+b") as file:
+        file.truncate(8)
+        mapped = mmap.mmap(file.fileno(), 8)
+        other.start()
+        other.join(0.2)
+        events.append("first")
+    other.join()
+    mapped.close()
+    assert events == ["first", "second"] and list(tmp_path.iterdir()) == [foreign]
+
+
 def test_the_switch_needs_processes():
     with pytest.raises(ValueError, match="NVSHMEM needs a process for each rank"):
         run(shmem_programs.everything, 2, "cuda", nvshmem=True, processes=False)
@@ -97,6 +120,18 @@ def test_the_switch_gives_the_shmem_family_a_heap_that_the_peer_family_cannot_us
             ring(words, words, words[:2], 1)
 
     run(rank, 2, "sim", 4096)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_operators_work_beside_nvshmem_and_through_it(installation, nodes):
+    run(operator_cases.check_every_operator, 2, "cuda", 1 << 26, nodes=nodes, nvshmem=True)
+
+
+@pytest.mark.sim
+def test_the_operators_work_with_the_switch_on():
+    cases = [operator_cases.all_gather(2)]
+    run(lambda world: operator_cases.check_all(world, cases), 2, "sim", 1 << 24, nvshmem=True)
 
 
 def test_two_processes_send_every_call_through_nvshmem(target, request):
