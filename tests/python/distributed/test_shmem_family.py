@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 import tileweave
 import tileweave.language as T
-from shmem_programs import CHECKS, THREADS, shard, signals_follow_their_data
+from shmem_programs import CHECKS, THREADS, shard, signals_follow_their_data, symmetric
 
 WORLDS = [
     pytest.param({}, id="one node"),
@@ -56,6 +56,29 @@ def test_a_signal_beyond_its_tensor_goes_nowhere(run, options):
         return flags.tolist()
 
     assert run(rank, **options) == [[7, 7, 7, 0]] * 2
+
+
+@pytest.mark.parametrize("options", WORLDS)
+def test_calls_may_stand_in_parallel_loops_and_take_computed_addresses_and_registers(run, options):
+    @T.prim_func
+    def kernel(src: T.Tensor((6, 8), "int32"), dst: T.Tensor((6, 8), "int32")):
+        with T.Kernel(1, threads=32):
+            peer, row = 1 - T.get_pe(), T.alloc_local((8,), "int32")
+            for i, j in T.Parallel(4, 8):
+                T.int_p(T.address_of(dst[i, j]), src[i, j], peer)
+            T.putmem_nbi_block(T.get_uintptr_t(T.address_of(dst)) + 4 * 32, T.address_of(src[4, 0]), 32, peer)
+            if T.get_thread_binding() == 0:
+                T.getmem(T.address_of(row), T.address_of(src[5, 0]), 32, peer)
+                T.putmem_nbi(T.address_of(dst[5, 0]), T.address_of(row), 32, T.get_pe())
+
+    def rank(world):
+        src, dst = symmetric(world, shard(world.rank, (6, 8))), world.shmem_allocator.tensor((6, 8), torch.int32)
+        world.barrier()
+        tileweave.compile(kernel)(src, dst)
+        world.barrier()
+        return dst.cpu()
+
+    assert_close(run(rank, **options), [shard(1, (6, 8)), shard(0, (6, 8))])
 
 
 @pytest.mark.sim
