@@ -54,7 +54,7 @@ void PeerCopy::fields(Fields& f) {
 void PeerCopy::effects(Effects& e) const {
   e.accesses.push_back({.region = src, .kind = Kind::Read, .async_proxy = in_bulk});
   // No barrier of this block could order a write to another.
-  e.accesses.push_back({.region = dst, .kind = Kind::Write, .begins = false, .ends = false});
+  e.accesses.push_back({.region = dst, .kind = Kind::Write, .async_proxy = in_bulk, .begins = false, .ends = false});
   e.synchronizes = true;
 }
 

@@ -66,6 +66,8 @@ Block acquire(const Channel& channel, const Location& at) {
 
 Block release(const Channel& channel, const Expr& thread, const Location& at) {
   Block block;
+  // An arrival can overtake the warp's own loads, and TMA would then overwrite what they have yet to read.
+  if (channel.read_by_lanes) block.push_back(fence_shared_proxy(at));
   if (channel.read_by_lanes || channel.buffers.empty()) block.push_back(sync_warp(at));
   block.push_back(invoke(at, "mbarrier_arrive_if", kArrive,
                          {equals(thread % layout::kWarpSize, 0), barrier_at(channel.empty, channel.next_release)}));

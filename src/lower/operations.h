@@ -35,6 +35,8 @@ ir::Block initialize_cursors(const std::vector<target::ChannelRef>& channels, co
 std::optional<ir::Block> lower_synchronization(const ir::Stmt& stmt, const Site& site, Context& context);
 /// Grid barriers and dependent launch.
 std::optional<ir::Block> lower_grid_op(const ir::Stmt& stmt, const Site& site, Context& context);
+/// Orders this thread's accesses to shared memory before later ones by TMA and wgmma.
+ir::Stmt fence_shared_proxy(const Location& at);
 /// Makes the writes to global memory that this thread knows of visible to its TMA copies.
 ir::Stmt fence_global_proxy(const Location& at);
 ir::Stmt sync_warp(const Location& at, uint32_t lanes = ~0U);

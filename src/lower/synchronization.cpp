@@ -32,6 +32,10 @@ Stmt sync_warp(const Location& at, uint32_t lanes) {
   return {at, ir::WarpExchange{ir::WarpExchange::Kind::Sync, ir::int_constant(kUInt32, lanes)}};
 }
 
+Stmt fence_shared_proxy(const Location& at) {
+  return plain_instruction(at, "fence_proxy_async", "fence.proxy.async.shared::cta");
+}
+
 Stmt fence_global_proxy(const Location& at) {
   return plain_instruction(at, "fence_proxy_async_global", "fence.proxy.async.global");
 }
@@ -39,8 +43,7 @@ Stmt fence_global_proxy(const Location& at) {
 std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
   if (stmt.is<target::RangeBarrier>()) return Block{barrier(site.threads, at, context)};
-  if (stmt.is<target::ProxyFence>())
-    return Block{plain_instruction(at, "fence_proxy_async", "fence.proxy.async.shared::cta")};
+  if (stmt.is<target::ProxyFence>()) return Block{fence_shared_proxy(at)};
   if (stmt.is<target::GlobalProxyFence>()) return Block{fence_global_proxy(at)};
   if (stmt.is<target::AsyncCopyCommit>())
     return Block{plain_instruction(at, "cp_async_commit", "cp.async.commit_group")};

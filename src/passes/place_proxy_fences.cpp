@@ -11,54 +11,80 @@ using ir::Block;
 using ir::Buffer;
 using ir::Stmt;
 
-std::set<Buffer> ordinary_writes(const ir::Effects& effects, const std::set<Buffer>& among) {
+/// The ordinary accesses that a fence has yet to follow.
+struct Unfenced {
   std::set<Buffer> written;
-  for (const ir::Access& access : effects.accesses) {
-    const Buffer& storage = storage_of(access.region.buffer);
-    if (access.writes() && access.ends && !access.async_proxy && among.contains(storage)) written.insert(storage);
-  }
-  return written;
-}
+  bool reads = false;
 
-/// A fence follows each run of writing statements, ahead of whatever barrier publishes them.
-Block fence_writes(const Block& block, const std::set<Buffer>& read_asynchronously) {
-  Block result;
-  std::set<Buffer> unfenced;
-  const auto fence = [&] {
-    if (!unfenced.empty())
-      result.emplace_back(result.back().location(), target::ProxyFence{{unfenced.begin(), unfenced.end()}});
-    unfenced.clear();
-  };
-  for (const Stmt& stmt : block) {
-    const ir::Effects effects = effects_of(stmt);
-    // Asynchronous copies end at their wait.
-    std::set<Buffer> written =
-        stmt.is<target::AsyncCopies>() ? std::set<Buffer>() : ordinary_writes(effects, read_asynchronously);
-    const bool is_simple = stmt.is_collective() || !(has_collective(stmt) || effects.synchronizes || effects.jumps);
-    if (written.empty() || !is_simple) fence();
-    if (written.empty() || is_simple) {
-      result.push_back(stmt);
-      unfenced.merge(written);
-      continue;
+  bool any() const { return reads || !written.empty(); }
+};
+
+class FencePlacer {
+ public:
+  explicit FencePlacer(const Block& body) {
+    for (const ir::Access& access : effects_of(body).accesses) {
+      if (!access.async_proxy || access.region.buffer->scope != ir::Scope::Shared) continue;
+      used_.insert(storage_of(access.region.buffer));
+      if (access.writes()) overwritten_.insert(storage_of(access.region.buffer));
     }
-    result.push_back(map_blocks(stmt, [&](const Block& nested) { return fence_writes(nested, read_asynchronously); }));
-    ir::Effects own;
-    stmt.declare_effects(own);
-    unfenced = ordinary_writes(own, read_asynchronously);
   }
-  fence();
-  return result;
-}
+
+  bool is_idle() const { return used_.empty(); }
+
+  /// A fence follows each run of such statements, ahead of whatever barrier publishes them.
+  Block place(const Block& block) const {
+    Block result;
+    Unfenced unfenced;
+    const auto fence = [&] {
+      const std::set<Buffer>& written = unfenced.written;
+      if (unfenced.any())
+        result.emplace_back(result.back().location(), target::ProxyFence{{written.begin(), written.end()}});
+      unfenced = {};
+    };
+    for (const Stmt& stmt : block) {
+      const ir::Effects effects = effects_of(stmt);
+      // Asynchronous copies end at their wait.
+      Unfenced own = stmt.is<target::AsyncCopies>() ? Unfenced() : in(effects);
+      const bool is_simple = stmt.is_collective() || !(has_collective(stmt) || effects.synchronizes || effects.jumps);
+      if (!own.any() || !is_simple) fence();
+      const bool is_entered = own.any() && !is_simple;
+      if (is_entered) own = in(effects_of(without_blocks(stmt)));
+      result.push_back(is_entered ? enter(stmt, own.reads) : stmt);
+      unfenced.written.merge(own.written);
+      unfenced.reads = unfenced.reads || own.reads;
+    }
+    fence();
+    return result;
+  }
+
+ private:
+  Stmt enter(const Stmt& stmt, bool header_reads) const {
+    return map_blocks(stmt, [&](const Block& nested) {
+      Block placed = place(nested);
+      if (header_reads) placed.insert(placed.begin(), {stmt.location(), target::ProxyFence{}});
+      return placed;
+    });
+  }
+
+  Unfenced in(const ir::Effects& effects) const {
+    Unfenced found;
+    for (const ir::Access& access : effects.accesses) {
+      const Buffer& storage = storage_of(access.region.buffer);
+      if (!access.ends || access.async_proxy) continue;
+      if (access.writes() && used_.contains(storage)) found.written.insert(storage);
+      if (access.reads() && overwritten_.contains(storage)) found.reads = true;
+    }
+    return found;
+  }
+
+  std::set<Buffer> used_, overwritten_;  // By TMA or wgmma.
+};
 
 }  // namespace
 
 void place_proxy_fences(KernelPlan& plan, const Setup& /*setup*/) {
-  std::set<Buffer> read_asynchronously;
-  for (const ir::Access& access : effects_of(plan.kernel.body).accesses) {
-    const Buffer& buffer = access.region.buffer;
-    if (access.async_proxy && buffer->scope == ir::Scope::Shared) read_asynchronously.insert(storage_of(buffer));
-  }
-  if (!read_asynchronously.empty()) plan.kernel.body = fence_writes(plan.kernel.body, read_asynchronously);
+  const FencePlacer placer(plan.kernel.body);
+  if (!placer.is_idle()) plan.kernel.body = placer.place(plan.kernel.body);
 }
 
 }  // namespace tileweave::passes

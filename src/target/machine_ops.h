@@ -110,7 +110,7 @@ struct RangeBarrier {
   static void fields(ir::Fields& /*f*/) {}
 };
 
-/// Makes this thread's earlier writes to shared memory visible to TMA and wgmma.
+/// Orders this thread's earlier accesses to shared memory before those of TMA and wgmma.
 struct ProxyFence {
   static constexpr std::string_view kName = "proxy_fence";
   std::vector<ir::Buffer> written;

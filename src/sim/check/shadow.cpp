@@ -107,8 +107,8 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
       conflict = {both_strong ? Conflict::Kind::NarrowScope : Conflict::Kind::Unordered, *earlier};
     } else if (passes_between_blocks(*earlier, now) && !precedes(*earlier, operation, Order::Published)) {
       conflict = {Conflict::Kind::Unpublished, *earlier};
-    } else if (earlier->writes && uses_async_proxy(now) && !uses_async_proxy(*earlier) &&
-               !precedes(*earlier, operation, proxy_)) {
+    } else if ((earlier->writes || proxy_ == Order::SharedProxy) && uses_async_proxy(now) &&
+               !uses_async_proxy(*earlier) && !precedes(*earlier, operation, proxy_)) {
       conflict = {Conflict::Kind::MissingProxy, *earlier};
     }
     // The plain writes of a history all stored one value, so a reader needs to follow just one of them.

@@ -145,6 +145,15 @@ NEEDED = {
         ("race on `tile`", "proxy fence"),
         [1, 2],
     ),
+    "the proxy fence before TMA overwrites what was read": (
+        INIT + "if (t == 0) bar_expect(&full, 256), bulk_load(tile, data, 256, &full); bar_wait(&full, 0);\n"
+        "const u32 seen = tile[t]; «proxy_fence();» __syncthreads();\n"
+        "if (t == 0) bar_expect(&full, 256), bulk_load(tile, data, 256, &full), bar_wait(&full, 1);"
+        "if (seen == 77777) flags[0] = 1;",
+        {"block": 64},
+        ("race on `tile`", "write of a TMA load", "proxy fence"),
+        [2, 3],
+    ),
     "the proxy fence for global memory": (
         INIT
         + 'data[t] = t; PTX("fence.proxy.async.shared::cta;"); «PTX("fence.proxy.async.global;");» __syncthreads();\n'
