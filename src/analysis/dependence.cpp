@@ -67,4 +67,8 @@ bool blocks_are_independent(const ir::Kernel& kernel) {
   return !kernel.cluster && !synchronizes_beyond_block(kernel.body) && !contains(kernel.body, may_poll);
 }
 
+std::optional<int64_t> block_count(const ir::Kernel& kernel) {
+  return as_int(cast(kInt64, kernel.grid[0]) * kernel.grid[1] * kernel.grid[2]);
+}
+
 }  // namespace tileweave::analysis

@@ -24,4 +24,7 @@ bool synchronizes_beyond_block(const ir::Block& block);
 /// Whether the kernel is sure not to care in which order its blocks start, or how many run at once.
 bool blocks_are_independent(const ir::Kernel& kernel);
 
+/// How many blocks the grid has, if that is a constant.
+std::optional<int64_t> block_count(const ir::Kernel& kernel);
+
 }  // namespace tileweave::analysis

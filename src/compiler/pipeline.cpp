@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/concessions.h"
+#include "compiler/spare_stages.h"
 #include "ir/control.h"
 #include "ir/printer.h"
 #include "ir/visit.h"
@@ -28,6 +29,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"frame-barriers", passes::frame_barriers},
     {"settle-gemm-waits", passes::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
+    {"pipeline-plain-loops", passes::pipeline_plain_loops},
     {"split-masked-iterations", passes::split_masked_iterations},
     {"choose-shared-layouts", passes::choose_shared_layouts},
     {"split-lifetimes", passes::split_lifetimes},
@@ -104,6 +106,7 @@ std::optional<KernelPlan> persistent(const KernelPlan& distributed, const Kernel
                                      StepTimer& timer) {
   if (plain.producer_threads == 0 || plain.registers.blocks_per_sm != 1) return std::nullopt;
   constexpr int kEnoughStages = 3;
+  const int fewest = std::min(deepest_pipeline(distributed.kernel.body), kEnoughStages);
   setup.strategy.persist = true;
   std::vector<Attempt> attempts;
   do {
@@ -113,8 +116,22 @@ std::optional<KernelPlan> persistent(const KernelPlan& distributed, const Kernel
     if (plan.shared_bytes > setup.target.shared_bytes) continue;
     remark_on_concessions(attempts, setup.target, plan);
     return plan;
-  } while (--setup.strategy.max_stages >= kEnoughStages);
+  } while (--setup.strategy.max_stages >= std::max(fewest, 2));
   return std::nullopt;
+}
+
+/// What can be added to `plan`, which fits: more stages, and persistence.
+KernelPlan improved(const KernelPlan& distributed, KernelPlan plan, Setup setup, StepTimer& timer) {
+  if (const std::optional<int> stages = stages_worth_having(distributed, plan, setup.target)) {
+    Setup deeper = setup;
+    deeper.strategy.min_stages = deeper.strategy.max_stages = *stages;
+    KernelPlan trial = run(kScheduling, distributed, deeper, timer);
+    if (trial.shared_bytes <= setup.target.shared_bytes) {
+      plan = std::move(trial);
+      setup = deeper;
+    }
+  }
+  return persistent(distributed, plan, setup, timer).value_or(plan);
 }
 
 /// The plan of the first strategy that fits, or else of the last that was tried.
@@ -131,8 +148,8 @@ KernelPlan schedule(const KernelPlan& start, const target::Target& target, StepT
       lesser = with_less_shared_memory(strategy);
     } else if (!plan.registers.suffices()) {
       lesser = with_more_registers(strategy, plan);
-    } else if (auto persisting = persistent(distributed, plan, {target, strategy}, timer)) {
-      plan = *std::move(persisting);
+    } else {
+      plan = improved(distributed, std::move(plan), {target, strategy}, timer);
     }
     if (!lesser) {
       remark_on_concessions(attempts, target, plan);

@@ -121,7 +121,7 @@ Block LoopNest::wrap(Block body, const Location& at) const {
   for (const auto& [var, extent] : outer_) {
     const int factor = trips >= kPartialUnroll ? 1 : kPartialUnroll;
     trips *= extent;
-    const bool whole = indexes_fragments_ || trips <= kUnrolledTrips;
+    const bool whole = indexes_fragments_ || trips <= (inner_vars_.empty() ? 2 : 1) * kUnrolledTrips;
     body = {{at, ir::For{.var = var,
                          .extent = extent,
                          .body = body,

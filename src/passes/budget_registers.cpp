@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
+#include "support/math.h"
 #include "target/machine_ops.h"
 
 namespace tileweave::passes {
@@ -32,18 +34,30 @@ int64_t needed_at_launch(const KernelPlan& plan) {
   return most;
 }
 
+/// As many as fit and as the grid can supply: one block's main loop hides another's start and end.
+int resident_blocks(const KernelPlan& plan, int64_t needed, const target::Target& target) {
+  constexpr int kMostBlocks = 4;
+  constexpr int kMarginInACrowd = 16;  // Beyond the estimate, since a third block is not worth a spill.
+  const auto fit = [&](int blocks) {
+    const auto [at_launch, consumer] = shares(plan, blocks);
+    return plan.shared_bytes <= target.shared_bytes_for(blocks) &&
+           blocks * (plan.threads().count + plan.producer_threads) <= target::kMaxThreadsPerMultiprocessor &&
+           consumer >= needed + (blocks > 2 ? kMarginInACrowd : 0) && at_launch >= needed_at_launch(plan);
+  };
+  int blocks = kMostBlocks;
+  const std::optional<int64_t> grid = analysis::block_count(plan.kernel);
+  if (grid && analysis::blocks_are_independent(plan.kernel))
+    blocks = static_cast<int>(std::clamp<int64_t>(ceil_div(*grid, target::kUsualMultiprocessors), 1, blocks));
+  while (blocks > 1 && !fit(blocks)) --blocks;
+  return blocks;
+}
+
 }  // namespace
 
 void budget_registers(KernelPlan& plan, const Setup& setup) {
   const int64_t needed = analysis::estimate_registers(plan);
   int blocks = plan.kernel.min_blocks_per_sm;
-  if (blocks == 0 && plan.producer_threads > 0) {
-    // A second block's main loop hides this one's start and end.
-    const int64_t shared_per_sm = setup.target.shared_bytes + target::kReservedSharedBytes;
-    const bool two_fit = 2 * (plan.shared_bytes + target::kReservedSharedBytes) <= shared_per_sm &&
-                         shares(plan, 2).second >= needed && shares(plan, 2).first >= needed_at_launch(plan);
-    blocks = two_fit ? 2 : 1;
-  }
+  if (blocks == 0 && plan.producer_threads > 0) blocks = resident_blocks(plan, needed, setup.target);
   const auto [at_launch, consumer] = shares(plan, std::max(blocks, 1));
   plan.registers = {.blocks_per_sm = blocks, .needed = needed, .available = consumer};
   if (consumer > at_launch) plan.registers.producer = kProducerRegisters;

@@ -58,6 +58,10 @@ class Distributor {
     const RegisterLayout layout = summary.choose_layout(plan_.fragment_layouts);
     const Spill spill(plan_, summary.unserved(layout, plan_.fragment_layouts), parallel, site);
     const Location& at = parallel.location();
+    if (summary.misaligned() && plan_.remarks.wanted) {
+      analysis::Alignment(plan_.alignment)
+          .rows_are_aligned(summary.misaligned(), 16, site.facts, plan_.remarks.against(at, "wider access"));
+    }
     Block body = replace_buffers(parallel.as<ir::Parallel>()->body, spill.stand_ins());
     if (layout.replicas() > 1) body = elect_one_replica(body, layout.is_first_replica(site.thread), at);
     return spill.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});

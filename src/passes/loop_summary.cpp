@@ -23,6 +23,16 @@ constexpr int64_t kMaxVectorWidth = 16;
 
 int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
 
+/// The longest vector that the constant strides of a tensor allow.
+int64_t aligned_width(const Buffer& buffer) {
+  int64_t width = kMaxVectorWidth;
+  for (size_t axis = 0; axis + 1 < buffer->strides.size(); ++axis) {
+    const int64_t stride = as_int(buffer->strides[axis]).value_or(0);
+    if (stride > 0 && !is_int(buffer->shape[axis], 1)) width = std::min(width, stride & -stride);
+  }
+  return width;
+}
+
 }  // namespace
 
 LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
@@ -34,6 +44,8 @@ LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
   hints_.contiguous_axis = static_cast<int>(vars_.size()) - 1;
   walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
   if (!touches_memory_) hints_.vector_width = 4;
+  // Lanes that cannot move vectors must take neighbouring elements, or no access would be coalesced.
+  if (misaligned_) hints_.vector_width = std::min(hints_.vector_width, aligned_width(misaligned_));
   if (loop.vector_width > 0) {
     hints_.vector_width = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(loop.vector_width)));
   }
@@ -99,6 +111,7 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
     const int rank = 1 + (spans ? 4 : 0) + (buffer->scope == Scope::Global ? 2 : 0) + (access.writes() ? 1 : 0);
     if (rank <= hint_rank_) continue;
     hint_rank_ = rank;
+    misaligned_ = aligned_width(buffer) < width ? buffer : Buffer();
     hints_.contiguous_axis = static_cast<int>(var - vars_.begin());
   }
 }

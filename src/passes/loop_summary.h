@@ -25,6 +25,9 @@ class LoopSummary {
   int64_t iterations() const;
   bool touches_memory() const { return touches_memory_; }
 
+  /// The tensor, if any, whose rows make the loop's vectors narrower.
+  const ir::Buffer& misaligned() const { return misaligned_; }
+
   /// The layout that leaves the fewest bytes of `known` fragments unserved.
   layout::RegisterLayout choose_layout(const FragmentLayouts& known) const;
   /// Those of the `known` fragments that a loop with this layout cannot reach in registers.
@@ -45,6 +48,7 @@ class LoopSummary {
   std::vector<FragmentAccess> accesses_;
   layout::SpreadHints hints_;
   int hint_rank_ = 0;  // Of the access that `hints_.contiguous_axis` follows.
+  ir::Buffer misaligned_;
   bool touches_memory_ = false;
   bool binds_effect_ = false;
 };

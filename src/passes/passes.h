@@ -12,6 +12,7 @@ using analysis::KernelPlan;
 /// with a lesser strategy.
 struct Strategy {
   int max_stages = 1;  // Of any pipelined loop.
+  int min_stages = 2;  // Whatever its author asks for, since one slot overlaps nothing. `max_stages` goes first.
   bool specialize = true;
   bool stage_stores = true;
   bool overlap_gemms = true;
@@ -41,6 +42,9 @@ void settle_gemm_waits(KernelPlan& plan, const Setup& setup);
 
 /// Leaves every fragment with one thread range and one element size, moving it to shared memory if need be.
 void localize_fragments(KernelPlan& plan, const Setup& setup);
+
+/// Loads ahead in loops that did not ask for it: through stages for a gemm, and elsewhere into registers.
+void pipeline_plain_loops(KernelPlan& plan, const Setup& setup);
 
 /// Gives the leading iterations of a gemm loop, in which its masks are known, a loop of their own.
 void split_masked_iterations(KernelPlan& plan, const Setup& setup);
@@ -110,7 +114,8 @@ void budget_registers(KernelPlan& plan, const Setup& setup);
 /// Applies the author's requests and wishes for registers, none of which may wait for ever.
 void grant_registers(KernelPlan& plan, const Setup& setup);
 
-/// Fences ordinary writes to shared memory that TMA or wgmma reads.
+/// Fences ordinary writes to shared memory that TMA or wgmma uses, and ordinary reads of what the author's TMA
+/// overwrites.
 void place_proxy_fences(KernelPlan& plan, const Setup& setup);
 
 /// Cuts up the thread-dependent branches that need a barrier inside them.

@@ -7,12 +7,11 @@
 
 namespace tileweave::passes {
 
-/// The slots that the loads of a loop get; 0 if the loop is not pipelined. One slot overlaps nothing, so a loop that
-/// asks for one gets two where they fit.
+/// The slots that the loads of a loop get; 0 if the loop is not pipelined.
 inline int pipeline_depth(const ir::Stmt& stmt, const Strategy& strategy) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined || loop->stages <= 0) return 0;
-  return std::min(std::max(loop->stages, 2), strategy.max_stages);
+  return std::min(std::max(loop->stages, strategy.min_stages), strategy.max_stages);
 }
 
 }  // namespace tileweave::passes

@@ -7,6 +7,9 @@
 namespace tileweave::target {
 
 inline constexpr int kMaxThreadsPerBlock = 1024;
+inline constexpr int kMaxThreadsPerMultiprocessor = 2048;
+/// Of the largest Hopper GPUs; it only guides choices.
+inline constexpr int kUsualMultiprocessors = 132;
 inline constexpr int kRegistersPerMultiprocessor = 65536;
 inline constexpr int kMaxRegistersPerThread = 255;
 inline constexpr int kNamedBarriers = 16;
@@ -23,6 +26,10 @@ struct Target {
 
   /// The name to compile for.
   std::string arch() const;
+  /// The most that each of so many blocks on one SM may have.
+  int64_t shared_bytes_for(int blocks) const {
+    return (shared_bytes + kReservedSharedBytes) / blocks - kReservedSharedBytes;
+  }
   bool is_hopper() const { return capability == 90; }
   bool has_stmatrix() const { return capability >= 90; }
   bool has_fp8_mma() const { return capability >= 89; }

@@ -11,6 +11,7 @@ namespace tileweave::ir {
 namespace {
 
 constexpr int64_t kShortestSplitScan = 16;
+constexpr int64_t kWarp = 32;
 
 int axis_of(const Builder& b, const Region& region, int dim) {
   const int rank = region.buffer->rank();
@@ -83,16 +84,19 @@ class SharedScan {
  private:
   int64_t length() const { return tile_.extents[axis_]->int_value; }
 
-  /// Just enough runs to occupy the block. An odd length keeps neighbouring threads in different banks.
+  /// Just enough runs to occupy the block, or a warp with each row. An odd length keeps neighbouring threads in
+  /// different banks.
   int64_t run_length() const {
     const int64_t lines = product(constants_of(tile_.extents)) / length();
     const int64_t threads = b_.current_kernel("a scan").thread_count();
+    const bool along_rows = axis_ + 1 == tile_.buffer->rank();
+    if (along_rows && length() >= 2 * kWarp && lines * kWarp >= threads) return ceil_div(length(), kWarp) | 1;
     if (length() <= kShortestSplitScan || lines >= threads) return length();
     return std::min(length(), std::max<int64_t>(ceil_div(length(), threads / lines), 7) | 1);
   }
 
   void along_run(const std::vector<Expr>& at, int64_t run, const std::function<void(const std::vector<Expr>&)>& body) {
-    const LoopKind kind = run <= kShortestSplitScan ? LoopKind::Unrolled : LoopKind::Serial;
+    const LoopKind kind = run <= kWarp ? LoopKind::Unrolled : LoopKind::Serial;
     b_.loop(run, {.kind = kind}, [&](const Expr& step) {
       const Expr position = at[axis_] * run + step;
       std::vector<Expr> indices = at;

@@ -14,10 +14,11 @@ from tileweave import _core, _program
 
 def matmul(n=256, tile=(128, 128, 64), threads=128, stages=3, dtype="float16", accumulator="float32"):
     block_m, block_n, block_k = tile
+    m = 1 << 15  # A small grid would get more stages.
 
     @T.prim_func
-    def kernel(A: T.Tensor((256, 512), dtype), B: T.Tensor((512, n), dtype), C: T.Tensor((256, 256), dtype)):
-        with T.Kernel(256 // block_n, 256 // block_m, threads=threads) as (bx, by):
+    def kernel(A: T.Tensor((m, 512), dtype), B: T.Tensor((512, n), dtype), C: T.Tensor((m, 256), dtype)):
+        with T.Kernel(256 // block_n, m // block_m, threads=threads) as (bx, by):
             A_tile = T.alloc_shared((block_m, block_k), dtype)
             B_tile = T.alloc_shared((block_k, block_n), dtype)
             acc = T.alloc_fragment((block_m, block_n), accumulator)

@@ -1,0 +1,150 @@
+"""What the compiler does for source that does not ask for it: stages, prefetches, blocks and TMA stores."""
+
+import re
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import tileweave
+import tileweave.language as T
+
+
+def whole_numbers(*shape, device):
+    return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(sum(shape))).half().to(device)
+
+
+def product(M, N, K, loop, tile=64, guarded=False):
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((M, K), "float16"),
+        B: T.Tensor((K, N), "float16"),
+        C: T.Tensor((M, N), "float32"),
+        shift: T.int32,
+        end: T.int32,
+    ):
+        with T.Kernel(N // tile, M // tile, threads=128) as (bx, by):
+            a, b = T.alloc_shared((tile, 32), "float16"), T.alloc_shared((32, tile), "float16")
+            c = T.alloc_fragment((tile, tile), "float32")
+            T.clear(c)
+            for k in loop(K // 32):
+                T.copy(A[by * tile, k * 32], a)
+                T.copy(B[k * 32, bx * tile], b)
+                T.gemm(a, b, c)
+            for i, j in T.Parallel(tile, tile):
+                if not guarded or by * tile + i < end:
+                    C[by * tile + i + shift, bx * tile + j] = c[i, j]
+
+    return kernel
+
+
+def stages_and_blocks(function):
+    source = tileweave.lower(function, "cuda -arch=sm_90a").kernel_source
+    return int(re.search(r"slot < (\d+)", source)[1]), int(re.search(r"launch_bounds__\(\d+, (\d)", source)[1])
+
+
+@pytest.mark.parametrize("loop", [T.serial, T.Pipelined])
+def test_a_plain_loop_of_loads_and_gemms_is_pipelined(target, device, loop):
+    kernel = tileweave.compile(product(64, 64, 320, loop), target=target)
+    a, b = whole_numbers(64, 320, device=device), whole_numbers(320, 64, device=device)
+    c = torch.zeros(64, 64, device=device)
+    kernel(a, b, c, 0, 0)
+    assert_close(c, a.float() @ b.float())
+    assert "tma_load" in kernel.get_kernel_source()
+
+
+def test_a_small_grid_gets_stages_and_a_large_one_blocks():
+    def loop(trips):
+        return T.Pipelined(trips, num_stages=2)
+
+    assert stages_and_blocks(product(512, 512, 4096, loop)) == (8, 1)
+    assert stages_and_blocks(product(4096, 4096, 4096, loop)) == (2, 4)
+    assert stages_and_blocks(product(4096, 4096, 4096, loop, tile=128)) == (2, 2)
+
+
+@pytest.mark.parametrize(("shift", "end"), [(0, 192), (0, 128), (0, 127), (-3, 150), (40, 192), (0, 0)])
+def test_the_whole_tiles_of_a_guarded_store_go_by_tma(target, device, shift, end):
+    kernel = tileweave.compile(product(192, 64, 32, T.serial, guarded=True), target=target)
+    a, b = whole_numbers(192, 32, device=device), whole_numbers(32, 64, device=device)
+    expected = torch.full((3 * 192, 64), 99.0, device=device)
+    c = expected.clone()
+    expected[192 + shift : 192 + shift + end] = (a.float() @ b.float())[:end]
+    expected[:192] = expected[384:] = 99
+    kernel(a, b, c[192:384], shift, end)
+    assert_close(c, expected)
+    assert "tma_store" in kernel.get_kernel_source()
+
+
+def running_sums(in_place):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def kernel(X: T.Tensor((4, n), "float16"), Sums: T.Tensor((4,), "float32")):
+        with T.Kernel(1, threads=64):
+            x, sums = T.alloc_fragment((4, 128), "float32"), T.alloc_fragment((4,), "float32")
+            T.clear(sums)
+            for k in T.serial(T.ceildiv(n, 128)):
+                first = k * 128
+                T.copy(X[0, first], x)
+                T.reduce_sum(x, sums, dim=1, clear=False)
+                if in_place:
+                    T.copy(x, X[0, first + 128])
+            T.copy(sums, Sums)
+
+    return kernel
+
+
+@pytest.mark.parametrize("n", [0, 8, 128, 1000])
+def test_fragments_are_loaded_a_trip_ahead(target, device, n):
+    kernel = tileweave.compile(running_sums(False), out_idx=1, target=target)
+    x = whole_numbers(4, n, device=device)
+    assert_close(kernel(x), x.float().sum(1))
+    assert "x_next" in kernel.get_kernel_source()
+
+
+def test_what_a_loop_writes_is_not_loaded_ahead(target, device):
+    x = whole_numbers(4, 512, device=device)
+    expected = 4 * x[:, :128].float().sum(1)
+    assert_close(tileweave.compile(running_sums(True), out_idx=1, target=target)(x), expected)
+
+
+def test_lanes_take_neighbouring_elements_of_rows_that_allow_no_vectors():
+    @T.prim_func
+    def kernel(X: T.Tensor((8, 1001), "float16"), Y: T.Tensor((8, 1001), "float16")):
+        with T.Kernel(8, threads=128) as row:
+            for j in T.Parallel(1024):
+                Y[row, j] = X[row, j]
+
+    assert re.search(r"Y\[[^\]]*\btx\b(?! \*)[^\]]*\] =", tileweave.lower(kernel, "cuda -arch=sm_90a").kernel_source)
+
+
+def test_slots_that_lanes_read_are_not_overwritten_early(target, device):
+    """On a crowded SM, a warp's release of a slot overtakes its own loads unless a proxy fence parts them."""
+    blocks, trips = (8192, 4) if target == "cuda" else (2, 4)
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((trips * 64, 64), "float16"),
+        S: T.Tensor((trips, 64), "float16"),
+        B: T.Tensor((trips * 64, 64), "float16"),
+        C: T.Tensor((blocks, 64, 64), "float32"),
+    ):
+        with T.Kernel(blocks, threads=128) as block:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            scales = T.alloc_shared((64,), "float16")
+            scaled, c = T.alloc_fragment((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(c)
+            for k in T.Pipelined(trips, num_stages=2):
+                T.copy(A[k * 64, 0], a)
+                T.copy(a, scaled)
+                T.copy(S[k, :], scales)
+                for i, j in T.Parallel(64, 64):
+                    scaled[i, j] *= scales[j]
+                T.copy(B[k * 64, 0], b)
+                T.gemm(scaled, b, c)
+            T.copy(c, C[block, :, :])
+
+    a, s = whole_numbers(trips * 64, 64, device=device), whole_numbers(trips, 64, device=device)
+    b = a.flip(0)
+    expected = ((a.view(trips, 64, 64) * s[:, None]).float() @ b.view(trips, 64, 64).float()).sum(0)
+    assert_close(tileweave.compile(kernel, out_idx=3, target=target)(a, s, b), expected.expand(blocks, 64, 64))
