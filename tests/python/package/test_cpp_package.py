@@ -69,6 +69,17 @@ def test_the_examples_run_each_others_and_pythons_artifacts(examples, target, de
     assert without_gpu.returncode == 1 and re.search(r"run_artifact.cpp:\d+: .*CUDA", without_gpu.stderr)
 
 
+def test_the_runtime_alone_gets_through_a_driver_that_runs_nothing(examples, request, tmp_path):
+    """The stand-in refuses calls without a context. It keeps memory, but its kernels write nothing."""
+    driver = Path(request.config.getoption("--build")).resolve() / "fake_driver"
+    if not driver.exists():
+        pytest.skip("the stand-in for the driver needs cuda.h")
+    python_matmul().export_artifact(tmp_path / "kernel")
+    done = run("env", f"LD_LIBRARY_PATH={driver}", examples / "run_artifact", tmp_path / "kernel")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert re.fullmatch(r"from_python, 200 x 136 x 264, on .*H100.*: WRONG\n", done.stdout)
+
+
 def test_the_package_has_only_the_public_headers_and_no_path_of_the_checkout(cpp_package):
     installed = sorted(path.relative_to(cpp_package) for path in cpp_package.rglob("*.h"))
     assert installed == sorted(path.relative_to(ROOT) for path in (ROOT / "include").rglob("*.h"))
