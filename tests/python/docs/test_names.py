@@ -37,3 +37,10 @@ def test_the_files_that_the_architecture_names_exist():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*\]\(docs/(\S+)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_every_name_of_the_language_is_in_the_manual():
+    """Types are described by family, and the `_nbi`, `_warp` and `_block` forms with their plain one."""
+    words = {word for page in PAGES for word in re.findall(r"\w+", page.read_text())}
+    names = [name for name in T.__all__ if not isinstance(getattr(T, name), T.dtype) and name not in words]
+    assert [name for name in names if re.sub("(_nbi)?(_warp|_block)?$", "", name) not in words] == []
