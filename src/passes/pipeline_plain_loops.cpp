@@ -65,7 +65,7 @@ class RegisterPrefetch {
   }
 
   std::optional<Block> result() && {
-    if (first_loads_.empty() || has_load(loop_.extent)) return std::nullopt;
+    if (first_loads_.empty()) return std::nullopt;
     loop_.body = std::move(body_);
     return Block{{at_, ir::If{loop_.extent > 0, first_loads_}}, {at_, loop_}};
   }
@@ -98,8 +98,9 @@ class RegisterPrefetch {
       return access.reads() && analysis::may_be_written(access.region.buffer, effects_, plan_.kernel);
     };
     const std::vector<ir::Access> accesses = effects_of(stmt).accesses;
-    return copy.dst.is_whole() && !copy.src.buffer->pointer && copy.src.buffer->dtype.bits() >= 8 &&
-           is_used(loop_.var) && std::none_of(inner_.begin(), inner_.end(), is_used) &&
+    return !has_load(loop_.extent) && copy.dst.is_whole() && !copy.src.buffer->pointer &&
+           copy.src.buffer->dtype.bits() >= 8 && is_used(loop_.var) &&
+           std::none_of(inner_.begin(), inner_.end(), is_used) &&
            std::none_of(accesses.begin(), accesses.end(), is_disturbed);
   }
 
