@@ -66,8 +66,14 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
   }
   if (const auto* copy = stmt.as<target::PlannedTmaCopy>())
     remarks.add(Kind::Instruction, at, "TMA copy: {}", boxes_of(copy->transfer));
-  if (const auto* fence = stmt.as<target::ProxyFence>())
-    remarks.add(Kind::Inserted, at, "proxy fence, so that TMA and wgmma see the writes to {}", quoted(fence->written));
+  if (const auto* fence = stmt.as<target::ProxyFence>()) {
+    remarks.add(Kind::Inserted, at, "proxy fence, so that {}",
+                fence->written.empty() ? "TMA does not overwrite what is being read"
+                                       : "TMA and wgmma see the writes to " + quoted(fence->written));
+  }
+  if (const auto* meeting = stmt.as<target::ChannelMeeting>(); meeting != nullptr && !meeting->as_producer)
+    remarks.add(Kind::Inserted, at,
+                "meeting with the producer, whose reads must keep their order with waits and signals");
 }
 
 void list_roles(const KernelPlan& plan, KernelReport& report) {
