@@ -86,6 +86,13 @@ Gathered gather_block(const LoopNest& nest, const Location& at, Context& context
   return {body, values, substitute_all(nest.coordinates(), first_element)};
 }
 
+bool writes_shared_halves(const layout::DistributedLoop& loop) {
+  return std::ranges::any_of(effects_of(loop.body).accesses, [](const ir::Access& access) {
+    return access.writes() && access.region.buffer->scope == ir::Scope::Shared &&
+           access.region.buffer->dtype.bits() == 16;
+  });
+}
+
 /// Besides one store. TMA and wgmma do not count, since a barrier always separates them from it.
 bool has_other_lane_accesses(const ir::Buffer& buffer, const analysis::KernelPlan& plan) {
   const std::vector<ir::Access> accesses = effects_of(plan.kernel.body).accesses;
@@ -106,7 +113,10 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
   std::optional<std::vector<Expr>> indices = stored_indices(loop, column, 16, 8, inside, context);
   const bool transposes = !indices;
   if (transposes) indices = stored_indices(loop, column - 1, 16, 8, inside, context);
-  if (!indices) return std::nullopt;
+  if (!indices && !(context.plan.remarks.wanted && writes_shared_halves(loop))) return std::nullopt;
+  if (!indices)
+    return context.plan.remarks.against(at,
+                                        "stmatrix")("the loop does more than one store, into aligned runs of 16 bytes");
 
   const LoopNest nest(loop, block, site);
   auto [body, values, first_element] = gather_block(nest, at, context);

@@ -31,24 +31,30 @@ std::optional<ir::Store> as_write(const Stmt& stmt) {
 
 class BoxFinder {
  public:
-  BoxFinder(const Stmt& stmt, const Site& site, const analysis::Variance& variance)
-      : loop_(*stmt.as<layout::DistributedLoop>()), site_(site.inside(stmt)), variance_(variance), inner_(loop_.vars) {}
+  BoxFinder(const Stmt& stmt, const Site& site, const analysis::Variance& variance, const Refusal& refuse)
+      : loop_(*stmt.as<layout::DistributedLoop>()),
+        site_(site.inside(stmt)),
+        variance_(variance),
+        refuse_(refuse),
+        inner_(loop_.vars) {}
 
   std::optional<BoxStore> find(const Block& body) {
     if (body.empty()) return std::nullopt;
     for (const Stmt& stmt : Block(body.begin(), body.end() - 1)) {
-      if (!stmt.is<ir::Let>()) return std::nullopt;
+      if (!stmt.is<ir::Let>())
+        return refuse_("the loop does more than one write").help("give the write a loop of its own");
       inner_.push_back(stmt.as<ir::Let>()->var);
       site_.step_over(stmt);
       found_.computation.push_back(stmt);
     }
-    if (const auto* branch = body.back().as<ir::If>())
-      return require_everywhere(branch->condition) ? find(branch->then) : std::nullopt;
-    const std::optional<ir::Store> store = as_write(body.back());
-    if (!store || store->buffer->scope != ir::Scope::Global || store->value->type != store->buffer->dtype ||
-        !find_box(*store)) {
-      return std::nullopt;
+    if (const auto* branch = body.back().as<ir::If>()) {
+      if (require_everywhere(branch->condition)) return find(branch->then);
+      return refuse_("the write's condition cannot be tested for the whole tile at once");
     }
+    const std::optional<ir::Store> store = as_write(body.back());
+    if (!store || store->buffer->scope != ir::Scope::Global || store->value->type != store->buffer->dtype)
+      return refuse_("it can only store elements, or add floats");
+    if (!find_box(*store)) return refuse_("the elements are not known to form one box of `{}`", store->buffer->name);
     found_.value = store->value;
     found_.adds = body.back().is<ir::Atomic>();
     found_.at = body.back().location();
@@ -95,7 +101,9 @@ class BoxFinder {
       origin = site_.facts.simplify(origin);
       const size_t next = box.axes.size();
       if (next < loop_.vars.size() && uses(origin, loop_.vars[next])) {
-        origin = site_.facts.simplify(origin - loop_.vars[next]);
+        const Expr first = site_.facts.simplify(substitute(origin, {{loop_.vars[next], 0}}));
+        if (!site_.facts.proves(equals(origin, first + loop_.vars[next]))) return false;
+        origin = first;
         box.extents[axis] = loop_.layout.shape()[next];
         box.axes.push_back(static_cast<int>(axis));
       }
@@ -113,14 +121,16 @@ class BoxFinder {
   const layout::DistributedLoop& loop_;
   Site site_;
   const analysis::Variance& variance_;
+  const Refusal& refuse_;
   std::vector<ir::Var> inner_;
   BoxStore found_;
 };
 
 }  // namespace
 
-std::optional<BoxStore> as_box_store(const Stmt& loop, const Site& site, const analysis::Variance& variance) {
-  return BoxFinder(loop, site, variance).find(loop.as<layout::DistributedLoop>()->body);
+std::optional<BoxStore> as_box_store(const Stmt& loop, const Site& site, const analysis::Variance& variance,
+                                     const Refusal& refuse) {
+  return BoxFinder(loop, site, variance, refuse).find(loop.as<layout::DistributedLoop>()->body);
 }
 
 }  // namespace tileweave::passes

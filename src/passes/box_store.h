@@ -16,6 +16,6 @@ struct BoxStore {
 };
 
 std::optional<BoxStore> as_box_store(const ir::Stmt& loop, const analysis::Site& site,
-                                     const analysis::Variance& variance);
+                                     const analysis::Variance& variance, const Refusal& refuse);
 
 }  // namespace tileweave::passes

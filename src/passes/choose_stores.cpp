@@ -21,6 +21,12 @@ using ir::Region;
 using ir::Stmt;
 using layout::DistributedLoop;
 
+bool writes_global_memory(const Stmt& stmt) {
+  return std::ranges::any_of(effects_of(stmt).accesses, [](const ir::Access& access) {
+    return access.writes() && access.region.buffer->scope == ir::Scope::Global;
+  });
+}
+
 class StoreChooser {
  public:
   StoreChooser(KernelPlan& plan, const Strategy& strategy)
@@ -59,7 +65,9 @@ class StoreChooser {
   std::optional<Block> staged(const Stmt& stmt, const Site& site) {
     const DistributedLoop& loop = *stmt.as<DistributedLoop>();
     if (!strategy_.stage_stores || !target::is_accumulator_like(loop.layout)) return std::nullopt;
-    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_);
+    const Refusal refuse =
+        plan_.remarks.wanted && writes_global_memory(stmt) ? plan_.remarks.against(stmt.location(), "TMA") : Refusal();
+    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, refuse);
     if (!whole) return std::nullopt;
     std::optional<Block> store = through_staging(*whole, loop, stmt.location(), site);
     if (!store || is_int(whole->condition, 1)) return store;

@@ -3,11 +3,13 @@
 import re
 
 import pytest
+import torch
 
 import tileweave
 import tileweave.language as T
 from generated.check import compile_case
 from generated.generator import Generator
+from kernel_runner import assert_equal, run
 from reports import explain, only_kernel, said, slow_parts
 from tileweave import _core, _program
 
@@ -96,6 +98,42 @@ def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_impro
 def test_a_faster_way_that_is_passed_over_comes_with_its_reason(shape, options, line, words):
     text = said(explain(matmul(**{"tile": SMALL, **shape}), **{"target": "sim", **options}), line)
     assert [each for each in words if each not in text] == [], text
+
+
+def test_a_masked_store_of_an_accumulator_says_what_it_loses():
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 64), "float16")
+            acc = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, tile)
+            T.gemm(tile, tile, acc, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                if i > j:
+                    C[i, j] = tile[i, j] = acc[i, j]
+
+    report = explain(kernel, target="sim")
+    assert re.search("no TMA: the loop does more.*\nno stmatrix", said(report, "T.Parallel"))
+    assert "`tile` is also written otherwise" in said(report, "T.copy(A")
+
+
+def test_an_accumulator_is_stored_by_tma_however_its_row_is_worked_out():
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 64), "float16"), turn: T.int32, C: T.Tensor((192, 64), "float16")):
+        with T.Kernel(3, threads=128) as block:
+            tile = T.alloc_shared((64, 64), "float16")
+            acc = T.alloc_fragment((64, 64), "float32")
+            first = (block + turn * 40 // 64) % 3 * 64
+            T.copy(A, tile)
+            T.gemm(tile, tile, acc, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                C[first + i, j] = acc[i, j] + block
+
+    eye = torch.eye(64, dtype=torch.float16)
+    assert_equal(run(kernel, eye, 2, eye.new_zeros(192, 64)), torch.cat([eye + 2, eye, eye + 1]))
+    report = explain(kernel, target="sim")
+    assert "TMA store" in said(report, "T.Parallel")
+    assert "only a pipelined loop" in said(report, "T.copy(A")
 
 
 def mirror():
