@@ -3,6 +3,7 @@
 #   make demo     run a GEMM and an attention kernel: on the GPU if there is one, else on the simulator
 #   make test     run the C++ and Python tests; TARGET=cuda runs the kernels on the GPU
 #   make lint     check formatting, lint and types
+#   make sanitize   run the C++ and simulator tests under ASan with UBSan, and under TSan
 #   make format   reformat the sources
 #   make check-install PYTHONS="python3.10 python3.15"   install the last commit in every way, and use it; slow
 
@@ -12,6 +13,7 @@ VENV ?= .venv
 BUILD ?= build
 CUDA ?= cu13
 TARGET ?= sim
+SANITIZERS ?= address,undefined thread
 JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
@@ -21,7 +23,7 @@ CXX_FILES := $(shell find include src python/bindings tests/cpp examples/cpp -na
 CONFIGURE := $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DTILEWEAVE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 
-.PHONY: check-install build demo test lint format clean
+.PHONY: check-install build demo test sanitize lint format clean
 .NOTPARALLEL:
 
 build: $(VENV)/.test
@@ -36,6 +38,9 @@ test: $(VENV)/.test
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
 	$(BIN)/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET) --build=$(BUILD)
+
+sanitize: $(VENV)/.test
+	for s in $(SANITIZERS); do tools/sanitize.sh $$s $(BUILD)/$${s%,*} $(JOBS) || exit 1; done
 
 # mypy reads the extension's stub, and clang-tidy the build's list of commands.
 lint: build $(VENV)/.lint

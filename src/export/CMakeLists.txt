@@ -13,7 +13,7 @@ function(tileweave_export_template kind)
   if(SKBUILD)
     install(TARGETS ${target} LIBRARY DESTINATION tileweave/_templates)
   else()
-    set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/tileweave/_templates)
+    set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TILEWEAVE_PACKAGE_FOLDER}/_templates)
   endif()
 endfunction()
 

@@ -1,5 +1,10 @@
 # An unoptimised simulator is too slow to test with, and contracting a*b+c would change the bits of its results.
-target_compile_options(tileweave_sim PRIVATE -O2 -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(TILEWEAVE_SANITIZE)
+  target_compile_options(tileweave_sim PRIVATE -Og)
+else()
+  target_compile_options(tileweave_sim PRIVATE -O2)
+endif()
+target_compile_options(tileweave_sim PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(TARGET sim_tests)
   target_link_libraries(sim_tests PRIVATE tileweave_codegen)
 endif()
