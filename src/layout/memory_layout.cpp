@@ -71,8 +71,7 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
 
 std::string to_text(const MemoryLayout& layout) {
   if (layout.swizzle_bytes_ == 0) return "row-major";
-  const std::string swizzle = format("{}-byte swizzle", layout.swizzle_bytes_);
-  if (layout.is_standard()) return swizzle;
+  if (layout.is_standard()) return format("{}-byte swizzle", layout.swizzle_bytes_);
   return format("swizzle of {}-byte chunks that changes every {}", layout.chunk_bytes_,
                 layout.rows_per_twist_ == 1 ? "row" : format("{} rows", layout.rows_per_twist_));
 }
