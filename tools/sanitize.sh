@@ -18,7 +18,9 @@ ctest --test-dir "$build" -j "$jobs" --output-on-failure
 find python/tileweave -name '*.py' | tar -cf - -T - | tar -xf - -C "$build/package" --strip-components=1
 tests=tests/python/sim runtime=asan
 if [ "$sanitizers" = thread ]; then
-  tests="$tests tests/python/distributed/test_reports.py tests/python/distributed/test_peer_family.py" runtime=tsan
+  # The mutation test would take minutes, and starts no threads that the others do not.
+  tests="$tests --ignore=$tests/test_mutations.py" runtime=tsan
+  for name in reports peer_family shmem_family; do tests="$tests tests/python/distributed/test_$name.py"; done
 fi
 # Python is not instrumented, so the sanitizer has to be loaded first, and with it the library whose `throw` it wraps.
 # Python also leaves memory behind on purpose. A report ends the process, so pytest must not capture it.

@@ -26,60 +26,58 @@ void copy_selected(uint8_t* to, const uint8_t* from, uint64_t selected) {
   for (; selected != 0; selected &= selected - 1) to[std::countr_zero(selected)] = from[std::countr_zero(selected)];
 }
 
-uint8_t* start_of(uint64_t page) { return reinterpret_cast<uint8_t*>(page * kFootprintPage); }
-
 }  // namespace
 
-void Originals::save(const runtime::MemorySpan& span, uint64_t page) {
-  const uint64_t start = page * kFootprintPage, base = reinterpret_cast<uintptr_t>(span.base);
-  const uint64_t first = std::max(base, start) - start, last = std::min(base + span.bytes - start, kFootprintPage);
+Claims::Page& Claims::page_at(uint64_t number) {
   const std::scoped_lock lock(mutex_);
-  Page& original = pages_[page];
+  return pages_[number];
+}
+
+void Claims::undo_writes() const {
+  for (const auto& [number, page] : pages_) {
+    auto* const memory = reinterpret_cast<uint8_t*>(number * kPageBytes);
+    for (size_t word = 0; page.original && word < page.written.size(); ++word) {
+      copy_selected(memory + 64 * word, page.original->data() + 64 * word, page.written[word]);
+    }
+  }
+}
+
+Footprint::Page& Footprint::page_at(uint64_t number) {
+  auto& recent = recent_[number % recent_.size()];
+  if (recent.second == nullptr || recent.first != number) recent = {number, &pages_[number]};
+  Page& page = *recent.second;
+  if (page.common == nullptr) page.common = &claims_.page_at(number);
+  return page;
+}
+
+void Footprint::claim_in_page(uint64_t number, uint64_t first, uint64_t last, bool writes) {
+  Page& own = page_at(number);
+  Claims::Page& common = *own.common;
+  std::unique_lock lock(common.mutex, std::defer_lock);
   for_each_word(first, last, [&](uint64_t word, uint64_t bits) {
-    copy_selected(&original.bytes[64 * word], start_of(page) + 64 * word, bits & ~original.saved[word]);
-    original.saved[word] |= bits;
+    const uint64_t touched = bits & ~own.touched[word], written = writes ? bits & ~own.written[word] : 0;
+    if ((touched | written) == 0) return;
+    if (!lock) lock.lock();
+    common.touched_by_several[word] |= common.touched[word] & touched;
+    if (((common.written[word] | written) & common.touched_by_several[word]) != 0) throw Overlap();
+    if (written != 0) {
+      if (!common.original) common.original = std::make_unique<std::array<uint8_t, Claims::kPageBytes>>();
+      const auto* memory = reinterpret_cast<const uint8_t*>(number * Claims::kPageBytes);
+      copy_selected(common.original->data() + 64 * word, memory + 64 * word, written);
+    }
+    common.touched[word] |= touched;
+    common.written[word] |= written;
+    own.touched[word] |= touched;
+    own.written[word] |= written;
   });
 }
 
-void Footprint::add(const runtime::MemorySpan& span, uint64_t address, uint64_t bytes, bool writes) {
+void Footprint::claim(uint64_t address, uint64_t bytes, bool writes) {
   while (bytes > 0) {
-    const uint64_t number = address / kFootprintPage, offset = address % kFootprintPage;
-    const uint64_t count = std::min(bytes, kFootprintPage - offset);
-    auto& recent = recent_[number % recent_.size()];
-    if (recent.second == nullptr || recent.first != number) recent = {number, &pages_[number]};
-    Page& page = *recent.second;
-    if (writes && page.saved != &span) {
-      originals_->save(span, number);
-      page.saved = &span;
-    }
-    for_each_word(offset, offset + count, [&](uint64_t word, uint64_t bits) {
-      page.touched[word] |= bits;
-      if (writes) page.written[word] |= bits;
-    });
+    const uint64_t offset = address % Claims::kPageBytes, count = std::min(bytes, Claims::kPageBytes - offset);
+    claim_in_page(address / Claims::kPageBytes, offset, offset + count, writes);
     address += count;
     bytes -= count;
-  }
-}
-
-bool Footprint::absorb(const Footprint& other) {
-  uint64_t overlap = 0;
-  for (const auto& [number, theirs] : other.pages_) {
-    Page& ours = pages_[number];
-    for (size_t word = 0; word < ours.touched.size(); ++word) {
-      overlap |= (ours.written[word] & theirs.touched[word]) | (ours.touched[word] & theirs.written[word]);
-      ours.touched[word] |= theirs.touched[word];
-      ours.written[word] |= theirs.written[word];
-    }
-  }
-  return overlap != 0;
-}
-
-void Footprint::undo_writes() const {
-  for (const auto& [number, original] : originals_->pages_) {
-    const auto page = pages_.find(number);
-    for (size_t word = 0; page != pages_.end() && word < page->second.written.size(); ++word) {
-      copy_selected(start_of(number) + 64 * word, &original.bytes[64 * word], page->second.written[word]);
-    }
   }
 }
 

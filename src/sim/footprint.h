@@ -2,52 +2,58 @@
 
 #include <array>
 #include <cstdint>
+#include <exception>
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 
-#include "runtime/device.h"
-
 namespace tileweave::sim {
 
-inline constexpr uint64_t kFootprintPage = 4096;
+/// One host thread was about to write a byte that another has touched, or to touch one that another has written.
+class Overlap : public std::exception {};
 
-/// What global memory held before a launch wrote to it. Shared by the host threads of that launch.
-class Originals {
+/// The bytes of global memory that the host threads of a launch have claimed, and what the written ones held before.
+class Claims {
  public:
-  /// To be called before a thread first writes to the part of `span` that lies in a page.
-  void save(const runtime::MemorySpan& span, uint64_t page);
+  /// Gives every byte written its original value. The threads must have ended.
+  void undo_writes() const;
 
  private:
   friend class Footprint;
 
+  static constexpr uint64_t kPageBytes = 4096;
+  using Bitmap = std::array<uint64_t, kPageBytes / 64>;
+
   struct Page {
-    std::array<uint8_t, kFootprintPage> bytes;
-    std::array<uint64_t, kFootprintPage / 64> saved{};
+    std::mutex mutex;  // Guards all below.
+    Bitmap touched{}, touched_by_several{}, written{};
+    std::unique_ptr<std::array<uint8_t, kPageBytes>> original;
   };
 
-  std::mutex mutex_;
+  Page& page_at(uint64_t number);
+
+  std::mutex mutex_;  // Guards the map, but not its pages.
   std::unordered_map<uint64_t, Page> pages_;
 };
 
-/// The bytes of global memory that one host thread has read and written.
+/// One host thread's part of the claims. Bytes that it has claimed already cost no lock.
 class Footprint {
  public:
-  explicit Footprint(Originals& originals) : originals_(&originals) {}
+  explicit Footprint(Claims& claims) : claims_(claims) {}
 
-  /// To be called before the access, which lies within `span`.
-  void add(const runtime::MemorySpan& span, uint64_t address, uint64_t bytes, bool writes);
-  /// Adds `other`, and returns whether either wrote a byte that the other touched.
-  bool absorb(const Footprint& other);
-  /// Gives every byte written its original value.
-  void undo_writes() const;
+  /// To be called before the access. Throws `Overlap` if that would be a data race of the host's.
+  void claim(uint64_t address, uint64_t bytes, bool writes);
 
  private:
   struct Page {
-    std::array<uint64_t, kFootprintPage / 64> touched{}, written{};
-    const runtime::MemorySpan* saved = nullptr;
+    Claims::Bitmap touched{}, written{};
+    Claims::Page* common = nullptr;
   };
 
-  Originals* originals_;
+  Page& page_at(uint64_t number);
+  void claim_in_page(uint64_t number, uint64_t first, uint64_t last, bool writes);
+
+  Claims& claims_;
   std::unordered_map<uint64_t, Page> pages_;
   std::array<std::pair<uint64_t, Page*>, 64> recent_{};
 };

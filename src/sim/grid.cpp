@@ -39,20 +39,16 @@ class Speculation {
 
   /// Returns false, with memory as it was before, if the launch has to run on one thread.
   bool run(size_t threads) {
-    std::vector<Footprint> footprints(threads, Footprint(originals_));
     std::vector<std::future<void>> workers;
     try {
-      for (Footprint& footprint : footprints)
-        workers.push_back(std::async(std::launch::async, [&] { work(footprint); }));
+      while (workers.size() < threads) workers.push_back(std::async(std::launch::async, [this] { work(); }));
     } catch (const std::system_error&) {
       stopped_ = true;  // The system has no more threads to give.
     }
     for (const std::future<void>& worker : workers) wait_for(worker);
 
-    bool overlaps = false;
-    for (size_t i = 1; i < threads; ++i) overlaps = footprints[0].absorb(footprints[i]) || overlaps;
-    if (overlaps || stopped_) {
-      footprints[0].undo_writes();
+    if (stopped_) {
+      claims_.undo_writes();
       return false;
     }
     for (auto& [position, output] : outputs_) {
@@ -71,9 +67,10 @@ class Speculation {
     }
   }
 
-  void work(Footprint& footprint) {
+  void work() {
     try {
       const DefaultFloatingPoint environment;
+      Footprint footprint(claims_);
       Launch launch(launch_, options_, footprint);
       Scheduler scheduler(launch);
       for (uint64_t position = next_++; position < order_.size() && !stopped_; position = next_++) {
@@ -83,14 +80,14 @@ class Speculation {
         outputs_[position] = std::exchange(launch.output, {});
       }
     } catch (const std::exception&) {
-      stopped_ = true;  // The run on one thread will meet the error again, or an earlier one.
+      stopped_ = true;  // If it is an error, the run on one thread will meet it again, or an earlier one.
     }
   }
 
   Launch& launch_;
   const ClusterOrder& order_;
   Options options_;
-  Originals originals_;
+  Claims claims_;
   std::atomic<uint64_t> next_ = 0;
   std::atomic<bool> stopped_ = false;
   std::mutex mutex_;

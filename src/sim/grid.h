@@ -24,9 +24,9 @@ class DefaultFloatingPoint {
 /// Runs every block of the launch to its end, or throws.
 ///
 /// Blocks that cannot wait for each other run one after another, in a seeded order. Several host threads get the same
-/// result sooner by speculating: each runs some of the blocks and notes the bytes that they touch. If no thread wrote
-/// what another touched, the order did not matter. Otherwise, and after any error, memory is restored and the launch
-/// runs again on one thread. So results and reports depend on the seed alone.
+/// result sooner by speculating: each runs some of the blocks and claims the bytes that they touch. If no thread
+/// writes what another touches, the order does not matter. Otherwise, and after any error, memory is restored and the
+/// launch runs again on one thread. So results and reports depend on the seed alone.
 void run_grid(Launch& launch);
 
 }  // namespace tileweave::sim

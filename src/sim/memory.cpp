@@ -24,7 +24,7 @@ std::optional<Place> find_shared(Warp& warp, const Request& request) {
 std::optional<Place> find_global(Launch& launch, const Request& request) {
   const runtime::MemorySpan* span = launch.find_span(request.address, request.bytes);
   if (span == nullptr) return std::nullopt;
-  if (launch.footprint != nullptr) launch.footprint->add(*span, request.address, request.bytes, request.writes);
+  if (launch.footprint != nullptr) launch.footprint->claim(request.address, request.bytes, request.writes);
   const uint64_t offset = request.address - reinterpret_cast<uintptr_t>(span->base);
   return Place{Space::Global, request.address, static_cast<uint8_t*>(span->base) + offset};
 }
