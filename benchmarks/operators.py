@@ -22,12 +22,13 @@ import tileweave
 import tileweave.language as T
 from tileweave import ops
 from tileweave.ops._tiles import attend, attention_tiling
+from tileweave.ops._workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from gemm import matmul
 
-HEAP_BYTES = 1 << 30
-MOST_CALLS = 50  # In one graph, which keeps the result of none.
+HEAP_BYTES = 2 << 30
+MOST_CALLS = 512  # In one graph.
 
 
 class Rank:
@@ -87,10 +88,23 @@ def nccl_all_to_all(x):
     return out
 
 
-def collective(me, operator, nccl, xs, expected, nbytes):
-    x = xs[me.rank]
-    ours = me.checked(expected, lambda: nccl(x), ours=lambda: operator(me.world, x))
-    return ours | {"copy": me.copy_of(nbytes)}
+def collective(me, operator, nccl, xs, expected, nbytes, sums=False):
+    """Partitions read each other's tensors in place. Processes do that only in the heap, and otherwise use slots."""
+    x, workspace = xs[me.rank], Workspace.of(me.world)
+    contestants = {"ours": lambda: operator(me.world, x)}
+
+    def through_slots():
+        workspace.shares_addresses = False
+        result = operator(me.world, x)
+        workspace.shares_addresses = True
+        return result
+
+    if not sums and workspace.shares_addresses:
+        contestants["through_slots"] = through_slots
+    elif not sums:
+        in_heap = me.world.allocator.tensor(x.shape, x.dtype).copy_(x)
+        contestants["from_the_heap"] = lambda: operator(me.world, in_heap)
+    return me.checked(expected, lambda: nccl(x), **contestants) | {"copy": me.copy_of(nbytes)}
 
 
 def all_gather(me):
@@ -102,13 +116,14 @@ def all_gather(me):
 def reduce_scatter(me):
     xs = me.operands(*me.sizes(8192, 8192))
     expected = sum(me.mine(x).float() for x in xs)
-    return collective(me, ops.reduce_scatter, nccl_reduce_scatter, xs, expected, xs[0].nbytes)
+    return collective(me, ops.reduce_scatter, nccl_reduce_scatter, xs, expected, xs[0].nbytes, sums=True)
 
 
 def all_reduce(me, shape=(8192, 8192)):
     """It is a reduce-scatter and an all-gather, so the copy has the bytes of both."""
     xs = me.operands(*me.sizes(*shape))
-    return collective(me, ops.all_reduce, nccl_all_reduce, xs, sum(x.float() for x in xs), 2 * xs[0].nbytes)
+    expected = sum(x.float() for x in xs)
+    return collective(me, ops.all_reduce, nccl_all_reduce, xs, expected, 2 * xs[0].nbytes, sums=True)
 
 
 def all_to_all(me):
@@ -284,10 +299,13 @@ def seconds(world, graph):
 def capture(world, work, calls):
     graph = torch.cuda.CUDAGraph()
     world.barrier()
+    torch.cuda.empty_cache()  # Of earlier graphs.
+    world.barrier()
     graph.capture_begin(capture_error_mode="thread_local")  # `torch.cuda.graph` would wait for the whole GPU.
     for _ in range(calls):
         work()
     graph.capture_end()
+    world.barrier()
     return graph
 
 
@@ -300,14 +318,15 @@ def race(world, contestants, samples):
     graphs = {}
     for name, work in contestants.items():
         work()
-        single = capture(world, work, 1)
-        calls = min(max(round(BURST_SECONDS / slowest(single)), 1), MOST_CALLS)
-        graphs[name] = capture(world, work, calls), calls, single
+        calls = 1
+        while slowest(graph := capture(world, work, calls)) < BURST_SECONDS and calls < MOST_CALLS:
+            calls *= 2
+        graphs[name] = graph, calls
     times, order, shuffler = {name: [] for name in graphs}, list(graphs), random.Random(0)
     for _ in range(samples):
         shuffler.shuffle(order)
         for name in order:
-            graph, calls, _ = graphs[name]
+            graph, calls = graphs[name]
             burst = slowest(graph)
             times[name].append(burst / calls)
             time.sleep(2 * burst * REST_PER_BURST)

@@ -182,6 +182,7 @@ class World:
         self._leave()
 
     def _leave(self) -> None:
+        self._workspace, self._checks = None, []
         context.world, context.heaps = None, [None, None]
         _target.rank_default.target = None
         self._engine.deactivate()

@@ -15,7 +15,7 @@ from ..distributed import World
 from ._compiled import name_of
 from ._meeting import digest, write_card
 from ._signals import NODE, Team
-from ._workspace import Arena, Workspace
+from ._workspace import Arena, Workspace, is_capturing, launch
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32
 VECTOR_BYTES = 16
@@ -40,10 +40,17 @@ class Call:
         if context.world is not world:
             raise RuntimeError(f"{name}: {world!r} has been closed, or belongs to another thread")
         self.world, self.name = world, name
-        self.workspace = Workspace.of(world)
         self._terms = f"{name}({', '.join(f'{key}={describe(value)}' for key, value in terms.items())})"
         self._card: Any = None
         self._has_opened = False
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace.of(self.world)
+
+    @property
+    def is_captured(self) -> bool:
+        return is_capturing(self.world)
 
     def __enter__(self) -> Call:
         self.workspace.follow_last_call()
@@ -66,34 +73,40 @@ class Call:
         """Replaces the plain card, before the first meeting."""
         self._card = card
 
-    def meet(self, size: int = 0, team: Team = NODE) -> Arena:
-        """Comes before each kernel that communicates: gives it a new epoch, and `size` bytes that no rank is using."""
+    def meet(self, size: int = 0, team: Team = NODE, source: Any = None) -> Arena:
+        """Comes before each kernel that communicates: gives it a new epoch, and `size` bytes that no rank is using.
+
+        If the other ranks can read the tensor `source` in place, they learn its address.
+        """
         must_grow = self.workspace.must_grow(team, size)
         if self._has_opened:
-            self.workspace.meet(self._card, opens_call=False)
+            self.workspace.meet(self._card, opens_call=False, source=source)
             if must_grow:
                 self.confirm()
         else:
-            self._open(must_know=must_grow)
+            self._open(must_know=must_grow, source=source)
         return self.workspace.arena(team, size)
 
     def confirm(self) -> None:
         """Waits for the device, and raises unless the ranks agree. In a capture, nothing can be known yet."""
-        if not self.workspace.is_capturing():
+        if not self.is_captured:
             self.workspace.wait()
             if self.workspace.is_in_dispute():
                 self.workspace.raise_dispute()
 
-    def _open(self, must_know: bool) -> None:
+    def _open(self, must_know: bool, source: Any = None) -> None:
         if self._card is None:
             self._card = self.card()
         self._has_opened = True
-        self.workspace.meet(self._card, opens_call=True)
+        self.workspace.meet(self._card, opens_call=True, source=source)
         if self.workspace.is_new(self._terms) or must_know or self.workspace.is_simulated:
             self.confirm()
 
     def launch(self, kernel: Any, *arguments: Any, arena: Arena | None = None) -> Any:
-        return self.workspace.launch(kernel, *arguments, heap=None if arena is None else arena.heap)
+        """A kernel that communicates names the `arena` that its meeting gave."""
+        if arena is not None and arena.team == NODE:
+            kernel.initialize(arena.heap)
+        return launch(self.world, kernel, *arguments)
 
     def require(self, holds: bool, complaint: str) -> None:
         if not holds:

@@ -101,7 +101,7 @@ def describe_rows(x: Any) -> str:
 
 def swap_counts(call: Call, counts: Any) -> list[list[int]]:
     """Row p of `counts` goes to rank p, and the host waits for all that come."""
-    if call.workspace.is_capturing():
+    if call.is_captured:
         raise RuntimeError(f"{call.name} has to wait for the other ranks' counts, so it cannot be captured in a graph")
     result = torch.empty_like(counts)
     exchange(call, counts, result)

@@ -1,6 +1,7 @@
 """Pure data movement: every rank sends a message to every other. Each block serves one lane of one pair of ranks.
 
-Kernels move units of 16, 4, 2 or 1 bytes, whatever the type of the data, and learn the sizes from a table.
+Kernels move units of 16, 4, 2 or 1 bytes, whatever the type of the data, and learn the sizes from a table. A pair of
+ranks that can read each other's sources does so, and any other goes through slots.
 """
 
 import functools
@@ -16,7 +17,7 @@ import tileweave.language as T
 from ..math import cdiv
 from ._call import Call
 from ._compiled import compiled, name_of
-from ._lanes import BULK, Lane, Pace, open_lanes, pace_for, slots_type
+from ._lanes import MOVING, Lane, Pace, open_lanes, pace_for, slots_type
 from ._signals import AGREED, EPOCH, Flags, State, Team
 
 _MOST_UNITS = 2**31 - 2**26  # Kernels count a message's units in 32 bits, and a lane may look past the end.
@@ -69,28 +70,33 @@ class Message(NamedTuple):
 
 
 @T.macro
+def fetch(lane: Lane, theirs: Message, incoming: Message) -> None:
+    """This lane's share of a message that can be read where it is."""
+    lanes, _, _, units, width = lane.slots.shape
+    tile = T.alloc_fragment((units, width), lane.slots.dtype)
+    for first in T.serial(lane.index * units, incoming.count, lanes * units):
+        theirs.read(first, tile)
+        incoming.write(tile, first)
+
+
+@T.macro
 def swap(lane: Lane, partner: Any, outgoing: Message, incoming: Message) -> None:
-    """This lane's share of the two messages between this rank and `partner`."""
+    """This lane's share of the two messages between this rank and `partner`, through their slots."""
     lanes, _, _, units, width = lane.slots.shape
     leaving = T.alloc_fragment((units, width), lane.slots.dtype)
     arriving = T.alloc_fragment((units, width), lane.slots.dtype)
     start, stride = lane.index * units, lanes * units
-    T.clear(leaving)
 
-    if partner == lane.me:
-        for first in T.serial(start, outgoing.count, stride):
-            outgoing.read(first, leaving)
-            incoming.write(leaving, first)
-    else:
-        outgoing.read(start, leaving)
-        for step in T.serial(T.ceildiv(T.max(outgoing.count, incoming.count) - start, stride)):
-            first = start + step * stride
-            lane.send(leaving, partner, step)
-            lane.signal(step, partner, 1)
-            outgoing.read(first + stride, leaving)  # These loads run while the signals travel.
-            lane.wait(step, partner, 1)
-            lane.receive(partner, step, arriving)
-            incoming.write(arriving, first)
+    T.clear(leaving)
+    outgoing.read(start, leaving)
+    for step in T.serial(T.ceildiv(T.max(outgoing.count, incoming.count) - start, stride)):
+        first = start + step * stride
+        lane.send(leaving, partner, step)
+        lane.signal(step, partner, 1)
+        outgoing.read(first + stride, leaving)  # These loads run while the signals travel.
+        lane.wait(step, partner, 1)
+        lane.receive(partner, step, arriving)
+        incoming.write(arriving, first)
 
 
 @compiled(pass_configs=_UNGUARDED)
@@ -103,16 +109,25 @@ def _strided_kernel(team: Team, unit: Unit, pace: Pace, axes: int) -> Any:
         flags: Flags,
         slots: slots_type(team, lanes, members, (pace.accesses, unit.width), name_of(unit.word)),
         layout: T.Tensor((3, 1 + axes), "int64"),  # Extents, then the strides of each side. Axis 0 is the partner.
+        offered: T.Tensor((T.dynamic("ranks"),), "int64"),
         source: unit.tensor_type("source_units"),
         result: unit.tensor_type("result_units"),
     ) -> None:
         with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
+            T.annotate_min_blocks_per_sm(pace.blocks_per_sm)
             extents = [_named(T.uint32(layout[0, axis])) for axis in range(1, 1 + axes)]
             count = T.int32(math.prod(extents))
-            outgoing = Message(source, count, _strided(layout, 1, partner, extents))
+            lane = Lane(team, slots, flags, state[EPOCH], index)
             incoming = Message(result, count, _strided(layout, 2, partner, extents))
             if state[AGREED] != 0:
-                swap(Lane(team, slots, flags, state[EPOCH], index), partner, outgoing, incoming)
+                if partner == lane.me or (offered[partner] != 0 and offered[lane.me] != 0):
+                    # The partner's source is this one's, some way off.
+                    distance = (offered[partner] - offered[lane.me]) // unit.bytes
+                    fetch(lane, Message(source, count, _strided(layout, 1, lane.me, extents, distance)), incoming)
+                    lane.signal(0, partner, 1)  # Neither rank goes on while the other still reads its source.
+                    lane.wait(0, partner, 1)
+                else:
+                    swap(lane, partner, Message(source, count, _strided(layout, 1, partner, extents)), incoming)
 
     return exchange
 
@@ -123,8 +138,8 @@ def _named(value: Any) -> Any:
     return value
 
 
-def _strided(layout: Any, side: int, partner: Any, extents: Sequence[Any]) -> Callable[[Any], Any]:
-    start = _named(partner * layout[side, 0])
+def _strided(layout: Any, side: int, member: Any, extents: Sequence[Any], origin: Any = 0) -> Callable[[Any], Any]:
+    start = _named(origin + member * layout[side, 0])
     strides = [_named(layout[side, axis]) for axis in range(1, len(extents))] + [1]
 
     def place(unit: Any) -> Any:
@@ -152,13 +167,18 @@ def _rows_kernel(team: Team, unit: Unit, pace: Pace, picks: bool) -> Any:
         result: unit.tensor_type("result_units"),
     ) -> None:
         with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
+            T.annotate_min_blocks_per_sm(pace.blocks_per_sm)
             sent, received = offsets[0, partner] * row_units, offsets[1, partner] * row_units
             going = T.int32(offsets[0, partner + 1] * row_units - sent)
             coming = T.int32(offsets[1, partner + 1] * row_units - received)
             place = _picked(rows, partner, row_units) if picks else lambda i: sent + i
             outgoing, incoming = Message(source, going, place), Message(result, coming, lambda i: received + i)
+            lane = Lane(team, slots, flags, state[EPOCH], index)
             if state[AGREED] != 0:
-                swap(Lane(team, slots, flags, state[EPOCH], index), partner, outgoing, incoming)
+                if partner == lane.me:
+                    fetch(lane, outgoing, incoming)
+                else:
+                    swap(lane, partner, outgoing, incoming)
 
     return exchange_rows
 
@@ -197,13 +217,13 @@ def exchange(call: Call, source: Any, result: Any, team: Team | None = None) -> 
     team, members = call.workspace.everyone if team is None else team, source.shape[0]
     unit, units, layout = _layout_in_units(source.shape, source.stride(), result.stride(), source.element_size())
     _check_length(call, units, unit)
-    pace = pace_for(call, members * units * unit.bytes)
+    pace = pace_for(call, members * units * unit.bytes, MOVING)
     kernel = _strided_kernel(team, unit, pace, len(layout) // 3 - 1)
     table = call.workspace.constant(layout).view(3, -1)
     lanes = min(cdiv(units, pace.accesses), call.workspace.multiprocessors * pace.blocks_per_sm // members)
-    arena, slots = open_lanes(call, team, members, lanes, (pace.accesses, unit.width), unit.word)
-    views = unit.view(source), unit.view(result)
-    call.launch(kernel, call.workspace.state, arena.flags, slots, table, *views, arena=arena)
+    arena, slots = open_lanes(call, team, members, lanes, (pace.accesses, unit.width), unit.word, source)
+    arguments = table, call.workspace.offered, unit.view(source), unit.view(result)
+    call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)
 
 
 def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequence[int], rows: Any = None) -> Any:
@@ -217,11 +237,11 @@ def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequenc
         return result
     team, members, unit = call.workspace.everyone, call.world.size, Unit.dividing(row_bytes)
     _check_length(call, max(*going, *coming) * row_bytes // unit.bytes, unit)
-    kernel = _rows_kernel(team, unit, BULK, rows is not None)
+    kernel = _rows_kernel(team, unit, MOVING, rows is not None)
     offsets = call.workspace.constant((0, *itertools.accumulate(going), 0, *itertools.accumulate(coming))).view(2, -1)
     # A rank knows only its own messages, so the lanes cannot depend on their lengths.
-    lanes = call.workspace.multiprocessors * BULK.blocks_per_sm // members
-    arena, slots = open_lanes(call, team, members, lanes, (BULK.accesses, unit.width), unit.word)
+    lanes = call.workspace.multiprocessors * MOVING.blocks_per_sm // members
+    arena, slots = open_lanes(call, team, members, lanes, (MOVING.accesses, unit.width), unit.word)
     rows = source.new_empty((members, 0), dtype=torch.int32) if rows is None else rows
     arguments = offsets, row_bytes // unit.bytes, rows, unit.view(source), unit.view(result)
     call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)

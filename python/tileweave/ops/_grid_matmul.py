@@ -17,7 +17,7 @@ from ._call import VECTOR_BYTES, Call
 from ._compiled import compiled, name_of
 from ._signals import Team, sender_count
 from ._tensor_parallel import operands
-from ._tiles import Product, Tiling, gemm_tiling, locate
+from ._tiles import Product, Tiling, gemm_tiling
 
 _SLOTS = 3  # The two that take turns, and one for the block that the rank started with.
 _OWN = 2
@@ -83,11 +83,10 @@ def _round_kernel(team: Team, dtype: Any, tiling: Tiling) -> Any:
                 if team.stride is not None:
                     T.quiet()
             else:
-                i, j = locate(block - senders, T.ceildiv(M, tiling.rows), T.ceildiv(N, tiling.columns))
-                row, column = i * tiling.rows, j * tiling.columns
-                T.copy(total[row, column], product.acc)
-                product.add(lambda k: a[row, k], lambda k: b[column, k], K)
-                T.copy(product.acc, total[row, column])
+                row, column = product.locate(block - senders, M, N)
+                acc = product.compute(lambda k: a[row, k], lambda k: b[column, k], K)
+                for i, j in T.Parallel(*acc.shape):
+                    total[row + i, column + j] += acc[i, j]
 
     return multiply_and_send
 

@@ -31,13 +31,13 @@ class Pace(NamedTuple):
         return self.threads * self.depth
 
 
-QUICK, BULK = Pace(128, 1, 4), Pace(256, 4, 4)
+QUICK, MOVING, SUMMING = Pace(128, 1, 4), Pace(128, 4, 8), Pace(256, 4, 3)
 
 
-def pace_for(call: Call, message_bytes: int) -> Pace:
+def pace_for(call: Call, message_bytes: int, bulk: Pace) -> Pace:
     """Small tiles spread a short message over more multiprocessors."""
     one_step = call.workspace.multiprocessors * QUICK.blocks_per_sm * QUICK.accesses * VECTOR_BYTES
-    return QUICK if message_bytes <= 2 * one_step else BULK
+    return QUICK if message_bytes <= 2 * one_step else bulk
 
 
 def _slot_count(team: Team) -> int:
@@ -49,12 +49,12 @@ def slots_type(team: Team, lanes: Any, members: Any, tile: tuple[int, ...], dtyp
 
 
 def open_lanes(
-    call: Call, team: Team, members: int, wanted: int, tile: tuple[int, ...], dtype: Any
+    call: Call, team: Team, members: int, wanted: int, tile: tuple[int, ...], dtype: Any, source: Any = None
 ) -> tuple[Arena, Any]:
     """Meets the other ranks, and gives the slots of as many of the `wanted` lanes as there is room for."""
     lane_bytes = members * _slot_count(team) * math.prod(tile) * dtype.itemsize
     lanes = call.piece(max(min(wanted, FLAGS // members), 1), lane_bytes, "lane", team)
-    arena = call.meet(lanes * lane_bytes, team)
+    arena = call.meet(lanes * lane_bytes, team, source)
     return arena, arena.view((lanes, members, _slot_count(team), *tile), dtype)
 
 

@@ -3,6 +3,8 @@
 A rank that arrives has finished its earlier kernels, so afterwards the whole workspace is free, whichever operator
 used it last. The ranks also swap cards that describe their calls. If those disagree, all ranks see it, and their
 kernels do nothing instead of waiting for data that will not come.
+
+A rank may also offer the address of a tensor that the others can read in place.
 """
 
 import hashlib
@@ -16,7 +18,8 @@ from ._compiled import compiled
 from ._signals import AGREED, EPOCH, EPOCH_STEP, State, Team
 
 # The words of a card. Digests must be equal, and balances must add up to zero. The rest is for error messages.
-DIGEST, BALANCE, NUMBER_COUNT, NUMBERS, TEXT, CARD_WORDS = 0, 1, 2, 3, 32, 80
+DIGEST, BALANCE, OFFER, NUMBER_COUNT, NUMBERS, TEXT, CARD_WORDS = 0, 1, 2, 3, 4, 32, 80
+NO_OFFER = -1  # An offer counts from the rank's heap, and is aligned.
 _TEXT_BYTES = (CARD_WORDS - TEXT) * 8
 _THREADS = 64
 
@@ -31,7 +34,7 @@ def write_card(terms: str, remark: str, balance: int) -> tuple[int, ...]:
     if len(text) > _TEXT_BYTES:
         text = text[: _TEXT_BYTES - 3] + b"..."
     words = struct.unpack(f"{CARD_WORDS - TEXT}q", text.ljust(_TEXT_BYTES, b"\0"))
-    return digest(terms), balance, *[0] * (TEXT - NUMBER_COUNT), *words
+    return digest(terms), balance, *[0] * (TEXT - OFFER), *words
 
 
 def read_card(card: Sequence[int]) -> str:
@@ -53,6 +56,9 @@ def meeting_kernel(team: Team) -> Any:
         arrived: T.Tensor((ranks,), "int64"),
         # In host memory: whether there is a dispute to report, and then its cards.
         report: T.Tensor((ranks + 1, CARD_WORDS), "int64"),
+        heaps: T.Tensor((ranks,), "int64"),  # Where each rank's is mapped here.
+        offered: T.Tensor((ranks,), "int64"),  # The address here of each rank's offer, or 0.
+        offer: T.int64,
         opens_call: T.bool,
         reports: T.bool,
     ) -> None:
@@ -62,7 +68,7 @@ def meeting_kernel(team: Team) -> Any:
             turn = T.int32(epoch // EPOCH_STEP % 2)
             if opens_call or state[AGREED] != 0:
                 for word in T.serial(thread, CARD_WORDS, _THREADS):
-                    boards[turn, me, word] = card[word]
+                    boards[turn, me, word] = offer if word == OFFER else card[word]
                 T.sync_threads()
                 for peer in T.serial(ranks):
                     if peer != me:
@@ -72,6 +78,8 @@ def meeting_kernel(team: Team) -> Any:
                     team.set(arrived[me], epoch, peer)
                 for peer in T.serial(thread, ranks, _THREADS):
                     team.wait(arrived[peer], epoch)
+                    theirs = boards[turn, peer, OFFER]
+                    offered[peer] = 0 if theirs == NO_OFFER else heaps[peer] + theirs
                 T.sync_threads()
 
                 if thread == 0:

@@ -73,14 +73,15 @@ def _routing_kernel(index_type: str) -> Any:
             running = T.alloc_shared((_TOKENS_PER_STEP,), "int32")
             thread, so_far = T.get_thread_binding(), T.alloc_var("int32")
             for first in T.serial(0, tokens, _TOKENS_PER_STEP):
-                token, goes = first + thread, T.alloc_var("int32")
+                token = first + thread
+                goes: Any = T.alloc_var("int32")
                 for choice in T.serial(topk if token < tokens else 0):
                     expert = topk_idx[token, choice]
                     if expert < -1 or expert >= ranks * local_experts:
                         T.atomic_add(counts[rank, local_experts + 1], 1)
                     elif expert // local_experts == rank:
                         T.atomic_add(counts[rank, expert % local_experts], 1)
-                        goes |= 1
+                        goes = 1
                 running[thread] = goes
                 T.cumsum(running)
                 place = so_far + running[thread] - 1
@@ -151,7 +152,7 @@ def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLay
     """
     call = Call(world, "moe_layout")
     routes = _Routes(call, topk_idx, num_experts)
-    if not call.workspace.is_capturing():
+    if not call.is_captured:
         routes.read_counts(call)
     return routes.layout()
 
@@ -187,7 +188,7 @@ def moe_dispatch(
     with Call(world, "moe_dispatch", **terms, num_experts=num_experts) as call:
         call.require(topk_idx is not None and num_experts is not None, "it needs topk_idx and num_experts, or a handle")
         call.require(operator.index(expert_alignment) > 0, f"the alignment must be positive, not {expert_alignment}")
-        if call.workspace.is_capturing():
+        if call.is_captured:
             raise RuntimeError("moe_dispatch waits for its counts; to capture it in a graph, pass a handle")
         routes = _Routes(call, topk_idx, num_experts)
         x = _rows(call, "x", x, len(routes.topk_idx), "tokens of `topk_idx`")

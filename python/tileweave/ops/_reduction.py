@@ -10,7 +10,7 @@ import tileweave.language as T
 from ..math import cdiv
 from ._call import FLOATS, VECTOR_BYTES, Call
 from ._compiled import compiled, name_of
-from ._lanes import QUICK, Lane, Pace, open_lanes, pace_for, slots_type
+from ._lanes import QUICK, SUMMING, Lane, Pace, open_lanes, pace_for, slots_type
 from ._signals import AGREED, EPOCH, Flags, State, Team
 
 SUMMABLE = *FLOATS, torch.float64, torch.int32, torch.int64
@@ -144,7 +144,7 @@ def _run(call: Call, kernel: Any, pace: Pace, elements_per_tile: int, x: Any, re
 def sum_segments(call: Call, x: Any, result: Any) -> None:
     """`result` on rank r is the sum of all ranks' segment r of `x`, from rank r + 1 round to rank r."""
     if result.numel() > 0:
-        pace = pace_for(call, result.nbytes)
+        pace = pace_for(call, result.nbytes, SUMMING)
         kernel = _reduce_scatter_kernel(call.workspace.everyone, x.dtype, pace)
         _run(call, kernel, pace, _tile_length(pace, x.dtype), x.view(call.world.size, -1), result)
 
@@ -153,8 +153,8 @@ def sum_everywhere(call: Call, x: Any, result: Any) -> None:
     """`result` is the sum of all ranks' `x`, in rank order. One shot has one wait, and two shots move less."""
     if result.numel() > 0:
         ranks = call.world.size
-        shots = 1 if pace_for(call, x.nbytes) == QUICK else 2
+        shots = 1 if pace_for(call, x.nbytes, SUMMING) == QUICK else 2
         tiles = 1 if shots == 1 else ranks
-        pace = pace_for(call, x.nbytes // tiles)
+        pace = pace_for(call, x.nbytes // tiles, SUMMING)
         kernel = _all_reduce_kernel(call.workspace.everyone, x.dtype, pace, shots)
         _run(call, kernel, pace, tiles * _tile_length(pace, x.dtype), x.view(-1), result)

@@ -14,7 +14,7 @@ from ._collectives import gather
 from ._compiled import compiled, name_of
 from ._reduction import sum_segments
 from ._signals import AGREED, EPOCH, NODE, Flags, State, count_in, sender_count
-from ._tiles import Product, Tiling, gemm_tiling, locate
+from ._tiles import Product, Tiling, gemm_tiling
 
 _SENT_ROW_BYTES = 1024  # Of the tiles that a sending block has in flight.
 _SUMMED_AT_ONCE = 2048
@@ -49,7 +49,8 @@ def _all_gather_matmul_kernel(dtype: Any, tiling: Tiling) -> Any:
         shards: T.Tensor((ranks, rows, K), name),
         a: T.Tensor((rows, K), name),
         b: T.Tensor((K, N), name),
-        c: T.StridedTensor((ranks, rows, N), (T.dynamic("pitch", "int64"), N, 1), name),
+        c: T.Tensor((ranks, T.dynamic("all_rows"), N), name),
+        top: T.int32,  # Where this piece of the shards begins in `c`.
         blocks: T.int32,
         senders: T.int32,  # The first blocks send.
         own_workers: T.int32,  # The next multiply this rank's own shard.
@@ -57,26 +58,26 @@ def _all_gather_matmul_kernel(dtype: Any, tiling: Tiling) -> Any:
     ) -> None:
         with T.Kernel(blocks, threads=tiling.threads) as block:
             product, me, epoch = Product(tiling, name), NODE.me(), state[EPOCH]
-            row_tiles, column_tiles = T.ceildiv(rows, tiling.rows), T.ceildiv(N, tiling.columns)
-            tiles = row_tiles * column_tiles
+            tiles = T.ceildiv(rows, tiling.rows) * T.ceildiv(N, tiling.columns)
+            T.assume(me >= 0 and top >= 0)  # TMA stores need to know.
 
             if state[AGREED] != 0:
                 if block < senders:
                     send_shard(a, shards, flags, epoch, block, senders)
                 elif block < senders + own_workers:
                     for tile in T.serial(block - senders, tiles, own_workers):
-                        i, j = locate(tile, row_tiles, column_tiles)
-                        row, column = i * tiling.rows, j * tiling.columns
-                        T.copy(product.compute(lambda k: a[row, k], lambda k: b[k, column], K), c[me, row, column])
+                        row, column = product.locate(tile, rows, N)
+                        acc = product.compute(lambda k: a[row, k], lambda k: b[k, column], K)
+                        T.copy(acc, c[me, top + row, column])
                 if block >= blocks - other_workers:
                     for tile in T.serial(tiles + block - (blocks - other_workers), ranks * tiles, other_workers):
                         shard = (me + tile // tiles) % ranks
-                        i, j = locate(tile % tiles, row_tiles, column_tiles)
-                        row, column = i * tiling.rows, j * tiling.columns
-                        if T.get_thread_binding() == 0:
+                        row, column = product.locate(tile % tiles, rows, N)
+                        T.assume(shard >= 0)
+                        if tile % tiles < other_workers and T.get_thread_binding() == 0:  # Its first of this shard.
                             T.wait_ge(flags[shard], epoch + senders)
                         acc = product.compute(lambda k: shards[shard, row, k], lambda k: b[k, column], K)
-                        T.copy(acc, c[shard, row, column])
+                        T.copy(acc, c[shard, top + row, column])
 
     return all_gather_matmul
 
@@ -98,7 +99,8 @@ def all_gather_matmul(world: World, a: torch.Tensor, b: torch.Tensor, *, persist
         tiling = gemm_tiling(rows, N, a.dtype, multiprocessors, world.size)
         kernel, c = _all_gather_matmul_kernel(a.dtype, tiling), a.new_empty(world.size, rows, N)
         piece = call.piece(rows, world.size * K * a.element_size(), "row of each shard", multiple=tiling.rows)
-        for a_piece, c_piece in zip(a.split(piece), c.split(piece, dim=1), strict=True):
+        for top in range(0, rows, piece):
+            a_piece = a[top : top + piece]
             parts = math.prod(map(cdiv, a_piece.shape, _sent_tile(a.dtype, tiling)))
             senders = 0 if world.size == 1 else sender_count(multiprocessors, parts)
             tiles = cdiv(len(a_piece), tiling.rows) * cdiv(N, tiling.columns)
@@ -109,7 +111,7 @@ def all_gather_matmul(world: World, a: torch.Tensor, b: torch.Tensor, *, persist
                 grid = senders + world.size * tiles, senders, tiles, (world.size - 1) * tiles
             arena = call.meet(world.size * a_piece.nbytes)
             shards = arena.view((world.size, *a_piece.shape), a.dtype)
-            call.launch(kernel, call.workspace.state, arena.flags, shards, a_piece, b, c_piece, *grid, arena=arena)
+            call.launch(kernel, call.workspace.state, arena.flags, shards, a_piece, b, c, top, *grid, arena=arena)
         return c.flatten(0, 1)
 
 

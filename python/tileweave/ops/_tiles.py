@@ -18,12 +18,18 @@ Corner = Callable[[Any], Any]  # Gives the first element of the tile that lies t
 
 @T.macro
 def multiply(a: Any, b: Any, acc: Any, **options: Any) -> None:
-    """T.gemm, at the operands' full precision. Tensor cores see only 11 bits of a float32, so it takes three passes."""
+    """T.gemm, at the operands' full precision. Tensor cores see only 11 bits of a float32, so it takes three passes.
+
+    They also truncate their sums, which over a long product would add up. So each tile's sum starts from zero.
+    """
     if a.dtype == "float32":
         (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
-        T.gemm(a_low, b_high, acc, **options)
-        T.gemm(a_high, b_low, acc, **options)
-        T.gemm(a_high, b_high, acc, **options)
+        part = T.alloc_fragment(acc.shape, "float32")
+        T.gemm(a_low, b_high, part, clear_accum=True, **options)
+        T.gemm(a_high, b_low, part, **options)
+        T.gemm(a_high, b_high, part, **options)
+        for i, j in T.Parallel(*acc.shape):
+            acc[i, j] += part[i, j]
     else:
         T.gemm(a, b, acc, **options)
 
@@ -50,19 +56,9 @@ def gemm_tiling(rows: int, columns: int, dtype: Any, multiprocessors: int, shard
     if dtype == torch.float32:
         large, small = Tiling(128, 128, 32, 3, 256), Tiling(64, 64, 32, 2, 128)
     else:
-        large, small = Tiling(128, 256, 64, 4, 256), Tiling(64, 64, 64, 4, 128)
+        large, small = Tiling(128, 256, 64, 3, 256), Tiling(64, 64, 64, 4, 128)
     tiles = shards * cdiv(rows, large.rows) * cdiv(columns, large.columns)
     return large if rows > large.rows // 2 and columns > large.columns // 2 and 2 * tiles > multiprocessors else small
-
-
-@T.macro
-def locate(tile: Any, row_tiles: Any, column_tiles: Any) -> tuple[Any, Any]:
-    """The row and column of a tile, when tiles are numbered down a panel of rows and then across it."""
-    top = tile // (_PANEL * column_tiles) * _PANEL
-    within, height = tile - top * column_tiles, T.min(row_tiles - top, _PANEL)
-    row, column = top + within % height, within // height
-    T.assume(row >= 0 and column >= 0)
-    return row, column
 
 
 class Product:
@@ -75,16 +71,22 @@ class Product:
         self.acc = T.alloc_fragment((tiling.rows, tiling.columns), "float32")
 
     @T.macro
-    def add(self, a_at: Corner, b_at: Corner, depth: Any) -> None:
-        for k in T.Pipelined(T.ceildiv(depth, self.tiling.depth), num_stages=self.tiling.stages):
-            T.copy(a_at(k * self.tiling.depth), self.a)
-            T.copy(b_at(k * self.tiling.depth), self.b)
-            multiply(self.a, self.b, self.acc, transpose_B=self.transpose_b)
+    def locate(self, tile: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
+        """The corner of a tile, when tiles are numbered down a panel of rows and then across it."""
+        down, across = T.uint32(T.ceildiv(rows, self.tiling.rows)), T.uint32(T.ceildiv(columns, self.tiling.columns))
+        top = T.uint32(tile) // (_PANEL * across) * _PANEL  # Unsigned numbers divide faster.
+        within, height = T.uint32(tile) - top * across, T.min(down - top, _PANEL)
+        i, j = T.int32(top + within % height), T.int32(within // height)
+        T.assume(i >= 0 and j >= 0)
+        return i * self.tiling.rows, j * self.tiling.columns
 
     @T.macro
     def compute(self, a_at: Corner, b_at: Corner, depth: Any) -> Any:
         T.clear(self.acc)
-        self.add(a_at, b_at, depth)
+        for k in T.Pipelined(T.ceildiv(depth, self.tiling.depth), num_stages=self.tiling.stages):
+            T.copy(a_at(k * self.tiling.depth), self.a)
+            T.copy(b_at(k * self.tiling.depth), self.b)
+            multiply(self.a, self.b, self.acc, transpose_B=self.transpose_b)
         return self.acc
 
 
@@ -92,7 +94,7 @@ def attention_tiling(queries: int, dim: int, dtype: Any) -> Tiling:
     """Rows are queries, columns are keys, and the depth is the heads' dimension, padded."""
     depth = max(1 << (dim - 1).bit_length(), 32)
     if dtype == torch.float32:
-        return Tiling(64 if depth <= 128 else 32, 32 if depth <= 128 else 16, depth, 1, 128 if depth <= 128 else 64)
+        return Tiling(64 if depth <= 64 else 16, 32 if depth <= 128 else 16, depth, 1, 128)
     if queries < 256:
         return Tiling(64, 64, depth, 2, 128)
     return Tiling(128, 128 if depth <= 128 else 64, depth, 2, 256)

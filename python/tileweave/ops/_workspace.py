@@ -12,7 +12,7 @@ from .. import _core
 from ..distributed import Allocator, RankError, World, get_allocator
 from ..distributed._engines import SimulatedEngine
 from ..utils.device import get_num_sms
-from ._meeting import CARD_WORDS, meeting_kernel, read_card
+from ._meeting import CARD_WORDS, NO_OFFER, meeting_kernel, read_card
 from ._signals import AGREED, FLAGS, JOB, NODE, Team
 
 _LEAST_BYTES = 4 << 20
@@ -24,13 +24,25 @@ class MismatchError(RankError, ValueError):
     """The ranks have called different operators, or one operator with arguments that do not fit together."""
 
 
+def is_capturing(world: World) -> bool:
+    return world.device.type != "cpu" and bool(torch.cuda.is_current_stream_capturing())
+
+
+def launch(world: World, kernel: Any, *arguments: Any) -> Any:
+    result = kernel(*arguments)
+    if isinstance(world._engine, SimulatedEngine) and world._engine.is_on_side_stream:
+        world.join()  # torch's share of the work does not queue behind the simulator's.
+    return result
+
+
 class Arena:
     """Symmetric memory that one kernel at a time lays out as it likes, and the flags that go with it."""
 
-    def __init__(self, heap: Allocator, size: int) -> None:
-        self.heap, self.size = heap, size
+    def __init__(self, team: Team, heap: Allocator, size: int) -> None:
+        self.team, self.heap, self.size = team, heap, size
         self.flags = heap.tensor(FLAGS, torch.int64)
-        self._bytes = heap.tensor(size, torch.uint8)
+        with torch.inference_mode(False):  # Later calls write it, and may come from outside that mode.
+            self._bytes = heap.tensor(size, torch.uint8)
 
     def view(self, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> Any:
         return self._bytes[offset : offset + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
@@ -45,6 +57,8 @@ class Workspace:
         everyone: The team of all ranks.
         multiprocessors: The fewest that any rank has, so that all ranks choose the same grids.
         state: The current epoch, and whether the ranks agreed at the last meeting.
+        offered: The address at which each rank's source can be read, or 0, as of the last meeting.
+        shares_addresses: Whether the other ranks can read any tensor of this one, and not only those in the heap.
     """
 
     def __init__(self, world: World) -> None:
@@ -54,13 +68,18 @@ class Workspace:
         self._most_bytes = max(world.allocator.size, _LEAST_BYTES)
         self.multiprocessors: int = min(world._group.gather("calling its first operator", get_num_sms()))
         self.state = torch.zeros(2, dtype=torch.int64, device=world.device)
+        self.offered = torch.zeros(world.size, dtype=torch.int64, device=world.device)
+        self.shares_addresses = world._group.shares_process and not self.is_simulated
+        self._bases = world.allocator.table.tolist()[2:] if world.nodes == 1 else [0] * world.size
+        self._heaps = torch.tensor(self._bases, dtype=torch.int64, device=world.device)
         self.everyone = NODE if world.nodes == 1 else JOB
         self._heap = (
             self._new_heap((2 * CARD_WORDS + 1) * world.size * 8) if world.nodes == 1 else world.shmem_allocator
         )
         self._boards = self._heap.tensor((2, world.size, CARD_WORDS), torch.int64)
         self._arrived = self._heap.tensor(world.size, torch.int64)
-        self._job_arena = None if world.nodes == 1 else self._open_job_arena()
+        across_nodes = min(self._heap.size // 4, _MOST_BYTES_ACROSS_NODES)
+        self._job_arena = None if world.nodes == 1 else Arena(JOB, self._heap, across_nodes)
         self._report, self._mapped_report = self._host_memory((world.size + 1, CARD_WORDS))
         self._arena: Arena | None = None
         self._constants: collections.OrderedDict[tuple[int, ...], Any] = collections.OrderedDict()
@@ -76,9 +95,6 @@ class Workspace:
         workspace: Workspace = world._workspace
         return workspace
 
-    def is_capturing(self) -> bool:
-        return not self.is_simulated and bool(torch.cuda.is_current_stream_capturing())
-
     def is_new(self, terms: str) -> bool:
         """Whether this is the first call with these terms, of those that it remembers."""
         if terms in self._known_calls:
@@ -90,7 +106,7 @@ class Workspace:
 
     def follow_last_call(self) -> None:
         """Calls share the workspace, so they take turns even if they are on different streams."""
-        if self.is_simulated or self.is_capturing():
+        if self.is_simulated or is_capturing(self.world):
             return
         stream = torch.cuda.current_stream(self.world.device)
         if self._last_stream is not None and stream != self._last_stream:
@@ -100,7 +116,7 @@ class Workspace:
     def constant(self, values: tuple[int, ...]) -> Any:
         """An int64 tensor on the device, which nobody may write. The host does not wait for it."""
         tensor = self._constants.get(values)
-        if self.is_capturing():
+        if is_capturing(self.world):
             if tensor is not None:
                 return self._in_graphs.setdefault(id(tensor), tensor)
             tensor = torch.zeros(len(values), dtype=torch.int64, device=self.world.device)
@@ -115,18 +131,18 @@ class Workspace:
             self._constants.popitem(last=False)
         return tensor
 
-    def launch(self, kernel: Any, *arguments: Any, heap: Allocator | None = None) -> Any:
-        if heap is not None:
-            kernel.initialize(heap)
-        result = kernel(*arguments)
-        engine = self.world._engine
-        if isinstance(engine, SimulatedEngine) and engine.is_on_side_stream:
-            self.world.join()  # torch's share of the work does not queue behind the simulator's.
-        return result
+    def meet(self, card: Any, opens_call: bool, reports: bool = True, source: Any = None) -> None:
+        tensors = self.state, card, self._boards, self._arrived, self._mapped_report, self._heaps, self.offered
+        kernel = meeting_kernel(self.everyone)
+        if self.everyone == NODE:
+            kernel.initialize(self._heap)
+        launch(self.world, kernel, *tensors, self._offer(source), opens_call, reports)
 
-    def meet(self, card: Any, opens_call: bool, reports: bool = True) -> None:
-        arguments = self.state, card, self._boards, self._arrived, self._mapped_report, opens_call, reports
-        self.launch(meeting_kernel(self.everyone), *arguments, heap=self._heap)
+    def _offer(self, source: Any) -> int:
+        if source is None or self.world.nodes > 1:
+            return NO_OFFER
+        offset: int = source.data_ptr() - self._bases[self.world.rank]
+        return offset if self.shares_addresses or 0 <= offset < self.world.allocator.size else NO_OFFER
 
     def wait(self) -> None:
         """Waits for the current stream alone: the user's others may be waiting for work that is yet to be queued."""
@@ -166,15 +182,8 @@ class Workspace:
         if self._arena is None or self.must_grow(team, size):
             self._refuse_capture()
             size = max(size, min(max(1 << (size - 1).bit_length(), _LEAST_BYTES), self._most_bytes))
-            self._arena = Arena(self._new_heap(FLAGS * 8 + size), size)
+            self._arena = Arena(NODE, self._new_heap(FLAGS * 8 + size), size)
         return self._arena
-
-    def _open_job_arena(self) -> Arena:
-        arena = Arena(self._heap, min(self._heap.size // 4, _MOST_BYTES_ACROSS_NODES))
-        for flags in (arena.flags, self._arrived):
-            flags.zero_()  # The user may have had this memory.
-        self.world.barrier()
-        return arena
 
     def _new_heap(self, size: int) -> Allocator:
         return get_allocator(size + 1024, self.world.device)  # Tensors are rounded up.
@@ -188,5 +197,5 @@ class Workspace:
         return host.numpy(), mapped.view(torch.int64).view(shape)
 
     def _refuse_capture(self) -> None:
-        if self.is_capturing():
+        if is_capturing(self.world):
             raise RuntimeError("this call has to allocate its workspace; make it once before capturing it in a graph")

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 import operator_cases as cases
+import tileweave
 from operator_cases import COLLECTIVES, FLOATS, Case
 from tileweave import ops
+from tileweave.ops._workspace import Workspace
 
 RANKS = [1, 2, 3, 4, 8]
 
@@ -25,6 +27,28 @@ def test_a_long_message_takes_many_steps(check, make, ranks, target):
 @pytest.mark.parametrize("make", COLLECTIVES)
 def test_a_message_may_be_larger_than_the_heap(check, make):
     check(make(2, (1100, 1024), torch.float32), heap_bytes=4096)
+
+
+@pytest.mark.parametrize("in_heap", [(), (0, 2), (0, 1, 2)])
+@pytest.mark.parametrize("make", [cases.all_gather, cases.all_to_all, cases.sequence_to_heads, cases.heads_to_sequence])
+def test_a_source_in_the_heap_is_read_in_place_and_is_free_when_the_call_ends(run, make, in_heap):
+    sizes = [(300, 40), (3, 7)] if make in COLLECTIVES else [(2, 2, 70, 40), (1, 2, 3, 7)]
+    turns = [make(3, size) for size in 2 * sizes]
+
+    def main(world):
+        Workspace.of(world).shares_addresses = False
+        memory, results = world.allocator.tensor(1 << 17, torch.float16)[8 * world.rank :], []
+        for case in turns:
+            x, *rest = case.inputs(world)
+            if world.rank in in_heap:
+                given, x = x, memory[: x.numel()].view(x.shape)
+                tileweave.distributed.copy(given.contiguous(), x)  # The simulator sees this write.
+            results.append(case.operator(world, x, *rest))
+        for case, result in zip(turns, results, strict=True):
+            case.check(world, result)
+        return Workspace.of(world).offered.nonzero().flatten().tolist()
+
+    assert run(main, 3) == [list(in_heap)] * 3
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int64, torch.float64, torch.complex64])

@@ -22,7 +22,7 @@ def test_matmul_reduce_scatter_matches_torch(check, ranks):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_large_tiles_on_a_grid_that_overfills_the_gpu(check, dtype, target):
-    shape = (200, 520, 328) if target == "sim" else (2100, 2600, 1096)
+    shape = (200, 270, 264) if target == "sim" else (2100, 2600, 1096)
     gathers = [cases.all_gather_matmul(2, shape, dtype, persistent) for persistent in (False, True)]
     check(*gathers, cases.matmul_reduce_scatter(2, shape, dtype), heap_bytes=1 << 28)
 

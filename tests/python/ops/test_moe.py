@@ -44,6 +44,14 @@ def test_the_layout_counts_tokens(run, ranks, index_type):
     run(main, ranks)
 
 
+def test_the_layout_needs_no_other_rank(run):
+    def main(world):
+        if world.rank == 0:
+            return ops.moe_layout(world, torch.tensor([[0, 3]], device=world.device), 4).num_tokens_per_rank.tolist()
+
+    assert run(main) == [[1, 1], None]
+
+
 @pytest.mark.parametrize(("ranks", "tokens"), [(1, 11), (2, 11), (3, 600), (4, 11), (8, 11)])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_tokens_go_to_their_experts_and_come_back_added(run, ranks, tokens, dtype):

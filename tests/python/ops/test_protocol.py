@@ -93,15 +93,16 @@ def test_the_users_heap_is_left_alone(run):
     run(main, heap_bytes=1 << 16)
 
 
-def test_the_workspace_grows_when_a_call_needs_more(run):
-    small, large = cases.all_gather(2), cases.all_gather_matmul(2, (1, 8, 8))
+def test_the_workspace_grows_when_a_call_needs_more(run, monkeypatch):
+    monkeypatch.setattr("tileweave.ops._workspace._LEAST_BYTES", 1024)
+    small, large = cases.all_gather(2), cases.all_gather_matmul(2)
 
     def main(world):
-        check_all(world, [small])
-        before = heap_bytes_in_use(world)
-        Workspace.of(world)._arena.size = 16
-        check_all(world, [large, small])
-        assert heap_bytes_in_use(world) > before
+        sizes = []
+        for case in (small, large, small, large):
+            check_all(world, [case])
+            sizes.append(heap_bytes_in_use(world))
+        assert sizes[0] < sizes[1] == sizes[2] == sizes[3]
 
     run(main)
 
@@ -126,6 +127,23 @@ def test_work_that_exceeds_the_workspace_goes_in_pieces(run, make, size):
         assert Workspace.of(world)._arena.size <= 50_000
 
     run(main, 4)
+
+
+def test_torchs_modes_make_no_difference(run):
+    case = cases.summa_matmul(4)
+
+    def main(world):
+        with torch.inference_mode():
+            check_all(world, [case])
+        case.check(world, case.operator(world, *(x.clone().requires_grad_() for x in case.inputs(world))))
+
+    run(main, 4)
+
+
+@pytest.mark.sim
+def test_operators_run_on_ampere():
+    mixed = [cases.all_gather_matmul(2, (130, 140, 72)), cases.matmul_reduce_scatter(2), cases.attention(2)]
+    tileweave.distributed.run(lambda world: check_all(world, mixed), 2, "sim -arch=sm_80", 1 << 24)
 
 
 def test_calls_may_alternate_between_streams(run):
@@ -155,6 +173,19 @@ def test_long_messages_cross_nodes(check):
 
 def test_ranks_may_be_processes(target):
     tileweave.distributed.run(cases.check_every_operator, 2, target, 1 << 24, processes=True)
+
+
+@pytest.mark.gpu
+def test_nodes_may_be_joined_by_nvshmem(target):
+    pytest.importorskip("nvidia.nvshmem")
+    tileweave.distributed.run(cases.check_every_operator, 2, target, 1 << 24, processes=True, nodes=2, nvshmem=True)
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_every_shmem_call_may_go_through_nvshmem(nodes):
+    mixed = [make(4) for make in EVERY]
+    tileweave.distributed.run(lambda world: check_all(world, mixed), 4, "sim", 1 << 24, nodes=nodes, nvshmem=True)
 
 
 @pytest.mark.gpu
