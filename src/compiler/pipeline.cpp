@@ -47,6 +47,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"specialize-warps", passes::specialize_warps},
     {"expand-unfolds", passes::expand_unfolds},
     {"prefetch-loads", passes::prefetch_loads},
+    {"batch-loads", passes::batch_loads},
     {"choose-stores", passes::choose_stores},
     {"expand-copies", passes::expand_copies},
     {"persist-blocks", passes::persist_blocks},

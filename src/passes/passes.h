@@ -87,6 +87,9 @@ void expand_unfolds(KernelPlan& plan, const Setup& setup);
 /// Has the remaining loads of pipelined loops run ahead with cp.async.
 void prefetch_loads(KernelPlan& plan, const Setup& setup);
 
+/// In a kernel without pipelines, has large loads of the whole block use cp.async, so that all are in flight at once.
+void batch_loads(KernelPlan& plan, const Setup& setup);
+
 /// Stores shared tiles and accumulators with TMA, and adds accumulators to memory with it.
 void choose_stores(KernelPlan& plan, const Setup& setup);
 
