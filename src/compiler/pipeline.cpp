@@ -30,6 +30,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"settle-gemm-waits", passes::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
     {"pipeline-plain-loops", passes::pipeline_plain_loops},
+    {"stage-loads", passes::stage_loads},
     {"split-masked-iterations", passes::split_masked_iterations},
     {"choose-shared-layouts", passes::choose_shared_layouts},
     {"split-lifetimes", passes::split_lifetimes},

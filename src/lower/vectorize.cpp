@@ -232,10 +232,17 @@ class Vectorizer {
     const int64_t width = width_of(buffer, access->args);
     if (width == 1) return {};
     const Buffer values = staging(buffer->name + "_in", buffer->dtype);
+    // Values left over from the last run would tie all runs to the same registers, and so to one load at a time.
+    const Stmt clear(at_, ir::Store{values, {lane_}, ir::constant(buffer->dtype, 0)});
     before_.emplace_back(
-        at_, ir::If{reached, for_each_run(buffer, access->args, width, [&](const Expr& first, int count) {
-                      return Stmt(at_, ir::Store{values, {first}, load(buffer, at_lane(access->args, first), count)});
-                    })});
+        at_,
+        ir::If{reached,
+               for_each_run(
+                   buffer, access->args, width,
+                   [&](const Expr& first, int count) {
+                     return Stmt(at_, ir::Store{values, {first}, load(buffer, at_lane(access->args, first), count)});
+                   }),
+               is_int(reached, 1) ? Block() : one_by_one({clear})});
     Expr staged = load(values, {lane_});
     if (is_int(reached, 1)) staged_loads_.emplace_back(access, staged);
     return staged;

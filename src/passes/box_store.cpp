@@ -7,6 +7,7 @@
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
+#include "passes/loop_forms.h"
 
 namespace tileweave::passes {
 namespace {
@@ -95,18 +96,13 @@ class BoxFinder {
   }
 
   bool find_box(const ir::Store& store) {
-    ir::Region& box = found_.box = ir::Region::element(store.buffer, store.indices);
+    const std::vector<int64_t>& shape = loop_.layout.shape();
+    const std::optional<ir::Region> swept = box_swept_by(ir::Region::element(store.buffer, store.indices), loop_.vars,
+                                                         {shape.begin(), shape.end()}, site_.facts);
+    if (!swept) return false;
+    const ir::Region& box = found_.box = *swept;
     for (size_t axis = 0; axis < box.origin.size(); ++axis) {
-      Expr& origin = box.origin[axis];
-      origin = site_.facts.simplify(origin);
-      const size_t next = box.axes.size();
-      if (next < loop_.vars.size() && uses(origin, loop_.vars[next])) {
-        const Expr first = site_.facts.simplify(substitute(origin, {{loop_.vars[next], 0}}));
-        if (!site_.facts.proves(equals(origin, first + loop_.vars[next]))) return false;
-        origin = first;
-        box.extents[axis] = loop_.layout.shape()[next];
-        box.axes.push_back(static_cast<int>(axis));
-      }
+      const Expr& origin = box.origin[axis];
       const bool is_distance = axis == 0 && peer_family(box.buffer);
       const bool is_inside = is_distance || site_.facts.proves(origin >= 0);
       // The author vouches that a tile's corner is the same for all its threads.
@@ -115,7 +111,7 @@ class BoxFinder {
       if (!(is_plain && is_inside) && !is_common(origin)) return false;
       if (!is_inside) found_.condition = logical_and(found_.condition, origin >= 0);
     }
-    return box.axes.size() == loop_.vars.size();
+    return true;
   }
 
   const layout::DistributedLoop& loop_;

@@ -140,4 +140,20 @@ Block with_constant_extents(const Stmt& parallel, const Site& site) {
   return lets;
 }
 
+std::optional<ir::Region> box_swept_by(ir::Region element, const std::vector<ir::Var>& vars,
+                                       const std::vector<Expr>& extents, const arith::Facts& facts) {
+  for (size_t axis = 0; axis < element.origin.size(); ++axis) {
+    Expr& origin = element.origin[axis];
+    origin = facts.simplify(origin);
+    const size_t next = element.axes.size();
+    if (next == vars.size() || !uses(origin, vars[next])) continue;
+    const Expr first = facts.simplify(substitute(origin, {{vars[next], 0}}));
+    if (!facts.proves(equals(origin, first + vars[next]))) return std::nullopt;
+    origin = first;
+    element.extents[axis] = extents[next];
+    element.axes.push_back(static_cast<int>(axis));
+  }
+  return element.axes.size() == vars.size() ? std::optional(std::move(element)) : std::nullopt;
+}
+
 }  // namespace tileweave::passes

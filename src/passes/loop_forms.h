@@ -28,4 +28,9 @@ ir::Stmt reduce_as_fold(const ir::Reduce& reduce, const Location& at);
 /// A `Parallel` statement as one of constant extents, inside serial loops over chunks of any run-time extent.
 ir::Block with_constant_extents(const ir::Stmt& parallel, const analysis::Site& site);
 
+/// The box that `element` sweeps as `vars` run to `extents`, if each steps along an axis of its own, in order. Its
+/// origin may still depend on those that also appear on another axis.
+std::optional<ir::Region> box_swept_by(ir::Region element, const std::vector<ir::Var>& vars,
+                                       const std::vector<ir::Expr>& extents, const arith::Facts& facts);
+
 }  // namespace tileweave::passes

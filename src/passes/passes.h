@@ -46,6 +46,9 @@ void localize_fragments(KernelPlan& plan, const Setup& setup);
 /// Loads ahead in loops that did not ask for it: through stages for a gemm, and elsewhere into registers.
 void pipeline_plain_loops(KernelPlan& plan, const Setup& setup);
 
+/// Where there is room, brings the tiles that a pipelined gemm loop reads into registers through shared memory instead.
+void stage_loads(KernelPlan& plan, const Setup& setup);
+
 /// Gives the leading iterations of a gemm loop, in which its masks are known, a loop of their own.
 void split_masked_iterations(KernelPlan& plan, const Setup& setup);
 

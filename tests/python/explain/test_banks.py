@@ -54,7 +54,7 @@ def gather(index, dtype="float32", vector=1, when=lambda tx: True):
     ],
 )
 def test_conflicts_are_those_worked_out_by_hand(index, options, expected):
-    report = explain(gather(index, **options))
+    report = explain(gather(index, **options), pass_configs={"tl.enable_async_copy": False})
     assert ways(report) == [expected]
     assert ways(report, "store") == [1]
     assert (f"{expected}-way bank conflict" in str(report)) == (expected > 1)

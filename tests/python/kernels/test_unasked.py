@@ -148,3 +148,51 @@ def test_slots_that_lanes_read_are_not_overwritten_early(target, device):
     b = a.flip(0)
     expected = ((a.view(trips, 64, 64) * s[:, None]).float() @ b.view(trips, 64, 64).float()).sum(0)
     assert_close(tileweave.compile(kernel, out_idx=3, target=target)(a, s, b), expected.expand(blocks, 64, 64))
+
+
+@pytest.mark.parametrize("form", ["copy", "loop"])
+@pytest.mark.parametrize("length", [192, 200])
+def test_a_bias_that_a_gemm_loop_reads_is_loaded_ahead(target, device, form, length):
+    @T.prim_func
+    def kernel(
+        Q: T.Tensor((60, 64), "float16"),
+        K: T.Tensor((length, 64), "float16"),
+        Bias: T.Tensor((2, 60, length), "float16"),
+        Out: T.Tensor((2, 60), "float32"),
+    ):
+        with T.Kernel(2, threads=128) as head:
+            q, k = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            scores, sums = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64,), "float32")
+            T.copy(Q[0, 0], q)
+            T.clear(sums)
+            for step in T.Pipelined(T.ceildiv(length, 64), num_stages=2):
+                T.copy(K[step * 64, 0], k)
+                if form == "copy":
+                    T.copy(Bias[head, 0, step * 64], scores)
+                else:
+                    for i, j in T.Parallel(64, 64):
+                        scores[i, j] = Bias[head, i, step * 64 + j] if step * 64 + j < length else 0
+                T.gemm(q, k, scores, transpose_B=True)
+                T.reduce_sum(scores, sums, dim=1, clear=False)
+            T.copy(sums, Out[head, 0])
+
+    compiled = tileweave.compile(kernel, out_idx=3, target=target)
+    q, k, bias = (whole_numbers(*shape, device=device) for shape in [(60, 64), (length, 64), (2, 60, length)])
+    assert_close(compiled(q, k, bias), (q.float() @ k.float().T + bias).sum(2))
+    assert "Bias_map" in compiled.get_kernel_source()
+
+
+def test_large_loads_outside_pipelines_share_one_wait(target, device):
+    @T.prim_func
+    def kernel(A: T.Tensor((100, 64), "float16"), B: T.Tensor((100, 64), "float16"), C: T.Tensor((64, 100), "float16")):
+        with T.Kernel(2, threads=64) as block:
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            T.copy(A[block * 64, 0], a)
+            T.copy(B[block * 64, 0], b)
+            for i, j in T.Parallel(64, 64):
+                C[i, block * 64 + j] = a[j, i] - b[j, i]
+
+    compiled = tileweave.compile(kernel, out_idx=2, target=target)
+    a = whole_numbers(100, 64, device=device)
+    assert_close(compiled(a, a.flip(0)), (a - a.flip(0)).T)
+    assert compiled.get_kernel_source().count("cp_async_wait<0>") == 1
