@@ -52,9 +52,9 @@ class Environment:
         print(f"  {company}: {self.python(script, company, extra).splitlines()[-1]}", flush=True)
 
 
-def requirement(way: str, python: str, source: Path, extra: str) -> str:
+def requirement(way: str, python: str, source: Path) -> str:
     if way == "git":
-        return f"tileweave[{extra}] @ git+{source.as_uri()}"
+        return f"git+{source.as_uri()}"
     builder = Environment(python, source.parent / "builder")
     builder.pip("install", "build")
     products = Path(tempfile.mkdtemp(dir=source.parent))
@@ -62,7 +62,7 @@ def requirement(way: str, python: str, source: Path, extra: str) -> str:
     shutil.rmtree(builder.folder)
     shutil.rmtree(source / "build", ignore_errors=True)
     (product,) = products.iterdir()
-    return f"{product}[{extra}]"
+    return str(product)
 
 
 def add_torch(environment: Environment, borrowed: Path | None) -> bool:
@@ -79,7 +79,8 @@ def add_torch(environment: Environment, borrowed: Path | None) -> bool:
 def check(way: str, python: str, source: Path, options: argparse.Namespace) -> None:
     print(f"{way} on {python}", flush=True)
     environment = Environment(python, source.parent / "user")
-    environment.pip("install", "--no-compile", requirement(way, python, source, options.extra))
+    environment.pip("install", "--no-compile", requirement(way, python, source))
+    environment.pip("install", "--no-compile", f"tileweave[{options.extra}]")  # As `tileweave doctor` advises.
     environment.use("alone", options.extra)
     if add_torch(environment, options.borrow_torch):
         environment.use("torch", options.extra)
