@@ -44,3 +44,11 @@ def test_every_name_of_the_language_is_in_the_manual():
     words = {word for page in PAGES for word in re.findall(r"\w+", page.read_text())}
     names = [name for name in T.__all__ if not isinstance(getattr(T, name), T.dtype) and name not in words]
     assert [name for name in names if re.sub("(_nbi)?(_warp|_block)?$", "", name) not in words] == []
+
+
+def test_the_figures_of_the_readme_are_in_one_row_each_of_the_performance_page():
+    speed = (ROOT / "README.md").read_text().split("## Speed")[1].split("\n## ")[0]
+    headlines = [set(re.findall(r"\b\d{3}\b", row)) for row in speed.splitlines() if "TFLOP/s" in row]
+    rows = [set(re.findall(r"\b\d{3}\b", row)) for row in (ROOT / "docs/performance.md").read_text().splitlines()]
+    assert headlines
+    assert [figures for figures in headlines if not any(figures <= row for row in rows)] == []
