@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ from ._errors import CompileError
 
 _HOST_LIBRARY = "lib/libnvshmem_host.so.3"
 _DEVICE_LIBRARY = "lib/libnvshmem_device.a"
-_VERSION_HEADER = "include/non_abi/nvshmem_version.h"
+_VERSION_HEADER = "include/*/nvshmem_version.h"  # Its folder differs between releases.
 _ADVICE = 'install it and what it needs with `pip install "tileweave[nvshmem]"`'
 
 
@@ -37,9 +38,10 @@ def find() -> Installation:
     """The one under NVSHMEM_HOME if that is set, and else NVIDIA's wheel. Raises RuntimeError if there is none."""
     home = os.environ.get("NVSHMEM_HOME")
     for folder in [home] if home else [os.path.join(entry, "nvidia", "nvshmem") for entry in sys.path if entry]:
-        paths = [os.path.join(folder, name) for name in (_HOST_LIBRARY, _DEVICE_LIBRARY, _VERSION_HEADER)]
-        if all(map(os.path.isfile, paths)):
-            with open(paths[2], encoding="utf-8") as header:
+        paths = [os.path.join(folder, name) for name in (_HOST_LIBRARY, _DEVICE_LIBRARY)]
+        headers = sorted(glob.glob(_VERSION_HEADER, root_dir=folder))
+        if headers and all(map(os.path.isfile, paths)):
+            with open(os.path.join(folder, headers[0]), encoding="utf-8") as header:
                 numbers = re.findall(r"NVSHMEM_VENDOR_(?:MAJOR|MINOR|PATCH)_VERSION\s+(\d+)", header.read())
             return Installation(folder, ".".join(numbers), os.path.getsize(paths[1]))
     where = f" under NVSHMEM_HOME ({home}); unset that, and" if home else ";"

@@ -52,6 +52,16 @@ def test_a_kernel_links_without_a_gpu_and_is_cached_by_the_version(installation)
     assert installation.version in [found.version for found in packages if found.name.startswith("nvidia-nvshmem")]
 
 
+@pytest.mark.parametrize("headers", ["non_abi", "c_api"])
+def test_it_is_found_wherever_a_release_keeps_its_version(headers, monkeypatch, tmp_path):
+    version = "#define NVSHMEM_VENDOR_MAJOR_VERSION 3\n#define NVSHMEM_VENDOR_MINOR_VERSION 9\n"
+    for name in ("lib/libnvshmem_host.so.3", "lib/libnvshmem_device.a", f"include/{headers}/nvshmem_version.h"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(version)
+    monkeypatch.setenv("NVSHMEM_HOME", str(tmp_path))
+    assert _nvshmem.find().version == "3.9"
+
+
 def test_a_missing_nvshmem_says_what_to_install_and_only_when_it_is_needed(target, monkeypatch, tmp_path):
     monkeypatch.setenv("NVSHMEM_HOME", str(tmp_path))
     with pytest.raises(RuntimeError, match=r'not found under NVSHMEM_HOME.*pip install "tileweave\[nvshmem\]"'):
