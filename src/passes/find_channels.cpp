@@ -155,7 +155,7 @@ class ChannelFinder {
       accesses += count_accesses(effects, buffer);
     }
     // A jump in between would leave the slot held for ever.
-    if (readers.empty() || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) {
+    if (accesses == 1 || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) {
       refuse("`{}` is not read in this block before it is written again or a jump may leave", buffer->name);
       return;
     }

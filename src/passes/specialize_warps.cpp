@@ -92,6 +92,7 @@ ChannelSet add_meetings(KernelPlan& plan, const Strategy& strategy, const Channe
       target::make_channel("producer_meeting", 1, plan.threads().count / layout::kWarpSize, plan.kernel.at));
   plan.kernel.body = with_meetings(plan, set, unknown, meetings);
   ChannelSet shifted = find_channels(plan, strategy, unknown, plan.remarks);
+  TW_INVARIANT(shifted.fills.size() == set.fills.size());
   if (contains(plan.kernel.body, [](const Stmt& stmt) { return stmt.is<target::ChannelMeeting>(); }))
     shifted.channels.push_back(meetings);
   return shifted;

@@ -219,3 +219,29 @@ def test_waits_and_assertions_cost_no_registers():
     compiled = tileweave.compile(kernel, target="cuda -arch=sm_90a")
     assert "setmaxnreg" in compiled.get_kernel_source()
     assert " 0 bytes spill stores" in compiled._compiler_log and "serialized" not in compiled._compiler_log
+
+
+def test_a_load_that_nobody_reads_does_not_overtake_the_store_before_it(target, device):
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((TILE, 3 * TILE), "float16"),
+        Kept: T.Tensor((TILE, TILE), "float16"),
+        C: T.Tensor((TILE, TILE), "float32"),
+        trips: T.int32,
+    ):
+        with T.Kernel(1, threads=128):
+            a, unread, c = tiles()
+            T.clear(c)
+            for _ in T.serial(trips):
+                if trips > 0:
+                    T.fence_gpu()
+                    T.copy(c, Kept)
+                    T.copy(Kept, unread)
+                for k in T.Pipelined(3, num_stages=2):
+                    T.copy(A[0, k * TILE], a)
+                    T.gemm(a, a, c, transpose_B=True)
+            T.copy(c, C)
+
+    a = numbers((TILE, 3 * TILE), 0)
+    kept, c = tileweave.compile(kernel, out_idx=[1, 2])(a.to(device), 2)
+    assert_close((kept.float().cpu(), c.cpu()), (a.float() @ a.float().T, 2 * a.float() @ a.float().T))
