@@ -19,6 +19,10 @@ JOBS ?= $(shell nproc)
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
+# Without a CUDA toolkit, C++ programs get NVRTC from its wheel.
+NVRTC_FOLDER = $(dir $(shell find $(abspath $(VENV)) -name 'libnvrtc.so.*' -print -quit))
+WITH_NVRTC = LD_LIBRARY_PATH=$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(NVRTC_FOLDER)
+
 CXX_FILES := $(shell find include src python/bindings tests/cpp examples/cpp -name '*.cpp' -o -name '*.h')
 CONFIGURE := $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DTILEWEAVE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
@@ -36,8 +40,8 @@ demo: build
 test: $(VENV)/.test
 	$(CONFIGURE) -DTILEWEAVE_TESTS=ON
 	$(BIN)/cmake --build $(BUILD) -j $(JOBS)
-	$(BIN)/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
-	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET) --build=$(BUILD)
+	$(WITH_NVRTC) $(BIN)/ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(WITH_NVRTC) $(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=$(TARGET) --build=$(BUILD)
 
 sanitize: $(VENV)/.test
 	for s in $(SANITIZERS); do tools/sanitize.sh $$s $(BUILD)/$${s%,*} $(JOBS) || exit 1; done
