@@ -20,6 +20,14 @@ TW_INLINE unsigned load_nibble(const void* base, long long index) {
   return ((const Byte*)base)[index >> 1] >> (index & 1) * 4;
 })";
 
+constexpr std::string_view kStoreVector = R"(
+template <class Vector>
+TW_INLINE void store_vector(void* to, const Vector value) {
+  const unsigned* word = (const unsigned*)&value;
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+               ::"l"(to), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]) : "memory");
+})";
+
 constexpr std::string_view kStoreOwnNibble = R"(
 TW_INLINE void store_own_nibble(void* base, int index, unsigned bits) {
   unsigned char& byte = ((unsigned char*)base)[index >> 1];
@@ -174,6 +182,13 @@ Code ExprWriter::load(const Expr& expr) {
 
 std::string ExprWriter::store(const ir::Buffer& buffer, const std::vector<Expr>& indices, const Code& value) {
   TW_INVARIANT(short_name(value.type.element()) == short_name(buffer->dtype.element()));
+  // NVRTC splits a store into words, and under a long 64-bit address often fails to join them again. Assembly stops
+  // loads from passing the store, so it is used only where they could not anyway, and for views such as a peer's.
+  if (buffer->scope == ir::Scope::Global && value.type.bits() == 128 &&
+      (buffer->view_of || storage(buffer).may_alias)) {
+    prelude_.define("store_vector", kStoreVector);
+    return format("tw::store_vector(&{}, {});", element(buffer, indices), value);
+  }
   if (value.type.bits() != 4) return format("{} = {};", lvalue(buffer, indices, value.type), value);
   const bool is_private = buffer->scope == ir::Scope::Local;
   const std::string function = is_private ? "store_own_nibble" : "store_nibble";

@@ -14,6 +14,7 @@ struct Storage {
   DType dtype;
   bool is_scalar = false;
   bool is_const = false;
+  bool may_alias = false;      // A tensor that is not `__restrict__`.
   std::string shared_address;  // The variable that holds its address in shared memory.
 };
 

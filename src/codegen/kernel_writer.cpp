@@ -97,7 +97,7 @@ class KernelWriter {
       const std::string name = module_.names.claim(buffer->name);
       const std::string type = prelude_.type(buffer->dtype);
       const bool is_const = !written && !buffer->dtype.is_handle();
-      exprs_.declare(buffer, {.name = name, .dtype = buffer->dtype, .is_const = is_const});
+      exprs_.declare(buffer, {.name = name, .dtype = buffer->dtype, .is_const = is_const, .may_alias = !restricted});
       parameters.push_back(
           format("{}{}*{} {}", is_const ? "const " : "", type, restricted ? " __restrict__" : "", name));
     }
