@@ -31,7 +31,7 @@ class Pace(NamedTuple):
         return self.threads * self.depth
 
 
-QUICK, MOVING, SUMMING = Pace(128, 1, 4), Pace(128, 4, 8), Pace(256, 4, 3)
+QUICK, MOVING, SUMMING = Pace(128, 1, 4), Pace(256, 4, 4), Pace(256, 4, 3)
 
 
 def pace_for(call: Call, message_bytes: int, bulk: Pace) -> Pace:

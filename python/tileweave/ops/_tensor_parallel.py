@@ -17,6 +17,7 @@ from ._signals import AGREED, EPOCH, NODE, Flags, State, count_in, sender_count
 from ._tiles import Product, Tiling, gemm_tiling
 
 _SENT_ROW_BYTES = 1024  # Of the tiles that a sending block has in flight.
+_PEERS_PER_LOAD = 3  # Beside a GEMM, a block loads much more slowly than it stores.
 _SUMMED_AT_ONCE = 2048
 
 
@@ -31,16 +32,18 @@ def _all_gather_matmul_kernel(dtype: Any, tiling: Tiling) -> Any:
 
     @T.macro
     def send_shard(a: Any, shards: Any, flags: Any, epoch: Any, sender: Any, senders: Any) -> None:
-        """Rank r - 1 is the first to need this shard, so it is the first to get it."""
+        """Rank r - 1 is the first to need this shard and rank r + 1 the last, so they get it in that order."""
         tile, across, me = T.alloc_fragment((height, width), name), T.ceildiv(K, width), NODE.me()
-        for turn in T.serial(1, ranks):
-            peer = (me + ranks - turn) % ranks
+        for nearest in T.serial(1, ranks, _PEERS_PER_LOAD):
+            beyond = T.min(nearest + _PEERS_PER_LOAD, ranks)
             for part in T.serial(sender, T.ceildiv(rows, height) * across, senders):
                 row, column = part // across * height, part % across * width
                 T.copy(a[row, column], tile)
-                T.copy(tile, shards[me, row, column], dst_pe=peer)
+                for back in T.serial(nearest, beyond):
+                    T.copy(tile, shards[me, row, column], dst_pe=(me + ranks - back) % ranks)
             if T.get_thread_binding() == 0:
-                count_in(flags, me, epoch, peer)
+                for back in T.serial(nearest, beyond):
+                    count_in(flags, me, epoch, (me + ranks - back) % ranks)
 
     @T.prim_func
     def all_gather_matmul(
