@@ -9,6 +9,7 @@
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/hazards.h"
+#include "passes/partial_waits.h"
 #include "passes/passes.h"
 #include "target/channel.h"
 
@@ -105,6 +106,7 @@ class BarrierPlacer {
   std::optional<Hazard> hazard_before(const Block& block, size_t position, Site site, const Pending& pending) {
     const Stmt& stmt = block[position];
     if (pending.empty()) return std::nullopt;
+    if (const auto hazard = hazard_during_wait(block, position, site, pending)) return hazard;
     if (is_open(stmt)) {
       // A barrier ahead of a loop is cheaper than one in it, unless each trip has one anyway.
       const bool hoists = analysis::is_loop(stmt) && !has_own_barrier(stmt);
@@ -116,6 +118,15 @@ class BarrierPlacer {
     for (size_t i = position; i < block.size(); site.step_over(block[i++])) {
       const bool is_role = has_scope(block[i]) && !is_open(block[i]);
       if (!is_role && !touches(block[i], site).empty()) break;
+      if (const auto hazard = first_hazard(touches(block[i], site), site, pending)) return hazard;
+    }
+    return std::nullopt;
+  }
+
+  /// The threads that wait may be waiting for an answer to what the others do next, so no barrier goes between them.
+  std::optional<Hazard> hazard_during_wait(const Block& block, size_t position, Site site, const Pending& pending) {
+    if (!some_threads_wait(block[position], variance_)) return std::nullopt;
+    for (size_t i = position; i < block.size() && !gathers_threads(block[i]); site.step_over(block[i++])) {
       if (const auto hazard = first_hazard(touches(block[i], site), site, pending)) return hazard;
     }
     return std::nullopt;

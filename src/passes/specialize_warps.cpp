@@ -4,6 +4,7 @@
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
+#include "passes/partial_waits.h"
 #include "passes/producer_order.h"
 
 namespace tileweave::passes {
@@ -86,11 +87,13 @@ bool can_add_producer(const KernelPlan& plan, const Setup& setup, const Refusal&
 }
 
 /// Meetings shift the positions that the fills refer to, so this finds those again.
-ChannelSet add_meetings(KernelPlan& plan, const Strategy& strategy, const ChannelSet& set,
-                        const analysis::Variance& unknown) {
+std::optional<ChannelSet> add_meetings(KernelPlan& plan, const Strategy& strategy, const ChannelSet& set,
+                                       const analysis::Variance& unknown) {
   const auto meetings = std::make_shared<const target::Channel>(
       target::make_channel("producer_meeting", 1, plan.threads().count / layout::kWarpSize, plan.kernel.at));
-  plan.kernel.body = with_meetings(plan, set, unknown, meetings);
+  Block body = with_meetings(plan, set, unknown, meetings);
+  if (meetings_block_a_signal(body, analysis::Variance::among_threads(plan))) return std::nullopt;
+  plan.kernel.body = std::move(body);
   ChannelSet shifted = find_channels(plan, strategy, unknown, plan.remarks);
   TW_INVARIANT(shifted.fills.size() == set.fills.size());
   if (contains(plan.kernel.body, [](const Stmt& stmt) { return stmt.is<target::ChannelMeeting>(); }))
@@ -113,7 +116,14 @@ void specialize_warps(KernelPlan& plan, const Setup& setup) {
   }
   ChannelSet set = find_channels(plan, setup.strategy, unknown, plan.remarks);
   if (set.channels.empty()) return;
-  if (analysis::synchronizes_beyond_cluster(body)) set = add_meetings(plan, setup.strategy, set, unknown);
+  if (analysis::synchronizes_beyond_cluster(body)) {
+    std::optional<ChannelSet> ordered = add_meetings(plan, setup.strategy, set, unknown);
+    if (!ordered) {
+      refuse("it would make threads that signal wait for those that wait").help("put T.sync_threads() after the wait");
+      return;
+    }
+    set = std::move(*ordered);
+  }
 
   for (const target::ChannelRef& channel : set.channels) {
     for (const ir::Buffer& buffer : channel->buffers) plan.rings[buffer] = {channel->slots, channel->slot};

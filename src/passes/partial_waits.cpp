@@ -1,0 +1,79 @@
+#include "passes/partial_waits.h"
+
+#include <algorithm>
+
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/remote_ops.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "target/channel.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Block;
+using ir::Stmt;
+
+bool is_meeting(const Stmt& stmt) { return stmt.is<target::ChannelMeeting>(); }
+
+class MeetingCounter {
+ public:
+  explicit MeetingCounter(const analysis::Variance& variance) : variance_(variance) {}
+
+  bool blocks_a_signal(const Block& body) {
+    advance(body, kNobodyWaits);
+    return found_;
+  }
+
+ private:
+  /// The state is the number of meetings since some threads began to wait.
+  static constexpr int kNobodyWaits = -1, kAllHeld = 2;
+
+  int advance(const Block& block, int meetings) {
+    for (const Stmt& stmt : block) meetings = advance(stmt, meetings);
+    return meetings;
+  }
+
+  int advance(const Stmt& stmt, int meetings) {
+    if (is_meeting(stmt)) return meetings == kNobodyWaits ? meetings : std::min(meetings + 1, kAllHeld);
+    if (analysis::is_loop(stmt) && !variance_.diverges(stmt)) {
+      for (int before = kNobodyWaits - 1; before != meetings;) {
+        before = meetings;
+        for_each_block(stmt, [&](const Block& body) { meetings = std::max(meetings, advance(body, before)); });
+      }
+      return gathers_threads(stmt) && !some_threads_wait(stmt, variance_) ? kNobodyWaits : meetings;
+    }
+    if (stmt.is<ir::If>() && !variance_.diverges(stmt)) {
+      int most = kNobodyWaits;
+      for_each_block(stmt, [&](const Block& arm) { most = std::max(most, advance(arm, meetings)); });
+      return most;
+    }
+    if (gathers_threads(stmt)) return kNobodyWaits;
+    found_ = found_ || (meetings == kAllHeld && ir::contains({stmt}, ir::sends_signal));
+    return some_threads_wait(stmt, variance_) ? std::max(meetings, 0) : meetings;
+  }
+
+  const analysis::Variance& variance_;
+  bool found_ = false;
+};
+
+}  // namespace
+
+bool some_threads_wait(const Stmt& stmt, const analysis::Variance& among_threads) {
+  return ir::contains({stmt}, ir::receives_signal) && ir::contains({stmt}, [&](const Stmt& nested) {
+           return among_threads.diverges(nested) && ir::contains({nested}, ir::receives_signal);
+         });
+}
+
+bool gathers_threads(const Stmt& stmt) {
+  return ir::contains({stmt}, [](const Stmt& nested) {
+    return nested.is<ir::SyncThreads>() || (nested.is_collective() && !is_meeting(nested));
+  });
+}
+
+bool meetings_block_a_signal(const Block& body, const analysis::Variance& among_threads) {
+  return MeetingCounter(among_threads).blocks_a_signal(body);
+}
+
+}  // namespace tileweave::passes

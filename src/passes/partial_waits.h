@@ -1,0 +1,23 @@
+#pragma once
+
+#include "analysis/variance.h"
+
+/// Some threads of a block may wait for a signal that answers one which its other threads have yet to send:
+///
+///     if tx == 0: wait(reply)
+///     if tx == 32: signal(request)
+///
+/// Whatever the compiler puts between the two must let the sender pass.
+namespace tileweave::passes {
+
+/// Whether `stmt` has a wait that only some threads reach.
+bool some_threads_wait(const ir::Stmt& stmt, const analysis::Variance& among_threads);
+
+/// Whether `stmt` has a barrier or a tile operation, for which the author expects all threads to come.
+bool gathers_threads(const ir::Stmt& stmt);
+
+/// Whether meetings with the producer could keep a thread from signalling while another waits. A thread passes the
+/// first meeting alone, but not the second.
+bool meetings_block_a_signal(const ir::Block& body, const analysis::Variance& among_threads);
+
+}  // namespace tileweave::passes
