@@ -18,7 +18,8 @@ namespace tileweave::ffi {
   X(get_global, TVMFFIFunctionGetGlobal)                         \
   X(call, TVMFFIFunctionCall)                                    \
   X(release, TVMFFIObjectDecRef)                                 \
-  X(raise, TVMFFIErrorSetRaisedFromCStr)                         \
+  X(create_error, TVMFFIErrorCreate)                             \
+  X(set_raised, TVMFFIErrorSetRaised)                            \
   X(make_string, TVMFFIStringFromByteArray)                      \
   X(adopt_tensor, TVMFFITensorFromDLPack)                        \
   X(current_stream, TVMFFIEnvGetStream)                          \

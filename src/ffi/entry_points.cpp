@@ -140,24 +140,34 @@ struct Closure {
   }
 };
 
+/// With no C++ backtrace: it tells users nothing, and tvm-ffi takes seconds to read the symbols of a process with
+/// torch.
+void raise_error(std::string_view kind, std::string_view message) {
+  const TVMFFIByteArray kind_bytes{kind.data(), kind.size()};
+  const TVMFFIByteArray message_bytes{message.data(), message.size()};
+  const TVMFFIByteArray no_backtrace{"", 0};
+  TVMFFIObjectHandle error = nullptr;
+  if (abi().create_error(&kind_bytes, &message_bytes, &no_backtrace, &error) != 0) throw std::bad_alloc();
+  abi().set_raised(Object(error).get());
+}
+
 void raise_as_ffi_error(bool simulated) {
-  const auto raise = abi().raise;
   try {
     throw;
   } catch (const ErrorAlreadyRaised&) {
     return;
   } catch (const CallerErrorPending&) {
-    raise("EnvErrorAlreadySet", "");
+    raise_error("EnvErrorAlreadySet", "");
   } catch (const runtime::ArgumentCountError& error) {
-    raise("ValueError", error.what());
+    raise_error("ValueError", error.what());
   } catch (const runtime::ArgumentError& error) {
-    raise("RuntimeError", error.what());
+    raise_error("RuntimeError", error.what());
   } catch (const InternalError& error) {
-    raise("tileweave.InternalError", error.what());
+    raise_error("tileweave.InternalError", error.what());
   } catch (const std::bad_alloc&) {
-    raise("MemoryError", "out of host memory");
+    raise_error("MemoryError", "out of host memory");
   } catch (const std::exception& error) {
-    raise(simulated ? "tileweave.SimulationError" : "RuntimeError", error.what());
+    raise_error(simulated ? "tileweave.SimulationError" : "RuntimeError", error.what());
   }
 }
 

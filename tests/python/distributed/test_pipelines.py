@@ -1,5 +1,7 @@
 """Kernels that wait, signal and reach other ranks keep TMA and their producer warpgroup."""
 
+import traceback
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -79,8 +81,9 @@ def test_a_wait_holds_back_the_producer(run, waits):
 
 @pytest.mark.sim
 def test_a_missing_wait_is_a_race_with_the_producer(run):
-    with pytest.raises(tileweave.SimulationError, match="race"):
+    with pytest.raises(tileweave.SimulationError, match="race") as caught:
         gather_and_multiply(run, gathering_matmul(2, TILE, "nowhere"), 2, TILE)
+    assert "tileweave::" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_what_a_signal_frees_has_been_read_by_the_producer(target, device):
