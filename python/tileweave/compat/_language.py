@@ -30,7 +30,7 @@ MISSING = {
         __ffs __fns activemask ballot fast_rcp ieee_frsqrt ldg128 ldg32 ldg64 lds128 lds32 lds64 match_all_sync
         match_any_sync stg128 stg32 stg64 sts128 sts32 sts64 syncthreads_and syncthreads_count syncthreads_or""",
     "TVM's own IR": """
-        Shuffle While block call_intrin decl_buffer func_attr match_buffer reads sblock sblock_attr tvm_access_ptr
+        Shuffle block call_intrin decl_buffer func_attr match_buffer reads sblock sblock_attr tvm_access_ptr
         type_annotation writes""",
 }
 
@@ -51,6 +51,10 @@ def _let(variable: Any, value: Any) -> contextlib.AbstractContextManager[None]:
         raise error("T.let defines a variable made by calling a type, as in `v = T.int32()`")
     builder().define(variable._node, node(value, variable.dtype))
     return contextlib.nullcontext()
+
+
+def _misplaced_while(condition: Any) -> None:
+    raise error("T.While must stand alone in its statement, as in `with T.While(condition):`")
 
 
 def _storage_sync(scope: str) -> None:
@@ -88,6 +92,7 @@ def _get_mbarrier(index: Any) -> Any:
 _SPELLINGS: dict[str, Any] = {
     "Buffer": T.Tensor,
     "Var": Var,
+    "While": _misplaced_while,
     "c2d_im2col": T.im2col,
     "cdiv": T.ceildiv,
     "create_list_of_mbarrier": _create_barrier_table,

@@ -191,6 +191,10 @@ class Rewriter(ast.NodeTransformer):
         return ast.Expr(_call("check", self.visit(statement.test), _deferred(statement.msg or ast.Constant(""))))
 
     def visit_With(self, statement: ast.With) -> ast.stmt:
+        match statement.items:
+            case [ast.withitem(ast.Call(ast.Attribute(attr="While"), [condition], []), None)]:
+                # `with T.While(c):` is a loop, whose condition is evaluated anew for each trip.
+                return self.visit_While(ast.While(condition, statement.body, []))
         body = self._block(statement.body)
         for item in reversed(statement.items):
             entered = self._temporary()

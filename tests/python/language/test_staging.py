@@ -62,6 +62,20 @@ def test_spelled_out_branches():
     assert_equal(run(main, ints(32)), [(1 if 3 < t <= 9 else 2) + 10 * (t in (0, 5)) for t in range(32)])
 
 
+def test_a_spelled_out_while_evaluates_its_condition_for_each_trip():
+    @T.prim_func
+    def main(out: Row):
+        with T.Kernel(1, threads=32):
+            tx, n = T.get_thread_binding(), T.alloc_var(T.int32, init=0)
+            with T.While(n * n < tx):
+                n += 1
+                if n == 4:
+                    T.loop_break()
+            out[tx] = n
+
+    assert_equal(run(main, ints(32)), [0, 1, 2, 2, 2] + [3] * 5 + [4] * 22)
+
+
 def test_an_effect_in_a_lazy_arm_happens_only_if_the_arm_is_chosen():
     @T.prim_func
     def main(counts: T.Tensor((4,), T.int32), out: Row):
