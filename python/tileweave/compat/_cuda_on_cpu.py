@@ -80,7 +80,8 @@ def _redirect(torch: Any) -> None:
     for name, pretence in _cuda_calls().items():
         setattr(torch.cuda, name, _for_program(pretence, getattr(torch.cuda, name)))
     torch.cuda.device.__init__ = torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _always(None)
-    torch.cuda.Stream, torch.cuda.Event = _Stream, _Event
+    torch.cuda.Stream, torch.cuda.ExternalStream, torch.cuda.Event = _Stream, _Stream, _Event
+    _Stream.device = torch.device("cpu")
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _always(None))
 
@@ -117,12 +118,13 @@ def _cuda_calls() -> dict[str, Callable[..., Any]]:
     return {
         **dict.fromkeys(idle, _always(None)),
         **dict.fromkeys(zero, _always(0)),
-        **dict.fromkeys(("is_available", "is_bf16_supported"), _always(True)),
+        **dict.fromkeys(("is_available", "is_bf16_supported", "can_device_access_peer"), _always(True)),
         **dict.fromkeys(("current_stream", "default_stream"), _always(_Stream())),
         "device_count": _always(1),
         "get_device_name": _always(_NAME),
         "get_device_properties": _properties,
         "get_device_capability": lambda device=None: (_properties().major, _properties().minor),
+        "mem_get_info": lambda device=None: (_properties().total_memory,) * 2,
         "is_current_stream_capturing": _always(False),
         "stream": _always(contextlib.nullcontext()),
     }
@@ -148,7 +150,9 @@ class _Event:
 
 
 class _Stream(contextlib.nullcontext[None]):
-    cuda_stream = 0
+    cuda_stream = priority = device_index = 0
+    device: Any = None
+    priority_range = staticmethod(_always((0, 0)))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

@@ -19,6 +19,7 @@ from .._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._world import join_processes, start_process_group
+from . import _nccl_on_gloo
 from ._shared_tensors import create_dist_tensor, create_tensor
 
 __all__ = [
@@ -67,6 +68,8 @@ class BaseAllocator(metaclass=_Allocators):
 
 
 def _join(node: int | None = None) -> None:
+    if dist.get_backend() == "gloo":
+        _nccl_on_gloo.stand_in()
     if context.world is None:
         timeout = resolve_timeout(None)
         join_processes(StoreGroup.of(None, timeout), timeout, node)

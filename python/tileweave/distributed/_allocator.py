@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import socket
+import uuid
 from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, NoReturn
@@ -19,6 +20,7 @@ from ._session import Session
 DEFAULT_BYTES = 2**30
 _GRANULE = 256
 _LARGEST_REQUEST = 2**64 - 1
+_COMPARED_ALLOCATIONS = 256
 
 
 class Allocator:
@@ -55,7 +57,8 @@ class Allocator:
             self._heap.connect(share_region(own, _core.RANK_TABLE_BYTES + size, group, engine))
         else:
             self._heap.connect([own if rank == group.rank else nvshmem.on_pe(own, rank) for rank in range(group.size)])
-        group.gather("creating a heap")
+        self._name: str = group.gather("creating a heap", uuid.uuid4().hex)[0]
+        self._allocations = 0
 
     @staticmethod
     def _check_equal(requests: list[tuple[int, str]], may_span_hosts: bool) -> None:
@@ -97,7 +100,7 @@ class Allocator:
     def tensor(self, shape: Any, dtype: Any, return_peers: bool = False) -> Any:
         """A torch tensor in the heap or, with `return_peers`, a list with the copy of each rank of this node.
 
-        It does not communicate. Raises MemoryError if there is no room.
+        It waits for no other rank. Raises MemoryError if there is no room.
         """
         import torch
 
@@ -173,7 +176,19 @@ class Allocator:
             raise RuntimeError("the symmetric heap has been closed")
         if count > _LARGEST_REQUEST:
             raise MemoryError(f"the symmetric heap cannot give {count} bytes: it has {self.size}")
-        return self._heap.allocate(count)
+        offset = self._heap.allocate(count)
+        self._allocations += 1
+        if self._allocations <= _COMPARED_ALLOCATIONS:
+            self._compare_allocation()
+        return offset
+
+    def _compare_allocation(self) -> None:
+        """A program that meets only at torch's barriers would otherwise never learn that its ranks differ."""
+        own = (self._group.first + self._group.rank, *self._history())
+        earliest = tuple(self._group.earliest(f"{self._name}/{self._allocations}", own))
+        if earliest[1:] != own[1:]:
+            (rank, _, used), (other_rank, _, other_used) = sorted([earliest, own])
+            raise _difference(rank, used, other_rank, other_used)
 
     def _release(self, address: int) -> None:
         offset = address - self._base(self._group.rank)
@@ -212,10 +227,14 @@ def check_histories(histories: list[list[tuple[int, int]]], first: int = 0) -> N
     for rank, heaps in enumerate(histories, first):
         for expected, other in zip(histories[0], heaps, strict=False):
             if expected != other:
-                raise RankError(
-                    f"rank {first} and rank {rank} have allocated differently, and use {expected[1]} and {other[1]} "
-                    "bytes; all ranks must allocate and free the same sizes in the same order"
-                )
+                raise _difference(first, expected[1], rank, other[1])
+
+
+def _difference(rank: int, used: int, other_rank: int, other_used: int) -> RankError:
+    return RankError(
+        f"rank {rank} and rank {other_rank} have allocated differently, and use {used} and {other_used} bytes; "
+        "all ranks must allocate and free the same sizes in the same order"
+    )
 
 
 def gpu_index(device: Any) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import json
 import pickle
 import time
 from collections.abc import Callable
@@ -43,6 +44,10 @@ class Group:
                 raise RankError(f"the ranks are out of step: rank 0 is {purposes[0]}, while rank {rank} is {other}")
         return list(values)
 
+    def earliest(self, topic: str, value: Any) -> Any:
+        """The value of the first process that gave one for `topic`. It waits for nobody; threads get their own back."""
+        return value
+
     def _exchange(self, value: Any) -> list[Any]:
         return [value]
 
@@ -77,6 +82,9 @@ class NodeGroup(Group):
     def gather(self, purpose: str, value: Any = None) -> list[Any]:
         return self._job.gather(purpose, value)[self.first : self.first + self.size]
 
+    def earliest(self, topic: str, value: Any) -> Any:
+        return self._job.earliest(topic, value)
+
 
 class StoreGroup(Group):
     """Processes that share a torch.distributed store, which works whatever the back end, and on a shared GPU."""
@@ -99,6 +107,11 @@ class StoreGroup(Group):
         group = dist.group.WORLD if group is None else group
         store = dist.distributed_c10d._get_default_store()
         return cls(store, dist.get_rank(group), dist.get_process_group_ranks(group), timeout)
+
+    def earliest(self, topic: str, value: Any) -> Any:
+        with contextlib.suppress(RuntimeError):  # The store may have gone with the rank that held it.
+            return json.loads(self._store.compare_set(f"{self._prefix}/earliest/{topic}", "", json.dumps(value)))
+        return value
 
     def _exchange(self, value: Any) -> list[Any]:
         try:

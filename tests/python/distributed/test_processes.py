@@ -74,6 +74,27 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(worker, args=(2,), nprocs=2)
 """
 
+NCCL_PROGRAM = """
+import torch, torch.distributed as dist, tilelang
+from tilelang.distributed import init_distributed
+
+size, rank, _ = init_distributed(init_nvshmem=False)
+group = dist.new_group([0, 1], backend="nccl")
+parts = [torch.full((1 + peer, 2), 10 * rank + peer, device="cuda").T for peer in range(2)]
+received = [torch.empty(2, 1 + rank, dtype=torch.int64, device="cuda") for _ in range(2)]
+dist.all_to_all(received, parts, group=group)
+stacked = torch.empty(2, 1, 3, device="cuda")
+dist.all_gather_into_tensor(stacked, torch.full((1, 3), 1.0 + rank, device="cuda"), group)
+print(f"rank {rank}: {[part[1, -1].item() for part in received]} {stacked[:, 0, 2].tolist()}\\n", end="", flush=True)
+
+allocator = tilelang.get_allocator(4096, group=group)
+tilelang.tensor(64, torch.int32, allocator=allocator)
+for turn in range(2):
+    if turn == rank:
+        tilelang.tensor(64 + rank, torch.int32, allocator=allocator)
+    dist.barrier(group)
+"""
+
 TWO_NODE_PROGRAM = """
 import os, sys, torch.distributed, tileweave.distributed
 sys.path.insert(0, sys.argv[1])
@@ -177,6 +198,13 @@ def test_spawned_workers_signal_each_other(command, rendezvous):
     done = command("run", SPAWNING_PROGRAM, **rendezvous)
     assert done.returncode == 0, done.stderr
     assert "rank 0 has 6 and torch.bfloat16" in done.stdout and "rank 1 has 5" in done.stdout
+
+
+def test_a_program_with_only_torchs_collectives_has_nccls_forms_and_its_allocations_compared(command):
+    done = command("launch", NCCL_PROGRAM, GPUS="2")
+    assert "rank 0: [0, 10] [1.0, 2.0]" in done.stdout and "rank 1: [1, 11] [1.0, 2.0]" in done.stdout, done.stderr
+    assert "rank 0 and rank 1 have allocated differently, and use 512 and 768 bytes" in done.stderr
+    assert done.returncode != 0
 
 
 def test_a_failing_rank_fails_the_launch_and_is_named_by_the_others(command):
