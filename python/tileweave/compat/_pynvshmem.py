@@ -16,8 +16,8 @@ from .._ranks import SHMEM, context, shmem_heap
 from ..distributed import Allocator, World, copy, set_signal
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._job_heap import resolve_nvshmem
+from ..distributed._joining import join_processes
 from ..distributed._session import symmetric_size
-from ..distributed._world import join_processes
 from ..language._shmem import TEAMS, Amo, CmpType, Team
 from . import _shmem_kernels
 

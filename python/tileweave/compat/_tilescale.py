@@ -18,7 +18,7 @@ from .._ranks import context
 from .._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
 from ..distributed._group import StoreGroup, resolve_timeout
-from ..distributed._world import join_processes, start_process_group
+from ..distributed._joining import join_processes, start_process_group
 from . import _nccl_on_gloo
 from ._shared_tensors import create_dist_tensor, create_tensor
 

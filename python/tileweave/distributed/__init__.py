@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ._allocator import Allocator, get_allocator, tensor
 from ._group import RankError
+from ._joining import init
 from ._run import run
 from ._streams import copy, set_signal, wait_eq
-from ._world import World, init
+from ._world import World
 
 __all__ = [
     "Allocator",

@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._ranks import context
-from .._target import resolve_target
-from ._engines import Engine, GpuEngine, SimulatedEngine
+from ._engines import Engine, SimulatedEngine, gpu_index, make_engine
 from ._group import Group, RankError, StoreGroup, resolve_timeout
 from ._session import Session
 
@@ -235,27 +234,6 @@ def _difference(rank: int, used: int, other_rank: int, other_used: int) -> RankE
         f"rank {rank} and rank {other_rank} have allocated differently, and use {used} and {other_used} bytes; "
         "all ranks must allocate and free the same sizes in the same order"
     )
-
-
-def gpu_index(device: Any) -> int:
-    """Which GPU "cuda", "cuda:1", a torch device or a number means."""
-    import torch
-
-    parsed = None if isinstance(device, int) else torch.device(device)
-    if parsed is not None and parsed.type != "cuda":
-        raise ValueError(f'a heap is on a GPU, not on {device}; target="sim" runs without one')
-    index: int | None = device if parsed is None else parsed.index
-    count = torch.cuda.device_count()
-    if count == 0 or not 0 <= (index or 0) < count:
-        raise ValueError(f"there is no GPU {device}: this machine has {count}")
-    return int(torch.cuda.current_device()) if index is None else index
-
-
-def make_engine(group: Group, device: Any, timeout: float) -> Engine:
-    """For a rank that has its process to itself."""
-    if resolve_target().simulated:
-        return SimulatedEngine.of_process(group, timeout)
-    return GpuEngine(gpu_index(device), group.rank, timeout)
 
 
 def get_allocator(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import _core, _simulation
 from .._errors import SimulationError
+from .._target import resolve_target
 from ._group import Group, RankError
 
 _REMEMBERED_WAITS = 1024
@@ -238,3 +239,24 @@ class GpuEngine:
 
 
 Engine = SimulatedEngine | GpuEngine
+
+
+def gpu_index(device: Any) -> int:
+    """Which GPU "cuda", "cuda:1", a torch device or a number means."""
+    import torch
+
+    parsed = None if isinstance(device, int) else torch.device(device)
+    if parsed is not None and parsed.type != "cuda":
+        raise ValueError(f'a heap is on a GPU, not on {device}; target="sim" runs without one')
+    index: int | None = device if parsed is None else parsed.index
+    count = torch.cuda.device_count()
+    if count == 0 or not 0 <= (index or 0) < count:
+        raise ValueError(f"there is no GPU {device}: this machine has {count}")
+    return int(torch.cuda.current_device()) if index is None else index
+
+
+def make_engine(group: Group, device: Any, timeout: float) -> Engine:
+    """For a rank that has its process to itself."""
+    if resolve_target().simulated:
+        return SimulatedEngine.of_process(group, timeout)
+    return GpuEngine(gpu_index(device), group.rank, timeout)

@@ -15,10 +15,11 @@ from typing import Any
 
 from .. import _simulation, _target
 from .._errors import SimulationError
-from ._allocator import make_engine
+from ._engines import make_engine
 from ._group import RankError, StoreGroup, describe_failure
+from ._joining import local_gpu
 from ._threads import raise_failure
-from ._world import Setup, World, local_gpu
+from ._world import Setup, World
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,7 @@ from typing import Any
 
 from .._ranks import context
 from .._target import resolve_target
-from ._allocator import make_engine
-from ._engines import Engine, Flag
+from ._engines import Engine, Flag, make_engine
 from ._group import Group, resolve_timeout
 
 

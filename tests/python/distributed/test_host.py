@@ -12,7 +12,7 @@ import tileweave.language as T
 from rank_programs import wait_kernel
 from tileweave.compat import _pynvshmem as pynvshmem
 from tileweave.distributed import RankError, copy, get_allocator, set_signal, tensor, wait_eq
-from tileweave.distributed._allocator import gpu_index
+from tileweave.distributed._engines import gpu_index
 from tileweave.utils.device import get_num_sms
 
 

@@ -16,7 +16,7 @@ import rank_programs
 from tileweave._launcher import python_arguments
 from tileweave._target import resolve_target
 from tileweave.distributed import RankError, World, run
-from tileweave.distributed._allocator import make_engine
+from tileweave.distributed._engines import make_engine
 from tileweave.distributed._group import Group, StoreGroup
 
 TILESCALE_PROGRAM = """
