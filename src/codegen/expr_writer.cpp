@@ -20,12 +20,14 @@ TW_INLINE unsigned load_nibble(const void* base, long long index) {
   return ((const Byte*)base)[index >> 1] >> (index & 1) * 4;
 })";
 
-constexpr std::string_view kStoreVector = R"(
+// NVRTC splits a vector access into words, and joins them again only if it can see that they are neighbours. A long
+// 64-bit address often defeats that; one that it cannot look into does not.
+constexpr std::string_view kWhole = R"(
 template <class Vector>
-TW_INLINE void store_vector(void* to, const Vector value) {
-  const unsigned* word = (const unsigned*)&value;
-  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
-               ::"l"(to), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]) : "memory");
+TW_INLINE Vector& whole(const void* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return *(Vector*)address;
 })";
 
 constexpr std::string_view kStoreOwnNibble = R"(
@@ -162,6 +164,13 @@ Code ExprWriter::lvalue(const ir::Buffer& buffer, const std::vector<Expr>& indic
   if (type.bits() % 8 != 0) throw CompileError({}, "{} values do not fill whole bytes of `{}`", type, buffer->name);
   Code first = element(buffer, indices);
   if (short_name(type) == short_name(buffer->dtype)) return {std::move(first.text), type};
+  // Loads through the read-only cache are never split.
+  const bool may_split = !storage(buffer).is_const || storage(buffer).may_alias;
+  const bool is_far = buffer->scope == ir::Scope::Global && !indices.empty() && indices[0]->type.bits() == 64;
+  if (may_split && is_far && type.bits() > 32 && !storage_of(buffer)->pointer) {
+    prelude_.define("whole", kWhole);
+    return {format("tw::whole<{}>(&{})", prelude_.type(type), first), type};
+  }
   return prefix(format("*({}{}*)&", storage(buffer).is_const ? "const " : "", prelude_.type(type)), first, type);
 }
 
@@ -182,13 +191,6 @@ Code ExprWriter::load(const Expr& expr) {
 
 std::string ExprWriter::store(const ir::Buffer& buffer, const std::vector<Expr>& indices, const Code& value) {
   TW_INVARIANT(short_name(value.type.element()) == short_name(buffer->dtype.element()));
-  // NVRTC splits a store into words, and under a long 64-bit address often fails to join them again. Assembly stops
-  // loads from passing the store, so it is used only where they could not anyway, and for views such as a peer's.
-  if (buffer->scope == ir::Scope::Global && value.type.bits() == 128 &&
-      (buffer->view_of || storage(buffer).may_alias)) {
-    prelude_.define("store_vector", kStoreVector);
-    return format("tw::store_vector(&{}, {});", element(buffer, indices), value);
-  }
   if (value.type.bits() != 4) return format("{} = {};", lvalue(buffer, indices, value.type), value);
   const bool is_private = buffer->scope == ir::Scope::Local;
   const std::string function = is_private ? "store_own_nibble" : "store_nibble";

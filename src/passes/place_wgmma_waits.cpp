@@ -121,7 +121,10 @@ std::optional<Block> run_across_iterations(const Stmt& stmt, const ir::Kernel& k
   loop.body.emplace_back(at, ir::If{ir::Expr(loop.var) > 0, releases});
   target::WgmmaWait last;
   for (const Stmt& gemm : gemms) end_gemm(gemm, true, last);
-  return Block{{stmt.location(), loop}, {at, last}, {at, ir::If{loop.extent > 0, releases}}};
+  Block result{{stmt.location(), loop}, {at, last}};
+  append(result, releases);
+  // A path that skipped the loop and joined before the wait could define accumulators, which serialises the wgmmas.
+  return as_int(loop.extent) > 0 ? result : Block{{at, ir::If{loop.extent > 0, result}}};
 }
 
 Block place_waits(const Block& block, const ir::Kernel& kernel) {

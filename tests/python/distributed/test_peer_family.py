@@ -321,7 +321,7 @@ def test_remote_stores_in_a_parallel_loop_are_vectors_and_a_maximum_reaches_a_pe
         kernel = tileweave.compile(scatter)
         kernel(src + world.rank, dst, most)
         world.barrier()
-        assert "store_vector(&dst[" in kernel.get_kernel_source()
+        assert "st.global.v4" in kernel._program.artifact.ptx
         assert torch.equal(dst, src.flip(0) + 1 - world.rank)
         return most.item()
 

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import tileweave
 import tileweave.language as T
+from gemm_cases import instructions
 
 
 def whole_numbers(*shape, device):
@@ -196,3 +197,45 @@ def test_large_loads_outside_pipelines_share_one_wait(target, device):
     a = whole_numbers(100, 64, device=device)
     assert_close(compiled(a, a.flip(0)), (a - a.flip(0)).T)
     assert compiled.get_kernel_source().count("cp_async_wait<0>") == 1
+
+
+def test_vectors_stay_whole_under_64_bit_offsets(target, device):
+    batch, length, heads = T.dynamic("batch, length, heads")
+
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((batch, length, heads, 128), "float16"), Y: T.Tensor((batch, heads, length, 128), "float16")
+    ):
+        with T.Kernel(T.ceildiv(length, 64), heads, batch, threads=128) as (bx, head, b):
+            tile = T.alloc_fragment((64, 128), "float16")
+            T.copy(X[b, bx * 64 : bx * 64 + 64, head, :], tile)
+            T.copy(tile, Y[b, head, bx * 64 : bx * 64 + 64, :])
+
+    compiled = tileweave.compile(kernel, out_idx=1, target=target)
+    x = whole_numbers(2, 70, 3, 128, device=device)
+    assert_close(compiled(x), x.transpose(1, 2))
+    assert all(".v4." in name for name in instructions(compiled) if name.startswith(("ld.global", "st.global")))
+
+
+def test_an_accumulator_that_starts_from_memory_does_not_serialise_wgmma():
+    K = T.dynamic("K")
+
+    @T.prim_func
+    def kernel(
+        A: T.Tensor((64, K), "float16"), B: T.Tensor((K, 64), "float16"), C: T.Tensor((60, 64), "float32"), adds: T.bool
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            c = T.alloc_fragment((64, 64), "float32")
+            if adds:
+                T.copy(C[0, 0], c)
+            else:
+                T.clear(c)
+            for k in T.Pipelined(T.ceildiv(K, 64), num_stages=3):
+                T.copy(A[0, k * 64], a)
+                T.copy(B[k * 64, 0], b)
+                T.gemm(a, b, c)
+            T.copy(c, C[0, 0])
+
+    compiled = tileweave.compile(kernel, target="cuda -arch=sm_90a")
+    assert "wgmma_wait<1>" in compiled.get_kernel_source() and "serialized" not in compiled._compiler_log
