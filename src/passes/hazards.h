@@ -13,6 +13,7 @@ struct Touch {
   bool begins = true, ends = true;
   bool collective = false;
   layout::ThreadRange threads;
+  layout::ThreadRange ordered_for;      // The threads that have since passed a barrier together with those.
   std::vector<arith::Interval> bounds;  // Of each index.
   /// If set, each element is touched only by the thread that its position spells in these digits.
   std::optional<layout::Digits> owners;

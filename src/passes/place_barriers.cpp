@@ -139,6 +139,7 @@ class BarrierPlacer {
         // `pending` is in the order of addresses, which must not show.
         if (found != nullptr && std::tie(earlier->buffer, earlier->kind) >= std::tie(found->buffer, found->kind))
           continue;
+        if (earlier->ordered_for.contains(later.threads)) continue;
         // Ordering disjoint ranges is the author's job, and a narrower range orders itself.
         const bool is_ours = site.threads.contains(earlier->threads) && earlier->threads.overlaps(later.threads) &&
                              (earlier->threads != later.threads || later.threads == site.threads);
@@ -149,8 +150,17 @@ class BarrierPlacer {
     return std::nullopt;
   }
 
-  static void pass_barrier(ThreadRange threads, Pending& pending) {
-    std::erase_if(pending, [&](const Touch* touch) { return threads.contains(touch->threads); });
+  /// A barrier of some of the threads orders their touches only for themselves.
+  void pass_barrier(ThreadRange threads, Pending& pending) {
+    for (const Touch* touch : std::exchange(pending, {})) {
+      if (!threads.contains(touch->threads) || touch->ordered_for.contains(threads)) {
+        pending.insert(touch);
+      } else if (threads != plan_.threads()) {
+        Touch ordered = *touch;
+        ordered.ordered_for = threads;
+        pending.insert(pool_.intern(std::move(ordered)));
+      }
+    }
   }
 
   Stmt enter(const Stmt& stmt, const Site& site, Pending& pending, bool converged) {
