@@ -78,8 +78,9 @@ class BoxFinder {
       return require_everywhere(condition->args[0]) && require_everywhere(condition->args[1]);
     Expr worst = condition;
     if ((condition->op == Op::Less || condition->op == Op::LessEqual) && condition->args[0]->type.is_signed_int()) {
-      Expr excess = site_.facts.simplify(condition->args[0] - condition->args[1]);
-      for (const arith::LinearForm::Term& term : site_.facts.linear_form(excess).terms) {
+      // The difference only finds the worst iteration: it may overflow where the comparison does not.
+      worst = site_.facts.simplify(condition);
+      for (const auto& term : site_.facts.linear_form(condition->args[0] - condition->args[1]).terms) {
         const Expr& atom = term.atom->op == Op::Cast ? term.atom->args[0] : term.atom;
         const auto var = std::ranges::find(loop_.vars, atom->var);
         if (var == loop_.vars.end()) {
@@ -87,9 +88,8 @@ class BoxFinder {
           continue;
         }
         const int64_t last = loop_.layout.shape()[var - loop_.vars.begin()] - 1;
-        excess = substitute(excess, {{*var, ir::int_constant((*var)->type, term.coefficient > 0 ? last : 0)}});
+        worst = substitute(worst, {{*var, ir::int_constant((*var)->type, term.coefficient > 0 ? last : 0)}});
       }
-      worst = condition->op == Op::Less ? excess < 0 : excess <= 0;
     }
     found_.condition = logical_and(found_.condition, worst);
     return is_common(worst);

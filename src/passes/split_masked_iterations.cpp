@@ -16,7 +16,7 @@ using ir::Stmt;
 /// A comparison has this value for every element in the first `trips` iterations.
 struct EarlyValue {
   bool value = false;
-  Expr trips;
+  Expr trips;  // int64.
 };
 
 Expr refold(const Expr& expr) {
@@ -66,11 +66,11 @@ class MaskFolder {
 
   std::optional<EarlyValue> early_value(const Expr& expr, const Site& site) const {
     if ((expr->op != Op::Less && expr->op != Op::LessEqual) || expr->args[0]->type != kInt32) return std::nullopt;
-    // The comparison is `slope * counter + invariant + spread >= 0`.
+    // The comparison is `slope * counter + invariant + spread >= 0`, in 64 bits since a bound may be INT_MAX.
     const arith::LinearForm form = site.facts.linear_form(expr->args[1] - expr->args[0]);
     int64_t slope = 0;
-    Expr invariant = form.constant - (expr->op == Op::Less ? 1 : 0);
-    Expr spread = 0;
+    Expr invariant = ir::int_constant(kInt64, form.constant - (expr->op == Op::Less ? 1 : 0));
+    Expr spread = ir::int_constant(kInt64, 0);
     for (const auto& [atom, coefficient] : form.terms) {
       if (has_load(atom) || uses(atom, site.thread)) return std::nullopt;
       if (atom->var == counter_) {
@@ -80,7 +80,7 @@ class MaskFolder {
       const bool is_inner =
           contains(atom, [&](const Expr& part) { return part->var && inner_vars_.contains(part->var); });
       Expr& side = is_inner ? spread : invariant;
-      side = side + atom * coefficient;
+      side = side + cast(kInt64, atom) * coefficient;
     }
     constexpr int64_t kLargestTile = 1 << 16;
     const arith::Interval bounds = site.facts.interval(spread);
@@ -113,7 +113,7 @@ std::optional<Block> split(const Stmt& stmt, const Site& site, Remarks& remarks)
   if (site.facts.proves(early.extent <= masks.trips())) return Block{{at, early}};
 
   const ir::Var trips = ir::make_var("unmasked_trips");
-  const Expr count = site.facts.simplify(max(min(masks.trips(), early.extent), 0));
+  const Expr count = site.facts.simplify(cast(kInt32, max(min(masks.trips(), early.extent), 0)));
   remarks.add(Remark::Kind::Schedule, at,
               "the leading trips, in which the masks are known, have a loop of their own without them");
   early.extent = trips;
