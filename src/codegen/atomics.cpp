@@ -41,7 +41,7 @@ class AtomicWriter {
   Code value() const { return {"b", type_}; }
 
   std::string_view operation() const {
-    return std::to_array<std::string_view>({"add", "max", "min", "or", "load", "store"})
+    return std::to_array<std::string_view>({"add", "max", "min", "and", "or", "xor", "load", "store"})
         .at(static_cast<size_t>(atomic_.kind));
   }
 
@@ -72,7 +72,8 @@ class AtomicWriter {
     const int bits = type_.bits();
     if (type_.is_int()) {
       const bool is_signed = type_.is_signed_int() && !is(Kind::Add);
-      return bits < 32 ? "" : format("{}.{}{}", operation(), is(Kind::Or) ? "b" : is_signed ? "s" : "u", bits);
+      const bool is_bitwise = is(Kind::And) || is(Kind::Or) || is(Kind::Xor);
+      return bits < 32 ? "" : format("{}.{}{}", operation(), is_bitwise ? "b" : is_signed ? "s" : "u", bits);
     }
     if (!is(Kind::Add) || (type_.scalar == Scalar::BFloat16 && !prelude_.has_capability(kFirstWithVectorAtomics)))
       return "";

@@ -149,6 +149,8 @@ class BlockRunner {
     const ir::Op op = atomic.kind == Kind::Add   ? ir::Op::Add
                       : atomic.kind == Kind::Max ? ir::Op::Max
                       : atomic.kind == Kind::Min ? ir::Op::Min
+                      : atomic.kind == Kind::And ? ir::Op::BitAnd
+                      : atomic.kind == Kind::Xor ? ir::Op::BitXor
                                                  : ir::Op::BitOr;
     for (const int thread : active) {
       for (int lane = 0; lane < type.lanes; ++lane) {

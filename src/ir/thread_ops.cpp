@@ -12,7 +12,9 @@ bool supports(Atomic::Kind kind, DType type) {
     case Atomic::Kind::Add: return is_wide_float || (is_word && type.lanes == 1);
     case Atomic::Kind::Max:
     case Atomic::Kind::Min: return (is_wide_float || is_word) && type.lanes == 1;
-    case Atomic::Kind::Or: return is_word && type.lanes == 1;
+    case Atomic::Kind::And:
+    case Atomic::Kind::Or:
+    case Atomic::Kind::Xor: return is_word && type.lanes == 1;
     default: return type.lanes == 1 && type.bits() >= 8;
   }
 }

@@ -16,7 +16,7 @@ std::string to_text(MemoryScope scope);
 /// A tile atomic is a `Parallel` loop of these.
 struct Atomic {
   static constexpr std::string_view kName = "atomic";
-  enum class Kind : uint8_t { Add, Max, Min, Or, Load, Store };
+  enum class Kind : uint8_t { Add, Max, Min, And, Or, Xor, Load, Store };
   Kind kind = Kind::Add;
   Buffer buffer;
   std::vector<Expr> indices;

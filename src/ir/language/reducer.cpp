@@ -37,6 +37,23 @@ struct Partials {
   std::vector<int> axes;  // For each axis of the reducer, the loop axis that indexes it, or -1 for index 0.
 };
 
+Atomic::Kind atomic_kind(Combiner combiner) {
+  switch (combiner) {
+    case Combiner::Max: return Atomic::Kind::Max;
+    case Combiner::Min: return Atomic::Kind::Min;
+    case Combiner::BitAnd: return Atomic::Kind::And;
+    case Combiner::BitOr: return Atomic::Kind::Or;
+    case Combiner::BitXor: return Atomic::Kind::Xor;
+    default: TW_INVARIANT(combiner == Combiner::Sum); return Atomic::Kind::Add;
+  }
+}
+
+/// A type that has atomics, and holds every value of `type`.
+DType atomic_type(DType type) {
+  if (type.is_float()) return type.bits() < 16 ? kFloat32 : type;
+  return type.bits() < 32 ? kInt32 : type;
+}
+
 class Expansion {
  public:
   Expansion(Buffer reducer, Combiner combiner, int threads)
@@ -191,22 +208,14 @@ class Expansion {
   }
 
   Stmt atomic_update(const Location& at, const ReducerStep& step) {
-    const bool exists = combiner_ == Combiner::Sum || combiner_ == Combiner::Max || combiner_ == Combiner::Min ||
-                        combiner_ == Combiner::BitOr;
-    if (!exists || type().bits() < (type().is_float() ? 16 : 32)) {
-      throw CompileError(at, "a {} reducer of {} must be indexed by variables of a T.Parallel loop of constant shape",
-                         combiner_, type());
-    }
     if (!shared_) {
-      shared_ = make_on_chip_buffer(reducer_->name + "_shared", type(), Scope::Shared, constants_of(reducer_->shape),
-                                    reducer_->declared_at);
+      shared_ = make_on_chip_buffer(reducer_->name + "_shared", atomic_type(type()), Scope::Shared,
+                                    constants_of(reducer_->shape), reducer_->declared_at);
     }
-    const Atomic::Kind kind = combiner_ == Combiner::Sum   ? Atomic::Kind::Add
-                              : combiner_ == Combiner::Max ? Atomic::Kind::Max
-                              : combiner_ == Combiner::Min ? Atomic::Kind::Min
-                                                           : Atomic::Kind::Or;
-    return {at, Atomic{kind, shared_, step.indices, scalar::convert(type(), step.value)}};
+    return {at, Atomic{atomic_kind(combiner_), shared_, step.indices, widened(scalar::convert(type(), step.value))}};
   }
+
+  Expr widened(const Expr& value) const { return cast(shared_->dtype, value); }
 
   /// Combines each element of the reducer with the value that `source` gives for its indices.
   Stmt merge(const Location& at, const std::function<Expr(const std::vector<Expr>&)>& source) const {
@@ -242,14 +251,15 @@ class Expansion {
     Block block = {Stmt(at, Fill{Region::whole(reducer_), initial ? scalar::convert(type(), initial) : identity()})};
     for (const Partials& partials : pending_)
       block.emplace_back(at, Fill{Region::whole(partials.fragment), identity()});
-    if (shared_) block.emplace_back(at, Fill{Region::whole(shared_), identity()});
+    if (shared_) block.emplace_back(at, Fill{Region::whole(shared_), widened(identity())});
     return block;
   }
 
   Block close(const Location& at) const {
     Block block;
     for (const Partials& partials : pending_) append(block, fold(at, partials));
-    if (shared_) block.push_back(merge(at, [&](const std::vector<Expr>& here) { return load(shared_, here); }));
+    if (shared_)
+      block.push_back(merge(at, [&](const std::vector<Expr>& here) { return cast(type(), load(shared_, here)); }));
     return block;
   }
 

@@ -374,3 +374,30 @@ def test_an_iteration_of_a_parallel_loop_has_its_own_variables_and_loops():
     expected = (x * (x >= 0).cumprod(1)).sum(1)
     expected[::3] = -7
     assert_equal(run(main, x, floats(200)), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "fold"),
+    [
+        ("bitand", "int64", torch.bitwise_and),
+        ("bitand", "uint8", torch.bitwise_and),
+        ("bitxor", "int32", torch.bitwise_xor),
+        ("bitxor", "bool", torch.bitwise_xor),
+        ("sum", "int8", torch.add),
+        ("max", "uint8", torch.maximum),
+        ("min", "int16", torch.minimum),
+    ],
+)
+def test_a_reducer_of_any_operator_and_type_takes_any_index(op, dtype, fold):
+    @T.prim_func
+    def main(x: T.Tensor((150,), dtype), out: T.Tensor((50,), dtype)):
+        with T.Kernel(1, threads=64):
+            groups = T.alloc_reducer((50,), dtype, op=op)
+            T.reducer_init(groups)
+            for i in T.Parallel(150):
+                T.reducer_update(groups[i % 50], x[i])
+            T.finalize_reducer(groups)
+            T.copy(groups, out)
+
+    x = (random(3, 50, dtype=torch.int32) // 4 * 59).to(getattr(torch, dtype))
+    assert_equal(run(main, x.flatten(), x[0].clone()), fold(fold(x[0], x[1]), x[2]))
