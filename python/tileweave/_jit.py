@@ -6,8 +6,11 @@ import abc
 import contextlib
 import functools
 import inspect
+import re
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -43,6 +46,18 @@ def _key(value: Any) -> Any:
     if not isinstance(value, Hashable):
         raise TypeError(f"compile-time arguments must be hashable, which a {kind.__name__} is not")
     return kind, value
+
+
+def _dumped(kernel: Any, folder: str | Path | None) -> Any:
+    """Returns `kernel`, having written it to `folder` under a name that tells it from the function's other kernels."""
+    if folder is not None:
+        source, program = kernel.get_kernel_source(), kernel.prim_func
+        name = re.sub(r"\W", "_", program.__name__)
+        stem = f"{name}_{zlib.crc32(source.encode()):08x}"
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{stem}.cu").write_text(source, encoding="utf-8")
+        Path(folder, f"{stem}.txt").write_text(program.script(), encoding="utf-8")
+    return kernel
 
 
 @dataclass
@@ -113,10 +128,11 @@ class JITFunction(KernelFunction):
     itself the kernel, launches it.
     """
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], dumps: str | Path | None = None) -> None:
         functools.update_wrapper(self, function)
         self._function = function
         self._options = options
+        self._dumps = dumps
         self._token = enrol(self)
         self._kernels: dict[Hashable, tuple[Any, list[str]]] = {}
         self._variants: dict[Hashable, _Variant] = {}
@@ -175,7 +191,7 @@ class JITFunction(KernelFunction):
         compiled = par_compile(functions, num_workers=num_workers, ignore_error=ignore_error, **self._options)
         for (position, request, _, names), kernel in zip(pending, compiled, strict=True):
             if kernel is not None:
-                kernels[position] = request.memo.setdefault(request.key, (kernel, names))[0]
+                kernels[position] = request.memo.setdefault(request.key, (_dumped(kernel, self._dumps), names))[0]
         return kernels
 
     @property
@@ -194,7 +210,8 @@ class JITFunction(KernelFunction):
         from ._compile import compile
 
         function, names = request.trace()
-        return request.memo.setdefault(request.key, (compile(function, **self._options), names))
+        kernel = _dumped(compile(function, **self._options), self._dumps)
+        return request.memo.setdefault(request.key, (kernel, names))
 
     def _request(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> _Request:
         if self._eager is None and not self._is_factory:
@@ -260,12 +277,13 @@ def jit(
     verbose: bool | None = None,
     pass_configs: Mapping[Any, Any] | None = None,
     compile_flags: str | Sequence[str] | None = None,
-    debug_root_path: str | None = None,
+    debug_root_path: str | Path | None = None,
 ) -> Any:
     """Compiles a kernel when it is first needed, once for each set of compile-time arguments.
 
     It decorates either a factory that returns a T.prim_func, or an eager function that opens T.Kernel itself. The
-    options are those of `tileweave.compile`.
+    options are those of `tileweave.compile`. Each kernel's CUDA text and traced program are written to the folder
+    `debug_root_path`, if there is one.
     """
     options = {
         "out_idx": out_idx,
@@ -281,7 +299,7 @@ def jit(
         if isinstance(function, PrimFunc):
             from ._compile import compile
 
-            return compile(function, **options)
-        return JITFunction(function, options)
+            return _dumped(compile(function, **options), debug_root_path)
+        return JITFunction(function, options, debug_root_path)
 
     return decorate if func is None else decorate(func)

@@ -170,3 +170,18 @@ def test_a_signal_interrupts_a_simulation():
         signal.signal(signal.SIGALRM, previous)
     kernel(x.zero_(), 1)
     assert x.eq(1000).all()
+
+
+def test_jit_writes_each_kernel_to_the_debug_folder(tmp_path):
+    @tileweave.jit(debug_root_path=tmp_path / "kernels")
+    def fill(value):
+        @T.prim_func
+        def main(out: T.Tensor((4,), "int32")):
+            with T.Kernel(1):
+                T.fill(out, value)
+
+        return main
+
+    kernels = [fill(1), *fill.par_compile([(2,)])]
+    assert {path.read_text() for path in tmp_path.glob("kernels/*.cu")} == {k.get_kernel_source() for k in kernels}
+    assert {path.read_text() for path in tmp_path.glob("kernels/*.txt")} == {k.prim_func.script() for k in kernels}
