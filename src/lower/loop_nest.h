@@ -29,13 +29,4 @@ class LoopNest {
   bool indexes_fragments_ = false;
 };
 
-/// The loop as stmatrix instructions, if it stores 16-bit elements to shared memory from an accumulator's layout.
-std::optional<ir::Block> lower_matrix_store(const layout::DistributedLoop& loop, const Location& at,
-                                            const analysis::Site& site, Context& context);
-
-/// The same for 32-bit elements, which go as pairs. Half a warp then stores four rows, and under the widest swizzle
-/// neighbouring rows would meet in the same banks. So odd rows take the two halves of each 32 columns in reverse.
-std::optional<ir::Block> lower_staggered_store(const layout::DistributedLoop& loop, const Location& at,
-                                               const analysis::Site& site, Context& context);
-
 }  // namespace tileweave::lower

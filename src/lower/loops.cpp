@@ -1,4 +1,5 @@
 #include "lower/loop_nest.h"
+#include "lower/matrix_moves.h"
 #include "lower/operations.h"
 #include "lower/vectorize.h"
 
@@ -9,6 +10,7 @@ ir::Block lower_loop(const layout::DistributedLoop& loop, const Location& at, co
   layout::Digits lanes;
   if (context.plan.switches.vectorize) {
     if (std::optional<ir::Block> matrices = lower_matrix_store(loop, at, site, context)) return *std::move(matrices);
+    if (std::optional<ir::Block> matrices = lower_matrix_load(loop, at, site, context)) return *std::move(matrices);
     if (std::optional<ir::Block> pairs = lower_staggered_store(loop, at, site, context)) return *std::move(pairs);
     for (const layout::Digit& digit : loop.layout.register_digits()) {
       if (lanes.empty() && digit.stride == 1 && digit.extent % 2 == 0)

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "lower/matrix_moves.h"
 #include "lower/operations.h"
 
 namespace tileweave::lower {
@@ -11,12 +12,6 @@ using ir::Buffer;
 using ir::Expr;
 using ir::Stmt;
 using target::GemmPlan;
-
-constexpr const char* kLoadMatrix = R"(TW_INLINE void {}(void* registers, unsigned row) {
-  unsigned* r = (unsigned*)registers;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {{}}, [%{}];"
-               : {} : "r"(row) : "memory");
-})";
 
 constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, const void* left, const void* right) {
   {}* d = ({}*)result;
@@ -96,16 +91,11 @@ class Operand {
       });
     }
     const int64_t count = words() % 4 == 0 ? 4 : 2;
-    const std::string name = format("ldmatrix_x{}{}", count, k_is_last_ ? "" : "_transposed");
-    const std::string definition = format(kLoadMatrix, name, count, k_is_last_ ? "" : ".trans", operand_list(0, count),
-                                          count, operand_bindings("=r", "r", count));
     return unrolled(at, "matrices", words() / count, [&](const Expr& batch) {
       const Expr word = batch * count + lane / 8 % count;
       const std::vector<Expr> row = k_is_last_ ? position(word, k, lane % 8, 0) : position(word, k, 0, lane % 8);
-      const Stmt call =
-          invoke(at, name, definition,
-                 {address_of(registers_, {batch * count * per_word_}), shared_address(region_.buffer, row)});
-      return Block{with_access(call, {"ldmatrix", 16, static_cast<int>(8 * count)})};
+      return Block{load_matrices(at, count, !k_is_last_, address_of(registers_, {batch * count * per_word_}),
+                                 shared_address(region_.buffer, row))};
     });
   }
 

@@ -172,12 +172,19 @@ std::optional<DType> wider_operand_type(DType type) {
   return type.scalar == Scalar::Float8E8M0 ? kBFloat16 : kFloat16;
 }
 
-bool is_accumulator_like(const RegisterLayout& layout) {
-  const int column = static_cast<int>(layout.shape().size()) - 1;
-  const Digits lanes = layout::split_into_primes({{4, column, 2}, {8, column - 1, 1}});
+std::optional<MatrixAxes> matrix_axes(const RegisterLayout& layout) {
+  if (!layout.threads().is_aligned_to(layout::kWarpSize)) return std::nullopt;
   const Digits digits = split_into_primes(layout.thread_digits());
-  return column >= 1 && layout.threads().is_aligned_to(layout::kWarpSize) &&
-         std::equal(lanes.begin(), lanes.end(), digits.begin());
+  if (digits[0].replicates() || digits[2].replicates()) return std::nullopt;
+  const MatrixAxes axes{.row = digits[2].axis, .column = digits[0].axis};
+  const Digits lanes = layout::split_into_primes({{4, axes.column, 2}, {8, axes.row, 1}});
+  return std::equal(lanes.begin(), lanes.end(), digits.begin()) ? std::optional(axes) : std::nullopt;
+}
+
+bool is_accumulator_like(const RegisterLayout& layout) {
+  const int last = static_cast<int>(layout.shape().size()) - 1;
+  const std::optional<MatrixAxes> axes = matrix_axes(layout);
+  return axes && axes->row == last - 1 && axes->column == last;
 }
 
 std::string to_text(const GemmPlan& plan) {

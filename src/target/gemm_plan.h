@@ -52,7 +52,13 @@ std::string_view accumulator_type_name(DType type);
 /// For a narrow type that some tensor cores lack: one that all have, and that holds each of its values.
 std::optional<DType> wider_operand_type(DType type);
 
-/// Whether each warp holds 8 x 8 blocks of the last two axes the way an accumulator does.
+struct MatrixAxes {
+  int row = 0, column = 0;
+};
+
+/// The axes, if any, along which each warp holds 8 x 8 blocks the way an accumulator holds its rows and columns.
+std::optional<MatrixAxes> matrix_axes(const layout::RegisterLayout& layout);
+/// Whether those are the last two, in order.
 bool is_accumulator_like(const layout::RegisterLayout& layout);
 
 std::string to_text(const GemmPlan& plan);
