@@ -35,6 +35,8 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"choose-shared-layouts", passes::choose_shared_layouts},
     {"split-lifetimes", passes::split_lifetimes},
     {"choose-manual-copies", passes::choose_manual_copies},
+    {"fold-clears", passes::fold_clears},
+    {"pad-gemms", passes::pad_gemms},
     {"choose-gemms", passes::choose_gemms},
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
@@ -65,6 +67,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
     {"drop-idle-handshakes", passes::drop_idle_handshakes},
     {"split-branches", passes::split_branches},
     {"place-barriers", passes::place_barriers},
+    {"emulate-barriers", passes::emulate_barriers},
 });
 
 KernelPlan run(std::span<const Pass> list, KernelPlan plan, const Setup& setup, StepTimer& timer) {
@@ -198,7 +201,6 @@ void StepTimer::finish(const std::string& step, const std::function<std::string(
 
 KernelPlan plan_kernel(KernelPlan start, const target::Target& target, StepTimer& timer) {
   KernelPlan plan = schedule(start, target, timer);
-  if (plan.shared_bytes > target.shared_bytes) throw too_much_shared_memory(plan, target);
 
   // Twice the threads hold half as much each, and 256 threads can still have all the registers that one may.
   const ir::Kernel& kernel = plan.kernel;
@@ -213,7 +215,9 @@ KernelPlan plan_kernel(KernelPlan start, const target::Target& target, StepTimer
       plan = std::move(wider);
     }
   }
-  return run(kOrdering, std::move(plan), {target}, timer);
+  plan = run(kOrdering, std::move(plan), {target}, timer);
+  if (plan.shared_bytes > target.shared_bytes) throw too_much_shared_memory(plan, target);
+  return plan;
 }
 
 }  // namespace tileweave::compiler

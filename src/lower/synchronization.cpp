@@ -19,10 +19,7 @@ Stmt barrier(layout::ThreadRange threads, const Location& at, Context& context) 
   if (threads.begin / kWarpSize == (threads.end() - 1) / kWarpSize) {
     return sync_warp(at, static_cast<uint32_t>(((uint64_t{1} << threads.count) - 1) << (threads.begin % kWarpSize)));
   }
-  if (threads != context.plan.threads() && !threads.is_aligned_to(kWarpSize)) {
-    throw CompileError(at, "{} need a barrier here, but the hardware can synchronise only whole warps", threads)
-        .help("branch on the thread index at multiples of {}", kWarpSize);
-  }
+  TW_INVARIANT(threads == context.plan.threads() || threads.is_aligned_to(kWarpSize));
   return {at, ir::SyncThreads{context.barrier_for(threads, at), threads.count}};
 }
 

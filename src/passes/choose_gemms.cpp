@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/liveness.h"
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -20,48 +19,6 @@ using ir::Region;
 using ir::Scope;
 using ir::Stmt;
 using target::GemmPlan;
-
-bool is_zero(const Expr& value) {
-  return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));
-}
-
-bool only_clears(const Stmt& stmt, const Buffer& buffer, const Site& site) {
-  if (!analysis::overwrites(stmt, buffer)) return false;
-  if (const auto* fill = stmt.as<ir::Fill>()) return is_zero(fill->value);
-  const auto* loop = stmt.as<ir::Parallel>();
-  if (loop == nullptr) return false;
-  bool clears = true;
-  walk(loop->body, site.inside(stmt), [&](const Stmt& nested, const Site& here) {
-    const auto* store = nested.as<ir::Store>();
-    clears = clears && (nested.is<ir::Let>() ||
-                        (store != nullptr && store->buffer == buffer && is_zero(here.facts.simplify(store->value))));
-  });
-  return clears;
-}
-
-/// A gemm that is the next to touch a cleared accumulator can clear it at no cost.
-Block fold_clears(const Block& block, const Site& start) {
-  Block result;
-  Site site = start;
-  for (const Stmt& stmt : block) {
-    if (stmt.is<ir::Let>()) site.step_over(stmt);
-    const auto* gemm = stmt.as<Gemm>();
-    if (gemm == nullptr || !gemm->c.is_whole() || gemm->c.buffer->scope != Scope::Fragment) {
-      result.push_back(stmt.is_collective() ? stmt : map_blocks(stmt, site, fold_clears));
-      continue;
-    }
-    const auto previous = std::find_if(result.rbegin(), result.rend(), [&](const Stmt& earlier) {
-      return effects_of(earlier).touches(gemm->c.buffer) || analysis::escapes(earlier);
-    });
-    Gemm folded = *gemm;
-    if (previous != result.rend() && only_clears(*previous, gemm->c.buffer, site)) {
-      result.erase(std::next(previous).base());
-      folded.clear = ir::bool_constant(true);
-    }
-    result.emplace_back(stmt.location(), folded);
-  }
-  return result;
-}
 
 /// What each thread is launched with, even if a producer warpgroup joins the block.
 int64_t least_registers(const KernelPlan& plan) {
@@ -136,6 +93,8 @@ class GemmChooser {
                       const Refusal& refuse) const {
     const Buffer& buffer = operand.buffer;
     const int rank = buffer->rank();
+    if (buffer->scope != Scope::Shared && plan_.temporaries.contains(buffer))
+      return refuse("the padded operand is in registers");
     if (buffer->scope != Scope::Shared)
       return refuse("`{}` is not in shared memory", buffer->name).help("allocate it with T.alloc_shared");
     const layout::MemoryLayout layout = plan_.memory_layout(buffer);
@@ -249,11 +208,9 @@ class GemmChooser {
 }  // namespace
 
 void choose_gemms(KernelPlan& plan, const Setup& setup) {
-  plan.kernel.body = rewrite(
-      fold_clears(plan.kernel.body, Site::at_start(plan)), Site::at_start(plan),
-      [&](const Stmt& stmt, const Site& site) {
-        return stmt.is<Gemm>() ? std::optional(GemmChooser(plan, stmt, site).choose(setup.target)) : std::nullopt;
-      });
+  plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan), [&](const Stmt& stmt, const Site& site) {
+    return stmt.is<Gemm>() ? std::optional(GemmChooser(plan, stmt, site).choose(setup.target)) : std::nullopt;
+  });
 }
 
 }  // namespace tileweave::passes

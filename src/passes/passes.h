@@ -55,11 +55,17 @@ void split_masked_iterations(KernelPlan& plan, const Setup& setup);
 /// Swizzles the shared tiles that meet fragments.
 void choose_shared_layouts(KernelPlan& plan, const Setup& setup);
 
+/// Gives a shared buffer a twin from where the kernel overwrites it, so that each use is planned by itself.
+void split_lifetimes(KernelPlan& plan, const Setup& setup);
+
 /// Plans the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(KernelPlan& plan, const Setup& setup);
 
-/// Gives a shared buffer a twin from where the kernel overwrites it, so that each use is planned by itself.
-void split_lifetimes(KernelPlan& plan, const Setup& setup);
+/// Has a gemm that is the next to touch a cleared accumulator clear it, which costs nothing.
+void fold_clears(KernelPlan& plan, const Setup& setup);
+
+/// Pads with zeros each gemm whose shape alone keeps it from tensor cores, unless a plain loop would do as well.
+void pad_gemms(KernelPlan& plan, const Setup& setup);
 
 /// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
 void choose_gemms(KernelPlan& plan, const Setup& setup);
@@ -111,6 +117,10 @@ void overlap_gemms(KernelPlan& plan, const Setup& setup);
 /// Ends each wgmma as late as its results and operands allow.
 void place_wgmma_waits(KernelPlan& plan, const Setup& setup);
 
+/// Fences ordinary writes to shared memory that TMA or wgmma uses, and ordinary reads of what the author's TMA
+/// overwrites.
+void place_proxy_fences(KernelPlan& plan, const Setup& setup);
+
 /// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap.
 void plan_shared_memory(KernelPlan& plan, const Setup& setup);
 
@@ -120,17 +130,16 @@ void budget_registers(KernelPlan& plan, const Setup& setup);
 /// Applies the author's requests and wishes for registers, none of which may wait for ever.
 void grant_registers(KernelPlan& plan, const Setup& setup);
 
-/// Fences ordinary writes to shared memory that TMA or wgmma uses, and ordinary reads of what the author's TMA
-/// overwrites.
-void place_proxy_fences(KernelPlan& plan, const Setup& setup);
+/// Removes the releases that no producer waits for, and its waits for slots that nobody has used.
+void drop_idle_handshakes(KernelPlan& plan, const Setup& setup);
 
 /// Cuts up the thread-dependent branches that need a barrier inside them.
 void split_branches(KernelPlan& plan, const Setup& setup);
 
-/// Removes the releases that no producer waits for, and its waits for slots that nobody has used.
-void drop_idle_handshakes(KernelPlan& plan, const Setup& setup);
-
 /// Orders conflicting accesses of different threads. It must see every access, at its planned address.
 void place_barriers(KernelPlan& plan, const Setup& setup);
+
+/// Gives an mbarrier to each thread range that needs barriers and that the hardware's, which count warps, cannot serve.
+void emulate_barriers(KernelPlan& plan, const Setup& setup);
 
 }  // namespace tileweave::passes
