@@ -93,12 +93,28 @@ Block scope_block(const Block& block, const ThreadSet& threads, Site site) {
   });
 }
 
+/// A loop from the thread index in steps of the block may make the same trips in all threads, and can then hold
+/// barriers.
+Block with_common_trips(const Block& block, const Site& start) {
+  return rewrite(block, start, [](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+    if (stmt.is_collective()) return Block{stmt};
+    const auto* loop = stmt.as<ir::For>();
+    if (loop == nullptr || !uses(loop->extent, site.thread)) return std::nullopt;
+    ir::For common = *loop;
+    common.extent = site.facts.simplify(loop->extent);
+    if (uses(common.extent, site.thread)) return std::nullopt;
+    common.body = with_common_trips(loop->body, site.inside(stmt));
+    return Block{{stmt.location(), common}};
+  });
+}
+
 }  // namespace
 
 void find_thread_scopes(KernelPlan& plan, const Setup& /*setup*/) {
   ThreadSet all(plan.threads().count);
   std::iota(all.begin(), all.end(), 0);
-  plan.kernel.body = scope_block(plan.kernel.body, all, Site::at_start(plan));
+  const Site start = Site::at_start(plan);
+  plan.kernel.body = scope_block(with_common_trips(plan.kernel.body, start), all, start);
 }
 
 }  // namespace tileweave::passes

@@ -133,3 +133,16 @@ def test_masks_and_guards_may_compare_with_the_ends_of_int32(target, device, win
     i = torch.arange(64)
     total = (a @ a * (i[:, None] - torch.arange(256).view(4, 1, 64) < window)).sum(0)
     assert_equal(c.cpu(), torch.where(i[:, None] - 5 < end, total, -7))
+
+
+def test_a_strided_loop_with_the_same_trips_in_all_threads_gets_barriers():
+    @T.prim_func
+    def main(x: T.Tensor((384,), "float32"), out: T.Tensor((384,), "float32")):
+        with T.Kernel(1, threads=128):
+            thread, row = T.get_thread_binding(), T.alloc_shared((128,), "float32")
+            for i in T.serial(thread, 384, 128):
+                row[thread] = x[i]
+                out[i] = row[127 - thread]
+
+    x = random(3, 128)
+    assert_equal(run(main, x.flatten(), floats(384)), x.flip(1).flatten())
