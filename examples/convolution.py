@@ -8,7 +8,7 @@ import tileweave.language as T
 
 @tileweave.jit(out_idx=[-1])
 def convolution(
-    batch, size, channels, filters, window, stride=1, pad=0, block_M=128, block_N=128, block_K=64, stages=3, threads=128
+    batch, size, channels, filters, window, stride=1, pad=0, block_M=128, block_N=128, block_K=64, stages=4, threads=256
 ):
     out_size = (size + 2 * pad - window) // stride + 1
     M, K = batch * out_size * out_size, window * window * channels

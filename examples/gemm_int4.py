@@ -10,7 +10,7 @@ import tileweave.language as T
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_int4(M, N, K, group=128, block_M=128, block_N=128, stages=4, threads=256, dtype="float16"):
+def matmul_int4(M, N, K, group=128, block_M=256, block_N=128, stages=3, threads=256, dtype="float16"):
     @T.prim_func
     def gemm_int4(
         A: T.Tensor((M, K), dtype),
