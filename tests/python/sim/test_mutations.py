@@ -56,23 +56,28 @@ def is_reported(artifact, inputs):
     return False
 
 
-def ptxas_misses_fence(artifact, position):
-    """Whether ptxas puts that `wgmma.fence` back, or serialises, without it.
+def assembled_fences(source):
+    """How many `WARPGROUP.ARRIVE` instructions the machine code has."""
+    return _core.compile_cuda(source, "sm_90a", True, True)[1].count((0x79C5).to_bytes(8, "little"))
 
-    It wants one after a branch, such as the wait for a slot between two gemms, where the manual asks for none.
+
+def ptxas_puts_back(source, position):
+    """Whether that `wgmma.fence` is in the machine code even if it is dropped from the source.
+
+    ptxas wants one after a branch, such as the wait for a slot between two gemms, where the manual asks for none.
     """
-    fence = list(re.finditer(r"tw::wgmma_fence\(\);", artifact.source))[position]
-    source = artifact.source[: fence.start()] + artifact.source[fence.end() :]
-    complaints = [
-        re.findall(r"C75\d\d", _core.compile_cuda(text, "sm_90a", True, True)[2]) for text in (artifact.source, source)
-    ]
-    return not complaints[0] and bool(complaints[1])
+    fence = list(re.finditer(r"tw::wgmma_fence\(\);", source))[position]
+    return assembled_fences(source[: fence.start()] + source[fence.end() :]) >= assembled_fences(source)
+
+
+def artifact_of(builder, arguments, arch):
+    module, function = builder.split(".")
+    program = getattr(importlib.import_module(module), function).get_tir(*arguments)
+    return tileweave.compile(program, out_idx=[-1], target=f"sim -arch={arch}")._program.artifact
 
 
 def unreported_drops(builder, arguments, shapes, arch, kind=""):
-    module, function = builder.split(".")
-    program = getattr(importlib.import_module(module), function).get_tir(*arguments)
-    artifact = tileweave.compile(program, out_idx=[-1], target=f"sim -arch={arch}")._program.artifact
+    artifact = artifact_of(builder, arguments, arch)
     torch.manual_seed(0)
     inputs = [torch.randn(shape, dtype=torch.float16) for shape in shapes]
     assert not is_reported(artifact, inputs)
@@ -85,7 +90,7 @@ def unreported_drops(builder, arguments, shapes, arch, kind=""):
         for key, matches in statements.items()
         if key[1].startswith(kind)
         and not is_reported(artifact.with_ptx(without(artifact.ptx, matches)), inputs)
-        and not (key in fences and ptxas_misses_fence(artifact, fences.index(key)))
+        and not (key in fences and ptxas_puts_back(artifact.source, fences.index(key)))
     ]
 
 
@@ -116,6 +121,11 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 def test_every_dropped_barrier_fence_or_wait_is_reported(kernel):
     assert unreported_drops(*kernel) == []
+
+
+def test_ptxas_does_not_put_back_a_fence_that_is_idle():
+    source = artifact_of(*GEMM[:2], "sm_90").source.replace("tw::wgmma_fence();", "tw::wgmma_fence();" * 2)
+    assert not ptxas_puts_back(source, 0)
 
 
 def test_a_cluster_needs_the_fence_after_its_mbarriers_are_initialised():
