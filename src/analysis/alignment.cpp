@@ -31,7 +31,8 @@ bool Alignment::is_launch_tensor(const Buffer& tensor) const {
 bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arith::Facts& facts,
                                  const Refusal& refuse) {
   const Buffer& storage = storage_of(tensor);
-  const bool base_is_known = allocated_.contains(storage);
+  const bool base_is_known =
+      storage->pointer ? facts.divides(bytes, reinterpret(kInt64, storage->pointer)) : allocated_.contains(storage);
   if (tensor->strides.empty() || !is_int(tensor->strides.back(), 1))
     return refuse("the last axis of `{}` is not known to be contiguous", tensor->name).help("give it the stride 1");
   if (!base_is_known && !(may_assume_ && parameters_.contains(storage)))

@@ -64,7 +64,8 @@ Variance Variance::among_threads(const KernelPlan& plan) {
 
 bool Variance::varies(const Buffer& buffer) const {
   const Buffer& storage = storage_of(buffer);
-  return locals_.contains(storage) || source_varies_(storage) || (storage->pointer && vars_.contains(storage->pointer));
+  return locals_.contains(storage) || source_varies_(storage) ||
+         mentions(buffer, [&](const ir::Var& var) { return vars_.contains(var); });
 }
 
 bool Variance::varies(const Expr& expr) const {

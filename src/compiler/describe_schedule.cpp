@@ -60,9 +60,6 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
   }
   if (const auto* acquire = stmt.as<target::ChannelAcquire>())
     remarks.add(Kind::Schedule, at, "waits for the producer's {}", quoted(acquire->channel->buffers));
-  if (stmt.is<target::ChannelMeeting>())
-    remarks.add(Kind::Inserted, at,
-                "the producer meets the other threads, so that its loads keep their place in the order");
   if (const auto* store = stmt.as<target::TmaStore>()) {
     remarks.add(Kind::Instruction, at, "TMA {} from `{}`: {}", store->adds ? "atomic addition" : "store",
                 store->transfer.shared->name, boxes_of(store->transfer));

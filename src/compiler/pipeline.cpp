@@ -88,8 +88,10 @@ int deepest_pipeline(const ir::Block& body) {
   return std::min(stages, kMostStages);
 }
 
+/// Each depth is tried with staged stores and then without.
 std::optional<Strategy> with_less_shared_memory(Strategy strategy) {
-  if (std::exchange(strategy.stage_stores, !strategy.stage_stores)) return strategy;
+  strategy.stage_stores = !strategy.stage_stores;
+  if (!strategy.stage_stores) return strategy;
   if (strategy.max_stages > 1) {
     --strategy.max_stages;
     return strategy;

@@ -30,6 +30,22 @@ Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std
 
 Buffer storage_of(const Buffer& buffer) { return buffer->view_of ? buffer->view_of : buffer; }
 
+std::vector<Expr> description_of(const Buffer& buffer) {
+  std::vector<Expr> parts;
+  if (buffer->scope != Scope::Global || !(buffer->view_of || buffer->pointer)) return parts;
+  if (const Var pointer = storage_of(buffer)->pointer) parts.emplace_back(pointer);
+  parts.insert(parts.end(), buffer->shape.begin(), buffer->shape.end());
+  parts.insert(parts.end(), buffer->strides.begin(), buffer->strides.end());
+  return parts;
+}
+
+Buffer respelled(const Buffer& buffer, const std::function<Expr(const Expr&)>& change) {
+  BufferNode node = *buffer;
+  for (Expr& size : node.shape) size = change(size);
+  for (Expr& stride : node.strides) stride = change(stride);
+  return Buffer(std::make_shared<BufferNode>(std::move(node)));
+}
+
 std::vector<int64_t> constants_of(const std::vector<Expr>& exprs) {
   std::vector<int64_t> values;
   for (const Expr& expr : exprs) {

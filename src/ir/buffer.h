@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,12 @@ Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std
 
 /// The buffer that owns the storage: `buffer` itself unless it is a view.
 Buffer storage_of(const Buffer& buffer);
+
+/// The address, sizes and strides of a view of a tensor, or of a tensor made from an address. They may be values of the
+/// kernel, on which every access then depends. Empty for other buffers.
+std::vector<Expr> description_of(const Buffer& buffer);
+/// The same buffer, for code that has other names for its sizes and strides.
+Buffer respelled(const Buffer& buffer, const std::function<Expr(const Expr&)>& change);
 
 /// Each of `exprs`, which must all be constant.
 std::vector<int64_t> constants_of(const std::vector<Expr>& exprs);

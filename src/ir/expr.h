@@ -12,7 +12,7 @@
 
 namespace tileweave::ir {
 
-/// A shared node that is equal only to itself. Names are for people: two nodes may have the same one.
+/// A shared node that is known by its serial number. Names are for people: two nodes may have the same one.
 template <class Node>
 class Identity {
  public:
@@ -22,7 +22,9 @@ class Identity {
   explicit operator bool() const { return node_ != nullptr; }
   const Node* operator->() const { return node_.get(); }
   const Node& operator*() const { return *node_; }
-  bool operator==(const Identity& other) const { return node_ == other.node_; }
+  bool operator==(const Identity& other) const {
+    return node_ == other.node_ || (node_ && other.node_ && node_->serial == other.node_->serial);
+  }
   /// By order of creation, so that whatever iterates over a map or set of these is deterministic.
   bool operator<(const Identity& other) const { return node_->serial < other.node_->serial; }
 

@@ -49,6 +49,14 @@ void add_effects(const Stmt& stmt, Effects& effects) {
   });
 }
 
+bool is_affected(const Buffer& buffer, const Substitution& values) {
+  return mentions(buffer, [&](const Var& var) { return values.contains(var); });
+}
+
+Buffer with_values(const Buffer& buffer, const Substitution& values) {
+  return respelled(buffer, [&](const Expr& size) { return substitute(size, values); });
+}
+
 }  // namespace
 
 void walk(const Expr& expr, const std::function<void(const Expr&)>& visit) {
@@ -61,9 +69,18 @@ bool contains(const Expr& expr, const std::function<bool(const Expr&)>& test) {
          std::any_of(expr->args.begin(), expr->args.end(), [&](const Expr& arg) { return contains(arg, test); });
 }
 
+bool mentions(const Expr& expr, const std::function<bool(const Var&)>& test) {
+  return contains(expr, [&](const Expr& part) {
+    return (part->var && test(part->var)) || (part->buffer && mentions(part->buffer, test));
+  });
+}
+
+bool mentions(const Buffer& buffer, const std::function<bool(const Var&)>& test) {
+  return std::ranges::any_of(description_of(buffer), [&](const Expr& part) { return mentions(part, test); });
+}
+
 bool uses(const Expr& expr, const Var& var) {
-  return contains(expr,
-                  [&](const Expr& part) { return part->var == var || (part->buffer && part->buffer->pointer == var); });
+  return mentions(expr, [&](const Var& other) { return other == var; });
 }
 
 bool has_load(const Expr& expr) {
@@ -140,15 +157,19 @@ bool contains(const Block& block, const std::function<bool(const Stmt&)>& test) 
   });
 }
 
-bool uses(const Block& block, const Var& var) {
+bool mentions(const Block& block, const std::function<bool(const Var&)>& test) {
   bool found = false;
   Callbacks fields;
-  fields.on_expr = [&](const Expr& expr) { found = found || uses(expr, var); };
-  fields.on_buffer = [&](const Buffer& buffer) { found = found || buffer->pointer == var; };
+  fields.on_expr = [&](const Expr& expr) { found = found || mentions(expr, test); };
+  fields.on_buffer = [&](const Buffer& buffer) { found = found || mentions(buffer, test); };
   return contains(block, [&](const Stmt& stmt) {
     stmt.inspect(fields);
     return found;
   });
+}
+
+bool uses(const Block& block, const Var& var) {
+  return mentions(block, [&](const Var& other) { return other == var; });
 }
 
 bool has_collective(const Stmt& stmt) {
@@ -176,6 +197,11 @@ Block transform(const Block& block, const std::function<Expr(const Expr&)>& chan
 
 Expr substitute(const Expr& expr, const Substitution& values) {
   return transform(expr, [&](const Expr& part) {
+    if (part->buffer && is_affected(part->buffer, values)) {
+      ExprNode node = *part;
+      node.buffer = with_values(node.buffer, values);
+      return Expr(std::move(node));
+    }
     const auto found = part->op == Op::Variable ? values.find(part->var) : values.end();
     return found == values.end() ? part : cast(part->type, found->second);
   });
@@ -184,6 +210,9 @@ Expr substitute(const Expr& expr, const Substitution& values) {
 Block substitute(const Block& block, const Substitution& values) {
   Callbacks fields;
   fields.on_expr = [&](Expr& expr) { expr = substitute(expr, values); };
+  fields.on_buffer = [&](Buffer& buffer) {
+    if (is_affected(buffer, values)) buffer = with_values(buffer, values);
+  };
   return edit_all(block, fields);
 }
 

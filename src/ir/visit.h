@@ -13,6 +13,9 @@ namespace tileweave::ir {
 /// Visits `expr` and all its operands, parents first.
 void walk(const Expr& expr, const std::function<void(const Expr&)>& visit);
 bool contains(const Expr& expr, const std::function<bool(const Expr&)>& test);
+/// Whether it depends on a variable that passes `test`, if only through the description of a tensor.
+bool mentions(const Expr& expr, const std::function<bool(const Var&)>& test);
+bool mentions(const Buffer& buffer, const std::function<bool(const Var&)>& test);
 bool uses(const Expr& expr, const Var& var);
 bool has_load(const Expr& expr);
 
@@ -31,6 +34,7 @@ Stmt without_blocks(const Stmt& stmt);
 /// Visits every statement at any depth, parents first.
 void walk(const Block& block, const std::function<void(const Stmt&)>& visit);
 bool contains(const Block& block, const std::function<bool(const Stmt&)>& test);
+bool mentions(const Block& block, const std::function<bool(const Var&)>& test);
 bool uses(const Block& block, const Var& var);
 /// Whether `stmt` is or holds a collective operation.
 bool has_collective(const Stmt& stmt);
@@ -40,6 +44,7 @@ Block rewrite(const Block& block, const std::function<std::optional<Block>(const
 /// `transform` on every expression at any depth.
 Block transform(const Block& block, const std::function<Expr(const Expr&)>& change);
 
+/// It also reaches the sizes and strides of tensors, whose new values must not load.
 using Substitution = std::map<Var, Expr>;
 Expr substitute(const Expr& expr, const Substitution& values);
 Block substitute(const Block& block, const Substitution& values);

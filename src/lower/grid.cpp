@@ -40,7 +40,7 @@ std::optional<Block> lower_grid_op(const ir::Stmt& stmt, const Site& site, Conte
   const auto* dependency = stmt.as<ir::LaunchDependency>();
   if (dependency == nullptr) return std::nullopt;
   // On older GPUs kernels never overlap, so there is nothing to wait for.
-  if (context.target.capability < 90) return Block{};
+  if (!context.target.has_tma()) return Block{};
   if (dependency->kind == ir::LaunchDependency::Kind::Release) {
     return Block{plain_instruction(at, "release_successor", "griddepcontrol.launch_dependents")};
   }

@@ -60,7 +60,7 @@ std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context
                            : counted(at, "lower_registers", "setmaxnreg.dec.sync.aligned.u32", op->registers)};
   }
   if (!stmt.is<ir::AsyncProxyFence>()) return std::nullopt;
-  return context.target.has_stmatrix() ? lower_synchronization({at, target::ProxyFence{}}, site, context) : Block();
+  return context.target.has_tma() ? lower_synchronization({at, target::ProxyFence{}}, site, context) : Block();
 }
 
 }  // namespace tileweave::lower

@@ -9,8 +9,6 @@ using ir::Expr;
 using ir::Stmt;
 using Kind = ir::MbarrierOp::Kind;
 
-constexpr int kFirstWithClusters = 90;
-
 constexpr const char* kLocal = R"(TW_INLINE void {}(unsigned barrier, unsigned value) {
   asm volatile("{}" ::"r"(barrier), "r"(value) : "memory");
 })";
@@ -35,9 +33,9 @@ Stmt local(const Location& at, const std::string& name, std::string_view text, c
 
 Stmt wait(const ir::MbarrierOp& op, const Location& at, const target::Target& target) {
   const char* name = op.orders_cluster ? "await_phase_in_cluster" : "await_phase";
-  const char* form = op.orders_cluster                         ? "try_wait.parity.acquire.cluster"
-                     : target.capability >= kFirstWithClusters ? "try_wait.parity"
-                                                               : "test_wait.parity";
+  const char* form = op.orders_cluster  ? "try_wait.parity.acquire.cluster"
+                     : target.has_tma() ? "try_wait.parity"
+                                        : "test_wait.parity";
   return invoke(at, name, format(kWait, name, form), {shared_address_of(op.barrier), op.operand});
 }
 

@@ -66,11 +66,11 @@ class Vectorizer {
 
   /// Whether `expr` has the same value before and after the iterations as in them.
   bool is_stable(const Expr& expr) const {
-    return !contains(expr, [&](const Expr& part) {
-      const ir::Var& var = part->buffer ? part->buffer->pointer : part->var;
-      return (var && inner_vars_.contains(var)) ||
-             (part->buffer && analysis::may_be_written(part->buffer, effects_, context_.plan.kernel));
-    });
+    const auto is_written = [&](const Expr& part) {
+      return part->buffer && analysis::may_be_written(part->buffer, effects_, context_.plan.kernel);
+    };
+    return !mentions(expr, [&](const ir::Var& var) { return inner_vars_.contains(var); }) &&
+           !contains(expr, is_written);
   }
 
   bool is_shared(const Expr& expr) const { return is_stable(expr) && !uses(expr, lane_); }
@@ -80,11 +80,11 @@ class Vectorizer {
   }
 
   int64_t width_of(const Buffer& buffer, const std::vector<Expr>& indices) const {
-    const bool stable =
-        std::all_of(indices.begin(), indices.end(), [&](const Expr& index) { return is_stable(index); });
+    const bool is_fixed =
+        std::ranges::all_of(indices, [&](const Expr& index) { return is_stable(index); }) &&
+        std::ranges::all_of(description_of(buffer), [&](const Expr& part) { return is_shared(part); });
     const Refusal refuse = in_memory(buffer) ? context_.plan.remarks.against(at_, "wider access") : Refusal();
-    if (buffer->pointer) refuse("`{}` is made from an address, whose alignment is not known", buffer->name);
-    return stable && !buffer->pointer ? widest_run(buffer, indices, lane_, lanes_, site_, context_, refuse) : 1;
+    return is_fixed ? widest_run(buffer, indices, lane_, lanes_, site_, context_, refuse) : 1;
   }
 
   /// Moves what all lanes share ahead of them, and writes out the index arithmetic that they do not.

@@ -10,19 +10,16 @@
 namespace tileweave::passes {
 namespace {
 
-constexpr int kGranule = 8;
 constexpr int kProducerRegisters = 24;
 constexpr int kMostAfterRebalancing = 240;
-
-int round_down(int registers) { return registers / kGranule * kGranule; }
 
 /// The registers of each thread at launch, and of each consumer once the producer has given up what it can spare.
 std::pair<int, int> shares(const KernelPlan& plan, int blocks) {
   const int consumers = plan.threads().count;
   const int threads = consumers + plan.producer_threads;
-  const int at_launch =
-      round_down(std::min(target::kRegistersPerMultiprocessor / (blocks * threads), target::kMaxRegistersPerThread));
-  const int rebalanced = round_down((at_launch * threads - kProducerRegisters * plan.producer_threads) / consumers);
+  const int at_launch = target::registers_among(blocks * threads);
+  const int rebalanced =
+      target::whole_registers((at_launch * threads - kProducerRegisters * plan.producer_threads) / consumers);
   return {at_launch, std::max(at_launch, std::min(rebalanced, kMostAfterRebalancing))};
 }
 

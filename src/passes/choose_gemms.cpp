@@ -25,7 +25,7 @@ int64_t least_registers(const KernelPlan& plan) {
   const int producers = plan.switches.warp_specialization && plan.switches.tma ? layout::kWarpgroupSize : 0;
   const int64_t threads = std::min(plan.threads().count + producers, target::kMaxThreadsPerBlock);
   const int64_t resident = round_up(threads, layout::kWarpgroupSize) * std::max(plan.kernel.min_blocks_per_sm, 1);
-  return target::kRegistersPerMultiprocessor / resident / 8 * 8;
+  return target::registers_among(static_cast<int>(resident));
 }
 
 /// A gemm is unrolled whole, and the assembler's time grows faster than the code.

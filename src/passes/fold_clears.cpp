@@ -50,11 +50,12 @@ Block fold_in(const Block& block, const Site& start) {
       return effects_of(earlier).touches(gemm->c.buffer) || analysis::escapes(earlier);
     });
     Gemm folded = *gemm;
-    if (previous != result.rend() && only_clears(*previous, gemm->c.buffer, site)) {
-      result.erase(std::next(previous).base());
-      folded.clear = ir::bool_constant(true);
-    }
-    result.emplace_back(stmt.location(), folded);
+    folded.clear = ir::bool_constant(true);
+    const Stmt clearing(stmt.location(), folded);
+    const bool folds = previous != result.rend() && only_clears(*previous, gemm->c.buffer, site) &&
+                       !effects_of(clearing).reads(gemm->c.buffer);
+    if (folds) result.erase(std::next(previous).base());
+    result.push_back(folds ? clearing : stmt);
   }
   return result;
 }

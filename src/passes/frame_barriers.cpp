@@ -15,10 +15,8 @@ using ir::ClusterBarrier;
 using ir::MbarrierOp;
 using ir::Stmt;
 
-constexpr int kFirstWithTma = 90;
-
 void check_target(const ir::Kernel& kernel, const target::Target& target) {
-  if (target.capability >= kFirstWithTma) return;
+  if (target.has_tma()) return;
   const auto refuse = [&](const Location& at, std::string_view what) {
     return CompileError(at, "{} needs sm_90 or later, and the target is {}", what, target.arch());
   };

@@ -15,17 +15,12 @@ using ir::Block;
 using ir::Stmt;
 using layout::kWarpgroupSize;
 
-constexpr int kGranule = 8;
-
-int round_down(int registers) { return registers / kGranule * kGranule; }
-
 int warpgroups(const KernelPlan& plan) {
   return static_cast<int>(ceil_div(plan.threads().count + plan.producer_threads, kWarpgroupSize));
 }
 
 int registers_at_launch(const KernelPlan& plan) {
-  const int threads = std::max(plan.registers.blocks_per_sm, 1) * warpgroups(plan) * kWarpgroupSize;
-  return round_down(std::min(target::kRegistersPerMultiprocessor / threads, target::kMaxRegistersPerThread));
+  return target::registers_among(std::max(plan.registers.blocks_per_sm, 1) * warpgroups(plan) * kWarpgroupSize);
 }
 
 /// Wishes that the pool cannot meet would hang the block, so they are met as nearly as it allows.
@@ -35,7 +30,8 @@ void apply_wishes(KernelPlan& plan) {
   if (budget.producer == 0) return;
   const int at_launch = registers_at_launch(plan);
   budget.producer = std::max(budget.producer, wishes.producer);
-  const int affordable = round_down((at_launch * warpgroups(plan) - budget.producer) / (warpgroups(plan) - 1));
+  const int affordable =
+      target::whole_registers((at_launch * warpgroups(plan) - budget.producer) / (warpgroups(plan) - 1));
   budget.available = std::min({budget.available, affordable, wishes.consumer > 0 ? wishes.consumer : affordable});
   if (wishes.rebalance && budget.available > at_launch) return;
   budget.producer = 0;
@@ -63,7 +59,8 @@ void grant_requests(KernelPlan& plan, const target::Target& target) {
   });
 
   // Where no thread can have more than it starts with, there is nothing to trade.
-  if (!target.is_hopper() || most == at_launch || at_launch == round_down(target::kMaxRegistersPerThread)) {
+  if (!target.is_hopper() || most == at_launch ||
+      at_launch == target::whole_registers(target::kMaxRegistersPerThread)) {
     plan.kernel.body = ir::rewrite(plan.kernel.body, [](const Stmt& stmt) {
       return stmt.is<ir::RegisterRequest>() ? std::optional(Block()) : std::nullopt;
     });

@@ -140,7 +140,9 @@ bool is_hazard(const Touch& earlier, const Touch& later, const analysis::KernelP
   if (commute || !earlier.ends || !later.begins) return false;
   // Ordering scalar code through global memory is the author's job.
   if (later.buffer->scope == ir::Scope::Global && !earlier.collective && !later.collective) return false;
-  if (earlier.buffer != later.buffer)
+  // Indices say nothing of addresses in a tensor that each trip of a loop may lay out anew.
+  const auto is_fixed = [&](const Expr& part) { return plan.alignment.is_known_at_launch(part); };
+  if (earlier.buffer != later.buffer || !std::ranges::all_of(description_of(later.buffer), is_fixed))
     return storages_overlap(storage_of(earlier.buffer), storage_of(later.buffer), plan);
   if (earlier.owners && earlier.owners == later.owners && earlier.threads == later.threads) return false;
   for (size_t axis = 0; axis < std::min(earlier.bounds.size(), later.bounds.size()); ++axis) {

@@ -98,8 +98,7 @@ class RegisterPrefetch {
       return access.reads() && analysis::may_be_written(access.region.buffer, effects_, plan_.kernel);
     };
     const std::vector<ir::Access> accesses = effects_of(stmt).accesses;
-    return !has_load(loop_.extent) && copy.dst.is_whole() && !copy.src.buffer->pointer &&
-           copy.src.buffer->dtype.bits() >= 8 && is_used(loop_.var) &&
+    return !has_load(loop_.extent) && copy.dst.is_whole() && copy.src.buffer->dtype.bits() >= 8 && is_used(loop_.var) &&
            std::none_of(inner_.begin(), inner_.end(), is_used) &&
            std::none_of(accesses.begin(), accesses.end(), is_disturbed);
   }

@@ -23,19 +23,6 @@ struct Stages {
   std::vector<Buffer> filled;
 };
 
-bool mentions_any(const Stmt& stmt, const std::set<ir::Var>& vars) {
-  const auto is_listed = [&](const ir::Var& var) { return var && vars.contains(var); };
-  bool found = false;
-  ir::walk({stmt}, [&](const Stmt& nested) {
-    for_each_expr(nested, [&](const Expr& root) {
-      found = found || contains(root, [&](const Expr& part) { return is_listed(part->var); });
-    });
-  });
-  const std::set<Buffer> buffers = ir::buffers_of({stmt});
-  return found || std::any_of(buffers.begin(), buffers.end(),
-                              [&](const Buffer& buffer) { return is_listed(storage_of(buffer)->pointer); });
-}
-
 class Prefetcher {
  public:
   Prefetcher(KernelPlan& plan, const Strategy& strategy)
@@ -121,11 +108,12 @@ class Prefetcher {
     const ir::Effects& writers = loop_effects.synchronizes ? kernel_effects_ : loop_effects;
     Stages stages;
     std::set<ir::Var> late;
+    const auto is_late = [&](const ir::Var& var) { return late.contains(var); };
     ir::Effects so_far;
     for (const Stmt& stmt : body) {
       const ir::Effects effects = effects_of(stmt);
       const bool can_run_early =
-          !effects.opaque && !mentions_any(stmt, late) &&
+          !effects.opaque && !ir::mentions({stmt}, is_late) &&
           std::none_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
             return access.reads() && analysis::may_be_written(access.region.buffer, writers, plan_.kernel);
           });

@@ -61,8 +61,11 @@ class BranchSplitter {
   Block predicated(const Block& block, const Expr& active) {
     Block result;
     ir::Substitution saved;
+    const auto read_saved = [&](const Expr& part) {
+      return part->var && saved.contains(part->var) ? saved.at(part->var) : part;
+    };
     for (const Stmt& original : block) {
-      const Stmt stmt = ir::substitute({original}, saved).front();
+      const Stmt stmt = ir::transform({original}, read_saved).front();
       const Location& at = stmt.location();
       const auto* let = stmt.as<ir::Let>();
       const auto* loop = stmt.as<ir::For>();
@@ -76,22 +79,26 @@ class BranchSplitter {
       } else if (let != nullptr && !has_load(let->value)) {
         result.push_back(stmt);
       } else {
-        result.emplace_back(at, ir::If{active, saving_results(stmt, saved)});
+        append(result, saving_results(stmt, active, saved));
       }
     }
     return result;
   }
 
-  /// A variable's scope would end with its branch, so its value moves to a mutable one.
-  Block saving_results(const Stmt& stmt, ir::Substitution& saved) {
-    Block block{stmt};
-    if (stmt.is<ir::For>()) return block;
-    for (const ir::Var& var : bindings_of(stmt)) {
-      const ir::Buffer kept = plan_.add_temporary(var->name, var->type, ir::Scope::Local, {}, stmt.location());
-      block.emplace_back(stmt.location(), ir::Store{kept, {}, var});
+  /// A variable's scope would end with its branch, so its value moves to a mutable one. It is bound again for the sake
+  /// of the tensors that it describes.
+  Block saving_results(const Stmt& stmt, const Expr& active, ir::Substitution& saved) {
+    const Location& at = stmt.location();
+    Block arm{stmt};
+    Block result;
+    for (const ir::Var& var : stmt.is<ir::For>() ? std::vector<ir::Var>() : bindings_of(stmt)) {
+      const ir::Buffer kept = plan_.add_temporary(var->name, var->type, ir::Scope::Local, {}, at);
+      arm.emplace_back(at, ir::Store{kept, {}, var});
       saved[var] = load(kept, {});
+      result.emplace_back(at, ir::Let{var, saved[var]});
     }
-    return block;
+    result.insert(result.begin(), {at, ir::If{active, arm}});
+    return result;
   }
 
   KernelPlan& plan_;

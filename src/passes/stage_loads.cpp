@@ -3,6 +3,7 @@
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "passes/loop_forms.h"
 #include "passes/passes.h"
@@ -92,7 +93,8 @@ class LoadStager {
     bool is_fixed = box.has_value();
     ir::walk({parallel}, [&](const Stmt& nested) {
       for (const ir::Var& var : bindings_of(nested))
-        is_fixed = is_fixed && std::ranges::none_of(box->origin, [&](const Expr& index) { return uses(index, var); });
+        is_fixed = is_fixed && !mentions(box->buffer, [&](const ir::Var& other) { return other == var; }) &&
+                   std::ranges::none_of(box->origin, [&](const Expr& index) { return uses(index, var); });
     });
     return is_fixed ? box : std::nullopt;
   }
@@ -101,9 +103,11 @@ class LoadStager {
     const Buffer& tensor = source.buffer;
     const std::vector<Expr> shape = source.tile_shape();
     const auto is_private = [&](const Expr& index) { return has_load(index) || uses(index, plan_.thread); };
-    if (tensor->scope != Scope::Global || tensor->dtype.bits() < 8 || shape.size() != 2 ||
-        source.axes.back() != tensor->rank() - 1 || !std::all_of(shape.begin(), shape.end(), ir::as_int) ||
-        std::ranges::any_of(source.origin, is_private) || analysis::may_be_written(tensor, effects_, plan_.kernel)) {
+    // The guards of a tensor that the launcher has not checked need not keep a load inside its memory.
+    if (!plan_.alignment.is_launch_tensor(tensor) || peer_family(tensor) || tensor->dtype.bits() < 8 ||
+        shape.size() != 2 || source.axes.back() != tensor->rank() - 1 ||
+        !std::all_of(shape.begin(), shape.end(), ir::as_int) || std::ranges::any_of(source.origin, is_private) ||
+        analysis::may_be_written(tensor, effects_, plan_.kernel)) {
       return {};
     }
     const Buffer tile =

@@ -9,7 +9,6 @@ namespace tileweave::target {
 
 Occupancy occupancy(const Target& target, int threads, int registers_per_thread, int64_t shared_bytes) {
   constexpr int kSchedulers = 4;  // Each has its own quarter of the registers.
-  constexpr int kRegisterGranule = 8;
   constexpr int kSharedGranule = 128;
   const bool is_large = target.capability == 80 || target.capability / 10 == 9 || target.capability / 10 == 10;
   const int most_warps = is_large ? 64 : 48;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,6 +17,14 @@ inline constexpr int kNamedBarriers = 16;
 /// The driver keeps this much of an SM's shared memory for each resident block.
 inline constexpr int64_t kReservedSharedBytes = 1024;
 
+inline constexpr int kRegisterGranule = 8;
+/// As many of `registers` as a thread can be given.
+constexpr int whole_registers(int registers) { return registers / kRegisterGranule * kRegisterGranule; }
+/// What each thread can have if one SM holds so many.
+constexpr int registers_among(int threads) {
+  return whole_registers(std::min(kRegistersPerMultiprocessor / threads, kMaxRegistersPerThread));
+}
+
 /// What one GPU architecture offers.
 struct Target {
   int capability = 0;        // 90 for compute capability 9.0.
@@ -31,6 +40,8 @@ struct Target {
     return (shared_bytes + kReservedSharedBytes) / blocks - kReservedSharedBytes;
   }
   bool is_hopper() const { return capability == 90; }
+  /// And all that came with it: clusters, the asynchronous proxy, dependent launch.
+  bool has_tma() const { return capability >= 90; }
   bool has_stmatrix() const { return capability >= 90; }
   bool has_fp8_mma() const { return capability >= 89; }
 };

@@ -34,6 +34,7 @@ class Generator:
         # A fence changes no result, but the kernel is then scheduled as one that talks to others.
         self.fences = random.Random(f"fences {seed}")
         self.fence_rate = self.fences.choice([0, 0, 0, 0, 0.15, 0.5])
+        p.alias_rate = random.Random(f"aliases {seed}").choice([0, 0, 0, 0, 0.2, 0.6])
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
         self.statements(p.pick([1, 2, 3, 4, 6]), first=self.loop if self.is_tuned else None)

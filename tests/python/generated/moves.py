@@ -64,16 +64,15 @@ def load_into(p, tile):
         if p.chance(0.4):
             rows = p.tensor("rows", "int32", [lengths[0]], low=-1, high=lengths[0] - 1)
             indices[0] = f"{rows.name}[{indices[0]}]"
+        source = p.reach(p.tensor("x", dtype, lengths))
         with p.scope(header):
-            p.emit(f"{tile.name}[{', '.join(names)}] = {p.tensor('x', dtype, lengths).name}[{', '.join(indices)}]")
+            p.emit(f"{tile.name}[{', '.join(names)}] = {source}[{', '.join(indices)}]")
     elif batch and p.chance(0.5):
-        source = p.tensor("x", dtype, [*lengths[:-1], batch.extent, lengths[-1]])
-        p.emit(f"T.copy({source.name}[{_subscripts(p, starts, tile.shape, [], batch.name)}], {tile.name})")
+        source = p.reach(p.tensor("x", dtype, [*lengths[:-1], batch.extent, lengths[-1]]))
+        p.emit(f"T.copy({source}[{_subscripts(p, starts, tile.shape, [], batch.name)}], {tile.name})")
     else:
-        source = p.tensor("x", dtype, [batch.extent, *lengths] if batch else lengths)
-        p.emit(
-            f"T.copy({source.name}[{_subscripts(p, starts, tile.shape, [batch.name] if batch else [])}], {tile.name})"
-        )
+        source = p.reach(p.tensor("x", dtype, [batch.extent, *lengths] if batch else lengths))
+        p.emit(f"T.copy({source}[{_subscripts(p, starts, tile.shape, [batch.name] if batch else [])}], {tile.name})")
 
 
 def loaded(p, scope, shape, dtype):
@@ -97,7 +96,7 @@ def own_slot(p, counters):
 
 
 def output_region(p, shape, dtype, counters):
-    """A new tensor, and the starts of a tile in it that no other value of `counters` shares."""
+    """The name of a new tensor, and the starts of a tile in it that no other value of `counters` shares."""
     slot, slots = own_slot(p, counters)
     lengths, starts, lead = list(shape), ["0"] * len(shape), []
     if p.chance(0.3):
@@ -109,7 +108,7 @@ def output_region(p, shape, dtype, counters):
         shift = p.pick([1, 4, 8])
         lengths[-1], starts[-1] = lengths[-1] + shift, f"{starts[-1]} + {shift}"
     lengths = [_ragged(p, length, extent) for length, extent in zip(lengths, shape, strict=True)]
-    return p.tensor("y", dtype, [slots] * len(lead) + lengths), lead, starts
+    return p.reach(p.tensor("y", dtype, [slots] * len(lead) + lengths)), lead, starts
 
 
 def store(p, tile=None):
@@ -121,9 +120,9 @@ def store(p, tile=None):
         header, names = parallel(tile.shape)
         indices = lead + [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
         with p.scope(header):
-            p.emit(f"{target.name}[{', '.join(indices)}] = {tile.name}[{', '.join(names)}]")
+            p.emit(f"{target}[{', '.join(indices)}] = {tile.name}[{', '.join(names)}]")
         return
-    region = f"{target.name}[{_subscripts(p, starts, tile.shape, lead)}]"
+    region = f"{target}[{_subscripts(p, starts, tile.shape, lead)}]"
     p.emit(f"T.copy({tile.name}, {region})")
     bound, scope = bound_after_cast(tile.magnitude, dtype), any_scope(p)
     if p.chance(0.08) and bound and p.has_room(scope, tile.shape, dtype):
@@ -142,12 +141,12 @@ def accumulate_globally(p):
     target, lead, starts = output_region(p, tile.shape, dtype, p.blocks[: p.pick([0, 1])])
     operation = p.pick(["add", "add", "add", "max", "min"])
     if p.chance(0.5):
-        p.emit(f"T.atomic_{operation}({target.name}[{_subscripts(p, starts, tile.shape, lead)}], {tile.name})")
+        p.emit(f"T.atomic_{operation}({target}[{_subscripts(p, starts, tile.shape, lead)}], {tile.name})")
         return
     header, names = parallel(tile.shape)
     indices = lead + [f"{start} + {name}" for start, name in zip(starts, names, strict=True)]
     with p.scope(header):
-        p.emit(f"T.atomic_{operation}({target.name}[{', '.join(indices)}], {tile.name}[{', '.join(names)}])")
+        p.emit(f"T.atomic_{operation}({target}[{', '.join(indices)}], {tile.name}[{', '.join(names)}])")
 
 
 def converted(p, source, scope, dtype):

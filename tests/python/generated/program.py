@@ -91,6 +91,7 @@ class Program:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.oddness = 1.0  # Scales the chance of whatever rules out the fast paths.
+        self.alias_rate = 0.0
         self.tensors = []
         self.scalars = {}
         self.tiles = []  # Those in scope, all with contents.
@@ -152,6 +153,23 @@ class Program:
             self._hoisted.append(f"        T.annotate_safe_value({{{name}: 2}})")
         self.tensors.append(tensor)
         return tensor
+
+    def reach(self, tensor):
+        """Its name, or that of a tensor which the kernel makes of it, with sizes that only the kernel knows."""
+        if not self.alias_rate or not self.chance(self.alias_rate):
+            return tensor.name
+        counter = self.pick(self.blocks + self.loops * 2)
+        zeros = self.tensor("zeros", "int32", [counter.extent], low=0, high=0)
+        terms = ["", f" + {zeros.name}[{counter.name}]", f" + {counter.name} // {counter.extent}"]
+        shape = ", ".join(f"{size}{self.pick(terms)}" for size in tensor.shape)
+        strides = ", ".join([*(f"{stride}{self.pick(terms)}" for stride in tensor.strides[:-1]), "1"])
+        name = self.name("made")
+        if tensor.padding or tensor.dynamic_pitch or self.chance(0.6):
+            address = f"T.address_of({tensor.name}[{', '.join('0' * len(tensor.shape))}])"
+            self.emit(f'{name} = T.make_tensor({address}, ({shape},), "{tensor.dtype}", strides=({strides},))')
+        else:
+            self.emit(f"{name} = T.view({tensor.name}, ({shape},))")
+        return name
 
     def has_room(self, scope, shape, dtype):
         limit = 96 * 1024 if scope == "shared" else 900 * len(self.threads)

@@ -278,3 +278,18 @@ def test_a_loop_that_one_thread_range_counts_gets_its_barriers(target, device):
 
     x = counting(64, device=device)
     assert torch.equal(tileweave.compile(rotate, out_idx=-1, target=target)(x), x.roll(-5 * 33))
+
+
+def test_a_cleared_accumulator_may_also_be_an_operand(target, device):
+    @T.prim_func
+    def kernel(B: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            b, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float16")
+            T.copy(B, b)
+            T.copy(B, c)
+            T.clear(c)
+            T.gemm(c, b, c)
+            T.copy(c, C)
+
+    ones = torch.ones(64, 64, dtype=torch.float16, device=device)
+    assert not tileweave.compile(kernel, out_idx=1, target=target)(ones).any()
