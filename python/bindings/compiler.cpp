@@ -30,7 +30,6 @@ void bind_artifact(nb::module_& module) {
   nb::class_<Artifact>(module, "Artifact")
       .def_ro("source", &Artifact::source)
       .def_prop_ro("name", [](const Artifact& self) { return self.plan.name; })
-      .def_prop_ro("arch", [](const Artifact& self) { return self.image.arch; })
       .def_prop_ro("ptx", [](const Artifact& self) { return self.image.ptx; })
       .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
       .def_prop_ro("host_source", &plan::describe_call)

@@ -157,8 +157,6 @@ void bind_simulation(nb::module_& module) {
           [](const Simulation& s, uintptr_t stream, uintptr_t other) { s->follow(pointer(stream), pointer(other)); },
           WithoutGil())
       .def(
-          "synchronize", [](const Simulation& s, uintptr_t stream) { s->synchronize(pointer(stream)); }, WithoutGil())
-      .def(
           "copy",
           [](const Simulation& s, uintptr_t to, uintptr_t from, size_t bytes, uintptr_t stream,
              const std::string& site) { s->copy_at(pointer(to), pointer(from), bytes, pointer(stream), site); },

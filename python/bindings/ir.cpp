@@ -77,7 +77,6 @@ void bind_expr(nb::module_& module) {
       .def(nb::init<>())
       .def_static("integer", [](int64_t value) { return Expr(value); })
       .def_static("typed_integer", &int_constant)
-      .def_static("constant", &constant)
       .def_static("literal", &scalar::literal)
       .def_static("variable", [](std::string name, DType type) { return Expr(make_var(std::move(name), type)); })
       .def_static("unary", nb::overload_cast<Op, const Expr&>(&scalar::apply))

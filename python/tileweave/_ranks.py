@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
+from ._arrays import elements_spanned
 
 if TYPE_CHECKING:
     from ._kernel import Kernel
@@ -83,5 +84,4 @@ def symmetric_result(heaps: int, shape: Sequence[int], strides: Sequence[int], d
     allocator = context.heaps[PEER if heaps & 1 << PEER else SHMEM]
     if allocator is None:
         return None
-    count = 0 if 0 in shape else 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    return allocator.tensor(count, dtype).as_strided(tuple(shape), tuple(strides))
+    return allocator.tensor(elements_spanned(shape, strides), dtype).as_strided(tuple(shape), tuple(strides))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .._core import CastMode, Op, Rounding
 from ._dtypes import DType
@@ -22,9 +22,10 @@ _CAST_MODES = {
 _ROUNDINGS = {"rn": Rounding.NEAREST_EVEN, "rz": Rounding.TOWARD_ZERO, "ru": Rounding.UP, "rd": Rounding.DOWN}
 
 Function = Callable[..., Expr]
+_Named = TypeVar("_Named", bound=Callable[..., Any])
 
 
-def _named(function: Function, name: str, doc: str) -> Function:
+def named(function: _Named, name: str, doc: str) -> _Named:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
@@ -39,7 +40,7 @@ def _function(name: str, doc: str) -> Function:
     def function(x: Any, *others: Any, dtype: Any = None) -> Expr:
         return _call(name, (x, *others))
 
-    return _named(function, name, doc)
+    return named(function, name, doc)
 
 
 def _exact(name: str, operands: int, doc: str) -> Function:
@@ -48,14 +49,14 @@ def _exact(name: str, operands: int, doc: str) -> Function:
             args, rounding_mode = args[:-1], args[-1]
         return _call(name, args, choice("rounding_mode", rounding_mode, _ROUNDINGS))
 
-    return _named(function, name, f'{doc}, rounded once: "rn", "rz", "ru" or "rd". Fast math leaves it exact.')
+    return named(function, name, f'{doc}, rounded once: "rn", "rz", "ru" or "rd". Fast math leaves it exact.')
 
 
 def _operator(name: str, op: Op, doc: str) -> Function:
     def function(a: Any, b: Any, *more: Any, dtype: Any = None) -> Expr:
         return functools.reduce(functools.partial(apply, op), more, apply(op, a, b))
 
-    return _named(function, name, doc)
+    return named(function, name, doc)
 
 
 abs = _function("abs", "The magnitude.")

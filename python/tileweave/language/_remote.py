@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .. import _core
 from .._core import Callers, Family, MemoryOrder, MemoryScope, Ordering, Relation
-from ._math import reinterpret
+from ._math import named, reinterpret
 from ._memory import alloc_global
 from ._tracer import builder, error
 from ._values import Buffer, Expr, Node, assign, choice, node, operand, optional_node, static_int
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _SCOPES = {"cta": MemoryScope.BLOCK, "gpu": MemoryScope.DEVICE, "sys": MemoryScope.SYSTEM}
 _LOADS = {"weak": None, "volatile": MemoryOrder.RELAXED, "relaxed": MemoryOrder.RELAXED, "acquire": MemoryOrder.ACQUIRE}
@@ -47,12 +45,6 @@ class WaitSemantics(enum.Enum):
 
     ACQUIRE = "acquire"
     VOLATILE = "volatile"
-
-
-def named(function: _Function, name: str, doc: str) -> _Function:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
 
 
 def peer(rank: Any, family: Family = Family.PEER) -> _core.Peer:

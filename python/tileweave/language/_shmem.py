@@ -14,7 +14,8 @@ from typing import Any
 from .. import _core
 from .._core import Callers, Family, MemoryOrder, MemoryScope, Ordering, Relation
 from ._dtypes import DType
-from ._remote import named, peer
+from ._math import named
+from ._remote import peer
 from ._tracer import builder, error
 from ._values import Expr, Node, node, static_int
 

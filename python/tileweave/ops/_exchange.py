@@ -14,6 +14,7 @@ import torch
 
 import tileweave.language as T
 
+from .._arrays import elements_spanned
 from ..math import cdiv
 from ._call import Call
 from ._compiled import compiled, name_of
@@ -40,8 +41,8 @@ class Unit(NamedTuple):
 
     def view(self, tensor: Any) -> Any:
         """All units from a tensor's first element to its last."""
-        span = 1 + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        if tensor.numel() == 0:
+        span = elements_spanned(tensor.shape, tensor.stride())
+        if span == 0:
             return tensor.new_empty((0, self.width), dtype=self.word)
         return tensor.as_strided((span,), (1,)).view(torch.uint8).view(self.word).view(-1, self.width)
 

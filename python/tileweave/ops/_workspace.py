@@ -44,8 +44,8 @@ class Arena:
         with torch.inference_mode(False):  # Later calls write it, and may come from outside that mode.
             self._bytes = heap.tensor(size, torch.uint8)
 
-    def view(self, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> Any:
-        return self._bytes[offset : offset + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+    def view(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        return self._bytes[: math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
 
 
 class Workspace:
