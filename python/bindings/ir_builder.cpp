@@ -94,6 +94,8 @@ void bind_declarations(nb::class_<Builder>& builder) {
       .def("let", &Builder::let)
       .def("define", [](Builder& b, const Expr& variable, const Expr& value) { b.define(variable->var, value); })
       .def("sample", &Builder::sample)
+      .def("is_known_at_launch",
+           [](const Builder& b, const Expr& value) { return static_cast<bool>(b.inlined_for_launch(value)); })
       .def("assume", &Builder::assume)
       .def("require", &Builder::require)
       .def("finish", &Builder::finish);

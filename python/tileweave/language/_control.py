@@ -205,7 +205,8 @@ class Then:
     """The arm of a T.If that runs when its condition holds."""
 
     def __enter__(self) -> None:
-        self._enclosing_branch()
+        if self._enclosing_branch().is_else:
+            raise error("T.Then must come before T.Else")
 
     def __exit__(self, *_: object) -> None:
         pass

@@ -19,8 +19,6 @@ from ._values import UNSET, Buffer, DataPointer, Expr, Node, Region, Variable, a
 
 MAX_PYTHON_TRIPS = 65536
 
-_LITERALS = (numbers.Real, str, tuple, list, type(None))
-
 
 class _Binding(NamedTuple):
     value: Any
@@ -39,6 +37,15 @@ class _Loop(NamedTuple):
 def _is_run_time(value: Any) -> bool:
     """Whether only the device can tell if `value` is true."""
     return isinstance(value, Expr) and value._node.value is None
+
+
+def _is_searched_on_device(item: Any, values: Any) -> bool:
+    if isinstance(values, range | dict):  # A dict with run-time keys is a table that the trace looks things up in.
+        return _is_run_time(item) and bool(values) and all(isinstance(value, numbers.Real) for value in values)
+    if not isinstance(values, tuple | list | set | frozenset) or not values:
+        return False
+    operands = item, *values
+    return all(isinstance(each, Expr | numbers.Real) for each in operands) and any(map(_is_run_time, operands))
 
 
 class _StaticBranch:
@@ -145,7 +152,8 @@ class Frame:
         return self.sample(value)
 
     def _warn_if_accumulating(self, name: str, previous: Any, value: Any) -> None:
-        if self._last_reads.get(name) == self._line and not (isinstance(value, numbers.Real) and value == previous):
+        is_unchanged = isinstance(value, numbers.Real) and not _is_run_time(previous) and value == previous
+        if self._last_reads.get(name) == self._line and not is_unchanged:
             message = f"every trip of the loop starts from the `{name}` of before the loop; T.alloc_var accumulates"
             warnings.warn_explicit(message, UserWarning, self._function.file, self._line)
 
@@ -179,7 +187,7 @@ class Frame:
 
     def _replaces_on_some_paths(self, name: str, value: Any) -> bool:
         previous, scope = self._bindings.get(name), self._tracer.scope
-        if previous is None or scope.controls == self._controls or not isinstance(value, _LITERALS):
+        if previous is None or scope.controls == self._controls:
             return False
         if previous.scope is scope:
             return previous.is_scoped
@@ -295,6 +303,18 @@ class Frame:
         elif not condition:
             raise AssertionError(message())
 
+    def begin_try(self) -> tuple[int, int]:
+        return self._builder.depth(), len(self._loops)
+
+    def catch(self, depth: int, loops: int) -> None:
+        """`except`, with what `begin_try` gave."""
+        if self._builder.depth() != depth:
+            raise error(
+                "an exception that is raised while tracing cannot leave a run-time branch, loop or kernel",
+                "catch it inside",
+            )
+        del self._loops[loops:]
+
     def refuse(self, message: str) -> None:
         raise error(message)
 
@@ -337,11 +357,12 @@ class Frame:
         return Expr(Node.unary(Op.NOT, a._node)) if _is_run_time(a) else not a
 
     def contains(self, item: Any, values: Any) -> Any:
-        """`in`. A run-time number is compared with literal ones on the device."""
-        is_literal = isinstance(values, tuple | list | set | frozenset | range) and len(values) > 0
-        if _is_run_time(item) and is_literal and all(isinstance(value, numbers.Real) for value in values):
-            return functools.reduce(functools.partial(apply, Op.OR), (item == value for value in values))
-        return item in values
+        """`in`. Numbers are compared on the device if Python cannot compare them."""
+        if not _is_searched_on_device(item, values):
+            return item in values
+        if isinstance(item, Expr) and any(map(item.same_as, values)):
+            return True
+        return functools.reduce(functools.partial(apply, Op.OR), (apply(Op.EQUAL, item, value) for value in values))
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         if _is_run_time(condition):

@@ -16,11 +16,13 @@ from ._values import Buffer, Expr, Node, describe, nodes, size
 class Tensor:
     """A contiguous row-major tensor in global memory: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`.
 
-    With `data`, in a function's body, it is the same as T.make_tensor.
+    With `data`, in a function's body, it is the same as T.make_tensor, and may have `strides`.
     """
 
-    def __new__(cls, shape: Any, dtype: Any = "float32", data: Any = None, **_: Any) -> Any:
-        return super().__new__(cls) if data is None else make_tensor(data, shape, dtype)
+    def __new__(
+        cls, shape: Any, dtype: Any = "float32", data: Any = None, *, strides: Any = None, scope: str = "global"
+    ) -> Any:
+        return super().__new__(cls) if data is None else make_tensor(data, shape, dtype, strides)
 
     def __init__(self, shape: Any, dtype: Any = "float32", data: None = None, *, scope: str = "global") -> None:
         self._shape = nodes(shape)

@@ -51,8 +51,8 @@ def _assign(name: str, value: ast.expr) -> ast.Assign:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
-def _deferred(value: ast.expr) -> ast.Lambda:
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+def _deferred(value: ast.expr, *parameters: str) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in parameters], None, [], [], None, []), value)
 
 
 def _stored_names(trees: Iterable[ast.AST]) -> set[str]:
@@ -203,13 +203,14 @@ class Rewriter(ast.NodeTransformer):
             body = [ast.With([ast.withitem(self.visit(item.context_expr), ast.Name(entered, ast.Store()))], body)]
         return body[0]
 
-    def visit_Try(self, statement: ast.Try) -> ast.stmt:
+    def visit_Try(self, statement: ast.Try) -> list[ast.stmt]:
+        entry = self._temporary()
         for handler in statement.handlers:
-            handler.body = self._block(handler.body)
+            handler.body = [ast.Expr(_call("catch", ast.Starred(_load(entry), ast.Load()))), *self._block(handler.body)]
         statement.body, statement.orelse, statement.finalbody = map(
             self._block, (statement.body, statement.orelse, statement.finalbody)
         )
-        return statement
+        return [_assign(entry, _call("begin_try")), statement]
 
     def visit_Match(self, statement: ast.Match) -> ast.stmt:
         statement.subject = _call("static", self.visit(statement.subject))
@@ -259,10 +260,13 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, expression: ast.Compare) -> Any:
         if len(expression.ops) > 1 and not _binds_inline(expression):
-            lefts = [expression.left, *map(copy.deepcopy, expression.comparators)]
-            pairs = zip(lefts, expression.ops, expression.comparators, strict=False)
-            links: list[ast.expr] = [ast.Compare(left, [op], [right]) for left, op, right in pairs]
-            return self.visit(ast.copy_location(ast.BoolOp(ast.And(), links), expression))
+            # `a < b < c` is `(lambda x, y: x < y and y < c)(a, b)`, so that an effect of `b` happens once.
+            x, y = self._temporary(), self._temporary()
+            first = ast.Compare(_load(x), expression.ops[:1], [_load(y)])
+            rest = ast.Compare(_load(y), expression.ops[1:], expression.comparators[1:])
+            test = _deferred(ast.copy_location(ast.BoolOp(ast.And(), [first, rest]), expression), x, y)
+            call = ast.Call(test, [expression.left, expression.comparators[0]], [])
+            return self.visit(ast.copy_location(call, expression))
         if isinstance(expression.ops[0], ast.In | ast.NotIn) and len(expression.ops) == 1:
             found = _call("contains", self.visit(expression.left), self.visit(expression.comparators[0]))
             return found if isinstance(expression.ops[0], ast.In) else _call("negate", found)

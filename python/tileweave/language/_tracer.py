@@ -34,13 +34,14 @@ class ScopeKind(enum.Enum):
 class Scope:
     """A block of the traced program. The names that it binds die with it."""
 
-    __slots__ = ("builder_depth", "controls", "is_open", "kind", "loops", "parent")
+    __slots__ = ("builder_depth", "controls", "is_else", "is_open", "kind", "loops", "parent")
 
     def __init__(self, kind: ScopeKind, parent: Scope | None, builder_depth: int) -> None:
         self.kind = kind
         self.parent = parent
         self.builder_depth = builder_depth
         self.is_open = True
+        self.is_else = False
         # How many run-time loops, and how many of those and branches together, enclose its statements.
         self.loops: int = (parent.loops if parent else 0) + (kind is ScopeKind.LOOP)
         self.controls: int = (parent.controls if parent else 0) + (kind in (ScopeKind.LOOP, ScopeKind.BRANCH))
@@ -76,6 +77,7 @@ class Tracer:
         self.pop(scope, keep=1)
         self.builder.begin_else()
         self.scope = Scope(ScopeKind.BRANCH, self.scope, scope.builder_depth)
+        self.scope.is_else = True
         return self.scope
 
 

@@ -216,14 +216,21 @@ class Expr(_Arithmetic):
 
 
 class _Comparison(Expr):
-    """`==` or `!=`. Plain Python, as in a dict look-up, may test it, and learns whether the sides are the same tree."""
+    """`==` or `!=`. Plain Python may test it, as it does to compare shapes, and learns whether the sides are one tree.
 
-    __slots__ = ("_if_tested",)
-    _if_tested: bool
+    That they are not says nothing about two values that the kernel computes, so there the test is refused.
+    """
+
+    __slots__ = ("_is_equality", "_is_one_tree")
+    _is_equality: bool
+    _is_one_tree: bool
 
     def __bool__(self) -> bool:
-        known = self._node.value
-        return self._if_tested if known is None else bool(known)
+        current = active_tracer()
+        goes_by_trees = self._is_one_tree or current is None or current.builder.is_known_at_launch(self._node)
+        if goes_by_trees and self._node.value is None:
+            return self._is_one_tree == self._is_equality
+        return super().__bool__()
 
 
 def _compare(op: Op, a: Expr, b: object) -> Any:
@@ -231,7 +238,7 @@ def _compare(op: Op, a: Expr, b: object) -> Any:
         return NotImplemented
     left, right = node_pair(a, b)
     result = _Comparison(Node.binary(op, left, right))
-    result._if_tested = left.same_as(right) == (op is Op.EQUAL)
+    result._is_one_tree, result._is_equality = left.same_as(right), op is Op.EQUAL
     return result
 
 

@@ -18,10 +18,11 @@ PAGE = (TESTS.parents[1] / "docs/compatibility.md").read_text()
 
 # The tests of the language cover these rows, and `row` adds the others.
 TEST_OF_ROW = {
-    "reading a Python number, string, tuple or list after a run-time branch or loop changed it": (
-        "test_a_literal_that_a_run_time_branch_changed_cannot_be_read_after_it"
+    "reading a name after a run-time branch or loop gave it another Python value": (
+        "test_a_value_that_a_run_time_branch_changed_cannot_be_read_after_it"
     ),
     "`return` under a run-time condition": "test_return_cannot_depend_on_a_run_time_condition",
+    "catching an exception that has left a run-time branch or loop": "test_an_exception_cannot_leave_a_run_time_loop",
     "a constant index or slice past the end of an on-chip buffer": (
         "test_a_constant_slice_may_not_pass_the_end_of_an_on_chip_buffer"
     ),
@@ -34,6 +35,11 @@ TEST_OF_ROW = {
     ),
     "assigning to an attribute": "test_an_attribute_changes_at_run_time_only_if_it_is_a_variable",
     "`T.Fragment`": "test_a_thread_mapping_decides_who_runs_an_iteration",
+    "`x in (1, y)` for a run-time `x` or `y`": "test_in_compares_run_time_values_on_the_device",
+    "`a < b < c`": "test_a_chain_of_comparisons_evaluates_each_operand_once",
+    "`==` on values that the kernel computes, tested by an undecorated function, by `any` or within tuples": (
+        "test_plain_python_cannot_test_computed_values_for_equality"
+    ),
     "`T.print`": "test_print_shows_values_and_tiles",
 }
 
@@ -75,7 +81,6 @@ def test_a_kernel_for_the_cpu_is_refused():
 
 @row(
     "`while True` with a `break`",
-    "`x in (1, 5)` for a run-time `x`",
     "`x ** y`, `abs(x)`",
     "a function or macro defined in a kernel's body; starred targets",
 )

@@ -313,3 +313,12 @@ def test_bad_accesses_are_refused_at_their_line(write, complaint):
             with T.Kernel(1):
                 tile = T.alloc_shared((8, 8), T.float32)
                 write(x, tile)  # here
+
+
+def test_a_tensor_made_from_an_address_keeps_its_strides():
+    @T.prim_func
+    def main(address: T.ptr):
+        with T.Kernel(1, threads=1):
+            T.Tensor((2,), T.int32, address, strides=(3,))[1] = 5
+
+    assert_equal(run(main, ints(4, value=0)), [0, 0, 0, 5])

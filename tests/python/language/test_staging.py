@@ -46,6 +46,36 @@ def test_conditions_combine_as_in_python():
     assert_equal(run(main, ints(32)), expected)
 
 
+def test_a_chain_of_comparisons_evaluates_each_operand_once():
+    @T.prim_func
+    def main(counts: T.Tensor((32, 2), T.int32), out: Row):
+        with T.Kernel(1, threads=32):
+            tx = T.get_thread_binding()
+
+            def draw(column):
+                return T.atomic_add(counts[tx, column], 1, return_prev=True)
+
+            out[tx] = tx // 16 <= draw(0) < draw(1) + tx % 2 < 5
+
+    counts = ints(32, 2, value=0)
+    assert_equal(run(main, counts, ints(32)), (lanes < 16) & (lanes % 2 == 1))
+    assert_equal(counts, [[1, t < 16] for t in range(32)])
+
+
+def test_in_compares_run_time_values_on_the_device():
+    @T.prim_func
+    def main(wanted: T.int32, out: T.Tensor((4, 32), T.int32)):
+        with T.Kernel(1, threads=32):
+            tx = T.get_thread_binding()
+            out[0, tx] = tx in (wanted, 3)
+            out[1, tx] = 4 not in [tx, tx // 2]
+            out[2, tx] = tx in {2: "a", 7: "b"}
+            out[3, tx] = {tx: 5}[tx] if tx in {tx: 5} and wanted not in {tx: 5} else 0
+
+    expected = [[t in (9, 3), 4 not in [t, t // 2], t in (2, 7), 5] for t in range(32)]
+    assert_equal(run(main, 9, ints(4, 32)).T, expected)
+
+
 def test_spelled_out_branches():
     @T.prim_func
     def main(out: Row):
@@ -424,8 +454,10 @@ def test_a_let_cannot_accumulate_and_says_so():
                     out[i] = total
 
 
-@pytest.mark.parametrize(("before", "after"), [(0, 1), ((1, 2), (3, 4)), ("a", "b"), (None, 2.0)])
-def test_a_literal_that_a_run_time_branch_changed_cannot_be_read_after_it(before, after):
+@pytest.mark.parametrize(
+    ("before", "after"), [(0, 1), ((1, 2), (3, 4)), ("a", "b"), (None, 2.0), ({1: 2}, {1: 3}), (T.min, T.max)]
+)
+def test_a_value_that_a_run_time_branch_changed_cannot_be_read_after_it(before, after):
     with refused("`k` was bound on line .* in a branch that has ended") as caught:
 
         @T.prim_func
@@ -485,6 +517,46 @@ def test_return_cannot_depend_on_a_run_time_condition():
                     return  # here
 
 
+def test_an_exception_cannot_leave_a_run_time_loop():
+    with refused("cannot leave a run-time"):
+
+        @T.prim_func
+        def main(out: Row):
+            with T.Kernel(1, threads=1):
+                try:
+                    for i in T.serial(3):
+                        out[i] = {}["missing"]  # here
+                except KeyError:
+                    out[3] += 1
+
+
+def test_an_exception_may_leave_an_unrolled_loop():
+    @T.prim_func
+    def main(out: T.Tensor((3,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for i in T.serial(3):
+                try:
+                    for key in "ab":
+                        out[i] = {"a": 5}[key]
+                except KeyError:
+                    if i == 1:
+                        break
+
+    assert_equal(run(main, ints(3)), [5, 5, -7])
+
+
+def test_then_cannot_follow_else():
+    with refused("T.Then must come before T.Else"):
+
+        @T.prim_func
+        def main(out: Row):
+            with T.Kernel(1, threads=1), T.If(out[0] > 0):
+                with T.Else():
+                    out[1] = 1
+                with T.Then():  # here
+                    out[2] = 2
+
+
 def test_a_loop_that_can_never_end_is_refused():
     with refused("nothing in it can change `tx < 4`"):
 
@@ -506,6 +578,30 @@ def test_a_plain_function_cannot_branch_on_a_run_time_value():
         def main(out: Row):
             with T.Kernel(1, threads=1):
                 out[0] = relu(out[1])  # here
+
+
+@pytest.mark.parametrize(
+    "test", [lambda x: 1 if x == 0 else 2, lambda x: any(x != k for k in (1, 2)), lambda x: (x, 0) == (0, 0)]
+)
+def test_plain_python_cannot_test_computed_values_for_equality(test):
+    with refused("known only when the kernel runs"):
+
+        @T.prim_func
+        def main(out: Row):
+            with T.Kernel(1, threads=32):
+                out[0] = test(T.get_thread_binding())  # here
+
+
+def test_plain_python_compares_dynamic_shapes_by_their_expressions():
+    m, n = T.dynamic("m, n")
+
+    @T.prim_func
+    def main(a: T.Tensor((m, n), T.int32), b: T.Tensor((m, n), T.int32), c: T.Tensor((n, m), T.int32)):
+        with T.Kernel(1, threads=1):
+            assert a.shape == b.shape and a.shape != c.shape
+            c[0, 0] = c.shape.index(m)
+
+    assert run(main, ints(1, 2), ints(1, 2), ints(2, 1))[0, 0] == 1
 
 
 def test_an_error_in_a_macro_shows_the_calls_that_led_there():
