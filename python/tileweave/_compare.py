@@ -46,7 +46,8 @@ def torch_assert_close(
     if verbose:
         print(summary)
     if count > allowed:
-        errors = (a.double() - b.double()).abs().nan_to_num(nan=float("inf")).masked_fill(~wrong, -1)
+        wide = torch.promote_types(common, torch.float64)
+        errors = (a.to(wide) - b.to(wide)).abs().nan_to_num(nan=float("inf")).masked_fill(~wrong, -1)
         worst = tuple(int(index) for index in torch.unravel_index(errors.argmax(), a.shape)) if a.ndim else ()
         raise AssertionError(
             f"{summary}. The worst is at {worst}: {base_name} has {a[worst].item()}, {ref_name} has {b[worst].item()}"
@@ -59,7 +60,7 @@ def _comparable(tensor: Any) -> Any:
     tensor = tensor.detach()
     if "float4" in str(tensor.dtype):
         return tensor.view(torch.uint8)
-    if tensor.is_floating_point():
+    if tensor.is_floating_point() or tensor.is_complex():
         return tensor.float() if tensor.element_size() < 4 else tensor
     return tensor.long()
 

@@ -67,6 +67,12 @@ def test_a_share_of_mismatches_is_tolerated():
         torch_assert_close(a, a[0])
 
 
+def test_imaginary_parts_are_compared():
+    torch_assert_close(torch.tensor([0.5 + 1j]), torch.tensor([0.5 + 1j]))
+    with pytest.raises(AssertionError, match=r"1 of 1 elements differ.*LHS has \(0.5\+1j\)"):
+        torch_assert_close(torch.tensor([0.5 + 1j]), torch.tensor([0.5 - 1j]))
+
+
 def test_the_integer_helpers_round_up():
     assert [tileweave.cdiv(n, 4) for n in (0, 4, 5)] == [0, 1, 2]
     assert [tileweave.next_power_of_2(n) for n in (0, 1, 4, 5)] == [1, 1, 4, 8]
