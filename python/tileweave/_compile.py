@@ -13,6 +13,7 @@ from ._pass_configs import split_flags
 from ._program import recipe_for
 from ._settings import logger, usable_cores
 from ._signature import KernelParam, Signature
+from ._target import rank_default, resolve_target
 
 if TYPE_CHECKING:
     from .language import PrimFunc
@@ -66,6 +67,7 @@ def par_compile(
 ) -> list[JITKernel | None]:
     """`compile` for each of `funcs`, on all cores. With `ignore_error`, one that fails is logged and gives None."""
     flags = split_flags(compile_flags)
+    target = resolve_target(target)  # Each thread has a current GPU of its own.
 
     def compile_one(func: PrimFunc) -> JITKernel:
         return compile(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, flags)
@@ -78,7 +80,10 @@ def map_in_parallel(
 ) -> list[_Result | None]:
     from concurrent.futures import ThreadPoolExecutor
 
+    default_target = rank_default.target
+
     def attempt(item: _Item) -> _Result | None:
+        rank_default.target = default_target
         try:
             return work(item)
         except Exception as error:

@@ -15,6 +15,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ._errors import CompileError
+from ._target import rank_key
 from ._traceable import enrol, torch_is_tracing
 from .language._eager import EagerFunction, Slot
 from .language._program import PrimFunc
@@ -65,7 +66,7 @@ class _Variant:
     """An eager function with its compile-time arguments fixed."""
 
     slots: dict[str, list[Slot]]
-    # By the values of the constants: the kernel, and the names of its arguments.
+    # By the values of the constants and the rank's device: the kernel, and the names of its arguments.
     kernels: dict[Hashable, tuple[Any, list[str]]] = field(default_factory=dict)
 
     def constants(self, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
@@ -218,7 +219,7 @@ class JITFunction(KernelFunction):
             self._decide_style(args, keywords)
         if self._eager is not None:
             return self._eager_request(self._eager, args, keywords)
-        key = (*map(_key, args), *((name, _key(keywords[name])) for name in sorted(keywords)), len(args))
+        key = (*map(_key, args), *((name, _key(keywords[name])) for name in sorted(keywords)), len(args), rank_key())
         return _Request(self._kernels, key, lambda: (self._run_factory(args, keywords), []))
 
     def _run_factory(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> PrimFunc:
@@ -264,7 +265,8 @@ class JITFunction(KernelFunction):
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
         variant = self._variants.get(static) or self._variants.setdefault(static, _Variant(eager.find_slots(arguments)))
         constants = variant.constants(arguments, given)
-        return _Request(variant.kernels, tuple(constants.items()), lambda: eager.trace(arguments, constants), arguments)
+        key = *constants.items(), rank_key()
+        return _Request(variant.kernels, key, lambda: eager.trace(arguments, constants), arguments)
 
 
 def jit(

@@ -46,6 +46,12 @@ class _RankDefault(threading.local):
 rank_default = _RankDefault()  # In a thread that is a rank, "auto" is the rank's target.
 
 
+def rank_key() -> tuple[Target, int] | None:
+    """What a function that is traced and compiled in this thread may take from its rank: the target, and the SMs."""
+    target = rank_default.target
+    return None if target is None else (target, _core.rank_multiprocessors())
+
+
 def resolve_target(target: object = None) -> Target:
     """The target that a string, a dict or an object with `kind` and `arch` stands for on this machine."""
     kind, arch = _split("auto" if target is None else target)
@@ -90,6 +96,6 @@ def _split_text(target: str) -> tuple[str, str | None]:
     arch = None
     for option in options:
         name, _, arch = option.lstrip("-").partition("=")
-        if name != "arch":
-            raise ValueError(f"unknown option {option!r} in target {target!r}: the only one is -arch")
+        if name != "arch" or not arch:
+            raise ValueError(f"unknown option {option!r} in target {target!r}: the only one is -arch=sm_NN")
     return kind, arch

@@ -11,7 +11,7 @@ from typing import Any
 from .._jit import JITFunction, KernelFunction, _key
 from .._kernel import JITKernel
 from .._supply import TensorSupplyType
-from .._target import resolve_target
+from .._target import rank_key, resolve_target
 from .._traceable import enrol
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
@@ -119,7 +119,8 @@ class AutotunedFunction(KernelFunction):
             return self._jit
         key = repr(config[PASS_CONFIGS])
         if key not in self._variants:
-            self._variants.setdefault(key, JITFunction(self._jit._function, options_for(self._jit._options, config)))
+            options = options_for(self._jit._options, config)
+            self._variants.setdefault(key, JITFunction(self._jit._function, options, self._jit._dumps))
         return self._variants[key]
 
     def _build(self, args: Sequence[Any], keywords: Mapping[str, Any], config: Config) -> JITKernel:
@@ -130,7 +131,7 @@ class AutotunedFunction(KernelFunction):
         """None if the caller has chosen."""
         names = [*self._signature.parameters, *map(str, range(len(args)))]
         passed = {**dict(zip(names, args, strict=False)), **keywords}
-        key = tuple((name, self._essence(name, passed[name])) for name in sorted(passed))
+        key = tuple((name, self._essence(name, passed[name])) for name in sorted(passed)), rank_key()
         if key not in self._choices:
             with self._lock:
                 if key not in self._choices:

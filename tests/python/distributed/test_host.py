@@ -252,16 +252,53 @@ def test_a_rank_that_raises_ends_one_whose_kernel_waits_for_it(run):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("rank ")]
 
 
+def test_every_way_of_compiling_takes_the_ranks_target():
+    def make(value):
+        @T.prim_func
+        def main(out: T.Tensor((1,), "int32")):
+            with T.Kernel(1, threads=1):
+                out[0] = value
+
+        return main
+
+    factory = tileweave.jit(make)
+    tuned = tileweave.autotune(configs=[{"value": 1}], warmup=1, rep=1)(tileweave.jit(make))
+    tuner = tileweave.autotuner.AutoTuner(make, [{"value": 1}])
+
+    @tileweave.jit
+    def eager(out: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            out[0] = 1
+
+    def targets(world):
+        kernels = factory(1), eager.compile(), tuned(), tuner.run().kernel, *tileweave.par_compile([make(1)])
+        return [kernel.target.arch for kernel in kernels]
+
+    for arch in ("sm_80", "sm_90"):
+        assert tileweave.distributed.run(targets, 1, f"sim -arch={arch}", 4096) == [[arch] * 5]
+
+
 def test_a_rank_that_skips_a_barrier_is_named(run):
     with pytest.raises(RankError, match="rank 0 is at a barrier, while rank 1 is at its end"):
         run(lambda world: world.rank == 1 or world.barrier())
 
 
 def test_a_rank_that_never_arrives_is_named(run):
-    released = threading.Event()
+    released, started = threading.Event(), threading.Event()
+
+    def rank(world):
+        if world.rank == 1:
+            return released.wait()
+        started.set()
+        world.barrier()
+
     try:
-        with pytest.raises(RankError, match="timed out after 1(.0)? s of waiting for rank 1"):
-            run(lambda world: released.wait(30) if world.rank == 1 else world.barrier(), timeout=1)
+        for timeout in (1, 10, 100):  # On a loaded machine the ranks may not even start within the first.
+            with pytest.raises(RankError, match=f"timed out after {timeout}(.0)? s of waiting for rank") as caught:
+                run(rank, timeout=timeout)
+            if started.is_set():
+                break
+        assert "waiting for rank 1" in str(caught.value)
     finally:
         released.set()
         for thread in threading.enumerate():

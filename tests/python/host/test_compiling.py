@@ -35,6 +35,7 @@ def test_every_backend_runs(device, backend):
         ({"execution_backend": "metal"}, "valid ones are 'auto', 'tvm_ffi', 'nvrtc'"),
         ({"target": "hip"}, "unknown target 'hip'"),
         ({"target": "cuda -arch=sm_70"}, '"sm_80" or later'),
+        ({"target": "cuda -arch"}, "unknown option '-arch'"),
         ({"target": "cuda -mcpu=x"}, "unknown option '-mcpu=x'"),
         ({"out_idx": 3}, "out_idx has 3, but the function has 3 parameters"),
         ({"out_idx": [2, -1]}, "names `c` twice"),
