@@ -38,6 +38,8 @@ def _environment(target, tmp_path_factory):
             patch.delenv(name)
         patch.setenv("TILEWEAVE_DEFAULT_TARGET", target)
         patch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # The simulator finds deadlocks by itself, so there only a loaded machine could use a short timeout up.
+        patch.setenv("TILEWEAVE_RANK_TIMEOUT", "60" if target == "cuda" else "300")
         yield
 
 

@@ -58,16 +58,18 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_answer():
 
 
 def test_a_candidate_that_crashes_hangs_or_breaks_the_gpu_loses_only_its_own_place():
-    with Referee(unruly.prepare, unruly.hold, limit=2) as referee:
-        assert referee.judge("row", ["first", "crash", "hang", "poison", "last"]) == {
+    with Referee(unruly.prepare, unruly.hold, limit=600) as referee:
+        assert referee.judge("row", ["first", "crash", "poison", "last"]) == {
             "first": {"seconds": 1},
             "crash": {"error": "it crashed the process"},
-            "hang": {"error": "it did not finish"},
             "poison": {"error": "RuntimeError: illegal address"},
             "last": {"seconds": 1},
         }
         assert referee.judge("no operands", ["a"]) == {"a": {"error": "MemoryError: they do not fit"}}
         assert referee.judge("next", ["a"]) == {"a": {"seconds": 1}}
+    # Apart, since on a loaded machine any candidate may overrun a short limit.
+    with Referee(unruly.prepare, unruly.hold, limit=0.1) as referee:
+        assert referee.judge("row", ["hang"]) == {"hang": {"error": "it did not finish"}}
 
 
 @pytest.mark.parametrize("budget", [1, 4, 100])

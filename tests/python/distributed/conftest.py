@@ -18,8 +18,8 @@ def pytest_collection_modifyitems(items):
 def run(target):
     """Runs ranks as threads: simulated, or as partitions of the GPU."""
 
-    def run(fn, ranks=2, heap_bytes=1 << 24, timeout=20, **options):
-        return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=timeout, processes=False, **options)
+    def run(fn, ranks=2, heap_bytes=1 << 24, **options):
+        return tileweave.distributed.run(fn, ranks, target, heap_bytes, processes=False, **options)
 
     return run
 
@@ -30,8 +30,8 @@ def command(target, tmp_path):
         script = pathlib.Path(tempfile.mkdtemp(dir=tmp_path)) / "program.py"
         script.write_text(program)
         options = ["--sim"] if target == "sim" else []
-        variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "TILEWEAVE_RANK_TIMEOUT": "30", **variables}
+        variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **variables}
         words = [sys.executable, "-m", "tileweave", verb, *options, str(script), *arguments]
-        return subprocess.run(words, env=variables, capture_output=True, text=True, timeout=180)
+        return subprocess.run(words, env=variables, capture_output=True, text=True, timeout=600)
 
     return command

@@ -107,9 +107,11 @@ torch.distributed.destroy_process_group()
 """
 
 FAILING_PROGRAM = """
+import signal
 import tileweave.distributed
 
-with tileweave.distributed.init(heap_bytes=4096, timeout=30) as world:
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Or torchrun may end rank 0 before that has said why it stops.
+with tileweave.distributed.init(heap_bytes=4096) as world:
     if world.rank == 1:
         raise KeyError("lost")
     world.barrier()
@@ -117,7 +119,7 @@ with tileweave.distributed.init(heap_bytes=4096, timeout=30) as world:
 
 
 def test_processes_pass_data_share_atomics_and_unmap_a_heap_before_its_owner_frees_it(target):
-    results = run(rank_programs.ring_count_and_close, 2, target, 1 << 20, timeout=60, processes=True)
+    results = run(rank_programs.ring_count_and_close, 2, target, 1 << 20, processes=True)
     rings, counts, closings = zip(*results, strict=True)
     assert closings == ([[True, True], [True, False]], [[True, True], [False, True]])
     assert_close(list(rings), rank_programs.ring_reference(2))

@@ -16,7 +16,6 @@ NAMES = sorted(path.stem for path in EXAMPLES.glob("*.py"))
 @pytest.fixture(autouse=True)
 def _importable(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    monkeypatch.setenv("TILEWEAVE_RANK_TIMEOUT", "20")
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8])

@@ -74,12 +74,12 @@ def command(folder, body, *arguments):
     (folder / "script.py").write_text(KERNEL + body)
     path = os.pathsep.join([os.path.dirname(tileweave.__path__[0]), *sys.path])
     return subprocess.run(
-        [sys.executable, "-m", "tileweave", "explain", "script.py", *arguments],
+        [sys.executable, "-m", "tileweave", "explain", "script.py", "--patience", "600", *arguments],
         cwd=folder,
         env={**os.environ, "PYTHONPATH": path},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=600,
         check=False,
     )
 

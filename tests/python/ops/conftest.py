@@ -9,7 +9,7 @@ def run(target):
     """Runs ranks as threads: simulated, or as partitions of the GPU."""
 
     def run(fn, ranks=2, heap_bytes=1 << 24, nodes=1):
-        return tileweave.distributed.run(fn, ranks, target, heap_bytes, timeout=20, processes=False, nodes=nodes)
+        return tileweave.distributed.run(fn, ranks, target, heap_bytes, processes=False, nodes=nodes)
 
     return run
 

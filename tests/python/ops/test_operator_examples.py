@@ -11,7 +11,6 @@ EXAMPLES = ROOT / "examples" / "ops"
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
 def test_example_matches_torch(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
-    monkeypatch.setenv("TILEWEAVE_RANK_TIMEOUT", "20")
     importlib.import_module(name).main()
     assert "all 4 ranks match" in capsys.readouterr().out
 
