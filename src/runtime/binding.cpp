@@ -185,7 +185,9 @@ class Binder::Call {
     }
     const std::optional<size_t> bytes = reach(tensor);
     if (!bytes) binder_.fail("`{}` is larger than any memory", name(index));
-    binding_.parameters[index] = {reinterpret_cast<uint64_t>(tensor.data), *bytes, true};
+    const bool has_gaps = plan_.parameters[index].role == Parameter::Role::Output &&
+                          reach({.dtype = tensor.dtype, .shape = tensor.shape}) < bytes;
+    binding_.parameters[index] = {reinterpret_cast<uint64_t>(tensor.data), *bytes, true, has_gaps};
   }
 
   void add_slots(int index, const TensorView& tensor, int packing) {
@@ -271,8 +273,18 @@ class Binder::Call {
     for (size_t axis = parameter.shape.size(); axis-- > 0;) {
       const IntExpr& stride = parameter.strides[axis];
       const std::optional<int> unknown = only_unknown(stride);
-      if (unknown && stride.steps.size() == 1 && !is_dimension(*unknown)) define(*unknown, dense, index);
-      dense = binder_.evaluate(stride, binding_) * binder_.evaluate(parameter.shape[axis], binding_);
+      if (unknown && stride.steps.size() == 1 && !is_dimension(*unknown)) {
+        const plan::Symbol& symbol = plan_.symbols[*unknown];
+        if (!fits(symbol.dtype, dense)) {
+          binder_.fail("the stride `{}` of `{}` would be {}, which {} cannot hold", symbol.name, name(index), dense,
+                       symbol.dtype);
+        }
+        define(*unknown, dense, index);
+      }
+      if (__builtin_mul_overflow(binder_.evaluate(stride, binding_), binder_.evaluate(parameter.shape[axis], binding_),
+                                 &dense)) {
+        binder_.fail("`{}` would be larger than any memory", name(index));
+      }
     }
   }
 

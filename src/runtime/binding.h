@@ -26,6 +26,7 @@ struct Binding {
     uint64_t bits = 0;  // An address, or a scalar.
     size_t bytes = 0;   // How far a tensor reaches from its address.
     bool passed = false;
+    bool has_gaps = false;  // It is an output, and a view to which some of those bytes do not belong.
 
     void* address() const { return reinterpret_cast<void*>(bits); }
   };

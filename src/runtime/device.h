@@ -94,7 +94,7 @@ class Device {
   /// Whether work queued on `stream` goes into a graph, to be replayed later.
   virtual bool is_capturing(Stream /*stream*/) { return false; }
 
-  /// Says that `span` was just allocated and holds nothing yet. The simulator poisons it.
+  /// Says that `span` holds nothing yet. The simulator poisons it.
   virtual void mark_uninitialized(const MemorySpan& /*span*/) {}
 };
 

@@ -144,9 +144,19 @@ class Launcher::Call {
       const Binding::Value& value = binding_.parameters[index];
       if (value.bytes == 0) continue;
       memory_.push_back({parameter.name, value.address(), value.bytes});
-      // A peer may have written to a symmetric result already.
-      if (parameter.role != Parameter::Role::Input && parameter.heaps == 0) device_->mark_uninitialized(memory_.back());
+      if (holds_nothing_yet(index)) device_->mark_uninitialized(memory_.back());
     }
+  }
+
+  /// A peer may have written to a symmetric result already, and one that the caller passes may span other data.
+  bool holds_nothing_yet(size_t index) const {
+    const Binding::Value& value = binding_.parameters[index];
+    const Parameter& parameter = plan_.parameters[index];
+    if (parameter.role == Parameter::Role::Input || parameter.heaps != 0 || value.has_gaps) return false;
+    return std::ranges::none_of(binding_.parameters, [&](const Binding::Value& other) {
+      return &other != &value && other.bytes > 0 && other.bits < value.bits + value.bytes &&
+             value.bits < other.bits + other.bytes;
+    });
   }
 
   void check_heaps() const {

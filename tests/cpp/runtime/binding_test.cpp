@@ -71,6 +71,14 @@ TEST_F(BindingTest, AStrideComesFromATensorWhereItMatters) {
   EXPECT_EQ(bind({tensor(kInt32, {1, 4}, {4, 1}), tensor(kInt32, {2, 4}, {10, 1})}).symbols[1], 10);
 }
 
+TEST_F(BindingTest, AStrideThatIsChosenForAnOutputMustFitItsType) {
+  declare({declared("a", kInt32, {kN}), declared("out", kInt8, {number(2), kN, kN}, Parameter::Role::Output)});
+  plan_.parameters[1].strides[0] = kM;
+  plan_.results = {1};
+  EXPECT_EQ(bind({tensor(kInt32, {3})}).symbols[1], 9);
+  refuses({tensor(kInt32, {1 << 16})}, "the stride `m` of `out` would be 4294967296, which int32 cannot hold");
+}
+
 TEST_F(BindingTest, OnlyAnUntouchedTensorMayBeNone) {
   declare({declared("bias", kInt32, {kM})});
   refuses({NoneArgument{}}, "`bias` must be a tensor of int32 with shape (m,), but is None");

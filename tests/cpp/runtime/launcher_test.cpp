@@ -36,9 +36,10 @@ struct RecordingDevice : Device {
   void fill(void* memory, uint8_t byte, size_t bytes, Stream /*stream*/) override { std::memset(memory, byte, bytes); }
   void copy(void* to, const void* from, size_t bytes, Stream /*stream*/) override { std::memcpy(to, from, bytes); }
   void synchronize(Stream /*stream*/) override { ADD_FAILURE() << "a call must not wait"; }
+  void mark_uninitialized(const MemorySpan& span) override { uninitialized.emplace_back(span.name); }
 
   std::function<void(const LaunchRequest&)> on_launch = [](const LaunchRequest&) {};
-  std::vector<std::string> launched;
+  std::vector<std::string> launched, uninitialized;
   std::vector<std::array<uint32_t, 3>> grids;
   std::vector<TensorMapSpec> maps;
   int allocations = 0;
@@ -86,6 +87,22 @@ TEST_F(LauncherTest, ProvidesResultsScratchAndAZeroedBarrier) {
   EXPECT_EQ(device_->launched.size(), 1);
   EXPECT_EQ(device_->allocations, 0);
   expect_error<ArgumentCountError>([&] { call({}); }, "f takes 1 argument (a), but got 0");
+}
+
+TEST_F(LauncherTest, AnOutputCountsAsUninitialisedUnlessItSpansOtherData) {
+  plan_.parameters.push_back(declared("out", kFloat32, {kN}, Parameter::Role::Output));
+  plan_.parameters[1].strides[0] = kM;
+  plan_.results = {1};
+  const auto is_marked = [&](int64_t stride, uintptr_t address) {
+    device_->uninitialized.clear();
+    call({tensor(kFloat32, {4}, {}, {}, 0x1000), tensor(kFloat32, {4}, {stride}, {}, address)});
+    return device_->uninitialized == std::vector<std::string>{"out"};
+  };
+  EXPECT_TRUE(is_marked(1, 0x1010));
+  EXPECT_TRUE(is_marked(1, 0xff0));
+  EXPECT_FALSE(is_marked(2, 0x2000));
+  EXPECT_FALSE(is_marked(1, 0x100c));
+  EXPECT_FALSE(is_marked(1, 0xff4));
 }
 
 TEST_F(LauncherTest, AnEmptyGridIsSkipped) {
