@@ -68,14 +68,15 @@ class Launcher::Call {
       loaded_ = launcher_.loaded_on(device_);
       if (library_heap != nullptr) library_heap->adopt(loaded_);
       if (device_->is_capturing(stream_)) keep_for_ever(loaded_);
-      error_record_ = loaded_->error_record();
-      if (error_record_ != nullptr) memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
+      provide_error_record();
       encode_tensor_maps();
       for (size_t i = 0; i < grids.size(); ++i) {
         if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
         if (library_heap != nullptr) library_heap->complete_transfers(stream_);
       }
     } catch (const std::runtime_error&) {
+      if (const auto failure = loaded_ ? loaded_->failure_in(own_record_) : std::nullopt)
+        throw AssertionFailure(*failure);
       throw_failure_of_rank(*device_);
       throw;
     }
@@ -157,6 +158,14 @@ class Launcher::Call {
       return &other != &value && other.bytes > 0 && other.bits < value.bits + value.bytes &&
              value.bits < other.bits + other.bytes;
     });
+  }
+
+  /// A call that is over when it returns has its own, so that it never sees what another has written, or half written.
+  void provide_error_record() {
+    if (loaded_->error_record() == nullptr) return;
+    const bool is_synchronous = place_.kind == Place::Kind::Host && !is_simulated_rank_;
+    error_record_ = is_synchronous ? &own_record_ : loaded_->error_record();
+    memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
   }
 
   void check_heaps() const {
@@ -286,6 +295,7 @@ class Launcher::Call {
   std::vector<MemorySpan> memory_;
   std::vector<EncodedTensorMap> maps_;
   std::vector<void*> own_scratch_;
+  plan::ErrorRecord own_record_{};
   void* error_record_ = nullptr;
   void* grid_barrier_ = nullptr;
   std::array<void*, rank_table::kFamilies> rank_tables_{};

@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
-#include <utility>
 
 #include "support/text.h"
 
@@ -52,12 +51,18 @@ LoadedModule::~LoadedModule() {
   device_->release_host_visible(record_);
 }
 
-std::optional<std::string> LoadedModule::take_failure() {
-  if (record_->assertion == 0 || record_->assertion > assertions_.size()) return std::nullopt;
-  const auto [number, block, thread] = std::exchange(*record_, {});
+std::optional<std::string> LoadedModule::failure_in(const plan::ErrorRecord& record) const {
+  const auto [number, block, thread] = record;
+  if (number == 0 || number > assertions_.size()) return std::nullopt;
   const auto& [message, at] = assertions_[number - 1];
   return format("{}: assertion failed in block ({}, {}, {}), thread ({}, {}, {}){}{}", at, block[0], block[1], block[2],
                 thread[0], thread[1], thread[2], message.empty() ? "" : ": " + message, quote_source(at));
+}
+
+std::optional<std::string> LoadedModule::take_failure() {
+  std::optional<std::string> failure = failure_in(*record_);
+  if (failure) *record_ = {};
+  return failure;
 }
 
 void LoadedModule::throw_failed_assertion(const Device& device) {

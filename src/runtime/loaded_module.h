@@ -33,6 +33,9 @@ class LoadedModule {
   /// Null if the code has no assertions.
   plan::ErrorRecord* error_record() const { return record_; }
 
+  /// The words for the failure that `record` tells of, if it does.
+  std::optional<std::string> failure_in(const plan::ErrorRecord& record) const;
+
   /// Throws `AssertionFailure` if an assertion has failed on this device that nobody was told of.
   static void throw_failed_assertion(const Device& device);
   /// Prints every such failure to the standard error stream.

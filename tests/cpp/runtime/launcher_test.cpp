@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "plans.h"
 
@@ -56,8 +57,8 @@ class LauncherTest : public testing::Test {
  protected:
   void call(const std::vector<Argument>& arguments) {
     if (!launcher_) {
-      launcher_.emplace(std::make_shared<plan::Artifact>(artifact_), Platform{.device = [&](int) { return device_; }},
-                        general_);
+      launcher_.emplace(std::make_shared<plan::Artifact>(artifact_),
+                        Platform{.memory = memory_, .device = [&](int) { return device_; }}, general_);
     }
     launcher_->call(arguments, environment_);
   }
@@ -66,6 +67,7 @@ class LauncherTest : public testing::Test {
   plan::Artifact artifact_ = artifact_of({declared("a", kFloat32, {kN})});
   plan::LaunchPlan& plan_ = artifact_.plan;
   std::function<Launcher::ArtifactPtr()> general_;
+  Place::Kind memory_ = Place::Kind::Host;
   TestEnvironment environment_;
   std::optional<Launcher> launcher_;
 };
@@ -154,14 +156,28 @@ TEST_F(LauncherTest, AnEmptyTensorStillGetsAValidMap) {
 TEST_F(LauncherTest, ATrapIsToldAsTheAssertionThatCausedIt) {
   plan_.assertions = {{"first"}, {"too big", Location("k.py", 9, "T.device_assert(x < 3)", {})}};
   plan_.launches[0].arguments = {{Kind::ErrorRecord}};
+  for (const Place::Kind memory : {Place::Kind::Host, Place::Kind::Cuda}) {
+    memory_ = memory;
+    launcher_.reset();
+    const auto launch = [&] { call({tensor(kFloat32, {1}, {}, {memory})}); };
+    device_->on_launch = [](const LaunchRequest& request) {
+      *argument<plan::ErrorRecord*>(request, 0) = {2, {1, 0, 0}, {31, 0, 0}};
+      throw std::runtime_error("trap");
+    };
+    expect_error<AssertionFailure>(launch, "k.py:9: assertion failed in block (1, 0, 0), thread (31, 0, 0): too big");
+    device_->on_launch = [](const LaunchRequest&) { throw std::runtime_error("something else"); };
+    expect_error<std::runtime_error>(launch, "something else");
+  }
+}
+
+TEST_F(LauncherTest, ASimulatedCallStartsWithACleanErrorRecord) {
+  plan_.assertions = {{"first"}};
+  plan_.launches[0].arguments = {{Kind::ErrorRecord}};
   device_->on_launch = [](const LaunchRequest& request) {
-    *argument<plan::ErrorRecord*>(request, 0) = {2, {1, 0, 0}, {31, 0, 0}};
-    throw std::runtime_error("trap");
+    EXPECT_EQ(std::exchange(argument<plan::ErrorRecord*>(request, 0)->assertion, ~0U), 0);
+    throw std::runtime_error("stopped while the record was being written");
   };
-  expect_error<AssertionFailure>([&] { call({tensor(kFloat32, {1})}); },
-                                 "k.py:9: assertion failed in block (1, 0, 0), thread (31, 0, 0): too big");
-  device_->on_launch = [](const LaunchRequest&) { throw std::runtime_error("something else"); };
-  expect_error<std::runtime_error>([&] { call({tensor(kFloat32, {1})}); }, "something else");
+  for (int i = 0; i < 2; ++i) expect_error<std::runtime_error>([&] { call({tensor(kFloat32, {1})}); }, "stopped");
 }
 
 }  // namespace
