@@ -76,6 +76,7 @@ template <class State>
 class Handle {
  public:
   explicit Handle(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  explicit Handle(std::nullptr_t) = delete;
   Handle(const Handle&) = default;
   Handle& operator=(const Handle&) = default;
 

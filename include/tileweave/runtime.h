@@ -84,14 +84,18 @@ class Artifact : public detail::Handle<detail::ArtifactState> {
 };
 
 /// A tensor or a number; or `nullptr`, for a tensor that the kernel never touches.
-struct Argument {
-  Argument(const Tensor& tensor) : value(tensor) {}
-  Argument(std::signed_integral auto number) : value(static_cast<int64_t>(number)) {}
-  Argument(std::unsigned_integral auto number) : value(static_cast<uint64_t>(number)) {}
-  Argument(std::floating_point auto number) : value(static_cast<double>(number)) {}
+class Argument {
+ public:
+  Argument(const Tensor& tensor) : value_(tensor) {}
+  Argument(std::signed_integral auto number) : value_(static_cast<int64_t>(number)) {}
+  Argument(std::unsigned_integral auto number) : value_(static_cast<uint64_t>(number)) {}
+  Argument(std::floating_point auto number) : value_(static_cast<double>(number)) {}
   Argument(std::nullptr_t) {}
 
-  std::variant<std::monostate, Tensor, int64_t, uint64_t, double> value;
+ private:
+  friend class Kernel;
+
+  std::variant<std::monostate, Tensor, int64_t, uint64_t, double> value_;
 };
 
 /// An artifact on a device.

@@ -8,7 +8,7 @@ namespace tw {
 struct SimulatorOptions {
   uint64_t seed = 0;  // Fixes the order of warps and blocks, and when asynchronous data lands.
   bool check_races = true;
-  int multiprocessors = 4;
+  int multiprocessors = 4;  // 1 to 1024.
 };
 
 /// A device that runs a kernel's PTX on the CPU, in host memory. A race, a deadlock or a bad access is a `DeviceError`

@@ -20,14 +20,14 @@ runtime::Platform platform_of(const std::shared_ptr<DeviceState>& own) {
   return {own->place.kind, device, [own] { return own->place.index; }};
 }
 
-runtime::Argument to_runtime(const Argument& argument) {
-  if (const auto* integer = std::get_if<int64_t>(&argument.value)) return *integer;
-  if (const auto* natural = std::get_if<uint64_t>(&argument.value)) {
+runtime::Argument to_runtime(const auto& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return *integer;
+  if (const auto* natural = std::get_if<uint64_t>(&value)) {
     if (std::in_range<int64_t>(*natural)) return static_cast<int64_t>(*natural);
     throw runtime::ArgumentError(tileweave::format("an integer argument must be below 2^63, but one is {}", *natural));
   }
-  if (const auto* real = std::get_if<double>(&argument.value)) return *real;
-  if (const auto* handle = std::get_if<Tensor>(&argument.value)) {
+  if (const auto* real = std::get_if<double>(&value)) return *real;
+  if (const auto* handle = std::get_if<Tensor>(&value)) {
     const TensorState& tensor = *state_of(*handle);
     return runtime::TensorView{tensor.data, tensor.device->place, internal(tensor.dtype), tensor.shape, tensor.strides};
   }
@@ -81,7 +81,7 @@ std::vector<Tensor> Kernel::operator()(const std::vector<Argument>& arguments, S
   return translating<DeviceError>(at, [&] {
     std::vector<runtime::Argument> views;
     views.reserve(arguments.size());
-    for (const Argument& argument : arguments) views.push_back(to_runtime(argument));
+    for (const Argument& argument : arguments) views.push_back(to_runtime(argument.value_));
     CallEnvironment environment(kernel.device, stream);
     kernel.launcher.call(views, environment);
     return environment.results();

@@ -1,7 +1,5 @@
 #include <tileweave/simulator.h>
 
-#include <cstdio>
-
 #include "api_runtime/states.h"
 #include "sim/simulator.h"
 
@@ -10,10 +8,7 @@ namespace tw {
 Device simulator(const SimulatorOptions& options, Where at) {
   return detail::translating<ArgumentError>(at, [&] {
     auto device = tileweave::sim::make_simulator(
-        {.seed = options.seed,
-         .check_races = options.check_races,
-         .multiprocessors = options.multiprocessors,
-         .warn = [](const std::string& text) { std::fprintf(stderr, "tileweave: warning: %s\n", text.c_str()); }});
+        {.seed = options.seed, .check_races = options.check_races, .multiprocessors = options.multiprocessors});
     return Device(
         std::make_shared<detail::DeviceState>(detail::DeviceState{std::move(device), {}, "the simulator", "sm_90"}));
   });

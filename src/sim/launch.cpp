@@ -95,8 +95,13 @@ void Launch::Output::print(const Options& to) const {
 }
 
 void Launch::Output::warn(const Options& to) const {
-  if (!to.warn) return;
-  for (const auto& [sites, warning] : warnings) to.warn(warning);
+  for (const auto& [sites, warning] : warnings) {
+    if (to.warn) {
+      to.warn(warning);
+    } else {
+      std::fprintf(stderr, "tileweave: warning: %s\n", warning.c_str());
+    }
+  }
 }
 
 const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {

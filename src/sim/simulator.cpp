@@ -15,6 +15,7 @@ namespace tileweave::sim {
 namespace {
 
 constexpr std::align_val_t kAllocationAlignment{256};
+constexpr int kMaxMultiprocessors = 1024;
 
 class SimulatedDevice : public Simulator, public std::enable_shared_from_this<SimulatedDevice> {
  public:
@@ -26,7 +27,10 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
   using Regions = std::map<const void*, Region>;
 
   explicit SimulatedDevice(Options options) : options_(std::move(options)) {
-    if (options_.multiprocessors < 1) throw std::invalid_argument("the simulator needs at least one multiprocessor");
+    if (options_.multiprocessors < 1 || options_.multiprocessors > kMaxMultiprocessors) {
+      throw std::invalid_argument(
+          format("the simulator needs 1 to {} multiprocessors, not {}", kMaxMultiprocessors, options_.multiprocessors));
+    }
   }
 
   const Options& options() const { return options_; }
@@ -52,18 +56,21 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
     return memory;
   }
 
-  void release(void* memory) override { withdraw(memory); }
+  void release(void* memory) override {
+    const std::scoped_lock lock(mutex_);
+    regions_.erase(memory);
+  }
 
   void expose(const runtime::MemorySpan& span) override {
     const std::scoped_lock lock(mutex_);
     Region& region = regions_[span.base];
-    region.name = span.name;
-    if (!region.owner) region.bytes = span.bytes;
+    if (!region.owner) region = {std::string(span.name), span.bytes, nullptr};
   }
 
   void withdraw(const void* base) override {
     const std::scoped_lock lock(mutex_);
-    regions_.erase(base);
+    const auto found = regions_.find(base);
+    if (found != regions_.end() && !found->second.owner) regions_.erase(found);
   }
 
   void fill(void* memory, uint8_t byte, size_t bytes, runtime::Stream /*stream*/) override {

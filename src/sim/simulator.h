@@ -10,16 +10,11 @@
 
 namespace tileweave::sim {
 
-/// A race, a deadlock, a bad access or a trap, told in the user's names and lines.
+/// A race, a deadlock, a bad access or a trap, told in the user's names and lines. What the kernel stored before, such
+/// as the record of a failed assertion, is in memory.
 class SimulationError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
-};
-
-/// The kernel executed `trap`. Whatever it stored before, such as the record of a failed assertion, is in memory.
-class Trap : public SimulationError {
- public:
-  using SimulationError::SimulationError;
 };
 
 /// The run was stopped because `Options::interrupted` said so.
@@ -31,6 +26,7 @@ struct Options {
   int multiprocessors = 4;
   std::function<bool()> interrupted;  // Polled on the launching thread.
   /// Told, on the launching thread, of code that works on today's GPUs but is not promised to. Once a launch and line.
+  /// Without it, that goes to the standard error stream.
   std::function<void(const std::string&)> warn;
   /// Receives what a launch wrote with `printf`. Without it, that goes to standard output.
   std::function<void(const std::string&)> print;
@@ -45,7 +41,7 @@ class Simulator : public runtime::Device {
  public:
   /// Lets every later launch touch `span`, which kernels reach through addresses that are stored in memory.
   virtual void expose(const runtime::MemorySpan& span) = 0;
-  /// Undoes `expose` for the span that starts at `base`.
+  /// Undoes `expose` for the span that starts at `base`. The device's own allocations stay.
   virtual void withdraw(const void* base) = 0;
 };
 

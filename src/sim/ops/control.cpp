@@ -35,8 +35,7 @@ void branch_by_index(Warp& warp, const Instruction& instruction, Mask lanes) {
 void exit(Warp& warp, const Instruction& /*instruction*/, Mask lanes) { warp.exit(lanes); }
 
 void trap(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
-  const std::string party = party_text(warp.launch, "executed", access_by(warp, lane_bit(first_lane(lanes))));
-  throw Trap(signed_report(warp.launch, "trap: the kernel stopped itself" + party));
+  fail_at(warp, lane_bit(first_lane(lanes)), "trap: the kernel stopped itself");
 }
 
 void memory_fence(Warp& warp, const Instruction& instruction, Mask /*lanes*/) { order_by_fence(warp, instruction); }

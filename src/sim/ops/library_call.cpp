@@ -110,7 +110,7 @@ void fail_assertion(Warp& warp, const Instruction& call, Mask lanes) {
   const Reader reader{warp, first_lane(lanes)};
   const std::string condition = ptx::printable(reader.text(reader.argument<uint64_t>(call, 0)));
   const std::string party = party_text(warp.launch, "checked", access_by(warp, lane_bit(reader.lane)));
-  throw Trap(signed_report(warp.launch, format("assertion failed: {}{}", condition, party)));
+  fail(warp.launch, format("assertion failed: {}{}", condition, party));
 }
 
 }  // namespace

@@ -101,6 +101,7 @@ bool decode_move(Decoder& decoder) {
     const Handler convert = decoder.take("to") ? each_lane<from_generic> : each_lane<to_generic>;
     decoder.compute(instruction.space == Space::Global ? move : convert, {kB64});
   } else if (opcode == "isspacep") {
+    decoder.require(!decoder.take("const"));  // Constant memory is global memory here, so there is no telling.
     instruction.space = decoder.take_space();
     decoder.compute(each_lane<is_in_space>, {kB64});
   } else if (opcode == "mapa") {

@@ -14,6 +14,8 @@ using tw::Builder;
 using tw::Expr;
 using Values = std::vector<double>;
 
+static_assert(!std::is_constructible_v<tw::Tensor, std::nullptr_t>, "a handle is never empty");
+
 const tw::Device& device() {
   static const tw::Device simulator = tw::simulator();
   return simulator;
@@ -268,7 +270,8 @@ TEST(Mistakes, TheSimulatorNamesTheLineOfARace) {
   const tw::Tensor cell = tensor(Int32, {1}, {0});
   EXPECT_ERROR(DeviceError, "_test.cpp:" + std::to_string(line), tw::Kernel(artifact, device())({cell}));
   EXPECT_NO_THROW(tw::Kernel(artifact, tw::simulator({.check_races = false}))({cell}));
-  EXPECT_ERROR(ArgumentError, "at least one multiprocessor", tw::simulator({.multiprocessors = 0}));
+  EXPECT_ERROR(ArgumentError, "1 to 1024 multiprocessors", tw::simulator({.multiprocessors = 0}));
+  EXPECT_ERROR(ArgumentError, "1 to 1024 multiprocessors", tw::simulator({.multiprocessors = 1 << 30}));
 }
 
 const tw::Artifact& doubler() {
@@ -296,6 +299,12 @@ TEST(Calls, ALoadedArtifactTakesBorrowedMemoryThatIsNotAligned) {
   EXPECT_EQ(y.read()[128], 2 * 132);
   EXPECT_EQ(kernel({x})[0].read(), y.read());
   EXPECT_ERROR(ArgumentError, "only a row-major tensor", x.read());
+}
+
+TEST(Calls, AnInputMayBePassedAsTheOutputToo) {
+  const tw::Tensor x = tensor(Float32, {2, 128}, Values(256, 3));
+  tw::Kernel(doubler(), tw::simulator({.check_races = false}))({x, x});
+  EXPECT_EQ(x.read(), Values(256, 6));
 }
 
 TEST(Calls, ArgumentsThatDoNotFitAreRefusedAtTheCall) {

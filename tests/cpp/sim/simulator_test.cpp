@@ -50,12 +50,37 @@ TEST(Simulator, ReachesMemoryThroughStoredAddressesOnlyWhileItIsExposed) {
   EXPECT_TRUE(report_of(launch).starts_with("out of bounds"));
 }
 
+TEST(Simulator, WithdrawingItsOwnAllocationDoesNotFreeIt) {
+  const auto image = compiled(R"(extern "C" __global__ void kernel(unsigned** table) { *table[0] = 9; })");
+  const auto simulator = make_simulator();
+  auto* target = static_cast<uint32_t*>(simulator->allocate(4));
+  const auto address = reinterpret_cast<uintptr_t>(target);
+  std::vector<uint32_t> table{static_cast<uint32_t>(address), static_cast<uint32_t>(address >> 32)};
+  simulator->expose({"target", target, 4});
+  simulator->withdraw(target);
+  launch_on(*simulator, image, table, {});
+  EXPECT_EQ(*target, 9U);
+  simulator->release(target);
+  EXPECT_TRUE(report_of([&] { launch_on(*simulator, image, table, {}); }).starts_with("out of bounds"));
+}
+
+TEST(Simulator, WarningsThatNobodyAskedForGoToStandardError) {
+  const auto image = compiled(R"(extern "C" __global__ void kernel(unsigned* data) {
+    data[threadIdx.x] = threadIdx.x + 1;
+    data[32 + threadIdx.x] = data[threadIdx.x ^ 1];
+  })");
+  std::vector<uint32_t> data(64);
+  testing::internal::CaptureStderr();
+  launch_on(*make_simulator(), image, data, {.block = {32, 1, 1}});
+  EXPECT_TRUE(testing::internal::GetCapturedStderr().starts_with("tileweave: warning: possible race within a warp"));
+}
+
 TEST(Simulator, ATrapKeepsWhatItsThreadWrote) {
   const auto image = compiled(R"(extern "C" __global__ void kernel(unsigned* data) {
     if (blockIdx.x == 5) { data[0] += 1; __trap(); }
   })");
   std::vector<uint32_t> data{41};
-  EXPECT_THROW(launch_on(*make_simulator({.host_threads = 3}), image, data, {.grid = {8, 1, 1}}), Trap);
+  EXPECT_THROW(launch_on(*make_simulator({.host_threads = 3}), image, data, {.grid = {8, 1, 1}}), SimulationError);
   EXPECT_EQ(data[0], 42U);
 }
 

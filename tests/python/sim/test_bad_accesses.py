@@ -168,6 +168,7 @@ def test_an_invalid_wgmma_descriptor_is_reported(descriptor, words):
         ("", {"shared_bytes": 233000}, "bytes of shared memory, and a block can have 232448"),
         ("", {"grid": 3, "cluster": 2}, "cannot have clusters of 2 x 1 x 1"),
         ('PTX("pmevent 1;");', {}, "the instruction `pmevent` is not supported"),
+        ("data[t] = __isConstant((void*)(u64)n);", {}, "the instruction `isspacep.const` is not supported"),
     ],
 )
 def test_other_faults_say_what_they_are(body, shape, words):
