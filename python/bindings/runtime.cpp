@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <unistd.h>
 
 #include <mutex>
 
@@ -20,6 +21,8 @@ using runtime::Launcher;
 
 /// Runs Python's signal handlers. If one raises, the exception stays pending.
 bool interrupted() {
+  // Only the main thread runs handlers, and Python ends any other that asks for the GIL while it shuts down.
+  if (gettid() != getpid()) return false;
   const nb::gil_scoped_acquire gil;
   return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
 }

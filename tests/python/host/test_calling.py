@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import pickle
+import textwrap
 
 import ml_dtypes
 import numpy as np
@@ -261,3 +262,24 @@ def test_code_for_sm_80_runs_on_any_later_gpu():
     a, b = torch.randn(2, 128, 128, device="cuda").half()
     kernel = tileweave.compile(matmul(128, 128, 128), out_idx=-1, target="cuda -arch=sm_80")
     torch.testing.assert_close(kernel(a, b), a.float() @ b.float(), atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.sim
+def test_python_may_exit_while_a_daemon_thread_simulates(tmp_path):
+    (tmp_path / "script.py").write_text(
+        textwrap.dedent("""
+            import threading, time, numpy, tileweave, tileweave.language as T
+
+            @T.prim_func
+            def count(out: T.Tensor((1,), "int64"), trips: T.int64):
+                with T.Kernel(1, threads=1):
+                    for i in range(trips):
+                        T.atomic_add(out[0], 1)
+
+            out = numpy.zeros(1, "int64")
+            threading.Thread(target=tileweave.compile(count), args=(out, 2**60), daemon=True).start()
+            while not out[0]:
+                time.sleep(0.01)
+        """)
+    )
+    assert run_python(tmp_path / "script.py", check=False).returncode == 0
