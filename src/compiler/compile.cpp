@@ -1,5 +1,7 @@
 #include "compiler/compile.h"
 
+#include <charconv>
+
 #include "codegen/cuda_emitter.h"
 #include "codegen/nvrtc.h"
 #include "compiler/describe.h"
@@ -17,6 +19,31 @@ plan::KernelInfo describe(const analysis::KernelPlan& plan) {
   for (const auto& [buffer, offset] : plan.shared_offsets)
     info.shared_buffers.push_back({buffer->name, offset, plan.storage_bytes(buffer)});
   return info;
+}
+
+/// NVRTC's complaint, which only extern code should be able to cause, with the user's lines for those of the table.
+CompileError at_users_lines(const CompileError& error, const plan::ModuleImage& image) {
+  const std::string marker = format("{}(", plan::kSourceTableFile);
+  std::string message = error.message();
+  Location first;
+  for (size_t start = message.find(marker); start != std::string::npos; start = message.find(marker, start + 1)) {
+    size_t line = 0;
+    const char* const end = std::from_chars(&message[start + marker.size()], message.data() + message.size(), line).ptr;
+    if (line == 0 || line > image.source_table.size() || *end != ')') continue;
+    const Location& at = image.source_table[line - 1].at;
+    if (!first && std::string_view(end).starts_with("): error")) first = at;
+    message.replace(start, end + 1 - &message[start], to_text(at));
+  }
+  return {first, "{}", message};
+}
+
+codegen::NvrtcResult run_nvrtc(const codegen::NvrtcRequest& request, const plan::ModuleImage& image) {
+  try {
+    return codegen::compile_cuda(request);
+  } catch (const CompileError& error) {
+    if (error.message().find(plan::kSourceTableFile) == std::string::npos) throw;
+    throw at_users_lines(error, image);
+  }
 }
 
 }  // namespace
@@ -67,8 +94,9 @@ Compiled compile(const ir::Function& function, const Options& options) {
   }
   StepTimer timer(options);
   const bool links = options.assemble && options.shmem_library;
-  codegen::NvrtcResult result = codegen::compile_cuda(
-      {std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links});
+  codegen::NvrtcResult result =
+      run_nvrtc({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links},
+                artifact.image);
   timer.finish("nvrtc");
   if (links) {
     result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);

@@ -132,6 +132,12 @@ Expr Builder::let(const std::string& name, const Expr& value) {
   }
   if (is_constant(value)) return value;
   if (!in_kernel()) return readable(value);
+  // An address keeps its buffer, which tells the code that gets it what it points to, and us what that code may touch.
+  if (value->op == Op::AddressOf && !name.empty()) {
+    std::vector<Expr> indices = value->args;
+    for (Expr& index : indices) index = sample(index);
+    return with_args(value, std::move(indices));
+  }
   const Var var = name.empty() ? fresh(value->type, "value") : make_var(name, value->type);
   define(var, value);
   return var;

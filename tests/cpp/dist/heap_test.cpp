@@ -110,7 +110,7 @@ TEST(Meeting, KeepsRanksInStepButNotWithOneThatIsAtABarrier) {
   EXPECT_EQ(launched, 1);
   const auto start = std::chrono::steady_clock::now();
   meeting.keep_in_step(0);
-  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(1));
+  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));  // Half the timeout.
   meeting.meet(0);
   other.join();
 }

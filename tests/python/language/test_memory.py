@@ -220,6 +220,32 @@ def test_the_simulator_checks_a_tensor_that_is_reached_by_address():
 PEEK = "__device__ int peek(const int* p, int i) { return p[i]; }"
 
 
+def test_a_named_address_keeps_its_type_and_its_place_and_gets_barriers():
+    @T.prim_func
+    def main(out: T.Tensor((64,), T.int32)):
+        with T.Kernel(1, threads=64, prelude=PEEK):
+            tile = T.alloc_shared((64,), T.int32)
+            index = T.alloc_var(T.int32, 63 - T.get_thread_binding())
+            address = T.address_of(tile[index])
+            index = 0
+            for i in T.Parallel(64):
+                tile[i] = i
+            out[T.get_thread_binding()] = T.call_extern(T.int32, "peek", address, index)
+
+    assert_equal(run(main, ints(64)), range(63, -1, -1))
+
+
+def test_a_call_that_the_cuda_compiler_rejects_is_an_error_at_its_line():
+    @T.prim_func
+    def main(out: T.Tensor((1,), T.int32)):
+        with T.Kernel(1, threads=1, prelude=PEEK):
+            out[0] = 1
+            out[0] += T.call_extern(T.int32, "poke", 1)  # here
+
+    with refused(r'test_memory.py:\d+: error: identifier "poke" is undefined'):
+        tileweave.compile(main)
+
+
 @pytest.mark.parametrize(
     ("make_layout", "offset_of"),
     [
