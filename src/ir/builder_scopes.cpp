@@ -44,8 +44,17 @@ Block conditional(const Location& at, const Expr& condition, Block then, Block o
 Expr trip_count(const LinearFacts& facts, const Expr& start, const Expr& stop, const Expr& step) {
   const bool descends = as_int(step).value_or(1) < 0;
   const Expr span = descends ? facts.difference(start, stop) : facts.difference(stop, start);
-  const Expr trips = scalar::ceil_div(span, descends ? scalar::apply(Op::Neg, step) : step);
+  const Expr stride = descends ? scalar::index(scalar::apply(Op::Neg, cast(kInt64, step)), "a step") : step;
+  const Expr trips = scalar::ceil_div(span, stride);
   return as_int(trips) ? Expr(std::max<int64_t>(trips->int_value, 0)) : trips;
+}
+
+/// The type that holds a loop's values and their distances from the start, however few its trips are.
+DType counting_type(const LinearFacts& facts, const Expr& start, const Expr& stop, const Expr& step) {
+  for (const Expr& each : {start, stop, step, facts.difference(stop, start)}) {
+    if (each->type == kInt64) return kInt64;
+  }
+  return kInt32;
 }
 
 }  // namespace
@@ -144,21 +153,28 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
   const Expr step = sample(scalar::index(range.step, "the step of a loop"));
   if (is_int(step, 0)) throw error("the step of a loop cannot be zero");
   if (hints.stages < 0 || hints.unroll_factor < 0) throw error("a stage count or unroll factor cannot be negative");
-  const Expr extent = trip_count(facts_, start, scalar::index(range.stop, "the end of a loop"), step);
+  const Expr stop = scalar::index(range.stop, "the end of a loop");
+  const Expr extent = trip_count(facts_, start, stop, step);
+  const DType type = counting_type(facts_, start, stop, step);
   const Var var = fresh(extent->type, "i");
-  const LoopKind kind = hints.kind == LoopKind::Pipelined && hints.stages == 0 ? LoopKind::Serial : hints.kind;
-  OpenScope& scope = open(OpenScope::Kind::Loop, [=](const Location& at, Block body) {
-    return Block{Stmt(at, For{var, extent, std::move(body), kind, hints.stages, hints.unroll_factor})};
-  });
-  if (kind == LoopKind::Unrolled && hints.unroll_factor == 0 && as_int(extent) > 0) {
-    if (extent->int_value > kMaxUnrolledTrips / scope.unrolled_trips) {
+  LoopKind kind = hints.kind == LoopKind::Pipelined && hints.stages == 0 ? LoopKind::Serial : hints.kind;
+  const bool unrolls = (kind == LoopKind::Unrolled && hints.unroll_factor == 0) || kind == LoopKind::Vectorized;
+  int64_t copies = unrolls ? std::max<int64_t>(as_int(extent).value_or(1), 1) : 1;
+  if (copies > kMaxUnrolledTrips / scopes_.back().unrolled_trips) {
+    if (kind == LoopKind::Unrolled) {
       throw error("this loop would be unrolled more than {} times in all", kMaxUnrolledTrips)
           .help("use T.serial, or give an unroll_factor");
     }
-    scope.unrolled_trips *= extent->int_value;
+    // Vectors are only wished for.
+    kind = LoopKind::Serial;
+    copies = 1;
   }
+  OpenScope& scope = open(OpenScope::Kind::Loop, [=](const Location& at, Block body) {
+    return Block{Stmt(at, For{var, extent, std::move(body), kind, hints.stages, hints.unroll_factor})};
+  });
+  scope.unrolled_trips *= copies;
   facts_.count(var, extent);
-  return let("", start + var * step);
+  return let("", start + cast(type, var) * step);
 }
 
 Builder::Indices Builder::begin_parallel(const Indices& extents, int vector_width) {

@@ -66,6 +66,11 @@ void check_operands(Op op, DType type, const Expr& a, const Expr& b) {
   }
   if (is_division(op) && !type.is_float() && is_int(b, 0)) throw error("`{}` divides by zero", written());
   if (is_shift(op) && as_int(b) && b->int_value < 0) throw error("`{}` shifts by a negative amount", written());
+  // The device shifts narrower integers as 32-bit ones.
+  if (is_shift(op) && as_int(b) >= std::max(type.scalar_bits(), 32)) {
+    throw error("`{}` shifts out every bit of its {}", written(), type)
+        .help(type.scalar_bits() < 64 ? "convert the value to 64 bits first" : "");
+  }
 }
 
 /// A double holds every narrower result well enough that rounding twice is rounding once.
@@ -148,6 +153,9 @@ Expr convert_with_mode(DType type, const Expr& value, CastMode mode, const Expr&
     if (value->type.scalar != Scalar::Float32 || !type.is_float() || type.scalar_bits() > 16) {
       throw error("stochastic rounding narrows float32 to a smaller float, not {} to {}", value->type, type);
     }
+    if (random_bits->type.lanes != 1 && random_bits->type.lanes != type.lanes) {
+      throw error("the random bits are {}, but what they round is {}", random_bits->type, value->type);
+    }
     args.push_back(convert(kUInt32, random_bits));
   }
   return Expr({.op = Op::Cast, .type = type, .args = std::move(args), .int_value = static_cast<int64_t>(mode)});
@@ -210,6 +218,10 @@ Expr apply(Op op, const Expr& a, const Expr& b) {
 }
 
 Expr ceil_div(const Expr& a, const Expr& b) {
+  // Padding a constant near the top of its type would wrap.
+  if (const auto rest = as_int(a) && as_int(b) > 0 ? as_int(apply(Op::FloorMod, a, b)) : std::nullopt) {
+    return apply(Op::Add, apply(Op::FloorDiv, a, b), *rest == 0 ? 0 : 1);
+  }
   const Expr padded = as_int(b) ? apply(Op::Add, a, apply(Op::Sub, b, 1)) : apply(Op::Sub, apply(Op::Add, a, b), 1);
   return apply(Op::FloorDiv, padded, b);
 }

@@ -79,6 +79,7 @@ def test_constants_fold_in_their_own_type():
     assert (T.floordiv(-7, 2).value, T.floormod(7, -2).value, T.truncdiv(-7, 2).value) == (-4, -1, -3)
     assert T.float32("-inf").value == (-T.infinity("float32")).value == -math.inf
     assert isinstance(T.ceildiv(7, 2), int)
+    assert (T.ceildiv(2**31 - 1, 256), T.ceildiv(2**63 - 1, 2), T.ceildiv(-7, 2)) == (2**23, 2**62, -3)
     assert (T.ceildiv(7, 2), T.align_up(7, 4), T.index_to_coordinates(7, (2, 2, 3))) == (4, 8, [1, 0, 1])
 
 
@@ -89,6 +90,8 @@ def test_constants_fold_in_their_own_type():
         (lambda: value_of("float32") // 2, "needs integers"),
         (lambda: value_of("float32") & 1, "needs integers"),
         (lambda: value_of("int32") % 0, "divides by zero"),
+        (lambda: value_of("int32") << 32, "shifts out every bit of its int32"),
+        (lambda: value_of("uint64") >> 64, "shifts out every bit of its uint64"),
         (lambda: value_of("float8_e5m2") + value_of("float8_e4m3fn"), "no common type"),
         (lambda: value_of("float32x2") + value_of("float32x4"), "differ in their lanes"),
         (lambda: T.reinterpret(value_of("float16"), "int32"), "equal sizes"),
@@ -96,6 +99,7 @@ def test_constants_fold_in_their_own_type():
         (lambda: T.popcount(value_of("float32")), "does not take float32"),
         (lambda: T.cast(1.0, "float16", round="up"), "round must be one of"),
         (lambda: T.cast(value_of("float32"), "float16", round="rs"), "needs its random bits"),
+        (lambda: T.cast(value_of("float32"), "float16", round="rs", rbits=value_of("uint32x4")), "bits are uint32x4"),
         (lambda: value_of("int32") + 2**64, "does not fit in 64 bits"),
         (lambda: value_of("int32") + "1", "expected a number"),
     ],

@@ -5,6 +5,7 @@ import types
 import pytest
 import torch
 
+import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
 
@@ -183,6 +184,43 @@ def test_sequential_loops_count_as_range_does(loop, bounds):
     for i in range(*bounds):
         expected = expected * 7 + i + 1
     assert_equal(run(main, ints(1)), [expected])
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        (0, 2**33, 2**30),
+        (0, 2**31 - 1, 2**28),
+        (2**31 - 1, 0, -(2**28)),
+        (2**31 - 2, 2**31 + 3),
+        (2**33, 0, -(2**31)),
+        (-(2**31), 2**31 - 1, 2**29),
+    ],
+)
+def test_loops_count_right_at_and_beyond_the_ends_of_int32(bounds):
+    @T.prim_func
+    def main(out: T.Tensor((10,), T.int64)):
+        with T.Kernel(1, threads=1):
+            trip = T.alloc_var(T.int32)
+            for i in T.serial(*bounds):
+                out[trip] = i
+                trip += 1
+
+    expected = list(range(*bounds))
+    assert run(main, ints(10, dtype=torch.int64)).tolist() == expected + [-7] * (10 - len(expected))
+
+
+def test_a_vectorized_loop_that_is_too_long_to_unroll_stays_a_loop():
+    n = 1 << 18
+
+    @T.prim_func
+    def main(out: T.Tensor((n,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for i in T.vectorized(n):
+                out[i] = i
+
+    assert "#pragma unroll" not in tileweave.compile(main).get_kernel_source()
+    assert_equal(run(main, ints(n)), torch.arange(n))
 
 
 def test_the_bounds_of_a_loop_are_read_once():
