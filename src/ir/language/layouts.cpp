@@ -4,6 +4,7 @@
 
 #include "ir/language/access.h"
 #include "ir/manual_ops.h"
+#include "ir/remote_ops.h"
 #include "ir/scalar.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
@@ -58,7 +59,7 @@ class Relayout {
     }
     const Block loops = rewrite(kernel.body, [&](const Stmt& stmt) { return as_loops(stmt); });
     const Block read = transform(loops, [&](const Expr& expr) { return redirect_read(expr); });
-    kernel.body = rewrite(read, [&](const Stmt& stmt) { return redirect_write(stmt); });
+    kernel.body = rewrite(read, [&](const Stmt& stmt) { return redirect_statement(stmt); });
   }
 
  private:
@@ -118,53 +119,84 @@ class Relayout {
     return before;
   }
 
-  std::vector<Expr> position(const Buffer& buffer, const std::vector<Expr>& indices) const {
+  /// An element in the flat buffer, which has one axis to guard where the tensor had several.
+  struct Place {
+    Buffer buffer;
+    std::vector<Expr> indices;
+    Expr inside = bool_constant(true);
+  };
+
+  Place place_of(const Buffer& buffer, std::vector<Expr> indices) const {
     if (buffer->dtype != logical_->dtype) {
       throw CompileError(at_, "`{}` has a layout of its own, so `{}` cannot view it as {}", logical_->name,
                          buffer->name, buffer->dtype);
     }
-    if (buffer == logical_) return {map_.offset(indices)};
-    return {map_.offset(scalar::unflatten(scalar::flatten(indices, buffer->shape), logical_->shape))};
-  }
-
-  /// The flat buffer has one axis to guard, where the tensor had several.
-  Expr is_inside(const Buffer& buffer, const std::vector<Expr>& indices) const {
-    Expr inside = bool_constant(true);
-    for (size_t axis = 0; is_global() && axis < indices.size(); ++axis) {
-      inside = logical_and(inside, logical_and(indices[axis] >= 0, indices[axis] < buffer->shape[axis]));
+    Place place{physical_};
+    std::vector<Expr> shape = buffer->shape;
+    if (const std::optional<Family> family = peer_family(buffer)) {
+      place = {make_peer_view(physical_, *family), {indices.front()}};
+      indices.erase(indices.begin());
+      shape.erase(shape.begin());
     }
-    return inside;
+    for (size_t axis = 0; is_global() && axis < indices.size(); ++axis) {
+      place.inside = logical_and(place.inside, logical_and(indices[axis] >= 0, indices[axis] < shape[axis]));
+    }
+    if (!equal(shape, logical_->shape)) indices = scalar::unflatten(scalar::flatten(indices, shape), logical_->shape);
+    place.indices.push_back(map_.offset(indices));
+    return place;
   }
 
   Expr redirect_read(const Expr& expr) const {
     if (!is_alias(expr->buffer)) return expr;
-    if (expr->op == Op::AddressOf) return address_of(physical_, position(expr->buffer, expr->args));
-    return select(is_inside(expr->buffer, expr->args), load(physical_, position(expr->buffer, expr->args)),
-                  safe_value_);
+    const Place place = place_of(expr->buffer, expr->args);
+    if (expr->op == Op::AddressOf) return address_of(place.buffer, place.indices);
+    return select(place.inside, load(place.buffer, place.indices), safe_value_);
   }
 
-  std::optional<Block> redirect_write(const Stmt& stmt) const {
-    if (const auto* store = stmt.as<Store>(); store != nullptr && is_alias(store->buffer)) {
-      return guarded(stmt.location(), *store);
-    }
-    if (const auto* atomic = stmt.as<Atomic>(); atomic != nullptr && is_alias(atomic->buffer)) {
-      if (!atomic->result) return guarded(stmt.location(), *atomic);
-      // Its result must stay in scope, so an index of -1 has the flat buffer's own guard skip it.
-      Atomic moved = *atomic;
-      moved.indices = {select(is_inside(moved.buffer, moved.indices), position(moved.buffer, moved.indices)[0], -1)};
-      moved.buffer = physical_;
-      return Block{Stmt(stmt.location(), std::move(moved))};
-    }
-    return std::nullopt;
+  std::optional<Block> redirect_statement(const Stmt& stmt) const {
+    const Location& at = stmt.location();
+    if (const auto* store = stmt.as<Store>(); store != nullptr && is_alias(store->buffer)) return guarded(at, *store);
+    if (const auto* wait = stmt.as<Wait>(); wait != nullptr && is_alias(wait->buffer)) return unguarded(at, *wait);
+    const auto* atomic = stmt.as<Atomic>();
+    if (atomic == nullptr || !is_alias(atomic->buffer)) return std::nullopt;
+    if (atomic->value && atomic->value->type.lanes > 1 && logical_->dtype.lanes == 1 && !atomic->indices.empty())
+      return lane_by_lane(at, *atomic);
+    return atomic->result ? unguarded(at, *atomic) : guarded(at, *atomic);
   }
 
-  template <class Write>
-  Block guarded(const Location& at, Write write) const {
-    const Expr inside = is_inside(write.buffer, write.indices);
-    write.indices = position(write.buffer, write.indices);
-    write.buffer = physical_;
-    const Block block = {Stmt(at, std::move(write))};
-    return is_int(inside, 1) ? block : Block{Stmt(at, If{inside, block, {}})};
+  template <class Operation>
+  Block guarded(const Location& at, Operation op) const {
+    const Place place = place_of(op.buffer, op.indices);
+    op.buffer = place.buffer;
+    op.indices = place.indices;
+    const Block block = {Stmt(at, std::move(op))};
+    return is_int(place.inside, 1) ? block : Block{Stmt(at, If{place.inside, block, {}})};
+  }
+
+  /// For what binds a result, which must stay in scope: an index of -1 leaves the guard to the flat buffer.
+  template <class Operation>
+  Block unguarded(const Location& at, Operation op) const {
+    const Place place = place_of(op.buffer, op.indices);
+    op.buffer = place.buffer;
+    op.indices = place.indices;
+    op.indices.back() = select(place.inside, place.indices.back(), -1);
+    return {Stmt(at, std::move(op))};
+  }
+
+  /// The neighbours in a run need not be neighbours under the layout.
+  Block lane_by_lane(const Location& at, const Atomic& run) const {
+    const Var values = make_var("values", run.value->type);
+    Block block = {Stmt(at, Let{values, run.value})};
+    std::vector<Expr> results;
+    for (int lane = 0; lane < values->type.lanes; ++lane) {
+      Atomic one = run;
+      one.indices.back() = one.indices.back() + lane;
+      one.value = scalar::lane(values, lane);
+      if (run.result) results.emplace_back(one.result = make_var(run.result->name, logical_->dtype));
+      append(block, run.result ? unguarded(at, one) : guarded(at, one));
+    }
+    if (run.result) block.emplace_back(at, Let{run.result, scalar::pack(values->type, results)});
+    return block;
   }
 
   Buffer logical_, physical_;
@@ -184,8 +216,11 @@ void check_one_to_one(const Builder& b, const Buffer& buffer, const IndexMap& ma
   std::sort(offsets.begin(), offsets.end());
   const auto clash = std::adjacent_find(offsets.begin(), offsets.end());
   if (clash != offsets.end()) throw b.error("the layout of `{}` puts two elements at offset {}", buffer->name, *clash);
-  if (!offsets.empty() && offsets[0] < 0)
-    throw b.error("the layout of `{}` gives the offset {}", buffer->name, offsets[0]);
+  // The shape of the outputs is worked out in their own type, and so may have wrapped.
+  const int64_t room = element_count(map.output_shape())->int_value;
+  if (offsets.empty() || (offsets.front() >= 0 && offsets.back() < room)) return;
+  throw b.error("the layout of `{}` gives the offset {}", buffer->name,
+                offsets.front() < 0 ? offsets.front() : offsets.back());
 }
 
 }  // namespace

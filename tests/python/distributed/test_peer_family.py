@@ -39,6 +39,18 @@ def test_sixty_four_ranks_are_simulated(run):
     assert_close(run(lambda world: pass_round_ring(world, 1), 64), ring_reference(64, 1))
 
 
+def test_a_remote_access_follows_the_layout_of_its_tensor(run):
+    @T.prim_func
+    def kernel(src: T.Tensor((4, 8), "float32"), dst: T.Tensor((4, 8), "float32")):
+        with T.Kernel(1, threads=32):
+            T.annotate_layout({dst: lambda i, j: (j, i)})
+            for i, j in T.Parallel(4, 8):
+                T.st(dst[i, j], src[i, j], dst_pe=1 - T.get_rank())
+
+    for rank, dst in enumerate(exchange(run, tileweave.compile(kernel), (4, 8))):
+        assert_close(dst.view(8, 4), numbers((4, 8), 1 - rank).T)
+
+
 @pytest.mark.parametrize("form", ["put_warp", "get_warp", "put_block", "get_block", "push_warp", "pull_warp"])
 def test_transfers_copy_only_what_exists(run, form):
     n, chunk = 2531, 1024

@@ -287,6 +287,21 @@ def test_a_global_layout_orders_the_tensor_in_memory():
         run(main, random(10, 6), floats(10, 6))
 
 
+def test_runs_of_atomics_and_waits_follow_a_layout():
+    @T.prim_func
+    def main(x: T.Tensor((2,), T.float32), y: T.Tensor((2, 2), T.float32), flags: T.Tensor((2, 2), T.int32)):
+        with T.Kernel(1, threads=1):
+            T.annotate_layout({y: lambda i, j: (j, i), flags: lambda i, j: (j, i)})
+            T.atomic_addx2(y[0, 0], x[0])
+            x[0:2] = T.atomic_addx2(y[1, 0], x[0], return_prev=True)
+            T.wait_eq(flags[0, 1], 1)
+
+    x, y = torch.tensor([1.0, 2.0]), torch.tensor([[10.0, 20.0], [30.0, 40.0]])
+    run(main, x, y, torch.tensor([[0, 0], [1, 0]], dtype=torch.int32))
+    assert_equal(y, [[11, 21], [32, 42]])
+    assert_equal(x, [20, 40])
+
+
 @pytest.mark.parametrize("owner", [lambda i, j: j // 2 * 4 + i % 4, lambda i, j: (i * 5 + j * j) % 31])
 @pytest.mark.parametrize("on_loop", [False, True])
 def test_a_thread_mapping_decides_who_runs_an_iteration(owner, on_loop):
@@ -328,6 +343,7 @@ Matrix = T.Tensor((16, 16), T.float32)
         (lambda x, tile: T.alloc_fragment((1 << 30, 1 << 40), "int8"), "beyond the limit"),
         (lambda x, tile: T.alloc_shared((4,), "int8", scope="texture"), "scope must be one of"),
         (lambda x, tile: T.annotate_layout({tile: lambda i, j: i + j}), "puts two elements at offset 1"),
+        (lambda x, tile: T.annotate_layout({tile: lambda i, j: i * 2**30 + j}), "gives the offset 7516192775"),
         (lambda x, tile: T.annotate_layout({tile: T.Layout((8, 4), lambda i, j: (i, j))}), r"is for shape \(8, 4\)"),
     ],
 )
