@@ -9,7 +9,7 @@ namespace tileweave::codegen {
 CudaSource emit_cuda(const std::vector<ir::ThreadKernel>& kernels, const EmitOptions& options) {
   Module module{.options = options};
   for (const ir::ThreadKernel& kernel : kernels) {
-    module.extern_code.add_source(kernel.prelude);
+    for (const std::string& source : kernel.prelude) module.extern_code.add_source(source);
     ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
       if (const auto* call = stmt.as<ir::ExternCall>()) module.names.avoid(call->callee);
     });

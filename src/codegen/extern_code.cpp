@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "codegen/stand_in_headers.h"
 #include "codegen/values.h"
 #include "support/text.h"
 
@@ -85,8 +86,10 @@ Code ExternCode::call(Prelude& prelude, const std::string& callee, const std::ve
 }
 
 void ExternCode::protect_macros(Names& names) const {
-  for (const std::string& source : sources_) {
-    const std::vector<std::string_view> words = words_of(source);
+  std::vector<std::string_view> texts(sources_.begin(), sources_.end());
+  texts.insert(texts.end(), stand_in_headers().texts.begin(), stand_in_headers().texts.end());
+  for (const std::string_view text : texts) {
+    const std::vector<std::string_view> words = words_of(text);
     for (size_t i = 1; i < words.size(); ++i) {
       if (words[i - 1] == "define") names.avoid(words[i]);
     }

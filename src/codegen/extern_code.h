@@ -21,7 +21,7 @@ class ExternCode {
   /// A call of `callee`, with its result in tileweave's own `type` unless that is not given.
   Code call(Prelude& prelude, const std::string& callee, const std::vector<Code>& args, const DType* type);
 
-  /// Keeps `names` clear of the macros that the sources define.
+  /// Keeps `names` clear of the macros that the sources and the stand-in headers define.
   void protect_macros(Names& names) const;
   std::string text() const;
 

@@ -26,12 +26,11 @@ constexpr std::string_view kBuiltIns =
 /// Each also has a float form that ends in `f`.
 constexpr std::string_view kMathFunctions =
     "fabs exp exp2 exp10 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cosh tanh atan erf floor ceil trunc rint "
-    "round "
-    "fmod copysign pow fma fmin fmax";
+    "round fmod copysign pow fma fmin fmax";
 
 constexpr std::string_view kMacros =
-    "NULL NAN INFINITY EOF NDEBUG assert offsetof errno linux unix va_arg va_copy va_end va_start TW_INLINE TL_DEVICE "
-    "HUGE_VAL HUGE_VALF CHAR_BIT INT_MAX INT_MIN UINT_MAX FLT_MAX FLT_MIN FLT_EPSILON DBL_MAX DBL_MIN";
+    "NULL EOF NDEBUG assert offsetof errno linux unix va_arg va_copy va_end va_start TW_INLINE TL_DEVICE HUGE_VAL "
+    "HUGE_VALF CHAR_BIT";
 
 constexpr auto kMacroPrefixes = std::to_array<std::string_view>({"cuda", "CUDA", "CU_", "NV_", "FP_"});
 

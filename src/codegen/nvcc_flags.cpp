@@ -90,7 +90,10 @@ const Flag& find_flag(const std::string& word) {
 std::vector<std::string> translate_nvcc_flags(const std::vector<std::string>& flags) {
   std::vector<std::string> words;
   for (const std::string& item : flags) {
-    for (std::string& word : split(item, ' ', "-")) words.push_back(std::move(word));
+    for (std::string& word : split(item, ' ', "-")) {
+      word.erase(word.find_last_not_of(' ') + 1);
+      if (!word.empty()) words.push_back(std::move(word));
+    }
   }
   std::vector<std::string> options;
   for (size_t i = 0; i < words.size(); ++i) {

@@ -38,7 +38,7 @@ struct Kernel {
   BlockOrder block_order;
   int min_blocks_per_sm = 0;
   RegisterWishes register_wishes;
-  std::string prelude;                     // The user's CUDA text.
+  std::vector<std::string> prelude;        // The user's pieces of CUDA text.
   std::vector<BufferValue> safe_values;    // What a load beyond a tensor's edge gives, if not zero.
   std::vector<BufferValue> l2_hit_ratios;  // float32 constants.
   std::vector<Buffer> may_alias;           // Tensors that may overlap others.

@@ -173,7 +173,7 @@ class Printer final : public ExprWriter {
         wishes.producer + wishes.consumer > 0 || !wishes.rebalance) {
       line(format("@register_wishes {} {} {}", wishes.producer, wishes.consumer, wishes.rebalance));
     }
-    if (!kernel.prelude.empty()) line("@prelude " + quoted_if_needed(kernel.prelude));
+    for (const std::string& source : kernel.prelude) line("@prelude " + quoted_if_needed(source));
     for (const auto& [buffer, value] : kernel.safe_values) line(format("@safe_value {} {}", name(buffer), text(value)));
     for (const auto& [buffer, ratio] : kernel.l2_hit_ratios) {
       line(format("@l2_hit_ratio {} {}", name(buffer), text(ratio)));

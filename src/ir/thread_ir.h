@@ -70,7 +70,7 @@ struct ThreadKernel {
   /// The hardware's indices, and `gridDim`. Those that the body does not use may be left unset.
   std::array<Var, 3> block_index, thread_index, grid_size;
   std::vector<SharedAllocation> shared;
-  std::string prelude;  // The user's CUDA text.
+  std::vector<std::string> prelude;  // The user's pieces of CUDA text.
   Block body;
 };
 

@@ -1,5 +1,7 @@
 #include "ir/language/hints.h"
 
+#include <algorithm>
+
 #include "ir/scalar.h"
 
 namespace tileweave::ir {
@@ -46,8 +48,8 @@ void allow_aliasing(Builder& b, const Buffer& tensor) {
 }
 
 void import_source(Builder& b, const std::string& text) {
-  std::string& prelude = b.hints().prelude;
-  if (prelude.find(text + "\n") == std::string::npos) prelude += text + "\n";
+  std::vector<std::string>& prelude = b.hints().prelude;
+  if (std::find(prelude.begin(), prelude.end(), text) == prelude.end()) prelude.push_back(text);
 }
 
 }  // namespace tileweave::ir

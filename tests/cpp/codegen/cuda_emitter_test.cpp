@@ -148,9 +148,10 @@ TEST_F(Emitter, AtomicsCompileForAllTypesAndOrders) {
 
 TEST_F(Emitter, NamesAndMessagesCannotBreakTheText) {
   kernel.name = "2 fast\"";
-  kernel.prelude = "#define WIDTH 4\n";
+  kernel.prelude = {"#define WIDTH 4", "#include <stdint.h>"};
   const Buffer out = tensor("float", kFloat32);
-  for (const char* name : {"expf", "threadIdx", "tw", "__x", "_", "π", "x", "x", "x_1", "NULL", "WIDTH", "a b;"}) {
+  for (const char* name :
+       {"expf", "threadIdx", "tw", "__x", "_", "π", "x", "x", "x_1", "NULL", "WIDTH", "INT8_MAX", "a b;"}) {
     const ir::Var var = ir::make_var(name, kFloat32);
     add(ir::Let{var, math(ir::MathFunction::Exp, {load(out, {tx})})});
     add(ir::Store{out, {tx}, var});
@@ -160,7 +161,7 @@ TEST_F(Emitter, NamesAndMessagesCannotBreakTheText) {
   EXPECT_EQ(count(compile(), ".entry v2_fast_kernel("), 1);
   EXPECT_EQ(count(source.text, R"(printf("100%%s \"\\\n \317\200(%g, %g)?\?/\n")"), 1);
   ASSERT_EQ(source.assertions.size(), 1U);
-  EXPECT_EQ(source.assertions[0].at.line(), 26);
+  EXPECT_EQ(source.assertions[0].at.line(), 28);
 }
 
 TEST_F(Emitter, OnlyExternCodeBringsInVendorHeaders) {
@@ -170,8 +171,8 @@ TEST_F(Emitter, OnlyExternCodeBringsInVendorHeaders) {
   EXPECT_EQ(count(compile(), "shfl.sync.bfly"), 2);
   EXPECT_EQ(count(source.text, "#include"), 0);
 
-  kernel.prelude =
-      "#include <cstdint>\nTL_DEVICE half_t twice(const half* p, half_t x, uint32_t i) { return p[i] + x; }";
+  kernel.prelude = {
+      "#include <cstdint>\nTL_DEVICE half_t twice(const half* p, half_t x, uint32_t i) { return p[i] + x; }"};
   const ir::Var twice = ir::make_var("twice", kFloat16);
   add(ir::ExternCall{"twice", {address_of(data, {0}), load(data, {1}), tx}, twice});
   add(ir::Store{data, {tx}, twice});

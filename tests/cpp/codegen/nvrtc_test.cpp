@@ -40,6 +40,10 @@ TEST(NvccFlags, EachSpellingOfAValueIsUnderstood) {
                    "--ptxas-options=-O2", "--ptxas-options=-v"}));
 }
 
+TEST(NvccFlags, SpareSpacesDoNotCount) {
+  EXPECT_EQ(translate_nvcc_flags({"  -DN=4  -w ", " "}), (Words{"--define-macro=N=4", "--disable-warnings"}));
+}
+
 TEST(NvccFlags, UnknownAndIncompleteFlagsAreErrors) {
   EXPECT_THROW(translate_nvcc_flags({"--frobnicate"}), CompileError);
   EXPECT_THROW(translate_nvcc_flags({"-D"}), CompileError);

@@ -213,6 +213,20 @@ def test_extern_code_is_called_and_skipped_beyond_an_edge():
     assert_equal(run(main, floats(2, 5)), [[6, 6, 6, 9, 12], [-7] * 5])
 
 
+def test_a_source_that_several_kernels_import_is_defined_once():
+    @T.prim_func
+    def main(y: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            T.import_source("int one() { return 1; }")
+            y[0] = T.call_extern(T.int32, "one")
+        with T.Kernel(1, threads=1):
+            T.import_source("int one() { return 1; }")
+            T.import_source("int two() { return one() + one(); }")
+            y[1] = T.call_extern(T.int32, "two")
+
+    assert_equal(run(main, ints(2)), [1, 2])
+
+
 def test_print_shows_values_and_tiles(capfd):
     @T.prim_func
     def main(x: T.Tensor((2,), T.int32)):
