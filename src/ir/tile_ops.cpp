@@ -263,6 +263,10 @@ void verify_reduced_shape(const Buffer& src, const Buffer& dst, int dim, const L
   if (dim < 0 || dim >= src->rank()) {
     throw CompileError(at, "cannot reduce axis {} of `{}`, which has {} axes", dim, src->name, src->rank());
   }
+  if (src->dtype.lanes != dst->dtype.lanes) {
+    throw CompileError(at, "a reduction cannot convert the {} of `{}` to the {} of `{}`", src->dtype, src->name,
+                       dst->dtype, dst->name);
+  }
   std::vector<int64_t> kept = constants_of(src->shape);
   std::vector<int64_t> removed = kept;
   kept[dim] = 1;

@@ -91,7 +91,7 @@ struct Reduce {
   void verify(const Location& at) const;
 };
 
-/// Throws unless `dst` has the shape that reducing axis `dim` of `src` gives.
+/// Throws unless `dst` has the shape and the lanes that reducing axis `dim` of `src` gives.
 void verify_reduced_shape(const Buffer& src, const Buffer& dst, int dim, const Location& at);
 
 }  // namespace tileweave::ir

@@ -174,7 +174,8 @@ class Verifier final : public Fields {
     if (const auto* store = stmt.as<Store>()) verify_parallel_store(*store);
     const auto* loop = stmt.as<For>();
     if (stmt.is<Parallel>()) {
-      throw CompileError(at_, "T.Parallel loops may nest only directly, with nothing between them")
+      throw CompileError(at_,
+                         "T.Parallel loops may nest only directly, with nothing between them and independent extents")
           .note(parallel_at_, "the outer loop is here")
           .help("make this loop T.serial, or write one loop with several extents");
     }

@@ -39,7 +39,7 @@ void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bo
   const std::vector<int64_t> words = constants_of(positions.tile_shape());
   const int group = type.bits() == 32 ? 2 : 4;
   const int groups_per_word = word.bits() / 4;
-  if (!word.is_int() || words[0] != kept[0] || words[1] * groups_per_word * group != kept[1] * 2) {
+  if (!word.is_int() || word.lanes != 1 || words[0] != kept[0] || words[1] * groups_per_word * group != kept[1] * 2) {
     throw builder.error("T.gemm_sp needs {} rows of {} integer bits to describe `{}`, but `{}` has {} rows of {} {}",
                         kept[0], kept[1] * 8 / group, values, positions, words[0], words[1], word);
   }
@@ -64,7 +64,7 @@ void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bo
 void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c) {
   const auto byte = [&](const Operand& operand, int offset) {
     const Buffer& buffer = operand.buffer();
-    if (!buffer->dtype.is_int() || buffer->dtype.bits() != 8 || buffer->shape.empty()) {
+    if ((buffer->dtype != kInt8 && buffer->dtype != kUInt8) || buffer->shape.empty()) {
       throw builder.error("T.dp4a multiplies 8-bit integers, but `{}` is {}", buffer->name, buffer->dtype);
     }
     std::vector<Expr> indices = operand.region.origin;

@@ -32,6 +32,11 @@ void check_direction(const Builder& b, const Buffer& from, const Buffer& to, std
                 from->scope, to->name, to->scope);
 }
 
+void check_not_empty(const Builder& b, const Region& tile) {
+  if (std::none_of(tile.extents.begin(), tile.extents.end(), [](const Expr& size) { return is_int(size, 0); })) return;
+  throw b.error("TMA cannot copy `{}`, which has no elements", tile);
+}
+
 Region run_at(const Builder& b, const Expr& address, int elements) {
   if (address->op != Op::AddressOf || address->args.empty()) {
     throw b.error("T.ptx_cp_async needs the address of an element, not `{}`", address)
@@ -82,6 +87,7 @@ void start_tma_load(Builder& b, const TmaCopy& load) {
   const std::vector<Expr>& extents = load.dst.extents;
   if (!std::all_of(extents.begin(), extents.end(), as_int))
     throw b.error("TMA cannot copy to `{}`: the tile must have a constant shape", load.dst);
+  check_not_empty(b, load.dst);
   const Expr bytes = load.dst.buffer->dtype.bytes(product(constants_of(extents)));
   use_mbarrier(b, MbarrierOp::Kind::Expect, {Operand::Form::Element, load.barrier}, bytes);
 
@@ -101,6 +107,7 @@ void tma_copy(Builder& b, const Operand& src, const Operand& dst, const TmaOptio
   if (stores && (options.barrier || options.cluster_mask != 0))
     throw b.error("a TMA store takes no barrier and no cluster_mask").help("T.tma_store_wait waits for it");
   if (!stores && !options.barrier) throw b.error("a TMA load needs a barrier").help("T.copy needs none");
+  if (stores) check_not_empty(b, from);
   const int group = options.leader_scope_threads;
   if (group < 0 || group % kLanesPerWarp != 0)
     throw b.error("leader_scope_threads must be a positive multiple of {}, not {}", kLanesPerWarp, group);

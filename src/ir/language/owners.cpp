@@ -81,7 +81,7 @@ class Assignment {
  private:
   static std::set<Buffer> locals_of(const Stmt& stmt) {
     std::set<Buffer> locals;
-    for (const Buffer& buffer : buffers_of({map_blocks(stmt, [](const Block&) { return Block(); })})) {
+    for (const Buffer& buffer : buffers_of({without_blocks(stmt)})) {
       if (buffer->scope == Scope::Local && !buffer->shape.empty()) locals.insert(storage_of(buffer));
     }
     return locals;

@@ -50,9 +50,12 @@ Atomic::Kind atomic_kind(Combiner combiner) {
 
 /// A type that has atomics, and holds every value of `type`.
 DType atomic_type(DType type) {
-  if (type.is_float()) return type.bits() < 16 ? kFloat32 : type;
-  return type.bits() < 32 ? kInt32 : type;
+  if (type.scalar_bits() >= (type.is_float() ? 16 : 32)) return type;
+  return (type.is_float() ? kFloat32 : kInt32).with_lanes(type.lanes);
 }
+
+/// On bools, the language writes `and` and `or` where `combine` has the bitwise operators.
+Op as_bitwise(Op op) { return op == Op::And ? Op::BitAnd : op == Op::Or ? Op::BitOr : op; }
 
 class Expansion {
  public:
@@ -87,7 +90,7 @@ class Expansion {
     const auto is_self = [&](const Expr& side) { return equal(side->op == Op::Cast ? side->args[0] : side, self); };
     if (value->op == Op::Cast) return contribution(value->args[0], self);
     const bool subtracts = combiner_ == Combiner::Sum && value->op == Op::Sub;
-    if (value->op != combine(combiner_, self, self)->op && !subtracts) return {};
+    if (as_bitwise(value->op) != combine(combiner_, self, self)->op && !subtracts) return {};
     for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
       const Expr& other = value->args[1 - side];
       if (reads_reducer(other)) continue;

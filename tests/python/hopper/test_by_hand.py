@@ -276,6 +276,8 @@ def test_the_compilers_barriers_avoid_the_authors_ids():
         (lambda x, s, bar: T.barrier_arrive(bar[1]), "outside|out of"),
         (lambda x, s, bar: T.mbarrier_arrive_expect_tx(bar, 2**20), "0 to 1048575 bytes"),
         (lambda x, s, bar: T.tma_copy(x[0, 0], s), "needs a barrier"),
+        (lambda x, s, bar: T.tma_copy(x[0, 0], s[0:0, :], barrier=bar), "has no elements"),
+        (lambda x, s, bar: T.tma_copy(s[:, 0:0], x[0, 0]), "has no elements"),
         (lambda x, s, bar: T.tma_copy(s, x[0, 0], barrier=bar), "takes no barrier"),
         (lambda x, s, bar: T.tma_copy(s, s, barrier=bar), "from global to shared"),
         (lambda x, s, bar: T.tma_copy(x[0, 0], s, barrier=bar, leader_scope_threads=48), "multiple of 32"),

@@ -166,6 +166,41 @@ def test_slices_can_be_reduced_and_the_old_value_counts_once():
     assert_equal(run(main, x, floats(2, 8)), torch.stack([floats(8, value=5), x[:, 4:20].sum(1) + 5]))
 
 
+@pytest.mark.parametrize(
+    ("write", "complaint"),
+    [
+        (
+            lambda: T.reduce_sum(T.alloc_fragment((8, 4), "float32x2"), T.alloc_fragment((8,), "float32")),
+            "a reduction cannot convert the float32x2",
+        ),
+        (
+            lambda: T.reduce_sum(T.alloc_local((8, 4), "float32x2"), T.alloc_local((8,), "float32")),
+            "a reduction cannot convert the float32x2",
+        ),
+        (
+            lambda: T.dp4a(*[T.alloc_local((4,), dtype)[0] for dtype in ("int4x2", "int4x2", "int32")]),
+            "multiplies 8-bit integers",
+        ),
+        (
+            lambda: T.gemm_sp(
+                T.alloc_shared((16, 32), "float16"),
+                T.alloc_shared((16, 2), "int8x4"),
+                T.alloc_shared((64, 16), "float16"),
+                T.alloc_fragment((16, 16), "float32"),
+            ),
+            "has 16 rows of 2 int8x4",
+        ),
+    ],
+)
+def test_vectors_are_refused_where_scalars_are_needed(write, complaint):
+    with refused(complaint):
+
+        @T.prim_func
+        def main():
+            with T.Kernel(1):
+                write()  # here
+
+
 def test_a_reduction_into_the_wrong_shape_is_refused():
     with refused(r"reducing axis 1 of `tile`, of shape \(8, 32\), gives \(8\), but `out` has shape \(32\)"):
 
@@ -401,3 +436,19 @@ def test_a_reducer_of_any_operator_and_type_takes_any_index(op, dtype, fold):
 
     x = (random(3, 50, dtype=torch.int32) // 4 * 59).to(getattr(torch, dtype))
     assert_equal(run(main, x.flatten(), x[0].clone()), fold(fold(x[0], x[1]), x[2]))
+
+
+@pytest.mark.parametrize(("op", "fold", "expected"), [("max", T.max, torch.any), ("min", T.min, torch.all)])
+def test_a_reducer_of_bools_is_updated_by_its_operator(op, fold, expected):
+    @T.prim_func
+    def main(x: T.Tensor((3, 50), T.bool), out: T.Tensor((50,), T.bool)):
+        with T.Kernel(1, threads=64):
+            found = T.alloc_reducer((50,), T.bool, op=op)
+            T.reducer_init(found)
+            for i, j in T.Parallel(3, 50):
+                found[j] = fold(found[j], x[i, j])
+            T.finalize_reducer(found)
+            T.copy(found, out)
+
+    x = random(3, 50) > 0
+    assert_equal(run(main, x, x[0].clone()), expected(x, 0))
