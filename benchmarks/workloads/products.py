@@ -106,7 +106,7 @@ def int4(m, n, k):
         return *randn((m, k)), torch.randint(256, (n, k // 2), dtype=torch.uint8), torch.rand(n, k // 128).half()
 
     unpacked = functools.lru_cache(maxsize=16)(gemm_int4.dequantize)
-    tiles = (128, 128, 4, 256), (128, 128, 2, 128), (256, 128, 3, 256), (128, 64, 2, 128)
+    tiles = (256, 128, 3, 256), (128, 128, 2, 128), (128, 128, 4, 256), (128, 64, 2, 128)
     return product(
         "int4 GEMM",
         gemm_int4.matmul_int4,
@@ -170,7 +170,7 @@ def conv2d(batch, size, channels, filters):
     def library(images, weights):
         return torch.conv2d(images.permute(0, 3, 1, 2), channels_last(weights), padding=1).permute(0, 2, 3, 1)
 
-    tiles = (128, 128, 64, 3, 128), (256, 128, 64, 4, 256), (64, 128, 32, 3, 256), (128, 128, 64, 4, 256)
+    tiles = (128, 128, 64, 4, 256), (256, 128, 64, 4, 256), (64, 128, 32, 3, 256), (128, 128, 64, 3, 128)
     return Workload(
         f"convolution 3x3 {batch}x{size}x{size}x{channels}",
         convolution,

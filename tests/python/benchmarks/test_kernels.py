@@ -1,5 +1,7 @@
 """Every kernel that is benchmarked is fit to be timed. This needs no GPU."""
 
+import inspect
+
 import pytest
 from workloads import workloads
 
@@ -13,3 +15,9 @@ def test_a_benchmark_kernel_has_no_spills_serialised_wgmma_or_bank_conflicts(wor
     function = example.get_tir(*workload.arguments, **workload.keywords)
     report = tileweave.compile(function, **example._options | {"target": "cuda -arch=sm_90"}).explain()
     assert slow_parts(report) == [], str(report)
+
+
+def test_the_first_configuration_of_each_row_is_the_examples_default():
+    for workload in workloads():
+        parameters = inspect.signature(workload.example).parameters
+        assert workload.configs[0] == {name: parameters[name].default for name in workload.configs[0]}, workload.name
