@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     commands.add_parser("explain", help="Shows what the compiler does with a script's kernels. Needs no GPU.")
 
+    # Reports quote paths and source, which the terminal's encoding may not cover.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if argv is None else argv
     if words and words[0] == "explain":
         from ._explain import _command

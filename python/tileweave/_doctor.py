@@ -6,14 +6,16 @@ import argparse
 import os
 import platform
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Literal
 
-from . import __version__, _cache, _cache_command, _core, _nvshmem, _toolchain
+from . import __version__, _cache, _cache_command, _core, _nvshmem, _simulation, _toolchain
 from ._driver_survey import Survey, survey
 from ._errors import CompileError
+from ._settings import setting
+from ._target import resolve_target
 
 _DESCRIPTION = "Reports the driver, GPUs, libraries and cache, and what to install. Fails if kernels could not run."
 _OLDEST_CAPABILITY = 80
@@ -151,6 +153,21 @@ def _disk_cache() -> Finding:
     return Finding("cache", "ok", summary)
 
 
+def _bad_settings() -> Iterator[Finding]:
+    from ._options import resolve_backend
+
+    checks: dict[str, Callable[[], object]] = {
+        "TILEWEAVE_DEFAULT_TARGET": lambda: resolve_target(setting("DEFAULT_TARGET") or "sim"),
+        "TILEWEAVE_EXECUTION_BACKEND": lambda: resolve_backend(None),
+        "the TILEWEAVE_SIM_ variable": _simulation.current,
+    }
+    for variable, check in checks.items():
+        try:
+            check()
+        except (TypeError, ValueError) as error:
+            yield Finding("settings", "PROBLEM", str(error), f"correct or unset {variable}")
+
+
 def examine() -> Iterator[Finding]:
     machine = survey()
     home = os.path.dirname(os.path.abspath(__file__))
@@ -163,6 +180,7 @@ def examine() -> Iterator[Finding]:
     yield _package("apache-tvm-ffi", "to call kernels", required=True)
     yield _package("torch", "for ranks, operators and timing; the simulator also takes NumPy arrays", required=False)
     yield _disk_cache()
+    yield from _bad_settings()
 
 
 def main() -> int:

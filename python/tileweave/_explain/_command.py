@@ -38,7 +38,7 @@ def main(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
         parser.error(f"the script's own arguments go after --, as in: -- {shlex.join(unknown)}")
     if not options.script.exists():
         parser.error(f"{options.script} does not exist")
-    if options.output and (options.output.is_dir() or not os.access(options.output.absolute().parent, os.W_OK)):
+    if options.output and not _is_writable(options.output):
         parser.error(f"cannot write {options.output}")
     if options.output and options.output.resolve() == options.script.resolve():
         parser.error("the report would overwrite the script")
@@ -56,6 +56,12 @@ def main(arguments: Sequence[str], environment: Mapping[str, str]) -> int:
     return _explain(command, environment, options.output, options.patience)
 
 
+def _is_writable(file: Path) -> bool:
+    if os.path.exists(file):
+        return not file.is_dir() and os.access(file, os.W_OK)
+    return os.path.isdir(file.parent) and os.access(file.parent, os.W_OK)
+
+
 def _explain(command: Sequence[str], environment: Mapping[str, str], output: Path | None, patience: float) -> int:
     script = os.path.basename(command[0])
     with tempfile.TemporaryDirectory(prefix="tileweave-explain-") as folder:
@@ -71,7 +77,11 @@ def _explain(command: Sequence[str], environment: Mapping[str, str], output: Pat
         print("\n\n".join(entry["text"] for entry in entries))
     else:
         articles = [(entry["label"], Markup(entry["html"])) for entry in entries]
-        output.write_text(_html.page(script, articles, notice), encoding="utf-8", errors="replace")
+        try:
+            output.write_text(_html.page(script, articles, notice), encoding="utf-8", errors="replace")
+        except OSError as error:
+            _say(f"cannot write {output}: {error.strerror}")
+            return 1
         _say(f"wrote {output}")
     if notice:
         _say(notice)

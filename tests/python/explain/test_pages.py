@@ -121,9 +121,15 @@ def test_a_script_that_goes_on_without_compiling_is_stopped(tmp_path):
         (["--size", "3"], "go after --, as in: -- --size 3"),
         (["-o", "nowhere/report.html"], "cannot write"),
         (["-o", "script.py"], "would overwrite the script"),
+        (["-o", "script.py/report.html"], "cannot write"),
         (["--arch", "sm_60"], "or later"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_script_runs(tmp_path, arguments, message):
     done = command(tmp_path, "print('ran')", *arguments)
     assert (done.returncode, message in done.stderr, "ran\n" in done.stderr) == (2, True, False)
+
+
+def test_a_full_disk_is_a_message(tmp_path):
+    done = command(tmp_path, "tilelang.compile(scale(64, 2))", "-o", "/dev/full")
+    assert (done.returncode, "tileweave: cannot write /dev/full" in done.stderr) == (1, True)

@@ -53,6 +53,10 @@ def test_a_healthy_machine_is_described(doctor):
         ({"MAJOR": "7"}, 1, "-> kernels need sm_80 or later"),
         ({"TILEWEAVE_CACHE_DIR": __file__}, 0, "-> set TILEWEAVE_CACHE_DIR"),
         ({"TILEWEAVE_CACHE_LIMIT_MB": "lots"}, 1, "TILEWEAVE_CACHE_LIMIT_MB must be a whole number"),
+        ({"TILEWEAVE_DEFAULT_TARGET": "hip"}, 1, "settings PROBLEM unknown target 'hip'"),
+        ({"TILEWEAVE_EXECUTION_BACKEND": "fast"}, 1, "-> correct or unset TILEWEAVE_EXECUTION_BACKEND"),
+        ({"TILEWEAVE_SIM_SEED": "x"}, 1, "settings PROBLEM TILEWEAVE_SIM_SEED must be a whole number"),
+        ({"TILEWEAVE_CACHE_DIR": f"{__file__}/é", "PYTHONIOENCODING": "ascii"}, 0, "/\\xe9/tileweave-v1"),
     ],
 )
 def test_each_fault_comes_with_its_remedy(doctor, variables, expected_status, words):
