@@ -206,8 +206,10 @@ void Decoder::input_constant(uint64_t bits) { instruction.inputs.push_back(build
 
 std::optional<Space> Decoder::address_of(const Argument& base) {
   input(base, kB64);
-  if (base.kind != Argument::Kind::Name || !instruction.inputs.back().constant) return std::nullopt;
-  return builder_.lookup(base.name).space;
+  if (base.kind != Argument::Kind::Name) return std::nullopt;
+  const ProgramBuilder::Symbol symbol = builder_.lookup(base.name);
+  if (symbol.indirect) return Space::Local;
+  return symbol.space != Space::Register ? std::optional(symbol.space) : std::nullopt;
 }
 
 std::optional<Space> Decoder::address() {

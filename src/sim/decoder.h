@@ -112,7 +112,10 @@ bool decode_bits(Decoder& decoder);
 bool decode_integer(Decoder& decoder);
 bool decode_floating(Decoder& decoder);
 
+// Instructions that no statement spells.
 Instruction jump_to(uint32_t label);
+Instruction jump_by_index(Operand index, std::vector<uint32_t> labels);
+Instruction assignment(Operand to, Operand from);
 
 /// The handler of instructions that only tune performance.
 void do_nothing(Warp& warp, const Instruction& instruction, Mask lanes);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "sim/program_builder.h"
+#include "sim/ptx/variables.h"
 #include "sim/simulator.h"
 #include "support/text.h"
 
@@ -33,6 +34,8 @@ bool is_module_data(const ptx::Variable& variable) {
 
 AddressTable place_variables(const ptx::Module& module, std::vector<ModuleVariable>& placed) {
   AddressTable addresses;
+  uint64_t unmapped = 0;  // No tensor lies this low.
+  for (const ptx::Function* function : ptx::functions_pointed_to(module)) addresses[function->name] = unmapped += 16;
   for (const ptx::Variable& variable : module.variables) {
     if (!is_module_data(variable)) continue;
     ModuleVariable& memory = placed.emplace_back();

@@ -56,8 +56,9 @@ class Random {
 
 /// What fresh memory holds: NaN in every float format, and -1.
 inline constexpr uint8_t kPoison = 0xff;
-/// What the twin of fresh shared memory holds: a large positive number in every format. See check/twin.h.
-inline constexpr uint8_t kTwinPoison = 0x77;
+/// What the twin of fresh shared memory holds, by seed: a large number in every format, zero, or a large negative one.
+/// No single value shows up in a maximum, a test for zero and a minimum. See check/twin.h.
+inline constexpr std::array<uint8_t, 3> kTwinPoisons{0x77, 0, 0xf7};
 
 enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers };
 
@@ -103,8 +104,7 @@ struct CopyQueues {
 
 /// A read of shared memory that nothing had written.
 struct UninitializedRead {
-  uint32_t pc = 0;
-  int lane = 0;
+  Access access;
   uint64_t address = 0;
 };
 
@@ -222,6 +222,7 @@ class Warp {
  private:
   bool select_strand();
   bool converge(const Instruction& instruction, Mask& lanes);
+  void meet_across_branches(const Instruction& instruction, Mask members);
   void step();
 
   std::vector<Slot> register_file_;
@@ -314,6 +315,8 @@ struct Cluster {
   std::vector<Transfer> transfers;
   Shadow shared_shadow{Order::SharedProxy};
 
+  /// Stores to shared memory of what came from uninitialised reads, by their first byte: the end, and such a read.
+  std::map<uint64_t, std::pair<uint64_t, UninitializedRead>> passed_on;
   /// A use of uninitialised memory, which is reported only if no race explains it better.
   std::string postponed_error;
   uint64_t postponed_until = 0;

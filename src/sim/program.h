@@ -53,6 +53,7 @@ struct Instruction {
   bool pure = false;
   /// It only copies bits between registers.
   bool is_move = false;
+  bool is_load = false;
   /// It is no wgmma, but uses a register that one may hold.
   bool watched = false;
   bool is_wgmma = false;
@@ -113,7 +114,7 @@ struct SpecialRegister {
 /// Shared addresses start here, as on the hardware, so that 0 is never valid.
 inline constexpr uint32_t kSharedStart = 1024;
 
-/// One kernel, decoded, with every call expanded in place.
+/// One kernel, decoded, with its calls expanded.
 struct Program {
   struct Parameter {
     uint32_t offset, bytes;

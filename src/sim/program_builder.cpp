@@ -6,6 +6,7 @@
 
 #include "sim/check/circles.h"
 #include "sim/decoder.h"
+#include "sim/ops/atomic.h"
 #include "sim/ptx/lexer.h"
 #include "sim/ptx/variables.h"
 #include "sim/register_slots.h"
@@ -20,7 +21,6 @@ using ptx::Argument;
 using ptx::Statement;
 
 constexpr size_t kMaxInstructions = 2'000'000;
-constexpr size_t kMaxCallDepth = 64;
 constexpr uint64_t kMaxLocalBytes = uint64_t{512} * 1024;
 constexpr uint64_t kMaxStaticSharedBytes = uint64_t{48} * 1024;
 constexpr uint64_t kMaxParameterBytes = 32764;
@@ -67,7 +67,9 @@ Program ProgramBuilder::build(const ptx::Function& entry, const plan::KernelInfo
     program_.parameter_bytes = offset + parameter.bytes;
   }
   add_body(entry, std::move(parameters), 0);
-  finish(info);
+  const Statement exit{.name = "exit"};
+  add(exit, Decoder(*this, exit).decode());
+  finish(info, add_routines());
   return std::move(program_);
 }
 
@@ -89,9 +91,7 @@ void ProgramBuilder::place_shared_variables(const ptx::Function& entry) {
   program_.dynamic_shared_start = aligned(top, dynamic_alignment);
 }
 
-void ProgramBuilder::finish(const plan::KernelInfo& info) {
-  const Statement exit{.name = "exit"};
-  add(exit, Decoder(*this, exit).decode());
+void ProgramBuilder::finish(const plan::KernelInfo& info, const std::vector<uint32_t>& routine_starts) {
   for (Instruction& instruction : program_.code) {
     for (uint32_t& target : instruction.targets) target = label_positions_[target];
   }
@@ -106,6 +106,8 @@ void ProgramBuilder::finish(const plan::KernelInfo& info) {
     }
   }
   local_arrays_.bound_accesses(program_);
+  mark_compare_and_swap_guesses(program_);
+  put_deepest_first(routine_starts);
   mark_steering_instructions(program_);
   assign_register_slots(program_);
 }
@@ -169,35 +171,6 @@ void ProgramBuilder::add(const Statement& statement, Instruction instruction) {
 }
 
 void ProgramBuilder::add_jump(uint32_t label, const Argument& guard) { add({.guard = guard}, jump_to(label)); }
-
-void ProgramBuilder::add_call(const Statement& call) {
-  const auto name = std::ranges::find(call.arguments, Argument::Kind::Name, &Argument::kind);
-  if (name == call.arguments.end()) fail("a call needs a function");
-  const auto callee = std::ranges::find(module_.functions, name->name, &ptx::Function::name);
-  if (callee == module_.functions.end()) return add(call, Decoder(*this, call).decode());
-  if (frames_.size() > kMaxCallDepth || std::ranges::count(frames_, &*callee, &Frame::function) > 0) {
-    fail(format("the simulator does not support recursion, as in `{}`", callee->name));
-  }
-
-  // The callee's parameters are the caller's own variables, under other names.
-  NameScope parameters;
-  const auto bind = [&](const std::vector<ptx::Variable>& formals, const std::vector<Argument>& actuals) {
-    if (formals.size() != actuals.size()) fail(format("wrong number of arguments for `{}`", callee->name));
-    for (size_t i = 0; i < formals.size(); ++i) parameters.symbols[formals[i].name] = lookup(actuals[i].name);
-  };
-  const std::vector<Argument> none;
-  bind(callee->results, name == call.arguments.begin() ? none : call.arguments[0].items);
-  bind(callee->parameters, name + 1 == call.arguments.end() ? none : name[1].items);
-
-  const uint32_t after = new_label();
-  if (!call.guard.name.empty()) {
-    Argument skip = call.guard;
-    skip.negated = !skip.negated;
-    add_jump(after, skip);
-  }
-  add_body(*callee, std::move(parameters), current_site_);
-  label_positions_[after] = program_.code.size();
-}
 
 ProgramBuilder::Symbol ProgramBuilder::allocate(const ptx::Variable& variable) {
   if (variable.space == Space::Shared) {
@@ -314,11 +287,20 @@ uint32_t ProgramBuilder::site_of(const Statement& statement) {
   const ptx::SourceLine* outermost = nullptr;
   for (int index = statement.source_line; index >= 0; index = outermost->inlined_at) {
     outermost = &module_.lines[index];
-    if (const uint32_t line = table_line(*outermost)) return line;
+    if (const uint32_t line = table_line(*outermost)) {
+      const ptx::SourceLine& own = module_.lines[statement.source_line];
+      if (&own != outermost) foreign_sites_[{own.file, own.line}] = line;
+      return line;
+    }
   }
-  if (frames_.size() > 1) return frames_.back().call_site;
+  if (frames_.size() > 1 || routine_depth_ > 0) return frames_.back().call_site;
   // Code that the optimiser merged from several lines has none. The line before is the best guess.
   if (outermost == nullptr || outermost->line == 0) return current_site_;
+  // Inlined code can lose its caller too. Its line most likely belongs where it last did.
+  if (!image_.source_table.empty()) {
+    const auto latest = foreign_sites_.find({outermost->file, outermost->line});
+    return latest != foreign_sites_.end() ? latest->second : current_site_;
+  }
   const auto [entry, is_new] = foreign_sites_.try_emplace({outermost->file, outermost->line}, program_.sites.size());
   if (is_new) program_.sites.push_back({Location(ptx::printable(file_of(*outermost)), outermost->line, "", {})});
   return entry->second;

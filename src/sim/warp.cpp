@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "sim/check/lifetime.h"
 #include "sim/check/register_holds.h"
@@ -143,7 +144,58 @@ bool Warp::converge(const Instruction& instruction, Mask& lanes) {
   Strand& waiting = suspend(active_, Wait::Lanes);
   waiting.pc = pc;
   waiting.members = members;
+  if (instruction.pure && instruction.convergence == Convergence::Members) meet_across_branches(instruction, members);
   return false;
+}
+
+/// Shuffles, votes and their kin pair up with like ones elsewhere in the code, if the masks are the same.
+void Warp::meet_across_branches(const Instruction& instruction, Mask members) {
+  std::vector<Strand*> parts;
+  Mask arrived = 0;
+  for (Strand& strand : strands) {
+    if (strand.wait != Wait::Lanes || strand.members != members) continue;
+    const Instruction& other = code_[strand.pc];
+    if (other.guarded || other.run != instruction.run || other.mode != instruction.mode ||
+        other.type.kind != instruction.type.kind || other.type.bits != instruction.type.bits)
+      continue;
+    parts.push_back(&strand);
+    arrived |= strand.lanes;
+  }
+  if ((members & live & ~arrived) != 0) return;
+
+  // Each part has operands of its own, so they are gathered into a small register file.
+  Instruction joint = instruction;
+  uint32_t slots = 0;
+  for (Operand& operand : joint.inputs) operand = {.slot = std::exchange(slots, slots + 2), .wide = true};
+  for (Operand& operand : joint.outputs) operand = {.slot = std::exchange(slots, slots + 2), .wide = true};
+  const auto copy = [&](Slot* from_file, const Operand& from, Slot* to_file, const Operand& to, Mask lanes) {
+    Slot* const own = std::exchange(registers, from_file);
+    for (const int lane : LanesOf{lanes}) put(to_file, to, lane, get(from, lane) ^ (from.negated ? 1 : 0));
+    registers = own;
+  };
+  const auto execute = [&] {
+    std::vector<Slot> gathered(slots);
+    for (const Strand* part : parts) {
+      for (size_t i = 0; i < joint.inputs.size(); ++i)
+        copy(registers, code_[part->pc].inputs[i], gathered.data(), joint.inputs[i], part->lanes);
+    }
+    Slot* const own = std::exchange(registers, gathered.data());
+    joint.run(*this, joint, arrived);
+    registers = own;
+    for (const Strand* part : parts) {
+      for (size_t i = 0; i < joint.outputs.size(); ++i)
+        copy(gathered.data(), joint.outputs[i], registers, code_[part->pc].outputs[i], part->lanes);
+    }
+  };
+  if (twin) as_twin(*this, execute);
+  execute();
+  for (Strand* part : parts) {
+    for (const Operand& output : code_[part->pc].outputs) {
+      if (twin) twin->origins[output.slot] = twin->latest;
+    }
+    part->wait = Wait::None;
+    ++part->pc;
+  }
 }
 
 void Warp::jump(Mask lanes, uint32_t target) {

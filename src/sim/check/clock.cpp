@@ -97,9 +97,13 @@ Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)
   return reusing(std::move(node), {&knowledge});
 }
 
-uint32_t Clock::foreign_time_of(uint32_t cluster, Party party, Order order) const {
-  const Times* times = find_cluster(foreign_, cluster);
+uint32_t time_in(const Knowledge& knowledge, uint32_t cluster, Party party, Order order) {
+  const Times* times = find_cluster(knowledge, cluster);
   return times != nullptr && party < times->size() ? (*times)[party][static_cast<size_t>(order)] : 0;
+}
+
+uint32_t Clock::foreign_time_of(uint32_t cluster, Party party, Order order) const {
+  return time_in(foreign_, cluster, party, order);
 }
 
 void Clock::advance(Party party, uint32_t time) {

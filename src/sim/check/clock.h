@@ -30,6 +30,8 @@ Knowledge merged(const Knowledge& a, const Knowledge& b);
 /// Without the clusters for which `is_needless` holds.
 Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)>& is_needless);
 
+uint32_t time_in(const Knowledge& knowledge, uint32_t cluster, Party party, Order order);
+
 /// A vector clock: dense over the parties of its own cluster, sparse over other clusters.
 class Clock {
  public:

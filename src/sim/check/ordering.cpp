@@ -33,9 +33,16 @@ Releases::key_type key_of(const Warp& warp, const Place& place, Scope scope) {
   return {address, scope, scope == Scope::Device && membership != nullptr ? membership->rank : 0};
 }
 
+void acquire(Warp& warp, const Knowledge& known) {
+  warp.clock.learn(known, warp.cluster.number);
+  // What one lane released and another acquires, as with a lock, is ordered between the two.
+  const uint32_t released_at = time_in(known, warp.cluster.number, warp.party, Order::Plain);
+  if (released_at != 0) warp.synchronized_at = std::max(warp.synchronized_at, released_at + 1);
+}
+
 void learn_or_observe(Warp& warp, const Knowledge& known, Scope scope, bool acquires) {
   if (acquires) {
-    warp.clock.learn(known, warp.cluster.number);
+    acquire(warp, known);
   } else {
     warp.observed[scope] = merged(warp.observed[scope], known);
   }
@@ -72,7 +79,7 @@ void order_by_fence(Warp& warp, const Instruction& instruction) {
   if (!warp.launch.options.check_races) return;
   const std::span<const Scope> scopes = scopes_within(warp, instruction.scope);
   for (const Scope scope : scopes) {
-    if (instruction.acquire) warp.clock.learn(std::exchange(warp.observed[scope], nullptr), warp.cluster.number);
+    if (instruction.acquire) acquire(warp, std::exchange(warp.observed[scope], nullptr));
   }
   if (instruction.release)
     std::fill_n(warp.fenced.known.begin(), scopes.size(), warp.clock.publish(warp.cluster.number));

@@ -32,6 +32,14 @@ void pass_on_origin(Warp& warp, const Instruction& instruction) {
 
 }  // namespace
 
+UninitializedRead origin_of(const Warp& warp, int lane, uint64_t address) {
+  if (auto store = warp.cluster.passed_on.upper_bound(address); store != warp.cluster.passed_on.begin()) {
+    const auto& [end, origin] = (--store)->second;
+    if (address < end) return origin;
+  }
+  return {access_by(warp, lane_bit(lane)), address};
+}
+
 void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
   const Program& program = warp.launch.program;
   if (!warp.twin) {
@@ -40,7 +48,7 @@ void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
     warp.twin->local = warp.local;
     warp.twin->origins.resize(program.register_slots);
   }
-  warp.twin->latest = {warp.pc, lane, address};
+  warp.twin->latest = origin_of(warp, lane, address);
   for (const Operand& output : program.code[warp.pc].outputs) warp.twin->origins[output.slot] = warp.twin->latest;
 }
 
@@ -72,12 +80,10 @@ void execute_with_twin(Warp& warp, const Instruction& instruction, Mask active) 
 
 void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& origin, std::string_view use) {
   const Launch& launch = warp.launch;
-  Access read = access_by(warp, kAllLanes);
-  read.pc = origin.pc;
-  read.lane = origin.lane;
+  const Access& read = origin.access;
   throw UninitializedUse(signed_report(
       launch, format("uninitialised shared memory reaches {}: nothing had written {}{}{}", use,
-                     memory_text(launch, Space::Shared, origin.address, origin.pc), party_text(launch, "read", read),
+                     memory_text(launch, Space::Shared, origin.address, read.pc), party_text(launch, "read", read),
                      party_text(launch, "used", access_by(warp, lane_bit(lane))))));
 }
 

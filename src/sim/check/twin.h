@@ -17,6 +17,10 @@ class UninitializedUse : public SimulationError {
   using SimulationError::SimulationError;
 };
 
+/// The read to blame when `lane` finds that the twins differ at `address`: its own, or one whose result was stored
+/// there.
+UninitializedRead origin_of(const Warp& warp, int lane, uint64_t address);
+
 /// Gives `warp` its twin if it has none, and notes that `lane` reads uninitialised memory at `address`.
 void note_uninitialized_read(Warp& warp, int lane, uint64_t address);
 

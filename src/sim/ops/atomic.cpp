@@ -1,7 +1,9 @@
 #include "sim/ops/atomic.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "sim/check/ordering.h"
 #include "sim/check/twin.h"
@@ -131,6 +133,29 @@ uint64_t reduce(Reduction reduction, Type type, uint64_t old, uint64_t operand, 
     case Reduction::Increment: return a >= b ? 0 : a + 1;
     case Reduction::Decrement: return a == 0 || a > b ? b : a - 1;
     default: return b;
+  }
+}
+
+void mark_compare_and_swap_guesses(Program& program) {
+  std::vector<Scope> compared(program.register_slots);  // The scope of the swap that a register's value is offered to.
+  bool changed = false;
+  const auto mark = [&](const Operand& operand, Scope scope) {
+    if (operand.constant || compared[operand.slot] >= scope) return;
+    compared[operand.slot] = scope;
+    changed = true;
+  };
+  for (const Instruction& instruction : program.code) {
+    if (instruction.run == atomic && static_cast<Reduction>(instruction.mode) == Reduction::CompareAndSwap)
+      mark(instruction.inputs[1], instruction.scope);
+  }
+  while (std::exchange(changed, false)) {
+    for (Instruction& instruction : program.code) {
+      if (instruction.outputs.empty()) continue;
+      const Scope scope = compared[instruction.outputs[0].slot];
+      if (instruction.is_move) mark(instruction.inputs[0], scope);
+      if (instruction.is_load && instruction.space <= Space::Shared)
+        instruction.scope = std::max(instruction.scope, scope);
+    }
   }
 }
 

@@ -182,7 +182,7 @@ void require_initialized(Warp& warp, int lane, const Box& box, const Place& shar
   if (std::memcmp(shared.data, shared.twin, box.footprint()) == 0) return;
   box.for_each_unit(shared, [&](uint32_t offset, const Box::Row& row, uint32_t byte) {
     if (std::memcmp(shared.data + offset, shared.twin + offset, present_bytes(row, byte)) == 0) return;
-    report_uninitialized(warp, lane, {warp.pc, lane, shared.address + offset}, "a result");
+    report_uninitialized(warp, lane, origin_of(warp, lane, shared.address + offset), "a result");
   });
 }
 

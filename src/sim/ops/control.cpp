@@ -104,6 +104,10 @@ void decode_register_limit(Decoder& decoder) {
 
 Instruction jump_to(uint32_t label) { return {.run = branch, .targets = {label}}; }
 
+Instruction jump_by_index(Operand index, std::vector<uint32_t> labels) {
+  return {.run = branch_by_index, .inputs = {index}, .targets = std::move(labels)};
+}
+
 bool decode_control(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   const std::string_view opcode = decoder.opcode();
@@ -123,6 +127,10 @@ bool decode_control(Decoder& decoder) {
   } else if (opcode == "nanosleep" && decoder.take("u32")) {
     instruction.run = do_nothing;
     decoder.input();
+  } else if (opcode == "pmevent") {
+    instruction.run = do_nothing;
+    decoder.take("mask");
+    decoder.immediate();
   } else if (opcode == "griddepcontrol" && decoder.take_any({"wait", "launch_dependents"})) {
     instruction.run = do_nothing;  // Launches never overlap.
   } else {

@@ -161,6 +161,10 @@ bool decode_integer(Decoder& decoder) {
     instruction.count = opcode == "dp4a" ? 4 : 2;
     instruction.mode = opcode == "dp4a" ? 0 : 2 * decoder.take_one({"lo", "hi"});
     decoder.compute(each_lane<dot_product>, {type, type, type});
+  } else if ((opcode == "min" || opcode == "max") && type.is_signed() && type.bits == 32 && decoder.take("relu")) {
+    const Handler least = lanewise([](int32_t a, int32_t b) { return std::max(std::min(a, b), 0); });
+    const Handler most = lanewise([](int32_t a, int32_t b) { return std::max({a, b, 0}); });
+    decoder.compute(opcode == "min" ? least : most, {type, type});
   } else if (const Handler handler = binary_handler(opcode, type)) {
     decoder.compute(handler, {type, type});
   } else {

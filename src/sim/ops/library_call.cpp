@@ -8,7 +8,7 @@
 #include "sim/ranks/shmem_library.h"
 #include "support/text.h"
 
-/// The functions that the driver supplies: `vprintf` and `__assertfail`.
+/// The functions that the driver supplies: `vprintf`, `__assertfail` and `free`.
 namespace tileweave::sim {
 namespace {
 
@@ -113,6 +113,14 @@ void fail_assertion(Warp& warp, const Instruction& call, Mask lanes) {
   fail(warp.launch, format("assertion failed: {}{}", condition, party));
 }
 
+/// There is no `malloc`, but a class with a virtual destructor mentions `free` even if nothing is ever deleted.
+void free_memory(Warp& warp, const Instruction& call, Mask lanes) {
+  for (const int lane : LanesOf{lanes}) {
+    if (Reader{warp, lane}.argument<uint64_t>(call, 0) != 0)
+      fail_at(warp, lane_bit(lane), "invalid free: the memory does not come from `malloc`");
+  }
+}
+
 }  // namespace
 
 bool decode_library_call(Decoder& decoder) {
@@ -129,6 +137,8 @@ bool decode_library_call(Decoder& decoder) {
     decoder.instruction.run = print;
   } else if (callee == "__assertfail" && parameters > 0) {
     decoder.instruction.run = fail_assertion;
+  } else if (callee == "free" && parameters == 1) {
+    decoder.instruction.run = free_memory;
   } else if (const Handler handler = shmem_library_function(callee, parameters)) {
     decoder.instruction.run = handler;
   } else {

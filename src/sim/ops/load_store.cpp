@@ -65,13 +65,17 @@ void pack(const Warp& warp, const Instruction& instruction, const Run& run, RunB
   }
 }
 
-void require_initialized(const Warp& warp, const Instruction& instruction, const Run& run, const RunBytes& value,
-                         const RunBytes& twin) {
+/// What comes from uninitialised memory must not reach global memory. In shared memory it keeps its origin.
+void follow_uninitialized(Warp& warp, const Instruction& instruction, const Run& run, const RunBytes& value,
+                          const RunBytes& twin) {
   const size_t extent = run.lanes * run.step;
   const size_t byte = std::mismatch(value.begin(), value.begin() + extent, twin.begin()).first - value.begin();
   if (byte == extent) return;
   const Operand& input = instruction.inputs[1 + byte % run.step * instruction.data_inputs / run.step];
-  report_uninitialized(warp, run.lane + static_cast<int>(byte / run.step), warp.twin->origins[input.slot], "a result");
+  const UninitializedRead& origin = warp.twin->origins[input.slot];
+  if (run.place.space == Space::Global)
+    report_uninitialized(warp, run.lane + static_cast<int>(byte / run.step), origin, "a result");
+  warp.cluster.passed_on[run.place.address] = {run.place.address + extent, origin};
 }
 
 template <class Element>
@@ -82,7 +86,7 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
     RunBytes value, twin;
     pack<Element>(warp, instruction, run, value);
     if (warp.twin) as_twin(warp, [&] { pack<Element>(warp, instruction, run, twin); });
-    if (warp.twin && run.place.space == Space::Global) require_initialized(warp, instruction, run, value, twin);
+    if (warp.twin && run.place.space != Space::Local) follow_uninitialized(warp, instruction, run, value, twin);
     for (int i = 0; i < run.lanes && instruction.scope != Scope::None; ++i) {
       order_before_write(warp, instruction, run.place + i * run.step);
     }
@@ -111,6 +115,7 @@ void decode_access(Decoder& decoder, bool is_store) {
   const uint32_t count = decoder.take_vector_length();
   Type type = decoder.take_type();
 
+  instruction.is_load = !is_store;
   if (!is_store) decoder.outputs(count);
   const std::optional<Space> variable = decoder.address();
   // The parameters of functions live in local memory.

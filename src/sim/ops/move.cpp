@@ -90,6 +90,10 @@ void decode_mov(Decoder& decoder) {
 
 }  // namespace
 
+Instruction assignment(Operand to, Operand from) {
+  return {.run = move, .outputs = {to}, .inputs = {from}, .pure = true};
+}
+
 bool decode_move(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
   const std::string_view opcode = decoder.opcode();

@@ -61,16 +61,67 @@ class Parser {
     return {.kind = Argument::Kind::Double, .value = std::bit_cast<uint64_t>(real)};
   }
 
-  Argument signed_number() {
-    const bool negative = in_.accept("-");
-    Argument result = number();
-    if (!negative) return result;
+  static Argument negative(Argument result) {
     if (result.kind == Argument::Kind::Integer) {
       result.value = 0 - result.value;
     } else {
       result.value ^= uint64_t{1} << (result.kind == Argument::Kind::Single ? 31 : 63);
     }
     return result;
+  }
+
+  /// A number, with the signs or parentheses around it.
+  Argument factor(int depth) {
+    if (depth > kMaxNesting) in_.fail("an expression is nested too deeply");
+    if (in_.accept("~")) return {.value = ~integer(factor(depth + 1))};
+    if (in_.accept("-")) return negative(factor(depth + 1));
+    if (!in_.accept("(")) return number();
+    Argument inner = expression(depth + 1);
+    in_.expect(")");
+    return inner;
+  }
+
+  /// A number, or arithmetic on integers whose operators are of `kOperators[level]` or bind more tightly.
+  Argument expression(int depth, size_t level = 0) {
+    static constexpr std::array<std::string_view, 6> kOperators{"|", "^", "&", "<>", "+-", "*/"};
+    if (level == kOperators.size()) return factor(depth);
+    Argument left = expression(depth, level + 1);
+    while (in_.peek().kind == Token::Kind::Symbol &&
+           kOperators[level].find(in_.peek().text) != std::string_view::npos) {
+      const std::string_view symbol = in_.next().text;
+      if (symbol == "<" || symbol == ">") in_.expect(symbol);
+      left.value = combined(symbol[0], integer(left), integer(expression(depth, level + 1)));
+    }
+    return left;
+  }
+
+  uint64_t integer(const Argument& number) const {
+    if (number.kind != Argument::Kind::Integer) in_.fail("the simulator computes expressions only of integers");
+    return number.value;
+  }
+
+  uint64_t combined(char symbol, uint64_t a, uint64_t b) const {
+    // These two depend on whether the operands count as signed.
+    if ((symbol == '/' || symbol == '>') && (a | b) >> 63 != 0)
+      in_.fail("the simulator does not divide negative constants");
+    if (symbol == '/' && b == 0) in_.fail("a constant is divided by zero");
+    switch (symbol) {
+      case '|': return a | b;
+      case '^': return a ^ b;
+      case '&': return a & b;
+      case '<': return b < 64 ? a << b : 0;
+      case '>': return b < 64 ? a >> b : 0;
+      case '+': return a + b;
+      case '-': return a - b;
+      case '*': return a * b;
+      default: return a / b;
+    }
+  }
+
+  bool at_expression() const {
+    Lexer ahead = in_;
+    for (int depth = 0; depth < kMaxNesting && ahead.at("("); ++depth) ahead.next();
+    return ahead.at("-") || ahead.at("~") || ahead.peek().kind == Token::Kind::Number;
   }
 
   int count() {
@@ -93,10 +144,11 @@ class Parser {
   Argument argument(int depth) {
     if (in_.accept("[")) return {.kind = Argument::Kind::Address, .items = arguments_until("]", depth)};
     if (in_.accept("{")) return {.kind = Argument::Kind::Vector, .items = arguments_until("}", depth)};
-    if (in_.accept("(")) return {.kind = Argument::Kind::List, .items = arguments_until(")", depth)};
+    const bool is_number = at_expression();
+    if (!is_number && in_.accept("(")) return {.kind = Argument::Kind::List, .items = arguments_until(")", depth)};
     Argument result;
-    if (in_.at("-") || in_.peek().kind == Token::Kind::Number) {
-      result = signed_number();
+    if (is_number) {
+      result = expression(depth);
     } else {
       result.kind = Argument::Kind::Name;
       result.negated = in_.accept("!");
@@ -106,7 +158,7 @@ class Parser {
       result.kind = Argument::Kind::Applied;
       result.items = arguments_until(")", depth);
     }
-    while (in_.accept("+") || in_.at("-")) result.value += signed_number().value;
+    if (in_.accept("+") || in_.at("-")) result.value += expression(depth).value;
     return result;
   }
 
@@ -206,7 +258,7 @@ class Parser {
     }
     statement.name = word("an instruction");
     if (in_.accept(":")) {
-      if (in_.at(".callprototype")) in_.fail("the simulator does not support calls through pointers");
+      if (in_.at(".callprototype") || in_.at(".calltargets")) skip_through(";");
       statement.kind = in_.accept(".branchtargets") ? Statement::Kind::BranchTargets : Statement::Kind::Label;
       if (statement.kind == Statement::Kind::Label) return statement;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 namespace tileweave::sim::ptx {
 namespace {
@@ -12,33 +13,71 @@ void for_each_variable(const Statement& block, const Visit& visit) {
   for (const Statement& inner : block.body) for_each_variable(inner, visit);
 }
 
-bool mentions(const Argument& argument, std::string_view name) {
-  return argument.name == name || std::ranges::any_of(argument.items, [&](auto& item) { return mentions(item, name); });
+bool is_call(const Statement& statement) { return statement.name == "call" || statement.name == "call.uni"; }
+
+template <class Test>
+bool any_statement(const Statement& statement, const Test& test) {
+  return test(statement) ||
+         std::ranges::any_of(statement.body, [&](auto& inner) { return any_statement(inner, test); });
 }
 
-/// Whether `name` occurs in `statement`, or in a function that it calls.
-bool mentions(const Module& module, const Statement& statement, std::string_view name,
-              std::vector<const Function*>& visited) {
-  for (const Argument& argument : statement.arguments) {
-    if (mentions(argument, name)) return true;
-    if (!statement.name.starts_with("call")) continue;
-    const auto callee = std::ranges::find(module.functions, argument.name, &Function::name);
-    if (callee == module.functions.end() || std::ranges::count(visited, &*callee) > 0) continue;
-    if (visited.size() > 4096) return true;
-    visited.push_back(&*callee);
-    if (mentions(module, callee->body, name, visited)) return true;
+bool mentions(const std::vector<Argument>& arguments, std::string_view name) {
+  return std::ranges::any_of(arguments,
+                             [&](auto& argument) { return argument.name == name || mentions(argument.items, name); });
+}
+
+/// `entry`, and all that it may call.
+std::vector<const Function*> functions_reached(const Module& module, const Function& entry) {
+  std::vector<const Function*> reached{&entry};
+  const auto add = [&](const Function* function) {
+    if (std::ranges::count(reached, function) == 0) reached.push_back(function);
+  };
+  bool follows_pointers = false;
+  for (size_t i = 0; i < reached.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+    any_statement(reached[i]->body, [&](const Statement& statement) {
+      if (!is_call(statement)) return false;
+      if (calls_through_pointer(statement) && !std::exchange(follows_pointers, true))
+        std::ranges::for_each(functions_pointed_to(module), add);
+      for (const Function& function : module.functions) {
+        if (mentions(statement.arguments, function.name)) add(&function);
+      }
+      return false;
+    });
   }
-  return std::ranges::any_of(statement.body, [&](auto& inner) { return mentions(module, inner, name, visited); });
+  return reached;
 }
 
 }  // namespace
 
+bool calls_through_pointer(const Statement& statement) {
+  return is_call(statement) && std::ranges::count(statement.arguments, Argument::Kind::Name, &Argument::kind) > 1;
+}
+
+std::vector<const Function*> functions_pointed_to(const Module& module) {
+  std::vector<const Function*> found;
+  for (const Function& function : module.functions) {
+    const auto stores = [&](const Variable& variable) { return mentions(variable.initializer, function.name); };
+    const auto takes = [&](const Function& user) {
+      return any_statement(user.body, [&](auto& statement) {
+        return !is_call(statement) && mentions(statement.arguments, function.name);
+      });
+    };
+    if (!function.is_entry &&
+        (std::ranges::any_of(module.variables, stores) || std::ranges::any_of(module.functions, takes)))
+      found.push_back(&function);
+  }
+  return found;
+}
+
 std::vector<const Variable*> shared_variables_of(const Module& module, const Function& entry) {
+  const std::vector<const Function*> reached = functions_reached(module, entry);
   std::vector<const Variable*> used;
   const auto add_if_used = [&](const Variable& variable) {
-    std::vector<const Function*> visited;
-    if (variable.space == Space::Shared && mentions(module, entry.body, variable.name, visited))
-      used.push_back(&variable);
+    const auto uses = [&](const Function* function) {
+      return any_statement(function->body,
+                           [&](auto& statement) { return mentions(statement.arguments, variable.name); });
+    };
+    if (variable.space == Space::Shared && std::ranges::any_of(reached, uses)) used.push_back(&variable);
   };
   std::ranges::for_each(module.variables, add_if_used);
   for (const Function& function : module.functions) for_each_variable(function.body, add_if_used);

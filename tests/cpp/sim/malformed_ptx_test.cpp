@@ -141,7 +141,8 @@ TEST(MalformedPtx, DeepNestingIsAnError) {
 TEST(MalformedPtx, WhatIsNotSimulatedIsNamed) {
   EXPECT_NE(run(".entry kernel() { .reg .b32 a; add.s32.shiny a, a, a; }").find("`add.s32.shiny` is not supported"),
             std::string::npos);
-  EXPECT_NE(run(".func f() { call f; } .entry kernel() { call f; }").find("recursion"), std::string::npos);
+  EXPECT_NE(run(".func f() { call f; } .entry kernel(.param .u64 data) { call f; }").find("stack overflow"),
+            std::string::npos);
   EXPECT_NE(run(".entry kernel() { call malloc; }").find("`malloc`, which is not defined"), std::string::npos);
 }
 

@@ -167,7 +167,7 @@ def test_an_invalid_wgmma_descriptor_is_reported(descriptor, words):
         ("", {"block": 2048}, "a block of 2048 x 1 x 1 threads"),
         ("", {"shared_bytes": 233000}, "bytes of shared memory, and a block can have 232448"),
         ("", {"grid": 3, "cluster": 2}, "cannot have clusters of 2 x 1 x 1"),
-        ('PTX("pmevent 1;");', {}, "the instruction `pmevent` is not supported"),
+        ('PTX("discard.global.L2 [%0], 128;", "l"(data));', {}, "`discard.global.L2` is not supported"),
         ("data[t] = __isConstant((void*)(u64)n);", {}, "the instruction `isspacep.const` is not supported"),
     ],
 )
@@ -199,3 +199,37 @@ def test_a_huge_tensor_costs_only_what_is_touched():
     kernel(block=50, huge=huge, out=out)
     assert (out == 1).all()
     assert resident_bytes() - before < 2**24
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["if (tile[n]) data[t] = 1;", "data[t] = fminf(((float*)tile)[n], -1) == -1;", "data[t] = max((int)tile[n], 1);"],
+)
+def test_three_seeds_show_whether_one_uninitialised_word_matters(use):
+    def three_seeds():
+        for seed in range(3):
+            with tileweave.simulation(seed=seed):
+                launch(f"tile[32 + t] = 1; __syncthreads(); {use}")
+
+    with fails_with("uninitialised shared memory reaches"):
+        three_seeds()
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("*data = walk(n);", "stack overflow"),
+        ("((void (*)(int))(u64)n)(1);", "invalid call"),
+        ("free(data);", "invalid free"),
+    ],
+)
+def test_calls_that_would_fault_are_reported(body, words):
+    walk = "__device__ u32 walk(u32 n) { return n ? walk(n - 1) * 3 ^ n : 0; }"
+    with fails_with(words):
+        run(f"{walk} KERNEL(u32* data, int n) {{ {body} }}", data=np.zeros(1, np.uint32), n=1000)
+
+
+def test_an_uninitialised_value_is_blamed_on_the_buffer_that_it_came_from():
+    body = "__shared__ u32 relay[32]; tile[n + 1] = 1; __syncthreads();\nif (t == 33) relay[n] = tile[n] + 1;"
+    with fails_with("nothing had written `tile` at byte 0\n  read by thread 33 of block 0 at kernel.cu:2"):
+        launch(f"{body}\n__syncthreads(); if (t == 0) *data = relay[0];", block=64)

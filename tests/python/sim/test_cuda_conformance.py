@@ -199,3 +199,63 @@ def test_printf_formats_like_c(capfd):
     }"""
     run(source)
     assert capfd.readouterr().out == "-7| 2.50|ab  |10000000000|z|100%|%n\n"
+
+
+def results(target, functions, body):
+    source = f"{functions}\nKERNEL(const int* in, int* out) {{ const int t = threadIdx.x, x = in[t]; {body} }}"
+    out = np.zeros(32, np.int32)
+    run(source, target, values=VALUES, out=out)
+    return out
+
+
+def test_each_recursive_call_has_variables_of_its_own(target):
+    functions = """
+      __device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+      __device__ __noinline__ void down(int n, int* total);
+      __device__ __noinline__ void up(int n, int* sum) { int part = n; if (n) down(n - 1, &part); *sum += 2 * part; }
+      __device__ __noinline__ void down(int n, int* total) { int part = 1; if (n) up(n - 1, &part); *total -= part; }"""
+    body = "int total = 0; up(x % 7, &total); out[t] = 1000 * fibonacci(x % 12) + total;"
+
+    def up(n):
+        return 2 * (n - (1 + (up(n - 2) if n > 1 else 0) if n else 0))
+
+    fibonacci = [0, 1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89]
+    assert_array_equal(
+        results(target, functions, body), [1000 * fibonacci[x % 12] + up(x % 7) for x in VALUES.tolist()]
+    )
+
+
+def test_lanes_call_different_functions_through_pointers(target):
+    functions = """
+      __device__ __noinline__ int plus(int x) { return x + 1; }
+      __device__ __noinline__ int kept(int x) {
+        __shared__ volatile int s[32]; s[threadIdx.x] = x; return 2 * s[threadIdx.x];
+      }
+      __device__ int (*table[2])(int) = {plus, kept};
+      struct Base { __device__ virtual int of(int) = 0; __device__ virtual ~Base() {} };
+      struct Negation : Base { __device__ int of(int x) { return -x; } };
+      struct Chain : Base { Base* next; __device__ int of(int x) { return table[x & 1](next->of(x)); } };"""
+    body = "Negation a; Chain b; b.next = &a; Base* p = t % 3 ? (Base*)&b : &a; out[t] = p->of(x);"
+    chained = np.where(VALUES & 1, -2 * VALUES, 1 - VALUES)
+    assert_array_equal(results(target, functions, body), np.where(LANE % 3, chained, -VALUES))
+
+
+def test_a_minimum_or_maximum_can_stop_at_zero(target):
+    body = "out[t] = 100 * __vimin_s32_relu(x - 40, 20 - t) + __vimax_s32_relu(x - 60, t - 20); __prof_trigger(1);"
+    wanted = 100 * np.minimum(VALUES - 40, 20 - LANE).clip(0) + np.maximum(VALUES - 60, LANE - 20).clip(0)
+    assert_array_equal(results(target, "", body), wanted)
+
+
+@pytest.mark.parametrize("text", ["(0xf0 & 0xcc) | 0xaa ^ 3", "1 << 4 + 1", "7 - 2 - 3 * -4", "~5 & 255 >> 2"])
+def test_inline_ptx_may_compute_its_constants(target, text):
+    body = f'asm("add.s32 %0, %1, {text};" : "=r"(out[t]) : "r"(x));'
+    assert_array_equal(results(target, "", body), VALUES + eval(text))
+
+
+def test_shuffles_and_votes_in_different_branches_meet(target):
+    functions = """
+      __device__ __noinline__ int odd(int x) { return __shfl_sync(~0u, x, 4) + __popc(__ballot_sync(~0u, x > 9)); }
+      __device__ __noinline__ int even(int x) { return __shfl_sync(~0u, -x, 7) - __popc(__ballot_sync(~0u, !x)); }"""
+    ayes = np.where(LANE & 1, VALUES > 9, VALUES == 0).sum()
+    wanted = np.where(LANE & 1, ayes - VALUES[4], VALUES[7] - ayes)
+    assert_array_equal(results(target, functions, "out[t] = t & 1 ? odd(x) : even(x);"), wanted)

@@ -462,3 +462,19 @@ def test_the_check_can_be_turned_off():
     with tileweave.simulation(check_races=False):
         run("KERNEL(u32* data) { data[0] = 1 + threadIdx.x; }", block=64, data=data)
     assert 1 <= data[0] <= 64
+
+
+def test_the_first_guess_of_a_compare_and_swap_loop_is_no_race():
+    loop = "u32 old = *flags, was; do { was = old; old = atomicCAS(flags, was, was * 3 + t); } while (old != was);"
+    assert_clean(loop, block=64, grid=2)
+    assert all(
+        "race on `flags`" in report for report in reports(f"if (t == 63) *flags = 9; else {{ {loop} }}", block=64)
+    )
+
+
+def test_lanes_of_one_warp_may_share_a_lock():
+    body = "while (atomicCAS(flags, 0, 1)) {} «__threadfence();» data[0] += t + 1;"
+    body += "«__threadfence();» atomicExch(flags, 0);"
+    assert_clean(re.sub("[«»]", "", body))
+    with pytest.warns(RuntimeWarning, match="possible race within a warp"):
+        launch(kernel(re.sub("«.*?»", "", body)), 0)

@@ -133,3 +133,19 @@ def test_a_tile_that_is_only_half_filled_is_reported_where_it_is_used():
     text, lines = report(half_filled, ramp(64))
     assert text.startswith("uninitialised shared memory reaches a result: nothing had written `staged` at byte 128")
     assert lines == {"X[i] = staged[i] * 2"}
+
+
+def test_a_fault_in_extern_code_is_at_the_line_that_calls_it():
+    source = """__device__ void bump(int* x) { const int t = threadIdx.x;
+      if (t == 0) { while (atomicCAS(x, 0, 1)) {} x[1] += 1; atomicExch(x, 0); }
+    }"""
+
+    @T.prim_func
+    def unfenced(X: T.Tensor((2,), "int32")):
+        with T.Kernel(2, threads=32):
+            T.import_source(source)
+            T.call_extern("handle", "bump", T.address_of(X[0]))
+
+    text, lines = report(unfenced, np.zeros(2, np.int32))
+    assert "kernel.cu" not in text
+    assert lines == {'T.call_extern("handle", "bump", T.address_of(X[0]))'}
