@@ -110,7 +110,7 @@ class LoadStager {
         analysis::may_be_written(tensor, effects_, plan_.kernel)) {
       return {};
     }
-    const Buffer tile =
+    Buffer tile =
         ir::make_on_chip_buffer(tensor->name + "_staged", tensor->dtype, Scope::Shared, constants_of(shape), at);
     const int64_t ring_bytes = std::max(outer.stages, 2) * bytes_of(tile);
     if (bytes_of(tile) < kLeastTileBytes || ring_bytes > spare_) return {};

@@ -207,6 +207,22 @@ def test_registers_and_spills_are_the_assemblers():
     assert slow_parts(report) == [f"{assembled.stack_bytes} bytes of local memory"]
 
 
+def test_the_assembler_says_when_it_serialises_wgmma():
+    @T.prim_func
+    def kernel(A: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            a, c = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, clear_accum=True, wg_wait=-1)
+            T.print(T.get_thread_binding())
+            T.wait_wgmma(0)
+            T.copy(c, C)
+
+    report = explain(kernel, target="cuda -arch=sm_90")
+    assert "the assembler runs each wgmma alone" in said(report, "T.Kernel")
+    assert any("serialised" in part for part in slow_parts(report))
+
+
 @pytest.mark.parametrize("seed", range(0, 60, 5))
 def test_any_program_has_a_report_that_shows_each_remark(seed, tmp_path):
     report = compile_case(Generator(seed), "cuda", tmp_path)[1].explain()
