@@ -50,6 +50,13 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"-extended-lambda", "--extended-lambda", Value::None, false},
     {"-Xcompiler", "--compiler-options", Value::Separate, false},
     {"-g", "--debug", Value::None, false},
+    {"-Xlinker", "--linker-options", Value::Separate, false},
+    {"-l", "--library", Value::Joined, false},
+    {"-L", "--library-path", Value::Joined, false},
+    // These change only what nvcc prints, or how long it takes.
+    {"-W", "--Werror", Value::Joined, false},
+    {"-v", "--verbose", Value::None, false},
+    {"-t", "--threads", Value::Separate, false},
 });
 
 /// Cuts `text` at each `separator`, or only at those that `next` follows.

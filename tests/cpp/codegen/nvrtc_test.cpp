@@ -44,6 +44,11 @@ TEST(NvccFlags, SpareSpacesDoNotCount) {
   EXPECT_EQ(translate_nvcc_flags({"  -DN=4  -w ", " "}), (Words{"--define-macro=N=4", "--disable-warnings"}));
 }
 
+TEST(NvccFlags, ThoseForWarningsAndTheHostAreDropped) {
+  EXPECT_EQ(translate_nvcc_flags({"-Wno-deprecated-declarations -Werror all-warnings", "-lcuda", "-L", "/lib", "-DN"}),
+            (Words{"--define-macro=N"}));
+}
+
 TEST(NvccFlags, UnknownAndIncompleteFlagsAreErrors) {
   EXPECT_THROW(translate_nvcc_flags({"--frobnicate"}), CompileError);
   EXPECT_THROW(translate_nvcc_flags({"-D"}), CompileError);
