@@ -150,6 +150,20 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer) {
   });
 }
 
+bool is_cell(const Buffer& buffer) {
+  return !buffer->view_of && std::ranges::all_of(buffer->shape, [](const Expr& size) { return is_int(size, 1); });
+}
+
+bool reads_before_storing(const Block& block, const Buffer& cell) {
+  for (const Stmt& stmt : block) {
+    bool reads = effects_of(without_blocks(stmt)).reads(cell);
+    for_each_block(stmt, [&](const Block& nested) { reads = reads || reads_before_storing(nested, cell); });
+    if (reads) return true;
+    if (stores_everywhere({}, {}, {stmt}, cell)) return false;
+  }
+  return false;
+}
+
 std::set<Buffer> exposed_buffers(const Block& block) {
   std::set<Buffer> exposed = addressed_buffers(block);
   for (const Buffer& buffer : buffers_of(block)) {

@@ -25,6 +25,11 @@ std::map<ir::Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope
 /// Whether `stmt` gives every element of `buffer` a value and reads none of them.
 bool overwrites(const ir::Stmt& stmt, const ir::Buffer& buffer);
 
+/// Whether `buffer` is a storage of one element.
+bool is_cell(const ir::Buffer& buffer);
+/// Whether scalar code may see what `cell` held before it.
+bool reads_before_storing(const ir::Block& block, const ir::Buffer& cell);
+
 /// The storages whose addresses the user's code takes, or that it sees under more than one shape or type.
 std::set<ir::Buffer> exposed_buffers(const ir::Block& block);
 

@@ -1,4 +1,6 @@
+#include "analysis/liveness.h"
 #include "analysis/site.h"
+#include "ir/tile_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/passes.h"
@@ -16,6 +18,7 @@ struct Usage {
   std::set<ThreadRange> collective, scalar;
   std::set<Buffer> names;  // The storage and its views.
   bool repacked = false;   // A view cuts it into elements of another size.
+  bool temporary = true;   // Its value never outlasts an iteration of a parallel loop.
 
   /// Whether no one range can keep it in registers. Disjoint ranges each get a fragment of their own.
   bool needs_shared_memory() const {
@@ -31,6 +34,13 @@ struct Usage {
   }
 };
 
+/// Whether `stmt` uses `buffer` as each iteration's own `buffer[0]`, if it reads it at all.
+bool is_temporary_in(const Stmt& stmt, const Buffer& buffer) {
+  if (!analysis::is_cell(buffer)) return false;
+  if (const auto* loop = stmt.as<ir::Parallel>()) return !analysis::reads_before_storing(loop->body, buffer);
+  return !stmt.is_collective() && !effects_of(stmt).reads(buffer);
+}
+
 void note_usage(const Block& block, const Site& site, std::map<Buffer, Usage>& usages) {
   for (const Stmt& stmt : block) {
     const Stmt own = stmt.is_collective() ? stmt : without_blocks(stmt);
@@ -41,6 +51,7 @@ void note_usage(const Block& block, const Site& site, std::map<Buffer, Usage>& u
       (stmt.is_collective() ? usage.collective : usage.scalar).insert(site.threads);
       usage.names.insert({storage, buffer});
       usage.repacked = usage.repacked || buffer->dtype.bits() != storage->dtype.bits();
+      usage.temporary = usage.temporary && is_temporary_in(own, buffer);
     }
     if (stmt.is_collective()) continue;
     for_each_block(stmt, [&](const Block& nested) {
@@ -68,7 +79,7 @@ void localize_fragments(KernelPlan& plan, const Setup& /*setup*/) {
   std::map<Buffer, Buffer> moved;
   std::map<ThreadRange, std::map<Buffer, Buffer>> by_range;
   for (const auto& [storage, usage] : usages) {
-    if (usage.collective.empty()) {
+    if (usage.collective.empty() || usage.temporary) {
       add_twins(usage, ir::Scope::Local, moved);
     } else if (usage.needs_shared_memory()) {
       plan.remarks.add(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "analysis/liveness.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "support/math.h"
@@ -43,6 +44,11 @@ LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
   const ir::Parallel& loop = *parallel.as<ir::Parallel>();
   hints_.contiguous_axis = static_cast<int>(vars_.size()) - 1;
   walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
+  carries_state_ = std::ranges::any_of(effects_.accesses, [&](const ir::Access& access) {
+    const Buffer& buffer = access.region.buffer;
+    return access.writes() && buffer->scope == Scope::Local && analysis::is_cell(buffer) &&
+           analysis::reads_before_storing(loop.body, buffer);
+  });
   if (!touches_memory_) hints_.vector_width = 4;
   // Lanes that cannot move vectors must take neighbouring elements, or no access would be coalesced.
   if (misaligned_) hints_.vector_width = std::min(hints_.vector_width, aligned_width(misaligned_));
@@ -116,13 +122,13 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
   }
 }
 
-/// Only the first replica writes memory, so the others must not need anything that depends on that.
+/// Replicas must agree. Only the first writes memory, so the others must not need anything that depends on that.
 bool LoopSummary::may_replicate(const std::set<Buffer>& spilled) const {
   const auto stays_in_registers = [&](const FragmentAccess& access) {
     return access.writes && !spilled.contains(access.fragment);
   };
   if (std::none_of(accesses_.begin(), accesses_.end(), stays_in_registers)) return true;
-  return !binds_effect_ &&
+  return !binds_effect_ && !carries_state_ &&
          std::none_of(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
            const Buffer& buffer = access.region.buffer;
            const bool in_memory =

@@ -51,6 +51,7 @@ class LoopSummary {
   ir::Buffer misaligned_;
   bool touches_memory_ = false;
   bool binds_effect_ = false;
+  bool carries_state_ = false;  // Each iteration changes something of its thread's own, such as a random stream.
 };
 
 }  // namespace tileweave::passes

@@ -364,3 +364,20 @@ def test_a_tensor_made_from_an_address_keeps_its_strides():
             T.Tensor((2,), T.int32, address, strides=(3,))[1] = 5
 
     assert_equal(run(main, ints(4, value=0)), [0, 0, 0, 5])
+
+
+def test_a_fragment_of_one_element_can_be_the_temporary_of_an_iteration():
+    @T.prim_func
+    def main(x: T.Tensor((200, 4), T.int32), y: T.Tensor((200,), T.int32)):
+        with T.Kernel(1, threads=128):
+            total, shift = T.alloc_fragment((1,), T.int32), T.alloc_fragment((1,), T.int32)
+            for _ in T.Parallel(1):
+                shift[0] = x[0, 1]
+            for i in T.Parallel(200):
+                total[0] = shift[0]
+                for j in T.serial(4):
+                    total[0] += x[i, j]
+                y[i] = total[0]
+
+    x = torch.arange(800, dtype=torch.int32).view(200, 4)
+    assert_equal(run(main, x, ints(200)), x.sum(1) + 1)
