@@ -24,7 +24,14 @@ constexpr auto kNeeds = std::to_array<Need>({
     {"FLT_ DBL_", "#include <float.h>\n"},
     {"INFINITY NAN M_PI M_LOG2E M_LN2 M_SQRT", "#include <math.h>\n"},
     {"uint uchar ushort", "using uint = unsigned;\nusing uchar = unsigned char;\nusing ushort = unsigned short;\n"},
+    {"CUDART_", "#include <math_constants.h>\n"},
     {"TL_DEVICE", "#define TL_DEVICE __forceinline__ __device__\n"},
+    {"TL_DEVICE_NOINLINE", "#define TL_DEVICE_NOINLINE __noinline__ __device__\n"},
+    // Templates, so that code may also bring its own.
+    {"__pack_half2",
+     "template <class T> __device__ unsigned __pack_half2(T x, T y) {\n"
+     "  static_assert(sizeof(T) == 2, \"__pack_half2 takes two 16-bit values\");\n"
+     "  return *(unsigned short*)&x | (unsigned)*(unsigned short*)&y << 16;\n}\n"},
 });
 
 std::string_view vendor_scalar(Scalar scalar) {

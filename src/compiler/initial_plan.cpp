@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/thread_ops.h"
 #include "ir/visit.h"
 
 namespace tileweave::compiler {
@@ -41,6 +42,15 @@ void flatten_thread_index(KernelPlan& plan) {
   kernel.body = substitute(kernel.body, parts);
 }
 
+/// Kernels name some type even for a function that returns nothing, so only its use says that a call has a result.
+ir::Block without_unused_results(const ir::Block& body) {
+  return ir::rewrite(body, [&](const ir::Stmt& stmt) -> std::optional<ir::Block> {
+    const auto* call = stmt.as<ir::ExternCall>();
+    if (call == nullptr || !call->result || ir::uses(body, call->result)) return std::nullopt;
+    return ir::Block{{stmt.location(), ir::ExternCall{call->callee, call->args, {}}}};
+  });
+}
+
 }  // namespace
 
 std::vector<Var> dynamic_sizes(const ir::Function& function) {
@@ -70,6 +80,7 @@ KernelPlan initial_plan(const ir::Function& function, const ir::Kernel& kernel, 
   for (const ir::Requirement& requirement : function.requirements) plan.facts.assume(requirement.condition);
   for (int axis = 0; axis < 3; ++axis) plan.facts.bind_range(kernel.block_index[axis], kernel.grid[axis]);
   flatten_thread_index(plan);
+  plan.kernel.body = without_unused_results(plan.kernel.body);
   return plan;
 }
 

@@ -213,6 +213,16 @@ def test_extern_code_is_called_and_skipped_beyond_an_edge():
     assert_equal(run(main, floats(2, 5)), [[6, 6, 6, 9, 12], [-7] * 5])
 
 
+def test_an_extern_call_whose_result_is_unused_need_not_have_one():
+    @T.prim_func
+    def main(y: T.Tensor((2, 6), T.float16)):
+        with T.Kernel(1, threads=4):
+            T.import_source("template <class T> __device__ void put(T* p) { *(uint*)p = __pack_half2(T(1), T(2)); }")
+            T.call_extern("put", T.access_ptr(y[0, 2 * T.get_thread_binding()], "w"), dtype=T.float16)
+
+    assert_equal(run(main, floats(2, 6, dtype=torch.float16)), [[1, 2] * 3, [-7] * 6])
+
+
 def test_a_source_that_several_kernels_import_is_defined_once():
     @T.prim_func
     def main(y: T.Tensor((2,), T.int32)):
@@ -267,6 +277,23 @@ def draws(seed, offset):
                 y[bx * 32 + T.get_thread_binding(), k] = T.rng_rand()
 
     return run(main, ints(64, 9, dtype=torch.int64))
+
+
+def test_all_threads_that_hold_an_element_see_one_draw():
+    @T.prim_func
+    def main(x: T.Tensor((8, 64), T.float32), y: T.Tensor((8, 64), T.float32)):
+        with T.Kernel(1, threads=128):
+            tile, noise = T.alloc_fragment((8, 64), T.float32), T.alloc_fragment((8,), T.float32)
+            T.copy(x, tile)
+            T.rng_init(3)
+            for i in T.Parallel(8):
+                noise[i] = T.rng_rand_float()
+            for i, j in T.Parallel(8, 64):
+                y[i, j] = tile[i, j] + noise[i]
+
+    y = run(main, torch.zeros(8, 64), floats(8, 64))
+    assert_equal(y, y[:, :1].expand(8, 64))
+    assert len(y.unique()) == 8
 
 
 def test_random_words_are_philox_and_an_offset_skips_ahead():
