@@ -28,8 +28,8 @@ void unpack(Slot* registers, const Instruction& instruction, const Run& run, con
 void note_if_uninitialized(Warp& warp, const Run& run, uint64_t bytes) {
   const uint8_t *end = run.place.data + bytes + (run.lanes - 1) * run.step, *start = run.place.data;
   if (run.place.space != Space::Shared || std::memcmp(start, run.place.twin, end - start) == 0) return;
-  const uint64_t index = (std::mismatch(start, end, run.place.twin).first - start) / bytes;
-  note_uninitialized_read(warp, run.lane + static_cast<int>(index), run.place.address + index * bytes);
+  const uint64_t offset = std::mismatch(start, end, run.place.twin).first - start;
+  note_uninitialized_read(warp, run.lane + static_cast<int>(offset / bytes), run.place.address + offset);
 }
 
 template <class Element>

@@ -233,3 +233,8 @@ def test_an_uninitialised_value_is_blamed_on_the_buffer_that_it_came_from():
     body = "__shared__ u32 relay[32]; tile[n + 1] = 1; __syncthreads();\nif (t == 33) relay[n] = tile[n] + 1;"
     with fails_with("nothing had written `tile` at byte 0\n  read by thread 33 of block 0 at kernel.cu:2"):
         launch(f"{body}\n__syncthreads(); if (t == 0) *data = relay[0];", block=64)
+
+
+def test_the_uninitialised_part_of_a_vector_is_named():
+    with fails_with("nothing had written `tile` at byte 12\n"):
+        launch("if (t < 3) tile[t] = t; __syncthreads(); *(uint4*)data = ((uint4*)tile)[n];")
