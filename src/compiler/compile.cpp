@@ -63,7 +63,8 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
     analysis::KernelPlan start = initial_plan(function, kernel, options);
     start.remarks.wanted = static_cast<bool>(listen);
     analysis::KernelPlan plan = plan_kernel(std::move(start), target, timer);
-    lower::LoweredKernel lowered = lower::lower_kernel(plan, target, options.shmem_library);
+    lower::LoweredKernel lowered =
+        lower::lower_kernel(plan, target, {.shmem = options.shmem_library, .simulator = !options.assemble});
     lowered.kernel.name = function.name;
     if (listen) listen(kernel, plan, lowered.kernel);
     builder.add_launch(kernel, plan, lowered);

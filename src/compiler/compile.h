@@ -16,7 +16,7 @@ using PassObserver = std::function<void(const std::string& pass, double seconds,
 
 struct Options {
   std::string arch = "sm_90";  // "sm_80", "sm_90", "sm_90a" and so on.
-  bool assemble = true;        // The simulator needs only PTX.
+  bool assemble = true;        // Otherwise the code is for the simulator alone, which needs only PTX.
   std::vector<int> outputs;    // The parameters that a call allocates and returns, in that order; not negative.
   /// Assume nothing about the alignment of the arguments.
   bool general_variant = false;

@@ -11,6 +11,7 @@
 #include "lower/dead_code.h"
 #include "lower/manual.h"
 #include "lower/remote.h"
+#include "lower/shared_checks.h"
 #include "lower/shmem_calls.h"
 #include "lower/vectorize.h"
 
@@ -37,8 +38,8 @@ constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
 
 class KernelLowering {
  public:
-  KernelLowering(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library)
-      : plan_(plan), context_(plan, target), addresser_(context_), shmem_library_(shmem_library) {}
+  KernelLowering(analysis::KernelPlan& plan, const target::Target& target, Libraries libraries)
+      : plan_(plan), context_(plan, target), addresser_(context_), libraries_(libraries) {}
 
   LoweredKernel lower() && {
     const ir::Kernel& kernel = plan_.kernel;
@@ -75,8 +76,9 @@ class KernelLowering {
   Block lower_block(const Block& block) {
     const Site start = Site::at_start(plan_);
     Block expanded = expand(block, start, false);
-    if (shmem_library_) expanded = call_shmem_library(expanded, start, context_);
-    return addresser_.flatten(lower_remote_ops(expanded), start);
+    if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
+    expanded = lower_remote_ops(expanded);
+    return addresser_.flatten(libraries_.simulator ? check_shared_indices(expanded, start) : expanded, start);
   }
 
   Block lower_roles(const target::Roles& roles, const Block& common) {
@@ -174,13 +176,13 @@ class KernelLowering {
   analysis::KernelPlan& plan_;
   Context context_;
   Addresser addresser_;
-  bool shmem_library_;
+  Libraries libraries_;
 };
 
 }  // namespace
 
-LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library) {
-  return KernelLowering(plan, target, shmem_library).lower();
+LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, Libraries libraries) {
+  return KernelLowering(plan, target, libraries).lower();
 }
 
 }  // namespace tileweave::lower

@@ -24,8 +24,13 @@ struct LoweredKernel {
   bool starts_early = false;        // It waits for its predecessor itself.
 };
 
-/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`. Without
-/// `shmem_library`, the SHMEM family takes all ranks to be mapped.
-LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, bool shmem_library);
+/// The functions that the code will find defined when it runs.
+struct Libraries {
+  bool shmem = false;      // Without it, the SHMEM family takes all ranks to be mapped.
+  bool simulator = false;  // It takes reports of stray indices.
+};
+
+/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`.
+LoweredKernel lower_kernel(analysis::KernelPlan& plan, const target::Target& target, Libraries libraries);
 
 }  // namespace tileweave::lower

@@ -190,6 +190,13 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
   fail_at(warp, lane_bit(lane), format("out of bounds: {} at {}", request_text(request), where));
 }
 
+void report_outside_shared_buffer(const Warp& warp, int lane, const Request& request, int64_t offset, uint32_t bytes) {
+  const Extent buffer = nearest_buffer(warp.launch, Space::Shared, request.address, warp.pc).value_or(Extent{"?"});
+  fail_at(warp, lane_bit(lane),
+          format("out of bounds: {} at byte {} of `{}`, which has {} bytes", request_text(request), offset, buffer.name,
+                 bytes));
+}
+
 void report_outside_local_array(const Warp& warp, int lane, const Request& request, uint32_t start, uint32_t bytes) {
   fail_at(warp, lane_bit(lane),
           format("out of bounds: {} at byte {} of an array in local memory, which has {} bytes", request_text(request),

@@ -33,6 +33,9 @@ std::string signed_report(const Launch& launch, const std::string& report);
 [[noreturn]] void report_out_of_bounds(const Warp& warp, int lane, const Request& request);
 [[noreturn]] void report_outside_local_array(const Warp& warp, int lane, const Request& request, uint32_t start,
                                              uint32_t bytes);
+/// The request's address is that of the buffer, which has `bytes` bytes.
+[[noreturn]] void report_outside_shared_buffer(const Warp& warp, int lane, const Request& request, int64_t offset,
+                                               uint32_t bytes);
 [[noreturn]] void report_misaligned(const Warp& warp, int lane, const Request& request);
 /// Fails, or for a mere reliance on lockstep adds a warning.
 void report_conflict(Launch& launch, Space space, const Access& access, const Conflict& conflict);

@@ -8,7 +8,8 @@
 #include "sim/ranks/shmem_library.h"
 #include "support/text.h"
 
-/// The functions that the driver supplies: `vprintf`, `__assertfail` and `free`.
+/// The functions that the driver supplies: `vprintf`, `__assertfail` and `free`. And the one that generated code calls
+/// when it finds an index outside its shared buffer.
 namespace tileweave::sim {
 namespace {
 
@@ -113,6 +114,15 @@ void fail_assertion(Warp& warp, const Instruction& call, Mask lanes) {
   fail(warp.launch, format("assertion failed: {}{}", condition, party));
 }
 
+void fail_shared_index(Warp& warp, const Instruction& call, Mask lanes) {
+  const Reader reader{warp, first_lane(lanes)};
+  const auto bytes = reader.argument<uint32_t>(call, 3);
+  const Request request{Space::Shared, reader.argument<uint32_t>(call, 0) & kSharedOffsetMask, bytes, bytes,
+                        reader.argument<int>(call, 4) != 0};
+  report_outside_shared_buffer(warp, reader.lane, request, reader.argument<int64_t>(call, 2),
+                               reader.argument<uint32_t>(call, 1));
+}
+
 /// There is no `malloc`, but a class with a virtual destructor mentions `free` even if nothing is ever deleted.
 void free_memory(Warp& warp, const Instruction& call, Mask lanes) {
   for (const int lane : LanesOf{lanes}) {
@@ -137,6 +147,8 @@ bool decode_library_call(Decoder& decoder) {
     decoder.instruction.run = print;
   } else if (callee == "__assertfail" && parameters > 0) {
     decoder.instruction.run = fail_assertion;
+  } else if (callee == "tw_outside_shared_buffer" && parameters == 5) {
+    decoder.instruction.run = fail_shared_index;
   } else if (callee == "free" && parameters == 1) {
     decoder.instruction.run = free_memory;
   } else if (const Handler handler = shmem_library_function(callee, parameters)) {

@@ -92,6 +92,36 @@ def test_running_over_the_end_of_a_shared_buffer_is_out_of_bounds_even_into_anot
         assert [f"= {name}[" in line for line in lines] == [True]
 
 
+@pytest.mark.parametrize("access", ["read", "write", "atomic", "conditional read"])
+@pytest.mark.parametrize("index", [-64, -1, 64, 127])
+def test_one_thread_that_strays_into_a_neighbouring_shared_buffer_is_out_of_bounds(access, index):
+    @T.prim_func
+    def stray(X: T.Tensor((64,), "float32"), index: T.int32):
+        with T.Kernel(1, threads=64):
+            before = T.alloc_shared((64,), "float32")
+            middle = T.alloc_shared((64,), "float32")
+            after = T.alloc_shared((64,), "float32")
+            tx = T.get_thread_binding()
+            for tile in [before, middle, after]:
+                T.copy(X, tile)
+            if access == "conditional read":
+                X[tx] = middle[index] if tx == 5 else after[tx]
+            elif tx == 5:
+                if access == "read":
+                    X[tx] = before[0] + middle[index] + after[0]
+                elif access == "write":
+                    middle[index] = 1
+                else:
+                    T.atomic_add(middle[index], 1)
+            X[tx] += before[tx] + middle[tx] + after[tx]
+
+    text, lines = report(stray, ramp(64), index)
+    kind = "read" if "read" in access else "write"
+    assert text.startswith(f"out of bounds: {kind} of 4 bytes at byte {4 * index} of `middle`, which has 256 bytes")
+    assert "thread 5 of block 0" in text and ["middle[index]" in line for line in lines] == [True]
+    tileweave.compile(stray)(ramp(64), 63)
+
+
 def test_branches_that_use_neighbouring_shared_buffers_are_in_bounds():
     @T.prim_func
     def reverse(X: T.Tensor((32,), "float32")):
