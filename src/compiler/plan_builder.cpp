@@ -101,7 +101,7 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
     if (parameter.scalar && (parameter.scalar->type.is_int() || parameter.scalar->type.is_bool()))
       add_symbol(parameter.scalar);
   }
-  for (const ir::Var& size : dynamic_sizes(function)) add_symbol(size);
+  add_sizes(function, outputs);
 
   for (int i = 0; i < count; ++i) {
     const ir::Var& scalar = function.parameters[i].scalar;
@@ -126,6 +126,20 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
 int PlanBuilder::add_symbol(const ir::Var& var) {
   plan_.symbols.push_back({var->name, var->type});
   return symbols_[var] = static_cast<int>(plan_.symbols.size()) - 1;
+}
+
+/// A size that only outputs have is the inputs' size of that name, if there is one.
+void PlanBuilder::add_sizes(const ir::Function& function, const std::vector<int>& outputs) {
+  ir::Function inputs{.parameters = function.parameters};
+  for (const int output : outputs) inputs.parameters[output].tensor = {};
+  for (const ir::Var& size : dynamic_sizes(inputs)) add_symbol(size);
+  const std::map<ir::Var, int> given = symbols_;
+  for (const ir::Var& size : dynamic_sizes(function)) {
+    if (given.contains(size)) continue;
+    const auto namesake = std::ranges::find_if(
+        given, [&](const auto& entry) { return entry.first->name == size->name && entry.first->type == size->type; });
+    symbols_[size] = namesake != given.end() ? namesake->second : add_symbol(size);
+  }
 }
 
 void PlanBuilder::add_tensor(const Buffer& tensor, Role role) {

@@ -21,6 +21,7 @@ class PlanBuilder {
  private:
   void add_tensor(const ir::Buffer& tensor, plan::Parameter::Role role);
   int add_symbol(const ir::Var& var);
+  void add_sizes(const ir::Function& function, const std::vector<int>& outputs);
   void add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& launch) const;
   void add_tensor_map(const lower::TensorMap& map);
   plan::KernelArgument tensor_argument(const ir::Buffer& tensor) const;

@@ -142,6 +142,15 @@ def test_scratch_carries_data_between_the_kernels_of_a_call(device):
     assert x.tolist() == list(range(63, -1, -1))
 
 
+def test_an_output_finds_its_size_by_name(device):
+    @T.prim_func
+    def doubled(y: T.Tensor((T.dynamic("n"),), "float32"), x: T.Tensor((T.dynamic("n"),), "float32")):
+        with T.Kernel(y.shape[0], threads=1) as i:
+            y[i] = 2 * x[i]
+
+    assert tileweave.compile(doubled, out_idx=0)(torch.ones(5, device=device)).tolist() == [2] * 5
+
+
 def test_a_pointer_takes_a_tensor(device):
     @T.prim_func
     def poke(address: T.ptr):
