@@ -76,6 +76,7 @@ def checked():
 
 def python_environment(**variables):
     folders = [os.path.dirname(os.path.dirname(tileweave.__file__)), os.path.dirname(__file__)]
+    folders += filter(None, [os.environ.get("PYTHONPATH")])
     return {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **variables}
 
 
