@@ -7,6 +7,7 @@ import ast
 import inspect
 import linecache
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
@@ -15,6 +16,14 @@ from typing import Any
 from .._errors import CompileError
 
 POSTPONED_ANNOTATIONS = __future__.annotations.compiler_flag
+
+_parsing = threading.RLock()
+
+
+def parse(text: str) -> ast.Module:
+    """Python 3.11 can fail with a SystemError if two threads do this at once."""
+    with _parsing:
+        return ast.parse(text)
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ def _parse_definition(lines: list[str], code: CodeType) -> ast.FunctionDef | Non
     lead = "\n" * (first - 2) + "if True:\n" if is_nested else "\n" * (first - 1)
     for end in _possible_ends(lines, first, last_with_code):
         try:
-            statements = ast.parse(lead + "".join(lines[first - 1 : end]).removeprefix("\ufeff")).body
+            statements = parse(lead + "".join(lines[first - 1 : end]).removeprefix("\ufeff")).body
         except SyntaxError:
             continue
         found = statements[0] if statements else None

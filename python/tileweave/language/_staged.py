@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import _core
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
-from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, postpones_annotations, read_source
+from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, parse, postpones_annotations, read_source
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -59,7 +59,7 @@ class _Rewritten:
         """Compiles the body within a function that has the free names, and never runs that."""
         owner = _class_around(function)
         inner = f"class {owner}:\n  def {_STAGED_NAME}(): pass" if owner else f"def {_STAGED_NAME}(): pass"
-        module = ast.parse(f"def outer({', '.join((FRAME, *free_names))}):\n {inner}")
+        module = parse(f"def outer({', '.join((FRAME, *free_names))}):\n {inner}")
         staged = next(n for n in ast.walk(module) if isinstance(n, ast.FunctionDef) and n.name == _STAGED_NAME)
         given = self.source.definition.args
 

@@ -1,6 +1,9 @@
 import ctypes
 import gc
+import inspect
 import os
+import runpy
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -84,3 +87,25 @@ def test_sixteen_threads_compile_and_call_at_once(device, compiles):
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
     assert len(compiles) == 4 + 2
+
+
+def test_threads_may_trace_at_once_while_garbage_is_collected():
+    """Early releases of Python 3.11 keep one count of the parser's depth for all threads."""
+
+    def trace(depth):
+        if depth > 0:
+            return trace(depth - 1)
+        return runpy.run_path(inspect.getfile(add))["add"]()
+
+    def let_others_run(*_):
+        time.sleep(1e-4)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(let_others_run)
+    gc.set_threshold(50, 1 << 20, 1 << 20)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert len({str(function) for function in pool.map(trace, range(12))}) == 1
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(let_others_run)
