@@ -14,6 +14,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WAYS = ("wheel", "sdist", "git")
+IMPORT_TILELANG = """
+import contextlib, io
+try:
+    with contextlib.redirect_stdout(io.StringIO()):
+        import tilelang
+except Exception as error:
+    print(repr(error))
+"""
 
 
 class Environment:
@@ -85,7 +93,10 @@ def check(way: str, python: str, source: Path, options: argparse.Namespace) -> N
     if add_torch(environment, options.borrow_torch):
         environment.use("torch", options.extra)
         environment.pip("install", "--no-compile", *options.tilelang)
-        environment.use("tilelang", options.extra)
+        if failure := environment.python("-c", IMPORT_TILELANG).strip():
+            print(f"  tilelang: NOT TRIED, as TileLang by itself fails to import here: {failure}", flush=True)
+        else:
+            environment.use("tilelang", options.extra)
     shutil.rmtree(environment.folder)
 
 
