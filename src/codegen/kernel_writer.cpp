@@ -277,8 +277,7 @@ class KernelWriter {
   void emit(const ir::Atomic& atomic) {
     std::vector<Code> args{exprs_.address(atomic.buffer, atomic.indices)};
     if (atomic.value) args.push_back(exprs_.write(atomic.value));
-    define(atomic.result,
-           atomic_call(prelude_, atomic, atomic.value ? atomic.value->type : atomic.buffer->dtype, args));
+    define(atomic.result, atomic_call(prelude_, atomic, atomic.type(), args));
   }
 
   void emit(const ir::SyncThreads& sync) {

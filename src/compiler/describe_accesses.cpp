@@ -89,10 +89,9 @@ class WarpWalk {
 
   void note_loads(const Expr& expr, LaneMask active) {
     if (expr->op == Op::Load) note("load", expr->buffer, expr->args[0], expr->type.bytes(), active);
-    const bool is_lazy = expr->op == Op::Select || expr->op == Op::And || expr->op == Op::Or;
     for (size_t i = 0; i < expr->args.size(); ++i) {
-      const bool if_true = i == 1 && expr->op != Op::Or;
-      note_loads(expr->args[i], is_lazy && i > 0 ? active & values_.may_be(expr->args[0], if_true) : active);
+      const std::optional<bool> when = evaluated_when(expr, i);
+      note_loads(expr->args[i], when ? active & values_.may_be(expr->args[0], *when) : active);
     }
   }
 
@@ -100,8 +99,7 @@ class WarpWalk {
     if (const auto* store = stmt.as<ir::Store>())
       note("store", store->buffer, store->indices[0], store->value->type.bytes(), active);
     if (const auto* atomic = stmt.as<ir::Atomic>()) {
-      const DType type = atomic->value ? atomic->value->type : atomic->buffer->dtype;
-      note("atomic", atomic->buffer, atomic->indices[0], type.bytes(), active);
+      note("atomic", atomic->buffer, atomic->indices[0], atomic->type().bytes(), active);
     }
     const auto* call = stmt.as<ir::Invoke>();
     if (call == nullptr || call->access.instruction.empty()) return;

@@ -145,7 +145,7 @@ class BlockRunner {
 
   void step(const ir::Atomic& atomic, const Threads& active) {
     using Kind = ir::Atomic::Kind;
-    const DType type = atomic.value ? atomic.value->type : atomic.buffer->dtype;
+    const DType type = atomic.type();
     const ir::Op op = atomic.kind == Kind::Add   ? ir::Op::Add
                       : atomic.kind == Kind::Max ? ir::Op::Max
                       : atomic.kind == Kind::Min ? ir::Op::Min

@@ -25,6 +25,8 @@ struct Atomic {
   MemoryOrder order = MemoryOrder::Relaxed;
   MemoryScope scope = MemoryScope::Device;
 
+  /// Of what it accesses, which may be a run of elements.
+  DType type() const { return value ? value->type : buffer->dtype; }
   void fields(Fields& f);
   void effects(Effects& e) const;
   void verify(const Location& at) const;

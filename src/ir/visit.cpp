@@ -87,6 +87,11 @@ bool has_load(const Expr& expr) {
   return contains(expr, [](const Expr& part) { return part->op == Op::Load; });
 }
 
+std::optional<bool> evaluated_when(const Expr& expr, size_t operand) {
+  if (operand == 0 || (expr->op != Op::Select && expr->op != Op::And && expr->op != Op::Or)) return std::nullopt;
+  return operand == 1 && expr->op != Op::Or;
+}
+
 Expr with_args(const Expr& expr, std::vector<Expr> args) {
   const auto same = [](const Expr& a, const Expr& b) { return a.same_node(b); };
   if (std::equal(args.begin(), args.end(), expr->args.begin(), expr->args.end(), same)) return expr;
@@ -170,6 +175,14 @@ bool mentions(const Block& block, const std::function<bool(const Var&)>& test) {
 
 bool uses(const Block& block, const Var& var) {
   return mentions(block, [&](const Var& other) { return other == var; });
+}
+
+std::set<Var> bound_in(const Block& block) {
+  std::set<Var> vars;
+  walk(block, [&](const Stmt& stmt) {
+    for (const Var& var : bindings_of(stmt)) vars.insert(var);
+  });
+  return vars;
 }
 
 bool has_collective(const Stmt& stmt) {

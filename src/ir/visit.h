@@ -18,6 +18,8 @@ bool mentions(const Expr& expr, const std::function<bool(const Var&)>& test);
 bool mentions(const Buffer& buffer, const std::function<bool(const Var&)>& test);
 bool uses(const Expr& expr, const Var& var);
 bool has_load(const Expr& expr);
+/// For an operand that is evaluated only on demand: the value that the first operand then has.
+std::optional<bool> evaluated_when(const Expr& expr, size_t operand);
 
 /// Rebuilds `expr` from the leaves up. Parts that `change` returns as they are stay shared.
 Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& change);
@@ -36,6 +38,8 @@ void walk(const Block& block, const std::function<void(const Stmt&)>& visit);
 bool contains(const Block& block, const std::function<bool(const Stmt&)>& test);
 bool mentions(const Block& block, const std::function<bool(const Var&)>& test);
 bool uses(const Block& block, const Var& var);
+/// The variables that the statements bind, at any depth.
+std::set<Var> bound_in(const Block& block);
 /// Whether `stmt` is or holds a collective operation.
 bool has_collective(const Stmt& stmt);
 

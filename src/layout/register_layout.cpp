@@ -112,6 +112,13 @@ RegisterLayout RegisterLayout::replicated(const std::vector<int64_t>& shape, Thr
   return completing(shape, threads, {{.extent = threads.count}}).value();
 }
 
+std::optional<Digit> RegisterLayout::vector_digit() const {
+  for (const Digit& digit : register_digits_) {
+    if (digit.stride == 1 && digit.extent % 2 == 0) return digit;
+  }
+  return std::nullopt;
+}
+
 int64_t RegisterLayout::registers() const { return extent_of(register_digits_); }
 
 int64_t RegisterLayout::replicas() const { return extent_of(along(thread_digits_, Digit::kNoAxis)); }

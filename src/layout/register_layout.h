@@ -61,6 +61,8 @@ class RegisterLayout {
   ThreadRange threads() const { return threads_; }
   const Digits& thread_digits() const { return thread_digits_; }
   const Digits& register_digits() const { return register_digits_; }
+  /// The register digit along which a thread's elements can form vectors, if there is one.
+  std::optional<Digit> vector_digit() const;
 
   int64_t registers() const;
   int64_t replicas() const;

@@ -15,10 +15,7 @@ using ir::Expr;
 /// have aligned rows.
 Expr made_tensors_are_aligned(const ir::Stmt& loop, const Site& site, const analysis::Alignment& alignment) {
   constexpr int kVectorBytes = 16;
-  std::set<ir::Var> inner;
-  ir::walk({loop}, [&](const ir::Stmt& stmt) {
-    for (const ir::Var& var : bindings_of(stmt)) inner.insert(var);
-  });
+  const std::set<ir::Var> inner = ir::bound_in({loop});
   Expr all = ir::bool_constant(true);
   for (const ir::Buffer& tensor : ir::buffers_of({loop})) {
     if (description_of(tensor).empty() || tensor->shape.empty() || !is_int(tensor->strides.back(), 1) ||
@@ -59,10 +56,8 @@ Block lower_loop(const layout::DistributedLoop& loop, const Location& at, const 
   if (std::optional<Block> matrices = lower_matrix_store(loop, at, site, context)) return *std::move(matrices);
   if (std::optional<Block> matrices = lower_matrix_load(loop, at, site, context)) return *std::move(matrices);
   if (std::optional<Block> pairs = lower_staggered_store(loop, at, site, context)) return *std::move(pairs);
-  const layout::Digits& digits = loop.layout.register_digits();
-  const auto run =
-      std::ranges::find_if(digits, [](const layout::Digit& d) { return d.stride == 1 && d.extent % 2 == 0; });
-  if (run == digits.end()) return lower_nest(loop, {}, at, site, asynchronous, context);
+  const std::optional<layout::Digit> run = loop.layout.vector_digit();
+  if (!run) return lower_nest(loop, {}, at, site, asynchronous, context);
 
   const layout::Digits lanes{{lanes_within(run->extent), run->axis, 1}};
   const Expr aligned = made_tensors_are_aligned({at, loop}, site, context.plan.alignment);

@@ -40,17 +40,17 @@ Block check_access(const Buffer& buffer, const std::vector<Expr>& indices, DType
       invoke(at, "outside_shared_buffer", kReport,
              {shared_address(buffer, std::vector<Expr>(shape.size(), 0)), buffer->dtype.bytes(product(shape)),
               offset * buffer->dtype.bits() / 8, type.bytes(), writes ? 1 : 0});
-  return {{at, ir::If{logical_or(offset<0, offset> product(shape) - run), {report}}}};
+  return {{at, ir::If{logical_or(offset > product(shape) - run, offset < 0), {report}}}};
 }
 
 Block check_loads(const Expr& expr, const Location& at, const Site& site) {
   Block checks;
-  const bool is_lazy = expr->op == Op::Select || expr->op == Op::And || expr->op == Op::Or;
   for (size_t i = 0; i < expr->args.size(); ++i) {
-    if (!is_lazy || i == 0) {
+    const std::optional<bool> when = evaluated_when(expr, i);
+    if (!when) {
       append(checks, check_loads(expr->args[i], at, site));
     } else if (has_load(expr->args[i])) {
-      const Expr reached = i == 1 && expr->op != Op::Or ? expr->args[0] : logical_not(expr->args[0]);
+      const Expr reached = *when ? expr->args[0] : logical_not(expr->args[0]);
       Site there = site;
       there.facts.assume(reached);
       const Block inner = check_loads(expr->args[i], at, there);
@@ -70,10 +70,9 @@ Block check_shared_indices(const Block& block, Site site) {
     for_each_expr(stmt, [&](const Expr& expr) { append(result, check_loads(expr, at, site)); });
     if (const auto* store = stmt.as<ir::Store>())
       append(result, check_access(store->buffer, store->indices, store->value->type, true, at, site));
-    if (const auto* atomic = stmt.as<ir::Atomic>()) {
-      const DType type = atomic->value ? atomic->value->type : atomic->buffer->dtype;
-      append(result, check_access(atomic->buffer, atomic->indices, type, static_cast<bool>(atomic->value), at, site));
-    }
+    if (const auto* atomic = stmt.as<ir::Atomic>())
+      append(result,
+             check_access(atomic->buffer, atomic->indices, atomic->type(), static_cast<bool>(atomic->value), at, site));
     result.push_back(map_blocks(stmt, site, check_shared_indices));
     site.step_over(stmt);
   }

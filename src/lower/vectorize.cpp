@@ -210,14 +210,13 @@ class Vectorizer {
       if (Expr staged = stage_load(expr, reached)) return staged;
     }
     std::vector<Expr> args = expr->args;
-    const bool is_lazy = expr->op == Op::Select || expr->op == Op::And || expr->op == Op::Or;
-    const std::optional<LaneCondition> choice = is_lazy ? for_lanes(args[0]) : std::nullopt;
+    const std::optional<LaneCondition> choice = evaluated_when(expr, 1).has_value() ? for_lanes(args[0]) : std::nullopt;
     for (size_t i = 0; i < args.size(); ++i) {
-      if (!is_lazy || i == 0) {
+      const std::optional<bool> when = evaluated_when(expr, i);
+      if (!when) {
         args[i] = stage_loads(args[i], reached);
       } else if (choice && choice->is_exact) {
-        const bool if_true = i == 1 && expr->op != Op::Or;
-        args[i] = stage_loads(args[i], logical_and(reached, if_true ? choice->for_all : logical_not(choice->for_all)));
+        args[i] = stage_loads(args[i], logical_and(reached, *when ? choice->for_all : logical_not(choice->for_all)));
       }
     }
     return with_args(expr, std::move(args));

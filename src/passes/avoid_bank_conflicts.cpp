@@ -93,11 +93,8 @@ class Survey {
       const std::vector<Expr> origin = loop->layout.thread_origin(site.thread);
       for (size_t axis = 0; axis < origin.size(); ++axis) trip.bind(loop->vars[axis], origin[axis]);
       trip.count *= static_cast<double>(loop->layout.registers());
-      const layout::Digits& digits = loop->layout.register_digits();
-      const auto lanes = std::find_if(digits.begin(), digits.end(),
-                                      [](const layout::Digit& d) { return d.stride == 1 && d.extent % 2 == 0; });
       trip.run = 1;
-      if (lanes != digits.end()) trip.step_along(loop->vars[lanes->axis], lanes->extent);
+      if (const auto lanes = loop->layout.vector_digit()) trip.step_along(loop->vars[lanes->axis], lanes->extent);
     }
     return trip;
   }

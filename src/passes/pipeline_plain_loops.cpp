@@ -51,12 +51,13 @@ bool hides_own_latency(const Stmt& loop, const KernelPlan& plan) {
 class RegisterPrefetch {
  public:
   RegisterPrefetch(KernelPlan& plan, const Stmt& stmt, const Site& site)
-      : plan_(plan), loop_(*stmt.as<ir::For>()), at_(stmt.location()), effects_(effects_of(stmt)) {
+      : plan_(plan),
+        loop_(*stmt.as<ir::For>()),
+        at_(stmt.location()),
+        effects_(effects_of(stmt)),
+        inner_(bound_in(loop_.body)) {
     constexpr int64_t kSpareBytesPerThread = 128;
     room_ = kSpareBytesPerThread * site.threads.count;
-    ir::walk(loop_.body, [&](const Stmt& nested) {
-      for (const ir::Var& var : bindings_of(nested)) inner_.push_back(var);
-    });
     Site inside = site.inside(stmt);
     for (const Stmt& nested : loop_.body) {
       add(nested, inside);
@@ -93,13 +94,13 @@ class RegisterPrefetch {
 
   bool can_run_early(const Stmt& stmt) const {
     const ir::Copy& copy = *stmt.as<ir::Copy>();
-    const auto is_used = [&](const ir::Var& var) { return ir::uses({stmt}, var); };
+    const auto is_inner = [&](const ir::Var& var) { return inner_.contains(var); };
     const auto is_disturbed = [&](const ir::Access& access) {
       return access.reads() && analysis::may_be_written(access.region.buffer, effects_, plan_.kernel);
     };
     const std::vector<ir::Access> accesses = effects_of(stmt).accesses;
-    return !has_load(loop_.extent) && copy.dst.is_whole() && copy.src.buffer->dtype.bits() >= 8 && is_used(loop_.var) &&
-           std::none_of(inner_.begin(), inner_.end(), is_used) &&
+    return !has_load(loop_.extent) && copy.dst.is_whole() && copy.src.buffer->dtype.bits() >= 8 &&
+           ir::uses({stmt}, loop_.var) && !ir::mentions({stmt}, is_inner) &&
            std::none_of(accesses.begin(), accesses.end(), is_disturbed);
   }
 
@@ -107,7 +108,7 @@ class RegisterPrefetch {
   ir::For loop_;
   Location at_;
   ir::Effects effects_;
-  std::vector<ir::Var> inner_;
+  std::set<ir::Var> inner_;
   int64_t room_ = 0;
   Block first_loads_, body_;
 };

@@ -31,10 +31,8 @@ Expr refold(const Expr& expr) {
 
 class MaskFolder {
  public:
-  MaskFolder(const Stmt& loop, const Site& site) : counter_(loop.as<ir::For>()->var) {
-    ir::walk({loop}, [&](const Stmt& stmt) {
-      for (const ir::Var& var : bindings_of(stmt)) inner_vars_.insert(var);
-    });
+  MaskFolder(const Stmt& loop, const Site& site)
+      : counter_(loop.as<ir::For>()->var), inner_vars_(ir::bound_in({loop})) {
     folded_ = rewrite(loop.as<ir::For>()->body, site.inside(loop), [&](const Stmt& stmt, const Site& here) {
       return stmt.is<ir::Parallel>() ? std::optional(fold({stmt}, here)) : std::nullopt;
     });

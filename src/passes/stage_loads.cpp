@@ -90,13 +90,11 @@ class LoadStager {
     if (access->buffer->scope != Scope::Global || access->type != access->buffer->dtype) return std::nullopt;
     std::optional<Region> box = box_swept_by(Region::element(access->buffer, access->args), loop.vars, loop.extents,
                                              site.inside(parallel).facts);
-    bool is_fixed = box.has_value();
-    ir::walk({parallel}, [&](const Stmt& nested) {
-      for (const ir::Var& var : bindings_of(nested))
-        is_fixed = is_fixed && !mentions(box->buffer, [&](const ir::Var& other) { return other == var; }) &&
-                   std::ranges::none_of(box->origin, [&](const Expr& index) { return uses(index, var); });
-    });
-    return is_fixed ? box : std::nullopt;
+    if (!box) return std::nullopt;
+    const std::set<ir::Var> inner = ir::bound_in({parallel});
+    const auto is_inner = [&](const ir::Var& var) { return inner.contains(var); };
+    const auto moves = [&](const Expr& index) { return mentions(index, is_inner); };
+    return mentions(box->buffer, is_inner) || std::ranges::any_of(box->origin, moves) ? std::nullopt : box;
   }
 
   Buffer stage(const Region& source, const ir::For& outer, const Location& at, Block& before) {
