@@ -27,11 +27,20 @@ Expr wrapped(const Builder& b, const Buffer& buffer, size_t axis, const Expr& va
   return value->type.is_signed_int() && b.facts().is_negative(index) ? index + buffer->shape[axis] : index;
 }
 
+/// Negative ends count from the end of the axis, except that a slice which may cross zero is a tile that overhangs.
+std::pair<Expr, Expr> ends_of(const Builder& b, const Buffer& buffer, size_t axis, const Subscript& subscript) {
+  const Expr& length = buffer->shape[axis];
+  if (!subscript.stop) return {subscript.start ? wrapped(b, buffer, axis, subscript.start) : 0, length};
+  const Expr start = subscript.start ? as_index(buffer, subscript.start) : 0;
+  const Expr stop = as_index(buffer, subscript.stop);
+  if (b.facts().is_negative(start) && b.facts().is_negative(stop - 1)) return {start + length, stop + length};
+  return {start, wrapped(b, buffer, axis, subscript.stop)};
+}
+
 /// Gives a slice's indices as a vector.
 Expr lanes_of(const Builder& b, const Buffer& buffer, size_t axis, const Subscript& subscript) {
   if (!subscript.is_slice) return subscript.start;
-  const Expr start = subscript.start ? as_index(buffer, subscript.start) : 0;
-  const Expr stop = subscript.stop ? as_index(buffer, subscript.stop) : buffer->shape[axis];
+  const auto [start, stop] = ends_of(b, buffer, axis, subscript);
   const Expr step = subscript.step ? as_index(buffer, subscript.step) : 1;
   const Expr lanes = as_int(step) > 0 ? scalar::ceil_div(b.facts().difference(stop, start), step) : step;
   if (!(as_int(step) > 0) || !(as_int(lanes) > 0) || lanes->int_value > 64) {
@@ -153,12 +162,10 @@ Operand slice(const Builder& b, const Buffer& buffer, const std::vector<Subscrip
       continue;
     }
     if (subscript.step) throw b.error("a tile of `{}` cannot have a step", buffer->name);
-    const Expr start = subscript.start ? as_index(buffer, subscript.start) : 0;
-    const Expr stop = subscript.stop ? as_index(buffer, subscript.stop) : buffer->shape[axis];
+    const auto [start, stop] = ends_of(b, buffer, axis, subscript);
     const Expr extent = b.facts().difference(stop, start);
     if (as_int(extent).value_or(0) < 0) {
-      throw b.error("the slice {}:{} of `{}` ends before it starts", start, stop, buffer->name)
-          .help("the ends of a slice do not count from the end of the axis");
+      throw b.error("the slice {}:{} of `{}` ends before it starts", start, stop, buffer->name);
     }
     region.origin.push_back(start);
     region.extents.push_back(extent);

@@ -36,6 +36,9 @@ TEST_OF_ROW = {
     "assigning to an attribute": "test_an_attribute_changes_at_run_time_only_if_it_is_a_variable",
     "`T.Fragment`": "test_a_thread_mapping_decides_who_runs_an_iteration",
     "`x in (1, y)` for a run-time `x` or `y`": "test_in_compares_run_time_values_on_the_device",
+    "a slice that crosses zero, as in `x[-2:6]`": (
+        "test_the_negative_ends_of_a_slice_count_from_the_end_unless_it_crosses_zero"
+    ),
     "`a < b < c`": "test_a_chain_of_comparisons_evaluates_each_operand_once",
     "`==` on values that the kernel computes, tested by an undecorated function, by `any` or within tuples": (
         "test_plain_python_cannot_test_computed_values_for_equality"

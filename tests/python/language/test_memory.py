@@ -88,6 +88,26 @@ def test_only_a_provably_negative_index_counts_from_the_end():
     assert_equal(run(main, x, torch.tensor([3, -1, 8, 0], dtype=torch.int32), floats(3, 4)), expected)
 
 
+@pytest.mark.parametrize("length", [16, T.dynamic("length"), T.dynamic("length", "int64")])
+def test_the_negative_ends_of_a_slice_count_from_the_end_unless_it_crosses_zero(length):
+    @T.prim_func
+    def main(x: T.Tensor((length,), T.float32), y: T.Tensor((7, 4), T.float32)):
+        with T.Kernel(1, threads=32):
+            T.copy(x[-4:], y[0, :])
+            T.copy(x[-9:-5], y[1, :])
+            for i in T.serial(2):
+                T.copy(x[-4 - 4 * i : -4 * i], y[2 + i, :])
+            T.copy(x[-1:3], y[4, :])
+            if T.get_thread_binding() == 0:
+                y[5, -4:] = x[-8::2]
+            T.fill(y[6, 1:-1], 1)
+            T.fill(y[6, -1:], 2)
+
+    x = torch.arange(1.0, 17)
+    expected = [x[-4:], x[-9:-5], x[-4:], x[-8:-4], pad(x[:3], (1, 0)), x[-8::2], torch.tensor([-7, 1, 1, 2])]
+    assert_equal(run(main, x, floats(7, 4)), torch.stack(expected))
+
+
 def test_a_named_slice_stays_where_it_was():
     @T.prim_func
     def main(y: T.Tensor((4, 8), T.float32)):
