@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import _cache, _core, _toolchain
+from .. import _cache, _core
 from .._compile import map_in_parallel
 from .._kernel import JITKernel
 from .._target import Target
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Config = Mapping[str, Any]
 PASS_CONFIGS = "pass_configs"
+_RECORD_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Search:
     method: Method
     target: Target
     identity: object  # The arguments and compile options. Its `repr` goes into the key.
-    # A stored result is dropped if its winner now compiles to other code, unless that is expected.
+    # A stored result is dropped if its winner now traces to other code, unless that is expected.
     same_code: bool = True
     call_inputs: Callable[[JITKernel], Sequence[Any] | None] = lambda kernel: None
 
@@ -105,27 +106,28 @@ class Search:
             result = self._recall(_cache.read(key))
             if result is None:
                 result = self._measure_all()
-                trials = [(trial.latency, trial.error) for trial in result.trials]
-                record = {"trials": trials, "reference": result.ref_latency, "code": result.kernel._program.recipe.key}
-                _cache.write(key, json.dumps(record).encode())
+                _cache.write(key, _record_of(result))
         return result
 
     def _key(self) -> str:
+        """It holds nothing that an upgrade changes: not the build, and no option that has its default."""
         gpu = None if self.target.simulated else _core.find_gpu()
-        method = [_describe(value) for value in vars(self.method).values()]
-        what = (_describe(self.function), self.identity, self.configs, method)
-        return _cache.make_key("tuning", _toolchain.identity(), self.target, gpu and gpu.name, *what)
+        given, usual = ({name: _describe(value) for name, value in vars(m).items()} for m in (self.method, Method()))
+        what = (_describe(self.function), self.identity, self.configs, sorted(given.items() - usual.items()))
+        return _cache.make_key("tuning", str(self.target), gpu and gpu.name, *what)
 
     def _recall(self, stored: bytes | None) -> AutotuneResult | None:
         if stored is None:
             return None
         record = json.loads(stored)
+        if record["version"] != _RECORD_VERSION:
+            return None
         trials = [Trial(config, *outcome) for config, outcome in zip(self.configs, record["trials"], strict=True)]
         try:
             kernel = self.build(self.configs[_fastest(trials)])
         except Exception:  # Measuring again tells why.
             return None
-        if self.same_code and kernel._program.recipe.key != record["code"]:
+        if self.same_code and _code_of(kernel) != record["code"]:
             return None
         return _result(trials, kernel, record["reference"])
 
@@ -154,6 +156,20 @@ class Search:
             return outcome
 
         return map_in_parallel(compile_one, self.configs, None, ignore_error=False)
+
+
+def _code_of(kernel: JITKernel) -> str:
+    return _cache.make_key(str(kernel.prim_func))
+
+
+def _record_of(result: AutotuneResult) -> bytes:
+    record = {
+        "version": _RECORD_VERSION,
+        "trials": [(trial.latency, trial.error) for trial in result.trials],
+        "reference": result.ref_latency,
+        "code": _code_of(result.kernel),
+    }
+    return json.dumps(record).encode()
 
 
 def _attempt(work: Callable[[Any], Any], subject: object) -> Any:

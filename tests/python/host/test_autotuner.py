@@ -76,6 +76,17 @@ def test_a_result_is_stored_for_its_arguments(cache, capsys):
     assert capsys.readouterr().err.count("tuned increment") == 2
 
 
+def test_a_result_outlasts_an_upgrade_but_not_a_change_of_what_the_function_captures(cache, capsys, monkeypatch):
+    def tunes(step):
+        function = tileweave.jit(lambda trips: increment(32, trips, step))
+        tileweave.autotune(configs=[FAST, {"trips": 2}], warmup=1, rep=5)(function)()
+        return "tileweave: tuned" in capsys.readouterr().err
+
+    assert tunes(1)
+    monkeypatch.setattr("tileweave._toolchain.identity", lambda: "a later build")
+    assert [tunes(1), tunes(2), tunes(2)] == [False, True, False]
+
+
 def test_an_argument_that_does_not_specialize_reuses_the_choice_but_not_the_kernel(cache, capsys):
     function = tuned([SLOW, FAST], do_not_specialize=["n"])
     assert [function(n).params[0].shape for n in (32, 16)] == [[32], [16]]
