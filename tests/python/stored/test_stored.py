@@ -1,0 +1,54 @@
+"""What users have stored stays usable. The files beside this one are named by format version, and never change."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import tileweave
+import tileweave.language as T
+from kernel_runner import assert_equal, random
+from tileweave.autotuner import AutoTuner
+
+pytestmark = pytest.mark.sim
+
+HERE = Path(__file__).parent
+CONFIGS = [{"threads": 32}, {"threads": 64, "pass_configs": {"tl.enable_fast_math": True}}]
+
+
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_an_artifact_runs_and_keeps_its_checks(misalignment):
+    """It has both variants of two launches, with a tensor map, scratch memory and a grid barrier."""
+    mirror = tileweave.load(HERE / "artifact-2", "sim")
+    x = random(41 * 64, dtype=torch.float16)[misalignment:][: 37 * 64].view(37, 64)
+    offsets = torch.arange(38, dtype=torch.int32)
+    assert_equal(mirror(x, offsets, 0.5), x.flip(0) * 0.5 + offsets[1:, None])
+    with pytest.raises(RuntimeError, match="kernel.py:18: .* the offsets start at zero"):
+        mirror(x, offsets + 1, 0.5)
+    with pytest.raises(RuntimeError, match="kernel.py:14: too many rows"):
+        mirror(x.new_zeros(100, 64), offsets.new_zeros(101), 0.5)
+
+
+def double(shape, threads=32):
+    """Its text is part of the keys of the stored results."""
+
+    @T.prim_func
+    def main(x: T.Tensor(shape, "float32"), y: T.Tensor(shape, "float32")):
+        with T.Kernel(1, threads=threads):
+            for i, j in T.Parallel(*shape):
+                y[i, j] = 2 * x[i, j]
+
+    return main
+
+
+def tuned_in_both_forms():
+    function = tileweave.autotune(configs=CONFIGS, rep=5)(tileweave.jit(double, out_idx=[-1]))
+    tuner = AutoTuner.from_kernel(lambda threads: double((8, 32), threads), CONFIGS).set_compile_args(out_idx=[-1])
+    return [(each.config["threads"], each.latency) for each in (function((4, 64)), tuner.run(warmup=1))]
+
+
+def test_tuning_results_are_recalled(tmp_path, monkeypatch):
+    shutil.copytree(HERE / "tuning-1", tmp_path / "tileweave-v1")
+    monkeypatch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path))
+    assert tuned_in_both_forms() == [(64, 0.25), (64, 0.25)]
