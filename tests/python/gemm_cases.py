@@ -28,6 +28,12 @@ def instructions(kernel):
     return set(re.findall(r"(?<![\w.%$])[a-z]\w*(?:\.[\w:]+)+", kernel._program.artifact.ptx))
 
 
+def global_accesses(kernel):
+    found = {name for name in instructions(kernel) if name.startswith(("ld.global", "st.global"))}
+    assert found
+    return found
+
+
 def uses(kernel, prefix):
     return any(name.startswith(prefix) for name in instructions(kernel))
 
@@ -36,6 +42,10 @@ def small_integers(shape, dtype, device):
     """Values whose products and sums are exact in every type, so that results can be compared for equality."""
     low = 0 if dtype.startswith("uint") else -3
     return torch.randint(low, 4, shape, device=device).to(T.dtype(dtype).as_torch())
+
+
+def whole_numbers(*shape, device):
+    return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(sum(shape))).half().to(device)
 
 
 def assert_same(result, expected):

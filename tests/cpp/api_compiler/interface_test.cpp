@@ -67,9 +67,8 @@ void in_kernel(const std::function<void(Builder&, const Buffer&)>& body) {
 
 TEST(Expressions, IntegerOperatorsMeanWhatTheyDoInCpp) {
   const auto all = [](const auto& p, const auto& q, auto result) {
-    return decltype(result){
-        p + q,  p - q,   p * q,   p / q, p % q, p & q, p | q, p ^ q, q << q, p >> q, p == q, p != q, p<q, p <= q, p> q,
-        p >= q, p && !q, !p || q, -p,    ~p,    1 - p};
+    return decltype(result){p + q,  p - q, p * q,  p / q, p % q,  p & q,   p | q,   p ^ q, q << q, p >> q, p == q,
+                            p != q, p > q, p >= q, p < q, p <= q, p && !q, !p || q, -p,    ~p,     1 - p};
   };
   const std::vector<int> expected = all(-7, 2, std::vector<int>());
   Builder b("operators");

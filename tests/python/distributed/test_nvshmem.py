@@ -138,12 +138,6 @@ def test_the_operators_work_beside_nvshmem_and_through_it(installation, nodes):
     run(operator_cases.check_every_operator, 2, "cuda", 1 << 26, nodes=nodes, nvshmem=True)
 
 
-@pytest.mark.sim
-def test_the_operators_work_with_the_switch_on():
-    cases = [operator_cases.all_gather(2)]
-    run(lambda world: operator_cases.check_all(world, cases), 2, "sim", 1 << 24, nvshmem=True)
-
-
 def test_two_processes_send_every_call_through_nvshmem(target, request):
     """The simulator stands in for it."""
     version = request.getfixturevalue("installation").version if target == "cuda" else None

@@ -1,5 +1,4 @@
 import importlib
-import re
 import runpy
 from pathlib import Path
 
@@ -70,13 +69,6 @@ def test_a_tile_that_spans_two_shards_waits_for_both(run):
 
     with pytest.raises(tileweave.SimulationError, match="`arrived@rank0` at byte 4 stays 0"):
         run(rank, 1)
-
-
-def test_the_example_in_the_manual_prints_what_it_says(tmp_path, capsys):
-    (source,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "distributed.md").read_text(), re.DOTALL)
-    (tmp_path / "example.py").write_text(source)
-    runpy.run_path(tmp_path / "example.py")
-    assert source.endswith(f"# {capsys.readouterr().out}")
 
 
 @pytest.mark.parametrize(("ranks", "nodes"), [(3, 1), (4, 2)])

@@ -7,7 +7,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
-from gemm_cases import PATHS, Gemm, assert_same, compile_on, instructions, small_integers, uses
+from gemm_cases import PATHS, Gemm, assert_same, compile_on, global_accesses, small_integers, uses
 
 HALF_GEMM = Gemm(size=(128, 128, 256), tile=(128, 64, 64), stages=3, c="float16")
 MARKS = {
@@ -86,10 +86,6 @@ def test_an_accumulator_is_stored_transposed_by_stmatrix(target, device):
     kernel = compile_on("tuned", target, transposed)
     assert_same(kernel(a, b), (a.double() @ b.double()).T)
     assert uses(kernel, "stmatrix.sync.aligned.m8n8.x4.trans")
-
-
-def global_accesses(kernel):
-    return {name for name in instructions(kernel) if name.startswith(("ld.global", "st.global"))}
 
 
 def test_two_stores_to_one_tensor_are_both_vectors_and_keep_their_order(target, device):

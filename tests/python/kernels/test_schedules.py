@@ -5,10 +5,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
-
-
-def whole_numbers(*shape, device):
-    return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(sum(shape))).half().to(device)
+from gemm_cases import whole_numbers
 
 
 def chained_products(trips):

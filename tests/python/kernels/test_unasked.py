@@ -8,11 +8,7 @@ from torch.testing import assert_close
 
 import tileweave
 import tileweave.language as T
-from gemm_cases import instructions
-
-
-def whole_numbers(*shape, device):
-    return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(sum(shape))).half().to(device)
+from gemm_cases import global_accesses, whole_numbers
 
 
 def product(M, N, K, loop, tile=64, guarded=False):
@@ -214,7 +210,7 @@ def test_vectors_stay_whole_under_64_bit_offsets(target, device):
     compiled = tileweave.compile(kernel, out_idx=1, target=target)
     x = whole_numbers(2, 70, 3, 128, device=device)
     assert_close(compiled(x), x.transpose(1, 2))
-    assert all(".v4." in name for name in instructions(compiled) if name.startswith(("ld.global", "st.global")))
+    assert all(".v4." in name for name in global_accesses(compiled))
 
 
 def test_an_accumulator_that_starts_from_memory_does_not_serialise_wgmma():

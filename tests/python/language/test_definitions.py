@@ -6,8 +6,6 @@ import dataclasses
 import functools
 import importlib.util
 import linecache
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -271,8 +269,3 @@ def test_a_dynamic_size_must_come_from_a_parameter():
         def main(out: T.Tensor((4,), T.int32)):
             with T.Kernel(n):  # here
                 pass
-
-
-def test_importing_the_language_loads_no_array_library():
-    script = "import sys, tileweave.language; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -175,12 +175,6 @@ def test_ranks_may_be_processes(target):
     tileweave.distributed.run(cases.check_every_operator, 2, target, 1 << 24, processes=True)
 
 
-@pytest.mark.gpu
-def test_nodes_may_be_joined_by_nvshmem(target):
-    pytest.importorskip("nvidia.nvshmem")
-    tileweave.distributed.run(cases.check_every_operator, 2, target, 1 << 24, processes=True, nodes=2, nvshmem=True)
-
-
 @pytest.mark.sim
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_every_shmem_call_may_go_through_nvshmem(nodes):

@@ -9,6 +9,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from host_kernels import matmul
 
 ROOT = Path(__file__).parents[3]
 
@@ -35,21 +36,7 @@ def examples(cpp_package, tmp_path_factory):
 
 
 def python_matmul():
-    m, n, k = T.dynamic("m, n, k")
-
-    @T.prim_func
-    def from_python(a: T.Tensor((m, k), "float16"), b: T.Tensor((k, n), "float16"), c: T.Tensor((m, n), "float32")):
-        with T.Kernel(T.ceildiv(n, 64), T.ceildiv(m, 64), threads=128) as (bx, by):
-            left, right = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
-            total = T.alloc_fragment((64, 64), "float32")
-            T.clear(total)
-            for step in T.Pipelined(T.ceildiv(k, 32), num_stages=2):
-                T.copy(a[by * 64, step * 32], left)
-                T.copy(b[step * 32, bx * 64], right)
-                T.gemm(left, right, total)
-            T.copy(total, c[by * 64, bx * 64])
-
-    return tileweave.compile(from_python, out_idx=[-1])
+    return tileweave.compile(matmul(*T.dynamic("m, n, k")), out_idx=[-1])
 
 
 def test_the_examples_run_each_others_and_pythons_artifacts(examples, target, device, tmp_path):
@@ -77,7 +64,7 @@ def test_the_runtime_alone_gets_through_a_driver_that_runs_nothing(examples, req
     python_matmul().export_artifact(tmp_path / "kernel")
     done = run("env", f"LD_LIBRARY_PATH={driver}", examples / "run_artifact", tmp_path / "kernel")
     assert (done.returncode, done.stderr) == (1, "")
-    assert re.fullmatch(r"from_python, 200 x 136 x 264, on .*H100.*: WRONG\n", done.stdout)
+    assert re.fullmatch(r"matmul, 200 x 136 x 264, on .*H100.*: WRONG\n", done.stdout)
 
 
 def test_the_package_has_only_the_public_headers_and_no_path_of_the_checkout(cpp_package):

@@ -82,7 +82,7 @@ def send_to_peer(arrival, wait):
     return f"{send}\n{wait} data[blockIdx.x * 32 + t] = tile[t]; cluster_sync();"
 
 
-# Kernels that are right, until any one part in « » is left out. Then come the words and lines of the report.
+# Kernels that are right, until the parts in « » are left out. Then come the words and lines of the report.
 NEEDED = {
     "a block barrier": (
         "tile[t] = data[t];\n«__syncthreads();»\ndata[t] = tile[63 - t];",
