@@ -55,11 +55,20 @@ bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arit
   }
 
   if (!base_is_known) bases_[storage] = std::max(bases_[storage], bytes);
-  for (const Expr& condition : needed) {
-    const auto same = [&](const Expr& other) { return equal(other, condition); };
-    if (std::none_of(conditions_.begin(), conditions_.end(), same)) conditions_.push_back(condition);
-  }
+  for (const Expr& condition : needed) demand(condition);
   return true;
+}
+
+bool Alignment::holds(const Expr& condition, const arith::Facts& facts) {
+  if (const std::optional<int64_t> known = as_int(facts.simplify(condition))) return *known != 0;
+  if (!may_assume_ || !is_known_at_launch(condition)) return false;
+  demand(condition);
+  return true;
+}
+
+void Alignment::demand(const Expr& condition) {
+  const auto same = [&](const Expr& other) { return equal(other, condition); };
+  if (std::ranges::none_of(conditions_, same)) conditions_.push_back(condition);
 }
 
 bool Alignment::demand_aligned_rows(const Buffer& tensor, int64_t bytes, const arith::Facts& facts) {

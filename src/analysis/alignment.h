@@ -9,7 +9,8 @@
 
 namespace tileweave::analysis {
 
-/// Answers whether tensors are aligned. What it cannot prove it may assume, and then notes for the launcher to check.
+/// Answers whether tensors are aligned, and how large they are. What it cannot prove it may assume, and then notes for
+/// the launcher to check.
 class Alignment {
  public:
   Alignment() = default;
@@ -24,6 +25,11 @@ class Alignment {
   bool demand_aligned_rows(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts);
   /// Whether each row is also a multiple of `bytes` long.
   bool rows_are_whole(const ir::Buffer& tensor, int64_t bytes, const arith::Facts& facts, const Refusal& refuse = {});
+  /// Whether `condition` holds, if only by assumption.
+  bool holds(const ir::Expr& condition, const arith::Facts& facts);
+  /// Has the launcher check `condition`, which it knows, in every variant.
+  void demand(const ir::Expr& condition);
+
   bool is_known_at_launch(const ir::Expr& expr) const;
   bool is_launch_tensor(const ir::Buffer& tensor) const;
 

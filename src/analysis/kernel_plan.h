@@ -46,6 +46,7 @@ struct KernelPlan {
   std::map<ir::Buffer, layout::MemoryLayout> shared_layouts;  // Those that are not row-major.
   std::map<ir::Buffer, Ring> rings;
   std::set<ir::Buffer> temporaries;  // The compiler's own; none carries a value from one loop iteration to the next.
+  std::set<ir::Buffer> unwritten;    // Fragments and local arrays that may be read where nothing has written them.
 
   std::map<ir::Buffer, int64_t> shared_offsets;
   int64_t shared_bytes = 0;

@@ -5,7 +5,7 @@ namespace tileweave::analysis {
 /// What the user allows the compiler to do.
 struct Switches {
   bool guard_global_accesses = true;
-  bool insert_barriers = true;
+  bool insert_barriers = true;  // Between the author's per-thread statements. Tile operations always get theirs.
   bool wide_indices = false;
   bool warp_specialization = true;
   bool tma = true;

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/assembler_faults.h"
 #include "ir/thread_ir.h"
 
 namespace tileweave::codegen {
@@ -30,6 +31,7 @@ struct CudaSource {
 struct EmitOptions {
   int compute_capability = 90;  // Decides which conversions the hardware has.
   std::string line_file;        // The file name that `#line` directives carry.
+  Disguise disguise = Disguise::None;
 };
 
 /// Header-free CUDA C++ for `kernels`, in the user's names, with just the parts of the prelude that they need.

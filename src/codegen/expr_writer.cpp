@@ -182,6 +182,11 @@ Code ExprWriter::address(const ir::Buffer& buffer, const std::vector<Expr>& indi
 }
 
 Code ExprWriter::load(const Expr& expr) {
+  if (expr->type == kBool && !storage(expr->buffer).is_scalar) {
+    // Any byte but zero is true, whereas C++ takes a bool to hold 0 or 1.
+    const Code byte = prefix("*(const unsigned char*)&", element(expr->buffer, expr->args), kUInt8);
+    return infix(byte, "!=", number(0), kBool);
+  }
   if (expr->type.bits() != 4) return lvalue(expr->buffer, expr->args, expr->type);
   prelude_.define("load_nibble", kLoadNibble);
   const bool is_contended = contended_.contains(storage_of(expr->buffer));

@@ -8,7 +8,7 @@ namespace tileweave::codegen {
 /// What the kernels of one module share.
 struct Module {
   const EmitOptions& options;
-  Prelude prelude{options.compute_capability};
+  Prelude prelude{options.compute_capability, options.disguise};
   ExternCode extern_code;
   Names names;
   CudaSource source;  // Its two texts hold the kernels alone.

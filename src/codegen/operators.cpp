@@ -48,6 +48,26 @@ Code floor_division(Prelude& prelude, Op op, const std::vector<Code>& args, DTyp
   });
 }
 
+/// A signed maximum as an unsigned one, and a comparison as inline PTX. See assembler_faults.h.
+std::optional<Code> disguised(Prelude& prelude, Op op, const std::vector<Code>& args) {
+  const DType type = args[0].type;
+  const bool is_maximum = op == Op::Max && prelude.disguise() >= Disguise::Maxima;
+  const bool is_order = (op == Op::Less || op == Op::LessEqual) && prelude.disguise() >= Disguise::Comparisons;
+  if (!type.is_signed_int() || type.bits() > 32 || !(is_maximum || is_order)) return std::nullopt;
+  return prelude.call(function_name(op, type), is_order ? kBool : type, args, [&](const auto&) -> std::string {
+    if (is_maximum) {
+      return "unsigned larger;\n"
+             R"(asm("max.u32 %0, %1, %2;" : "=r"(larger) : "r"(a ^ 0x80000000u), "r"(b ^ 0x80000000u));)"
+             "\nreturn larger ^ 0x80000000u;";
+    }
+    return format(
+        "int holds;\n"
+        R"(asm("set.{}.s32.s32 %0, %1, %2;" : "=r"(holds) : "r"((int)a), "r"((int)b));)"
+        "\nreturn holds;",
+        op == Op::Less ? "lt" : "le");
+  });
+}
+
 Code apply_to_integers(Prelude& prelude, Op op, std::vector<Code> args) {
   const DType type = args[0].type;
   // C++ promotes narrow operands to int, where a product of two uint16 could overflow.
@@ -84,6 +104,7 @@ Code apply_to_scalars(Prelude& prelude, Op op, const std::vector<Code>& args) {
     const Code wide = apply_to_scalars(prelude, op, widened(prelude, args));
     return is_comparison(op) ? wide : convert(prelude, {wide}, type);
   }
+  if (std::optional<Code> code = disguised(prelude, op, args)) return *std::move(code);
   if (is_comparison(op) || op == Op::And || op == Op::Or) return infix(args[0], spelling_of(op).symbol, args[1], kBool);
   if (type.is_bool() && args.size() == 1 && op != Op::Neg) return prefix("!", args[0], type);
   return type.is_float() ? apply_to_floats(op, args) : apply_to_integers(prelude, op, args);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <unordered_set>
 
+#include "codegen/assembler_faults.h"
 #include "codegen/code.h"
 
 namespace tileweave::codegen {
@@ -14,9 +15,11 @@ class Prelude {
   /// Gives the statements of a function, one to a line, from its parameters.
   using Body = std::function<std::string(const std::vector<Code>& parameters)>;
 
-  explicit Prelude(int compute_capability) : compute_capability_(compute_capability) {}
+  explicit Prelude(int compute_capability, Disguise disguise = Disguise::None)
+      : compute_capability_(compute_capability), disguise_(disguise) {}
 
   bool has_capability(int least) const { return compute_capability_ >= least; }
+  Disguise disguise() const { return disguise_; }
 
   /// The C++ name of `type`.
   ///
@@ -41,6 +44,7 @@ class Prelude {
                        const Body& body);
 
   int compute_capability_;
+  Disguise disguise_;
   std::unordered_set<std::string> defined_;
   std::string definitions_;
 };

@@ -46,6 +46,42 @@ codegen::NvrtcResult run_nvrtc(const codegen::NvrtcRequest& request, const plan:
   }
 }
 
+Compiled compile_once(const ir::Function& function, const Options& options) {
+  auto [artifact, text] = lower(function, options);
+  if (options.postprocess) {
+    // Changed text no longer matches the table of locations.
+    if (std::string changed = options.postprocess(artifact.source); changed != artifact.source) {
+      text = artifact.source = std::move(changed);
+    }
+  }
+  StepTimer timer(options);
+  const bool links = options.assemble && options.shmem_library;
+  codegen::NvrtcResult result =
+      run_nvrtc({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links},
+                artifact.image);
+  timer.finish("nvrtc");
+  if (links) {
+    result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);
+    timer.finish("link");
+  }
+  artifact.image.ptx = std::move(result.ptx);
+  artifact.image.cubin = std::move(result.cubin);
+  return {std::move(artifact), std::move(result.log)};
+}
+
+/// The next way around a fault of ptxas. The last, for extern code that we cannot respell, is to have it not optimise.
+std::optional<Options> with_more_caution(Options options) {
+  constexpr const char* kUnoptimized = "--ptxas-options=-O0";
+  if (options.disguise != codegen::Disguise::Comparisons) {
+    const bool is_plain = options.disguise == codegen::Disguise::None;
+    options.disguise = is_plain ? codegen::Disguise::Maxima : codegen::Disguise::Comparisons;
+    return options;
+  }
+  if (!options.flags.empty() && options.flags.back() == kUnoptimized) return std::nullopt;
+  options.flags.emplace_back(kUnoptimized);
+  return options;
+}
+
 }  // namespace
 
 Lowered lower(const ir::Function& function, const Options& options) { return lower(function, options, {}); }
@@ -73,7 +109,8 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
     timer.finish("lower", [&] { return to_text(kernels.back().body); });
   }
 
-  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile});
+  codegen::CudaSource source =
+      codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile, options.disguise});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
   launch_plan.shmem.through_library = options.shmem_library;
   for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
@@ -86,26 +123,14 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
 }
 
 Compiled compile(const ir::Function& function, const Options& options) {
-  auto [artifact, text] = lower(function, options);
-  if (options.postprocess) {
-    // Changed text no longer matches the table of locations.
-    if (std::string changed = options.postprocess(artifact.source); changed != artifact.source) {
-      text = artifact.source = std::move(changed);
-    }
+  const int capability = target::Target::named(options.arch).capability;
+  for (std::optional<Options> attempt = options; attempt; attempt = with_more_caution(*attempt)) {
+    Compiled compiled = compile_once(function, *attempt);
+    if (!codegen::has_faulty_instruction(compiled.artifact.image.cubin, capability)) return compiled;
   }
-  StepTimer timer(options);
-  const bool links = options.assemble && options.shmem_library;
-  codegen::NvrtcResult result =
-      run_nvrtc({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links},
-                artifact.image);
-  timer.finish("nvrtc");
-  if (links) {
-    result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);
-    timer.finish("link");
-  }
-  artifact.image.ptx = std::move(result.ptx);
-  artifact.image.cubin = std::move(result.cubin);
-  return {std::move(artifact), std::move(result.log)};
+  throw CompileError(function.at, "{} makes wrong machine code for this kernel, however it is written",
+                     codegen::nvrtc_identity())
+      .help("use another version of NVRTC");
 }
 
 }  // namespace tileweave::compiler

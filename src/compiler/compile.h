@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/switches.h"
+#include "codegen/assembler_faults.h"
 #include "codegen/linker.h"
 #include "ir/function.h"
 #include "plan/launch_plan.h"
@@ -26,7 +27,8 @@ struct Options {
 
   analysis::Switches switches;
   bool fast_math = false;
-  std::vector<std::string> flags;  // For the CUDA compiler, in nvcc's spelling.
+  std::vector<std::string> flags;                        // For the CUDA compiler, in nvcc's spelling.
+  codegen::Disguise disguise = codegen::Disguise::None;  // `compile` takes more where the assembler needs it.
 
   /// May change the CUDA text before it is compiled.
   std::function<std::string(const std::string& source)> postprocess;

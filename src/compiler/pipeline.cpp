@@ -25,10 +25,14 @@ struct Pass {
 
 constexpr auto kDistribution = std::to_array<Pass>({
     {"order-clusters", passes::order_clusters},
+    {"elect-updaters", passes::elect_updaters},
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
+    {"check-uniformity", passes::check_uniformity},
+    {"separate-overlaps", passes::separate_overlaps},
     {"frame-barriers", passes::frame_barriers},
     {"settle-gemm-waits", passes::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
+    {"find-unwritten-registers", passes::find_unwritten_registers},
     {"pipeline-plain-loops", passes::pipeline_plain_loops},
     {"stage-loads", passes::stage_loads},
     {"split-masked-iterations", passes::split_masked_iterations},
@@ -68,6 +72,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
     {"split-branches", passes::split_branches},
     {"place-barriers", passes::place_barriers},
     {"emulate-barriers", passes::emulate_barriers},
+    {"widen-indices", passes::widen_indices},
 });
 
 KernelPlan run(std::span<const Pass> list, KernelPlan plan, const Setup& setup, StepTimer& timer) {

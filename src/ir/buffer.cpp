@@ -25,7 +25,8 @@ Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std
                       .dtype = dtype,
                       .scope = scope,
                       .shape = {shape.begin(), shape.end()},
-                      .declared_at = std::move(at)});
+                      .declared_at = std::move(at),
+                      .internal = true});
 }
 
 Buffer storage_of(const Buffer& buffer) { return buffer->view_of ? buffer->view_of : buffer; }

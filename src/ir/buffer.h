@@ -27,6 +27,8 @@ struct BufferNode {
   /// Set for a tensor made from an address: the handle-typed variable that holds it.
   Var pointer;
   Location declared_at;
+  /// The compiler has put it there, so its author can neither order the accesses to it nor say who makes them.
+  bool internal = false;
   uint64_t serial = next_serial();
 
   int rank() const { return static_cast<int>(shape.size()); }
@@ -34,6 +36,7 @@ struct BufferNode {
 
 /// Gives a global buffer without strides row-major ones.
 Buffer make_buffer(BufferNode node);
+/// An internal one.
 Buffer make_on_chip_buffer(std::string name, DType dtype, Scope scope, const std::vector<int64_t>& shape, Location at);
 
 /// The buffer that owns the storage: `buffer` itself unless it is a view.

@@ -18,6 +18,20 @@ struct ThreadScope {
   }
 };
 
+/// All of `threads` must find the same `value` here, which the compiler could not prove. The simulator checks it.
+struct RequireUniform {
+  static constexpr std::string_view kName = "require_uniform";
+  int sequence = 0;  // The statements that share this number are compared as one sequence of values.
+  ThreadRange threads;
+  ir::Expr value;
+
+  void fields(ir::Fields& f) {
+    f.data("sequence", sequence);
+    f.data("threads", threads);
+    f.expr("value", value);
+  }
+};
+
 /// Each thread runs `body` once for every element of `layout` that it holds, replicas included.
 /// Every fragment that `body` indexes has that element in the same thread.
 struct DistributedLoop {

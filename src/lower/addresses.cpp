@@ -4,6 +4,7 @@
 
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "ir/widen.h"
 #include "layout/distributed_ops.h"
 #include "lower/runs.h"
 #include "support/math.h"
@@ -62,8 +63,10 @@ Expr Addresser::offset(const Buffer& buffer, const std::vector<Expr>& indices, c
   if (buffer->scope == Scope::Global) {
     const DType type = !plan.switches.wide_indices && is_small(buffer, site.facts) ? kInt32 : kInt64;
     Expr sum = ir::int_constant(type, 0);
-    for (size_t axis = 0; axis < indices.size(); ++axis)
-      sum = sum + cast(type, indices[axis]) * cast(type, buffer->strides[axis]);
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      const Expr& stride = buffer->strides[axis];
+      sum = sum + cast(type, indices[axis]) * (type == kInt64 ? widened(stride) : cast(type, stride));
+    }
     return sum;
   }
   if (buffer->scope == Scope::Fragment) return plan.fragment_layouts.at(buffer).register_of(indices);
@@ -112,7 +115,7 @@ Block Addresser::flatten_atomic(const Stmt& stmt, const Site& site) {
 Block Addresser::flatten(const Stmt& original, const Site& site) {
   const Location& at = original.location();
   const auto finish = [&](const Expr& expr) { return site.facts.simplify_for_emission(expr); };
-  if (original.is<ir::Assume>()) return {};
+  if (original.is<ir::Assume>() || original.is<layout::RequireUniform>()) return {};
   if (const auto* scope = original.as<layout::ThreadScope>()) {
     const Expr is_member =
         logical_and(Expr(site.thread) >= scope->threads.begin, Expr(site.thread) < scope->threads.end());

@@ -13,6 +13,7 @@
 #include "lower/remote.h"
 #include "lower/shared_checks.h"
 #include "lower/shmem_calls.h"
+#include "lower/simulator_checks.h"
 #include "lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -78,7 +79,10 @@ class KernelLowering {
     Block expanded = expand(block, start, false);
     if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
     expanded = lower_remote_ops(expanded);
-    return addresser_.flatten(libraries_.simulator ? check_shared_indices(expanded, start) : expanded, start);
+    if (!libraries_.simulator) return addresser_.flatten(expanded, start);
+    Block checked = mark_unwritten(block, context_, addresser_);
+    append(checked, addresser_.flatten(check_shared_indices(check_promises(expanded, start), start), start));
+    return checked;
   }
 
   Block lower_roles(const target::Roles& roles, const Block& common) {
@@ -142,7 +146,7 @@ class KernelLowering {
     if (loop.kind == ir::LoopKind::Pipelined && has_collectives) loop.unroll_factor = 1;
     const int64_t trips = as_int(loop.extent).value_or(1);
     if (loop.kind != ir::LoopKind::Vectorized || has_collectives || trips <= 0 || trips % 2 != 0 ||
-        !plan_.switches.vectorize) {
+        !plan_.switches.vectorize || std::ranges::any_of(loop.body, analysis::escapes)) {
       return {{at, loop}};
     }
     const int64_t lanes = lanes_within(trips);

@@ -27,7 +27,7 @@ struct LoweredKernel {
 /// The functions that the code will find defined when it runs.
 struct Libraries {
   bool shmem = false;      // Without it, the SHMEM family takes all ranks to be mapped.
-  bool simulator = false;  // It takes reports of stray indices.
+  bool simulator = false;  // It takes the calls of shared_checks.h and simulator_checks.h.
 };
 
 /// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `plan.alignment`.

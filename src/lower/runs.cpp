@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/remote_ops.h"
+#include "ir/widen.h"
 
 namespace tileweave::lower {
 
@@ -70,7 +71,8 @@ Expr is_inside(const Buffer& buffer, const std::vector<Expr>& indices, int64_t w
   for (size_t axis = ir::peer_family(buffer) ? 1 : 0; axis < indices.size(); ++axis) {
     const int64_t beyond = axis + 1 == indices.size() ? width - 1 : 0;
     const Expr index = indices[axis]->type.is_signed_int() ? indices[axis] : cast(kInt64, indices[axis]);
-    for (const Expr& test : {index >= 0, index < buffer->shape[axis] - beyond}) {
+    const Expr size = index->type == kInt64 ? widened(buffer->shape[axis]) : buffer->shape[axis];
+    for (const Expr& test : {index >= 0, index < size - beyond}) {
       if (!site.facts.proves(test)) inside = logical_and(inside, test);
     }
   }

@@ -55,7 +55,9 @@ Stmt transfer_box(const Location& at, const char* verb, const char* pattern, std
   const std::string name = format("tma_{}_{}d", verb, rank);
   const std::string operands = operand_list(static_cast<int64_t>(leading.size()), rank);
   for (auto coordinate = coordinates.rbegin(); coordinate != coordinates.rend(); ++coordinate) {
-    leading.push_back(cast(kInt32, *coordinate));
+    // What does not fit is outside the tensor, and must stay there.
+    const bool is_wide = (*coordinate)->type == kInt64;
+    leading.push_back(cast(kInt32, is_wide ? max(min(*coordinate, INT32_MAX), INT32_MIN) : *coordinate));
   }
   return invoke(at, name, format(pattern, name, join(parameters), rank, operands, join(bindings)), leading);
 }

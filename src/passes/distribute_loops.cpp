@@ -5,6 +5,7 @@
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/all_reduce.h"
+#include "passes/fragment_stores.h"
 #include "passes/loop_forms.h"
 #include "passes/loop_summary.h"
 #include "passes/passes.h"
@@ -40,7 +41,8 @@ Block elect_one_replica(const Block& body, const Expr& first, const Location& at
 
 class Distributor {
  public:
-  explicit Distributor(KernelPlan& plan) : plan_(plan), variance_(analysis::Variance::among_threads(plan)) {}
+  explicit Distributor(KernelPlan& plan)
+      : plan_(plan), variance_(analysis::Variance::among_threads(plan)), stores_(plan, variance_) {}
 
   Block distribute(const Block& block, const Site& start) {
     return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
@@ -108,8 +110,10 @@ class Distributor {
 
   Block scalar_code(const Stmt& stmt, const Site& site) {
     std::set<Buffer> remote = ir::buffers_of({stmt});
-    std::erase_if(remote,
-                  [&](const Buffer& buffer) { return buffer->scope != Scope::Fragment || is_at_hand(buffer, site); });
+    std::erase_if(remote, [&](const Buffer& buffer) {
+      const bool must_share = stores_.by_some_threads.contains(buffer) && effects_of(stmt).writes(buffer);
+      return buffer->scope != Scope::Fragment || (is_at_hand(buffer, site) && !must_share);
+    });
     if (remote.empty()) return {stmt};
     const Spill spill(plan_, remote, stmt, site);
     return spill.around(replace_buffers(store_once({stmt}, remote, site), spill.stand_ins()).front());
@@ -159,6 +163,7 @@ class Distributor {
 
   KernelPlan& plan_;
   analysis::Variance variance_;
+  FragmentStores stores_;
 };
 
 }  // namespace

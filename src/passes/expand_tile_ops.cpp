@@ -13,25 +13,12 @@ using ir::Expr;
 using ir::Scope;
 using ir::Stmt;
 
-/// Source and destination may overlap, so everything is read before anything is written.
-Block copy_through_registers(KernelPlan& plan, const ir::Copy& copy, const Location& at, const Site& site) {
-  const Buffer& buffer = copy.src.buffer;
-  const ir::Region held = ir::Region::whole(plan.add_temporary(buffer->name + "_moved", buffer->dtype, Scope::Fragment,
-                                                               constants_of(copy.src.tile_shape()), at));
-  return {copy_as_loop({copy.src, held}, at, site), copy_as_loop({held, copy.dst}, at, site)};
-}
-
-std::optional<Block> as_loops(KernelPlan& plan, const Stmt& stmt, const Site& site) {
+std::optional<Block> as_loops(const Stmt& stmt, const Site& site) {
   const Location& at = stmt.location();
   if (const auto* fill = stmt.as<ir::Fill>()) return Block{fill_as_loop(*fill, at, site)};
   if (const auto* reduce = stmt.as<ir::Reduce>()) return Block{reduce_as_fold(*reduce, at)};
   const auto* copy = stmt.as<ir::Copy>();
   if (copy == nullptr) return std::nullopt;
-  const std::vector<Expr> shape = copy->src.tile_shape();
-  const bool in_place = storage_of(copy->src.buffer) == storage_of(copy->dst.buffer);
-  if (in_place && copy->src.buffer->scope != Scope::Global && std::all_of(shape.begin(), shape.end(), ir::as_int)) {
-    return copy_through_registers(plan, *copy, at, site);
-  }
   const std::set<Buffer> buffers = ir::buffers_of({stmt});
   const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::Fragment; };
   const bool is_on_chip = copy->src.buffer->scope == Scope::Shared && copy->dst.buffer->scope == Scope::Shared;
@@ -79,7 +66,7 @@ Block resolve_fragment_accesses(const Block& block, Site site) {
 void expand_tile_ops(KernelPlan& plan, const Setup& /*setup*/) {
   const Site start = Site::at_start(plan);
   Block& body = plan.kernel.body;
-  body = rewrite(body, start, [&](const Stmt& stmt, const Site& site) { return as_loops(plan, stmt, site); });
+  body = rewrite(body, start, as_loops);
   body = rewrite(body, start, [](const Stmt& stmt, const Site& site) {
     return stmt.is<ir::Parallel>() ? std::optional(with_constant_extents(stmt, site)) : std::nullopt;
   });

@@ -93,6 +93,29 @@ Block scope_block(const Block& block, const ThreadSet& threads, Site site) {
   });
 }
 
+bool ends_in_jump(const Block& block) { return !block.empty() && block.back().is<ir::Jump>(); }
+
+/// The collectives after `if tx >= 32: continue` are those of the other threads, and so move into its other arm.
+Block with_rest_in_arms(const Block& block, Site site) {
+  Block result;
+  for (auto stmt = block.begin(); stmt != block.end(); site.step_over(*stmt++)) {
+    const auto* branch = stmt->as<ir::If>();
+    if (branch != nullptr && ends_in_jump(branch->then) != ends_in_jump(branch->otherwise)) {
+      const Expr condition = site.facts.simplify(branch->condition);
+      if (uses(condition, site.thread) && !has_load(condition) &&
+          std::any_of(stmt + 1, block.end(), ir::has_collective)) {
+        ir::If joined = *branch;
+        append(ends_in_jump(joined.then) ? joined.otherwise : joined.then, {stmt + 1, block.end()});
+        result.push_back(map_blocks({stmt->location(), joined}, site, with_rest_in_arms));
+        return result;
+      }
+    }
+    const bool has_work = !stmt->is_collective() && has_collective(*stmt);
+    result.push_back(has_work ? map_blocks(*stmt, site, with_rest_in_arms) : *stmt);
+  }
+  return result;
+}
+
 /// A loop from the thread index in steps of the block may make the same trips in all threads, and can then hold
 /// barriers.
 Block with_common_trips(const Block& block, const Site& start) {
@@ -114,7 +137,7 @@ void find_thread_scopes(KernelPlan& plan, const Setup& /*setup*/) {
   ThreadSet all(plan.threads().count);
   std::iota(all.begin(), all.end(), 0);
   const Site start = Site::at_start(plan);
-  plan.kernel.body = scope_block(with_common_trips(plan.kernel.body, start), all, start);
+  plan.kernel.body = scope_block(with_rest_in_arms(with_common_trips(plan.kernel.body, start), start), all, start);
 }
 
 }  // namespace tileweave::passes

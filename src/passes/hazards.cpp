@@ -138,8 +138,10 @@ bool is_hazard(const Touch& earlier, const Touch& later, const analysis::KernelP
   const bool commute =
       earlier.kind == later.kind && (later.kind == Access::Kind::Read || later.kind == Access::Kind::Atomic);
   if (commute || !earlier.ends || !later.begins) return false;
-  // Ordering scalar code through global memory is the author's job.
-  if (later.buffer->scope == ir::Scope::Global && !earlier.collective && !later.collective) return false;
+  // An author can order only the accesses whose threads they chose, and must do so in global memory.
+  const bool is_authors =
+      !earlier.collective && !later.collective && !earlier.buffer->internal && !later.buffer->internal;
+  if (is_authors && (later.buffer->scope == ir::Scope::Global || !plan.switches.insert_barriers)) return false;
   // Indices say nothing of addresses in a tensor that each trip of a loop may lay out anew.
   const auto is_fixed = [&](const Expr& part) { return plan.alignment.is_known_at_launch(part); };
   if (earlier.buffer != later.buffer || !std::ranges::all_of(description_of(later.buffer), is_fixed))

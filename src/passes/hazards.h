@@ -18,7 +18,8 @@ struct Touch {
   /// If set, each element is touched only by the thread that its position spells in these digits.
   std::optional<layout::Digits> owners;
   /// A signal stands for all global memory: what one thread sends or receives is to hold for its block's tiles.
-  enum class Signal : uint8_t { None, Sent, Received } signal = Signal::None;
+  /// `Awaited` touches nothing, and says that these threads may be held up until others do something.
+  enum class Signal : uint8_t { None, Sent, Received, Awaited } signal = Signal::None;
 
   bool operator==(const Touch&) const = default;
 };

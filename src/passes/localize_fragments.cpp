@@ -65,6 +65,7 @@ void add_twins(const Usage& usage, ir::Scope scope, std::map<Buffer, Buffer>& tw
   for (const Buffer& buffer : usage.names) {
     ir::BufferNode node = *buffer;
     node.scope = scope;
+    node.internal = true;
     if (node.view_of) node.view_of = twins.at(node.view_of);
     twins[buffer] = make_buffer(std::move(node));
   }

@@ -122,7 +122,7 @@ Block with_constant_extents(const Stmt& parallel, const Site& site) {
     const int64_t size = is_bounded ? std::max<int64_t>(bound, 1) : room;
     Expr position = within;
     if (!is_bounded) {
-      chunk_loops.push_back({ir::make_var(var->name + "_chunk", extent->type), (Expr(extent) + (size - 1)) / size});
+      chunk_loops.push_back({ir::make_var(var->name + "_chunk", extent->type), (Expr(extent) - 1) / size + 1});
       position = Expr(chunk_loops.back().var) * size + position;
     }
     room = ceil_div(room, size);

@@ -46,8 +46,8 @@ LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
   walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
   carries_state_ = std::ranges::any_of(effects_.accesses, [&](const ir::Access& access) {
     const Buffer& buffer = access.region.buffer;
-    return access.writes() && buffer->scope == Scope::Local && analysis::is_cell(buffer) &&
-           analysis::reads_before_storing(loop.body, buffer);
+    if (!access.writes() || buffer->scope != Scope::Local) return false;
+    return (analysis::is_cell(buffer) || buffer->internal) && analysis::reads_before_storing(loop.body, buffer);
   });
   if (!touches_memory_) hints_.vector_width = 4;
   // Lanes that cannot move vectors must take neighbouring elements, or no access would be coalesced.

@@ -4,6 +4,7 @@
 
 #include "analysis/site.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
@@ -64,6 +65,21 @@ bool some_threads_wait(const Stmt& stmt, const analysis::Variance& among_threads
   return ir::contains({stmt}, ir::receives_signal) && ir::contains({stmt}, [&](const Stmt& nested) {
            return among_threads.diverges(nested) && ir::contains({nested}, ir::receives_signal);
          });
+}
+
+bool synchronizes_with_others(const Stmt& stmt, layout::ThreadRange threads) {
+  if (const auto* sync = stmt.as<ir::SyncThreads>()) return !sync->count || !is_int(sync->count, threads.count);
+  if (const auto* loop = stmt.as<ir::While>()) {
+    const ir::Effects effects = effects_of(stmt);
+    const auto is_polled = [&](const ir::Expr& part) {
+      return part->buffer && (part->buffer->scope == ir::Scope::Shared || part->buffer->scope == ir::Scope::Global) &&
+             !effects.writes(part->buffer);
+    };
+    return contains(loop->condition, is_polled);
+  }
+  ir::Effects own;
+  stmt.declare_effects(own);
+  return own.synchronizes && !stmt.is<ir::CopyGroupOp>();
 }
 
 bool gathers_threads(const Stmt& stmt) {

@@ -13,6 +13,9 @@ namespace tileweave::passes {
 /// Whether `stmt` has a wait that only some threads reach.
 bool some_threads_wait(const ir::Stmt& stmt, const analysis::Variance& among_threads);
 
+/// Whether `stmt` itself, which `threads` run, may wait for or signal any other threads.
+bool synchronizes_with_others(const ir::Stmt& stmt, layout::ThreadRange threads);
+
 /// Whether `stmt` has a barrier or a tile operation, for which the author expects all threads to come.
 bool gathers_threads(const ir::Stmt& stmt);
 

@@ -30,8 +30,19 @@ void order_blocks(KernelPlan& plan, const Setup& setup);
 /// `order_blocks`, keeping the blocks of each cluster together if there are clusters.
 void order_clusters(KernelPlan& plan, const Setup& setup);
 
-/// Wraps each arm of a branch on the thread index that holds collectives in a `ThreadScope`.
+/// Has one thread make an update of memory that all would make alike, such as `total[0] += tile_sum[0]`.
+void elect_updaters(KernelPlan& plan, const Setup& setup);
+
+/// Wraps in a `ThreadScope` each arm of a branch on the thread index that holds collectives, and what follows a branch
+/// by which some threads leave.
 void find_thread_scopes(KernelPlan& plan, const Setup& setup);
+
+/// Refuses a collective whose threads disagree on whether to run it, or on its operands. Where that depends on data, it
+/// adds a `RequireUniform`.
+void check_uniformity(KernelPlan& plan, const Setup& setup);
+
+/// Leaves no tile operation that could overwrite what it has yet to read.
+void separate_overlaps(KernelPlan& plan, const Setup& setup);
 
 /// Initialises the author's mbarriers before anything else. If blocks reach into each other's shared memory, none
 /// starts on that before all have begun, and none ends before all are done.
@@ -42,6 +53,9 @@ void settle_gemm_waits(KernelPlan& plan, const Setup& setup);
 
 /// Leaves every fragment with one thread range and one element size, moving it to shared memory if need be.
 void localize_fragments(KernelPlan& plan, const Setup& setup);
+
+/// Notes the registers that may be read before they are written, for the simulator to watch.
+void find_unwritten_registers(KernelPlan& plan, const Setup& setup);
 
 /// Loads ahead in loops that did not ask for it: through stages for a gemm, and elsewhere into registers.
 void pipeline_plain_loops(KernelPlan& plan, const Setup& setup);
@@ -141,5 +155,8 @@ void place_barriers(KernelPlan& plan, const Setup& setup);
 
 /// Gives an mbarrier to each thread range that needs barriers and that the hardware's, which count warps, cannot serve.
 void emulate_barriers(KernelPlan& plan, const Setup& setup);
+
+/// Computes in 64 bits the indices of tensors that could overflow 32, with the names and loops that they come from.
+void widen_indices(KernelPlan& plan, const Setup& setup);
 
 }  // namespace tileweave::passes

@@ -5,6 +5,7 @@
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -57,7 +58,16 @@ Stmt with_blocks(const Stmt& stmt, const std::vector<Block>& blocks) {
 
 class BarrierPlacer {
  public:
-  explicit BarrierPlacer(const KernelPlan& plan) : plan_(plan), variance_(analysis::Variance::among_threads(plan)) {}
+  explicit BarrierPlacer(const KernelPlan& plan) : plan_(plan), variance_(analysis::Variance::among_threads(plan)) {
+    if (!std::ranges::any_of(plan.kernel.body, has_scope)) return;
+    walk(plan.kernel.body, Site::at_start(plan), [&](const Stmt& stmt, const Site& site) {
+      const arith::Interval present = site.facts.interval(site.thread);
+      const ThreadRange threads{static_cast<int>(present.min), static_cast<int>(present.max - present.min + 1)};
+      const auto* sync = stmt.as<ir::SyncThreads>();
+      const bool is_block_barrier = sync != nullptr && !sync->count && threads == plan.threads();
+      if (!is_block_barrier && synchronizes_with_others(stmt, threads)) by_hand_.emplace(&stmt, threads);
+    });
+  }
 
   /// With `converged` false the block is reached by only some of the site's threads, and can have no barrier itself.
   Block place(const Block& block, Site site, Pending& pending, bool converged) {
@@ -90,7 +100,7 @@ class BarrierPlacer {
   /// Whether all threads go through the statement's blocks together, so that barriers can go inside.
   bool is_open(const Stmt& stmt) const {
     const bool is_control = stmt.is<ir::If>() || analysis::is_loop(stmt);
-    // Tile operations are collective, so their author vouches for a condition that we cannot prove uniform.
+    // Tile operations are collective, so `check_uniformity` has seen to a condition that we cannot prove uniform.
     return stmt.is<target::Roles>() || (is_control && (!variance_.diverges(stmt) || has_unscoped_collective(stmt)));
   }
 
@@ -140,14 +150,44 @@ class BarrierPlacer {
         if (found != nullptr && std::tie(earlier->buffer, earlier->kind) >= std::tie(found->buffer, found->kind))
           continue;
         if (earlier->ordered_for.contains(later.threads)) continue;
-        // Ordering disjoint ranges is the author's job, and a narrower range orders itself.
-        const bool is_ours = site.threads.contains(earlier->threads) && earlier->threads.overlaps(later.threads) &&
+        // A narrower range orders itself.
+        const bool is_ours = site.threads.contains(earlier->threads) &&
                              (earlier->threads != later.threads || later.threads == site.threads);
-        if (is_ours && is_hazard(*earlier, later, plan_)) found = earlier;
+        if (!is_ours || !is_hazard(*earlier, later, plan_)) continue;
+        if (earlier->threads.overlaps(later.threads) || is_handover(*earlier, later, site, pending)) found = earlier;
       }
       if (found != nullptr) return Hazard{found, &later};
     }
     return std::nullopt;
+  }
+
+  /// Whether a barrier is what passes memory from one range of threads to another. Roles that wait for each other do
+  /// that themselves, and a barrier between them would keep one waiting for ever.
+  bool is_handover(const Touch& earlier, const Touch& later, const Site& site, const Pending& pending) const {
+    const auto writes = [](const Touch& touch) { return touch.kind != ir::Access::Kind::Read; };
+    // Ranges that only store to a tensor each have their part of it.
+    const bool is_output = later.buffer->scope == ir::Scope::Global && writes(earlier) && writes(later);
+    if (is_output || earlier.signal != Touch::Signal::None || later.signal != Touch::Signal::None) return false;
+    const auto holds_some_up = [&](const Touch* touch) {
+      return touch->signal == Touch::Signal::Awaited && site.threads.overlaps(touch->threads) &&
+             !touch->threads.contains(site.threads) && !touch->ordered_for.contains(site.threads);
+    };
+    const auto takes_part = [&](const auto& entry) { return entry.second.overlaps(later.threads); };
+    return std::ranges::none_of(pending, holds_some_up) || std::ranges::none_of(by_hand_, takes_part);
+  }
+
+  /// Notes the threads that `stmt`, or anything in it, may hold up.
+  void add_waits(const Stmt& stmt, const Site& site, bool together, Pending& pending) {
+    if (const auto found = by_hand_.find(&stmt); found != by_hand_.end()) {
+      const ThreadRange threads =
+          together || found->second != site.threads ? found->second : ThreadRange{site.threads.begin, 1};
+      pending.insert(pool_.intern(
+          {.buffer = ir::rank_table_of(ir::Family::Peer), .threads = threads, .signal = Touch::Signal::Awaited}));
+    }
+    if (together || by_hand_.empty()) return;
+    for_each_block(stmt, [&](const Block& block) {
+      for (const Stmt& nested : block) add_waits(nested, site, false, pending);
+    });
   }
 
   /// A barrier of some of the threads orders their touches only for themselves.
@@ -177,6 +217,8 @@ class BarrierPlacer {
       return with_blocks(stmt, {place(scope->body, site.inside(stmt), pending, true)});
 
     const bool open = is_open(stmt);
+    add_waits(stmt, site,
+              converged && (open || !(stmt.is<ir::If>() || analysis::is_loop(stmt) || stmt.is_collective())), pending);
     if (!open && !has_scope(stmt)) {
       add(touches(stmt, site), pending);
       if (analysis::escapes(stmt)) escaped_.insert(pending.begin(), pending.end());
@@ -247,6 +289,7 @@ class BarrierPlacer {
   const KernelPlan& plan_;
   analysis::Variance variance_;
   std::map<const Stmt*, std::vector<Touch>> touches_, header_touches_;
+  std::map<const Stmt*, ThreadRange> by_hand_;  // What synchronises with other threads than those that run it.
   TouchPool pool_;
   std::map<const Stmt*, std::optional<Hazard>> hazards_;
   std::vector<const Stmt*> noted_;          // The keys of those, in the order of the walk.
@@ -257,7 +300,6 @@ class BarrierPlacer {
 }  // namespace
 
 void place_barriers(KernelPlan& plan, const Setup& /*setup*/) {
-  if (!plan.switches.insert_barriers) return;
   Pending pending;
   BarrierPlacer placer(plan);
   Block body = placer.place(plan.kernel.body, Site::at_start(plan), pending, true);

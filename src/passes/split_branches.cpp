@@ -108,7 +108,7 @@ class BranchSplitter {
 }  // namespace
 
 void split_branches(KernelPlan& plan, const Setup& /*setup*/) {
-  if (!plan.switches.insert_barriers || plan.shared_offsets.empty()) return;
+  if (plan.shared_offsets.empty()) return;
   BranchSplitter splitter(plan);
   plan.kernel.body = rewrite(plan.kernel.body, Site::at_start(plan),
                              [&](const Stmt& stmt, const Site& site) { return splitter.split(stmt, site); });

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "runtime/cuda_driver.h"
+#include "runtime/driver_ptx.h"
 #include "support/text.h"
 
 namespace tileweave::runtime {
@@ -340,8 +341,8 @@ std::unique_ptr<Module> CudaDevice::load(const plan::ModuleImage& image) {
         format("a kernel compiled for {} cannot run on {}; compile it with target=\"cuda -arch=sm_{}{}\"", image.arch,
                info_.name, info_.major, info_.minor));
   }
-  auto module =
-      std::make_unique<CudaModule>(*this, form == CodeForm::Cubin && !image.cubin.empty() ? image.cubin : image.ptx);
+  const bool is_assembled = form == CodeForm::Cubin && !image.cubin.empty();
+  auto module = std::make_unique<CudaModule>(*this, is_assembled ? image.cubin : without_clamps_at_zero(image.ptx));
   for (const plan::KernelInfo& kernel : image.kernels) module->add_kernel(kernel.name);
   return module;
 }

@@ -102,17 +102,20 @@ struct CopyQueues {
   uint64_t last_bulk_source = 0;
 };
 
-/// A read of shared memory that nothing had written.
+/// Where a thread has got a value that is not defined.
 struct UninitializedRead {
+  enum class Source : uint8_t { SharedMemory, Registers, AbsentLane };
   Access access;
-  uint64_t address = 0;
+  uint64_t address = 0;  // In shared memory, or in `Cluster::unwritten_buffers`, or the lane.
+  Source source = Source::SharedMemory;
 };
 
-/// A warp's registers as they would be had fresh shared memory held other bits. See check/twin.h.
+/// A warp's registers as they would be had whatever is undefined held other bits. See check/twin.h.
 struct Twin {
   std::vector<Slot> registers;
   std::vector<uint8_t> local;
-  std::vector<UninitializedRead> origins;  // Of each slot.
+  std::vector<UninitializedRead> origins;               // Of each slot.
+  std::map<uint64_t, UninitializedRead> local_origins;  // By the address of the store.
   UninitializedRead latest;
 };
 
@@ -260,6 +263,18 @@ struct Mbarrier {
   Knowledge peers_arrivals, peers_completed;
 };
 
+/// The values that threads must agree on, in the order in which each meets them. See check/uniformity.h.
+struct UniformValues {
+  struct Entry {
+    uint64_t value = 0;
+    Access first;
+    int awaited = 0;  // The threads that have yet to come.
+  };
+  std::deque<Entry> pending;
+  uint64_t settled = 0;               // How many came before those.
+  std::map<int, uint64_t> positions;  // Of each thread.
+};
+
 struct Block {
   Block(Cluster& cluster, int rank);
 
@@ -273,6 +288,7 @@ struct Block {
   std::array<NamedBarrier, 16> barriers;
   Clock exited;  // Of the warps that have. A barrier for the whole block takes an exit for an arrival.
   std::map<uint32_t, Mbarrier> mbarriers;
+  std::map<int, UniformValues> uniform_values;
   /// The latest access of each other block's warp to this block's shared memory, and its address.
   std::map<Party, std::pair<Access, uint64_t>> visitors;
 };
@@ -317,6 +333,7 @@ struct Cluster {
 
   /// Stores to shared memory of what came from uninitialised reads, by their first byte: the end, and such a read.
   std::map<uint64_t, std::pair<uint64_t, UninitializedRead>> passed_on;
+  std::vector<std::string> unwritten_buffers;  // The names of those in registers.
   /// A use of uninitialised memory, which is reported only if no race explains it better.
   std::string postponed_error;
   uint64_t postponed_until = 0;

@@ -107,6 +107,10 @@ void tma_copy(Builder& b, const Operand& src, const Operand& dst, const TmaOptio
   if (stores && (options.barrier || options.cluster_mask != 0))
     throw b.error("a TMA store takes no barrier and no cluster_mask").help("T.tma_store_wait waits for it");
   if (!stores && !options.barrier) throw b.error("a TMA load needs a barrier").help("T.copy needs none");
+  if (stores && !std::all_of(to.extents.begin(), to.extents.end(), as_int)) {
+    throw b.error("TMA cannot stop at the end of `{}`, which is known only at run time", dst.region)
+        .help("use T.copy, or give just the corner of a whole tile");
+  }
   if (stores) check_not_empty(b, from);
   const int group = options.leader_scope_threads;
   if (group < 0 || group % kLanesPerWarp != 0)

@@ -1,11 +1,14 @@
 #include "ir/language/owners.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "ir/integers.h"
 #include "ir/scalar.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
+#include "support/math.h"
 
 namespace tileweave::ir {
 namespace {
@@ -45,6 +48,72 @@ Expr invert(const std::vector<int64_t>& owners, int64_t threads, const Expr& thr
   return first && offset ? first + offset : Expr();
 }
 
+/// The accesses of `loop` to memory and fragments, with subscripts in its own variables rather than names for them.
+std::vector<Access> accesses_of(const Parallel& loop) {
+  Substitution names;
+  walk(loop.body, [&](const Stmt& stmt) {
+    const auto* let = stmt.as<Let>();
+    if (let != nullptr && let->var->type.is_int() && !has_load(let->value))
+      names[let->var] = scalar::limited(substitute(let->value, names));
+  });
+  std::vector<Access> accesses = effects_of(loop.body).accesses;
+  std::erase_if(accesses, [](const Access& access) { return access.region.buffer->scope == Scope::Local; });
+  for (Access& access : accesses) {
+    for (Expr& index : access.region.origin) index = substitute(index, names);
+  }
+  return accesses;
+}
+
+/// Whether `index` is plain arithmetic on the variables of `loop`.
+bool is_own_function(const Expr& index, const Parallel& loop) {
+  return !contains(index, [&](const Expr& part) {
+    if (part->var) return std::ranges::find(loop.vars, part->var) == loop.vars.end();
+    if (part->args.size() == 2 && !part->buffer) return !compute(part->op, 1, as_int(part->args[1]).value_or(1));
+    return !as_int(part) && part->op != Op::Cast;
+  });
+}
+
+/// A number for the element that each iteration reaches, if that can be worked out.
+std::optional<std::vector<uint64_t>> elements_reached(const Parallel& loop, const Region& element) {
+  const IndexMap iterations{loop.vars, loop.extents, {}};
+  std::vector<uint64_t> elements(product(constants_of(loop.extents)));
+  for (const Expr& index : element.origin) {
+    // What the iterations share moves them all alike.
+    const Expr own = transform(index, [&](const Expr& part) {
+      return part->var && !is_own_function(part, loop) ? int_constant(part->type, 1) : part;
+    });
+    if (!is_own_function(own, loop)) return std::nullopt;
+    const std::vector<int64_t> values = iterations.tabulate(own);
+    for (size_t i = 0; i < values.size(); ++i)
+      elements[i] = elements[i] * kMaxIterations + static_cast<uint64_t>(values[i]);
+  }
+  return elements;
+}
+
+/// Whether one iteration reads an element that another stores, which is in order only if one thread runs both.
+bool iterations_interact(const Parallel& loop) {
+  double count = 1;
+  for (const Expr& extent : loop.extents) count *= static_cast<double>(as_int(extent).value_or(0));
+  if (count < 1 || count > kMaxIterations) return false;
+  const std::vector<Access> accesses = accesses_of(loop);
+  for (const Access& store : accesses) {
+    for (const Access& load : accesses) {
+      if (store.kind != Access::Kind::Write || load.kind != Access::Kind::Read ||
+          load.region.buffer != store.region.buffer)
+        continue;
+      const auto stored = elements_reached(loop, store.region);
+      const auto loaded = elements_reached(loop, load.region);
+      if (!stored || !loaded) continue;
+      std::unordered_map<uint64_t, size_t> writers;
+      for (size_t i = 0; i < stored->size(); ++i) writers[(*stored)[i]] = i;
+      for (size_t i = 0; i < loaded->size(); ++i) {
+        if (const auto writer = writers.find((*loaded)[i]); writer != writers.end() && writer->second != i) return true;
+      }
+    }
+  }
+  return false;
+}
+
 /// Gives the indices into the map for a loop, or nothing if the map does not govern that loop.
 using Subject = std::function<std::optional<std::vector<Expr>>(const Parallel&)>;
 
@@ -68,7 +137,9 @@ class Assignment {
     for (const Stmt& stmt : block) {
       const auto* loop = stmt.as<Parallel>();
       const auto indices = loop != nullptr ? subject_(*loop) : std::nullopt;
-      if (indices && observes_threads(*loop)) {
+      const auto is_fixed = [&](const Expr& index) { return is_own_function(index, *loop); };
+      if (indices &&
+          (observes_threads(*loop) || (std::ranges::all_of(*indices, is_fixed) && iterations_interact(*loop)))) {
         append(result, per_thread(stmt.location(), *loop, *indices, in_thread_range));
         continue;
       }
@@ -228,7 +299,7 @@ void set_fragment_layout(Builder& b, const Buffer& fragment, const IndexMap& map
                   join(fragment->shape));
   }
   const auto subject = [fragment](const Parallel& loop) -> std::optional<std::vector<Expr>> {
-    for (const Access& access : effects_of(loop.body).accesses) {
+    for (const Access& access : accesses_of(loop)) {
       if (access.region.buffer == fragment) return access.region.origin;
     }
     return std::nullopt;

@@ -26,7 +26,11 @@ void check_float_type(const Builder& b, DType type) {
 
 RandomStream::RandomStream(Builder& b, const Expr& seed, const Expr& sequence, const Expr& offset) {
   const Kernel& kernel = b.current_kernel("T.rng_init");
-  const Expr thread = cast(kInt64, kernel.block_index[0]) * kernel.threads[0] + kernel.thread_index[0];
+  Expr block = int_constant(kInt64, 0);
+  for (int axis = 2; axis >= 0; --axis) {
+    if (!is_int(kernel.grid[axis], 1)) block = block * cast(kInt64, kernel.grid[axis]) + kernel.block_index[axis];
+  }
+  const Expr thread = block * kernel.thread_count() + b.flat_thread_index();
   seed_ = b.variable(kUInt64, as_uint64(seed), "rng_seed");
   sequence_ = b.variable(kUInt64, as_uint64(sequence ? sequence : thread), "rng_sequence");
   position_ = b.variable(kUInt64, as_uint64(offset), "rng_position");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/language/thread_sums.h"
 #include "ir/scalar.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
@@ -57,10 +58,18 @@ DType atomic_type(DType type) {
 /// On bools, the language writes `and` and `or` where `combine` has the bitwise operators.
 Op as_bitwise(Op op) { return op == Op::And ? Op::BitAnd : op == Op::Or ? Op::BitOr : op; }
 
+Expr flat_thread_index(const Kernel& kernel) {
+  const auto& [x, y, z] = kernel.thread_index;
+  return (z * kernel.threads[1] + y) * kernel.threads[0] + x;
+}
+
 class Expansion {
  public:
-  Expansion(Buffer reducer, Combiner combiner, int threads)
-      : reducer_(std::move(reducer)), combiner_(combiner), threads_(threads) {}
+  Expansion(Buffer reducer, Combiner combiner, const Kernel& kernel)
+      : reducer_(std::move(reducer)),
+        combiner_(combiner),
+        threads_(kernel.thread_count()),
+        thread_(flat_thread_index(kernel)) {}
 
   Block run(const Block& body) {
     const Block steps = recognise(body);
@@ -152,7 +161,7 @@ class Expansion {
       if (const auto* loop = stmt.as<Parallel>()) {
         append(result, expand_loop(stmt.location(), *loop));
       } else if (const ReducerStep* step = own_step(stmt); step != nullptr && step->kind == ReducerStep::Kind::Update) {
-        result.push_back(atomic_update(stmt.location(), *step));
+        append(result, general_update(stmt.location(), *step));
       } else {
         result.push_back(map_blocks(stmt, [&](const Block& nested) { return expand_updates(nested); }));
       }
@@ -169,7 +178,7 @@ class Expansion {
         throw CompileError(stmt.location(), "a reducer cannot be opened or finalized inside T.Parallel");
       }
       const auto axes = loop_axes(loop, step->indices);
-      if (!axes) return Block{atomic_update(stmt.location(), *step)};
+      if (!axes) return general_update(stmt.location(), *step);
       auto found = std::find_if(own.begin(), own.end(), [&](const Partials& each) { return each.axes == *axes; });
       if (found == own.end()) found = own.insert(own.end(), {fragment("_partial", constants_of(loop.extents)), *axes});
       const std::vector<Expr> here(loop.vars.begin(), loop.vars.end());
@@ -208,6 +217,13 @@ class Expansion {
 
   Buffer fragment(const std::string& suffix, const std::vector<int64_t>& shape) const {
     return make_on_chip_buffer(reducer_->name + suffix, type(), Scope::Fragment, shape, reducer_->declared_at);
+  }
+
+  /// For any subscript. Atomics serve where the order of the terms cannot show.
+  Block general_update(const Location& at, const ReducerStep& step) {
+    if (combiner_ != Combiner::Sum || !type().is_float()) return {atomic_update(at, step)};
+    if (!own_sums_) own_sums_.emplace(reducer_, threads_, at);
+    return own_sums_->add(at, step.indices, scalar::convert(type(), step.value));
   }
 
   Stmt atomic_update(const Location& at, const ReducerStep& step) {
@@ -255,6 +271,7 @@ class Expansion {
     for (const Partials& partials : pending_)
       block.emplace_back(at, Fill{Region::whole(partials.fragment), identity()});
     if (shared_) block.emplace_back(at, Fill{Region::whole(shared_), widened(identity())});
+    if (own_sums_) append(block, own_sums_->clear(at));
     return block;
   }
 
@@ -263,15 +280,21 @@ class Expansion {
     for (const Partials& partials : pending_) append(block, fold(at, partials));
     if (shared_)
       block.push_back(merge(at, [&](const std::vector<Expr>& here) { return cast(type(), load(shared_, here)); }));
+    if (own_sums_) {
+      append(block, own_sums_->gather(at, thread_));
+      block.push_back(merge(at, [&](const std::vector<Expr>& here) { return cast(type(), own_sums_->total(here)); }));
+    }
     return block;
   }
 
   Buffer reducer_;
   Combiner combiner_;
   int threads_;
+  Expr thread_;
   bool is_open_ = false;
   std::vector<Partials> pending_;
   Buffer shared_;
+  std::optional<ThreadSums> own_sums_;
 };
 
 void emit_step(Builder& b, ReducerStep step) {
@@ -289,7 +312,7 @@ Buffer allocate_reducer(Builder& b, const std::vector<Expr>& shape, DType dtype,
   if (shape.empty()) throw b.error("a reducer needs at least one axis");
   Buffer reducer = b.allocate(Scope::Fragment, shape, dtype);
   b.expand_at_kernel_end(reducer, [reducer, combiner](Kernel& kernel) {
-    kernel.body = Expansion(reducer, combiner, kernel.thread_count()).run(kernel.body);
+    kernel.body = Expansion(reducer, combiner, kernel).run(kernel.body);
   });
   return reducer;
 }

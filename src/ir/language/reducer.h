@@ -7,7 +7,7 @@
 ///
 /// They are gone when their kernel is complete. An update whose indices are loop variables goes to a fragment of the
 /// loop's own shape, with one element for each iteration, and closing the reducer reduces that fragment. Any other
-/// update is an atomic on a shared copy.
+/// term of a float sum goes to `ThreadSums`. The rest, whose order cannot show, are atomics on a shared copy.
 namespace tileweave::ir {
 
 /// To open it, `fill` it or call `open_reducer`; to update it, store `r[k] + v` (or the like) or call `update_reducer`.

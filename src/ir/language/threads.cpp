@@ -26,6 +26,20 @@ Expr butterfly(Builder& b, const Expr& value, int count, int stride, const Fold&
   return total;
 }
 
+/// The same over a whole warp, where the block's last has fewer than 32 lanes. Before the step of each `distance`, the
+/// lanes that are equal modulo twice that hold the same total, so the lowest of them answers, if there is one.
+Expr ragged_butterfly(Builder& b, const Expr& value, int threads, const Fold& fold) {
+  const Expr thread = b.flat_thread_index();
+  Expr total = b.let("", value);
+  for (int distance = kLanesPerWarp / 2; distance >= 1; distance /= 2) {
+    const Expr partner = b.let("partner", (thread ^ distance) % (2 * distance));
+    const Expr other = shuffle(b, WarpExchange::Kind::ShuffleIndex, total, partner, kLanesPerWarp, -1);
+    const Expr exists = thread / kLanesPerWarp * kLanesPerWarp + partner < threads;
+    total = b.let("", select(exists, scalar::convert(value->type, fold(total, other)), total));
+  }
+  return total;
+}
+
 }  // namespace
 
 void begin_warp_groups(Builder& b, std::vector<int> groups) {
@@ -111,7 +125,10 @@ Expr vote(Builder& b, WarpExchange::Kind kind, const Expr& predicate, const Expr
 
 Expr warp_reduce(Builder& b, Combiner combiner, const Expr& value) {
   verify_combiner(combiner, value->type, "a warp reduction", b.location());
-  return butterfly(b, value, kLanesPerWarp, 1, [=](const Expr& x, const Expr& y) { return combine(combiner, x, y); });
+  const Fold fold = [=](const Expr& x, const Expr& y) { return combine(combiner, x, y); };
+  const int threads = b.current_kernel("a warp reduction").thread_count();
+  return threads % kLanesPerWarp == 0 ? butterfly(b, value, kLanesPerWarp, 1, fold)
+                                      : ragged_butterfly(b, value, threads, fold);
 }
 
 Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fold) {
@@ -131,7 +148,8 @@ Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fol
   Expr partial = butterfly(b, value, in_warp, stride, fold);
   if (in_warp == count) return partial;
 
-  const Buffer partials = b.allocate(Scope::Shared, {kernel.thread_count()}, value->type, "partials");
+  const Buffer partials =
+      make_on_chip_buffer("partials", value->type, Scope::Shared, {kernel.thread_count()}, b.location());
   const Expr first = b.flat_thread_index() - axis * stride;
   b.emit(Store{partials, {b.flat_thread_index()}, partial});
   const Buffer total = b.variable(value->type, load(partials, {first}), "total");

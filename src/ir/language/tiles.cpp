@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/remote_ops.h"
 #include "ir/scalar.h"
 
 namespace tileweave::ir {
@@ -48,6 +49,19 @@ bool overruns(const Region& region, int axis) {
   return as_int(region.origin[axis]).value_or(0) + as_int(region.extents[axis]).value_or(0) > size;
 }
 
+/// How much of a tile of `length` a slice of `region` takes along `axis`: no store passes the slice's end.
+Expr within_slice(const Builder& b, const Region& region, int axis, const Expr& length) {
+  const Expr& extent = region.extents[axis];
+  const std::optional<int64_t> spare = as_int(b.facts().difference(extent, length));
+  const std::optional<int64_t> beyond_edge =
+      as_int(b.facts().difference(region.origin[axis] + extent, region.buffer->shape[axis]));
+  if (spare >= 0 || beyond_edge >= 0) return length;
+  if (!as_int(extent) || !as_int(length)) return min(length, extent);
+  throw b.error("`{}` has {} elements along axis {}, too few for a tile of {}", region, extent, axis, length)
+      .help("slice the source to match, or give just the corner, as in `{}[{}]`", region.buffer->name,
+            join(region.origin));
+}
+
 /// Tests only the axes that are not known to fit.
 Expr is_inside(const Region& region, const std::vector<Expr>& indices) {
   Expr inside = bool_constant(true);
@@ -69,6 +83,34 @@ std::vector<Expr> covering_shape(const Region& src, const Region& dst) {
     }
   }
   return shape;
+}
+
+/// Whether an element may be read after another has been stored in its place.
+bool may_shift_onto_itself(const Region& src, const Region& dst) {
+  if (storage_of(src.buffer) != storage_of(dst.buffer) || dst.axes.empty() || peer_family(src.buffer) ||
+      peer_family(dst.buffer))
+    return false;
+  const auto is_aligned = [&](int axis) { return equal(src.origin[axis], dst.origin[axis]); };
+  return src.buffer != dst.buffer || src.axes != dst.axes || !std::ranges::all_of(src.axes, is_aligned);
+}
+
+/// A copy of `tile` in registers.
+Region set_aside(Builder& b, const Region& tile) {
+  const Buffer& buffer = tile.buffer;
+  std::vector<Expr> shape = tile.tile_shape();
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (as_int(shape[i])) continue;
+    if (buffer->scope == Scope::Global)
+      throw b.error("`{}` may overlap its destination, and so needs a constant shape", tile);
+    shape[i] = buffer->shape[tile.axes[i]];
+  }
+  const Scope scope = buffer->scope == Scope::Local ? Scope::Local : Scope::Fragment;
+  Region held = Region::whole(b.allocate(scope, shape, buffer->dtype, buffer->name + "_moved"));
+  held.extents = tile.tile_shape();
+  for_each_element(b, tile, held, [&](const std::vector<Expr>& indices, const Expr& value) {
+    b.emit(Store{held.buffer, indices, value});
+  });
+  return held;
 }
 
 }  // namespace
@@ -119,6 +161,7 @@ RegionPair pair_up(const Builder& b, const Operand& src, const Operand& dst, std
     if (dst_leads && as_int(given) && as_int(taken) && taken->int_value < given->int_value) {
       throw mismatch().help("the destination is too small for the source");
     }
+    if (!dst_leads && dst.form == Form::Slice) given = within_slice(b, to, to.axes[i], given);
     (dst_leads ? given : taken) = dst_leads ? taken : given;
   }
   return {from, to};
@@ -150,7 +193,8 @@ std::vector<Expr> begin_private_loops(Builder& b, const std::vector<Expr>& shape
 void for_each_element(Builder& b, const Region& src, const Region& dst,
                       const std::function<void(const std::vector<Expr>& indices, const Expr& value)>& body) {
   const Region to = pinned(b, {Operand::Form::Slice, dst}).region;
-  const Region from = src ? pinned(b, {Operand::Form::Slice, src}).region : src;
+  Region from = src ? pinned(b, {Operand::Form::Slice, src}).region : src;
+  if (from && may_shift_onto_itself(src, dst)) from = set_aside(b, from);
   const std::vector<Expr> shape = covering_shape(from, to);
   const int outer = b.depth();
   std::vector<Expr> coordinates;

@@ -15,7 +15,8 @@ struct RegionPair {
 };
 
 /// The tile that `operation` covers. An element takes the extents of the other side, on its trailing axes. The side
-/// nearer the registers then decides the shape, and the other gives only its corner.
+/// nearer the registers then decides the shape, and the other gives its corner. But no store passes the end of a
+/// slice: one that is known only at run time cuts the tile short, and a constant one that would is an error.
 RegionPair pair_up(const Builder& b, const Operand& src, const Operand& dst, std::string_view operation);
 
 /// Whether a tile operation can take `region` as it is: it is not local, stays inside an on-chip buffer as far as

@@ -40,7 +40,7 @@ UninitializedRead origin_of(const Warp& warp, int lane, uint64_t address) {
   return {access_by(warp, lane_bit(lane)), address};
 }
 
-void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
+Twin& twin_of(Warp& warp) {
   const Program& program = warp.launch.program;
   if (!warp.twin) {
     warp.twin = std::make_unique<Twin>();
@@ -48,8 +48,13 @@ void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
     warp.twin->local = warp.local;
     warp.twin->origins.resize(program.register_slots);
   }
-  warp.twin->latest = origin_of(warp, lane, address);
-  for (const Operand& output : program.code[warp.pc].outputs) warp.twin->origins[output.slot] = warp.twin->latest;
+  return *warp.twin;
+}
+
+void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
+  twin_of(warp).latest = origin_of(warp, lane, address);
+  for (const Operand& output : warp.launch.program.code[warp.pc].outputs)
+    warp.twin->origins[output.slot] = warp.twin->latest;
 }
 
 uint64_t twin_value(const Warp& warp, const Operand& operand, int lane) {
@@ -81,10 +86,23 @@ void execute_with_twin(Warp& warp, const Instruction& instruction, Mask active) 
 void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& origin, std::string_view use) {
   const Launch& launch = warp.launch;
   const Access& read = origin.access;
-  throw UninitializedUse(signed_report(
-      launch, format("uninitialised shared memory reaches {}: nothing had written {}{}{}", use,
-                     memory_text(launch, Space::Shared, origin.address, read.pc), party_text(launch, "read", read),
-                     party_text(launch, "used", access_by(warp, lane_bit(lane))))));
+  std::string report;
+  switch (origin.source) {
+    case UninitializedRead::Source::SharedMemory:
+      report = format("uninitialised shared memory reaches {}: nothing had written {}{}", use,
+                      memory_text(launch, Space::Shared, origin.address, read.pc), party_text(launch, "read", read));
+      break;
+    case UninitializedRead::Source::Registers:
+      report =
+          format("an uninitialised register reaches {}: nothing had written that element of `{}`\n  allocated at {}",
+                 use, warp.cluster.unwritten_buffers.at(origin.address), site_text(launch, read.pc));
+      break;
+    case UninitializedRead::Source::AbsentLane:
+      report = format("an undefined value reaches {}: a shuffle has read lane {}, which took no part in it{}", use,
+                      origin.address, party_text(launch, "shuffled", read));
+      break;
+  }
+  throw UninitializedUse(signed_report(launch, report + party_text(launch, "used", access_by(warp, lane_bit(lane)))));
 }
 
 }  // namespace tileweave::sim

@@ -3,13 +3,14 @@
 #include "sim/machine.h"
 #include "sim/simulator.h"
 
-/// Finds uninitialised shared memory that matters.
+/// Finds the undefined values that matter.
 ///
 /// Kernels read padding that nothing wrote and then discard it, by a select, a mask or a guarded store. Rules for how
 /// each instruction spreads "undefined" would have to be pessimistic. Instead, shared memory has a twin that starts
 /// with other bits and receives the same stores. A warp that reads a byte in which the two differ gets twin registers,
 /// and from then on computes everything twice. If the two disagree on a branch, an address or a value that goes to
-/// global memory, that really does depend on uninitialised memory.
+/// global memory, that really does depend on uninitialised memory. Registers that nothing wrote, and shuffles from a
+/// lane that takes no part, differ in the twin too.
 namespace tileweave::sim {
 
 class UninitializedUse : public SimulationError {
@@ -21,7 +22,10 @@ class UninitializedUse : public SimulationError {
 /// there.
 UninitializedRead origin_of(const Warp& warp, int lane, uint64_t address);
 
-/// Gives `warp` its twin if it has none, and notes that `lane` reads uninitialised memory at `address`.
+/// Gives `warp` its twin if it has none.
+Twin& twin_of(Warp& warp);
+
+/// Notes that `lane` reads uninitialised memory at `address`.
 void note_uninitialized_read(Warp& warp, int lane, uint64_t address);
 
 /// Executes an instruction for a warp that has a twin. `active` are the lanes before the guard is applied.

@@ -3,13 +3,15 @@
 #include <cstring>
 
 #include "sim/check/report.h"
+#include "sim/check/twin.h"
+#include "sim/check/uniformity.h"
 #include "sim/decoder.h"
 #include "sim/ptx/lexer.h"
 #include "sim/ranks/shmem_library.h"
 #include "support/text.h"
 
-/// The functions that the driver supplies: `vprintf`, `__assertfail` and `free`. And the one that generated code calls
-/// when it finds an index outside its shared buffer.
+/// The functions that the driver supplies: `vprintf`, `__assertfail` and `free`. And those by which generated code
+/// tells the simulator what PTX does not show.
 namespace tileweave::sim {
 namespace {
 
@@ -123,6 +125,37 @@ void fail_shared_index(Warp& warp, const Instruction& call, Mask lanes) {
                                reader.argument<uint32_t>(call, 1));
 }
 
+void fail_assumption(Warp& warp, const Instruction& /*call*/, Mask lanes) {
+  fail_at(warp, lane_bit(first_lane(lanes)), "false assumption: the condition of T.assume does not hold");
+}
+
+void check_uniform(Warp& warp, const Instruction& call, Mask lanes) {
+  for (const int lane : LanesOf{lanes}) {
+    const Reader reader{warp, lane};
+    require_uniform(warp, lane, reader.argument<int>(call, 0), reader.argument<int>(call, 1),
+                    reader.argument<uint64_t>(call, 2));
+  }
+}
+
+/// Returns bits that differ in the twin.
+void give_unwritten(Warp& warp, const Instruction& call, Mask lanes) {
+  const Reader reader{warp, first_lane(lanes)};
+  std::vector<std::string>& names = warp.cluster.unwritten_buffers;
+  const std::string name = ptx::printable(reader.text(reader.argument<uint64_t>(call, 1)));
+  const auto number = static_cast<uint64_t>(std::ranges::find(names, name) - names.begin());
+  if (number == names.size()) names.push_back(name);
+  // Floats mostly meet a sum, a maximum or a minimum, and integers may be flags.
+  const bool tries_zero = (reader.argument<int>(call, 2) == 0) == (warp.launch.options.seed % 2 == 0);
+  Twin& twin = twin_of(warp);
+  const uint64_t result = warp.get(call.inputs[0], reader.lane);
+  twin.local_origins[result] = {access_by(warp, lanes), number, UninitializedRead::Source::Registers};
+  for (const int lane : LanesOf{lanes}) {
+    const Place place = locate(warp, lane, {Space::Local, result, sizeof result, sizeof result, true});
+    std::memset(place.data, tries_zero ? 0 : kTwinPoisons[2], sizeof result);
+    std::memset(place.twin, kTwinPoisons[0], sizeof result);
+  }
+}
+
 /// There is no `malloc`, but a class with a virtual destructor mentions `free` even if nothing is ever deleted.
 void free_memory(Warp& warp, const Instruction& call, Mask lanes) {
   for (const int lane : LanesOf{lanes}) {
@@ -149,6 +182,12 @@ bool decode_library_call(Decoder& decoder) {
     decoder.instruction.run = fail_assertion;
   } else if (callee == "tw_outside_shared_buffer" && parameters == 5) {
     decoder.instruction.run = fail_shared_index;
+  } else if (callee == "tw_false_assumption") {
+    decoder.instruction.run = fail_assumption;
+  } else if (callee == "tw_require_uniform" && parameters == 3) {
+    decoder.instruction.run = check_uniform;
+  } else if (callee == "tw_unwritten" && parameters == 3) {
+    decoder.instruction.run = give_unwritten;
   } else if (callee == "free" && parameters == 1) {
     decoder.instruction.run = free_memory;
   } else if (const Handler handler = shmem_library_function(callee, parameters)) {

@@ -27,9 +27,14 @@ void unpack(Slot* registers, const Instruction& instruction, const Run& run, con
 
 void note_if_uninitialized(Warp& warp, const Run& run, uint64_t bytes) {
   const uint8_t *end = run.place.data + bytes + (run.lanes - 1) * run.step, *start = run.place.data;
-  if (run.place.space != Space::Shared || std::memcmp(start, run.place.twin, end - start) == 0) return;
+  if (run.place.twin == nullptr || std::memcmp(start, run.place.twin, end - start) == 0) return;
   const uint64_t offset = std::mismatch(start, end, run.place.twin).first - start;
-  note_uninitialized_read(warp, run.lane + static_cast<int>(offset / bytes), run.place.address + offset);
+  if (run.place.space == Space::Shared)
+    return note_uninitialized_read(warp, run.lane + static_cast<int>(offset / bytes), run.place.address + offset);
+  auto store = warp.twin->local_origins.upper_bound(run.place.address + offset);
+  if (store != warp.twin->local_origins.begin()) warp.twin->latest = (--store)->second;
+  for (const Operand& output : warp.launch.program.code[warp.pc].outputs)
+    warp.twin->origins[output.slot] = warp.twin->latest;
 }
 
 template <class Element>
@@ -65,7 +70,7 @@ void pack(const Warp& warp, const Instruction& instruction, const Run& run, RunB
   }
 }
 
-/// What comes from uninitialised memory must not reach global memory. In shared memory it keeps its origin.
+/// What comes from uninitialised memory must not reach global memory. Elsewhere it keeps its origin.
 void follow_uninitialized(Warp& warp, const Instruction& instruction, const Run& run, const RunBytes& value,
                           const RunBytes& twin) {
   const size_t extent = run.lanes * run.step;
@@ -75,7 +80,11 @@ void follow_uninitialized(Warp& warp, const Instruction& instruction, const Run&
   const UninitializedRead& origin = warp.twin->origins[input.slot];
   if (run.place.space == Space::Global)
     report_uninitialized(warp, run.lane + static_cast<int>(byte / run.step), origin, "a result");
-  warp.cluster.passed_on[run.place.address] = {run.place.address + extent, origin};
+  if (run.place.space == Space::Local) {
+    warp.twin->local_origins[run.place.address] = origin;
+  } else {
+    warp.cluster.passed_on[run.place.address] = {run.place.address + extent, origin};
+  }
 }
 
 template <class Element>
@@ -86,7 +95,7 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
     RunBytes value, twin;
     pack<Element>(warp, instruction, run, value);
     if (warp.twin) as_twin(warp, [&] { pack<Element>(warp, instruction, run, twin); });
-    if (warp.twin && run.place.space != Space::Local) follow_uninitialized(warp, instruction, run, value, twin);
+    if (warp.twin) follow_uninitialized(warp, instruction, run, value, twin);
     for (int i = 0; i < run.lanes && instruction.scope != Scope::None; ++i) {
       order_before_write(warp, instruction, run.place + i * run.step);
     }

@@ -1,4 +1,5 @@
 #include "sim/check/report.h"
+#include "sim/check/twin.h"
 #include "sim/ops/atomic.h"
 #include "sim/ops/lanewise.h"
 
@@ -16,9 +17,23 @@ Mask members_of(const Warp& warp, const Instruction& instruction, Mask lanes, in
   return members & lanes;
 }
 
+/// What `readers` have got from a lane that is not there differs in the twin.
+void mark_undefined(Warp& warp, const Instruction& instruction, Mask readers, int source) {
+  // The twin's own run of the instruction comes first, and parts that meet across branches use other registers.
+  const bool is_twin = warp.twin && warp.registers == warp.twin->registers.data();
+  if (is_twin || &instruction != &warp.launch.program.code[warp.pc]) return;
+  Twin& twin = twin_of(warp);
+  const Operand& result = instruction.outputs[0];
+  twin.origins[result.slot] = {access_by(warp, readers), static_cast<uint64_t>(source),
+                               UninitializedRead::Source::AbsentLane};
+  for (const int lane : LanesOf{readers}) Warp::put(twin.registers.data(), result, lane, kTwinPoisons[0] * 0x01010101U);
+}
+
 void shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Slot values = *warp.source(instruction.inputs[0]);
   const auto mode = static_cast<Shuffle>(instruction.mode);
+  Mask unanswered = 0;
+  int absent = 0;
   for (const int lane : LanesOf{lanes}) {
     const int b = static_cast<int>(warp.get32(instruction.inputs[1], lane) & 31);
     const uint32_t c = warp.get32(instruction.inputs[2], lane);
@@ -30,7 +45,10 @@ void shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {
     const bool takes_part = (members_of(warp, instruction, lanes, lane) & lane_bit(source)) != 0;
     warp.put(instruction.outputs[0], lane, takes_part ? values.lane[source] : ~uint32_t{0});
     warp.put(instruction.outputs[1], lane, in_range ? 1 : 0);
+    if (!takes_part && unanswered == 0) absent = source;
+    if (!takes_part) unanswered |= lane_bit(lane);
   }
+  if (unanswered != 0) mark_undefined(warp, instruction, unanswered, absent);
 }
 
 void vote(Warp& warp, const Instruction& instruction, Mask lanes) {

@@ -156,7 +156,8 @@ def collect_in_reducer(p):
     if not source:
         return
     axis, name, summing = p.pick([0, 1]), p.name("r"), p.chance(0.6)
-    shape, element = (source.shape[axis],), f"{name}[{'ij'[axis]}]"
+    shape, index = (source.shape[axis],), "ij"[axis]
+    element = f"{name}[{p.pick([index, f'{shape[0] - 1} - {index}', f'(i + j) % {shape[0]}'])}]"
     p.emit(f"{name} = T.alloc_reducer({shape}, 'float32', op='{'sum' if summing else 'max'}', replication='all')")
     p.emit(f"T.clear({name})")
     value = f"T.cast({source.name}[i, j], 'float32')"

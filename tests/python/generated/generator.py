@@ -3,8 +3,8 @@
 import contextlib
 import random
 
-from generated import computations, moves, products, simt
-from generated.program import Counter, Program
+from generated import computations, integers, moves, products, simt
+from generated.program import INPUT_BOUND, Counter, Program, bound_after_cast
 
 SWITCHES = [
     "tl.disable_warp_specialized",
@@ -38,6 +38,12 @@ class Generator:
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
         self.statements(p.pick([1, 2, 3, 4, 6]), first=self.loop if self.is_tuned else None)
+        if p.chance(0.7):
+            integers.calculate(p)
+        if p.oddly(0.1) and (cut := p.pick(n for n in [1, 32, 48, 128] if n < p.block_size)):
+            self.leave_early(cut)
+        if not p.has_scalar_sharing and p.chance(0.15):
+            self.pass_configs["tl.disable_thread_storage_sync"] = True
 
     def choose_shapes(self):
         """A few extents serve the whole program, so that its tiles fit each other."""
@@ -64,6 +70,9 @@ class Generator:
         scope, shape, dtype = moves.any_scope(p), self.shape(), moves.any_dtype(p)
         moves.loaded(p, scope, shape if p.has_room(scope, shape, dtype) else shape[-1:], dtype)
 
+    def standalone(self):
+        self.program.pick([integers.calculate, moves.shift_in_place])(self.program)
+
     def gemm(self):
         products.gemm(self.program, self.extents)
 
@@ -83,9 +92,9 @@ class Generator:
 
     def statement(self):
         p = self.program
-        own = [self.load] * 2 + [self.gemm] * 4 * self.multiplies
+        own = [self.load] * 2 + [self.gemm] * 4 * self.multiplies + [self.standalone]
         if self.nesting < 2:
-            own += [self.loop] * 4 + [self.branch, self.split_threads]
+            own += [self.loop] * 4 + [self.branch, self.split_threads, self.hand_over]
         on_tiles = [computations.compute] * 4 + [computations.reduce, computations.update, moves.copy] * 3
         on_tiles += [
             computations.scan,
@@ -96,6 +105,7 @@ class Generator:
         on_tiles += [moves.reload, moves.store, moves.accumulate_globally, moves.copy_window, moves.fill_window]
         on_tiles += [moves.transpose, moves.view, moves.copy_run_time_extent, computations.rescale]
         on_tiles += [simt.exchange_in_branch, simt.through_local_array, simt.set_one_element]
+        on_tiles += [simt.update_once, moves.store_to_run_time_end]
         if p.tiles and p.chance(0.7):
             p.pick(on_tiles)(p)
         else:
@@ -177,7 +187,8 @@ class Generator:
         if not cut or len(p.threads) != p.block_size:
             return
         everything, read_only = p.tiles, p.read_only
-        p.emit("T.sync_threads()")
+        barrier = p.pick(["T.sync_threads()", "pass"])
+        p.emit(barrier)
         arms = [(f"if tx < {cut}:", range(cut)), ("else:", range(cut, p.block_size))]
         forms = [arms, arms, arms[:1], [(f"if tx >= {cut}:", arms[1][1])]]
         if p.block_size >= 2 * cut:
@@ -191,4 +202,28 @@ class Generator:
             with self.nested(header):
                 self.statements(p.pick([1, 2, 3]))
         p.tiles, p.read_only, p.threads = everything, read_only, range(p.block_size)
-        p.emit("T.sync_threads()")
+        p.emit(barrier)
+
+    def hand_over(self):
+        """One range of threads fills a shared tile, and the others read it in a later branch."""
+        p = self.program
+        cut, shape, dtype = p.pick(n for n in [32, 64, 128] if n < p.block_size), self.shape(), moves.any_dtype(p)
+        if not cut or len(p.threads) != p.block_size or not p.has_room("shared", shape, dtype):
+            return
+        tile = p.allocate("shared", shape, dtype, bound_after_cast(INPUT_BOUND, dtype))
+        sides = [(f"if tx < {cut}:", range(cut)), (f"if tx >= {cut}:", range(cut, p.block_size))]
+        p.random.shuffle(sides)
+        for (header, p.threads), move in zip(sides, [moves.load_into, moves.store], strict=True):
+            with self.nested(header):
+                move(p, tile)
+        p.threads = range(p.block_size)
+        p.tiles.append(tile)
+
+    def leave_early(self, cut):
+        """The threads that stay go on with the shared tiles."""
+        p = self.program
+        with p.scope(f"if tx >= {cut}:"):
+            p.emit("T.thread_return()")
+        p.threads = range(cut)
+        p.tiles = [tile for tile in p.tiles if tile.scope == "shared"]
+        self.statements(p.pick([1, 2]))

@@ -230,3 +230,28 @@ def copy_run_time_extent(p):
         return
     with p.scope(f"for i, j in T.Parallel({rows}, {length}):"):
         p.emit(f"{target.name}[{slot}, i, j] = {source.name}[i, j]")
+
+
+def store_to_run_time_end(p):
+    """The slice may end before the tile does."""
+    tile = p.pick(p.tiles)
+    slot, slots = own_slot(p, p.blocks + p.loops)
+    target = p.tensor("y", tile.dtype, [slots, *(extent + 8 for extent in tile.shape)])
+    ends = [p.scalar(p.random.randint(0, extent + 4)) if p.chance(0.6) else extent for extent in tile.shape]
+    if all(extent > 1 for extent in tile.shape):
+        p.emit(f"T.copy({tile.name}, {target.name}[{slot}, {', '.join(f':{end}' for end in ends)}])")
+
+
+def shift_in_place(p):
+    """A part of a tensor moves onto another part, forwards or backwards."""
+    shape = p.pick([[p.pick([40, 900, 20000])], [p.pick([6, 70]), p.pick([8, 130])]])
+    slot, slots = own_slot(p, p.blocks)
+    tensor = p.tensor("y", any_dtype(p).replace("uint8", "int8"), [slots, *shape])
+    tensor.padding, tensor.dynamic_pitch = 0, False
+    sides = [[], []]
+    for extent in shape:
+        distance = p.pick([0, 1, 4])
+        length = p.scalar(extent - distance) if p.chance(0.3) else extent - distance
+        for side, start in zip(sides, p.pick([(0, distance), (distance, 0)]), strict=True):
+            side.append(f"{start} : {start} + {length}")
+    p.emit(f"T.copy({tensor.name}[{slot}, {', '.join(sides[0])}], {tensor.name}[{slot}, {', '.join(sides[1])}])")

@@ -92,6 +92,7 @@ class Program:
         self.random = random.Random(seed)
         self.oddness = 1.0  # Scales the chance of whatever rules out the fast paths.
         self.alias_rate = 0.0
+        self.has_scalar_sharing = False  # Per-thread statements pass data to each other, and so need barriers.
         self.tensors = []
         self.scalars = {}
         self.tiles = []  # Those in scope, all with contents.

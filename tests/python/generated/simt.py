@@ -1,7 +1,7 @@
 """Statements that each thread runs for itself."""
 
 from generated.computations import reduced_to
-from generated.moves import any_dtype, own_slot, writable
+from generated.moves import any_dtype, own_slot, store, writable
 
 
 def any_element(p, tile, index):
@@ -20,10 +20,13 @@ def per_thread(p):
         p.emit(f"{total} += T.cast({source.name}[{', '.join(indices)}], 'int32')")
     if count % 32 == 0 and p.threads.start % 32 == 0 and p.chance(0.4):
         p.emit(f"{total} = {p.pick([f'T.shfl_xor({total}, 5)', f'T.warp_reduce_max({total})'])}")
+    elif count == p.block_size and p.chance(0.4):
+        p.emit(f"{total} = T.warp_reduce_min({total})")
     if p.chance(0.5):
         slot, slots = own_slot(p, p.blocks + p.loops)
         p.emit(f"{p.tensor('y', 'int32', [slots, count]).name}[{slot}, {own}] = {total}")
         return
+    p.has_scalar_sharing = True
     tile = p.allocate("shared", (count,), "int32", 4 * source.magnitude)
     p.emit(f"{tile.name}[{p.pick([own, f'{count - 1} - {own}'])}] = {total}")
     p.tiles.append(tile)
@@ -32,6 +35,7 @@ def per_thread(p):
 def exchange_in_branch(p):
     """Some threads pass values to each other through shared memory, so their branch needs barriers inside."""
     count, own = len(p.threads), f"(tx - {p.threads.start})"
+    p.has_scalar_sharing = True
     tile = p.allocate("shared", (count,), "int32", 6)
     p.emit(f"T.clear({tile.name})")
     with p.scope(f"if {p.pick([f'{own} < {count // 2 + 1}', 'tx % 3 != 0', f'{own} >= 8'])}:"):
@@ -61,13 +65,25 @@ def through_local_array(p):
 
 
 def set_one_element(p):
-    """All threads hold a fragment of one element; one thread sets an element of a shared tile."""
-    source, target = p.pick(p.tiles), p.pick(t for t in writable(p) if t.scope == "shared" or t.shape == (1,))
+    """One thread sets an element of a tile. All hold a fragment of one element, and may all set that."""
+    source, target = p.pick(p.tiles), p.pick(writable(p))
     if not target:
         return
+    p.has_scalar_sharing = True
     value = reduced_to(any_element(p, source, p.pick(["0", "5", p.blocks[0].name])), target.bound)
-    if target.scope == "fragment":
+    if target.scope == "fragment" and target.shape == (1,) and p.chance(0.5):
         p.emit(f"{target.name}[0] = {value}")
         return
     with p.scope(f"if tx == {p.pick(p.threads)}:"):
         p.emit(f"{any_element(p, target, '3')} = {value}")
+    if target.scope == "fragment":
+        store(p, target)  # It is this that makes it one tile, and not a variable of each thread.
+
+
+def update_once(p):
+    """Every thread runs the statement, and yet the element grows once."""
+    source = p.pick(t for t in p.tiles if t.magnitude <= 2**15)
+    if source:
+        slot, slots = own_slot(p, p.blocks)
+        term = f"T.cast({any_element(p, source, '1')}, 'int32')"
+        p.emit(f"{p.tensor('y', 'int32', [slots]).name}[{slot}] += {term}")

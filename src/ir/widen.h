@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/expr.h"
+
+namespace tileweave::ir {
+
+/// Whether `expr` is int32 arithmetic, which means the same in a wider type until it overflows.
+bool is_widenable(const Expr& expr);
+
+/// The int32 or int64 `expr` as an int64, with its arithmetic done in that type. Where `given` returns something for a
+/// part, that stands for it.
+Expr widened(const Expr& expr, const std::function<Expr(const Expr&)>& given = {});
+
+}  // namespace tileweave::ir
