@@ -346,12 +346,12 @@ std::unique_ptr<Module> CudaDevice::load(const plan::ModuleImage& image) {
   return module;
 }
 
-std::shared_ptr<Device> open_device(int index) {
+std::shared_ptr<CudaDevice> open_device(int index) {
   // Never destroyed: kernels may be dropped while the process exits.
   static auto* const mutex = new std::mutex;
-  static auto* const devices = new std::map<int, std::shared_ptr<Device>>;
+  static auto* const devices = new std::map<int, std::shared_ptr<CudaDevice>>;
   const std::scoped_lock lock(*mutex);
-  std::shared_ptr<Device>& device = (*devices)[index];
+  std::shared_ptr<CudaDevice>& device = (*devices)[index];
   if (!device) device = std::make_shared<CudaDevice>(index);
   return device;
 }
@@ -368,6 +368,15 @@ std::optional<GpuInfo> find_gpu(std::optional<int> index) {
   } catch (const cuda::DriverError&) {
     return std::nullopt;
   }
+}
+
+void order_streams(int gpu, Stream earlier, Stream later) {
+  const InContext scope(open_device(gpu)->context());
+  Handle event = nullptr;
+  check(driver().create_event(&event, cuda::kEventWithoutTiming), "creating an event");
+  const std::unique_ptr<void, cuda::Result (*)(Handle)> owner(event, driver().destroy_event);
+  check(driver().record_event(event, earlier), "recording an event");
+  check(driver().wait_for_event(later, event, 0), "having a stream wait");
 }
 
 CodeForm runnable_form(const std::string& arch, const GpuInfo& gpu) {

@@ -23,6 +23,9 @@ struct GpuInfo {
 /// GPU `index`, or else the calling thread's current one. Nothing if there is no such GPU. Creates no context.
 std::optional<GpuInfo> find_gpu(std::optional<int> index = std::nullopt);
 
+/// Has what is queued on `later` from now on wait for what has been queued on `earlier`. The host does not wait.
+void order_streams(int gpu, Stream earlier, Stream later);
+
 enum class CodeForm : uint8_t { Cubin, Ptx, Neither };
 
 /// Which form of code compiled for `arch` a GPU can run.

@@ -17,11 +17,12 @@ class DriverError : public std::runtime_error {
 };
 
 using Result = int;
-using Handle = void*;  // Of a context, module, function or stream.
+using Handle = void*;  // Of a context, module, function, stream or event.
 using Address = uint64_t;
 
 inline constexpr Result kSuccess = 0;
 inline constexpr unsigned kPortableAndMapped = 3;
+inline constexpr unsigned kEventWithoutTiming = 2;
 
 enum class DeviceAttribute : int {
   Multiprocessors = 16,
@@ -105,6 +106,10 @@ struct LaunchConfig {
   X(fill, cuMemsetD8Async, Address, unsigned char, size_t, Handle)                                                 \
   X(copy, cuMemcpyAsync, Address, Address, size_t, Handle)                                                         \
   X(synchronize, cuStreamSynchronize, Handle)                                                                      \
+  X(create_event, cuEventCreate, Handle*, unsigned)                                                                \
+  X(record_event, cuEventRecord, Handle, Handle)                                                                   \
+  X(wait_for_event, cuStreamWaitEvent, Handle, Handle, unsigned)                                                   \
+  X(destroy_event, cuEventDestroy_v2, Handle)                                                                      \
   X(capture_status, cuStreamIsCapturing, Handle, CaptureStatus*)                                                   \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)
 

@@ -148,6 +148,12 @@ TEST_F(CudaDeviceTest, BlocksThatWaitForEachOtherMustFitTheRanksShareOfTheGpu) {
   EXPECT_EQ(driver_.launches.size(), 1);
 }
 
+TEST_F(CudaDeviceTest, OneStreamWaitsForAnotherThroughAnEvent) {
+  order_streams(1, stream_, nullptr);
+  EXPECT_EQ(driver_.waits, (decltype(driver_.waits){{stream_, nullptr}}));
+  EXPECT_EQ(std::tuple(driver_.events, driver_.contexts.size()), std::tuple(0, 0));
+}
+
 TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {
   artifact_.plan.assertions = {{"never"}};
   launch_.arguments = {{plan::KernelArgument::Kind::GridBarrier}};

@@ -176,6 +176,26 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream)
 CUresult cuStreamSynchronize(CUstream) {
   return in_context([] {});
 }
+// An event is the place where its stream is noted.
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  if (flags != CU_EVENT_DISABLE_TIMING) return CUDA_ERROR_INVALID_VALUE;
+  return in_context([&] {
+    ++state.events;
+    *event = reinterpret_cast<CUevent>(new CUstream{});
+  });
+}
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return in_context([&] { *reinterpret_cast<CUstream*>(event) = stream; });
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  return in_context([&] { state.waits.emplace_back(*reinterpret_cast<CUstream*>(event), stream); });
+}
+CUresult cuEventDestroy(CUevent event) {
+  return in_context([&] {
+    --state.events;
+    delete reinterpret_cast<CUstream*>(event);
+  });
+}
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return give(status, stream == state.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }

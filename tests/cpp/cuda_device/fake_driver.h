@@ -29,10 +29,11 @@ struct FakeDriver {
   CUresult launch_result = CUDA_SUCCESS;
 
   std::vector<std::string> loaded_code;
-  int modules = 0, allocations = 0;
+  int modules = 0, allocations = 0, events = 0;
   std::map<CUfunction_attribute, int> function_attributes;
   std::vector<Launch> launches;
   std::vector<Map> maps;
+  std::vector<std::pair<CUstream, CUstream>> waits;  // The stream that is waited for, and the one that waits.
 };
 
 FakeDriver& fake_driver();
