@@ -1,12 +1,15 @@
 #include <elf.h>
+#include <nanobind/stl/filesystem.h>
 
 #include <cstring>
 #include <exception>
+#include <system_error>
 
 #include "bindings.h"
 #include "ffi/own_segments.h"
 #include "sim/simulator.h"
 #include "support/error.h"
+#include "support/replace_file.h"
 
 namespace tileweave::python {
 namespace {
@@ -50,6 +53,19 @@ nb::bytes build_id() {
   return nb::bytes(notes.data(), notes.size());
 }
 
+void replace_file_or_raise(const nb::object& path, const nb::bytes& contents, bool executable) {
+  const auto native = nb::cast<std::filesystem::path>(path);
+  const std::string_view bytes(contents.c_str(), contents.size());
+  try {
+    const nb::gil_scoped_release released;
+    replace_file(native, bytes, executable);
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, path.ptr());
+    throw nb::python_error();
+  }
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -58,6 +74,8 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_exception);
   module.def("build_id", build_id);
+  module.def("replace_file", replace_file_or_raise, nb::arg("path"), nb::arg("contents"),
+             nb::arg("executable") = false);
   bind_ir(module);
   bind_compiler(module);
   bind_report(module);

@@ -15,6 +15,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from .. import _core
 from .._target import resolve_target
 from . import _html
 from ._markup import Markup
@@ -78,7 +79,7 @@ def _explain(command: Sequence[str], environment: Mapping[str, str], output: Pat
     else:
         articles = [(entry["label"], Markup(entry["html"])) for entry in entries]
         try:
-            output.write_text(_html.page(script, articles, notice), encoding="utf-8", errors="replace")
+            _core.replace_file(str(output), _html.page(script, articles, notice).encode(errors="replace"))
         except OSError as error:
             _say(f"cannot write {output}: {error.strerror}")
             return 1
