@@ -72,6 +72,7 @@ class Artifact : public detail::Handle<detail::ArtifactState> {
   /// Reads what `save` wrote, or Python's `export_artifact`. An artifact is code, so load only those that you trust.
   static Artifact load(const std::string& path, Where at = Where::current());
   static Artifact from_bytes(std::string_view bytes, Where at = Where::current());
+  /// Replaces the file all at once: if that fails, an earlier one stays as it was.
   void save(const std::string& path, Where at = Where::current()) const;
   std::string to_bytes(Where at = Where::current()) const;
 
@@ -104,7 +105,7 @@ class Kernel : public detail::Handle<detail::KernelState> {
   Kernel(const Artifact& artifact, const Device& device);
 
   /// Checks the arguments, launches without waiting, and returns the outputs. If the caller passes the outputs after
-  /// the inputs, they are filled instead, and nothing is returned.
+  /// the inputs, they are filled instead, and nothing is returned. Tensors may overlap.
   std::vector<Tensor> operator()(const std::vector<Argument>& arguments, Stream stream = nullptr,
                                  Where at = Where::current()) const;
 };

@@ -1,6 +1,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -26,26 +27,47 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 nb::bytes as_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
+nb::bytes store_variants(const std::vector<Artifact>& variants) {
+  std::vector<plan::ArtifactPtr> shared;
+  for (const Artifact& variant : variants) shared.push_back(std::make_shared<const Artifact>(variant));
+  return as_bytes(plan::to_bytes(shared));
+}
+
+class StoredVariants {
+ public:
+  explicit StoredVariants(const nb::bytes& bytes) : variants_(plan::from_bytes({bytes.c_str(), bytes.size()})) {}
+
+  Artifact first() const { return *variants_.front(); }
+  std::optional<Artifact> find(const plan::Variant& wanted) const {
+    const plan::ArtifactPtr found = plan::find_variant(variants_, wanted);
+    return found ? std::optional(*found) : std::nullopt;
+  }
+  nb::bytes to_bytes() const { return as_bytes(plan::to_bytes(variants_)); }
+
+ private:
+  std::vector<plan::ArtifactPtr> variants_;
+};
+
 void bind_artifact(nb::module_& module) {
+  nb::class_<plan::Variant>(module, "Variant")
+      .def_ro("general", &plan::Variant::general)
+      .def_ro("may_alias", &plan::Variant::may_alias);
   nb::class_<Artifact>(module, "Artifact")
       .def_ro("source", &Artifact::source)
       .def_prop_ro("name", [](const Artifact& self) { return self.plan.name; })
       .def_prop_ro("ptx", [](const Artifact& self) { return self.image.ptx; })
       .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
       .def_prop_ro("host_source", &plan::describe_call)
-      .def_prop_ro("has_assumptions", &plan::has_assumptions)
+      .def_prop_ro("has_side_effects", [](const Artifact& self) { return self.plan.has_side_effects; })
+      .def_prop_ro("variants_to_store", [](const Artifact& self) { return plan::variants_to_store(self.plan); })
       .def_prop_ro("uses_shmem",
                    [](const Artifact& self) {
                      const int family = static_cast<int>(rank_table::Family::Shmem);
                      return self.plan.shmem.any || (self.plan.heaps >> family & 1) != 0;
                    })
       .def_prop_ro("defers_transfers", [](const Artifact& self) { return self.plan.shmem.deferred; })
-      .def("to_bytes", [](const Artifact& self) { return as_bytes(plan::to_bytes(self)); })
-      .def_static("from_bytes",
-                  [](const nb::bytes& bytes) {
-                    std::string_view view(bytes.c_str(), bytes.size());
-                    return plan::read_artifact(view);
-                  })
+      .def("to_bytes", [](const Artifact& self) { return store_variants({self}); })
+      .def_static("from_bytes", [](const nb::bytes& bytes) { return StoredVariants(bytes).first(); })
       .def("with_ptx",
            [](Artifact self, const std::string& ptx) {
              self.image.ptx = ptx;
@@ -54,6 +76,12 @@ void bind_artifact(nb::module_& module) {
       .def("relocated", [](const Artifact& self, const std::vector<uint64_t>& original, const ir::Function& function) {
         return compiler::relocate(self, original, function);
       });
+  module.def("store_variants", store_variants);
+  nb::class_<StoredVariants>(module, "StoredVariants")
+      .def(nb::init<const nb::bytes&>())
+      .def("first", &StoredVariants::first)
+      .def("find", &StoredVariants::find)
+      .def("to_bytes", &StoredVariants::to_bytes);
   module.def("location_fingerprints", &compiler::location_fingerprints);
 }
 
@@ -75,6 +103,7 @@ void bind_options(nb::module_& module) {
       .def_rw("assemble", &Options::assemble)
       .def_rw("outputs", &Options::outputs)
       .def_rw("general_variant", &Options::general_variant)
+      .def_rw("may_alias", &Options::may_alias)
       .def_rw("fast_math", &Options::fast_math)
       .def_rw("shmem_library", &Options::shmem_library)
       .def("link_with",

@@ -81,6 +81,7 @@ NB_MODULE(_core, module) {
   bind_report(module);
   bind_eval(module);
   bind_runtime(module);
+  bind_torch_call(module);
   bind_remote(module);
   bind_dist(module);
   bind_raw_kernel(module);

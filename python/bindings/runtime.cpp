@@ -73,16 +73,17 @@ class CurrentSimulator {
 };
 
 /// A callback that may be copied, called and dropped without the GIL.
-std::function<Launcher::ArtifactPtr()> artifact_source(nb::callable callable) {
+Launcher::VariantSource variant_source(nb::callable callable) {
   const std::shared_ptr<PyObject> held(callable.release().ptr(), [](PyObject* object) {
     if (!nb::is_alive()) return;
     const nb::gil_scoped_acquire gil;
     Py_DECREF(object);
   });
-  return [held] {
+  return [held](const plan::Variant& wanted) -> plan::ArtifactPtr {
     const nb::gil_scoped_acquire gil;
     try {
-      return std::make_shared<const plan::Artifact>(nb::cast<const plan::Artifact&>(nb::handle(held.get())()));
+      const nb::object found = nb::handle(held.get())(nb::cast(wanted, nb::rv_policy::copy));
+      return found.is_none() ? nullptr : std::make_shared<const plan::Artifact>(nb::cast<const plan::Artifact&>(found));
     } catch (nb::python_error& error) {
       error.restore();
       throw ffi::CallerErrorPending();
@@ -100,9 +101,9 @@ TVMFFIAny interruptible_call(Launcher& launcher, std::span<const TVMFFIAny> argu
 
 /// Handles of the functions `call` and `result_layouts`, which the caller must pass to `adopt_function`.
 std::pair<uintptr_t, uintptr_t> entry_points(const plan::Artifact& artifact, bool simulated,
-                                             nb::callable general_variant) {
+                                             nb::callable find_variant) {
   const auto launcher = std::make_shared<Launcher>(std::make_shared<const plan::Artifact>(artifact),
-                                                   platform(simulated), artifact_source(std::move(general_variant)));
+                                                   platform(simulated), variant_source(std::move(find_variant)));
   ffi::Object call = ffi::make_function(launcher, interruptible_call);
   ffi::Object layouts = ffi::make_function(launcher, ffi::result_layouts);
   return {reinterpret_cast<uintptr_t>(call.release()), reinterpret_cast<uintptr_t>(layouts.release())};
@@ -115,7 +116,7 @@ int adopt_function(void* /*self*/, const TVMFFIAny* arguments, int32_t /*count*/
   return 0;
 }
 
-/// `array`'s memory, as elements of a type that its own library cannot export.
+/// `array`'s memory, as writable elements of a type that its own library need not be able to export.
 nb::ndarray<nb::array_api> retyped(const nb::object& array, const std::string& dtype) {
   const auto view = nb::cast<nb::ndarray<nb::ro>>(array, false);
   const DLDataType type = ffi::to_dlpack(parse_dtype(dtype).value());
@@ -123,6 +124,14 @@ nb::ndarray<nb::array_api> retyped(const nb::object& array, const std::string& d
   return {const_cast<void*>(view.data()),    shape.size(), shape.data(), array, view.stride_ptr(),
           {type.code, type.bits, type.lanes}};
 }
+
+/// The flags of the tensor in a DLPack capsule, which stays unused. Before DLPack 1.0 there were none.
+uint64_t dlpack_flags(const nb::capsule& capsule) {
+  const bool is_versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0;
+  return is_versioned ? static_cast<const DLManagedTensorVersioned*>(capsule.data())->flags : 0;
+}
+
+runtime::Stream to_stream(uintptr_t handle) { return reinterpret_cast<runtime::Stream>(handle); }
 
 }  // namespace
 
@@ -134,12 +143,27 @@ runtime::Platform platform(bool simulated) {
 sim::Options simulator_options() { return CurrentSimulator::instance().options(); }
 
 void bind_runtime(nb::module_& module) {
-  module.def("entry_points", entry_points, "artifact"_a, "simulated"_a, "general_variant"_a);
+  module.def("entry_points", entry_points, "artifact"_a, "simulated"_a, "find_variant"_a);
   module.def("adopt_function_address", [] { return reinterpret_cast<uintptr_t>(&adopt_function); });
   module.def("signature", [](const plan::Artifact& artifact, bool simulated) {
     return ffi::signature_json(artifact.plan, platform(simulated).memory);
   });
   module.def("retyped", retyped);
+  module.def("dlpack_flags", dlpack_flags);
+  module.def(
+      "order_streams",
+      [](int gpu, uintptr_t earlier, uintptr_t later) {
+        runtime::order_streams(gpu, to_stream(earlier), to_stream(later));
+      },
+      "gpu"_a, "earlier"_a, "later"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "synchronize_stream",
+      [](int gpu, uintptr_t stream) {
+        const auto device = platform(false).device(gpu);
+        // Work that is captured has not begun, and waiting would spoil the graph.
+        if (!device->is_capturing(to_stream(stream))) device->synchronize(to_stream(stream));
+      },
+      "gpu"_a, "stream"_a, nb::call_guard<nb::gil_scoped_release>());
   module.def("expose_to_simulator", [](const std::string& name, uintptr_t base, size_t bytes) {
     CurrentSimulator::instance().device()->expose({name, reinterpret_cast<void*>(base), bytes});
   });

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import version as __version__
 from ._errors import CompileError, InternalError, SimulationError
+from ._traceable import join_torch_when_imported as _join_torch_when_imported
 
 if TYPE_CHECKING:
     from . import autotuner, compat, distributed, language, layout, math, ops, profiler, testing, utils
@@ -104,3 +105,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+_join_torch_when_imported()

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _core
+from ._arrays import is_array
+from ._ffi import ffi
 from ._signature import Signature
 
 _users: collections.Counter[int] = collections.Counter()
@@ -42,10 +44,12 @@ def following_addresses(launch: Callable[..., Any], signature: Signature) -> Cal
 
 
 def _addresses_in(argument: Any) -> Iterator[int]:
+    import numpy
+
     if isinstance(argument, int):
         yield argument
-    elif str(getattr(argument, "dtype", "")).endswith("int64"):
-        yield from argument.flatten().tolist()
+    elif is_array(argument) and str((table := ffi().from_dlpack(argument)).dtype).endswith("int64"):
+        yield from numpy.from_dlpack(table).flatten().tolist()
 
 
 def _storages_at(addresses: Sequence[int]) -> dict[int, Any]:

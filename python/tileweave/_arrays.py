@@ -1,18 +1,21 @@
-"""What tileweave knows of torch's and NumPy's arrays. Neither is imported before it is needed."""
+"""What tileweave knows of arrays and their libraries. Neither torch nor NumPy is imported before it is needed."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import _core
-
 _ALIGNMENT = 256
+_CUDA_MEMORY = (2, 13)  # DLPack's device types.
+# Their arrays never change, which they do not say through DLPack.
+_IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
 
 
+@functools.cache
 def optional_torch() -> Any:
     """torch, or None where it is not installed."""
     with contextlib.suppress(ImportError):
@@ -27,9 +30,30 @@ def torch_dtype(dtype: Any) -> Any:
     return DType(dtype).as_torch()
 
 
+def is_array(value: object) -> bool:
+    """NumPy's scalars have DLPack too, but stand for numbers."""
+    import numpy
+
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, numpy.generic)
+
+
+def is_torch(value: object) -> bool:
+    torch = optional_torch()
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def is_numpy(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.ndarray)
+
+
+def is_immutable(array: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] in _IMMUTABLE_LIBRARIES for kind in type(array).__mro__)
+
+
+def gpu_of(array: Any) -> int | None:
+    kind, index = array.__dlpack_device__()
+    return int(index) if kind in _CUDA_MEMORY else None
 
 
 def elements_spanned(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -58,11 +82,3 @@ def _numpy_dtype(name: str) -> Any:
     except ImportError:
         raise TypeError(f"a NumPy array of {name} needs the ml_dtypes package") from None
     return numpy.dtype(getattr(ml_dtypes, name))
-
-
-def exportable(array: Any) -> Any:
-    """A NumPy array as something that DLPack can carry, which NumPy itself refuses for the types of ml_dtypes."""
-    name = array.dtype.name
-    if not name.startswith(("bfloat", "float8")):
-        return array
-    return _core.retyped(array.view(f"uint{array.itemsize * 8}"), name)

@@ -16,7 +16,7 @@ from typing import Any
 
 from ._errors import CompileError
 from ._target import rank_key
-from ._traceable import enrol, torch_is_tracing
+from ._traceable import dynamo_is_tracing, enrol, has_dispatch_mode
 from .language._eager import EagerFunction, Slot
 from .language._program import PrimFunc
 from .language._staged import Closure
@@ -102,11 +102,16 @@ class KernelFunction(abc.ABC):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if torch_is_tracing():
+        if dynamo_is_tracing():
             from ._torch_jit import call_function
 
             return call_function(self._token, args, keywords)
-        kernel, inputs = self._resolve(args, keywords)
+        if has_dispatch_mode():
+            from ._torch_jit import resolve_outside_modes
+
+            kernel, inputs = resolve_outside_modes(self, args, keywords)
+        else:
+            kernel, inputs = self._resolve(args, keywords)
         return kernel if inputs is None else kernel(*inputs)
 
     def get_kernel_source(self, *args: Any, **keywords: Any) -> str:

@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, _ranks
 from ._caller import Caller
+from ._files import FilePath, write_file
 from ._options import resolve_backend, resolve_options
 from ._program import program_for, recipe_for
-from ._signature import KernelParam, Signature
+from ._signature import KernelParam
 from ._supply import TensorSupplyType
 from ._target import Target, resolve_target
-from ._traceable import torch_is_tracing
+from ._traceable import dynamo_is_tracing
 
 if TYPE_CHECKING:
     from ._explain import Report
     from .distributed import Allocator
     from .language import PrimFunc
     from .profiler import Profiler
-
-FilePath = str | os.PathLike[str]
 
 _ARTIFACT_MAGIC = b"tileweave artifact\n"
 
@@ -40,13 +39,13 @@ class Kernel:
         self._allocator: Allocator | None = None
 
     def __call__(self, *args: Any, stream: Any = None) -> Any:
-        """Launches on `stream`, which by default is torch's current one for torch tensors and else the default one."""
-        if stream is None and torch_is_tracing():
-            from . import _torch_operator
+        """Launches on `stream`, which by default is the current one of the tensors' library."""
+        if dynamo_is_tracing():
+            from ._torch_jit import call_kernel, call_outside_graph
 
-            return _torch_operator.call_kernel(self._caller.token, *args)
+            return call_kernel(self._caller.token, *args) if stream is None else call_outside_graph(self, args, stream)
         try:
-            if self._is_initialized and not torch_is_tracing():
+            if self._is_initialized:
                 return _ranks.call_bound(self, args, stream)
             return self._caller.quickest(*args) if stream is None else self._caller.call(*args, stream=stream)
         except Exception as error:
@@ -154,13 +153,13 @@ class JITKernel(Kernel):
         if kernel_path is None and host_path is None:
             raise ValueError("export_sources needs kernel_path, host_path or both")
         if kernel_path is not None:
-            _write(kernel_path, self.get_kernel_source())
+            write_file(kernel_path, self.get_kernel_source())
         if host_path is not None:
-            _write(host_path, self.get_host_source())
+            write_file(host_path, self.get_host_source())
 
     def export_ptx(self, path: FilePath) -> None:
         """Writes the PTX, which is what the simulator runs."""
-        _write(path, self._program.artifact.ptx)
+        write_file(path, self._program.artifact.ptx)
 
     def export_sass(self, path: FilePath) -> None:
         """Writes the machine code as text. Needs the CUDA toolkit's nvdisasm."""
@@ -168,7 +167,7 @@ class JITKernel(Kernel):
 
         recipe = self._program.recipe.varied(target=Target("cuda", self.target.arch))
         artifact = recipe.make()[0] if self.target.simulated else self._program.artifact
-        _write(path, disassemble(artifact.cubin))
+        write_file(path, disassemble(artifact.cubin))
 
     def export_library(self, kernel_file: FilePath) -> None:
         """Writes a shared library that holds the kernel and its launcher. Needs no GPU and no host compiler.
@@ -177,11 +176,11 @@ class JITKernel(Kernel):
         """
         from ._library import write_library
 
-        write_library(kernel_file, self.target.kind, self._program.both_variants())
+        write_library(kernel_file, self.target.kind, self._caller.variants.to_bytes())
 
     def export_artifact(self, path: FilePath) -> None:
         """Writes the kernel as data, for `tw::Artifact::load` in C++ and for `tileweave.load`. Needs no GPU."""
-        _write(path, self._program.both_variants())
+        write_file(path, self._caller.variants.to_bytes())
 
     def get_tuner_result(self) -> dict[str, Any]:
         """The "latency", "config" and "ref_latency" that made the autotuner choose this kernel."""
@@ -195,27 +194,17 @@ def load(path: FilePath, target: object = None) -> Kernel:
 
     An artifact runs on `target`: "cuda", "sim" or "auto". A library runs on the one that it was exported for.
     """
-    from ._library import open_library
+    from ._library import artifact_in_library
 
     with open(path, "rb") as file:
-        is_artifact = file.read(len(_ARTIFACT_MAGIC)) == _ARTIFACT_MAGIC
-    if is_artifact:
-        return _load_artifact(path, resolve_target(target))
+        contents = file.read()
+    if contents.startswith(_ARTIFACT_MAGIC):
+        return Kernel(Caller(_core.StoredVariants(contents), resolve_target(target).simulated))
     if target is not None:
         raise ValueError(f"only an artifact takes a target, and {os.fspath(path)} is none")
-    module = open_library(path)
-    return Kernel(Caller(Signature(module["signature"]()), lambda: (module["main"], module["result_layouts"])))
-
-
-def _load_artifact(path: FilePath, target: Target) -> Kernel:
-    with open(path, "rb") as file:
-        stored = file.read()
-    fast = _core.Artifact.from_bytes(stored)
-    general = _core.Artifact.from_bytes(stored[len(fast.to_bytes()) :]) if fast.has_assumptions else fast
-    return Kernel(Caller.of_artifact(fast, target.simulated, lambda: general))
-
-
-def _write(path: FilePath, contents: str | bytes) -> None:
-    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-    with open(path, "wb") as file:
-        file.write(contents.encode() if isinstance(contents, str) else contents)
+    # The library's own launcher may be older than this one, and check less.
+    stored = artifact_in_library(contents, os.fspath(path))
+    if not stored.startswith(_ARTIFACT_MAGIC):
+        raise ValueError(f"{os.fspath(path)} was not written by export_library")
+    variants = _core.StoredVariants(stored)
+    return Kernel(Caller(variants, simulated=not variants.first().cubin))

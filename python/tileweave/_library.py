@@ -1,14 +1,11 @@
-"""Shared libraries that hold a kernel: a template from the package, with the artifacts appended as a segment."""
+"""Shared libraries that hold a kernel: a template from the package, with the artifact appended as a segment."""
 
 from __future__ import annotations
 
 import os
 import struct
-import tempfile
-import uuid
-from typing import Any
 
-from ._caller import ffi
+from ._files import FilePath, write_file
 
 _PLACEHOLDER = b".tileweave\0"
 _LARGEST_PAGE = 1 << 16
@@ -43,44 +40,28 @@ def _with_payload(template: bytes, payload: bytes) -> bytes:
 
     offset, size = _page_aligned(len(image)), len(payload)
     address = _page_aligned(max(segment[3] + segment[6] for segment in segments.values()))
-    _SEGMENT.pack_into(image, segment_at, _PT_LOAD, _PF_R, offset, address, address, size, size, _LARGEST_PAGE)
+    # Loadable segments must be listed by address, and linkers differ in where they list notes.
+    listed = [segment for at, segment in segments.items() if at != segment_at]
+    listed.append((_PT_LOAD, _PF_R, offset, address, address, size, size, _LARGEST_PAGE))
+    for at, segment in zip(segments, listed, strict=True):
+        _SEGMENT.pack_into(image, at, *segment)
     _SECTION.pack_into(image, section_at, name, _SHT_PROGBITS, flags, address, offset, size)
     return bytes(image).ljust(offset, b"\0") + payload
 
 
-def write_library(path: str | os.PathLike[str], kind: str, payload: bytes) -> None:
+def write_library(path: FilePath, kind: str, payload: bytes) -> None:
     with open(os.path.join(os.path.dirname(__file__), "_templates", f"{kind}.template"), "rb") as template:
-        image = _with_payload(template.read(), payload)
-    folder = os.path.dirname(os.path.abspath(path))
-    os.makedirs(folder, exist_ok=True)
-    # A new file takes the name: writing into the old one would crash the processes that have it loaded.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        partial = os.path.join(scratch, "library")
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o777)) as file:
-            file.write(image)
-        os.replace(partial, path)
+        write_file(path, _with_payload(template.read(), payload), executable=True)
 
 
-def _check_complete(path: str | os.PathLike[str]) -> None:
-    """The dynamic loader maps a truncated library without complaint, and the process dies when it touches the gap."""
-    with open(path, "rb") as file:
-        image = file.read()
+def artifact_in_library(image: bytes, name: str) -> bytes:
+    """The last loadable segment, which is where an exported library has its artifact."""
     try:
         segments_at, _, segment_size, segment_count, *_ = _FILE_HEADER.unpack_from(image)
         segments = [_SEGMENT.unpack_from(image, segments_at + i * segment_size) for i in range(segment_count)]
     except (struct.error, OverflowError):
         segments = []
-    if not segments or not image.startswith(b"\x7fELF") or any(entry[2] + entry[5] > len(image) for entry in segments):
-        raise ValueError(f"{os.fspath(path)} is not a shared library, or is truncated")
-
-
-def open_library(path: str | os.PathLike[str]) -> Any:
-    _check_complete(path)
-    # The dynamic loader knows a library by its path, and would give back the old one after a new export.
-    with tempfile.TemporaryDirectory() as folder:
-        link = os.path.join(folder, f"{uuid.uuid4().hex}.so")
-        os.symlink(os.path.abspath(path), link)
-        module = ffi().load_module(link)
-    if not all(module.implements_function(name) for name in ("main", "result_layouts", "signature")):
-        raise ValueError(f"{os.fspath(path)} was not written by export_library")
-    return module
+    spans = [(offset, offset + size) for kind, _, offset, _, _, size, _, _ in segments if kind == _PT_LOAD]
+    if not spans or not image.startswith(b"\x7fELF") or any(end > len(image) for _, end in spans):
+        raise ValueError(f"{name} is not a shared library, or is truncated")
+    return image[slice(*spans[-1])]

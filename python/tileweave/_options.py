@@ -29,6 +29,7 @@ class Options:
     switches: tuple[tuple[str, bool], ...]
     flags: tuple[str, ...]
     general_variant: bool = False
+    may_alias: tuple[int, ...] = ()  # The parameters that may overlap any other.
     shmem_library: bool = False
     nvshmem: Installation | None = None  # What supplies that library on a GPU.
 
@@ -39,6 +40,7 @@ class Options:
         options.outputs = list(self.outputs)
         options.flags = list(self.flags)
         options.general_variant = self.general_variant
+        options.may_alias = set(self.may_alias)
         for name, value in self.switches:
             setattr(options if name == "fast_math" else options.switches, name, value)
         options.shmem_library = self.shmem_library
@@ -59,11 +61,13 @@ def resolve_options(
     if not hasattr(func, "_function"):
         raise TypeError(f"expected a PrimFunc, as @T.prim_func makes, but got {type(func).__name__}")
     switches, flags = interpret({**(func._pass_configs or {}), **(pass_configs or {})})
+    may_alias = () if switches.pop("noalias", True) else tuple(range(len(_core.parameter_kinds(func._function))))
     return Options(
         target=resolve_target(target),
         outputs=_outputs(func, out_idx),
         switches=tuple(sorted(switches.items())),
         flags=(*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)),
+        may_alias=may_alias,
     )
 
 

@@ -27,6 +27,7 @@ class PassConfigKey(str, enum.Enum):
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
     TIRX_DISABLE_VECTORIZE = "tirx.disable_vectorize"
     TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+    TIR_NOALIAS = "tir.noalias"
 
     # These steer or debug passes that tileweave does not have. They are accepted and change nothing.
     TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
@@ -44,7 +45,6 @@ class PassConfigKey(str, enum.Enum):
     TL_ENABLE_PTXAS_VERBOSE_OUTPUT = "tl.enable_ptxas_verbose_output"
     TL_ENABLE_VECTORIZE_PLANNER_VERBOSE = "tl.enable_vectorize_planner_verbose"
     TL_SIMPLIFY = "tl.Simplify"
-    TIR_NOALIAS = "tir.noalias"
 
 
 _Key = PassConfigKey
@@ -62,6 +62,7 @@ _SWITCHES = {
     _Key.TL_DISABLE_SHARED_MEMORY_REUSE: ("reuse_shared_memory", False),
     _Key.TIRX_DISABLE_VECTORIZE: ("vectorize", False),
     _Key.TIR_DISABLE_VECTORIZE: ("vectorize", False),
+    _Key.TIR_NOALIAS: ("noalias", True),
 }
 _DIAGNOSTICS = ("tl.layout_visualization_*", "tl.debug_*", "*_verbose*")
 

@@ -75,9 +75,6 @@ class Recipe:
     def varied(self, **changes: Any) -> Recipe:
         return Recipe(self.function, dataclasses.replace(self.options, **changes), self.postprocessor)
 
-    def general_artifact(self) -> _core.Artifact:
-        return self.varied(general_variant=True).make()[0]
-
     def make(self) -> tuple[_core.Artifact, str]:
         """The artifact, and the CUDA compiler's log."""
         if self.key is None:
@@ -132,7 +129,7 @@ class Program:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.artifact, self.log = recipe.make()
-        self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
+        self.caller = Caller(_CompiledVariants(recipe, self.artifact), recipe.options.target.simulated)
         if recipe.options.shmem_library:
             return  # It is a variant of a program that exists.
         if self.artifact.uses_shmem:
@@ -140,10 +137,22 @@ class Program:
         for listen in listeners:
             listen(self)
 
-    def both_variants(self) -> bytes:
-        """The artifact, followed by the general variant's if some calls would need that."""
-        general = self.recipe.general_artifact().to_bytes() if self.artifact.has_assumptions else b""
-        return self.artifact.to_bytes() + general
+
+class _CompiledVariants:
+    """The variants of a recipe's code, each compiled when it is asked for."""
+
+    def __init__(self, recipe: Recipe, first: _core.Artifact) -> None:
+        self._recipe = recipe
+        self._first = first
+
+    def first(self) -> _core.Artifact:
+        return self._first
+
+    def find(self, wanted: _core.Variant) -> _core.Artifact:
+        return self._recipe.varied(general_variant=wanted.general, may_alias=tuple(sorted(wanted.may_alias))).make()[0]
+
+    def to_bytes(self) -> bytes:
+        return _core.store_variants([self._first, *map(self.find, self._first.variants_to_store)])
 
 
 class _ShmemVariants:

@@ -1,15 +1,21 @@
-"""Calls of jit functions from code that `torch.compile` traces. The kernel is compiled while torch traces."""
+"""Calls of kernels and jit functions from code that torch traces. The kernel is compiled while torch traces.
+
+Dynamo reads Python, and puts the `allow_in_graph` functions into its graph unread. They then run on fake tensors,
+where a call becomes an operator.
+"""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
+from torch.fx.node import has_side_effect
+from torch.utils._python_dispatch import _disable_current_modes
 
-from ._torch_operator import call_kernel
 from ._traceable import enrolled
 from .language._dtypes import DType
 
@@ -20,12 +26,39 @@ _SYMBOLIC = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _kept: list[Any] = []
 
 
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+@has_side_effect  # type: ignore[untyped-decorator]
+def call_kernel(token: str, *args: Any) -> Any:
+    """What torch traces in place of a call of the kernel whose caller has this token."""
+    return enrolled(token).quickest(*args)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def call_outside_graph(kernel: Any, args: Sequence[Any], stream: Any) -> Any:
+    return kernel(*args, stream=stream)
+
+
+def resolve_outside_modes(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any]:
+    """`function._resolve`, of which no tracer must see the work. Reading a size as a constant makes torch guard it."""
+
+    def fixed(name: str | None, value: Any) -> Any:
+        is_constant = type(value) in _SYMBOLIC and name not in function._run_time_names
+        return _SYMBOLIC[type(value)](value) if is_constant else value
+
+    names = itertools.chain(function._signature.parameters, itertools.repeat(None))
+    args, keywords = list(map(fixed, names, args)), {name: fixed(name, value) for name, value in keywords.items()}
+    with _disable_current_modes():
+        kernel, inputs = function._resolve(args, keywords)
+    return kernel, inputs
+
+
 def call_function(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """What torch traces in place of a call of the jit function with this token."""
     values = [*args, *keywords.values()]
-    if not any(isinstance(value, torch.Tensor) for value in values):
+    if not any(isinstance(value, torch.Tensor) for value in values) and not _takes_run_time_arguments(token):
         places = tuple(_place_of(value) for value in values)
-        return functools.partial(call_kernel, _factory_kernel(token, tuple(keywords), places))
+        if kernel := _factory_kernel(token, tuple(keywords), places):
+            return functools.partial(call_kernel, kernel)
     places = tuple(-1 if isinstance(value, _GRAPH_TYPES) else _place_of(value) for value in values)
     in_graph = [value if place < 0 else None for value, place in zip(values, places, strict=True)]
     return _launch_eager(token, tuple(keywords), places, *in_graph)
@@ -52,19 +85,21 @@ def _keep(value: Any, is_dtype: bool) -> int:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _takes_run_time_arguments(token: str) -> bool:
+    return bool(enrolled(token)._run_time_names)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _factory_kernel(token: str, names: tuple[str, ...], places: tuple[int, ...]) -> str:
-    args, keywords = _split(names, [_kept[place] for place in places])
-    return str(enrolled(token).compile(*args, **keywords)._caller.token)
+    """The token of the kernel's caller. Empty if the function turns out to be an eager one."""
+    kernel, inputs = enrolled(token)._resolve(*_split(names, [_kept[place] for place in places]))
+    _kept.append(kernel)
+    return str(kernel._caller.token) if inputs is None else ""
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+@has_side_effect  # type: ignore[untyped-decorator]
 def _launch_eager(token: str, names: tuple[str, ...], places: tuple[int, ...], *in_graph: Any) -> Any:
-    """Runs as plain Python on torch's fake tensors. Reading a size as a constant makes torch guard it."""
-    function = enrolled(token)
     values = [value if place < 0 else _kept[place] for value, place in zip(in_graph, places, strict=True)]
-    positional = list(function._signature.parameters)[: len(values) - len(names)]
-    for index, name in enumerate((*positional, *names)):
-        if name not in function._run_time_names and type(values[index]) in _SYMBOLIC:
-            values[index] = _SYMBOLIC[type(values[index])](values[index])
-    kernel, inputs = function._resolve(*_split(names, values))
-    return call_kernel(kernel._caller.token, *inputs)
+    args, keywords = _split(names, values)
+    return enrolled(token)(*args, **keywords)

@@ -1,120 +1,180 @@
-"""Kernels as torch operators, which is how `torch.compile` gets past a call without breaking its graph."""
+"""Kernels as torch operators, which is how tracers, transforms and tensor subclasses see a call.
+
+The same few operators serve every kernel, so that a saved program needs nothing but `import tileweave`. They differ
+in how many results they have, and in how many written tensors they have room for:
+
+    tileweave::launch_1_8(kernel, places, read, integers, floats, written0, ..., written7) -> Tensor
+
+Lists would do for both, but torch cannot functionalize a list of results, nor write to a list within `torch.cond`.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import re
+import functools
+import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
-from . import _arrays
+from . import _core, _torch_autograd
+from ._arrays import is_array, torch_dtype
 from ._caller import Caller
-from ._signature import Parameter, Signature, Size, evaluate
-from ._traceable import enrolled
+from ._graph_names import caller_in_graph, name_in_graph
+from ._symbolic_layouts import result_layouts
+from ._torch_operands import Operands
 
-_names: dict[str, str] = {}
+# Operators beyond these are defined when a kernel first needs them.
+_USUAL_RESULTS = range(9)
+_WRITTEN_STEP = 8
+
+_library = torch.library.Library("tileweave", "FRAGMENT")
+_modes = _core.TorchModes(torch)
+_operators: dict[tuple[int, int], Any] = {}
 _lock = threading.Lock()
 
 
-def call_kernel(token: str, *args: Any) -> Any:
-    """What torch traces in place of a call of the kernel whose caller has this token."""
-    operator = getattr(torch.ops.tileweave, _registered(token))
-    with torch.no_grad():  # As in a plain call, autograd does not see a kernel.
-        returned = operator(*args)
-    return list(returned) if isinstance(returned, tuple) else returned
+def call_through_torch(caller: Caller, args: Sequence[Any]) -> list[Any]:
+    """The results of a call that torch has been told of."""
+    arrays = list(filter(is_array, args))
+    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+    if _modes.intercept_operators() and (tensors or not arrays):
+        return _call_operator(caller, args, in_graph=True)
+    special = next(filter(_needs_dispatch, tensors), None)
+    if special is None:
+        return _torch_autograd.recorded(caller.signature, args, lambda: caller.run(args))
+    try:
+        return _call_operator(caller, args, in_graph=False)
+    except NotImplementedError as error:
+        raise TypeError(f"{caller.signature.name}: a {type(special).__name__} cannot be given to a kernel") from error
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _registered(token: str) -> str:
-    with _lock:
-        if token not in _names:
-            _names[token] = _register(enrolled(token))
-        return _names[token]
+def _needs_dispatch(tensor: Any) -> bool:
+    return bool(type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_meta)
 
 
-def _register(caller: Caller) -> str:
-    signature = caller.signature
-    # torch caches compiled graphs across processes by the operators' names, so a name must pin down the signature.
-    digest = hashlib.sha256(signature.text.encode()).hexdigest()[:16]
-    name = f"{re.sub(r'[^0-9A-Za-z]', '_', signature.name)}_{digest}_{caller.token}"
-    parameters = ", ".join(f"{_schema_type(entry, i)} arg{i}" for i, entry in enumerate(signature.inputs))
-    returns = "Tensor" if len(signature.results) == 1 else f"({', '.join(['Tensor'] * len(signature.results))})"
+def _call_operator(caller: Caller, args: Sequence[Any], in_graph: bool) -> list[Any]:
+    operands = Operands.of_call(caller.signature, args)
+    kernel = name_in_graph(caller, with_code=torch.compiler.is_exporting() or torch.jit.is_tracing())
+    results = len(caller.signature.results)
 
-    def launch(*args: Any) -> Any:
-        return _as_tuple(caller.quickest(*args))
+    def launch(operands: Operands) -> list[Any]:
+        room = -(-len(operands.written) // _WRITTEN_STEP) * _WRITTEN_STEP
+        return _as_list(_operator(results, room)(kernel, *operands.for_operator()))
 
-    operator = torch.library.custom_op(
-        f"tileweave::{name}",
-        launch,
-        mutates_args=[f"arg{i}" for i, entry in enumerate(signature.inputs) if _is_mutated(entry)],
-        schema=f"({parameters}) -> {returns}",
+    looks_idle = not results and not operands.written
+    if not in_graph or not (caller.artifact.has_side_effects or looks_idle):
+        return launch(operands)
+    # torch keeps and orders operators with effects, but only if they write no tensor. So the launch writes one that
+    # passes from one such operator to another.
+    link = torch.ops.tileweave.begin_effects.default(str(_device_of(caller, args)))
+    launched = launch(operands._replace(written=[*operands.written, link]))
+    torch.ops.tileweave.end_effects.default(link)
+    return launched
+
+
+def _device_of(caller: Caller, args: Sequence[Any]) -> Any:
+    devices = list(dict.fromkeys(arg.device for arg in args if isinstance(arg, torch.Tensor)))
+    if len(devices) > 1:
+        raise RuntimeError(f"{caller.signature.name}: tensors must be on one device, not {devices[0]} and {devices[1]}")
+    return devices[0] if devices else torch.device("cpu" if caller.signature.simulated else "cuda")
+
+
+def _as_list(returned: Any) -> list[Any]:
+    return [returned] if isinstance(returned, torch.Tensor) else list(returned or ())
+
+
+def _as_returned(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def _run(kernel: str, *operands: Any) -> Any:
+    return _as_returned(caller_in_graph(kernel).run(Operands.of_operator(*operands).for_call()))
+
+
+def _fake(kernel: str, *operands: Any) -> Any:
+    caller, args = caller_in_graph(kernel), Operands.of_operator(*operands).for_call()
+    device = _device_of(caller, args)
+    layouts = zip(caller.signature.results, result_layouts(caller.signature, args), strict=True)
+    return _as_returned(
+        [torch.empty_strided(*layout, dtype=torch_dtype(entry.storage), device=device) for entry, layout in layouts]
     )
-    operator.register_fake(lambda *args: _as_tuple(_fake_results(signature, args)))
-    return name
 
 
-def _as_tuple(returned: Any) -> Any:
-    return tuple(returned) if isinstance(returned, list) else returned
+def _with_autograd(operator: Any, keys: Any, kernel: str, *operands: Any) -> Any:
+    def launch() -> list[Any]:
+        with torch._C._AutoDispatchBelowAutograd():
+            return _as_list(operator.redispatch(keys & torch._C._after_autograd_keyset, kernel, *operands))
+
+    args = Operands.of_operator(*operands).for_call()
+    return _as_returned(_torch_autograd.recorded(caller_in_graph(kernel).signature, args, launch))
 
 
-def _is_mutated(entry: Parameter) -> bool:
-    return entry.written or entry.kind == "pointer"
+def _batched(operator: Any, info: Any, all_axes: Sequence[Any], kernel: str, *flat: Any) -> Any:
+    """`torch.vmap` launches once for each member of the batch."""
+    operands, signature = Operands.of_operator(*flat), caller_in_graph(kernel).signature
+    _, _, read_axes, *others = all_axes
+    read = list(zip(operands.read, read_axes, strict=True))
+    written = list(zip(operands.written, others[2:], strict=False))
+    for entry, arg in zip(signature.inputs, operands.for_call(), strict=True):
+        if entry.written and any(arg is tensor and axis is None for tensor, axis in written):
+            raise RuntimeError(f"{signature.name}: `{entry.name}` is written, so under vmap it must be batched")
+
+    def launch(index: int) -> list[Any]:
+        member = operands._replace(
+            read=[tensor if axis is None else tensor.select(axis, index).contiguous() for tensor, axis in read],
+            written=[tensor if axis is None else tensor.select(axis, index) for tensor, axis in written],
+        )
+        return _as_list(operator(kernel, *member.for_operator()))
+
+    results = [torch.stack(parts) for parts in zip(*map(launch, range(info.batch_size)), strict=True)]
+    return _as_returned(results), _as_returned([0] * len(results))
 
 
-def _schema_type(entry: Parameter, position: int) -> str:
-    if entry.kind == "scalar":
-        return "Scalar" if "float" in entry.dtype or entry.dtype == "bool" else "SymInt"
-    tensor = f"Tensor(a{position}!)" if _is_mutated(entry) else "Tensor"
-    return tensor if entry.is_required_tensor else f"{tensor}?"
+def _operator(results: int, written: int) -> Any:
+    with _lock:
+        if (results, written) not in _operators:
+            _operators[results, written] = _define_launch(results, written)
+        return _operators[results, written]
 
 
-def _fake_results(signature: Signature, args: Sequence[Any]) -> Any:
-    symbols = _solve(signature, args)
-    default_device = "cpu" if signature.simulated else "cuda"
-    device = next((arg.device for arg in args if isinstance(arg, torch.Tensor)), default_device)
-    results = []
-    for result in signature.results:
-        _choose_free_strides(result, symbols)
-        shape, strides = result.layout(symbols)
-        results.append(torch.empty_strided(shape, strides, dtype=_arrays.torch_dtype(result.storage), device=device))
-    return results[0] if len(results) == 1 else results or None
+def _define_launch(results: int, written: int) -> Any:
+    name = f"launch_{results}_{written}"
+    parameters = ["str kernel", "str places", "Tensor[] read", "SymInt[] integers", "Scalar[]? floats"]
+    parameters += [f"Tensor(a{i}!)? written{i}=None" for i in range(written)]
+    operator = _define(name, f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * results)})", _run, _fake)
+    _library.impl(name, functools.partial(_with_autograd, operator), "Autograd", with_keyset=True)
+    torch.library.register_vmap(operator, functools.partial(_batched, operator), lib=_library)
+    return operator
 
 
-def _solve(signature: Signature, args: Sequence[Any]) -> dict[int, Any]:
-    """The symbols, in terms of torch's symbolic sizes. The launcher checks the arguments when the graph runs."""
-    symbols = {entry.symbol: arg for entry, arg in zip(signature.inputs, args, strict=True) if entry.symbol >= 0}
-    dimensions: list[tuple[Size, Any]] = []
-    strides: list[tuple[Size, Any]] = []
-    for entry, arg in zip(signature.inputs, args, strict=True):
-        if entry.kind != "tensor" or arg is None or not arg.ndim:
-            continue
-        packing = arg.element_size() * entry.packing if entry.packing > 1 else 1
-        dimensions += zip(entry.shape, (*arg.shape[:-1], arg.shape[-1] * packing), strict=False)
-        strides += zip(entry.strides, (*(s * packing for s in arg.stride()[:-1]), arg.stride(-1)), strict=False)
-    while any(_solve_one(size, actual, symbols) for size, actual in dimensions + strides):
-        pass
-    return symbols
+def _define(name: str, schema: str, real: Any, fake: Any, alias_analysis: str = "") -> Any:
+    _library.define(name + schema, alias_analysis, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tileweave::{name}", fake, lib=_library)
+    return getattr(torch.ops.tileweave, name).default
 
 
-def _solve_one(size: Size, actual: Any, symbols: dict[int, Any]) -> bool:
-    if isinstance(size, int) or len(unknowns := size._symbols - symbols.keys()) != 1:
-        return False
-    (unknown,) = unknowns
-    if not size._is_linear_in(unknown):
-        return False
-    intercept = size._evaluate({**symbols, unknown: 0})
-    slope = size._evaluate({**symbols, unknown: 1}) - intercept
-    if slope == 0:
-        return False
-    symbols[unknown] = (actual - intercept) // slope
-    return True
+def _define_effect(name: str, schema: str, implementation: Any) -> None:
+    # TorchScript never drops an operator whose aliasing it must be conservative about.
+    _register_effectful_op(_define(name, schema, implementation, implementation, "CONSERVATIVE"), _EffectType.ORDERED)
 
 
-def _choose_free_strides(result: Parameter, symbols: dict[int, Any]) -> None:
-    dense = 1
-    for extent, stride in zip(reversed(result.shape), reversed(result.strides), strict=True):
-        _solve_one(stride, dense, symbols)
-        dense = evaluate(extent, symbols) * evaluate(stride, symbols)
+def _define_usual_operators() -> None:
+    for results, written in itertools.product(_USUAL_RESULTS, (0, _WRITTEN_STEP)):
+        _operator(results, written)
+    _define_effect(
+        "begin_effects", "(str device) -> Tensor", lambda device: torch.empty(1, dtype=torch.uint8, device=device)
+    )
+    _define_effect("end_effects", "(Tensor link) -> ()", lambda link: None)
+    _define(
+        "no_backward",
+        "(str kernel, Tensor gradient) -> Tensor",
+        _torch_autograd.no_backward,
+        lambda kernel, gradient: gradient.new_empty((), dtype=torch.float32),
+    )
+
+
+_define_usual_operators()

@@ -1,19 +1,39 @@
-"""What callables need in order to be called from code that `torch.compile` traces, without importing torch."""
+"""What callables need in order to be called from code that torch traces, without importing torch."""
 
 from __future__ import annotations
 
+import importlib
 import itertools
-import sys
 import weakref
 from typing import Any
 
+from ._imports import when_imported
+
 _serials = itertools.count()
 _living: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_torch: Any = None  # Set once it is whole. sys.modules also has one that another thread is still importing.
 
 
-def torch_is_tracing() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+def join_torch_when_imported() -> None:
+    """Defines the operators, which loading a saved program needs before any kernel has been called."""
+    when_imported("torch", _join)
+
+
+def _join(torch: Any) -> None:
+    global _torch
+    if torch is not None:  # None in sys.modules forbids an import.
+        importlib.import_module("._torch_operator", __package__)
+        _torch = torch
+
+
+def dynamo_is_tracing() -> bool:
+    """Whether `torch.compile` is reading this code, rather than Python running it."""
+    return _torch is not None and _torch.compiler.is_dynamo_compiling()
+
+
+def has_dispatch_mode() -> bool:
+    """Whether tensors may be fake, and integers symbolic."""
+    return _torch is not None and _torch._C._len_torch_dispatch_stack() > 0
 
 
 def enrol(subject: object) -> str:

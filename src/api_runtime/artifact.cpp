@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <iterator>
@@ -6,59 +7,59 @@
 #include "api_runtime/states.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
+#include "support/replace_file.h"
 
-// A stored artifact is the fast variant, followed by the general one if the first assumes anything.
 namespace tw {
 
 using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-ArtifactError file_error(Where at, std::string_view verb, const std::string& path) {
-  return error<ArtifactError>(at, "cannot {} {}: {}", verb, path, std::generic_category().message(errno));
+ArtifactError file_error(Where at, std::string_view verb, const std::string& path, int code) {
+  return error<ArtifactError>(at, "cannot {} {}: {}", verb, path, std::generic_category().message(code));
 }
 
 }  // namespace
 
-ArtifactState::Variant ArtifactState::general() {
+plan::ArtifactPtr ArtifactState::variant(const plan::Variant& wanted) {
+  if (!compile) return plan::find_variant(stored, wanted);
   const std::scoped_lock lock(mutex);
-  if (!made_general) made_general = make_general();
-  return made_general;
+  const auto found = std::ranges::find_if(compiled, [&](const auto& each) { return each->plan.variant == wanted; });
+  return found != compiled.end() ? *found : compiled.emplace_back(compile(wanted));
+}
+
+std::vector<plan::ArtifactPtr> ArtifactState::variants_to_store() {
+  if (!compile) return stored;
+  std::vector variants{fast};
+  for (const plan::Variant& wanted : plan::variants_to_store(fast->plan)) variants.push_back(variant(wanted));
+  return variants;
 }
 
 Artifact Artifact::from_bytes(std::string_view bytes, Where at) {
-  return translating<ArtifactError>(at, [&] {
-    const auto state = std::make_shared<ArtifactState>();
-    state->fast = std::make_shared<const plan::Artifact>(plan::read_artifact(bytes));
-    if (plan::has_assumptions(*state->fast)) {
-      if (bytes.empty()) throw plan::FormatError("the artifact is truncated");
-      state->make_general = [general = std::make_shared<const plan::Artifact>(plan::read_artifact(bytes))] {
-        return general;
-      };
-    }
-    return Artifact(state);
-  });
+  const auto state = std::make_shared<ArtifactState>();
+  state->stored = translating<ArtifactError>(at, [&] { return plan::from_bytes(bytes); });
+  state->fast = state->stored.front();
+  return Artifact(state);
 }
 
 std::string Artifact::to_bytes(Where at) const {
-  ArtifactState& state = *state_of(*this);
-  return translating<CompileError>(
-      at, [&] { return plan::to_bytes(*state.fast) + (state.make_general ? plan::to_bytes(*state.general()) : ""); });
+  return translating<CompileError>(at, [&] { return plan::to_bytes(state_of(*this)->variants_to_store()); });
 }
 
 Artifact Artifact::load(const std::string& path, Where at) {
   std::ifstream file(path, std::ios::binary);
-  if (!file) throw file_error(at, "read", path);
+  if (!file) throw file_error(at, "read", path, errno);
   const auto contents = [&] { return std::string(std::istreambuf_iterator<char>(file), {}); };
   return from_bytes(translating<ArtifactError>(at, contents), at);
 }
 
 void Artifact::save(const std::string& path, Where at) const {
   const std::string bytes = to_bytes(at);
-  std::ofstream file(path, std::ios::binary);
-  file << bytes;
-  file.close();
-  if (!file) throw file_error(at, "write", path);
+  try {
+    tileweave::replace_file(path, bytes);
+  } catch (const std::system_error& failure) {
+    throw file_error(at, "write", path, failure.code().value());
+  }
 }
 
 const std::string& Artifact::name() const { return state_of(*this)->fast->plan.name; }

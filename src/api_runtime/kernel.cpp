@@ -24,7 +24,7 @@ runtime::Argument to_runtime(const auto& value) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return *integer;
   if (const auto* natural = std::get_if<uint64_t>(&value)) {
     if (std::in_range<int64_t>(*natural)) return static_cast<int64_t>(*natural);
-    throw runtime::ArgumentError(tileweave::format("an integer argument must be below 2^63, but one is {}", *natural));
+    return *natural;
   }
   if (const auto* real = std::get_if<double>(&value)) return *real;
   if (const auto* handle = std::get_if<Tensor>(&value)) {
@@ -67,7 +67,7 @@ class CallEnvironment final : public runtime::Environment {
 struct detail::KernelState {
   KernelState(const std::shared_ptr<ArtifactState>& artifact, std::shared_ptr<DeviceState> where)
       : device(std::move(where)),
-        launcher(artifact->fast, platform_of(device), [artifact] { return artifact->general(); }) {}
+        launcher(artifact->fast, platform_of(device), std::bind_front(&ArtifactState::variant, artifact)) {}
 
   std::shared_ptr<DeviceState> device;
   runtime::Launcher launcher;

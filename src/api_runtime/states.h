@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <mutex>
+#include <vector>
 
 #include "api_runtime/errors.h"
 #include "runtime/launcher.h"
@@ -37,16 +38,17 @@ struct TensorState {
 Tensor allocate(TensorState layout, size_t bytes);
 
 struct ArtifactState {
-  using Variant = runtime::Launcher::ArtifactPtr;
+  /// Null if the artifact was loaded, and has no such variant.
+  plan::ArtifactPtr variant(const plan::Variant& wanted);
+  /// Enough of them for any call.
+  std::vector<plan::ArtifactPtr> variants_to_store();
 
-  Variant fast;
-  std::function<Variant()> make_general;  // Unset if `fast` assumes nothing.
-
-  /// Calls `make_general` once.
-  Variant general();
+  plan::ArtifactPtr fast;
+  std::vector<plan::ArtifactPtr> stored;  // All that were loaded. Empty if there is a `compile`.
+  std::function<plan::ArtifactPtr(const plan::Variant&)> compile;
 
   std::mutex mutex;
-  Variant made_general;
+  std::vector<plan::ArtifactPtr> compiled;
 };
 
 }  // namespace tw::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Options {
   std::vector<int> outputs;    // The parameters that a call allocates and returns, in that order; not negative.
   /// Assume nothing about the alignment of the arguments.
   bool general_variant = false;
+  /// The parameters that may overlap any other, as if `T.annotate_restrict_buffers` named them.
+  std::set<int> may_alias;
   /// Have the SHMEM family call the functions of support/shmem_library.h, which for a GPU are in `libraries`.
   bool shmem_library = false;
   codegen::DeviceLibraries libraries;

@@ -1,7 +1,5 @@
 #include "compiler/initial_plan.h"
 
-#include <algorithm>
-
 #include "ir/control.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
@@ -17,14 +15,11 @@ analysis::Alignment alignment_of(const ir::Function& function, const Options& op
   const std::vector<Var> sizes = dynamic_sizes(function);
   std::set<Var> launch_values(sizes.begin(), sizes.end());
   std::set<ir::Buffer> passed;
-  std::set<ir::Buffer> allocated(function.scratch.begin(), function.scratch.end());
-  for (int i = 0; i < static_cast<int>(function.parameters.size()); ++i) {
-    const ir::Parameter& parameter = function.parameters[i];
-    const bool is_output = std::find(options.outputs.begin(), options.outputs.end(), i) != options.outputs.end();
-    if (parameter.tensor) (is_output ? allocated : passed).insert(parameter.tensor);
+  for (const ir::Parameter& parameter : function.parameters) {
+    if (parameter.tensor) passed.insert(parameter.tensor);  // A caller may supply the outputs too.
     if (parameter.scalar && parameter.scalar->type.is_int()) launch_values.insert(parameter.scalar);
   }
-  return {!options.general_variant, launch_values, passed, allocated};
+  return {!options.general_variant, launch_values, passed, {function.scratch.begin(), function.scratch.end()}};
 }
 
 void flatten_thread_index(KernelPlan& plan) {
@@ -79,6 +74,9 @@ KernelPlan initial_plan(const ir::Function& function, const ir::Kernel& kernel, 
   for (const Var& size : dynamic_sizes(function)) plan.facts.assume(Expr(size) >= 0);
   for (const ir::Requirement& requirement : function.requirements) plan.facts.assume(requirement.condition);
   for (int axis = 0; axis < 3; ++axis) plan.facts.bind_range(kernel.block_index[axis], kernel.grid[axis]);
+  for (const int index : options.may_alias) {
+    if (const ir::Buffer& tensor = function.parameters.at(index).tensor) plan.kernel.may_alias.push_back(tensor);
+  }
   flatten_thread_index(plan);
   plan.kernel.body = without_unused_results(plan.kernel.body);
   return plan;

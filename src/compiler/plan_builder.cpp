@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "analysis/dependence.h"
+#include "compiler/call_effects.h"
 #include "compiler/initial_plan.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
+#include "plan/variants.h"
 
 namespace tileweave::compiler {
 namespace {
@@ -115,7 +118,8 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
         {.name = scalar->name,
          .kind = scalar->type.is_handle() ? plan::Parameter::Kind::Pointer : plan::Parameter::Kind::Scalar,
          .dtype = scalar->type,
-         .symbol = symbols_.contains(scalar) ? symbols_.at(scalar) : -1});
+         .symbol = symbols_.contains(scalar) ? symbols_.at(scalar) : -1,
+         .read = scalar->type.is_handle()});
   }
   for (const Buffer& scratch : function.scratch) add_tensor(scratch, Role::Scratch);
   for (const ir::Requirement& requirement : function.requirements) {
@@ -189,6 +193,34 @@ void PlanBuilder::add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& l
   }
 }
 
+void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::KernelPlan& plan) {
+  const ir::Effects effects = effects_of(source.body);
+  std::map<int, Buffer> used;
+  for (const Buffer& buffer : buffers_of(source.body)) {
+    const auto found = tensors_.find(storage_of(buffer));
+    if (found != tensors_.end()) used.emplace(found->second, found->first);
+  }
+  std::map<int, bool> is_written;
+  for (const auto& [index, tensor] : used) {
+    // A tensor whose address alone is taken may be both read and written.
+    const bool escapes = !effects.touches(tensor);
+    const bool written = escapes || effects.writes(tensor) || may_write_through_address(source, tensor);
+    plan::Parameter& parameter = plan_.parameters[index];
+    parameter.read = parameter.read || escapes || effects.reads(tensor);
+    parameter.written = parameter.written || written;
+    if (parameter.role == Role::Scratch) continue;
+    for (const auto& [earlier, earlier_is_written] : is_written) {
+      if (analysis::may_overlap(used.at(earlier), tensor, plan.kernel)) continue;
+      assume_disjoint(plan_.assumptions, earlier, earlier_is_written, index, written);
+    }
+    is_written[index] = written;
+  }
+  for (const auto& [var, index] : scalars_) {
+    if (var->type.is_handle() && may_write_through(source, var)) plan_.parameters[index].written = true;
+  }
+  plan_.has_side_effects = plan_.has_side_effects || has_side_effects(source);
+}
+
 void PlanBuilder::note_assumptions(const ir::Kernel& source, const analysis::KernelPlan& plan) {
   for (const auto& [tensor, bytes] : plan.alignment.assumed_bases()) {
     plan_.assumptions.aligned_bases.push_back({tensors_.at(tensor), static_cast<int>(bytes)});
@@ -259,17 +291,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
   }
   note_communication(source);
   plan_.launches.push_back(std::move(launch));
-
-  const ir::Effects effects = effects_of(source.body);
-  std::set<Buffer> mentioned;
-  for (const Buffer& buffer : buffers_of(source.body)) mentioned.insert(storage_of(buffer));
-  for (const auto& [tensor, index] : tensors_) {
-    // A tensor whose address alone is taken may be both read and written.
-    const bool escapes = mentioned.contains(tensor) && !effects.touches(tensor);
-    plan::Parameter& parameter = plan_.parameters[index];
-    parameter.read = parameter.read || escapes || effects.reads(tensor);
-    parameter.written = parameter.written || escapes || effects.writes(tensor);
-  }
+  note_effects(source, plan);
   note_assumptions(source, plan);
 }
 

@@ -26,6 +26,7 @@ class PlanBuilder {
   void add_tensor_map(const lower::TensorMap& map);
   plan::KernelArgument tensor_argument(const ir::Buffer& tensor) const;
   void note_communication(const ir::Kernel& source);
+  void note_effects(const ir::Kernel& source, const analysis::KernelPlan& plan);
   void note_assumptions(const ir::Kernel& source, const analysis::KernelPlan& plan);
   plan::IntExpr at_launch(const ir::Expr& expr, const Location& at) const;
 

@@ -1,6 +1,5 @@
-// An exported library, less its kernel. `export_library` appends the artifact, and after it the general variant's if
-// there is one, and turns the placeholder below into a last loadable segment that maps them. So exporting needs no
-// compiler or linker.
+// An exported library, less its kernel. `export_library` appends the artifact, and turns the placeholder below into a
+// last loadable segment that maps it. So exporting needs no compiler or linker.
 
 #include <elf.h>
 
@@ -18,11 +17,8 @@ namespace {
 using runtime::Launcher;
 
 Launcher* make_launcher() {
-  std::string_view bytes = ffi::own_segments(PT_LOAD).back();
-  auto fast = std::make_shared<const plan::Artifact>(plan::read_artifact(bytes));
-  if (bytes.empty()) return new Launcher(std::move(fast), platform());
-  auto general = std::make_shared<const plan::Artifact>(plan::read_artifact(bytes));
-  return new Launcher(std::move(fast), platform(), [general] { return general; });
+  const std::vector<plan::ArtifactPtr> variants = plan::from_bytes(ffi::own_segments(PT_LOAD).back());
+  return new Launcher(variants.front(), platform(), std::bind_front(plan::find_variant, variants));
 }
 
 int enter(ffi::EntryPoint entry, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {

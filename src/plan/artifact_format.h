@@ -5,26 +5,25 @@
 #include <string>
 #include <string_view>
 
-#include "plan/launch_plan.h"
+#include "plan/variants.h"
 
-/// An artifact as bytes: a magic word, the format's version, the checksum and length of the fields, and the fields.
+/// A compiled function as bytes: a magic word, the format's version, the checksum and length of the fields, and the
+/// fields of each variant.
 namespace tileweave::plan {
 
 /// Goes up whenever a stored field or enumerator is added, removed or moved.
-inline constexpr uint64_t kArtifactVersion = 2;
+inline constexpr uint64_t kArtifactVersion = 3;
+/// Every version since this one is read, and migrated.
+inline constexpr uint64_t kOldestArtifactVersion = 2;
 
-/// The bytes are no artifact, are damaged, or have another version.
+/// The bytes are no artifact, are damaged, or have a version that is not read.
 class FormatError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-std::string to_bytes(const Artifact& artifact);
-
-/// Whether some calls need a general variant. Wherever the artifact is shipped, that one's bytes then follow its own.
-bool has_assumptions(const Artifact& artifact);
-
-/// Takes one artifact off the front of `bytes`.
-Artifact read_artifact(std::string_view& bytes);
+/// There is at least one variant, and calls begin with the first.
+std::string to_bytes(const std::vector<ArtifactPtr>& variants);
+std::vector<ArtifactPtr> from_bytes(std::string_view bytes);
 
 }  // namespace tileweave::plan

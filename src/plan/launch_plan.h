@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,7 @@ struct Parameter {
   DType dtype;
   std::vector<IntExpr> shape, strides;  // Of a tensor, in elements.
   int symbol = -1;                      // The symbol that an integer scalar defines.
-  bool read = false, written = false;   // A tensor that is neither may be None.
+  bool read = false, written = false;   // A tensor that is neither may be None. A pointer counts as read.
   int heaps = 0;                        // A bit for each `rank_table::Family` in whose heap it must be.
 };
 
@@ -41,14 +42,28 @@ struct Check {
   Location at;
 };
 
-/// What the fast variant takes for granted. A call that breaks one of these runs the general variant.
+/// What one compile of a function was told not to assume.
+struct Variant {
+  bool general = false;     // Nothing is assumed of addresses, pitches and sizes.
+  std::set<int> may_alias;  // The parameters that may overlap any other.
+  bool operator==(const Variant&) const = default;
+};
+
+/// What a variant takes for granted. A call that breaks one of these runs another.
 struct Assumptions {
   struct AlignedBase {
     int parameter = 0;
     int bytes = 0;
   };
+  /// Two tensors of one launch that share no memory. `second` is written. If they do overlap it is `first` that gets
+  /// to alias, since a tensor that is only read then still does not get in the way of the others' loads.
+  struct Disjoint {
+    int first = 0, second = 0;
+    bool operator==(const Disjoint&) const = default;
+  };
   std::vector<AlignedBase> aligned_bases;
   std::vector<IntExpr> conditions;
+  std::vector<Disjoint> disjoint;
 };
 
 /// A TMA descriptor, encoded at each call. Axes are listed fastest first.
@@ -130,6 +145,8 @@ struct LaunchPlan {
   std::vector<Launch> launches;
   int heaps = 0;  // A bit for each `rank_table::Family` whose heap the kernels need.
   ShmemCalls shmem;
+  Variant variant;
+  bool has_side_effects = false;  // A call matters even if nothing uses its results or the tensors that it writes.
 };
 
 /// A compiled function: all that is needed to call it.

@@ -53,6 +53,15 @@ std::string assumptions_text(const LaunchPlan& plan) {
   return format("    if not ({}):\n        return general_variant(...)\n", join(conditions, "\n            and "));
 }
 
+std::string overlaps_text(const LaunchPlan& plan) {
+  std::vector<std::string> overlaps;
+  for (const auto& [first, second] : plan.assumptions.disjoint) {
+    overlaps.push_back(format("overlap({}, {})", plan.parameters[first].name, plan.parameters[second].name));
+  }
+  if (overlaps.empty()) return {};
+  return format("    if ({}):\n        return aliasing_variant(...)\n", join(overlaps, "\n            or "));
+}
+
 }  // namespace
 
 std::string to_text(const IntExpr& expr, const LaunchPlan& plan) {
@@ -80,7 +89,7 @@ std::string describe_call(const Artifact& artifact) {
   }
   std::string text = format("def {}(\n{}):\n", plan.name, signature);
   for (const Check& check : plan.checks) text += format("    assert {}  # {}\n", to_text(check.holds, plan), check.at);
-  text += assumptions_text(plan) + allocations;
+  text += assumptions_text(plan) + overlaps_text(plan) + allocations;
   for (size_t i = 0; i < plan.tensor_maps.size(); ++i) {
     const TensorMap& map = plan.tensor_maps[i];
     text += format(

@@ -1,11 +1,55 @@
 #include "runtime/argument.h"
 
 #include <bit>
+#include <cmath>
 
 #include "support/number_formats.h"
 #include "support/text.h"
 
 namespace tileweave::runtime {
+namespace {
+
+std::optional<uint64_t> integer_bits(DType declared, const Argument& argument) {
+  if (const auto* integer = std::get_if<int64_t>(&argument)) {
+    return fits(declared, *integer) ? std::optional(static_cast<uint64_t>(*integer)) : std::nullopt;
+  }
+  if (declared.scalar != Scalar::UInt64) return std::nullopt;
+  if (const auto* large = std::get_if<uint64_t>(&argument)) return *large;
+  if (const auto* pointer = std::get_if<void*>(&argument)) return reinterpret_cast<uint64_t>(*pointer);
+  return std::nullopt;
+}
+
+std::optional<double> as_real(const Argument& argument) {
+  if (const auto* real = std::get_if<double>(&argument)) return *real;
+  if (const auto* integer = std::get_if<int64_t>(&argument)) return static_cast<double>(*integer);
+  if (const auto* large = std::get_if<uint64_t>(&argument)) return static_cast<double>(*large);
+  return std::nullopt;
+}
+
+/// A value may be rounded, but must keep its sign, and stay finite, infinite or NaN as it was.
+std::optional<uint64_t> float_bits(DType declared, double value) {
+  if (declared.scalar_bits() == 64) return std::bit_cast<uint64_t>(value);
+  if (declared.scalar_bits() == 32) {
+    const auto rounded = static_cast<float>(value);
+    return std::isinf(rounded) == std::isinf(value) ? std::optional(std::bit_cast<uint32_t>(rounded)) : std::nullopt;
+  }
+  const uint64_t bits = encode_float(declared.scalar, value);
+  const double rounded = decode_float(declared.scalar, bits);
+  const bool is_same_kind = std::isnan(rounded) == std::isnan(value) && std::isinf(rounded) == std::isinf(value);
+  // float4 saturates, and e8m0 drops the sign.
+  const bool is_clamped = declared.scalar_bits() == 4 && std::abs(value) > largest_finite(declared.scalar);
+  const bool is_flipped = value < 0 && rounded > 0;
+  return is_same_kind && !is_clamped && !is_flipped ? std::optional(bits) : std::nullopt;
+}
+
+}  // namespace
+
+int64_t stride_of(const TensorView& tensor, size_t axis) {
+  if (!tensor.strides.empty()) return tensor.strides[axis];
+  int64_t stride = 1;
+  for (const int64_t extent : tensor.shape.subspan(axis + 1)) stride *= extent;
+  return stride;
+}
 
 std::string to_text(Place place) {
   if (place.kind == Place::Kind::Cuda) return format("cuda:{}", place.index);
@@ -18,8 +62,7 @@ bool accepts(DType declared, DType actual) {
   if (declared.lanes != actual.lanes) return false;
   if (declared.scalar == actual.scalar) return true;
   switch (declared.scalar) {
-    case Scalar::Float8E4M3: return actual.scalar == Scalar::Float8E4M3FN || actual.scalar == Scalar::Float8E4M3FNUZ;
-    case Scalar::Float8E5M2: return actual.scalar == Scalar::Float8E5M2FNUZ;
+    case Scalar::Float8E4M3: return actual.scalar == Scalar::Float8E4M3FN;
     case Scalar::Bool: return actual.scalar == Scalar::Int8 || actual.scalar == Scalar::UInt8;
     case Scalar::TFloat32: return actual.scalar == Scalar::Float32;
     case Scalar::Handle: return actual.scalar == Scalar::Int64 || actual.scalar == Scalar::UInt64;
@@ -45,21 +88,14 @@ bool fits(DType type, int64_t value) {
 }
 
 std::optional<uint64_t> scalar_bits(DType declared, const Argument& argument) {
-  const auto* integer = std::get_if<int64_t>(&argument);
-  if (!declared.is_float()) {
-    if (integer == nullptr || !fits(declared, *integer)) return std::nullopt;
-    return static_cast<uint64_t>(*integer);
-  }
-  const auto* real = std::get_if<double>(&argument);
-  if (real == nullptr && integer == nullptr) return std::nullopt;
-  const double value = real != nullptr ? *real : static_cast<double>(*integer);
-  if (declared.scalar_bits() == 64) return std::bit_cast<uint64_t>(value);
-  if (declared.scalar_bits() == 32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return encode_float(declared.scalar, value);
+  if (!declared.is_float()) return integer_bits(declared, argument);
+  const std::optional<double> value = as_real(argument);
+  return value ? float_bits(declared, *value) : std::nullopt;
 }
 
 std::string describe(const Argument& argument) {
   if (const auto* integer = std::get_if<int64_t>(&argument)) return format("the integer {}", *integer);
+  if (const auto* large = std::get_if<uint64_t>(&argument)) return format("the integer {}", *large);
   if (const auto* real = std::get_if<double>(&argument)) return format("the float {}", *real);
   if (std::holds_alternative<TensorView>(argument)) return "a tensor";
   if (std::holds_alternative<void*>(argument)) return "a pointer";

@@ -31,11 +31,15 @@ struct TensorView {
   std::span<const int64_t> strides;  // In elements; empty means row-major.
 };
 
+/// In elements.
+int64_t stride_of(const TensorView& tensor, size_t axis);
+
 struct NoneArgument {};
 /// Something that no parameter takes, such as a string.
 struct ForeignArgument {};
 
-using Argument = std::variant<NoneArgument, int64_t, double, void*, TensorView, ForeignArgument>;
+/// An integer is a `uint64_t` only if it is 2^63 or more.
+using Argument = std::variant<NoneArgument, int64_t, uint64_t, double, void*, TensorView, ForeignArgument>;
 
 /// The arguments of a call do not fit the kernel. Nothing has been launched.
 class ArgumentError : public std::runtime_error {
@@ -55,6 +59,7 @@ bool accepts(DType declared, DType actual);
 DType storage_type(DType declared);
 
 /// The bits that a kernel gets for a scalar parameter, or nothing if the argument is of the wrong kind or too large.
+/// A uint64 also takes a pointer, which is how tvm-ffi can carry the upper half of its range.
 std::optional<uint64_t> scalar_bits(DType declared, const Argument& argument);
 
 /// Whether the integer type `type` can hold `value`.

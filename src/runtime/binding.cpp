@@ -1,6 +1,7 @@
 #include "runtime/binding.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/plan_text.h"
 #include "support/math.h"
@@ -13,13 +14,6 @@ using plan::Parameter;
 
 std::string tuple_text(std::span<const int64_t> values) {
   return format(values.size() == 1 ? "({},)" : "({})", join(std::vector<int64_t>(values.begin(), values.end())));
-}
-
-int64_t stride_of(const TensorView& tensor, size_t axis) {
-  if (!tensor.strides.empty()) return tensor.strides[axis];
-  int64_t stride = 1;
-  for (const int64_t extent : tensor.shape.subspan(axis + 1)) stride *= extent;
-  return stride;
 }
 
 bool is_empty(const TensorView& tensor) { return std::ranges::find(tensor.shape, 0) != tensor.shape.end(); }
@@ -59,6 +53,16 @@ std::vector<int> needed_symbols(const plan::LaunchPlan& plan) {
   std::ranges::sort(needed);
   needed.erase(std::unique(needed.begin(), needed.end()), needed.end());
   return needed;
+}
+
+/// Whether the launcher computes with the symbol, which it does in int64, rather than only passing it on.
+bool is_evaluated(const plan::LaunchPlan& plan, int symbol) {
+  const auto has_symbol = [&](const IntExpr& expr) { return std::ranges::count(symbols_of(expr), symbol) > 0; };
+  const auto any_has_symbol = [&](std::span<const IntExpr> exprs) { return std::ranges::any_of(exprs, has_symbol); };
+  return std::ranges::any_of(plan.parameters, any_has_symbol, &Parameter::shape) ||
+         std::ranges::any_of(plan.parameters, any_has_symbol, &Parameter::strides) ||
+         std::ranges::any_of(plan.launches, any_has_symbol, &plan::Launch::grid) ||
+         std::ranges::any_of(plan.checks, has_symbol, &plan::Check::holds);
 }
 
 }  // namespace
@@ -123,7 +127,12 @@ class Binder::Call {
                    describe(argument));
     }
     binding_.parameters[index].bits = *bits;
-    if (parameter.symbol >= 0) define(parameter.symbol, static_cast<int64_t>(*bits), index);
+    if (parameter.symbol < 0) return;
+    if (parameter.dtype.is_unsigned_int() && !std::in_range<int64_t>(*bits) && is_evaluated(plan_, parameter.symbol)) {
+      binder_.fail("`{}` is used in a size or a condition outside the kernel, so it must be below 2^63, but is {}",
+                   name(index), *bits);
+    }
+    define(parameter.symbol, static_cast<int64_t>(*bits), index);
   }
 
   void take_pointer(int index, const Argument& argument) {
@@ -185,9 +194,10 @@ class Binder::Call {
     }
     const std::optional<size_t> bytes = reach(tensor);
     if (!bytes) binder_.fail("`{}` is larger than any memory", name(index));
+    if (tensor.data == nullptr && *bytes > 0) binder_.fail("`{}` has elements, but no memory", name(index));
     const bool has_gaps = plan_.parameters[index].role == Parameter::Role::Output &&
                           reach({.dtype = tensor.dtype, .shape = tensor.shape}) < bytes;
-    binding_.parameters[index] = {reinterpret_cast<uint64_t>(tensor.data), *bytes, true, has_gaps};
+    binding_.parameters[index] = {reinterpret_cast<uint64_t>(tensor.data), *bytes, true, has_gaps, &tensor};
   }
 
   void add_slots(int index, const TensorView& tensor, int packing) {

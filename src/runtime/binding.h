@@ -20,13 +20,14 @@ struct Storage {
   size_t bytes = 0;
 };
 
-/// The arguments of one call, checked, and the symbols that follow from them.
+/// The arguments of one call, checked, and the symbols that follow from them. The arguments must outlive it.
 struct Binding {
   struct Value {
     uint64_t bits = 0;  // An address, or a scalar.
     size_t bytes = 0;   // How far a tensor reaches from its address.
     bool passed = false;
-    bool has_gaps = false;  // It is an output, and a view to which some of those bytes do not belong.
+    bool has_gaps = false;               // It is an output, and a view to which some of those bytes do not belong.
+    const TensorView* tensor = nullptr;  // The argument, if it is a tensor.
 
     void* address() const { return reinterpret_cast<void*>(bits); }
   };

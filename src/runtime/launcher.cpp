@@ -7,6 +7,7 @@
 
 #include "plan/plan_text.h"
 #include "runtime/heap.h"
+#include "runtime/overlap.h"
 #include "support/error.h"
 
 namespace tileweave::runtime {
@@ -27,6 +28,26 @@ Dim3 to_dim3(const std::array<int, 3>& values) {
 }
 
 bool is_empty(const Dim3& grid) { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
+
+bool is_aligned(const plan::Assumptions& assumptions, const Binding& binding) {
+  const auto aligned = [&](const plan::Assumptions::AlignedBase& base) {
+    return binding.parameters[base.parameter].bits % static_cast<uint64_t>(base.bytes) == 0;
+  };
+  const auto holds = [&](const plan::IntExpr& condition) {
+    return evaluate(condition, binding.symbols).value_or(0) != 0;
+  };
+  return std::ranges::all_of(assumptions.aligned_bases, aligned) && std::ranges::all_of(assumptions.conditions, holds);
+}
+
+bool spans_meet(const Binding::Value& a, const Binding::Value& b) {
+  return a.bytes > 0 && b.bytes > 0 && a.bits < b.bits + b.bytes && b.bits < a.bits + a.bytes;
+}
+
+bool is_broken(const plan::Assumptions::Disjoint& pair, const Binding& binding) {
+  const Binding::Value& first = binding.parameters[pair.first];
+  const Binding::Value& second = binding.parameters[pair.second];
+  return spans_meet(first, second) && (first.bits == second.bits || may_overlap(*first.tensor, *second.tensor));
+}
 
 /// A graph may be replayed at any time, whatever has become of the launcher.
 void keep_for_ever(const std::shared_ptr<LoadedModule>& loaded) {
@@ -154,10 +175,8 @@ class Launcher::Call {
     const Binding::Value& value = binding_.parameters[index];
     const Parameter& parameter = plan_.parameters[index];
     if (parameter.role == Parameter::Role::Input || parameter.heaps != 0 || value.has_gaps) return false;
-    return std::ranges::none_of(binding_.parameters, [&](const Binding::Value& other) {
-      return &other != &value && other.bytes > 0 && other.bits < value.bits + value.bytes &&
-             value.bits < other.bits + other.bytes;
-    });
+    return std::ranges::none_of(
+        binding_.parameters, [&](const Binding::Value& other) { return &other != &value && spans_meet(value, other); });
   }
 
   /// A call that is over when it returns has its own, so that it never sees what another has written, or half written.
@@ -301,16 +320,15 @@ class Launcher::Call {
   std::array<void*, rank_table::kFamilies> rank_tables_{};
 };
 
-Launcher::Launcher(ArtifactPtr artifact, Platform platform, std::function<ArtifactPtr()> general_variant)
+Launcher::Launcher(plan::ArtifactPtr artifact, Platform platform, VariantSource source)
     : artifact_(std::move(artifact)),
       platform_(std::move(platform)),
       binder_(artifact_->plan, platform_.memory),
-      general_variant_(std::move(general_variant)) {}
+      source_(std::move(source)) {}
 
 void Launcher::call(std::span<const Argument> arguments, Environment& environment) {
   Binding binding = binder_.bind(arguments);
-  if (!assumptions_hold(binding)) return general().call(arguments, environment);
-  Call(*this, binding, environment).run();
+  run(binding, environment);
 }
 
 std::vector<Storage> Launcher::results(std::span<const Argument> inputs) const {
@@ -320,28 +338,53 @@ std::vector<Storage> Launcher::results(std::span<const Argument> inputs) const {
   return storages;
 }
 
-bool Launcher::assumptions_hold(const Binding& binding) const {
-  const plan::Assumptions& assumptions = artifact_->plan.assumptions;
-  const auto aligned = [&](const plan::Assumptions::AlignedBase& base) {
-    return binding.parameters[base.parameter].bits % static_cast<uint64_t>(base.bytes) == 0;
-  };
-  const auto holds = [&](const plan::IntExpr& condition) {
-    return evaluate(condition, binding.symbols).value_or(0) != 0;
-  };
-  return std::ranges::all_of(assumptions.aligned_bases, aligned) && std::ranges::all_of(assumptions.conditions, holds);
+void Launcher::run(Binding& binding, Environment& environment) {
+  const std::optional<plan::Variant> wanted = variant_for(binding);
+  if (!wanted) return Call(*this, binding, environment).run();
+  // Some code has no form that assumes less.
+  Launcher* const other = *wanted == artifact_->plan.variant ? nullptr : launcher_of(*wanted);
+  if (other == nullptr) refuse(binding);
+  other->run(binding, environment);
 }
 
-Launcher& Launcher::general() {
-  if (const std::scoped_lock lock(mutex_); general_) return *general_;
-  if (!general_variant_) {
-    binder_.fail(
-        "these arguments are less aligned, or larger, than this variant of the kernel assumes, and it has no other");
+std::optional<plan::Variant> Launcher::variant_for(const Binding& binding) const {
+  const plan::LaunchPlan& plan = artifact_->plan;
+  std::optional<plan::Variant> wanted;
+  if (!is_aligned(plan.assumptions, binding)) wanted = {true, plan.variant.may_alias};
+  for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
+    if (!is_broken(pair, binding)) continue;
+    if (!wanted) wanted = plan.variant;
+    wanted->may_alias.insert(pair.first);
   }
-  // Not under the lock: the callback may take long, and take locks of its own.
-  auto launcher = std::make_unique<Launcher>(general_variant_(), platform_);
+  return wanted;
+}
+
+Launcher* Launcher::launcher_of(const plan::Variant& wanted) {
+  const auto known = [&]() -> Launcher* {
+    const auto found = std::ranges::find_if(variants_, [&](const auto& entry) { return entry.first == wanted; });
+    return found == variants_.end() ? nullptr : found->second.get();
+  };
+  if (const std::scoped_lock lock(mutex_); Launcher* const launcher = known()) return launcher;
+  // Not under the lock: the source may take long, and take locks of its own.
+  plan::ArtifactPtr artifact = source_ ? source_(wanted) : nullptr;
+  if (!artifact) return nullptr;
+  auto made = std::make_unique<Launcher>(std::move(artifact), platform_, source_);
   const std::scoped_lock lock(mutex_);
-  if (!general_) general_ = std::move(launcher);
-  return *general_;
+  if (known() == nullptr) variants_.emplace_back(wanted, std::move(made));
+  return known();
+}
+
+void Launcher::refuse(const Binding& binding) const {
+  const plan::LaunchPlan& plan = artifact_->plan;
+  for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
+    if (!is_broken(pair, binding)) continue;
+    binder_.fail(
+        "`{}` overlaps `{}`, which is written, and the kernel has no variant that allows it\n"
+        "help: pass a copy, or export the kernel again if an earlier tileweave did",
+        plan.parameters[pair.first].name, plan.parameters[pair.second].name);
+  }
+  binder_.fail(
+      "these arguments are less aligned, or larger, than this variant of the kernel assumes, and it has no other");
 }
 
 std::shared_ptr<LoadedModule> Launcher::loaded_on(const std::shared_ptr<Device>& device) {

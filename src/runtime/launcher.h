@@ -4,9 +4,10 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "plan/launch_plan.h"
+#include "plan/variants.h"
 #include "runtime/binding.h"
 #include "runtime/device.h"
 #include "runtime/loaded_module.h"
@@ -36,10 +37,11 @@ class Environment {
 /// Interprets an artifact's launch plan. It may be called from many threads at once, and never waits for a GPU.
 class Launcher {
  public:
-  using ArtifactPtr = std::shared_ptr<const plan::Artifact>;
+  /// Gives a variant that allows at least what is asked, or null if there is none.
+  using VariantSource = std::function<plan::ArtifactPtr(const plan::Variant& wanted)>;
 
-  /// `general_variant` is asked when a call first breaks the assumptions of `artifact`.
-  Launcher(ArtifactPtr artifact, Platform platform, std::function<ArtifactPtr()> general_variant = {});
+  /// `source` is asked when calls first break the assumptions of `artifact` in some way.
+  Launcher(plan::ArtifactPtr artifact, Platform platform, VariantSource source = {});
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
 
@@ -55,17 +57,21 @@ class Launcher {
  private:
   class Call;
 
-  bool assumptions_hold(const Binding& binding) const;
-  Launcher& general();
+  void run(Binding& binding, Environment& environment);
+  /// Nothing if the assumptions hold.
+  std::optional<plan::Variant> variant_for(const Binding& binding) const;
+  /// Null if there is no such variant.
+  Launcher* launcher_of(const plan::Variant& wanted);
+  [[noreturn]] void refuse(const Binding& binding) const;
   std::shared_ptr<LoadedModule> loaded_on(const std::shared_ptr<Device>& device);
 
-  ArtifactPtr artifact_;
+  plan::ArtifactPtr artifact_;
   Platform platform_;
   Binder binder_;
-  std::function<ArtifactPtr()> general_variant_;
+  VariantSource source_;
 
   std::mutex mutex_;  // Guards the two below.
-  std::unique_ptr<Launcher> general_;
+  std::vector<std::pair<plan::Variant, std::unique_ptr<Launcher>>> variants_;
   std::vector<std::shared_ptr<LoadedModule>> loaded_;
 };
 

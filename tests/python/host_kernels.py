@@ -74,6 +74,44 @@ def checked():
     return checked
 
 
+def chain():
+    """Each step reads rows of `a`, and writes them, plus one, to the next rows of `b`."""
+
+    @T.prim_func
+    def chain(a: T.Tensor((80, 64), "float32"), b: T.Tensor((80, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            rows = T.alloc_fragment((16, 64), "float32")
+            for step in range(4):
+                T.copy(a[step * 16, 0], rows)
+                for i, j in T.Parallel(16, 64):
+                    rows[i, j] += 1
+                T.copy(rows, b[(step + 1) * 16, 0])
+
+    return chain
+
+
+def keep_scalar(dtype):
+    @T.prim_func
+    def keep_scalar(out: T.Tensor((1,), dtype), value: T.dtype(dtype)):
+        with T.Kernel(1, threads=1):
+            out[0] = value
+
+    return keep_scalar
+
+
+class Foreign:
+    """An array of some other library: DLPack and nothing else."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+
 def python_environment(**variables):
     folders = [os.path.dirname(os.path.dirname(tileweave.__file__)), os.path.dirname(__file__)]
     folders += filter(None, [os.environ.get("PYTHONPATH")])

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _core, _simulation
-from .._caller import ffi
 from .._errors import SimulationError
+from .._ffi import ffi
 from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import RankError, ThreadGroup, describe_failure
 from ._world import Setup, World

@@ -40,7 +40,7 @@ def annotate_l2_hit_ratio(ratios: Mapping[Buffer, float]) -> None:
 
 
 def annotate_restrict_buffers(*buffers: Buffer) -> None:
-    """Says that these tensors may overlap others. All the rest are taken not to."""
+    """Says that these tensors may overlap others, so that a call in which they do needs no second compile."""
     for buffer in buffers:
         builder().allow_aliasing(whole_buffer(buffer, "an argument of T.annotate_restrict_buffers"))
 

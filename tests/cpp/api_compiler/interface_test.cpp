@@ -313,7 +313,7 @@ TEST(Calls, ArgumentsThatDoNotFitAreRefusedAtTheCall) {
   EXPECT_ERROR(ArgumentError, "takes 1 argument (x), but got 0", kernel({}));
   EXPECT_ERROR(ArgumentError, "`x` must be a tensor", kernel({nullptr}));
   EXPECT_ERROR(ArgumentError, "is the integer 3", kernel({size_t{3}}));
-  EXPECT_ERROR(ArgumentError, "below 2^63", kernel({~uint64_t{0}}));
+  EXPECT_ERROR(ArgumentError, "is the integer 18446744073709551615", kernel({~uint64_t{0}}));
   EXPECT_ERROR(ArgumentError, "must have dtype float32", kernel({tw::Tensor(device(), Int32, {2, 128})}));
   EXPECT_ERROR(ArgumentError, "rows must not overlap", kernel({overlapping}));
   EXPECT_ERROR(DeviceError, "the first element is negative", kernel({x}));
@@ -321,9 +321,7 @@ TEST(Calls, ArgumentsThatDoNotFitAreRefusedAtTheCall) {
 
 TEST(Artifacts, DamageIsRefused) {
   std::string bytes = doubler().to_bytes();
-  const size_t second_variant = bytes.rfind("tileweave artifact");
-  ASSERT_GT(second_variant, 0);
-  EXPECT_ERROR(ArtifactError, "truncated", tw::Artifact::from_bytes(bytes.substr(0, second_variant)));
+  EXPECT_ERROR(ArtifactError, "truncated", tw::Artifact::from_bytes(bytes.substr(0, bytes.size() - 1)));
   EXPECT_ERROR(ArtifactError, "truncated", tw::Artifact::from_bytes(bytes.substr(0, 100)));
   bytes.back() ^= 1;
   EXPECT_ERROR(ArtifactError, "checksum", tw::Artifact::from_bytes(bytes));

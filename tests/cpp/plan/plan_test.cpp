@@ -46,31 +46,42 @@ TEST(IntExprTest, TextHasTheBracketsThatItNeeds) {
   EXPECT_EQ(to_text(combine(Op::Sub, combine(Op::Mul, sum, kM), sum), artifact_of({}).plan), "(n + 1) * m - (n + 1)");
 }
 
-plan::Artifact sample() {
+plan::ArtifactPtr sample(plan::Variant variant = {}) {
   plan::Artifact artifact = artifact_of({declared("a", kBFloat16, {kN, number(-3)})});
   artifact.plan.launches[0].l2_windows = {{0, 0.25F}};
   artifact.image.cubin = std::string("\0\xff\0", 3);
   artifact.image.source_table = {{Location("macro.py", 3, "x = 1", Location("k.py", 9, "m()", {})), {"tile"}}};
-  return artifact;
+  artifact.plan.assumptions = {.aligned_bases = {{0, 16}}, .disjoint = {{0, 0}}};
+  artifact.plan.variant = std::move(variant);
+  return std::make_shared<const plan::Artifact>(artifact);
 }
 
 TEST(ArtifactFormatTest, AnArtifactSurvivesTheRoundTrip) {
-  const std::string bytes = to_bytes(sample()) + "rest";
-  std::string_view view = bytes;
-  const plan::Artifact read = plan::read_artifact(view);
-  EXPECT_EQ(view, "rest");
-  EXPECT_EQ(describe_call(read), describe_call(sample()));
-  EXPECT_EQ(read.image.cubin, sample().image.cubin);
-  EXPECT_EQ(quote_source(read.image.source_table.at(0).at), quote_source(sample().image.source_table[0].at));
+  const auto variants = plan::from_bytes(plan::to_bytes({sample(), sample({true, {0, 3}})}));
+  ASSERT_EQ(variants.size(), 2);
+  const plan::Artifact& read = *variants[1];
+  EXPECT_EQ(read.plan.variant, (plan::Variant{true, {0, 3}}));
+  EXPECT_EQ(describe_call(read), describe_call(*sample()));
+  EXPECT_EQ(read.image.cubin, sample()->image.cubin);
+  EXPECT_EQ(quote_source(read.image.source_table.at(0).at), quote_source(sample()->image.source_table[0].at));
+}
+
+TEST(VariantsTest, EachKindOfCallFindsTheStoredVariantThatAssumesMost) {
+  std::vector stored{sample()};
+  for (const plan::Variant& variant : variants_to_store(sample()->plan)) stored.push_back(sample(variant));
+  for (const plan::Variant& wanted : {plan::Variant{true, {}}, plan::Variant{false, {0}}, plan::Variant{true, {0}}}) {
+    EXPECT_EQ(find_variant(stored, wanted)->plan.variant, wanted);
+  }
+  EXPECT_EQ(plan::find_variant(stored, {false, {1}}), nullptr);
 }
 
 TEST(ArtifactFormatTest, EveryCutAndEveryChangedByteIsNoticed) {
-  const std::string bytes = to_bytes(sample());
+  const std::string bytes = plan::to_bytes({sample(), sample()});
   for (size_t i = 0; i < bytes.size(); ++i) {
     std::string changed = bytes;
     changed[i] ^= 0x40;
     for (std::string_view damaged : {std::string_view(changed), std::string_view(bytes).substr(0, i)}) {
-      EXPECT_THROW(plan::read_artifact(damaged), plan::FormatError) << i;
+      EXPECT_THROW(plan::from_bytes(damaged), plan::FormatError) << i;
     }
   }
 }

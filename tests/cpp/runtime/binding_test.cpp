@@ -100,8 +100,8 @@ TEST_F(BindingTest, NarrowTypesAcceptTheirStandIns) {
   const auto takes = [](const char* declared, const char* actual) {
     return accepts(*parse_dtype(declared), *parse_dtype(actual));
   };
-  EXPECT_TRUE(takes("float8_e4m3", "float8_e4m3fn") && takes("float8_e4m3", "float8_e4m3fnuz"));
-  EXPECT_TRUE(takes("float8_e5m2", "float8_e5m2fnuz") && takes("bool", "uint8") && takes("tfloat32", "float32"));
+  EXPECT_TRUE(takes("float8_e4m3", "float8_e4m3fn") && takes("bool", "uint8") && takes("tfloat32", "float32"));
+  EXPECT_FALSE(takes("float8_e4m3", "float8_e4m3fnuz") || takes("float8_e5m2", "float8_e5m2fnuz"));
   EXPECT_FALSE(takes("float8_e4m3fn", "float8_e4m3fnuz") || takes("int8", "bool") || takes("float16", "bfloat16"));
 }
 

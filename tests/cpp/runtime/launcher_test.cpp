@@ -58,7 +58,7 @@ class LauncherTest : public testing::Test {
   void call(const std::vector<Argument>& arguments) {
     if (!launcher_) {
       launcher_.emplace(std::make_shared<plan::Artifact>(artifact_),
-                        Platform{.memory = memory_, .device = [&](int) { return device_; }}, general_);
+                        Platform{.memory = memory_, .device = [&](int) { return device_; }}, source_);
     }
     launcher_->call(arguments, environment_);
   }
@@ -66,7 +66,7 @@ class LauncherTest : public testing::Test {
   std::shared_ptr<RecordingDevice> device_ = std::make_shared<RecordingDevice>();
   plan::Artifact artifact_ = artifact_of({declared("a", kFloat32, {kN})});
   plan::LaunchPlan& plan_ = artifact_.plan;
-  std::function<Launcher::ArtifactPtr()> general_;
+  Launcher::VariantSource source_;
   Place::Kind memory_ = Place::Kind::Host;
   TestEnvironment environment_;
   std::optional<Launcher> launcher_;
@@ -130,8 +130,9 @@ TEST_F(LauncherTest, AResidentGridIsCutToWholeClusters) {
 
 TEST_F(LauncherTest, TheGeneralVariantIsMadeOnceAndOnlyWhenNeeded) {
   int made = 0;
-  general_ = [&, general = artifact_]() mutable {
+  source_ = [&, general = artifact_](const plan::Variant& wanted) mutable {
     ++made;
+    EXPECT_EQ(wanted, plan::Variant{.general = true});
     general.image.ptx = "general";
     return std::make_shared<plan::Artifact>(general);
   };
@@ -143,6 +144,28 @@ TEST_F(LauncherTest, TheGeneralVariantIsMadeOnceAndOnlyWhenNeeded) {
   call({tensor(kFloat32, {8})});
   EXPECT_EQ(made, 1);
   EXPECT_EQ(device_->launched, (std::vector<std::string>{"ptx", "general", "general", "ptx"}));
+}
+
+TEST_F(LauncherTest, OverlappingTensorsRunTheVariantThatLetsJustThemAlias) {
+  plan_.parameters = {declared("a", kFloat32, {kN}), declared("b", kFloat32, {kN}), declared("c", kFloat32, {kN})};
+  source_ = [aliasing = artifact_](const plan::Variant& wanted) mutable {
+    aliasing.image.ptx = join(std::vector(wanted.may_alias.begin(), wanted.may_alias.end()));
+    return std::make_shared<plan::Artifact>(aliasing);
+  };
+  plan_.assumptions.disjoint = {{0, 2}, {1, 2}};
+  const auto at = [](uintptr_t address) { return tensor(kFloat32, {4}, {}, {}, address); };
+  call({at(0x100), at(0x100), at(0x110)});
+  call({at(0x100), at(0x200), at(0x10c)});
+  call({at(0x100), at(0x200), at(0x1f4)});
+  call({at(0x100), at(0x100), at(0x100)});
+  EXPECT_EQ(device_->launched, (std::vector<std::string>{"ptx", "0", "1", "0, 1"}));
+}
+
+TEST_F(LauncherTest, OverlapIsRefusedWhereNoVariantAllowsIt) {
+  plan_.parameters.push_back(declared("b", kFloat32, {kN}));
+  plan_.assumptions.disjoint = {{0, 1}};
+  expect_error<ArgumentError>([&] { call({tensor(kFloat32, {4}), tensor(kFloat32, {4})}); }, "`a` overlaps `b`");
+  EXPECT_TRUE(device_->launched.empty());
 }
 
 TEST_F(LauncherTest, AnEmptyTensorStillGetsAValidMap) {

@@ -10,7 +10,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
-from host_kernels import add, checked, copy_rows, matmul, run_python, scale_in_place
+from host_kernels import Foreign, add, checked, copy_rows, matmul, run_python, scale_in_place
 
 
 @pytest.mark.parametrize("n", [0, 1, 127, 129])
@@ -114,7 +114,7 @@ def test_a_dynamic_depth_may_be_empty_or_odd(device, k):
 @pytest.mark.parametrize(
     ("declared", "passed", "returned", "columns"),
     [
-        ("float8_e4m3", torch.float8_e4m3fnuz, torch.float8_e4m3fn, 64),
+        ("float8_e4m3", torch.float8_e4m3fn, torch.float8_e4m3fn, 64),
         ("float8_e5m2", torch.float8_e5m2, torch.float8_e5m2, 64),
         ("bool", torch.uint8, torch.bool, 64),
         ("int4", torch.int32, torch.int8, 128),
@@ -173,19 +173,6 @@ def test_a_kernel_follows_addresses_into_tensors_that_it_was_not_given(device):
     out = torch.zeros(4, dtype=torch.int32, device=device)
     tileweave.compile(gather)(table, out[1:].data_ptr())
     assert out.tolist() == [0, 5, 6, 0]
-
-
-class Foreign:
-    """An array of some other library: DLPack and nothing else."""
-
-    def __init__(self, tensor):
-        self.tensor = tensor
-
-    def __dlpack__(self, **options):
-        return self.tensor.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.tensor.__dlpack_device__()
 
 
 def test_any_dlpack_array_will_do(device):

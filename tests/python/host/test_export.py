@@ -1,6 +1,9 @@
+import errno
 import importlib.util
 import os
+import resource
 import shutil
+import stat
 import subprocess
 
 import pytest
@@ -79,6 +82,42 @@ def test_a_library_survives_strip(device, tmp_path):
     subprocess.run(["strip", exported(add(), tmp_path / "add.so", out_idx=-1)], check=True)
     x = torch.ones(1, device=device)
     assert tileweave.load(tmp_path / "add.so")(x, x).item() == 2
+
+
+EXPORTS = ["export_artifact", "export_library", "export_ptx", "export_sources"]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_that_fails_leaves_the_earlier_file(tmp_path, export):
+    write = getattr(tileweave.compile(add()), export)
+    write(tmp_path / "kernel")
+    before, limits = (tmp_path / "kernel").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught:
+            write(tmp_path / "kernel")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(tmp_path / "kernel"))
+    assert (tmp_path / "kernel").read_bytes() == before and os.listdir(tmp_path) == ["kernel"]
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_follows_a_link_and_keeps_the_permissions(tmp_path, export):
+    write, link, file = getattr(tileweave.compile(add()), export), tmp_path / "link", tmp_path / "file"
+    link.symlink_to("file")
+    write(link)
+    file.write_bytes(b"")
+    file.chmod(0o640)
+    write(link)
+    assert link.is_symlink() and file.stat().st_size > 0 and stat.S_IMODE(file.stat().st_mode) == 0o640
+
+
+def test_an_export_may_go_to_an_open_file(tmp_path):
+    kernel = tileweave.compile(add())
+    with open(tmp_path / "open", "w+") as file:
+        kernel.export_sources(f"/dev/fd/{file.fileno()}")
+        assert file.read() == kernel.get_kernel_source()
 
 
 def test_a_damaged_library_is_refused(tmp_path):

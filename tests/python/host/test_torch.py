@@ -79,11 +79,25 @@ def test_an_autotuned_factory_is_tuned_while_torch_traces(device, whole):
     assert whole(lambda x: make(4)(x, x))(torch.ones(4, device=device)).tolist() == [2] * 4
 
 
-def test_inputs_may_require_gradients(device, whole):
-    kernel, x = tileweave.compile(add(), out_idx=-1), torch.ones(4, device=device, requires_grad=True)
-    for function in (kernel, whole(lambda a, b: kernel(a, b))):
-        result = function(x, x)
-        assert result.tolist() == [2] * 4 and not result.requires_grad
+def test_kernels_may_be_called_in_a_branch_of_a_graph(device, whole):
+    plus, scale = tileweave.compile(add(), out_idx=-1), tileweave.compile(scale_in_place())
+
+    def branch(x):
+        y = plus(x, x)
+        scale(y, 3.0)
+        return y
+
+    compiled = whole(lambda x: torch.cond(x.sum() > 0, branch, torch.neg, (x,)))
+    assert [compiled(torch.full((4,), value, device=device))[0].item() for value in (1.0, -1.0)] == [6, 1]
+
+
+def test_a_scalar_may_come_from_a_tensor_in_the_graph(device, whole):
+    kernel, x = tileweave.compile(scale_in_place()), torch.ones(4, device=device)
+    compiled = whole(lambda x, factor: kernel(x, factor.item()))
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        for factor in (2.0, 3.0, 4):
+            compiled(x, torch.tensor(factor, device=device))
+    assert x.tolist() == [24] * 4
 
 
 @pytest.mark.gpu

@@ -45,7 +45,7 @@ def without(ptx, matches):
 
 
 def is_reported(artifact, inputs):
-    kernel = tileweave.Kernel(Caller.of_artifact(artifact, True, lambda: artifact))
+    kernel = tileweave.Kernel(Caller(_core.StoredVariants(artifact.to_bytes()), simulated=True))
     with warnings.catch_warnings(), tileweave.simulation(multiprocessors=1):
         warnings.simplefilter("error", RuntimeWarning)
         try:

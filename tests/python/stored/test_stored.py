@@ -9,6 +9,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, random
+from tileweave._library import write_library
 from tileweave.autotuner import AutoTuner
 
 pytestmark = pytest.mark.sim
@@ -28,6 +29,26 @@ def test_an_artifact_runs_and_keeps_its_checks(misalignment):
         mirror(x, offsets + 1, 0.5)
     with pytest.raises(RuntimeError, match="kernel.py:14: too many rows"):
         mirror(x.new_zeros(100, 64), offsets.new_zeros(101), 0.5)
+
+
+@pytest.mark.parametrize("is_library", [False, True])
+def test_code_from_version_2_refuses_the_overlap_that_it_was_not_compiled_for(tmp_path, is_library):
+    path = HERE / "artifact-2-in-place"
+    if is_library:
+        write_library(tmp_path / "chain.so", "sim", path.read_bytes())
+    chain = tileweave.load(tmp_path / "chain.so") if is_library else tileweave.load(path, "sim")
+    x, y = torch.zeros(2, 5, 128)
+    chain(x, y)
+    assert y[:, 0].tolist() == [0, 1, 1, 1, 1]
+    with pytest.raises(RuntimeError, match="`a` overlaps `b`"):
+        chain(x, x)
+
+
+@pytest.mark.parametrize("misalignment", [0, 1])
+def test_an_artifact_has_variants_for_overlap(misalignment):
+    x = torch.zeros(5 * 128 + 1)[misalignment:][: 5 * 128].view(5, 128)
+    tileweave.load(HERE / "artifact-3", "sim")(x, x)
+    assert x[:, 0].tolist() == [0, 1, 2, 3, 4]
 
 
 def double(shape, threads=32):
