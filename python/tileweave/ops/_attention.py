@@ -13,6 +13,7 @@ import torch
 
 import tileweave.language as T
 
+from .._torch_autograd import without_backward
 from ..distributed import World
 from ..math import cdiv
 from ._call import FLOATS, Call
@@ -108,6 +109,7 @@ def attention_kernel(dtype: str, dim: int, tiling: Tiling, causal: bool, gathers
     return attention
 
 
+@without_backward
 def sequence_parallel_attention(
     world: World,
     q: torch.Tensor,

@@ -9,6 +9,7 @@ import torch
 
 import tileweave.language as T
 
+from .._torch_autograd import without_backward
 from ..distributed import World
 from ..math import cdiv
 from ._call import Call
@@ -157,6 +158,7 @@ def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLay
     return routes.layout()
 
 
+@without_backward
 def moe_dispatch(
     world: World,
     x: torch.Tensor,
@@ -218,6 +220,7 @@ def _dispatch(call: Call, routes: _Routes, x: Any, weights: Any, alignment: int)
     )
 
 
+@without_backward
 def moe_combine(world: World, x: torch.Tensor, handle: MoeHandle, topk_weights: torch.Tensor | None = None) -> Any:
     """Returns each row of `x` to where its dispatch came from. A token gets the unweighted sum of its copies.
 

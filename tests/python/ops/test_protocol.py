@@ -129,6 +129,16 @@ def test_work_that_exceeds_the_workspace_goes_in_pieces(run, make, size):
     run(main, 4)
 
 
+def test_backward_through_an_operator_raises(run):
+    def main(world):
+        x = torch.ones(4, 8, device=world.device, requires_grad=True)
+        for result in (ops.all_reduce(world, x), ops.all_gather(world, x=x)):
+            with pytest.raises(RuntimeError, match="`all_(reduce|gather)` has no backward pass"):
+                (x.sum() + result.sum()).backward()
+
+    run(main, 2)
+
+
 def test_torchs_modes_make_no_difference(run):
     case = cases.summa_matmul(4)
 
