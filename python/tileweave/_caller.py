@@ -13,14 +13,13 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from . import _core, _simulation, _streams
+from . import _core, _simulation, _streams, _traceable
 from ._addresses import following_addresses
 from ._arguments import for_launcher
 from ._arrays import is_array, is_torch, optional_torch
 from ._ffi import ffi
 from ._results import Launch, adopted_by, can_adopt, returned
 from ._signature import Signature
-from ._traceable import enrol
 
 
 class Variants(Protocol):
@@ -43,16 +42,15 @@ class Caller:
         self.variants = variants
         self.artifact = variants.first()
         self.signature = Signature(_core.signature(self.artifact, simulated))
-        self.token = enrol(self)
+        self.token = _traceable.enrol(self)
         self.follows_addresses = False  # Whether the kernel makes tensors from addresses that it is given.
         self.intercept: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None  # Wraps the launcher's `call`.
         self.variant_for_rank: Callable[[], Caller | None] | None = None  # Gives one to launch instead of this.
 
     def quickest(self, *args: Any) -> Any:
         """What `call` does, with as little Python as the signature allows: for a kernel without results, none."""
-        anchor = next((i for i, entry in enumerate(self.signature.inputs) if entry.is_required_tensor), None)
         call = _weakly(self.call)
-        vars(self)["quickest"] = call if anchor is None or optional_torch() is None else self._plain_call(anchor, call)
+        vars(self)["quickest"] = self._plain_call(otherwise=call) or call
         return self.quickest(*args)
 
     def call(self, *args: Any, stream: Any = None) -> Any:
@@ -93,16 +91,21 @@ class Caller:
             call = self.intercept(call)
         return Launch(self.signature, call, layouts)
 
-    def _plain_call(self, anchor: int, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    def _plain_call(self, otherwise: Callable[..., Any]) -> Callable[..., Any] | None:
         import numpy
 
-        signature, launch = self.signature, self._launch
+        signature, torch = self.signature, optional_torch()
+        anchor = next((i for i, entry in enumerate(signature.inputs) if entry.is_required_tensor), None)
+        if anchor is None or _traceable.torch_tensors is None:
+            return None
+        launch = self._launch
 
         def with_results(*inputs: Any) -> Any:
             return returned(launch.with_torch(inputs, inputs[anchor].device))
 
         return _core.PlainTorchCall(
-            optional_torch(),
+            torch,
+            _traceable.torch_tensors,
             launch=with_results if signature.results or signature.simulated else launch.call,
             otherwise=otherwise,
             numpy_scalar=numpy.generic,

@@ -7,11 +7,13 @@ import itertools
 import weakref
 from typing import Any
 
+from . import _core
 from ._imports import when_imported
 
 _serials = itertools.count()
 _living: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _torch: Any = None  # Set once it is whole. sys.modules also has one that another thread is still importing.
+torch_tensors: _core.TorchTensors | None = None
 
 
 def join_torch_when_imported() -> None:
@@ -20,10 +22,10 @@ def join_torch_when_imported() -> None:
 
 
 def _join(torch: Any) -> None:
-    global _torch
+    global _torch, torch_tensors
     if torch is not None:  # None in sys.modules forbids an import.
         importlib.import_module("._torch_operator", __package__)
-        _torch = torch
+        _torch, torch_tensors = torch, _core.TorchTensors.find(torch)
 
 
 def dynamo_is_tracing() -> bool:

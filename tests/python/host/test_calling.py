@@ -11,6 +11,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from host_kernels import Foreign, add, checked, copy_rows, matmul, run_python, scale_in_place
+from tileweave import _torch_operator
 
 
 @pytest.mark.parametrize("n", [0, 1, 127, 129])
@@ -173,6 +174,17 @@ def test_a_kernel_follows_addresses_into_tensors_that_it_was_not_given(device):
     out = torch.zeros(4, dtype=torch.int32, device=device)
     tileweave.compile(gather)(table, out[1:].data_ptr())
     assert out.tolist() == [0, 5, 6, 0]
+
+
+def test_plain_tensors_go_straight_to_the_launcher(device, monkeypatch):
+    monkeypatch.setattr(_torch_operator, "call_through_torch", None)
+    # Large blocks of host memory are at high addresses.
+    weight, out = (torch.empty(1 << 24, device=device)[:4].fill_(1) for _ in range(2))
+    weight, before = torch.nn.Parameter(weight), out._version
+    with torch.no_grad():
+        tileweave.compile(add())(weight, weight, out)
+    tileweave.compile(scale_in_place())(out, np.float32(3))
+    assert out.eq(6).all() and out._version == before + 2
 
 
 def test_any_dlpack_array_will_do(device):
