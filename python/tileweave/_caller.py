@@ -1,7 +1,7 @@
 """Takes a call from Python to the launcher.
 
 There are three ways in. `quickest` launches at once if the arguments are numbers and plain torch tensors, and leaves
-the rest to `call`. That tells torch what the kernel does, directly or through an operator. Both end in `run`, which
+the rest to `call`. That tells torch what the kernel does, directly or through an operator, and ends in `run`, which
 takes real arrays of any library.
 """
 
@@ -67,6 +67,16 @@ class Caller:
         from ._torch_operator import call_through_torch
 
         return returned(call_through_torch(self, args))
+
+    @functools.cached_property
+    def within_operator(self) -> Callable[..., Any]:
+        """`quickest` for a call that torch has dispatched already."""
+        run = _weakly(self.run)
+
+        def call(*args: Any) -> Any:
+            return returned(run(args))
+
+        return self._plain_call(otherwise=call) or call
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         """Launches, and gives the results."""

@@ -55,7 +55,7 @@ def write_library(path: FilePath, kind: str, payload: bytes) -> None:
 
 
 def artifact_in_library(image: bytes, name: str) -> bytes:
-    """The last loadable segment, which is where an exported library has its artifact."""
+    """The loadable segment at the end of the file, which is where an exported library has its artifact."""
     try:
         segments_at, _, segment_size, segment_count, *_ = _FILE_HEADER.unpack_from(image)
         segments = [_SEGMENT.unpack_from(image, segments_at + i * segment_size) for i in range(segment_count)]
@@ -64,4 +64,4 @@ def artifact_in_library(image: bytes, name: str) -> bytes:
     spans = [(offset, offset + size) for kind, _, offset, _, _, size, _, _ in segments if kind == _PT_LOAD]
     if not spans or not image.startswith(b"\x7fELF") or any(end > len(image) for _, end in spans):
         raise ValueError(f"{name} is not a shared library, or is truncated")
-    return image[slice(*spans[-1])]
+    return image[slice(*max(spans))]

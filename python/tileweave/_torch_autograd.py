@@ -44,6 +44,11 @@ def recorded(signature: Signature, args: Sequence[Any], launch: Callable[[], lis
     return results
 
 
+def may_be_followed(tensors: Sequence[Any]) -> bool:
+    """If not, `recorded` would only bump versions."""
+    return bool(forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)))
+
+
 def without_backward(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """For a function that gives its kernels detached tensors, and returns new ones: one, or a tuple with some."""
 

@@ -6,9 +6,10 @@ Those two lists hold symbolic numbers. A constant is in the text itself, as "=3"
 
 from __future__ import annotations
 
+import functools
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -58,14 +59,15 @@ class Operands(NamedTuple):
         return self.places, self.read, self.integers, self.floats, *self.written
 
     def for_call(self) -> list[Any]:
-        lists = {"r": self.read, "i": self.integers, "f": self.floats or [], "w": self.written}
+        lists: dict[str, Any] = {"r": self.read, "i": self.integers, "f": self.floats, "w": self.written}
+        return [lists[kind][value] if kind in lists else value for kind, value in _parsed(self.places)]
 
-        def at(kind: str, text: str) -> Any:
-            if kind in lists:
-                return lists[kind][int(text)]
-            return int(text) if kind == "=" else float(text) if kind == "~" else None
 
-        return [at(place[0], place[1:]) for place in self.places.split()]
+@functools.lru_cache(1024)
+def _parsed(places: str) -> list[tuple[str, Any]]:
+    """The kind of each place, with its index or constant."""
+    readers: dict[str, Callable[[str], Any]] = {"-": lambda text: None, "~": float}
+    return [(place[0], readers.get(place[0], int)(place[1:])) for place in places.split()]
 
 
 def base_of(tensor: Any) -> Any:

@@ -91,7 +91,8 @@ def _as_returned(results: Sequence[Any]) -> Any:
 
 
 def _run(kernel: str, *operands: Any) -> Any:
-    return _as_returned(caller_in_graph(kernel).run(Operands.of_operator(*operands).for_call()))
+    returned = caller_in_graph(kernel).within_operator(*Operands.of_operator(*operands).for_call())
+    return tuple(returned) if isinstance(returned, list) else returned
 
 
 def _fake(kernel: str, *operands: Any) -> Any:
@@ -103,13 +104,17 @@ def _fake(kernel: str, *operands: Any) -> Any:
     )
 
 
-def _with_autograd(operator: Any, keys: Any, kernel: str, *operands: Any) -> Any:
-    def launch() -> list[Any]:
+def _with_autograd(operator: Any, keys: Any, kernel: str, *flat: Any) -> Any:
+    def launch() -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return _as_list(operator.redispatch(keys & torch._C._after_autograd_keyset, kernel, *operands))
+            return operator.redispatch(keys & torch._C._after_autograd_keyset, kernel, *flat)
 
-    args = Operands.of_operator(*operands).for_call()
-    return _as_returned(_torch_autograd.recorded(caller_in_graph(kernel).signature, args, launch))
+    operands = Operands.of_operator(*flat)
+    if not _torch_autograd.may_be_followed(operands.read + operands.written):
+        torch.autograd.graph.increment_version(operands.written)
+        return launch()
+    signature = caller_in_graph(kernel).signature
+    return _as_returned(_torch_autograd.recorded(signature, operands.for_call(), lambda: _as_list(launch())))
 
 
 def _batched(operator: Any, info: Any, all_axes: Sequence[Any], kernel: str, *flat: Any) -> Any:

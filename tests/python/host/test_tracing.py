@@ -11,7 +11,7 @@ from host_kernels import add, chain, checked, keep_scalar, run_python, scale_in_
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
-HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")  # Later releases of torch lack it.
 
 
 @tileweave.jit

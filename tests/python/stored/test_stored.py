@@ -44,10 +44,11 @@ def test_code_from_version_2_refuses_the_overlap_that_it_was_not_compiled_for(tm
         chain(x, x)
 
 
+@pytest.mark.parametrize("name", ["artifact-2-may-alias", "artifact-3"])
 @pytest.mark.parametrize("misalignment", [0, 1])
-def test_an_artifact_has_variants_for_overlap(misalignment):
+def test_an_artifact_with_code_for_overlap_runs_it(name, misalignment):
     x = torch.zeros(5 * 128 + 1)[misalignment:][: 5 * 128].view(5, 128)
-    tileweave.load(HERE / "artifact-3", "sim")(x, x)
+    tileweave.load(HERE / name, "sim")(x, x)
     assert x[:, 0].tolist() == [0, 1, 2, 3, 4]
 
 
