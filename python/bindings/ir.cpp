@@ -11,6 +11,7 @@
 #include "ir/language/tile_order.h"
 #include "ir/printer.h"
 #include "ir/scalar.h"
+#include "ir/visit.h"
 
 // The IR's values. An optional expression that is not set is a false `Expr`, never None.
 namespace tileweave::python {
@@ -101,6 +102,7 @@ void bind_expr(nb::module_& module) {
       .def_prop_ro("value", &constant_value)
       .def_prop_ro("is_variable", [](const Expr& expr) { return expr->op == Op::Variable; })
       .def_prop_ro("is_load", [](const Expr& expr) { return expr->op == Op::Load; })
+      .def_prop_ro("reads_memory", [](const Expr& expr) { return has_load(expr); })
       .def_prop_ro("digest", [](const Expr& expr) { return expr->hash; })
       .def("__bool__", [](const Expr& expr) { return static_cast<bool>(expr); })
       .def("__str__", nb::overload_cast<const Expr&>(&ir::to_text));

@@ -96,6 +96,10 @@ void bind_declarations(nb::class_<Builder>& builder) {
       .def("sample", &Builder::sample)
       .def("is_known_at_launch",
            [](const Builder& b, const Expr& value) { return static_cast<bool>(b.inlined_for_launch(value)); })
+      .def("now", [](Builder& b) { return b.writes().now(); })
+      .def("note_loop", [](Builder& b) { b.writes().note_loop(); })
+      .def("may_have_changed",
+           [](Builder& b, const Expr& value, int64_t since) { return b.writes().may_have_changed(value, since); })
       .def("assume", &Builder::assume)
       .def("require", &Builder::require)
       .def("finish", &Builder::finish);

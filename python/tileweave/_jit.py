@@ -19,6 +19,7 @@ from ._target import rank_key
 from ._traceable import enrol, torch_is_tracing
 from .language._eager import EagerFunction, Slot
 from .language._program import PrimFunc
+from .language._source import remember_source
 from .language._staged import Closure
 from .language._tracer import NotTracingError, tracing
 from .language._values import Expr
@@ -141,6 +142,8 @@ class JITFunction(KernelFunction):
         inner = inspect.unwrap(function)
         self._is_factory = not isinstance(inner, FunctionType) or "prim_func" in inner.__code__.co_names
         self._closure = None if self._is_factory else Closure(inner)
+        if isinstance(inner, FunctionType):
+            remember_source(inner)
         self._signature = inspect.signature(function)
         self._defaults = {p.name: p.default for p in self._signature.parameters.values() if p.default is not p.empty}
 

@@ -156,7 +156,10 @@ void Builder::emit(Stmt stmt) {
   if (!in_kernel()) throw error("this statement runs on the device, so it must be inside `with T.Kernel(...)`");
   if (++statements_ > kMaxStatements) throw error("the function has more than {} statements", kMaxStatements);
   stmt.verify();
-  if (!stmt.is<Let>()) facts_.forget_memory();
+  if (!stmt.is<Let>()) {
+    facts_.forget_memory();
+    writes_.note(stmt);
+  }
   if (const auto* jump = stmt.as<Jump>()) may_have_returned_ |= jump->kind == Jump::Kind::Return;
   scopes_.back().body.push_back(std::move(stmt));
 }

@@ -8,10 +8,11 @@
 #include "ir/control.h"
 #include "ir/function.h"
 #include "ir/linear.h"
+#include "ir/write_clock.h"
 
 namespace tileweave::ir {
 
-/// The trips of a sequential loop. A step that is not a constant must be positive.
+/// The trips of a sequential loop, as Python's `range` counts them.
 struct LoopRange {
   Expr start = 0;
   Expr stop;
@@ -130,6 +131,7 @@ class Builder {
   /// The thread's number in its block, x fastest.
   Expr flat_thread_index();
   const LinearFacts& facts() const { return facts_; }
+  WriteClock& writes() { return writes_; }
 
   /// Closes every open scope, and verifies the function.
   Function finish();
@@ -163,6 +165,7 @@ class Builder {
   std::vector<OpenScope> scopes_;
   std::vector<std::pair<Buffer, std::function<void(Kernel&)>>> expansions_;
   LinearFacts facts_;
+  WriteClock writes_;
   std::set<uint64_t> unnamed_;  // Serials.
   /// For each variable of the open kernel, its value in launch-time terms, or an empty handle if it has none.
   std::map<Var, Expr> kernel_values_;

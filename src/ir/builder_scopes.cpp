@@ -2,8 +2,10 @@
 #include <utility>
 
 #include "ir/builder.h"
+#include "ir/promotion.h"
 #include "ir/scalar.h"
 #include "ir/tile_ops.h"
+#include "ir/trip_count.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -39,22 +41,6 @@ Block conditional(const Location& at, const Expr& condition, Block then, Block o
   if (as_int(condition)) return condition->int_value != 0 ? then : otherwise;
   if (then.empty() && otherwise.empty()) return {};
   return {Stmt(at, If{condition, std::move(then), std::move(otherwise)})};
-}
-
-Expr trip_count(const LinearFacts& facts, const Expr& start, const Expr& stop, const Expr& step) {
-  const bool descends = as_int(step).value_or(1) < 0;
-  const Expr span = descends ? facts.difference(start, stop) : facts.difference(stop, start);
-  const Expr stride = descends ? scalar::index(scalar::apply(Op::Neg, cast(kInt64, step)), "a step") : step;
-  const Expr trips = scalar::ceil_div(span, stride);
-  return as_int(trips) ? Expr(std::max<int64_t>(trips->int_value, 0)) : trips;
-}
-
-/// The type that holds a loop's values and their distances from the start, however few its trips are.
-DType counting_type(const LinearFacts& facts, const Expr& start, const Expr& stop, const Expr& step) {
-  for (const Expr& each : {start, stop, step, facts.difference(stop, start)}) {
-    if (each->type == kInt64) return kInt64;
-  }
-  return kInt32;
 }
 
 }  // namespace
@@ -148,14 +134,21 @@ void Builder::begin_else() {
 }
 
 Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
-  current_kernel("a loop with run-time bounds");
-  const Expr start = sample(scalar::index(range.start, "the start of a loop"));
-  const Expr step = sample(scalar::index(range.step, "the step of a loop"));
-  if (is_int(step, 0)) throw error("the step of a loop cannot be zero");
+  const Kernel& kernel = current_kernel("a loop with run-time bounds");
+  LoopRange bounds{.start = sample(loop_bound(range.start, "the start of a loop")),
+                   .stop = loop_bound(range.stop, "the end of a loop"),
+                   .step = sample(loop_bound(range.step, "the step of a loop"))};
+  if (is_int(bounds.step, 0)) throw error("the step of a loop cannot be zero");
   if (hints.stages < 0 || hints.unroll_factor < 0) throw error("a stage count or unroll factor cannot be negative");
-  const Expr stop = scalar::index(range.stop, "the end of a loop");
-  const Expr extent = trip_count(facts_, start, stop, step);
-  const DType type = counting_type(facts_, start, stop, step);
+  // The values of a loop that may descend depend on its end.
+  if (as_int(bounds.step).value_or(-2) < -1) bounds.stop = sample(bounds.stop);
+  if (!as_int(bounds.step)) {
+    // A step that is the size of the grid is zero when no block runs.
+    Expr is_valid = scalar::condition(bounds.step);
+    for (const Expr& blocks : kernel.grid) is_valid = logical_or(is_valid, blocks < 1);
+    require(is_valid, "the step of a loop cannot be zero");
+  }
+  const Expr extent = trip_count(facts_, bounds);
   const Var var = fresh(extent->type, "i");
   LoopKind kind = hints.kind == LoopKind::Pipelined && hints.stages == 0 ? LoopKind::Serial : hints.kind;
   const bool unrolls = (kind == LoopKind::Unrolled && hints.unroll_factor == 0) || kind == LoopKind::Vectorized;
@@ -174,7 +167,7 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
   });
   scope.unrolled_trips *= copies;
   facts_.count(var, extent);
-  return let("", start + cast(type, var) * step);
+  return let("", value_in_trip(facts_, bounds, var));
 }
 
 Builder::Indices Builder::begin_parallel(const Indices& extents, int vector_width) {
@@ -183,7 +176,7 @@ Builder::Indices Builder::begin_parallel(const Indices& extents, int vector_widt
   if (vector_width < 0) throw error("coalesced_width cannot be negative");
   Parallel loop{.vector_width = vector_width};
   for (const Expr& given : extents) {
-    const Expr extent = trip_count(facts_, 0, sample(scalar::index(given, "the extent of a loop")), 1);
+    const Expr extent = trip_count(facts_, {.stop = sample(scalar::index(given, "the extent of a loop"))});
     loop.extents.push_back(extent);
     loop.vars.push_back(fresh(extent->type, std::string(1, "ijkl"[loop.vars.size() % 4])));
     facts_.count(loop.vars.back(), extent);
@@ -231,7 +224,7 @@ Expr Builder::choose(const Expr& condition, Arm then, Arm otherwise) {
   }
   Buffer result;
   if (has_value) {
-    result = variable(scalar::promote(then.value->type, otherwise.value->type), {}, "chosen");
+    result = variable(scalar::result_type(Op::Select, then.value, otherwise.value), {}, "chosen");
     for (Arm* arm : {&then, &otherwise}) {
       arm->statements.emplace_back(at_, Store{result, {}, scalar::convert(result->dtype, arm->value)});
     }

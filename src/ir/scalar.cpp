@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/promotion.h"
 #include "support/error.h"
 #include "support/math.h"
 
@@ -24,31 +25,8 @@ bool fits_limits(const Expr& expr, int depth, int& nodes) {
                      [&](const Expr& arg) { return fits_limits(arg, depth + 1, nodes); });
 }
 
-/// Among floats, a higher class wins whatever the widths.
-int float_class(DType type) {
-  if (!type.is_float()) return 0;
-  if (type.scalar == Scalar::BFloat16) return 3;
-  return type.scalar_bits() >= 16 ? 4 : type.scalar_bits() / 4;
-}
-
-Scalar promote_elements(DType a, DType b) {
-  if (a.scalar == b.scalar) return a.scalar;
-  if (a.is_handle() || b.is_handle()) {
-    throw error("an address cannot be combined with {}", a.is_handle() ? b : a)
-        .help("T.reinterpret(address, T.int64) gives its value");
-  }
-  if (float_class(a) != float_class(b)) return float_class(a) > float_class(b) ? a.scalar : b.scalar;
-  if (a.is_float8()) {
-    if (std::max(a.scalar, b.scalar) == Scalar::Float8E4M3FN) return Scalar::Float8E4M3FN;
-    throw error("{} and {} have no common type", a, b).help("cast both to float16 or float32");
-  }
-  if (a.is_float()) return std::max(a.scalar, b.scalar);
-  if (a.is_bool() || b.is_bool()) return a.is_bool() ? b.scalar : a.scalar;
-  if (a.scalar_bits() != b.scalar_bits()) return a.scalar_bits() > b.scalar_bits() ? a.scalar : b.scalar;
-  return a.is_unsigned_int() ? a.scalar : b.scalar;
-}
-
 bool is_division(Op op) { return op >= Op::Div && op <= Op::TruncMod; }
+bool is_comparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
 bool is_shift(Op op) { return op == Op::ShiftLeft || op == Op::ShiftRight; }
 bool is_bitwise(Op op) { return op >= Op::BitAnd && op <= Op::ShiftRight; }
 
@@ -57,7 +35,7 @@ void check_operands(Op op, DType type, const Expr& a, const Expr& b) {
   if (type.is_handle() && op != Op::Equal && op != Op::NotEqual) {
     throw error("`{}` does arithmetic on addresses", written()).help("T.reinterpret(address, T.int64) gives a number");
   }
-  if (op == Op::Div && type.is_signed_int()) {
+  if (op == Op::Div && type.is_int()) {
     throw error("`{}` divides integers with `/`", written()).help("use `//`, or cast one side to a float type");
   }
   if (type.is_float() && (is_bitwise(op) || (is_division(op) && op != Op::Div))) {
@@ -65,6 +43,12 @@ void check_operands(Op op, DType type, const Expr& a, const Expr& b) {
         .help(is_bitwise(op) ? "T.reinterpret gives the bits of a float" : "use T.floor(a / b) or T.fmod(a, b)");
   }
   if (is_division(op) && !type.is_float() && is_int(b, 0)) throw error("`{}` divides by zero", written());
+  if (is_division(op) && type.scalar == Scalar::UInt64) {
+    for (const Expr& operand : {a, b}) {
+      if (!is_literal(operand) || !may_be_negative(operand)) continue;
+      throw error("no integer type holds both {} and a uint64", operand).help("convert the uint64 with T.int64");
+    }
+  }
   if (is_shift(op) && as_int(b) && b->int_value < 0) throw error("`{}` shifts by a negative amount", written());
   // The device shifts narrower integers as 32-bit ones.
   if (is_shift(op) && as_int(b) >= std::max(type.scalar_bits(), 32)) {
@@ -90,9 +74,35 @@ Expr fold_floats(Op op, DType type, double a, double b) {
   }
 }
 
+Expr fold_uint64(Op op, uint64_t a, uint64_t b) {
+  const auto result = [](uint64_t value) { return int_constant(kUInt64, static_cast<int64_t>(value)); };
+  switch (op) {
+    case Op::Add: return result(a + b);
+    case Op::Sub: return result(a - b);
+    case Op::Mul: return result(a * b);
+    case Op::FloorDiv:
+    case Op::TruncDiv: return result(a / b);
+    case Op::FloorMod:
+    case Op::TruncMod: return result(a % b);
+    case Op::Min: return result(std::min(a, b));
+    case Op::Max: return result(std::max(a, b));
+    case Op::BitAnd: return result(a & b);
+    case Op::BitOr: return result(a | b);
+    case Op::BitXor: return result(a ^ b);
+    case Op::ShiftLeft: return result(a << b);
+    case Op::ShiftRight: return result(a >> b);
+    case Op::Equal: return bool_constant(a == b);
+    case Op::NotEqual: return bool_constant(a != b);
+    case Op::Less: return bool_constant(a < b);
+    case Op::LessEqual: return bool_constant(a <= b);
+    default: return {};
+  }
+}
+
 /// The cases that `binary` leaves.
 Expr fold_ints(Op op, DType type, int64_t a, int64_t b) {
-  if ((type == kUInt64 && (a < 0 || b < 0)) || a == std::numeric_limits<int64_t>::min()) return {};
+  if (type == kUInt64) return fold_uint64(op, static_cast<uint64_t>(a), static_cast<uint64_t>(b));
+  if (a == std::numeric_limits<int64_t>::min() && b == -1) return {};
   if (is_shift(op) && b >= type.bits()) return {};
   switch (op) {
     case Op::FloorDiv: return int_constant(type, floor_div(a, b));
@@ -103,6 +113,29 @@ Expr fold_ints(Op op, DType type, int64_t a, int64_t b) {
     case Op::ShiftRight: return int_constant(type, a >> b);
     default: return {};
   }
+}
+
+/// A comparison, minimum or maximum of a signed integer and a uint64, both of which no type holds.
+Expr order_mixed(Op op, const Expr& a, const Expr& b) {
+  if (op == Op::Min) return scalar::select(apply(Op::Less, a, b), convert(kInt64, a), convert(kInt64, b));
+  if (op == Op::Max) return scalar::select(apply(Op::Less, a, b), convert(kUInt64, b), convert(kUInt64, a));
+  const bool is_first = a->type.is_signed_int();
+  const Expr is_negative = apply(Op::Less, is_first ? a : b, 0);
+  const Expr as_unsigned = apply(op, convert(kUInt64, a), convert(kUInt64, b));
+  const bool holds_if_negative = op == Op::NotEqual || (op != Op::Equal && is_first);
+  return holds_if_negative ? apply(Op::Or, is_negative, as_unsigned)
+                           : apply(Op::And, apply(Op::Not, is_negative), as_unsigned);
+}
+
+/// CUDA leaves a shift by the width or more undefined. As in Python it shifts every bit out; so does a negative count.
+Expr shift_by_any_count(Op op, const Expr& value, const Expr& count) {
+  const DType type = value->type;
+  const int width = std::max(type.scalar_bits(), 32);
+  const Expr fits = apply(Op::And, apply(Op::LessEqual, 0, count), apply(Op::Less, count, width));
+  if (op == Op::ShiftRight && type.is_signed_int()) {
+    return limited(binary(op, value, convert(type, scalar::select(fits, count, width - 1))));
+  }
+  return scalar::select(fits, binary(op, value, convert(type, count)), constant(type, 0));
 }
 
 Expr power_by_multiplication(const Expr& base, int64_t exponent) {
@@ -169,13 +202,10 @@ Expr limited(Expr expr) {
       .help("assign its parts to names in the kernel or in a T.macro, so that each is computed once");
 }
 
-DType promote(DType a, DType b) {
-  if (a.lanes != b.lanes && a.lanes != 1 && b.lanes != 1) throw error("{} and {} differ in their lanes", a, b);
-  return {promote_elements(a, b), std::max(a.lanes, b.lanes)};
-}
-
 Expr literal(double value, DType other) {
-  return constant(other.scalar == Scalar::Float64 ? kFloat64 : kFloat32, value);
+  Expr single = constant(kFloat32, value);
+  const bool is_out_of_range = std::fabs(single->float_value - value) > std::fabs(value) * 0x1p-20;
+  return other.scalar == Scalar::Float64 || is_out_of_range ? constant(kFloat64, value) : single;
 }
 
 Expr apply(Op op, const Expr& a) {
@@ -201,16 +231,25 @@ Expr apply(Op op, const Expr& a, const Expr& b) {
     if (type.lanes > 1) op = op == Op::And ? Op::BitAnd : Op::BitOr;
     return limited(binary(op, convert(type, condition(a)), convert(type, condition(b))));
   }
-  DType type = promote(a->type, b->type);
+  DType type = result_type(op, a, b);
   if (type.is_bool() && (op <= Op::TruncMod || is_shift(op))) type.scalar = Scalar::Int32;
   check_operands(op, type, a, b);
-  if (op == Op::Div && type.is_int()) op = Op::FloorDiv;
+  const bool orders = is_comparison(op) || op == Op::Min || op == Op::Max;
+  if (orders && type.scalar == Scalar::UInt64 && (may_be_negative(a) || may_be_negative(b))) {
+    return order_mixed(op, a, b);
+  }
+  // A narrow float may not hold an integer operand, and yet hold the result.
+  if (const DType wide = holding(holding(type, a), b); wide != type) {
+    const Expr result = apply(op, convert(wide, a), convert(wide, b));
+    return is_comparison(op) ? result : convert(type, result);
+  }
   // Ranges of threads are found from `and` and `or`, which kernels often spell `&` and `|`.
   if (type == kBool && (op == Op::BitAnd || op == Op::Min)) op = Op::And;
   if (type == kBool && (op == Op::BitOr || op == Op::Max)) op = Op::Or;
 
   const Expr x = convert(type, a);
   const Expr y = convert(type, b);
+  if (is_shift(op) && !is_literal(b)) return shift_by_any_count(op, x, b);
   Expr folded;
   if (as_int(x) && as_int(y)) folded = fold_ints(op, type, x->int_value, y->int_value);
   if (is_foldable_float(x) && is_foldable_float(y)) folded = fold_floats(op, type, x->float_value, y->float_value);
@@ -218,17 +257,23 @@ Expr apply(Op op, const Expr& a, const Expr& b) {
 }
 
 Expr ceil_div(const Expr& a, const Expr& b) {
-  // Padding a constant near the top of its type would wrap.
-  if (const auto rest = as_int(a) && as_int(b) > 0 ? as_int(apply(Op::FloorMod, a, b)) : std::nullopt) {
-    return apply(Op::Add, apply(Op::FloorDiv, a, b), *rest == 0 ? 0 : 1);
-  }
-  const Expr padded = as_int(b) ? apply(Op::Add, a, apply(Op::Sub, b, 1)) : apply(Op::Sub, apply(Op::Add, a, b), 1);
-  return apply(Op::FloorDiv, padded, b);
+  Expr rounded_down = apply(Op::FloorDiv, a, b);
+  if (is_int(b, 1)) return rounded_down;
+  const DType type = promote(rounded_down->type, kInt32);
+  Expr exact = apply(Op::Add, rounded_down, convert(kInt32, condition(apply(Op::FloorMod, a, b))));
+  if (as_int(exact) || type.lanes > 1 || type == kUInt64) return exact;
+
+  // The simplifier can reason about `(a + b - 1) // b`. Both forms below become that once it knows the signs.
+  const Expr x = convert(kInt64, a);
+  const Expr y = convert(kInt64, b);
+  if (is_narrow(x) && is_narrow(y)) return convert(type, (x + ir::select(y < 0, y + 1, y - 1)) / y);
+  const Expr is_ordinary = logical_and(y >= 0, x >= -(int64_t{1} << 62));
+  return limited(ir::select(is_ordinary, (x - 1) / y + 1, exact));
 }
 
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
   const Expr test = scalar::condition(condition);
-  DType type = promote(then->type, otherwise->type);
+  DType type = result_type(Op::Select, then, otherwise);
   if (test->type.lanes == 1) return limited(ir::select(test, convert(type, then), convert(type, otherwise)));
   type = promote(type, type.with_lanes(test->type.lanes));
   std::vector<Expr> lanes;
@@ -255,6 +300,7 @@ Expr call(MathFunction function, std::vector<Expr> args, Rounding rounding) {
     if (const Expr result = args.size() == 1 ? call_on_integer(function, args[0]) : Expr()) return limited(result);
     type.scalar = Scalar::Float32;
   }
+  for (const Expr& arg : args) type = holding(type, arg);
   for (Expr& arg : args) arg = convert(type, arg);
   if (is_foldable_float(args[0])) {
     if (Expr folded = fold_call(function, type, args[0]->float_value)) return folded;
@@ -304,6 +350,7 @@ Expr index(const Expr& value, std::string_view role) {
     throw error("{} must be an integer, but `{}` is {}", role, value, type)
         .help(type.is_float() ? "divide with `//`, or convert with T.int32(...)" : "");
   }
+  if (type == kUInt64 && as_int(value).value_or(0) < 0) throw error("{} must be below 2**63, not {}", role, value);
   if (as_int(value)) return value->int_value;
   return cast(type.bits() == 64 || type == kUInt32 ? kInt64 : kInt32, value);
 }

@@ -8,7 +8,8 @@ from typing import Any
 from .. import _core
 from .._core import LoopKind
 from ._layouts import thread_map
-from ._tracer import Scope, ScopeKind, builder, error, tracer
+from ._math import ceildiv
+from ._tracer import Scope, ScopeKind, Trips, builder, error, tracer
 from ._values import Expr, Node, choice, node, nodes, static_int
 
 Annotations = Mapping[str, Any] | None
@@ -17,14 +18,13 @@ Annotations = Mapping[str, Any] | None
 class DeviceLoop:
     """What a `for` statement in a kernel loops over."""
 
-    def __init__(self, begin: Callable[[_core.Builder], Any], bounds: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, begin: Callable[[_core.Builder], Any], trips: Trips | None = None, values: range | None = None
+    ) -> None:
         self.begin = begin
-        self._bounds = bounds
-
-    def on_host(self) -> Any:
-        """Outside a kernel, a loop with constant bounds repeats the launches in its body."""
-        bounds: list[Any] = [bound.value for bound in self._bounds]
-        return range(*bounds) if bounds and all(type(bound) is int for bound in bounds) and bounds[2] else self
+        self.trips = trips or Trips()
+        self.values = values
+        """If they are known, and Python could as well loop over them."""
 
     def __iter__(self) -> Iterator[Any]:
         raise error(
@@ -40,11 +40,14 @@ def one_or_all(indices: Sequence[Node]) -> Any:
 def _sequential(kind: LoopKind, start: Any, stop: Any, step: Any, stages: int = 0, unroll: int = 0) -> DeviceLoop:
     first, end = (node(0), node(start)) if stop is None else (node(start), node(stop))
     by = node(1 if step is None else step)
-    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), (first, end, by))
+    bounds: list[Any] = [first.value, end.value, by.value]
+    values = range(*bounds) if all(type(bound) is int for bound in bounds) and by.value else None
+    length = None if values is None else max(ceildiv(values.stop - values.start, values.step), 0)
+    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), Trips(length), values)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Annotations = None) -> DeviceLoop:
-    """A sequential loop, with the arguments of `range`. A step that is not a constant must be positive."""
+    """A sequential loop, with the arguments of `range`."""
     return _sequential(LoopKind.SERIAL, start, stop, step)
 
 
@@ -113,7 +116,7 @@ def Parallel(
             target.set_loop_layout(indices, owners)
         return one_or_all(indices)
 
-    return DeviceLoop(begin)
+    return DeviceLoop(begin, Trips(is_ordered=False))
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> DeviceLoop:
@@ -124,12 +127,12 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 
 def loop_break() -> None:
     """Leaves the innermost loop on the device."""
-    builder().jump(_core.Jump.BREAK)
+    tracer().jump(_core.Jump.BREAK)
 
 
 def thread_return() -> None:
     """Ends the calling thread."""
-    builder().jump(_core.Jump.RETURN)
+    tracer().jump(_core.Jump.RETURN)
 
 
 class Block:

@@ -16,7 +16,7 @@ from ._frame import Frame
 from ._parameters import Tensor, declare_parameter, is_run_time_type, split_names
 from ._program import PrimFunc, parameter_names, run
 from ._staged import Closure, StagedFunction
-from ._tracer import Tracer, error, tracer, tracing
+from ._tracer import Tracer, error, trace, tracer
 from ._values import Buffer, Expr, Node, describe, nodes
 
 
@@ -147,9 +147,10 @@ class EagerFunction:
 
     def _trace(self, arguments: Mapping[str, Any], state: Specialization) -> PrimFunc:
         staged = self._staged
-        current = Tracer(staged.function.__name__, staged.location())
-        current.specialization = state
-        with tracing(current):
+
+        def body(current: Tracer) -> PrimFunc:
+            current.specialization = state
+            state.parameters.clear()  # Of those that an earlier trace declared.
             values = {name: self._before_annotation(name, arguments) for name in self.names}
             for name, annotation in self._annotations.items():
                 current.builder.set_location(staged.parameter_location(name))
@@ -160,6 +161,8 @@ class EagerFunction:
             ordered: list[str | Buffer] = [*inputs, *outputs]
             current.builder.reorder_parameters([state.parameters.index(each) for each in ordered])
             return PrimFunc(current, list(range(len(inputs), len(state.parameters))))
+
+        return trace(staged.function.__name__, staged.location(), body)
 
 
 def _returned_outputs(result: Any, state: Specialization) -> list[Buffer]:

@@ -4,48 +4,51 @@ from __future__ import annotations
 
 import functools
 import itertools
-import numbers
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Op
+from . import _lookups
 from ._control import DeviceLoop, HardwareLoop, serial
+from ._joins import Join
 from ._math import if_then_else
+from ._merges import is_scalar, resolved
+from ._names import Names
+from ._parts import Attributes, Items, is_new_variable, mentioned, sample
+from ._places import is_library
+from ._plan import LoopForm
 from ._staged import StagedFunction
 from ._tracer import Scope, ScopeKind, Tracer, error
-from ._values import UNSET, Buffer, DataPointer, Expr, Node, Region, Variable, apply, assign, describe, node, node_pair
+from ._values import (
+    UNSET,
+    Buffer,
+    DataPointer,
+    Expr,
+    Node,
+    Region,
+    Size,
+    Variable,
+    VariableValue,
+    apply,
+    assign,
+    compute,
+    describe,
+    is_run_time,
+    node,
+    operand,
+)
 
 MAX_PYTHON_TRIPS = 65536
 
-
-class _Binding(NamedTuple):
-    value: Any
-    scope: Scope
-    line: int
-    is_assignable: bool
-    # Its meaning ends with its scope: it is a run-time value, or it replaced a different one on some paths only.
-    is_scoped: bool
+_END = object()
 
 
 class _Loop(NamedTuple):
     is_on_device: bool
     controls: int
-
-
-def _is_run_time(value: Any) -> bool:
-    """Whether only the device can tell if `value` is true."""
-    return isinstance(value, Expr) and value._node.value is None
-
-
-def _is_searched_on_device(item: Any, values: Any) -> bool:
-    if isinstance(values, range | dict):  # A dict with run-time keys is a table that the trace looks things up in.
-        return _is_run_time(item) and bool(values) and all(isinstance(value, numbers.Real) for value in values)
-    if not isinstance(values, tuple | list | set | frozenset) or not values:
-        return False
-    operands = item, *values
-    return all(isinstance(each, Expr | numbers.Real) for each in operands) and any(map(_is_run_time, operands))
+    while_key: Hashable = None  # Of a `while` that Python runs.
 
 
 class _StaticBranch:
@@ -76,7 +79,7 @@ class _DeviceBranch:
         return True
 
     def otherwise(self) -> bool:
-        self._scope = self._tracer.switch_to_else(self._scope)
+        self._tracer.switch_to_else(self._scope)
         return True
 
     def end(self) -> None:
@@ -89,33 +92,51 @@ class Frame:
         self._builder = tracer.builder
         self._function = function
         self._caller = caller
-        self._line = 0
+        self._call_site = tracer.namespaces[-1].site() if tracer.namespaces else None
         self._controls = tracer.scope.controls
-        self._bindings: dict[str, _Binding] = {}
-        self._last_reads: dict[str, int] = {}
+        self._names = Names(tracer, function.function, self.at)
+        self._slices: list[Region] = []  # Those that T.Ref parameters refer to.
         self._loops: list[_Loop] = []
 
+    def run(self, /, *args: Any, **keywords: Any) -> Any:
+        is_outermost = not self._tracer.namespaces
+        if is_outermost:
+            self._tracer.undo = self._names.undo
+        self._tracer.namespaces.append(self)
+        try:
+            return self._function.bound_to(self, self._tracer.live_cells)(*args, **keywords)
+        finally:
+            self._tracer.namespaces.pop()
+            if is_outermost:
+                self._names.release()
+
+    def site(self) -> Hashable:
+        return self._call_site, self._names.line
+
+    def follow(self, scope: Scope) -> Join:
+        return self._names.follow(scope)
+
     def at(self, line: int) -> None:
-        self._line = line
+        self._names.line = line
         self._builder.set_location(self._function.location(line, self._caller))
 
     # Names.
+
+    def enter(self, variables: FunctionType) -> None:
+        self._names.adopt(variables)
 
     def parameter(self, name: str, value: Any) -> Any:
         mark = self._function.references.get(name)
         if mark is None or isinstance(value, Buffer):
             return self.rebind(name, value)
         if isinstance(value, Region):
-            value = Region(self._builder.pinned(value._operand))
-        elif isinstance(value, Expr) and value._node.is_load:
-            place = self._builder.pinned(_core.Operand(value._node))
-            value = Variable(self._builder.load_operand(place), is_named=True)
-        elif mark == "Var":  # Which has also served as the plain type of an index.
+            self._slices.append(Region(self._builder.pinned(operand(value))))
+            return self._slices[-1]
+        if isinstance(value, VariableValue) or (isinstance(value, Expr) and value._node.is_load):
+            return Variable(self._builder.load_operand(self._builder.pinned(operand(value))), is_named=True)
+        if mark == "Var":  # Which has also served as the plain type of an index.
             return self.rebind(name, value)
-        else:
-            raise error(f"`{name}` is a T.Ref, so it needs a variable, an element or a slice, not `{value}`")
-        self._bindings[name] = _Binding(value, self._tracer.scope, self._line, True, True)
-        return value
+        raise error(f"`{name}` is a T.Ref, so it needs a variable, an element or a slice, not `{value}`")
 
     def declare(self, name: str, value: Any, annotation: Any) -> Any:
         """`name: annotation`. In a macro, that is only a note to the reader."""
@@ -123,97 +144,65 @@ class Frame:
 
     def bind(self, name: str, value: Any) -> Any:
         """`name = value`."""
-        previous = self._bindings.get(name)
-        if previous is None or not previous.scope.is_open or name == "_":
-            return self.rebind(name, value)
-        is_new_variable = isinstance(value, Variable) and not value._is_named
-        if previous.is_assignable and isinstance(value, Expr | numbers.Real) and not is_new_variable:
-            assign(previous.value, value)
-            return previous.value
-        if isinstance(previous.value, Expr | numbers.Real) and previous.scope.loops < self._tracer.scope.loops:
-            self._warn_if_accumulating(name, previous.value, value)
-        return self.rebind(name, value)
-
-    def bind_attribute(self, current: Callable[[], Any], value: Any) -> Any:
-        """`owner.attribute = value`. Attributes know no scopes, so only a variable may change inside one."""
-        if not isinstance(value, Expr | numbers.Real) or (isinstance(value, Variable) and not value._is_named):
-            return value
-        try:
-            previous = current()
-        except AttributeError:
-            return self.sample(value)
-        if isinstance(previous, Variable):
-            assign(previous, value)
+        previous = self._names.place(name).get()
+        is_assignable = isinstance(previous, Variable) or any(previous is each for each in self._slices)
+        if is_assignable and name != "_" and is_scalar(value) and not is_new_variable(value):
+            assign(self._load(name), value)
             return previous
-        if self._tracer.scope.controls > 0:
-            raise error(
-                "an attribute cannot change inside a run-time branch or loop", "make it a variable with T.alloc_var"
-            )
-        return self.sample(value)
-
-    def _warn_if_accumulating(self, name: str, previous: Any, value: Any) -> None:
-        is_unchanged = isinstance(value, numbers.Real) and not _is_run_time(previous) and value == previous
-        if self._last_reads.get(name) == self._line and not is_unchanged:
-            message = f"every trip of the loop starts from the `{name}` of before the loop; T.alloc_var accumulates"
-            warnings.warn_explicit(message, UserWarning, self._function.file, self._line)
+        return self.rebind(name, value)
 
     def rebind(self, name: str, value: Any) -> Any:
         """The same, whatever the name held before."""
-        scope, is_variable, is_scoped = self._tracer.scope, False, True
+        self.unbind(name)
         if isinstance(value, HardwareLoop):
             value = value.enter(self._builder)
-        if isinstance(value, Variable) and not value._is_named:
-            self._builder.name(_core.Operand(value._node).buffer, name)
-            value._is_named = is_variable = True
-        elif isinstance(value, Expr) and not isinstance(value, DataPointer):
-            value = self._let(name, value)
-            is_scoped = isinstance(value, Expr)
+        if is_new_variable(value):
+            return value.named(name)
+        if isinstance(value, Expr) and not isinstance(value, DataPointer):
+            known = value._node.value
+            if known is None:
+                return value._bound(functools.partial(self._builder.let, name))
+            return known if value.dtype == "int32" else value
         elif isinstance(value, Buffer):
             self._builder.name(value._buffer, name)
         elif isinstance(value, Region):
-            value = Region(self._builder.pinned(value._operand))
-        else:
-            is_scoped = False
-        is_scoped = is_scoped or self._replaces_on_some_paths(name, value)
-        self._bindings[name] = _Binding(value, scope, self._line, is_variable, is_scoped)
+            return Region(self._builder.pinned(operand(value)))
         return value
 
-    def _let(self, name: str, value: Expr) -> Any:
-        ir = value._node
-        known = ir.value
-        if known is not None:
-            return known if ir.dtype == "int32" else value
-        return Expr(self._builder.let(name, ir), ir if ir.is_load else value._place)
+    def unbind(self, name: str) -> None:
+        """The name is about to lose its value."""
+        self._names.store(self._names.place(name), (name,))
 
-    def _replaces_on_some_paths(self, name: str, value: Any) -> bool:
-        previous, scope = self._bindings.get(name), self._tracer.scope
-        if previous is None or scope.controls == self._controls:
-            return False
-        if previous.scope is scope:
-            return previous.is_scoped
-        return previous.is_scoped or repr(previous.value) != repr(value)
+    def _load(self, name: str) -> Any:
+        return self._names.load(self._names.place(name), (name,))
 
     def read(self, name: str, value: Any) -> Any:
-        binding = self._bindings.get(name)
-        if binding is None or binding.value is not value:
-            return value
-        if binding.is_scoped and not binding.scope.is_open:
-            kind = binding.scope.kind
-            raise error(
-                f"`{name}` was bound on line {binding.line}, in a {kind.value} that has ended",
-                "to carry a value out of a branch or a loop, make it with T.alloc_var before that"
-                if kind is not ScopeKind.KERNEL and not isinstance(value, Buffer | Region)
-                else f"bind it before the {kind.value}",
-            )
-        self._last_reads[name] = self._line
-        return value
+        self._names.reach(self._load(name), (name,))
+        return mentioned(value)
+
+    def items(self, owner: Any, name: str | None = None) -> Any:
+        """What stands before a subscript."""
+        owner = self._owner(owner, name)
+        if isinstance(owner, list | tuple | dict):
+            return Items(self._names, owner, name)
+        if name:
+            self._names.reach(owner, (name,))
+        return owner
+
+    def attributes(self, owner: Any, name: str | None = None) -> Any:
+        """What stands before a dot."""
+        owner = self._owner(owner, name)
+        if isinstance(owner, Expr | Buffer | Region) or (isinstance(owner, ModuleType) and is_library(owner.__name__)):
+            return owner
+        return Attributes(self._names, owner, name)
+
+    def _owner(self, owner: Any, name: str | None) -> Any:
+        if name:
+            self._load(name)
+        return resolved(owner)
 
     def sample(self, value: Any) -> Any:
-        """The value as it is now, before whatever is stored next."""
-        if not isinstance(value, Expr) or (isinstance(value, Variable) and not value._is_named):
-            return value
-        ir = value._node
-        return Expr(self._builder.sample(ir), ir if ir.is_load else value._place)
+        return sample(value)
 
     def unpack(self, value: Any, count: int) -> Any:
         # A launch or a loop with one extent gives one index, which may be written as a tuple.
@@ -225,60 +214,99 @@ class Frame:
     # Statements.
 
     def branch(self, condition: Any) -> _StaticBranch | _DeviceBranch:
-        if _is_run_time(condition):
-            return _DeviceBranch(self._tracer, condition._node)
+        if is_run_time(condition):
+            return _DeviceBranch(self._tracer, node(condition))
         return _StaticBranch(bool(condition))
 
     def loop(self, trips: Any, has_else: bool) -> Iterator[Any]:
         if isinstance(trips, range):
             trips = serial(trips.start, trips.stop, trips.step)
-        if isinstance(trips, DeviceLoop) and not self._builder.in_kernel():
-            trips = trips.on_host()
-        if isinstance(trips, DeviceLoop):
-            return self._device_loop(trips.begin, has_else)
-        if not isinstance(trips, Iterable):
-            raise error(f"cannot loop over {describe(trips)}")
-        return self._python_loop(trips)
+        if not isinstance(trips, DeviceLoop):
+            if not isinstance(trips, Iterable):
+                raise error(f"cannot loop over {describe(trips)}")
+            return self._python_loop(trips)
+        if trips.values is not None and not self._builder.in_kernel():
+            return self._python_loop(trips.values)  # It repeats the launches in its body.
+        key = self._tracer.next_key(ScopeKind.LOOP, self)
+        if trips.values is not None and self._tracer.plan.loop_forms.get(key) is LoopForm.UNROLLED:
+            return self._unrolled_loop(trips.values)
+        scope = self._tracer.push(ScopeKind.LOOP, self, key, trips.trips)
+        indices = trips.begin(self._builder)
+        self._begin_trip(scope)
+        return self._device_loop(scope, indices, has_else)
 
     def repeat(self, test: Callable[[], Any], is_literal: bool, has_else: bool) -> Iterator[Any]:
+        """`while`. Python runs the loop for as long as it can tell the condition, and the device runs the rest."""
         if not self._builder.in_kernel():
-            return self._python_loop(iter(lambda: bool(self.static(test())), False))
-        statements, first = self._aside(test)
-        if statements or _is_run_time(first) or (is_literal and first):
-            return self._device_loop(lambda builder: builder.begin_while(node(first), statements), has_else)
-        later = iter(lambda: bool(self.static(test())), False)
-        return self._python_loop(itertools.chain([True], later) if first else ())
+            yield from self._python_loop(iter(lambda: bool(self.static(test())), False))
+            return
+        line, first_key = self._names.line, self._tracer.next_key(ScopeKind.LOOP, self)
+        is_on_device = is_literal or self._tracer.plan.loop_forms.get(first_key) is LoopForm.ON_DEVICE
+        for count in itertools.count():
+            self._check_trips(count)
+            scope = self._tracer.push(ScopeKind.LOOP, self, (first_key, count))
+            self._builder.begin_aside()
+            self._begin_trip(scope)
+            holds = test()
+            condition = node(holds if isinstance(holds, Expr) else bool(holds))
+            statements = self._builder.end_aside()
+            if statements or condition.value is None or (is_on_device and condition.value):
+                self._builder.begin_while(condition, statements)
+                yield from self._device_loop(scope, None, has_else)
+                return
+            self._tracer.cancel(scope)
+            if not condition.value:
+                return
+            self._loops.append(_Loop(False, self._tracer.scope.controls, first_key))
+            yield None
+            self._loops.pop()
+            self.at(line)
 
-    def _device_loop(self, begin: Callable[[_core.Builder], Any], has_else: bool) -> Iterator[Any]:
+    def _begin_trip(self, scope: Scope) -> None:
+        self._builder.note_loop()
+        scope.follower.begin_trip()
+
+    def _device_loop(self, scope: Scope, indices: Any, has_else: bool) -> Iterator[Any]:
         if has_else:
             raise error("a loop that runs on the device cannot have an `else`")
-        scope = self._tracer.push(ScopeKind.LOOP)
-        indices = begin(self._builder)
         self._loops.append(_Loop(True, scope.controls))
         yield indices
         self._loops.pop()
         self._tracer.pop(scope)
 
+    def _unrolled_loop(self, values: range) -> Iterator[Any]:
+        scope = self._tracer.scope
+        scope.unrolled_loops += 1
+        try:
+            yield from self._python_loop(map(Size, values))
+        finally:
+            scope.unrolled_loops -= 1
+
     def _python_loop(self, trips: Iterable[Any]) -> Iterator[Any]:
-        line = self._line
+        line = self._names.line
         self._loops.append(_Loop(False, self._tracer.scope.controls))
         for count, item in enumerate(trips):
-            if count == MAX_PYTHON_TRIPS:
-                raise error(
-                    f"this loop runs while the kernel is traced, and has not ended after {count} trips",
-                    "to loop on the device, use T.serial, or a condition on a variable from T.alloc_var",
-                )
+            self._check_trips(count)
             yield item
             self.at(line)
         self._loops.pop()
+
+    def _check_trips(self, count: int) -> None:
+        if count == MAX_PYTHON_TRIPS:
+            raise error(
+                f"this loop runs while the kernel is traced, and has not ended after {count} trips",
+                "to loop on the device, use T.serial, or a condition on a variable from T.alloc_var",
+            )
 
     def leave(self, breaks: bool) -> bool:
         """`break` or `continue`. Returns whether Python's own loop is the one to leave."""
         loop = self._loops[-1]
         if loop.is_on_device:
-            self._builder.jump(_core.Jump.BREAK if breaks else _core.Jump.CONTINUE)
+            self._tracer.jump(_core.Jump.BREAK if breaks else _core.Jump.CONTINUE)
             return False
         if loop.controls != self._tracer.scope.controls:
+            if loop.while_key:
+                self._tracer.plan.set_form(loop.while_key, LoopForm.ON_DEVICE)
             raise error(
                 "a loop over Python values is unrolled, so a run-time condition cannot leave it",
                 "put the rest of the body under an `if`, or loop with T.serial",
@@ -294,12 +322,12 @@ class Frame:
                 "`return` ends the tracing, so it cannot be inside a run-time branch or loop",
                 "T.thread_return() ends a thread; a variable from T.alloc_var carries a result out",
             )
-        return tuple(map(self.sample, value)) if type(value) is tuple else self.sample(value)
+        return tuple(map(sample, value)) if type(value) is tuple else sample(value)
 
     def check(self, condition: Any, message: Callable[[], Any]) -> None:
         """`assert`."""
-        if _is_run_time(condition):
-            self._builder.require(condition._node, str(message()))
+        if is_run_time(condition):
+            self._builder.require(node(condition), str(message()))
         elif not condition:
             raise AssertionError(message())
 
@@ -322,51 +350,66 @@ class Frame:
 
     def static(self, value: Any) -> Any:
         """A value that decides something for Python."""
-        if _is_run_time(value):
+        if is_run_time(value):
             raise error(f"`{value}` is known only when the kernel runs, but here Python must decide on it now")
         return value
 
-    def _aside(self, compute: Callable[[], Any]) -> tuple[_core.Statements, Any]:
+    def _arm(self, evaluate: Callable[[], Any]) -> tuple[_core.Statements, Any]:
+        """Traces what the device evaluates only on demand."""
         self._builder.begin_aside()
-        value = compute()
+        scope = self._tracer.push(ScopeKind.ARM, self)
+        value = evaluate()
+        value = value._evaluated() if isinstance(value, Expr) else value
+        self._tracer.pop(scope)
         return self._builder.end_aside(), value
 
-    def _lazy(self, condition: Expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        first, a = self._aside(then)
-        second, b = self._aside(otherwise)
-        x, y = (UNSET, UNSET) if a is None and b is None else node_pair(a, b)
-        chosen = self._builder.choose(condition._node, first, x, second, y)
-        return Expr(chosen) if chosen else None
+    def _lazy(self, condition: Node, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        (first, a), (second, b) = self._arm(then), self._arm(otherwise)
+        return self._chosen(condition, first, a, second, b)
 
-    def _logical(self, op: Op, a: Expr, b: Callable[[], Any]) -> Expr:
-        statements, value = self._aside(b)
-        if not statements:
-            return apply(op, a, value if isinstance(value, Expr) else bool(value))
-        nothing, _ = self._aside(lambda: None)
-        needs_b = a._node if op is Op.AND else Node.unary(Op.NOT, a._node)
-        truth = apply(Op.AND, True, value)._node
-        return Expr(self._builder.choose(needs_b, statements, truth, nothing, node(op is Op.OR)))
+    def _chosen(self, condition: Node, first: _core.Statements, a: Any, second: _core.Statements, b: Any) -> Any:
+        if a is None and b is None:
+            self._builder.choose(condition, first, UNSET, second, UNSET)
+            return None
+        if isinstance(a, tuple) and not first and not second:
+            return _lookups.choose(Expr(condition), a, b)
+        return compute(lambda x, y: self._builder.choose(condition, first, x, second, y), a, b)
 
-    def both(self, a: Any, b: Callable[[], Any]) -> Any:
-        return self._logical(Op.AND, a, b) if _is_run_time(a) else a and b()
+    def _logical(self, op: Op, a: Expr, b: Callable[[], Any], is_test: bool) -> Any:
+        a = a._evaluated()
+        statements, value = self._arm(b)
+        if not isinstance(value, Expr) and (is_test or (a.dtype == "bool" and not is_scalar(value))):
+            value = bool(value)
+        is_truth = is_test or (a.dtype == "bool" and node(value).dtype == "bool") or a.dtype.lanes > 1
+        if is_truth and not statements:
+            return apply(op, a, value)
+        needs_b = node(a) if op is Op.AND else Node.unary(Op.NOT, node(a))
+        nothing, _ = self._arm(lambda: None)
+        if is_truth:
+            return self._chosen(needs_b, statements, apply(Op.AND, True, value), nothing, op is Op.OR)
+        return self._chosen(needs_b, statements, value, nothing, a)
 
-    def either(self, a: Any, b: Callable[[], Any]) -> Any:
-        return self._logical(Op.OR, a, b) if _is_run_time(a) else a or b()
+    def both(self, a: Any, b: Callable[[], Any], is_test: bool) -> Any:
+        return self._logical(Op.AND, a, b, is_test) if is_run_time(a) else a and b()
+
+    def either(self, a: Any, b: Callable[[], Any], is_test: bool) -> Any:
+        return self._logical(Op.OR, a, b, is_test) if is_run_time(a) else a or b()
 
     def negate(self, a: Any) -> Any:
-        return Expr(Node.unary(Op.NOT, a._node)) if _is_run_time(a) else not a
+        return Expr(Node.unary(Op.NOT, node(a))) if is_run_time(a) else not a
+
+    def compare(self, a: Any, b: Any, is_equality: bool) -> Any:
+        """`==` or `!=`."""
+        if not isinstance(a, tuple | list) or not _lookups.holds_run_time([a, b]):
+            return a == b if is_equality else a != b
+        return _lookups.equal(a, b) if is_equality else self.negate(_lookups.equal(a, b))
 
     def contains(self, item: Any, values: Any) -> Any:
-        """`in`. Numbers are compared on the device if Python cannot compare them."""
-        if not _is_searched_on_device(item, values):
-            return item in values
-        if isinstance(item, Expr) and any(map(item.same_as, values)):
-            return True
-        return functools.reduce(functools.partial(apply, Op.OR), (apply(Op.EQUAL, item, value) for value in values))
+        return _lookups.contains(item, values)
 
     def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        if _is_run_time(condition):
-            return self._lazy(condition, then, otherwise)
+        if is_run_time(condition):
+            return self._lazy(node(condition), then, otherwise)
         return then() if condition else otherwise()
 
     def call_if_then_else(
@@ -374,8 +417,24 @@ class Frame:
     ) -> Any:
         if callee is not if_then_else or keywords.keys() - {"dtype"}:
             return callee(condition, then(), otherwise(), **keywords)
-        return self._lazy(Expr(node(condition)), then, otherwise)
+        return self._lazy(node(condition), then, otherwise)
 
-    def call_range(self, callee: Any, *args: Any, **keywords: Any) -> Any:
-        is_loop = callee is range and (keywords or any(map(_is_run_time, args)))
-        return (serial if is_loop else callee)(*args, **keywords)
+    def builtin(self, callee: Any) -> Any:
+        """What to call in place of one of Python's own functions."""
+        if callee is any or callee is all:
+            return functools.partial(self._search, callee is any)
+        return next((staged for known, staged in _lookups.BUILTINS.items() if known is callee), callee)
+
+    def _search(self, is_any: bool, values: Iterable[Any]) -> Any:
+        """`any` or `all`, which evaluate an item only if the earlier ones have not decided."""
+        items, result = iter(values), not is_any
+        item: Any = None
+
+        def following() -> Any:
+            nonlocal item
+            item = next(items, _END)
+            return (not is_any) if item is _END else item
+
+        while item is not _END and (is_run_time(result) or bool(result) != is_any):
+            result = (self.either if is_any else self.both)(result, following, True)
+        return apply(Op.AND, True, result) if is_run_time(result) else bool(result)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from .._core import CastMode, Op, Rounding
 from ._dtypes import DType
 from ._tracer import error
-from ._values import Expr, Node, apply, choice, convert, node, node_pair, nodes, size, static_int
+from ._values import Expr, Node, Size, apply, call, choice, convert, node, nodes, power, select, size, static_int
 
 _CAST_MODES = {
     "": CastMode.DEFAULT,
@@ -32,13 +34,14 @@ def named(function: _Named, name: str, doc: str) -> _Named:
 
 
 def _call(name: str, args: Sequence[Any], rounding: Rounding = Rounding.NEAREST_EVEN) -> Expr:
+    """For the functions whose precision is their point: Python floats take the type of the first other operand."""
     beside = next((arg.dtype for arg in args if isinstance(arg, Expr)), "float32")
     return Expr(Node.call(name, [node(arg, beside) for arg in args], rounding))
 
 
 def _function(name: str, doc: str) -> Function:
     def function(x: Any, *others: Any, dtype: Any = None) -> Expr:
-        return _call(name, (x, *others))
+        return _call(name, (x, *others)) if name.startswith("__") else call(name, x, *others)
 
     return named(function, name, doc)
 
@@ -84,7 +87,6 @@ trunc = _function("trunc", "x rounded toward zero, in its own type.")
 nearbyint = _function("nearbyint", "x rounded to the nearest integer, ties to even, in its own type.")
 fmod = _function("fmod", "The remainder of x / y, with the sign of x.")
 copysign = _function("copysign", "The magnitude of x with the sign of y.")
-pow = _function("pow", "x to the power y; by multiplication if y is a small constant integer.")
 fma2 = _function("fma", "x * y + z, rounded once.")
 isnan = _function("isnan", "Whether x is a NaN.")
 isinf = _function("isinf", "Whether x is infinite.")
@@ -127,6 +129,11 @@ And = _operator("And", Op.AND, "a and b.")
 Or = _operator("Or", Op.OR, "a or b.")
 
 
+def pow(x: Any, y: Any, dtype: Any = None) -> Expr:
+    """x ** y: exact for integers, and by multiplication if y is a small constant integer."""
+    return power(x, y)
+
+
 def bitwise_not(a: Any, dtype: Any = None) -> Expr:
     """~a."""
     return Expr(Node.unary(Op.BIT_NOT, node(a)))
@@ -140,17 +147,21 @@ def Not(a: Any) -> Expr:
 def round(x: Any, rounding_mode: str = "ties-to-even", dtype: Any = None) -> Expr:
     """x rounded to the nearest integer, in its own type. The other mode is "ties-away-from-zero"."""
     modes = {"ties-to-even": "nearbyint", "ties-away-from-zero": "round_away"}
-    return _call(choice("rounding_mode", rounding_mode, modes), [x])
+    return call(choice("rounding_mode", rounding_mode, modes), x)
 
 
 def ceildiv(a: Any, b: Any) -> Any:
-    """(a + b - 1) // b; an int if both are."""
+    """a / b, rounded up; an int if both are."""
+    if isinstance(a, numbers.Integral) and isinstance(b, numbers.Integral) and b:
+        return Size(-(-int(a) // int(b)))
     return size(Node.ceil_div(node(a), node(b)))
 
 
 def align_up(a: Any, b: Any) -> Any:
     """The least multiple of b that is not below a."""
-    return size(node(ceildiv(a, b) * b))
+    stride = builtins.abs(b) if isinstance(b, numbers.Integral) else max(b, -b) if b.dtype.startswith("int") else b
+    multiple = ceildiv(a, stride) * stride
+    return size(node(multiple)) if isinstance(multiple, Expr) else Size(multiple)
 
 
 def clamp(dst: Any, min_val: Any, max_val: Any) -> Expr:
@@ -160,7 +171,7 @@ def clamp(dst: Any, min_val: Any, max_val: Any) -> Expr:
 
 def if_then_else(cond: Any, t: Any, f: Any, dtype: Any = None) -> Expr:
     """t if cond holds, else f. Only the chosen side is evaluated, so it can guard a load."""
-    return Expr(Node.select(node(cond), *node_pair(t, f)))
+    return select(cond, t, f)
 
 
 def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any = None) -> Expr:

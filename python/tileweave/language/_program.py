@@ -12,7 +12,7 @@ from .. import _core
 from ._frame import Frame
 from ._parameters import declare_parameter
 from ._staged import Closure, StagedFunction
-from ._tracer import Tracer, error, tracer, tracing
+from ._tracer import Tracer, error, trace, tracer
 
 MAX_MACRO_DEPTH = 100
 
@@ -57,7 +57,7 @@ def run(staged: StagedFunction, frame: Frame, arguments: Mapping[str, Any]) -> A
     """Runs the body. `arguments` are in the order of the signature."""
     items = list(arguments.items())
     positional = staged.function.__code__.co_argcount
-    return staged.bound_to(frame)(*(value for _, value in items[:positional]), **dict(items[positional:]))
+    return frame.run(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
 
 def prim_func(function: Callable[..., Any] | None = None) -> Any:
@@ -65,8 +65,8 @@ def prim_func(function: Callable[..., Any] | None = None) -> Any:
     if function is None:
         return prim_func
     staged = StagedFunction(Closure(function))
-    current = Tracer(staged.function.__name__, staged.location())
-    with tracing(current):
+
+    def body(current: Tracer) -> PrimFunc:
         arguments: dict[str, Any] = {}
         for name in parameter_names(staged.function):
             current.builder.set_location(staged.parameter_location(name))
@@ -74,6 +74,8 @@ def prim_func(function: Callable[..., Any] | None = None) -> Any:
         if run(staged, Frame(current, staged), arguments) is not None:
             raise error("a T.prim_func returns nothing", "write results to a parameter, and name it in `out_idx`")
         return PrimFunc(current)
+
+    return trace(staged.function.__name__, staged.location(), body)
 
 
 class Macro:
@@ -88,14 +90,10 @@ class Macro:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         current = tracer()
-        if current.macro_depth == MAX_MACRO_DEPTH:
+        if len(current.namespaces) > MAX_MACRO_DEPTH:
             raise error(f"macros call each other more than {MAX_MACRO_DEPTH} deep", "end a recursion on a Python value")
         caller = current.builder.location()
-        current.macro_depth += 1
-        try:
-            result = self._staged.bound_to(Frame(current, self._staged, caller))(*args, **keywords)
-        finally:
-            current.macro_depth -= 1
+        result = Frame(current, self._staged, caller).run(*args, **keywords)
         current.builder.set_location(caller)
         return result
 

@@ -1,26 +1,27 @@
 """Rewrites a function so that the syntax Python does not let objects overload goes through a `Frame`.
 
     if c:                          _tw_.at(1)
-        x = a and b                _tw_1 = _tw_.branch(c)
+        x = a and b                _tw_1 = _tw_.branch(_tw_.read("c", c))
                                    if _tw_1.then():
                                        _tw_.at(2)
-                                       x = _tw_.bind("x", _tw_.both(a, lambda: b))
+                                       x = _tw_.bind("x", _tw_.both(_tw_.read("a", a), lambda: _tw_.read("b", b)))
                                    _tw_1.end()
 
-Operators, calls and subscripts, stores included, are left to the values themselves.
+The frame sees each use of a name. Operators and calls are left to the values themselves.
 """
 
 from __future__ import annotations
 
 import ast
-import copy
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 FRAME = "_tw_"
 
 _COMPILE_TIME_TYPES = frozenset({"int", "float", "bool", "str", "tuple", "list", "dict", "dtype", "DataType"})
 _OWN_NAMESPACES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_STAGED_BUILTINS = frozenset({"range", "min", "max", "any", "all", "bool", "int", "float"})
 
 
 def parameters_of(arguments: ast.arguments) -> list[ast.arg]:
@@ -60,33 +61,46 @@ def _stored_names(trees: Iterable[ast.AST]) -> set[str]:
     return {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
 
 
+def _names_replaced_by(statement: ast.stmt) -> list[str]:
+    """Those that it binds or deletes without an assignment."""
+    if isinstance(statement, _OWN_NAMESPACES):
+        return [statement.name]
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+    targets = statement.targets if isinstance(statement, ast.Delete) else []
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
 def _binds_inline(expression: ast.expr) -> bool:
     """A `:=` would bind in the lambda that defers it, so such an expression stays plain Python."""
     return any(isinstance(part, ast.NamedExpr) for part in ast.walk(expression))
 
 
 class Rewriter(ast.NodeTransformer):
-    def __init__(self, definition: ast.FunctionDef) -> None:
+    def __init__(self, definition: ast.FunctionDef, variables: Iterable[str]) -> None:
         self._definition = definition
+        self._variables = sorted({name for name in variables if name.isidentifier() and name != "__class__"})
         self._parameters = [parameter.arg for parameter in parameters_of(definition.args)]
         self._temporaries = 0
-        compound = (ast.If, ast.For, ast.While, ast.With, ast.Try, ast.Match)
-        # Only these names can outlive the scope that bound them.
-        self._scoped = _stored_names(statement for statement in definition.body if isinstance(statement, compound))
+        self._shadowed: set[str] = set()  # By the lambdas and comprehensions around the current expression.
         self.declared: list[str] = []
         """The parameters that a statement such as `x: T.Tensor[...]` makes run-time arguments."""
         self.annotation_names: set[str] = set()
 
     def body(self) -> list[ast.stmt]:
+        # The closure of this lambda lets the frame read and set the function's variables.
+        variables = _deferred(ast.Tuple([_load(name) for name in self._variables], ast.Load()))
         entry = [_assign(name, _call("parameter", name, _load(name))) for name in self._parameters]
-        return [*entry, *self._block(self._definition.body)]
+        return [ast.Expr(_call("enter", variables)), *entry, *self._block(self._definition.body)]
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         block: list[ast.stmt] = []
         for statement in statements:
+            notices = [ast.Expr(_call("unbind", name)) for name in _names_replaced_by(statement)]
             rewritten = statement if isinstance(statement, _OWN_NAMESPACES) else self.visit(statement)
             for part in [
                 ast.Expr(_call("at", statement.lineno)),
+                *notices,
                 *(rewritten if isinstance(rewritten, list) else [rewritten]),
             ]:
                 block.append(ast.copy_location(part, statement))
@@ -117,10 +131,7 @@ class Rewriter(ast.NodeTransformer):
     def _store(self, target: ast.expr, value: ast.expr, binder: str) -> ast.stmt:
         if isinstance(target, ast.Name):
             return _assign(target.id, _call(binder, target.id, value))
-        target = self.visit(target)
-        if isinstance(target, ast.Attribute):
-            value = _call("bind_attribute", _deferred(ast.Attribute(target.value, target.attr, ast.Load())), value)
-        return ast.Assign([target], value)
+        return ast.Assign([self.visit(target)], value)
 
     def _assignment(self, targets: list[ast.expr], value: ast.expr, binder: str = "bind") -> list[ast.stmt]:
         if len(targets) == 1 and not isinstance(targets[0], ast.Tuple | ast.List):
@@ -137,11 +148,14 @@ class Rewriter(ast.NodeTransformer):
         return self._assignment(statement.targets, self.visit(statement.value))
 
     def visit_AugAssign(self, statement: ast.AugAssign) -> Any:
-        if not isinstance(statement.target, ast.Name | ast.Attribute):
+        if not isinstance(statement.target, ast.Name):
             return self.generic_visit(statement)
-        current = copy.deepcopy(statement.target)
-        current.ctx = ast.Load()
-        return self._assignment([statement.target], self.visit(ast.BinOp(current, statement.op, statement.value)))
+        current = self._temporary()
+        return [
+            _assign(current, self.visit(ast.copy_location(_load(statement.target.id), statement))),
+            ast.AugAssign(ast.Name(current, ast.Store()), statement.op, self.visit(statement.value)),
+            *self._assignment([statement.target], _load(current)),
+        ]
 
     def visit_AnnAssign(self, statement: ast.AnnAssign) -> list[ast.stmt]:
         target, annotation = statement.target, statement.annotation
@@ -158,7 +172,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_If(self, statement: ast.If) -> list[ast.stmt]:
         # Not a `with` block: Python allows only twenty of those to nest, and a chain of `elif`s nests.
         branch = self._temporary()
-        result: list[ast.stmt] = [_assign(branch, _call("branch", self.visit(statement.test)))]
+        result: list[ast.stmt] = [_assign(branch, _call("branch", self._test(statement.test)))]
         result.append(ast.If(_method(branch, "then"), self._block(statement.body), []))
         if statement.orelse:
             result.append(ast.If(_method(branch, "otherwise"), self._block(statement.orelse), []))
@@ -174,7 +188,7 @@ class Rewriter(ast.NodeTransformer):
         if _binds_inline(statement.test):
             return ast.Expr(_call("refuse", "the condition of a `while` loop in a kernel cannot use `:=`"))
         is_literal = isinstance(statement.test, ast.Constant)
-        trips = _call("repeat", _deferred(self.visit(statement.test)), is_literal, bool(statement.orelse))
+        trips = _call("repeat", _deferred(self._test(statement.test)), is_literal, bool(statement.orelse))
         item = ast.Name(self._temporary(), ast.Store())
         return ast.For(item, trips, self._block(statement.body), self._block(statement.orelse))
 
@@ -188,7 +202,7 @@ class Rewriter(ast.NodeTransformer):
         return ast.Return(_call("finish", self.visit(statement.value or ast.Constant(None))))
 
     def visit_Assert(self, statement: ast.Assert) -> ast.stmt:
-        return ast.Expr(_call("check", self.visit(statement.test), _deferred(statement.msg or ast.Constant(""))))
+        return ast.Expr(_call("check", self._test(statement.test), _deferred(statement.msg or ast.Constant(""))))
 
     def visit_With(self, statement: ast.With) -> ast.stmt:
         match statement.items:
@@ -215,48 +229,89 @@ class Rewriter(ast.NodeTransformer):
     def visit_Match(self, statement: ast.Match) -> ast.stmt:
         statement.subject = _call("static", self.visit(statement.subject))
         for case in statement.cases:
+            case.guard = case.guard and _call("static", self._test(case.guard))
             case.body = self._block(case.body)
         return statement
 
+    def _is_visible(self, name: str) -> bool:
+        return name not in self._shadowed and not name.startswith(FRAME)
+
     def visit_Name(self, name: ast.Name) -> ast.expr:
-        if name.id not in self._scoped or not isinstance(name.ctx, ast.Load):
+        if not self._is_visible(name.id) or not isinstance(name.ctx, ast.Load) or name.id in ("super", "__class__"):
             return name
         return ast.copy_location(_call("read", name.id, name), name)
+
+    def _owner(self, method: str, owner: ast.expr) -> ast.expr:
+        """What has an item or attribute. If it is a name, only that part of its value is used."""
+        if isinstance(owner, ast.Name) and self._is_visible(owner.id):
+            return ast.copy_location(_call(method, owner, owner.id), owner)
+        return ast.copy_location(_call(method, self.visit(owner)), owner)
+
+    def visit_Subscript(self, item: ast.Subscript) -> ast.expr:
+        item.value, item.slice = self._owner("items", item.value), self.visit(item.slice)
+        return item
+
+    def visit_Attribute(self, attribute: ast.Attribute) -> ast.expr:
+        is_own = isinstance(attribute.value, ast.Name) and attribute.value.id == FRAME
+        attribute.value = attribute.value if is_own else self._owner("attributes", attribute.value)
+        return attribute
 
     def visit_NamedExpr(self, expression: ast.NamedExpr) -> ast.expr:
         expression.value = _call("bind", expression.target.id, self.visit(expression.value))
         return expression
 
-    def _visit_shadowing(self, expression: ast.expr, names: set[str]) -> ast.AST:
-        scoped, self._scoped = self._scoped, self._scoped - names
-        result = self.generic_visit(expression)
-        self._scoped = scoped
-        return result
+    @contextlib.contextmanager
+    def _shadowing(self, names: set[str]) -> Iterator[None]:
+        outer, self._shadowed = self._shadowed, self._shadowed | names
+        yield
+        self._shadowed = outer
 
     def visit_Lambda(self, function: ast.Lambda) -> ast.AST:
-        return self._visit_shadowing(function, {parameter.arg for parameter in parameters_of(function.args)})
+        self.generic_visit(function.args)
+        with self._shadowing({part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)}):
+            function.body = self.visit(function.body)
+        return function
 
     def visit_ListComp(self, expression: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> ast.AST:
         for clause in expression.generators:
             clause.ifs = [_call("static", test) for test in clause.ifs]
-        return self._visit_shadowing(expression, _stored_names(clause.target for clause in expression.generators))
+        # The first iterable belongs to the scope outside.
+        first = expression.generators[0]
+        iterable, first.iter = self.visit(first.iter), ast.Constant(None)
+        with self._shadowing(_stored_names(clause.target for clause in expression.generators)):
+            self.generic_visit(expression)
+        first.iter = iterable
+        return expression
 
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp  # type: ignore[assignment]
 
-    def visit_BoolOp(self, expression: ast.BoolOp) -> ast.AST:
+    def _test(self, expression: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters."""
+        rewritten: ast.expr = (
+            self._connect(expression, self._test, True)
+            if isinstance(expression, ast.BoolOp)
+            else self.visit(expression)
+        )
+        return rewritten
+
+    def _connect(self, expression: ast.BoolOp, visit: Callable[[ast.expr], ast.expr], is_test: bool) -> ast.expr:
         if _binds_inline(expression):
-            expression.values[:-1] = [_call("static", value) for value in expression.values[:-1]]
-            return self.generic_visit(expression)
+            *tested, last = map(visit, expression.values)
+            expression.values = [*(_call("static", value) for value in tested), last]
+            return expression
         operator = "both" if isinstance(expression.op, ast.And) else "either"
-        result: ast.expr = self.visit(expression.values[0])
+        result = visit(expression.values[0])
         for value in expression.values[1:]:
-            result = _call(operator, result, _deferred(self.visit(value)))
+            result = _call(operator, result, _deferred(visit(value)), is_test)
         return ast.copy_location(result, expression)
+
+    def visit_BoolOp(self, expression: ast.BoolOp) -> ast.AST:
+        return self._connect(expression, self.visit, False)
 
     def visit_UnaryOp(self, expression: ast.UnaryOp) -> ast.AST:
         if not isinstance(expression.op, ast.Not):
             return self.generic_visit(expression)
-        return ast.copy_location(_call("negate", self.visit(expression.operand)), expression)
+        return ast.copy_location(_call("negate", self._test(expression.operand)), expression)
 
     def visit_Compare(self, expression: ast.Compare) -> Any:
         if len(expression.ops) > 1 and not _binds_inline(expression):
@@ -267,26 +322,33 @@ class Rewriter(ast.NodeTransformer):
             test = _deferred(ast.copy_location(ast.BoolOp(ast.And(), [first, rest]), expression), x, y)
             call = ast.Call(test, [expression.left, expression.comparators[0]], [])
             return self.visit(ast.copy_location(call, expression))
-        if isinstance(expression.ops[0], ast.In | ast.NotIn) and len(expression.ops) == 1:
-            found = _call("contains", self.visit(expression.left), self.visit(expression.comparators[0]))
-            return found if isinstance(expression.ops[0], ast.In) else _call("negate", found)
-        return self.generic_visit(expression)
+        operator, right = expression.ops[0], expression.comparators[0]
+        if len(expression.ops) > 1 or not isinstance(operator, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
+            return self.generic_visit(expression)
+        if isinstance(operator, ast.Eq | ast.NotEq):
+            call = _call("compare", self.visit(expression.left), self.visit(right), isinstance(operator, ast.Eq))
+            return ast.copy_location(call, expression)
+        if isinstance(right, ast.Set):  # Run-time values have no hash.
+            right = ast.Tuple(right.elts, ast.Load())
+        found = _call("contains", self.visit(expression.left), self.visit(right))
+        return ast.copy_location(found if isinstance(operator, ast.In) else _call("negate", found), expression)
 
     def visit_IfExp(self, expression: ast.IfExp) -> ast.AST:
         if _binds_inline(expression):
             expression.test = _call("static", expression.test)
             return self.generic_visit(expression)
         arms = [_deferred(self.visit(arm)) for arm in (expression.body, expression.orelse)]
-        return ast.copy_location(_call("choose", self.visit(expression.test), *arms), expression)
+        return ast.copy_location(_call("choose", self._test(expression.test), *arms), expression)
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
-        is_range = isinstance(call.func, ast.Name) and call.func.id == "range"
+        is_builtin = isinstance(call.func, ast.Name) and call.func.id in _STAGED_BUILTINS
         is_plain = len(call.args) == 3 and not any(isinstance(arg, ast.Starred) for arg in call.args)
-        is_lazy = last_name(call.func) == "if_then_else" and is_plain and not _binds_inline(call)
+        if last_name(call.func) == "if_then_else" and is_plain and not _binds_inline(call):
+            callee, condition, *arms = map(self.visit, [call.func, *call.args])
+            lazy = _call("call_if_then_else", callee, condition, *map(_deferred, arms))
+            lazy.keywords = [self.visit(keyword) for keyword in call.keywords]
+            return ast.copy_location(lazy, call)
         self.generic_visit(call)
-        if is_lazy:
-            call.args[1:] = map(_deferred, call.args[1:])
-        if is_range or is_lazy:
-            call.args.insert(0, call.func)
-            call.func = ast.Attribute(_load(FRAME), "call_range" if is_range else "call_if_then_else", ast.Load())
+        if is_builtin:
+            call.func = _call("builtin", call.func)
         return call

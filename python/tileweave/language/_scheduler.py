@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from ._dtypes import DType
 from ._math import ceildiv
 from ._memory import alloc_var
 from ._tracer import builder, error
-from ._values import Expr, Node, Variable, assign, node, operand, size
+from ._values import Expr, Node, Variable, VariableValue, assign, node, size
 
 
 def _multiprocessors() -> int:
@@ -45,14 +46,12 @@ class PersistentTileScheduler:
         self.num_workers = _multiprocessors() // cluster_size if num_workers is None else num_workers
         self._state: dict[str, Variable] = {}
         for field in ("m_idx", "n_idx", "linear_idx", "current_iter") if stateful else ():
-            variable = self._state[field] = alloc_var("int32")
-            variable._is_named = True
-            builder().name(operand(variable).buffer, f"{name or 'tile'}_{field}")
+            self._state[field] = alloc_var("int32").named(f"{name or 'tile'}_{field}")
 
-    def _variable(self, field: str) -> Variable:
+    def _variable(self, field: str) -> Expr:
         if not self._state:
             raise error("this scheduler was made with stateful=False, so it offers only `coord`")
-        return self._state[field]
+        return VariableValue(self._state[field])
 
     @property
     def m_idx(self) -> Expr:
@@ -82,6 +81,8 @@ class PersistentTileScheduler:
 
     def init(self, worker: Any) -> None:
         """Goes to the first tile of `worker`."""
+        last = DType("int64")(self._rows) * self._columns + self.num_workers
+        builder().require(node(last < 2**31), "T.PersistentTileScheduler numbers its tiles in int32, and has too many")
         self._move_to(worker, 0)
 
     def valid(self) -> Any:

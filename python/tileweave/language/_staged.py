@@ -8,13 +8,22 @@ import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from .. import _core
+from ._places import Place
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
-from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, parse, postpones_annotations, read_source
+from ._source import (
+    POSTPONED_ANNOTATIONS,
+    Source,
+    enclosing_locals,
+    parse,
+    postpones_annotations,
+    read_source,
+    remember_source,
+)
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -41,7 +50,8 @@ class _Rewritten:
         parameters = parameters_of(definition.args)
         self.references = {p.arg: mark for p in parameters if (mark := last_name(p.annotation)) in ("Ref", "Var")}
         annotations = [parameter.annotation for parameter in parameters if parameter.annotation]
-        rewriter = Rewriter(definition)
+        code = function.__code__
+        rewriter = Rewriter(definition, [*code.co_varnames, *code.co_cellvars, *code.co_freevars])
         self._body = rewriter.body()
         self.declared = rewriter.declared
         self.annotation_names = rewriter.annotation_names | {
@@ -107,8 +117,10 @@ class Closure:
         if not isinstance(function, FunctionType):
             raise TypeError(f"expected a Python function, but got a {type(function).__name__}")
         self.function = function
+        remember_source(function)
         names = function.__code__.co_freevars
-        self.cells = dict(zip(names, map(_snapshot, function.__closure__ or ()), strict=True))
+        self.live_cells = dict(zip(names, function.__closure__ or (), strict=True))
+        self.cells = {name: _snapshot(cell) for name, cell in self.live_cells.items()}
         # A variable that only postponed annotations mention is not in the closure. Python 3.14 postpones them all.
         is_postponed = postpones_annotations(function) or sys.version_info >= (3, 14)
         self.outer = enclosing_locals(function) if is_postponed and "<locals>" in function.__qualname__ else {}
@@ -120,6 +132,7 @@ class StagedFunction:
         self._rewritten = _rewrite(self.function)
         needed = sorted(self._rewritten.annotation_names & closure.outer.keys())
         self._cells = {name: CellType(closure.outer[name]) for name in needed} | closure.cells
+        self._live_cells = closure.live_cells
         self._code = self._rewritten.code(self.function, tuple(self._cells))
 
     @property
@@ -166,8 +179,12 @@ class StagedFunction:
         except NameError as unknown:
             raise error(f"in the annotation of `{name}`, {unknown}") from None
 
-    def bound_to(self, frame: object) -> FunctionType:
+    def bound_to(self, frame: object, traced_cells: Container[int]) -> FunctionType:
+        """A variable around the function is shared if it still has its value, or is among `traced_cells`."""
         cells = self._cells | {FRAME: CellType(frame)}
+        for name, cell in self._live_cells.items():
+            if id(cell) in traced_cells or Place(cell).get() is Place(cells[name]).get():
+                cells[name] = cell
         closure = tuple(cells[name] for name in self._code.co_freevars)
         function = self.function
         staged = FunctionType(self._code, function.__globals__, function.__name__, function.__defaults__, closure)

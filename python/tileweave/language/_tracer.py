@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import enum
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from .. import _core
 from .._errors import CompileError
+from ._plan import Plan
 
 if TYPE_CHECKING:
     from ._eager import Specialization
+
+MAX_TRACES = 100
+
+_Result = TypeVar("_Result")
 
 
 class NotTracingError(CompileError):
@@ -28,30 +33,64 @@ class ScopeKind(enum.Enum):
     FUNCTION = "function"
     KERNEL = "kernel"
     BRANCH = "branch"
+    ARM = "conditional expression"
     LOOP = "loop"
 
 
+class Trips(NamedTuple):
+    """What is known of a loop before its body is traced."""
+
+    length: int | None = None
+    is_ordered: bool = True
+
+
+class Follower(Protocol):
+    """Keeps Python's state in step with one scope."""
+
+    def begin_trip(self) -> None: ...
+    def end_trip(self, breaks: bool) -> None: ...
+    def begin_else(self) -> None: ...
+    def end(self) -> None: ...
+    def resume(self) -> None: ...
+    def cancel(self) -> None: ...
+
+
+class Namespace(Protocol):
+    """The names of one run of a kernel's or macro's body."""
+
+    def site(self) -> Hashable: ...
+    def follow(self, scope: Scope) -> Follower: ...
+
+
 class Scope:
-    """A block of the traced program. The names that it binds die with it."""
+    """A block of the traced program."""
 
-    __slots__ = ("builder_depth", "controls", "is_else", "is_open", "kind", "loops", "parent")
+    follower: Follower
 
-    def __init__(self, kind: ScopeKind, parent: Scope | None, builder_depth: int) -> None:
+    def __init__(self, kind: ScopeKind, key: Hashable, parent: Scope | None, builder_depth: int, trips: Trips) -> None:
         self.kind = kind
+        self.key = key  # The same in each trace of the function.
         self.parent = parent
         self.builder_depth = builder_depth
+        self.trips = trips
         self.is_open = True
         self.is_else = False
-        # How many run-time loops, and how many of those and branches together, enclose its statements.
-        self.loops: int = (parent.loops if parent else 0) + (kind is ScopeKind.LOOP)
-        self.controls: int = (parent.controls if parent else 0) + (kind in (ScopeKind.LOOP, ScopeKind.BRANCH))
+        self.is_reached = True  # False after a jump.
+        self.unrolled_loops = 0  # Those open here that were written for the device.
+        self.children: dict[Hashable, int] = {}
+        # How many run-time loops and branches enclose its statements.
+        self.controls: int = (parent.controls if parent else 0) + (kind not in (ScopeKind.FUNCTION, ScopeKind.KERNEL))
 
 
 class Tracer:
-    def __init__(self, name: str, location: _core.Location) -> None:
+    def __init__(self, name: str, location: _core.Location, plan: Plan) -> None:
         self.builder = _core.Builder(name, location)
-        self.scope = Scope(ScopeKind.FUNCTION, None, 0)
-        self.macro_depth = 0
+        self.plan = plan
+        self.scope = Scope(ScopeKind.FUNCTION, None, None, 0, Trips())
+        self.namespaces: list[Namespace] = []  # The kernel's, then those of the macros that are running.
+        self.live_cells: dict[int, Any] = {}  # The Python variables that they have assigned, by identity.
+        self.undo: Callable[[], None] = lambda: None  # Takes back what the trace did to Python's state.
+        self.values_made = 0
         self.pass_configs: dict[str, Any] = {}
         self.compile_flags: list[str] = []
         self.specialization: Specialization | None = None
@@ -61,24 +100,53 @@ class Tracer:
         self.grid_rank = 1
         self.follows_addresses = False
 
-    def push(self, kind: ScopeKind) -> Scope:
+    def next_key(self, kind: ScopeKind, namespace: Namespace | None = None) -> Hashable:
+        """A key for a scope that starts here."""
+        site = kind.value, self.scope.is_else, (namespace or self.namespaces[-1]).site()
+        count = self.scope.children[site] = self.scope.children.get(site, 0) + 1
+        return self.scope.key, site, count
+
+    def push(
+        self, kind: ScopeKind, namespace: Namespace | None = None, key: Hashable = None, trips: Trips | None = None
+    ) -> Scope:
         """Starts a scope, which will take with it whatever the builder opens from now on."""
-        self.scope = Scope(kind, self.scope, self.builder.depth())
-        return self.scope
+        scope = Scope(kind, key or self.next_key(kind, namespace), self.scope, self.builder.depth(), trips or Trips())
+        scope.follower = (namespace or self.namespaces[-1]).follow(scope)
+        self.scope = scope
+        return scope
 
-    def pop(self, scope: Scope, keep: int = 0) -> None:
-        """Ends `scope` and those within it, leaving the first `keep` of the builder's scopes for it open."""
-        self.builder.end_to(scope.builder_depth + keep)
+    def pop(self, scope: Scope) -> None:
+        """Ends `scope` and those within it."""
         while scope.is_open and self.scope.parent:
-            self.scope.is_open = False
-            self.scope = self.scope.parent
+            ended = self.scope
+            ended.follower.end()
+            self.builder.end_to(ended.builder_depth)
+            ended.is_open, self.scope = False, self.scope.parent
+            ended.follower.resume()
 
-    def switch_to_else(self, scope: Scope) -> Scope:
-        self.pop(scope, keep=1)
+    def cancel(self, scope: Scope) -> None:
+        """Ends a scope in which the builder has opened nothing, as if it had never begun."""
+        scope.is_open, self.scope = False, scope.parent or scope
+        scope.follower.cancel()
+
+    def switch_to_else(self, scope: Scope) -> None:
+        scope.follower.begin_else()
+        self.builder.end_to(scope.builder_depth + 1)
         self.builder.begin_else()
-        self.scope = Scope(ScopeKind.BRANCH, self.scope, scope.builder_depth)
-        self.scope.is_else = True
-        return self.scope
+        scope.is_else = scope.is_reached = True
+
+    def jump(self, kind: _core.Jump) -> None:
+        loop: Scope | None = None if kind is _core.Jump.RETURN else self.scope
+        while loop:
+            if loop.unrolled_loops:
+                raise error("this loop changes Python values, so it is unrolled, and T.loop_break cannot leave it")
+            if loop.kind is ScopeKind.LOOP:
+                if self.scope.is_reached:
+                    loop.follower.end_trip(kind is _core.Jump.BREAK)
+                break
+            loop = loop.parent
+        self.builder.jump(kind)
+        self.scope.is_reached = False
 
 
 class _ThreadState(threading.local):
@@ -117,3 +185,24 @@ def tracing(current: Tracer | None) -> Iterator[None]:
             raise located.with_traceback(unlocated.__traceback__) from None
     finally:
         _state.tracer = outer
+
+
+def trace(name: str, location: _core.Location, body: Callable[[Tracer], _Result]) -> _Result:
+    """Runs `body` under a new tracer, and again for as long as that revises the plan."""
+    plan, traces = Plan(), 0
+    while True:
+        current = Tracer(name, location, plan)
+        with tracing(current):
+            try:
+                result = body(current)
+                if not plan.is_revised:
+                    return result
+            except Exception:
+                if not plan.is_revised:  # Under a plan that has proved wrong, any error may be a consequence.
+                    raise
+            traces += 1
+            if traces == MAX_TRACES:
+                current.builder.set_location(location)
+                raise error(f"`{name}` has been traced {traces} times, and does something else each time")
+            current.undo()
+        plan.restart()

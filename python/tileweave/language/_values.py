@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._core import Op
 from ._dtypes import DType
+from ._plan import Read
+from ._powers import integer_power
 from ._tracer import active_tracer, builder, error
 
 Node = _core.Expr
@@ -25,10 +28,10 @@ def _integer(value: int) -> Node:
     raise error(f"the integer {value} does not fit in 64 bits")
 
 
-def node(value: Any, beside: str = "float32") -> Node:
-    """The IR for a number or a run-time value. `beside` is the type that a float literal is about to meet."""
+def node(value: Any, beside: str = "int32") -> Node:
+    """The IR for a number or a run-time value. `beside` is the type that it is about to meet."""
     if isinstance(value, Expr):
-        return value._node
+        return value._use(beside)
     if isinstance(value, bool):
         return Node.typed_integer("bool", int(value))
     if isinstance(value, int | numbers.Integral):
@@ -36,7 +39,7 @@ def node(value: Any, beside: str = "float32") -> Node:
     if isinstance(value, float | numbers.Real):
         return Node.literal(float(value), beside)
     if isinstance(value, Region):
-        return builder().load_operand(value._operand)
+        return builder().load_operand(operand(value))
     if isinstance(value, Buffer):
         raise error(f"the buffer `{value.name}` is used where one value is needed", "index it, in a T.Parallel loop")
     raise error(f"expected a number or a run-time value, but got {describe(value)}")
@@ -47,16 +50,34 @@ def nodes(values: Any) -> list[Node]:
     return [node(value) for value in values] if isinstance(values, Sequence) else [node(values)]
 
 
-def optional_node(value: Any, beside: str = "float32") -> Node:
+def optional_node(value: Any, beside: str = "int32") -> Node:
     return UNSET if value is None else node(value, beside)
 
 
-def node_pair(a: Any, b: Any) -> tuple[Node, Node]:
-    if isinstance(a, float):
-        second = node(b)
-        return node(a, second.dtype), second
-    first = node(a)
-    return first, node(b, first.dtype) if isinstance(b, float) else node(b)
+def _is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_run_time(value: Any) -> bool:
+    """Whether it is a scalar or vector that only the device knows."""
+    return isinstance(value, Expr) and value._node.value is None
+
+
+def compute(build: Callable[..., Node], *operands: Any) -> Expr:
+    """`build` on the IR of `operands`, of which those that Python would hold take their type from the others."""
+    if not any(isinstance(each, float | PythonFloat | IntegerPower) for each in operands):
+        return Expr(build(*map(node, operands)))
+    typed = [each.dtype for each in operands if isinstance(each, Expr | Region) and not isinstance(each, PythonFloat)]
+    floats = sorted(filter(_is_float, typed), key=lambda dtype: dtype.bits)
+    current = active_tracer()
+    if floats or current is None or not any(isinstance(each, float | PythonFloat) for each in operands):
+        return Expr(build(*(node(each, floats[-1] if floats else "int32") for each in operands)))
+    result = build(*(node(each, "float64" if current.plan.keeps_digits else "float32") for each in operands))
+    return PythonFloat(result) if result.dtype in ("float32", "float64") else Expr(result)
+
+
+def select(condition: Any, then: Any, otherwise: Any) -> Expr:
+    return compute(functools.partial(Node.select, node(condition)), then, otherwise)
 
 
 def describe(value: object) -> str:
@@ -79,7 +100,32 @@ def choice(role: str, value: Any, choices: Mapping[Any, _Choice]) -> _Choice:
 
 
 def apply(op: Op, a: Any, b: Any) -> Expr:
-    return Expr(Node.binary(op, *node_pair(a, b)))
+    if op is Op.DIV:
+        a, b = (each._as_float() if isinstance(each, IntegerPower) else each for each in (a, b))
+    return compute(functools.partial(Node.binary, op), a, b)
+
+
+def call(function: str, *operands: Any) -> Expr:
+    return compute(lambda *args: Node.call(function, list(args), _core.Rounding.NEAREST_EVEN), *operands)
+
+
+def power(base: Any, exponent: Any) -> Expr:
+    result = call("pow", base, exponent)
+    if active_tracer() is None or result.dtype != "float32":
+        return result
+    x, y = node(base), node(exponent)
+    if _is_float(x.dtype) or _is_float(y.dtype) or (isinstance(y.value, int) and y.value < 0):
+        return result
+    if isinstance(base, int) and x.dtype == "int32":
+        x = Node.typed_integer("int64", base)
+    elif x.dtype != y.dtype:
+        x = node(convert(Expr(x), DType(Node.binary(Op.MUL, x, y).dtype)))
+    return IntegerPower(builder().sample(x), builder().sample(y))
+
+
+def _to_integer(rounding: str, value: Any) -> Any:
+    """What Python's `round`, `math.floor` and their like give."""
+    return convert(call(rounding, value), DType("int64")) if _is_float(value.dtype) else value
 
 
 def _forward(op: Op) -> Callable[[Any, Any], Expr]:
@@ -108,20 +154,32 @@ class _Arithmetic:
     __lt__, __gt__ = _forward(Op.LESS), _reflected(Op.LESS)
     __le__, __ge__ = _forward(Op.LESS_EQUAL), _reflected(Op.LESS_EQUAL)
 
+    def __eq__(self, other: object) -> Any:
+        return _compare(Op.EQUAL, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compare(Op.NOT_EQUAL, self, other)
+
     def __pow__(self, other: Any) -> Expr:
-        return Expr(Node.call("pow", list(node_pair(self, other)), _core.Rounding.NEAREST_EVEN))
+        return power(self, other)
 
     def __rpow__(self, other: Any) -> Expr:
-        return Expr(Node.call("pow", list(node_pair(other, self)), _core.Rounding.NEAREST_EVEN))
+        return power(other, self)
+
+    def __divmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return apply(Op.FLOOR_DIV, self, other), apply(Op.FLOOR_MOD, self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Expr, Expr]:
+        return apply(Op.FLOOR_DIV, other, self), apply(Op.FLOOR_MOD, other, self)
 
     def __abs__(self) -> Expr:
-        return Expr(Node.call("abs", [node(self)], _core.Rounding.NEAREST_EVEN))
+        return call("abs", self)
 
     def __neg__(self) -> Expr:
-        return Expr(Node.unary(Op.NEG, node(self)))
+        return compute(functools.partial(Node.unary, Op.NEG), self)
 
     def __pos__(self) -> Expr:
-        return Expr(node(self))
+        return compute(lambda ir: ir, self)
 
     def __invert__(self) -> Expr:
         return Expr(Node.unary(Op.BIT_NOT, node(self)))
@@ -131,15 +189,71 @@ class _Arithmetic:
         return convert(self, DType(dtype))
 
 
+class _Birth(NamedTuple):
+    """When a value was made.
+
+    A load happens where its value is used. If memory has changed by then, the next trace samples it where it is made.
+    """
+
+    number: int
+    time: int
+
+    def check(self, ir: Node, read: Read) -> None:
+        current = active_tracer()
+        if current and current.builder.may_have_changed(ir, self.time):
+            current.plan.sample(self.number, read)
+
+    def check_indices(self, place: _core.Operand) -> None:
+        for index in (*place.origin, *place.extents):
+            self.check(index, Read.INDICES)
+
+
+def _born() -> tuple[_Birth | None, Collection[Read]]:
+    """Also gives what the new value must read at once."""
+    current = active_tracer()
+    if current is None:
+        return None, ()
+    current.values_made += 1
+    return _Birth(current.values_made, current.builder.now()), current.plan.samples.get(current.values_made, ())
+
+
 class Expr(_Arithmetic):
     """A scalar or short vector that is known, unless it is a constant, only when the kernel runs."""
 
-    __slots__ = ("_node", "_place")
+    __slots__ = ("_birth", "_node", "_place")
 
     def __init__(self, ir: Node, place: Node | None = None) -> None:
         self._node = ir
         # A name bound to `X[i, j]` holds the value read there, and still serves as the corner of a tile.
         self._place = place
+        self._birth, reads = _born()
+        if Read.VALUE in reads:
+            self._node, self._place = builder().let("value", ir), self._element()
+        if Read.INDICES in reads and (element := self._element()):
+            self._place = builder().load_operand(builder().pinned(_core.Operand(element)))
+
+    def _element(self) -> Node | None:
+        """The load that this value came from."""
+        return self._place or (self._node if self._node.is_load else None)
+
+    def _use(self, beside: str) -> Node:
+        if self._birth:
+            self._birth.check(self._node, Read.VALUE)
+        return self._node
+
+    def _bound(self, bind: Callable[[Node], Node]) -> Expr:
+        """The same value, held in what `bind` makes of its IR."""
+        kind = PythonFloat if isinstance(self, PythonFloat) else Expr
+        bound = kind(bind(Expr._use(self, self.dtype)), self._element())
+        if self._place:
+            bound._birth = self._birth  # Which is when the indices of the place were read.
+        return bound
+
+    def _evaluated(self) -> Expr:
+        """The same value, for one use that the device reaches before whatever is traced next."""
+        value = self._bound(lambda ir: ir)
+        value._birth = None
+        return value
 
     @property
     def dtype(self) -> DType:
@@ -189,15 +303,23 @@ class Expr(_Arithmetic):
     def __float__(self) -> float:
         return float(self._constant("a number", "use T.float32(...) and the math functions of T"))
 
-    def __eq__(self, other: object) -> Any:
-        return _compare(Op.EQUAL, self, other)
+    def __round__(self) -> Any:
+        return _to_integer("nearbyint", self)
 
-    def __ne__(self, other: object) -> Any:
-        return _compare(Op.NOT_EQUAL, self, other)
+    def __floor__(self) -> Any:
+        return _to_integer("floor", self)
+
+    def __ceil__(self) -> Any:
+        return _to_integer("ceil", self)
+
+    def __trunc__(self) -> Any:
+        return _to_integer("trunc", self)
 
     def __hash__(self) -> int:
-        known = self._node.value
-        return hash(self._node.digest if known is None else known)
+        if self._node.value is None and active_tracer() is None:
+            return hash(self._node.digest)
+        help = "keep run-time values in a list; a kernel or a T.macro can look one up in a dict or set of numbers"
+        return hash(self._constant("to hash it", help))
 
     def same_as(self, other: object) -> bool:
         """Whether the two are the same expression."""
@@ -206,7 +328,7 @@ class Expr(_Arithmetic):
     def __getitem__(self, lane: Any) -> Expr:
         if self.dtype.lanes == 1:
             raise error(f"`{self}` is one value, so it has no subscripts")
-        return Expr(self._node.lane(static_int(lane, "a lane")))
+        return Expr(node(self).lane(static_int(lane, "a lane")))
 
     def __iter__(self) -> Iterator[Any]:
         raise error(f"`{self}` is one value, so it cannot be iterated over or unpacked")
@@ -215,30 +337,88 @@ class Expr(_Arithmetic):
         return str(self._node)
 
 
-class _Comparison(Expr):
-    """`==` or `!=`. Plain Python may test it, as it does to compare shapes, and learns whether the sides are one tree.
+class PythonFloat(Expr):
+    """A run-time value that is made of Python floats and integers, as `0.1 if c else 0.2` is.
 
-    That they are not says nothing about two values that the kernel computes, so there the test is refused.
+    Like a literal, it is a float32 unless it meets a float64. If one does, the next trace computes them all in float64.
     """
 
-    __slots__ = ("_is_equality", "_is_one_tree")
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> DType:
+        return DType("float32")
+
+    def _use(self, beside: str) -> Node:
+        ir, current = super()._use(beside), active_tracer()
+        if current and beside.startswith("float64"):
+            current.plan.keep_digits()
+        elif current and current.plan.keeps_digits:
+            return Node.convert("float32", ir, _core.CastMode.DEFAULT, UNSET)
+        return ir
+
+
+class IntegerPower(Expr):
+    """An integer to a run-time power. It is exact as an integer, and may be a fraction where it meets a float."""
+
+    __slots__ = ("_base", "_exponent")
+
+    def __init__(self, base: Node, exponent: Node) -> None:
+        super().__init__(integer_power(base, exponent))
+        self._base, self._exponent = base, exponent
+
+    def _as_float(self, dtype: str = "float32") -> Expr:
+        exponent = Expr(self._exponent)
+        nearly = call("pow", convert(Expr(self._base), DType(dtype)), exponent)
+        return select(exponent < 0, nearly, call("nearbyint", nearly))
+
+    def _use(self, beside: str) -> Node:
+        if _is_float(beside):
+            return node(self._as_float("float64" if beside.startswith("float64") else "float32"))
+        message = "an integer to a negative power is not an integer: make the base a float"
+        builder().require(Node.binary(Op.LESS_EQUAL, node(0), self._exponent), message)
+        return self._node
+
+    def _bound(self, bind: Callable[[Node], Node]) -> Expr:
+        return self
+
+    def _evaluated(self) -> Expr:
+        return Expr(node(self))
+
+
+class _Comparison(Expr):
+    """`==` or `!=`. Plain Python may test it for sizes, as it does to compare shapes.
+
+    It is told that two different expressions are unequal, and each call is checked for that.
+    """
+
+    __slots__ = ("_is_equality", "_sides")
     _is_equality: bool
-    _is_one_tree: bool
+    _sides: tuple[Node, Node]
 
     def __bool__(self) -> bool:
-        current = active_tracer()
-        goes_by_trees = self._is_one_tree or current is None or current.builder.is_known_at_launch(self._node)
-        if goes_by_trees and self._node.value is None:
-            return self._is_one_tree == self._is_equality
-        return super().__bool__()
+        (left, right), current = self._sides, active_tracer()
+        if left.same_as(right) and not _is_float(left.dtype) and not left.reads_memory:
+            return self._is_equality
+        if self._node.value is not None or (current and not current.builder.is_known_at_launch(self._node)):
+            return super().__bool__()
+        if current:
+            message = f"plain Python took `{left}` to differ from `{right}`; in a T.macro, the device compares them"
+            current.builder.require(Node.binary(Op.NOT_EQUAL, left, right), message)
+        return not self._is_equality
 
 
-def _compare(op: Op, a: Expr, b: object) -> Any:
-    if not isinstance(b, Expr | numbers.Real):
+def _compare(op: Op, a: _Arithmetic, b: object) -> Any:
+    if not isinstance(b, _Arithmetic | numbers.Real):
         return NotImplemented
-    left, right = node_pair(a, b)
-    result = _Comparison(Node.binary(op, left, right))
-    result._is_one_tree, result._is_equality = left.same_as(right), op is Op.EQUAL
+
+    def build(left: Node, right: Node) -> Node:
+        sides.extend((left, right))
+        return Node.binary(op, left, right)
+
+    sides: list[Node] = []
+    result = _Comparison(node(compute(build, a, b)))
+    result._sides, result._is_equality = (sides[0], sides[1]), op is Op.EQUAL
     return result
 
 
@@ -248,8 +428,13 @@ class Variable(Expr):
     __slots__ = ("_is_named",)
 
     def __init__(self, load: Node, is_named: bool = False) -> None:
-        super().__init__(load)
+        self._node, self._place, self._birth = load, None, None
         self._is_named = is_named
+
+    def named(self, name: str) -> Variable:
+        builder().name(operand(self).buffer, name)
+        self._is_named = True
+        return self
 
     def _check_subscript(self, index: Any) -> None:
         if index != () and not (isinstance(index, int) and index == 0):
@@ -264,6 +449,22 @@ class Variable(Expr):
     def __setitem__(self, index: Any, value: Any) -> None:
         self._check_subscript(index)
         assign(self, value)
+
+
+class VariableValue(Expr):
+    """What a variable held when it was mentioned. Code that is given one can still store to the variable."""
+
+    __slots__ = ("variable",)
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable._node)
+        self.variable = variable
+
+    def __getitem__(self, index: Any) -> Expr:
+        return self.variable[index] if self.dtype.lanes == 1 else super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.variable[index] = value
 
 
 class Size(int):
@@ -390,10 +591,11 @@ class Span(NamedTuple):
 class Region(_Arithmetic):
     """A box within a buffer. As a value, it is the vector of its elements."""
 
-    __slots__ = ("_operand",)
+    __slots__ = ("_birth", "_operand")
 
     def __init__(self, ir: _core.Operand) -> None:
-        self._operand = ir
+        self._birth, reads = _born()
+        self._operand = builder().pinned(ir) if Read.INDICES in reads else ir
 
     @property
     def buffer(self) -> Buffer:
@@ -414,6 +616,9 @@ class Region(_Arithmetic):
     def __bool__(self) -> bool:
         raise error(f"the slice `{self}` is used as a condition", "T.any_of and T.all_of test its elements")
 
+    def __hash__(self) -> int:
+        return id(self)
+
     def __repr__(self) -> str:
         return str(self._operand)
 
@@ -422,11 +627,12 @@ def operand(value: Any) -> _core.Operand:
     """The IR for a buffer, a region or an element."""
     if isinstance(value, Buffer):
         return _core.Operand(value._buffer)
-    if isinstance(value, Region):
-        return value._operand
-    if isinstance(value, Expr):
-        return _core.Operand(value._node if value._place is None else value._place)
-    raise error(f"expected a buffer, a slice or an element, but got {describe(value)}")
+    if not isinstance(value, Expr | Region):
+        raise error(f"expected a buffer, a slice or an element, but got {describe(value)}")
+    place = value._operand if isinstance(value, Region) else _core.Operand(value._place or value._node)
+    if value._birth:
+        value._birth.check_indices(place)
+    return place
 
 
 def whole_buffer(value: Any, role: str) -> _core.Buffer:

@@ -3,18 +3,36 @@
 #include "ir/scalar.h"
 
 namespace tileweave::ir {
+namespace {
+
+/// The product of `digits`. Sizes of 32 bits keep it to 32 bits, in which splitting a tile's number is quick.
+Expr count_tiles(Builder& b, const std::vector<Expr>& digits) {
+  Expr count = 1;
+  Expr exact = cast(kInt64, 1);
+  for (const Expr& digit : digits) {
+    count = count * digit;
+    exact = exact * cast(kInt64, digit);
+  }
+  if (as_int(exact)) return exact->int_value;
+  if (count->type == kInt32) {
+    b.require(exact <= scalar::finite_extreme(kInt32, true), "T.Persistent needs int64 sizes for 2**31 tiles or more");
+  }
+  return count;
+}
+
+}  // namespace
 
 std::vector<Expr> begin_persistent(Builder& b, const std::vector<Expr>& domain, const Expr& workers, const Expr& index,
                                    const Expr& group_size) {
   if (domain.empty()) throw b.error("T.Persistent needs a domain with at least one axis");
   const auto integer = [&](const Expr& value) { return b.sample(scalar::index(value, "an argument of T.Persistent")); };
-  const Expr last = integer(domain.back());
+  const auto extent = [&](const Expr& value) { return max(integer(value), 0); };
+  const Expr last = extent(domain.back());
   const Expr width = max(min(integer(group_size), last), 1);
   std::vector<Expr> digits = {scalar::ceil_div(last, width)};
-  for (size_t axis = 0; axis + 1 < domain.size(); ++axis) digits.push_back(integer(domain[axis]));
+  for (size_t axis = 0; axis + 1 < domain.size(); ++axis) digits.push_back(extent(domain[axis]));
   digits.push_back(width);
-  Expr total = 1;
-  for (const Expr& digit : digits) total = total * digit;
+  const Expr total = count_tiles(b, digits);
   if (is_int(total, 0)) digits.assign(digits.size(), 1);
 
   const Expr id = b.let("tile", b.begin_loop({integer(index), total, integer(workers)}));

@@ -46,19 +46,84 @@ def test_a_type_is_its_name():
     [
         ("float16", "float32", "float32"),
         ("float64", "float32", "float64"),
-        ("float16", "bfloat16", "float16"),
+        ("float16", "bfloat16", "float32"),
+        ("float8_e5m2", "float8_e4m3fn", "float32"),
         ("bfloat16", "float8_e5m2", "bfloat16"),
         ("float8_e4m3fn", "float4_e2m1fn", "float8_e4m3fn"),
         ("float4_e2m1fn", "int64", "float4_e2m1fn"),
         ("bool", "uint8", "uint8"),
         ("uint8", "int32", "int32"),
         ("uint64", "int16", "uint64"),
-        ("int32", "uint32", "uint32"),
         ("float32x4", "int32", "float32x4"),
     ],
 )
 def test_promotion(a, b, expected):
     assert (value_of(a) + value_of(b)).dtype == T.max(value_of(b), value_of(a)).dtype == expected
+
+
+def test_signed_and_unsigned_integers_add_with_wrapping_but_compare_by_value():
+    signed, unsigned = torch.tensor([-1, -1, 5, 2**31 - 1], dtype=torch.int32), [2**32 - 1, 0, 5, 2**31]
+    pairs = list(zip(signed.tolist(), unsigned, strict=True))
+    ours, theirs = (
+        [operator.lt, operator.eq, operator.ge, T.min, T.max],
+        [operator.lt, operator.eq, operator.ge, min, max],
+    )
+    for dtype in (torch.uint32, torch.uint64):
+        actual = elementwise(ours, signed, torch.tensor(unsigned).to(dtype), out_dtype=torch.int64)
+        assert actual.tolist() == [[function(*pair) for pair in pairs] for function in theirs]
+    assert (value_of("int32") + value_of("uint32")).dtype == "uint32"
+
+
+def test_a_narrow_float_does_not_round_the_integer_that_it_meets():
+    x, n = torch.tensor([32768, 2048, 0.25]).half(), torch.tensor([65536, 2049, 100000], dtype=torch.int32)
+    functions = [lambda x, n: x / 65536, lambda x, n: x < 2049, lambda x, n: x == n, lambda x, n: x / n]
+    functions.append(lambda x, n: T.if_then_else(x < 1, 70001, x))
+    expected = [x.float() / 65536, x.float() < 2049, x.float() == n, (x.float() / n).half(), [32768, 2048, 70001]]
+    assert_equal(elementwise(functions, x, n), torch.stack([torch.as_tensor(row).float() for row in expected]))
+
+
+def test_float16_and_bfloat16_keep_each_other_s_range_and_digits():
+    x, y = torch.tensor([1, 1 + 2**-10]).half(), torch.tensor([2.0**17, 1]).bfloat16()
+    functions = [operator.mul, operator.gt, T.max]
+    assert_equal(elementwise(functions, x, y), [[2**17, 1 + 2**-10], [0, 1], [2**17, 1 + 2**-10]])
+
+
+def test_a_float_literal_beyond_float32_keeps_its_value():
+    x = torch.tensor([2.0**100, 2.0**-100])
+    functions = [lambda x: x / 2.0**150, lambda x: x * 2.0**-160 > 0]
+    assert_equal(elementwise(functions, x), [[2.0**-50, 0], [1, 1]])
+
+
+def test_python_floats_keep_their_digits_on_the_way_to_a_float64():
+    @T.prim_func
+    def main(x: T.Tensor((2,), T.float64), out: T.Tensor((2, 3), T.float64)):
+        with T.Kernel(2, threads=1) as i:
+            scale = 0.1 if x[i] > 0 else 0.2
+            out[i, 0] = x[i] * scale
+            out[i, 1] = (i + 1) * 0.1
+            out[i, 2] = T.max(0.3, T.if_then_else(i, 0.7, 0.1))
+
+    actual = run(main, torch.tensor([1, -1], dtype=torch.float64), floats(2, 3, dtype=torch.float64))
+    assert actual.tolist() == [[0.1, 0.1, 0.3], [-0.2, 0.2, 0.7]]
+
+
+def test_uint64_constants_take_their_whole_range():
+    golden, values = 0x9E3779B97F4A7C15, [0, 3, 2**63, 2**64 - 1]
+    functions = [lambda x: x * golden, lambda x: x ^ (2**64 - 1), lambda x: x // 2**63, lambda x: x % golden]
+    functions += [lambda x: x < golden, lambda x: x >= 2**63, lambda x: x > -1]
+    actual = elementwise(functions, torch.tensor(values, dtype=torch.uint64), out_dtype=torch.uint64)
+    assert actual.tolist() == [[function(x) % 2**64 for x in values] for function in functions]
+    assert ((T.uint64(golden) >> 60).value, (T.uint64(golden) // 3).value) == (9, golden // 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint32, torch.int64])
+def test_a_shift_by_the_width_or_more_shifts_every_bit_out(dtype):
+    bits, counts = dtype.itemsize * 8, [0, 5, 31, 32, 33, 63, 64, 300, 2**32 + 1]
+    x = torch.full((len(counts),), -77).to(dtype)
+    functions = [lambda x, n: (x >> n).astype(dtype), lambda x, n: (x << n).astype(dtype)]
+    left = torch.tensor([-77] * len(counts)) << torch.tensor(counts).clamp(max=bits)
+    expected = [[x[0].item() >> n for n in counts], left.to(dtype).tolist()]
+    assert elementwise(functions, x, torch.tensor(counts), out_dtype=torch.int64).tolist() == expected
 
 
 def test_literals_have_types_of_their_own():
@@ -92,7 +157,8 @@ def test_constants_fold_in_their_own_type():
         (lambda: value_of("int32") % 0, "divides by zero"),
         (lambda: value_of("int32") << 32, "shifts out every bit of its int32"),
         (lambda: value_of("uint64") >> 64, "shifts out every bit of its uint64"),
-        (lambda: value_of("float8_e5m2") + value_of("float8_e4m3fn"), "no common type"),
+        (lambda: value_of("uint8") / 255, "divides integers"),
+        (lambda: value_of("uint64") // -2, "no integer type holds both"),
         (lambda: value_of("float32x2") + value_of("float32x4"), "differ in their lanes"),
         (lambda: T.reinterpret(value_of("float16"), "int32"), "equal sizes"),
         (lambda: T.infinity("int32"), "has no infinity"),

@@ -1,7 +1,5 @@
 """What Python's statements and operators mean in a kernel."""
 
-import types
-
 import pytest
 import torch
 
@@ -61,20 +59,6 @@ def test_a_chain_of_comparisons_evaluates_each_operand_once():
     counts = ints(32, 2, value=0)
     assert_equal(run(main, counts, ints(32)), (lanes < 16) & (lanes % 2 == 1))
     assert_equal(counts, [[1, t < 16] for t in range(32)])
-
-
-def test_in_compares_run_time_values_on_the_device():
-    @T.prim_func
-    def main(wanted: T.int32, out: T.Tensor((4, 32), T.int32)):
-        with T.Kernel(1, threads=32):
-            tx = T.get_thread_binding()
-            out[0, tx] = tx in (wanted, 3)
-            out[1, tx] = 4 not in [tx, tx // 2]
-            out[2, tx] = tx in {2: "a", 7: "b"}
-            out[3, tx] = {tx: 5}[tx] if tx in {tx: 5} and wanted not in {tx: 5} else 0
-
-    expected = [[t in (9, 3), 4 not in [t, t // 2], t in (2, 7), 5] for t in range(32)]
-    assert_equal(run(main, 9, ints(4, 32)).T, expected)
 
 
 def test_spelled_out_branches():
@@ -356,24 +340,6 @@ def test_a_macro_returns_the_value_that_it_read():
     assert_equal(run(main, ints(2, value=0)), [2, 12])
 
 
-def test_an_attribute_changes_at_run_time_only_if_it_is_a_variable():
-    def make(initial):
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=32):
-                state = types.SimpleNamespace()
-                state.total = initial()
-                for i in range(T.get_thread_binding()):
-                    state.total += i  # here
-                out[T.get_thread_binding()] = state.total
-
-        return main
-
-    assert_equal(run(make(lambda: T.alloc_var(T.int32)), ints(32)), lanes * (lanes - 1) // 2)
-    with refused("an attribute cannot change inside a run-time branch or loop"):
-        make(lambda: 0)
-
-
 def test_a_ref_keeps_the_element_that_it_was_given():
     @T.macro
     def move_then_set(place: T.Ref, index: T.Var):
@@ -472,42 +438,26 @@ def test_an_assertion_that_the_launcher_cannot_check_stops_the_kernel():
         run(main, -2.0, ints(32))
 
 
+@pytest.mark.sim
+def test_the_simulator_checks_an_assumption_that_the_launcher_cannot():
+    @T.prim_func
+    def main(x: Row):
+        with T.Kernel(1, threads=32):
+            index = x[T.get_thread_binding()]
+            T.assume(index < 32)
+            x[T.get_thread_binding()] = index < 32
+
+    assert_equal(run(main, ints(32, value=31)), [1] * 32)
+    with pytest.raises(RuntimeError, match="the kernel assumes that index < 32"):
+        run(main, ints(32, value=32))
+
+
 def test_a_static_assertion_fails_while_tracing():
     with pytest.raises(AssertionError, match="too small"):
 
         @T.prim_func
         def main(out: Row):
             assert out.shape[0] > 32, "too small"
-
-
-def test_a_let_cannot_accumulate_and_says_so():
-    with pytest.warns(UserWarning, match="every trip of the loop starts from the `total`"):
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=1):
-                total = out[0]
-                for i in range(32):
-                    total += 1
-                    out[i] = total
-
-
-@pytest.mark.parametrize(
-    ("before", "after"), [(0, 1), ((1, 2), (3, 4)), ("a", "b"), (None, 2.0), ({1: 2}, {1: 3}), (T.min, T.max)]
-)
-def test_a_value_that_a_run_time_branch_changed_cannot_be_read_after_it(before, after):
-    with refused("`k` was bound on line .* in a branch that has ended") as caught:
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=32):
-                tx = T.get_thread_binding()
-                k = before
-                if tx > 3:
-                    k = after
-                out[tx] = k == after  # here
-
-    assert "T.alloc_var" in caught.value.help
 
 
 def test_a_number_that_is_the_same_on_every_path_outlives_its_loop():
@@ -519,30 +469,6 @@ def test_a_number_that_is_the_same_on_every_path_outlives_its_loop():
             out[T.get_thread_binding()] = width
 
     assert_equal(run(main, ints(32)), [4] * 32)
-
-
-def test_a_let_dies_with_its_loop():
-    with refused("`last` was bound on line .* in a loop that has ended"):
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=1):
-                last = out[0]
-                for i in range(4):
-                    last = out[i]
-                out[0] = last  # here
-
-
-def test_a_value_that_escapes_its_loop_in_a_list_is_refused():
-    with refused("`i` has no value here"):
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=1):
-                kept = []
-                for i in T.serial(4):
-                    kept.append(i)
-                out[0] = kept[0]  # here
 
 
 def test_return_cannot_depend_on_a_run_time_condition():
@@ -604,42 +530,6 @@ def test_a_loop_that_can_never_end_is_refused():
                 tx = T.get_thread_binding()
                 while tx < 4:  # here
                     out[tx] = 1
-
-
-def test_a_plain_function_cannot_branch_on_a_run_time_value():
-    def relu(x):
-        return max(x, 0)
-
-    with refused("known only when the kernel runs"):
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=1):
-                out[0] = relu(out[1])  # here
-
-
-@pytest.mark.parametrize(
-    "test", [lambda x: 1 if x == 0 else 2, lambda x: any(x != k for k in (1, 2)), lambda x: (x, 0) == (0, 0)]
-)
-def test_plain_python_cannot_test_computed_values_for_equality(test):
-    with refused("known only when the kernel runs"):
-
-        @T.prim_func
-        def main(out: Row):
-            with T.Kernel(1, threads=32):
-                out[0] = test(T.get_thread_binding())  # here
-
-
-def test_plain_python_compares_dynamic_shapes_by_their_expressions():
-    m, n = T.dynamic("m, n")
-
-    @T.prim_func
-    def main(a: T.Tensor((m, n), T.int32), b: T.Tensor((m, n), T.int32), c: T.Tensor((n, m), T.int32)):
-        with T.Kernel(1, threads=1):
-            assert a.shape == b.shape and a.shape != c.shape
-            c[0, 0] = c.shape.index(m)
-
-    assert run(main, ints(1, 2), ints(1, 2), ints(2, 1))[0, 0] == 1
 
 
 def test_an_error_in_a_macro_shows_the_calls_that_led_there():
