@@ -8,6 +8,7 @@
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "lower/addresses.h"
+#include "lower/assumption_checks.h"
 #include "lower/dead_code.h"
 #include "lower/manual.h"
 #include "lower/remote.h"
@@ -78,6 +79,7 @@ class KernelLowering {
     Block expanded = expand(block, start, false);
     if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
     expanded = lower_remote_ops(expanded);
+    if (libraries_.simulator) expanded = check_assumptions(expanded, start);
     return addresser_.flatten(libraries_.simulator ? check_shared_indices(expanded, start) : expanded, start);
   }
 
