@@ -12,7 +12,8 @@ import tileweave.language as T
 
 CELLS = 8
 NAMES = ["a", "b", "c"]
-PLACES = [*NAMES, "xs[0]", "xs[1]", "xs[-1]", "d['p']", "d['q'][0]", "state.n", "v", "shared"]
+NESTED = "d['q']"
+PLACES = [*NAMES, "xs[0]", "xs[1]", "xs[-1]", "d['p']", f"{NESTED}[0]", "state.n", "tally.n", "v", "shared"]
 
 HEAD = """
 def make(macro, loop, variable):
@@ -35,6 +36,14 @@ def make(macro, loop, variable):
         m[i] = 3
         return old
 
+    class Tally:
+        def __init__(self):
+            self.n = 1
+
+        def add(self, x):
+            old, self.n = self.n, (self.n + x) % 7
+            return old
+
     @macro
     def halve(box, x):
         while x > 3:
@@ -47,7 +56,7 @@ def make(macro, loop, variable):
         with kernel():
             a, b, c = 1, m[0], 0
             xs, d, pair = [0, m[1], 5], {"p": 3, "q": [m[2]]}, (4, m[3])
-            state = types.SimpleNamespace(n=0)
+            state, tally = types.SimpleNamespace(n=0), Tally()
             v = variable(6)
 """
 RESULTS = [*PLACES, "pair[0]", "pair[1]"]
@@ -124,6 +133,8 @@ class _Writer:
             lambda: [f"{place()} = exchange(m, {self._cell()}, {x()})"],
             lambda: [f"swap(m, {self._cell()}, {self._cell()})"],
             lambda: ["rotate(xs)"],
+            lambda: [f"{place()} = tally.add({x()})"],
+            lambda: [f"alias = {self._random.choice(['xs', NESTED])}", f"alias[0] = {x()}"],
         ]
         if in_loop:
             simple.append(lambda: [f"if {self.test(names)}:", "    " + self._random.choice(["break", "continue"])])
@@ -140,6 +151,7 @@ class _Writer:
         head = self._pick(
             lambda: [f"for {i} in range({self._random.randrange(4)}):"],
             lambda: [f"for {i} in loop({self.value(names, 1)} % 4):"],
+            lambda: [f"for {i} in range(1, {self.value(names, 0)} % 4):"],
             lambda: [f"for {i} in range(m[{self._cell()}] % 5, 0, -1 - m[{self._cell()}] % 2):"],
             lambda: [f"{i} = 0", f"while {i} < {self.value(names, 0)} % 4:", f"    {i} += 1"],
         )

@@ -32,6 +32,8 @@ class DeviceLoop:
             "decorate this function with T.macro",
         )
 
+    __reversed__ = __iter__
+
 
 def one_or_all(indices: Sequence[Node]) -> Any:
     return Expr(indices[0]) if len(indices) == 1 else [Expr(index) for index in indices]
@@ -127,7 +129,8 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 
 def loop_break() -> None:
     """Leaves the innermost loop on the device."""
-    tracer().jump(_core.Jump.BREAK)
+    if not any(body.break_on_device() for body in reversed(tracer().namespaces)):
+        raise error("T.loop_break is not inside a loop")
 
 
 def thread_return() -> None:

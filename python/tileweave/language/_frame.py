@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -10,8 +11,9 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Op
+from .._errors import CompileError
 from . import _lookups
-from ._control import DeviceLoop, HardwareLoop, serial
+from ._control import Block, DeviceLoop, HardwareLoop, If, serial
 from ._joins import Join
 from ._math import if_then_else
 from ._merges import is_scalar, resolved
@@ -49,6 +51,15 @@ class _Loop(NamedTuple):
     is_on_device: bool
     controls: int
     while_key: Hashable = None  # Of a `while` that Python runs.
+
+
+class _Mark(NamedTuple):
+    """Where a `try` or `with` block began."""
+
+    depth: int
+    loops: int
+    device_loop: Scope | None
+    jumps: int
 
 
 class _StaticBranch:
@@ -229,7 +240,7 @@ class Frame:
             return self._python_loop(trips.values)  # It repeats the launches in its body.
         key = self._tracer.next_key(ScopeKind.LOOP, self)
         if trips.values is not None and self._tracer.plan.loop_forms.get(key) is LoopForm.UNROLLED:
-            return self._unrolled_loop(trips.values)
+            return self._python_loop(map(Size, trips.values))
         scope = self._tracer.push(ScopeKind.LOOP, self, key, trips.trips)
         indices = trips.begin(self._builder)
         self._begin_trip(scope)
@@ -274,14 +285,6 @@ class Frame:
         self._loops.pop()
         self._tracer.pop(scope)
 
-    def _unrolled_loop(self, values: range) -> Iterator[Any]:
-        scope = self._tracer.scope
-        scope.unrolled_loops += 1
-        try:
-            yield from self._python_loop(map(Size, values))
-        finally:
-            scope.unrolled_loops -= 1
-
     def _python_loop(self, trips: Iterable[Any]) -> Iterator[Any]:
         line = self._names.line
         self._loops.append(_Loop(False, self._tracer.scope.controls))
@@ -305,15 +308,24 @@ class Frame:
             self._tracer.jump(_core.Jump.BREAK if breaks else _core.Jump.CONTINUE)
             return False
         if loop.controls != self._tracer.scope.controls:
-            if loop.while_key:
-                self._tracer.plan.set_form(loop.while_key, LoopForm.ON_DEVICE)
-            raise error(
-                "a loop over Python values is unrolled, so a run-time condition cannot leave it",
-                "put the rest of the body under an `if`, or loop with T.serial",
-            )
+            raise self._cannot_leave(loop, "a run-time condition")
         if breaks:
             self._loops.pop()
         return True
+
+    def break_on_device(self) -> bool:
+        """T.loop_break, here or in what this body has called. Returns whether the body is in a loop."""
+        if self._loops and not self._loops[-1].is_on_device:
+            raise self._cannot_leave(self._loops[-1], "T.loop_break")
+        return bool(self._loops) and not self.leave(breaks=True)
+
+    def _cannot_leave(self, loop: _Loop, cause: str) -> CompileError:
+        if loop.while_key:
+            self._tracer.plan.set_form(loop.while_key, LoopForm.ON_DEVICE)
+        return error(
+            f"a loop over Python values is unrolled, so {cause} cannot leave it",
+            "put the rest of the body under an `if`, or loop with T.serial",
+        )
 
     def finish(self, value: Any) -> Any:
         """`return`."""
@@ -331,17 +343,39 @@ class Frame:
         elif not condition:
             raise AssertionError(message())
 
-    def begin_try(self) -> tuple[int, int]:
-        return self._builder.depth(), len(self._loops)
+    def begin_try(self) -> _Mark:
+        loop = self._tracer.scope.loop
+        return _Mark(self._builder.depth(), len(self._loops), loop, loop.jumps if loop else 0)
 
-    def catch(self, depth: int, loops: int) -> None:
-        """`except`, with what `begin_try` gave."""
-        if self._builder.depth() != depth:
+    def catch(self, start: _Mark) -> None:
+        """`except`."""
+        if self._builder.depth() != start.depth:
             raise error(
                 "an exception that is raised while tracing cannot leave a run-time branch, loop or kernel",
                 "catch it inside",
             )
-        del self._loops[loops:]
+        del self._loops[start.loops :]
+
+    def clean_up(self, start: _Mark) -> None:
+        """`finally`."""
+        if start.device_loop and start.device_loop.jumps != start.jumps:
+            raise error(
+                "a `break` or `continue` on the device would skip the clean-up of this block",
+                "put the rest of the block under an `if`, and leave the loop after it",
+            )
+
+    @contextlib.contextmanager
+    def context(self, manager: Any) -> Iterator[Any]:
+        """`with`."""
+        start, line = self.begin_try(), self._names.line
+        with manager as entered:
+            try:
+                yield entered
+            finally:
+                left_at = self._builder.now()
+        if self._builder.now() != left_at and not isinstance(manager, Block | If):
+            self.at(line)
+            self.clean_up(start)
 
     def refuse(self, message: str) -> None:
         raise error(message)
@@ -403,6 +437,10 @@ class Frame:
         if not isinstance(a, tuple | list) or not _lookups.holds_run_time([a, b]):
             return a == b if is_equality else a != b
         return _lookups.equal(a, b) if is_equality else self.negate(_lookups.equal(a, b))
+
+    def is_boolean(self, a: Any, truth: bool) -> Any:
+        """`a is True` or `a is False`."""
+        return a == truth if isinstance(a, Expr) and a.dtype == "bool" else a is truth
 
     def contains(self, item: Any, values: Any) -> Any:
         return _lookups.contains(item, values)

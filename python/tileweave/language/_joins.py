@@ -24,14 +24,12 @@ from ._merges import (
     ends_with_scope,
     example_of,
     is_same,
-    is_scalar,
     resolved,
     types_of,
 )
 from ._places import CONTENTS, UNBOUND, Place, keys_of, place_in
 from ._plan import LoopForm, Merge, Path
 from ._tracer import Scope, ScopeKind, Tracer, error
-from ._values import Buffer, Region
 
 MAX_UNROLLED_TRIPS = 256
 
@@ -65,7 +63,7 @@ class Join:
         self.walked: dict[int, Any] = {}  # The values whose places have been logged on this path.
         self._variables: dict[Hashable, tuple[Variables, Merge]] = {}
         self._exits: list[_Exit] = []
-        self._has_else = self._has_jumps = False
+        self._has_else = False
         is_statement = scope.kind in (ScopeKind.BRANCH, ScopeKind.LOOP)
         self._has_variables = is_statement and scope.trips.is_ordered and tracer.builder.in_kernel()
 
@@ -80,12 +78,8 @@ class Join:
             if merge.uses_entry:
                 self.entries[identity].place.set(variables.load())
 
-    def end_trip(self, breaks: bool) -> None:
-        self._has_jumps = True
-        self._end_path(breaks)
-
     def begin_else(self) -> None:
-        self._end_path()
+        self.end_path()
         self._restore()
         self.written, self._has_else = set(), True
         self.walked.clear()
@@ -108,7 +102,7 @@ class Join:
 
     def end(self) -> None:
         scope = self._scope
-        self._end_path()
+        self.end_path()
         self._open.pop()
         is_skippable = self._is_skippable()
         if scope.kind is ScopeKind.BRANCH and not self._exits and not is_skippable and scope.parent:
@@ -130,7 +124,7 @@ class Join:
     def _is_skippable(self) -> bool:
         """Whether the state of before the scope may reach its end untouched."""
         if self._scope.kind is ScopeKind.LOOP:
-            return self._has_jumps or not self._scope.trips.length
+            return self._scope.jumps > 0 or not self._scope.trips.length
         return self._scope.kind is not ScopeKind.KERNEL and not self._has_else
 
     def _log_growth(self) -> None:
@@ -141,7 +135,7 @@ class Join:
                     self.entries[place.identity] = Entry(place, (*path, key), UNBOUND, line)
                     self.exposed[place.identity] = UNBOUND
 
-    def _end_path(self, breaks: bool = False) -> None:
+    def end_path(self, breaks: bool = False) -> None:
         self._log_growth()
         if not self._tracer.scope.is_reached and self._scope.kind is not ScopeKind.KERNEL:
             return
@@ -166,8 +160,8 @@ class Join:
             if place.key is not CONTENTS:
                 place.set(entry.value)
             return
-        if place.identity not in self.store_lines and _fills_cache(entry, ends[-1] if ends else UNBOUND):
-            return
+        if entry.value is UNBOUND and place.identity not in self.store_lines and callable(place.get()):
+            return  # A helper has cached a macro, as it would have at any other time.
         is_carried = self._is_carried(entry, ends) or bool(known and known[1].uses_entry)
         uses_entry = is_skippable or is_carried or any(end is entry.value for end in ends)
         values = [entry.value, *ends] if uses_entry else ends
@@ -194,7 +188,7 @@ class Join:
         """Plans variables for a place, and gives a value with which this trace can go on."""
         scope, plan = self._scope, self._tracer.plan
         is_loop = scope.kind is ScopeKind.LOOP
-        trips = scope.trips.length if is_loop and not self._has_jumps else None
+        trips = scope.trips.length if is_loop and not scope.jumps else None
         example = None
         if self._has_variables and entry.place.key is not CONTENTS:
             # With the type that it has been given so far, types only widen from trace to trace.
@@ -232,13 +226,3 @@ class Join:
         if not self._has_variables:
             help = "change it in an `if` statement or a loop inside T.Kernel"
         return error(f"{subject} is changed on line {line}, in a {kind.value} that runs on the device", help)
-
-
-def _fills_cache(entry: Entry, value: Any) -> bool:
-    """Whether a helper has only kept an object that it made on first use, as it would have at any other time."""
-    if is_scalar(value) or isinstance(value, Buffer | Region) or value is UNBOUND or len(entry.path) == 1:
-        return False
-    if entry.value is None:
-        return not isinstance(value, str | tuple | list)
-    is_named_container = len(entry.path) == 2 and isinstance(entry.place.holder, dict)
-    return entry.value is UNBOUND and not isinstance(entry.place.holder, list) and not is_named_container

@@ -107,19 +107,29 @@ class Names:
         self._joins[-1].walked.pop(id(place.holder), None)
 
     def reach(self, value: Any, path: Path) -> None:
-        """Notes that `value` goes to code that may read and write all that it leads to."""
+        """Notes that `value` goes to code that may read and write all that it leads to.
+
+        What a function of another module adds to that module's own tables and logs, or makes on first use, is a record
+        of the tracing and no state of the kernel.
+        """
         if isinstance(value, _WITHOUT_PLACES):
             return
         walked = self._joins[-1].walked
-        pending = [(value, path)]
+        pending = [(value, path, False)]
         while pending:
-            value, path = pending.pop()
+            value, path, is_foreign = pending.pop()
             if isinstance(value, _WITHOUT_PLACES) or id(value) in walked:
                 continue
             walked[id(value)] = value
             for key in keys_of(value):
-                inner: tuple[Hashable, ...] = (*path, key)
-                pending.append((self.load(place_in(value, key), inner), inner))
-            if not isinstance(value, tuple | FunctionType):
+                place, inner = place_in(value, key), (*path, key)
+                is_foreign_part = is_foreign or self._is_foreign(value, place)
+                if not is_foreign_part or (key is not CONTENTS and place.get() is not None):
+                    pending.append((self.load(place, inner), inner, is_foreign_part))
+            if not is_foreign and not isinstance(value, tuple | FunctionType):
                 for join in self._logs_of_parts(path[0]):
                     join.containers.setdefault(id(value), (value, path, self.line))
+
+    def _is_foreign(self, holder: Any, place: Place) -> bool:
+        """Whether `place` is a global of another module than the body's."""
+        return isinstance(holder, FunctionType) and holder.__globals__ is place.holder is not self._function.__globals__

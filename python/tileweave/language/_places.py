@@ -58,7 +58,9 @@ class Place:
             return dict.get(holder, key, UNBOUND)
         if isinstance(holder, list | tuple):
             return holder[key] if key < len(holder) else UNBOUND
-        return vars(holder).get(key, UNBOUND) if isinstance(holder, type) else getattr(holder, key, UNBOUND)
+        if isinstance(holder, type) and key != "__bases__":
+            return vars(holder).get(key, UNBOUND)
+        return getattr(holder, key, UNBOUND)
 
     def set(self, value: Any) -> None:
         holder, key = self.holder, self.key
@@ -145,15 +147,14 @@ def keys_of(value: Any) -> Iterable[Hashable]:
     attributes = getattr(value, "__dict__", {})
     if is_library(kind.__module__) and kind is not SimpleNamespace and kind.__name__ != "Namespace":
         return attributes.keys() & {"__wrapped__"}
+    cached = {name for name in attributes if isinstance(getattr(kind, name, None), functools.cached_property)}
     slots = [name for base in kind.__mro__ for name, member in vars(base).items() if inspect.ismemberdescriptor(member)]
-    return [*attributes, *slots, "__class__"]
+    return [*(name for name in attributes if name not in cached), *slots, "__class__"]
 
 
 def place_in(value: Any, key: Any) -> Place:
     if isinstance(value, ModuleType):
         return Place(vars(value), key)
-    if key == "__bases__" and isinstance(value, type):
-        return Place((value.__bases__,), 0)
     if isinstance(value, FunctionType):
         if key in value.__code__.co_freevars:
             return Place((value.__closure__ or ())[value.__code__.co_freevars.index(key)])

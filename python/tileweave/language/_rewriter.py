@@ -214,16 +214,19 @@ class Rewriter(ast.NodeTransformer):
             entered = self._temporary()
             if item.optional_vars is not None:
                 body = self._assignment([item.optional_vars], _load(entered), "rebind") + body
-            body = [ast.With([ast.withitem(self.visit(item.context_expr), ast.Name(entered, ast.Store()))], body)]
+            manager = _call("context", self.visit(item.context_expr))
+            body = [ast.With([ast.withitem(manager, ast.Name(entered, ast.Store()))], body)]
         return body[0]
 
     def visit_Try(self, statement: ast.Try) -> list[ast.stmt]:
         entry = self._temporary()
         for handler in statement.handlers:
-            handler.body = [ast.Expr(_call("catch", ast.Starred(_load(entry), ast.Load()))), *self._block(handler.body)]
+            handler.body = [ast.Expr(_call("catch", _load(entry))), *self._block(handler.body)]
         statement.body, statement.orelse, statement.finalbody = map(
             self._block, (statement.body, statement.orelse, statement.finalbody)
         )
+        if statement.finalbody:
+            statement.finalbody.insert(0, ast.Expr(_call("clean_up", _load(entry))))
         return [_assign(entry, _call("begin_try")), statement]
 
     def visit_Match(self, statement: ast.Match) -> ast.stmt:
@@ -314,7 +317,9 @@ class Rewriter(ast.NodeTransformer):
         return ast.copy_location(_call("negate", self._test(expression.operand)), expression)
 
     def visit_Compare(self, expression: ast.Compare) -> Any:
-        if len(expression.ops) > 1 and not _binds_inline(expression):
+        if len(expression.ops) > 1 and _binds_inline(expression):
+            return self.generic_visit(expression)
+        if len(expression.ops) > 1:
             # `a < b < c` is `(lambda x, y: x < y and y < c)(a, b)`, so that an effect of `b` happens once.
             x, y = self._temporary(), self._temporary()
             first = ast.Compare(_load(x), expression.ops[:1], [_load(y)])
@@ -323,7 +328,10 @@ class Rewriter(ast.NodeTransformer):
             call = ast.Call(test, [expression.left, expression.comparators[0]], [])
             return self.visit(ast.copy_location(call, expression))
         operator, right = expression.ops[0], expression.comparators[0]
-        if len(expression.ops) > 1 or not isinstance(operator, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
+        if isinstance(operator, ast.Is | ast.IsNot) and isinstance(getattr(right, "value", None), bool):
+            same = _call("is_boolean", self.visit(expression.left), right)
+            return ast.copy_location(same if isinstance(operator, ast.Is) else _call("negate", same), expression)
+        if not isinstance(operator, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
             return self.generic_visit(expression)
         if isinstance(operator, ast.Eq | ast.NotEq):
             call = _call("compare", self.visit(expression.left), self.visit(right), isinstance(operator, ast.Eq))

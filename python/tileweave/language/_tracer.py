@@ -48,7 +48,7 @@ class Follower(Protocol):
     """Keeps Python's state in step with one scope."""
 
     def begin_trip(self) -> None: ...
-    def end_trip(self, breaks: bool) -> None: ...
+    def end_path(self, breaks: bool) -> None: ...
     def begin_else(self) -> None: ...
     def end(self) -> None: ...
     def resume(self) -> None: ...
@@ -60,6 +60,7 @@ class Namespace(Protocol):
 
     def site(self) -> Hashable: ...
     def follow(self, scope: Scope) -> Follower: ...
+    def break_on_device(self) -> bool: ...
 
 
 class Scope:
@@ -76,7 +77,8 @@ class Scope:
         self.is_open = True
         self.is_else = False
         self.is_reached = True  # False after a jump.
-        self.unrolled_loops = 0  # Those open here that were written for the device.
+        self.loop: Scope | None = self if kind is ScopeKind.LOOP else parent and parent.loop  # The innermost.
+        self.jumps = 0  # How many statements have left a trip of this loop so far.
         self.children: dict[Hashable, int] = {}
         # How many run-time loops and branches enclose its statements.
         self.controls: int = (parent.controls if parent else 0) + (kind not in (ScopeKind.FUNCTION, ScopeKind.KERNEL))
@@ -136,15 +138,10 @@ class Tracer:
         scope.is_else = scope.is_reached = True
 
     def jump(self, kind: _core.Jump) -> None:
-        loop: Scope | None = None if kind is _core.Jump.RETURN else self.scope
-        while loop:
-            if loop.unrolled_loops:
-                raise error("this loop changes Python values, so it is unrolled, and T.loop_break cannot leave it")
-            if loop.kind is ScopeKind.LOOP:
-                if self.scope.is_reached:
-                    loop.follower.end_trip(kind is _core.Jump.BREAK)
-                break
-            loop = loop.parent
+        loop = self.scope.loop
+        if loop and kind is not _core.Jump.RETURN and self.scope.is_reached:
+            loop.jumps += 1
+            loop.follower.end_path(kind is _core.Jump.BREAK)
         self.builder.jump(kind)
         self.scope.is_reached = False
 

@@ -30,7 +30,15 @@ def assert_as_in_python(function):
 
 def test_and_and_or_give_an_operand():
     def results(x):
-        return x or 7, x and 7, (x % 2 and x % 3) or 9, x > 3 and x, x * 0.5 or 2.5, not (x or 0), x < 0 or x > 5
+        return (
+            x or 7,
+            x and 7,
+            (x % 2 and x % 3) or 9,
+            x > 3 and x,
+            x * 0.5 or 2.5,
+            not (x or 0),
+            (x < 0 or x > 5) is True,
+        )
 
     assert_as_in_python(results)
 

@@ -1,6 +1,7 @@
 """Names, containers and attributes that change under run-time control flow hold what they would in Python."""
 
 import dataclasses
+import functools
 import itertools
 import types
 
@@ -253,6 +254,47 @@ def test_a_container_cannot_change_its_size_at_run_time(change):
                 if out[0] > 3:
                     change(state)  # here
                 out[1] = sum(len(list(each)) for each in state)  # here
+
+
+def test_another_module_may_keep_a_record_of_the_tracing():
+    markers = types.ModuleType("markers")
+    exec("numbers = {}\ndef number(name): return numbers.setdefault(name, len(numbers))", vars(markers))
+
+    @T.prim_func
+    def main(out: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for _ in range(out[0]):
+                out[0] = markers.number("first")
+            out[1] = markers.number("second")
+
+    assert_equal(run(main, ints(2, value=3)), [0, 1])
+
+
+def test_what_is_cached_on_first_use_outlives_its_loop():
+    class Kernel:
+        def __init__(self):
+            self.functions = {}
+
+        @functools.cached_property
+        def step(self):
+            return 2
+
+        def advanced(self, x):
+            return self.functions.setdefault("add", T.macro(add))(x, self.step)
+
+    def add(x, y):
+        return x + y
+
+    kernel = Kernel()
+
+    @T.prim_func
+    def main(out: T.Tensor((1,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for _ in range(out[0]):
+                out[0] = kernel.advanced(out[0])
+            out[0] = kernel.advanced(out[0])
+
+    assert_equal(run(main, ints(1, value=3)), [11])
 
 
 def test_a_parallel_loop_cannot_carry_a_value():

@@ -1,5 +1,7 @@
 """What Python's statements and operators mean in a kernel."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -507,6 +509,50 @@ def test_an_exception_may_leave_an_unrolled_loop():
                         break
 
     assert_equal(run(main, ints(3)), [5, 5, -7])
+
+
+def test_a_jump_on_the_device_cannot_skip_a_clean_up():
+    @contextlib.contextmanager
+    def counted(count):
+        yield
+        count[0] += 1
+
+    with refused("would skip the clean-up"):
+
+        @T.prim_func
+        def with_a_context(out: Row):
+            with T.Kernel(1, threads=1):
+                for i in range(4):
+                    with counted(out):  # here
+                        if out[i] > 0:
+                            break
+
+    with refused("would skip the clean-up"):
+
+        @T.prim_func
+        def with_a_finally(out: Row):
+            with T.Kernel(1, threads=1):
+                for i in range(4):
+                    try:
+                        if out[i] > 0:
+                            continue  # here
+                    finally:
+                        out[0] += 1
+
+
+def test_loop_break_leaves_the_loop_that_it_is_written_in():
+    @T.prim_func
+    def main(out: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for i in range(2):
+                n = 0
+                while n < 9:
+                    n += 1
+                    if n > i + 2:
+                        T.loop_break()
+                out[i] = n
+
+    assert_equal(run(main, ints(2)), [3, 4])
 
 
 def test_then_cannot_follow_else():
