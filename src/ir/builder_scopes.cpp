@@ -37,6 +37,30 @@ Parallel fused(Parallel outer) {
   return outer;
 }
 
+/// Whether two accesses of a loop with `trips` iterations can meet only within one iteration, if either steps along
+/// its last axis.
+bool stay_apart(const LinearFacts& facts, const Region& a, const Region& b, int64_t trips) {
+  if (a.buffer != b.buffer) return storage_of(a.buffer) != storage_of(b.buffer);
+  for (size_t axis = 0; axis < a.origin.size(); ++axis) {
+    const std::optional<int64_t> gap = as_int(facts.difference(a.origin[axis], b.origin[axis]));
+    if (!gap) continue;
+    if (axis + 1 < a.origin.size() ? *gap != 0 : *gap == 0 || *gap >= trips || *gap <= -trips) return true;
+  }
+  return a.origin.empty();
+}
+
+/// Whether the loop means the same with its loads from memory before its iterations, and its stores after them.
+bool can_use_vectors(const LinearFacts& facts, const Block& body, int64_t trips) {
+  const std::vector<Access> accesses = effects_of(body).accesses;
+  return std::ranges::all_of(accesses, [&](const Access& write) {
+    const Scope scope = write.region.buffer->scope;
+    if (!write.writes() || (scope != Scope::Global && scope != Scope::Shared)) return true;
+    return std::ranges::all_of(accesses, [&](const Access& other) {
+      return &other == &write || stay_apart(facts, write.region, other.region, trips);
+    });
+  });
+}
+
 Block conditional(const Location& at, const Expr& condition, Block then, Block otherwise) {
   if (as_int(condition)) return condition->int_value != 0 ? then : otherwise;
   if (then.empty() && otherwise.empty()) return {};
@@ -162,7 +186,8 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
     kind = LoopKind::Serial;
     copies = 1;
   }
-  OpenScope& scope = open(OpenScope::Kind::Loop, [=](const Location& at, Block body) {
+  OpenScope& scope = open(OpenScope::Kind::Loop, [=, this](const Location& at, Block body) mutable {
+    if (kind == LoopKind::Vectorized && copies > 1 && !can_use_vectors(facts_, body, copies)) kind = LoopKind::Unrolled;
     return Block{Stmt(at, For{var, extent, std::move(body), kind, hints.stages, hints.unroll_factor})};
   });
   scope.unrolled_trips *= copies;

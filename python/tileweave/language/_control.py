@@ -70,7 +70,7 @@ def unroll(
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Annotations = None) -> DeviceLoop:
-    """Independent iterations of one thread, which use vector accesses where they can."""
+    """A sequential loop that uses vector accesses where its iterations are independent."""
     return _sequential(LoopKind.VECTORIZED, start, stop, None)
 
 
@@ -108,7 +108,7 @@ def Parallel(
     prefer_async: bool | None = None,
     annotations: Annotations = None,
 ) -> DeviceLoop:
-    """Unordered iterations, spread over the active threads. They must not race."""
+    """Unordered iterations, spread over the active threads. The simulator reports a race between threads."""
     width = static_int((annotations or {}).get("coalesced_width", coalesced_width) or 0, "coalesced_width")
     sizes, owners = nodes(extents), thread_map((annotations or {}).get("parallel_loop_layout", loop_layout))
 

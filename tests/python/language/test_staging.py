@@ -196,6 +196,22 @@ def test_loops_count_right_at_and_beyond_the_ends_of_int32(bounds):
     assert run(main, ints(10, dtype=torch.int64)).tolist() == expected + [-7] * (10 - len(expected))
 
 
+@pytest.mark.parametrize(("distance", "has_vectors"), [(0, True), (1, False), (4, False), (8, True)])
+def test_a_vectorized_loop_sees_what_its_earlier_iterations_wrote(distance, has_vectors):
+    @T.prim_func
+    def main(x: Row):
+        with T.Kernel(1, threads=1):
+            for i in T.vectorized(8):
+                source = i + 4
+                x[source + distance] = x[source] + 10
+
+    expected = list(range(32))
+    for i in range(4, 12):
+        expected[i + distance] = expected[i] + 10
+    assert_equal(run(main, lanes.clone()), expected)
+    assert ("x_in" in tileweave.compile(main).get_kernel_source()) == has_vectors
+
+
 def test_a_vectorized_loop_that_is_too_long_to_unroll_stays_a_loop():
     n = 1 << 18
 
