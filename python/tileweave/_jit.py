@@ -18,8 +18,8 @@ from ._errors import CompileError
 from ._target import rank_key
 from ._traceable import enrol, torch_is_tracing
 from .language._eager import EagerFunction, Slot
+from .language._editions import remember_source
 from .language._program import PrimFunc
-from .language._source import remember_source
 from .language._staged import Closure
 from .language._tracer import NotTracingError, tracing
 from .language._values import Expr

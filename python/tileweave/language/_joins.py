@@ -18,15 +18,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
-from ._merges import (
-    Unmerged,
-    Variables,
-    ends_with_scope,
-    example_of,
-    is_same,
-    resolved,
-    types_of,
-)
+from ._merges import Unmerged, Variables, ends_with_scope, example_of, is_same, resolved, types_of
 from ._places import CONTENTS, UNBOUND, Place, keys_of, place_in
 from ._plan import LoopForm, Merge, Path
 from ._tracer import Scope, ScopeKind, Tracer, error

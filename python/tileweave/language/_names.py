@@ -18,6 +18,8 @@ _WITHOUT_PLACES = (int, float, str, bytes, range, type(None), Expr, Buffer, Regi
 
 
 class Names:
+    """Tells each open `Join` of one body about the places that the body reads and writes."""
+
     def __init__(self, tracer: Tracer, function: FunctionType, locate: Callable[[int], None]) -> None:
         self._tracer = tracer
         self._function = function

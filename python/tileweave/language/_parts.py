@@ -7,9 +7,9 @@ from typing import Any
 from . import _lookups
 from ._merges import is_scalar, resolved
 from ._names import Names
-from ._places import UNBOUND, place_in
+from ._places import place_in
 from ._tracer import builder
-from ._values import Expr, Variable, VariableValue, assign, is_run_time
+from ._values import Expr, Variable, VariableValue, assign
 
 
 def mentioned(value: Any) -> Any:
@@ -25,6 +25,14 @@ def is_new_variable(value: Any) -> bool:
 def sample(value: Any) -> Any:
     """The value as it is now, before whatever is stored next."""
     return value._bound(builder().sample) if isinstance(value, Expr) and not is_new_variable(value) else value
+
+
+def _assigns(previous: Any, value: Any) -> bool:
+    """Stores `value` to `previous` if that is a variable and can take it."""
+    if not isinstance(previous, Variable) or not is_scalar(value) or is_new_variable(value):
+        return False
+    assign(previous, value)
+    return True
 
 
 class _Parts:
@@ -43,38 +51,37 @@ class _Parts:
             self.names.reach(self.names.load(place_in(self.owner, key), path), path)
 
     def store(self, key: Any, value: Any) -> bool:
-        """Returns whether Python has yet to store it, which it has not if the place holds a variable."""
+        """Returns whether the place holds a variable, which has taken the value. Otherwise Python must store it."""
         place = place_in(self.owner, key)
-        previous = place.get()
-        if isinstance(previous, Variable) and is_scalar(value) and not is_new_variable(value):
-            assign(previous, value)
-            return False
+        if _assigns(place.get(), value):
+            return True
         if self.name:
             self.names.store(place, (self.name, key))
-        return True
+        return False
 
 
 class Items(_Parts):
     """For a list, tuple or dict."""
 
-    def _key_of_place(self, key: Any) -> Any:
-        """The key of the one item that a subscript means, or `UNBOUND` if more may be involved."""
-        if type(self.owner) is dict:
-            return key
+    def _is_one_place(self, key: Any) -> bool:
+        """Whether the subscript touches one item, and does not depend on the others."""
         is_position = type(self.owner) in (list, tuple) and isinstance(key, int) and 0 <= key < len(self.owner)
-        return key if is_position else UNBOUND
+        return is_position or type(self.owner) is dict
 
     def __getitem__(self, key: Any) -> Any:
         if _lookups.holds_run_time(key):
             self.use_whole()
             return mentioned(_lookups.item(self.owner, key))
-        self.use_whole() if self._key_of_place(key) is UNBOUND else self.load(key)
+        if self._is_one_place(key):
+            self.load(key)
+        else:
+            self.use_whole()
         return mentioned(self.owner[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._key_of_place(key) is UNBOUND:
+        if not self._is_one_place(key):
             self.use_whole()
-        elif not self.store(key, value):
+        elif self.store(key, value):
             return
         self.owner[key] = value
 
@@ -84,26 +91,30 @@ class Items(_Parts):
 
 
 class Attributes:
+    """For any object. It has no attributes of its own that could hide the object's."""
+
     def __init__(self, names: Names, owner: Any, name: str | None) -> None:
         object.__setattr__(self, "parts", _Parts(names, owner, name))
 
     def __getattribute__(self, attribute: str) -> Any:
         parts = _parts_of(self)
-        parts.load(attribute) if _is_stored(parts.owner, attribute) else parts.use_whole()
+        if _is_stored(parts.owner, attribute):
+            parts.load(attribute)
+        else:
+            parts.use_whole()
         return _lookups.method(parts.owner, attribute) or mentioned(getattr(parts.owner, attribute))
 
     def __setattr__(self, attribute: str, value: Any) -> None:
         parts = _parts_of(self)
         is_plain = not hasattr(type(parts.owner), attribute) and not isinstance(parts.owner, dict | list)
-        if not (is_plain or _is_stored(parts.owner, attribute)):
+        if is_plain or _is_stored(parts.owner, attribute):
+            is_done = parts.store(attribute, value)
+        else:
             parts.use_whole()
             previous = getattr(parts.owner, attribute, None)
-            previous = previous.variable if isinstance(previous, VariableValue) else previous
-            if isinstance(previous, Variable) and is_scalar(value) and not is_new_variable(value):
-                return assign(previous, value)
-        elif not parts.store(attribute, value):
-            return None
-        return setattr(parts.owner, attribute, sample(value) if is_run_time(value) else value)
+            is_done = _assigns(previous.variable if isinstance(previous, VariableValue) else previous, value)
+        if not is_done:
+            setattr(parts.owner, attribute, sample(value))
 
     def __delattr__(self, attribute: str) -> None:
         _parts_of(self).use_whole()

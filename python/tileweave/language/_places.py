@@ -32,6 +32,8 @@ _MAX_WATCHED_BYTES = 1 << 16
 
 
 class Place:
+    """A closure cell, or one key of a container or an object."""
+
     __slots__ = ("holder", "identity", "key")
 
     def __init__(self, holder: Any, key: Any = None) -> None:
@@ -64,16 +66,24 @@ class Place:
 
     def set(self, value: Any) -> None:
         holder, key = self.holder, self.key
-        if key is CONTENTS:
+        if value is UNBOUND:
+            self._clear()
+        elif key is CONTENTS:
             _refill(holder, value)
         elif isinstance(holder, list):
-            # The items before it are set too, if they are missing.
-            holder.extend([None] * (key + 1 - len(holder)) if value is not UNBOUND else ())
-            holder[key : None if value is UNBOUND else key + 1] = () if value is UNBOUND else (value,)
+            holder.extend([None] * (key + 1 - len(holder)))  # Those before it get their own values in turn.
+            holder[key] = value
         elif isinstance(holder, dict):
-            holder.pop(key, None) if value is UNBOUND else holder.__setitem__(key, value)
-        elif value is not UNBOUND:
+            holder[key] = value
+        else:
             setattr(holder, key or "cell_contents", value)
+
+    def _clear(self) -> None:
+        holder, key = self.holder, self.key
+        if isinstance(holder, list):
+            del holder[key:]
+        elif isinstance(holder, dict):
+            holder.pop(key, None)
         else:
             with contextlib.suppress(AttributeError):
                 delattr(holder, key or "cell_contents")

@@ -4,10 +4,10 @@
         x = a and b                _tw_1 = _tw_.branch(_tw_.read("c", c))
                                    if _tw_1.then():
                                        _tw_.at(2)
-                                       x = _tw_.bind("x", _tw_.both(_tw_.read("a", a), lambda: _tw_.read("b", b)))
+                                       x = _tw_.bind("x", _tw_.both(_tw_.read("a", a), lambda: ..., False))
                                    _tw_1.end()
 
-The frame sees each use of a name. Operators and calls are left to the values themselves.
+The frame sees each use of a name, an item or an attribute. Arithmetic and calls are left to the values themselves.
 """
 
 from __future__ import annotations
@@ -83,6 +83,8 @@ class Rewriter(ast.NodeTransformer):
         self._parameters = [parameter.arg for parameter in parameters_of(definition.args)]
         self._temporaries = 0
         self._shadowed: set[str] = set()  # By the lambdas and comprehensions around the current expression.
+        self.assigned: set[str] = set()
+        """The names that a statement of the body binds."""
         self.declared: list[str] = []
         """The parameters that a statement such as `x: T.Tensor[...]` makes run-time arguments."""
         self.annotation_names: set[str] = set()
@@ -130,6 +132,7 @@ class Rewriter(ast.NodeTransformer):
 
     def _store(self, target: ast.expr, value: ast.expr, binder: str) -> ast.stmt:
         if isinstance(target, ast.Name):
+            self.assigned.add(target.id)
             return _assign(target.id, _call(binder, target.id, value))
         return ast.Assign([self.visit(target)], value)
 
@@ -260,6 +263,7 @@ class Rewriter(ast.NodeTransformer):
         return attribute
 
     def visit_NamedExpr(self, expression: ast.NamedExpr) -> ast.expr:
+        self.assigned.add(expression.target.id)
         expression.value = _call("bind", expression.target.id, self.visit(expression.value))
         return expression
 
@@ -290,11 +294,9 @@ class Rewriter(ast.NodeTransformer):
 
     def _test(self, expression: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
-        rewritten: ast.expr = (
-            self._connect(expression, self._test, True)
-            if isinstance(expression, ast.BoolOp)
-            else self.visit(expression)
-        )
+        if isinstance(expression, ast.BoolOp):
+            return self._connect(expression, self._test, True)
+        rewritten: ast.expr = self.visit(expression)
         return rewritten
 
     def _connect(self, expression: ast.BoolOp, visit: Callable[[ast.expr], ast.expr], is_test: bool) -> ast.expr:

@@ -13,17 +13,10 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from .. import _core
+from ._editions import remember_source
 from ._places import Place
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
-from ._source import (
-    POSTPONED_ANNOTATIONS,
-    Source,
-    enclosing_locals,
-    parse,
-    postpones_annotations,
-    read_source,
-    remember_source,
-)
+from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, parse, postpones_annotations, read_source
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -53,7 +46,7 @@ class _Rewritten:
         code = function.__code__
         rewriter = Rewriter(definition, [*code.co_varnames, *code.co_cellvars, *code.co_freevars])
         self._body = rewriter.body()
-        self.declared = rewriter.declared
+        self.declared, self.assigned = rewriter.declared, rewriter.assigned
         self.annotation_names = rewriter.annotation_names | {
             part.id for annotation in annotations for part in ast.walk(annotation) if isinstance(part, ast.Name)
         }
@@ -144,6 +137,11 @@ class StagedFunction:
     def declared(self) -> list[str]:
         """The parameters that the body annotates."""
         return self._rewritten.declared
+
+    @property
+    def assigned(self) -> set[str]:
+        """The names that the body binds."""
+        return self._rewritten.assigned
 
     @property
     def file(self) -> str:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._core import Op
+from ._births import born
 from ._dtypes import DType
 from ._plan import Read
 from ._powers import integer_power
@@ -189,34 +190,6 @@ class _Arithmetic:
         return convert(self, DType(dtype))
 
 
-class _Birth(NamedTuple):
-    """When a value was made.
-
-    A load happens where its value is used. If memory has changed by then, the next trace samples it where it is made.
-    """
-
-    number: int
-    time: int
-
-    def check(self, ir: Node, read: Read) -> None:
-        current = active_tracer()
-        if current and current.builder.may_have_changed(ir, self.time):
-            current.plan.sample(self.number, read)
-
-    def check_indices(self, place: _core.Operand) -> None:
-        for index in (*place.origin, *place.extents):
-            self.check(index, Read.INDICES)
-
-
-def _born() -> tuple[_Birth | None, Collection[Read]]:
-    """Also gives what the new value must read at once."""
-    current = active_tracer()
-    if current is None:
-        return None, ()
-    current.values_made += 1
-    return _Birth(current.values_made, current.builder.now()), current.plan.samples.get(current.values_made, ())
-
-
 class Expr(_Arithmetic):
     """A scalar or short vector that is known, unless it is a constant, only when the kernel runs."""
 
@@ -226,7 +199,7 @@ class Expr(_Arithmetic):
         self._node = ir
         # A name bound to `X[i, j]` holds the value read there, and still serves as the corner of a tile.
         self._place = place
-        self._birth, reads = _born()
+        self._birth, reads = born()
         if Read.VALUE in reads:
             self._node, self._place = builder().let("value", ir), self._element()
         if Read.INDICES in reads and (element := self._element()):
@@ -594,7 +567,7 @@ class Region(_Arithmetic):
     __slots__ = ("_birth", "_operand")
 
     def __init__(self, ir: _core.Operand) -> None:
-        self._birth, reads = _born()
+        self._birth, reads = born()
         self._operand = builder().pinned(ir) if Read.INDICES in reads else ir
 
     @property
