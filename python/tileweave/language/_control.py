@@ -8,7 +8,8 @@ from typing import Any
 from .. import _core
 from .._core import LoopKind
 from ._layouts import thread_map
-from ._tracer import Scope, ScopeKind, builder, error, tracer
+from ._math import ceildiv
+from ._tracer import Scope, ScopeKind, Trips, builder, error, tracer
 from ._values import Expr, Node, choice, node, nodes, static_int
 
 Annotations = Mapping[str, Any] | None
@@ -17,20 +18,21 @@ Annotations = Mapping[str, Any] | None
 class DeviceLoop:
     """What a `for` statement in a kernel loops over."""
 
-    def __init__(self, begin: Callable[[_core.Builder], Any], bounds: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, begin: Callable[[_core.Builder], Any], trips: Trips | None = None, values: range | None = None
+    ) -> None:
         self.begin = begin
-        self._bounds = bounds
-
-    def on_host(self) -> Any:
-        """Outside a kernel, a loop with constant bounds repeats the launches in its body."""
-        bounds: list[Any] = [bound.value for bound in self._bounds]
-        return range(*bounds) if bounds and all(type(bound) is int for bound in bounds) and bounds[2] else self
+        self.trips = trips or Trips()
+        self.values = values
+        """If they are known, and Python could as well loop over them."""
 
     def __iter__(self) -> Iterator[Any]:
         raise error(
             "this loop runs on the device, so it needs a `for` statement in a kernel or a macro",
             "decorate this function with T.macro",
         )
+
+    __reversed__ = __iter__
 
 
 def one_or_all(indices: Sequence[Node]) -> Any:
@@ -40,11 +42,14 @@ def one_or_all(indices: Sequence[Node]) -> Any:
 def _sequential(kind: LoopKind, start: Any, stop: Any, step: Any, stages: int = 0, unroll: int = 0) -> DeviceLoop:
     first, end = (node(0), node(start)) if stop is None else (node(start), node(stop))
     by = node(1 if step is None else step)
-    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), (first, end, by))
+    bounds: list[Any] = [first.value, end.value, by.value]
+    values = range(*bounds) if all(type(bound) is int for bound in bounds) and by.value else None
+    length = None if values is None else max(ceildiv(values.stop - values.start, values.step), 0)
+    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), Trips(length), values)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Annotations = None) -> DeviceLoop:
-    """A sequential loop, with the arguments of `range`. A step that is not a constant must be positive."""
+    """A sequential loop, with the arguments of `range`."""
     return _sequential(LoopKind.SERIAL, start, stop, step)
 
 
@@ -65,7 +70,7 @@ def unroll(
 
 
 def vectorized(start: Any, stop: Any = None, *, annotations: Annotations = None) -> DeviceLoop:
-    """Independent iterations of one thread, which use vector accesses where they can."""
+    """A sequential loop that uses vector accesses where its iterations are independent."""
     return _sequential(LoopKind.VECTORIZED, start, stop, None)
 
 
@@ -103,7 +108,7 @@ def Parallel(
     prefer_async: bool | None = None,
     annotations: Annotations = None,
 ) -> DeviceLoop:
-    """Unordered iterations, spread over the active threads. They must not race."""
+    """Unordered iterations, spread over the active threads. The simulator reports a race between threads."""
     width = static_int((annotations or {}).get("coalesced_width", coalesced_width) or 0, "coalesced_width")
     sizes, owners = nodes(extents), thread_map((annotations or {}).get("parallel_loop_layout", loop_layout))
 
@@ -113,7 +118,7 @@ def Parallel(
             target.set_loop_layout(indices, owners)
         return one_or_all(indices)
 
-    return DeviceLoop(begin)
+    return DeviceLoop(begin, Trips(is_ordered=False))
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> DeviceLoop:
@@ -124,12 +129,13 @@ def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: An
 
 def loop_break() -> None:
     """Leaves the innermost loop on the device."""
-    builder().jump(_core.Jump.BREAK)
+    if not any(body.break_on_device() for body in reversed(tracer().namespaces)):
+        raise error("T.loop_break is not inside a loop")
 
 
 def thread_return() -> None:
     """Ends the calling thread."""
-    builder().jump(_core.Jump.RETURN)
+    tracer().jump(_core.Jump.RETURN)
 
 
 class Block:

@@ -4,25 +4,20 @@ from __future__ import annotations
 import __future__
 
 import ast
-import inspect
-import linecache
 import sys
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from .._errors import CompileError
+from ._editions import PARSING, is_compiled_from, is_on_disk, remember_source
 
 POSTPONED_ANNOTATIONS = __future__.annotations.compiler_flag
 
-_parsing = threading.RLock()
-
 
 def parse(text: str) -> ast.Module:
-    """Python 3.11 can fail with a SystemError if two threads do this at once."""
-    with _parsing:
+    with PARSING:
         return ast.parse(text)
 
 
@@ -37,7 +32,7 @@ class Source:
 
 
 def _indentation(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))
+    return len(line[: len(line) - len(line.lstrip(" \t\f"))].rpartition("\f")[2])
 
 
 def _possible_ends(lines: list[str], first: int, last_with_code: int) -> Iterator[int]:
@@ -71,23 +66,20 @@ def _parse_definition(lines: list[str], code: CodeType) -> ast.FunctionDef | Non
 
 def read_source(function: FunctionType) -> Source:
     code = function.__code__
-    linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, function.__globals__)
-    if not lines:
-        # Interactive interpreters keep their input where only `inspect` looks.
-        try:
-            lines = inspect.findsource(code)[0]
-        except OSError:
-            lines = []
     file = code.co_filename.encode(errors="replace").decode()
-    definition = _parse_definition(lines, code)
-    if definition is None:
+    editions = remember_source(function)
+    for lines in editions:
+        definition = _parse_definition(lines, code)
+        if definition and (not is_on_disk(code) or is_compiled_from(code, lines, definition)):
+            return Source(file, lines, definition)
+    if is_on_disk(code) and any(editions) and code.co_name != "<lambda>":
+        message = f"this file has changed since `{code.co_name}` was imported, and a kernel is traced from its source"
+        help = "import the file again, or restart the program"
+    else:
         message = f"the source of `{code.co_name}` is not available, and a kernel is traced from its source"
-        help = "define it with `def` in a file or a notebook cell, and import the file again if it has changed"
-        raise CompileError(
-            f"{file}:{code.co_firstlineno}: {message}\nhelp: {help}", file, code.co_firstlineno, message, help
-        )
-    return Source(file, lines, definition)
+        help = "define it with `def` in a file or a notebook cell"
+    line = code.co_firstlineno
+    raise CompileError(f"{file}:{line}: {message}\nhelp: {help}", file, line, message, help)
 
 
 def postpones_annotations(function: FunctionType) -> bool:
