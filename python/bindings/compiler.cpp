@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "codegen/nvcc_flags.h"
 #include "codegen/nvrtc.h"
 #include "codegen/nvrtc_library.h"
 #include "codegen/nvshmem_bridge.h"
@@ -12,6 +13,7 @@
 #include "compiler/relocate.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
+#include "plan/without_folders.h"
 #include "support/rank_table.h"
 #include "target/target.h"
 
@@ -46,6 +48,7 @@ void bind_artifact(nb::module_& module) {
                     std::string_view view(bytes.c_str(), bytes.size());
                     return plan::read_artifact(view);
                   })
+      .def("without_folders", &plan::without_folders)
       .def("with_ptx",
            [](Artifact self, const std::string& ptx) {
              self.image.ptx = ptx;
@@ -115,6 +118,7 @@ void bind_compiler(nb::module_& module) {
       },
       "Each parameter's name, and whether it is a tensor.");
   module.def("set_cuda_search_paths", &codegen::set_cuda_search_paths, "libraries"_a, "includes"_a);
+  module.def("translate_nvcc_flags", &codegen::translate_nvcc_flags);
   module.def("compile_nvshmem_bridge", [](const std::string& arch, const std::string& include_folder) {
     std::string cubin;
     {

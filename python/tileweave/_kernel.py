@@ -139,7 +139,7 @@ class JITKernel(Kernel):
 
     def get_host_source(self) -> str:
         """What a call does, as pseudo-code: the launcher interprets a plan, and no host code is generated."""
-        return self._program.artifact.host_source
+        return self._program.artifact.without_folders().host_source
 
     def show_source(self, which: str = "kernel") -> None:
         """Prints the "kernel" source, the "host" source or "both"."""
@@ -154,7 +154,7 @@ class JITKernel(Kernel):
         if kernel_path is None and host_path is None:
             raise ValueError("export_sources needs kernel_path, host_path or both")
         if kernel_path is not None:
-            _write(kernel_path, self.get_kernel_source())
+            _write(kernel_path, self._program.artifact.without_folders().source)
         if host_path is not None:
             _write(host_path, self.get_host_source())
 

@@ -5,22 +5,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-import re
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _cache, _core, _ranks, _toolchain
 from ._caller import Caller
+from ._headers import Headers, may_include_user_files
 from ._nvshmem import Installation
 from ._options import Options
 from ._settings import logger
 from ._target import Target
 
 _PROGRAMS_IN_MEMORY = 256
-# Extern code may include the user's own files, whose contents no key covers.
-_QUOTED_INCLUDE = re.compile(r'#\s*include\s*(\\?"|</)')
 
 Postprocessor = Callable[[str, Target], str]
 _P = TypeVar("_P", bound=Postprocessor)
@@ -57,12 +56,13 @@ class Recipe:
     function: _core.Function
     options: Options
     postprocessor: Postprocessor | None
+    headers: Headers | None = None  # Those that the function was first compiled from.
 
     @functools.cached_property
     def key(self) -> str | None:
         """Equal for recipes that give the same code. None if the result must not be cached."""
         text = str(self.function)
-        if self.postprocessor is not None or not _cache.is_cache_enabled() or self._reads_user_files(text):
+        if self.postprocessor or not _cache.is_cache_enabled() or may_include_user_files(text, self.options.flags):
             return None
         return _cache.make_key("kernel", _toolchain.identity(), self.options, text)
 
@@ -73,7 +73,7 @@ class Recipe:
         return options
 
     def varied(self, **changes: Any) -> Recipe:
-        return Recipe(self.function, dataclasses.replace(self.options, **changes), self.postprocessor)
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
 
     def general_artifact(self) -> _core.Artifact:
         return self.varied(general_variant=True).make()[0]
@@ -92,14 +92,12 @@ class Recipe:
             _cache.write(self.key, header.encode() + b"\n" + artifact.to_bytes())
             return artifact, log
 
-    def _reads_user_files(self, text: str) -> bool:
-        flags = " ".join(self.options.flags)
-        if re.search(r"(^| )(-include|--pre-include)\b(?!-path)", flags):
-            return True
-        searches = re.search(r"(^| )(-I|--include-path|-isystem)", flags)
-        return bool(re.search(r"#\s*include", text) if searches else _QUOTED_INCLUDE.search(text))
-
     def _compile(self) -> tuple[_core.Artifact, str]:
+        if self.headers is not None and not self.headers.are_unchanged():
+            raise RuntimeError(
+                f"{self.function.name} needs another variant of its code, but a header that it includes has changed "
+                "since it was compiled; compile it again"
+            )
         _toolchain.prepare()
         artifact, log = _core.compile(self.function, self.core_options())
         logger.info("compiled %s for %s", artifact.name, self.options.target)
@@ -130,8 +128,10 @@ class Program:
     """A compiled function and the means to call it. Equal compiles share one, and so one loaded module."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+        start = time.time_ns()
         self.artifact, self.log = recipe.make()
+        self.headers = None if recipe.key else Headers(self.artifact.source, recipe.options.flags, start) or None
+        self.recipe = recipe = dataclasses.replace(recipe, headers=self.headers)
         self.caller = Caller.of_artifact(self.artifact, recipe.options.target.simulated, recipe.general_artifact)
         if recipe.options.shmem_library:
             return  # It is a variant of a program that exists.
@@ -142,8 +142,8 @@ class Program:
 
     def both_variants(self) -> bytes:
         """The artifact, followed by the general variant's if some calls would need that."""
-        general = self.recipe.general_artifact().to_bytes() if self.artifact.has_assumptions else b""
-        return self.artifact.to_bytes() + general
+        general = self.recipe.general_artifact().without_folders().to_bytes() if self.artifact.has_assumptions else b""
+        return self.artifact.without_folders().to_bytes() + general
 
 
 class _ShmemVariants:

@@ -6,6 +6,7 @@
 #include "api_runtime/states.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
+#include "plan/without_folders.h"
 
 // A stored artifact is the fast variant, followed by the general one if the first assumes anything.
 namespace tw {
@@ -42,8 +43,9 @@ Artifact Artifact::from_bytes(std::string_view bytes, Where at) {
 
 std::string Artifact::to_bytes(Where at) const {
   ArtifactState& state = *state_of(*this);
+  const auto stored = [](const plan::Artifact& variant) { return plan::to_bytes(plan::without_folders(variant)); };
   return translating<CompileError>(
-      at, [&] { return plan::to_bytes(*state.fast) + (state.make_general ? plan::to_bytes(*state.general()) : ""); });
+      at, [&] { return stored(*state.fast) + (state.make_general ? stored(*state.general()) : ""); });
 }
 
 Artifact Artifact::load(const std::string& path, Where at) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "codegen/local_paths.h"
 #include "codegen/nvcc_flags.h"
 #include "codegen/nvrtc_library.h"
 #include "codegen/stand_in_headers.h"
@@ -20,20 +21,27 @@ class Program {
  public:
   explicit Program(const std::string& source) {
     const Headers& headers = stand_in_headers();
-    check(library_.create(&handle_, source.c_str(), "kernel.cu", static_cast<int>(headers.names.size()),
+    const std::string name = format("{}kernel.cu", kWorkingDirectory);
+    check(library_.create(&handle_, source.c_str(), name.c_str(), static_cast<int>(headers.names.size()),
                           headers.texts.data(), headers.names.data()));
   }
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program() { library_.destroy(&handle_); }
 
-  void compile(const std::vector<std::string>& options) {
+  /// Returns the log.
+  std::string compile(std::vector<std::string> options) {
+    FolderAliases aliases;
     std::vector<const char*> pointers;
     pointers.reserve(options.size());
-    for (const std::string& option : options) pointers.push_back(option.c_str());
+    for (std::string& option : options) {
+      option = aliases.in_option(option);
+      pointers.push_back(option.c_str());
+    }
     const int status = library_.compile(handle_, static_cast<int>(pointers.size()), pointers.data());
-    if (status == 0) return;
-    throw CompileError({}, "the CUDA compiler failed with {}:\n{}", library_.describe(status), text(library_.log));
+    std::string log = aliases.restored(text(library_.log));
+    if (status == 0) return log;
+    throw CompileError({}, "the CUDA compiler failed with {}:\n{}", library_.describe(status), log);
   }
 
   std::string bytes(const NvrtcLibrary::Output& output) const {
@@ -91,10 +99,12 @@ std::vector<std::string> options_for(const NvrtcRequest& request, int version) {
 NvrtcResult compile_cuda(const NvrtcRequest& request) {
   const NvrtcLibrary& library = nvrtc_library();
   Program program(request.source);
-  program.compile(options_for(request, library.version));
-  return {.ptx = program.text(library.ptx),
-          .cubin = request.assemble ? program.bytes(library.cubin) : "",
-          .log = program.text(library.log)};
+  const std::vector<std::string> options = options_for(request, library.version);
+  NvrtcResult result{.log = program.compile(options)};
+  result.ptx = program.text(library.ptx);
+  if (request.assemble) result.cubin = program.bytes(library.cubin);
+  erase_folders(result, std::find(options.begin(), options.end(), "--device-debug") != options.end());
+  return result;
 }
 
 std::string nvrtc_identity() {

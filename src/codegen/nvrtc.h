@@ -20,6 +20,7 @@ struct NvrtcResult {
 };
 
 /// Compiles CUDA text in this process; may run on many threads at once. Throws `CompileError` with the log on failure.
+/// The code names no folder of this machine.
 NvrtcResult compile_cuda(const NvrtcRequest& request);
 
 /// Folders to try, before the system's, for NVRTC and for the vendor headers that extern code includes.

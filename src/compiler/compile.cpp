@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "codegen/cuda_emitter.h"
+#include "codegen/local_paths.h"
 #include "codegen/nvrtc.h"
 #include "compiler/describe.h"
 #include "compiler/initial_plan.h"
@@ -73,7 +74,8 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
     timer.finish("lower", [&] { return to_text(kernels.back().body); });
   }
 
-  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile});
+  const std::string line_file = format("{}{}", codegen::kWorkingDirectory, plan::kSourceTableFile);
+  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
   launch_plan.shmem.through_library = options.shmem_library;
   for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
