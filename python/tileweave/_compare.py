@@ -23,7 +23,10 @@ def torch_assert_close(
     base_name: str = "LHS",
     ref_name: str = "RHS",
 ) -> None:
-    """Raises AssertionError if more than `max_mismatched_ratio` of the elements fail `torch.isclose`."""
+    """Raises AssertionError if more than `max_mismatched_ratio` of the elements fail `torch.isclose`.
+
+    That share is for rounding, so it does not excuse a NaN or an infinity in `tensor_a` where `tensor_b` is finite.
+    """
     import torch
 
     properties = {
@@ -37,21 +40,36 @@ def torch_assert_close(
         if checked and of_a != of_b:
             raise AssertionError(f"{base_name} has {name} {of_a}, but {ref_name} has {of_b}")
 
-    a, b = _comparable(tensor_a), _comparable(tensor_b).to(tensor_a.device)
-    common = torch.promote_types(a.dtype, b.dtype)
-    a, b = a.to(common), b.to(common)
+    a, b = _in_common_type(tensor_a, tensor_b)
     wrong = ~torch.isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
     count, allowed = int(wrong.sum()), int(a.numel() * max_mismatched_ratio)
     summary = f"{count} of {a.numel()} elements differ (rtol={rtol}, atol={atol}); {allowed} may"
     if verbose:
         print(summary)
-    if count > allowed:
-        wide = torch.promote_types(common, torch.float64)
+    if 0 < count <= allowed:
+        wrong &= a.isnan() | (a.isinf() & b.isfinite())
+        summary += f", but {int(wrong.sum())} of them are not finite"
+    if wrong.any():
+        wide = torch.promote_types(a.dtype, torch.float64)
         errors = (a.to(wide) - b.to(wide)).abs().nan_to_num(nan=float("inf")).masked_fill(~wrong, -1)
         worst = tuple(int(index) for index in torch.unravel_index(errors.argmax(), a.shape)) if a.ndim else ()
         raise AssertionError(
             f"{summary}. The worst is at {worst}: {base_name} has {a[worst].item()}, {ref_name} has {b[worst].item()}"
         )
+
+
+def mismatches(tensor_a: Any, tensor_b: Any, rtol: float, atol: float) -> Any:
+    """For each element, whether it differs by more than the tolerances."""
+    a, b = _in_common_type(tensor_a, tensor_b)
+    return ~a.isclose(b, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def _in_common_type(tensor_a: Any, tensor_b: Any) -> tuple[Any, Any]:
+    import torch
+
+    a, b = _comparable(tensor_a), _comparable(tensor_b).to(tensor_a.device)
+    common = torch.promote_types(a.dtype, b.dtype)
+    return a.to(common), b.to(common)
 
 
 def _comparable(tensor: Any) -> Any:
@@ -65,11 +83,13 @@ def _comparable(tensor: Any) -> Any:
     return tensor.long()
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
     import torch
 
-    if not is_numpy(value):
+    if isinstance(value, torch.Tensor):
         return value
+    if not is_numpy(value):
+        return torch.from_dlpack(value) if hasattr(value, "__dlpack__") else torch.as_tensor(value)
     is_narrow_float = value.dtype.name.startswith(("bfloat", "float8"))  # torch does not know those of ml_dtypes.
     return torch.from_numpy(value.astype("float32") if is_narrow_float else value.copy())
 
@@ -88,8 +108,8 @@ def assert_outputs_close(
     for index, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
         if reference is not None:
             torch_assert_close(
-                _as_tensor(output),
-                _as_tensor(reference),
+                as_tensor(output),
+                as_tensor(reference),
                 rtol,
                 atol,
                 max_mismatched_ratio,

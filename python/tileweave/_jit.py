@@ -12,41 +12,26 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
+from . import _program
 from ._errors import CompileError
+from ._headers import Headers
+from ._memo import Attribute, Memo, argument_key, call_key, environment_variable, names_in
 from ._target import rank_key
 from ._traceable import enrol, torch_is_tracing
-from .language._eager import EagerFunction, Slot
+from .language._eager import EagerFunction, Slot, live_closure, read_constants
 from .language._program import PrimFunc
-from .language._staged import Closure
 from .language._tracer import NotTracingError, tracing
-from .language._values import Expr
 
-_PLAIN_TYPES = frozenset({int, str, type(None)})
-
-
-def _key(value: Any) -> Any:
-    """Tells apart what Python finds equal but a kernel does not, such as 1, 1.0 and True."""
-    kind = type(value)
-    if kind in _PLAIN_TYPES:
-        return value
-    if isinstance(value, tuple | list):
-        return kind, *map(_key, value)
-    if isinstance(value, dict):
-        return kind, *((_key(name), _key(item)) for name, item in value.items())
-    if isinstance(value, float):
-        return kind, value.hex()
-    if isinstance(value, Expr):
-        return kind, value.dtype, value
-    if hasattr(kind, "__dlpack__"):
-        raise TypeError(
-            "a tensor cannot be a compile-time argument: annotate its parameter as T.Tensor(shape, dtype), or, for a "
-            "factory, call the kernel that it returns"
-        )
-    if not isinstance(value, Hashable):
-        raise TypeError(f"compile-time arguments must be hashable, which a {kind.__name__} is not")
-    return kind, value
+# What else decides the code that a call gets.
+SETTINGS = {
+    "postprocessor": Attribute(_program, "_postprocessor"),
+    **{
+        name: environment_variable(name)
+        for name in ("TILEWEAVE_DEFAULT_TARGET", "TILELANG_DEFAULT_TARGET", "TILEWEAVE_SIMULATE", "TILELANG_SIMULATE")
+    },
+}
 
 
 def _dumped(kernel: Any, folder: str | Path | None) -> Any:
@@ -61,36 +46,35 @@ def _dumped(kernel: Any, folder: str | Path | None) -> Any:
     return kernel
 
 
+class _Compiled(NamedTuple):
+    kernel: Any
+    names: list[str]  # Of the arguments that it takes, in the eager style.
+    headers: Headers | None
+
+
 @dataclass
 class _Variant:
-    """An eager function with its compile-time arguments fixed."""
+    """A function with its compile-time arguments, and all else that it reads, fixed."""
 
-    slots: dict[str, list[Slot]]
-    # By the values of the constants and the rank's device: the kernel, and the names of its arguments.
-    kernels: dict[Hashable, tuple[Any, list[str]]] = field(default_factory=dict)
-
-    def constants(self, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
-        values = {}
-        for name, slots in self.slots.items():
-            for slot in slots:
-                tensor = arguments.get(slot.parameter)
-                if tensor is not None:
-                    values[name] = int(slot.read(tensor))
-                    break
-                if slot.parameter in arguments:
-                    values[name] = 0  # Only tensors that were left out have it, so far.
-        values.update(given)
-        return values
+    slots: dict[str, list[Slot]] | None = None
+    # By the values of the constants and the rank's device.
+    kernels: dict[Hashable, _Compiled] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Request:
-    """One call's kernel: where it is remembered, and how to trace it if it is not there."""
+    """One call's kernel: where it is remembered, and what it is traced from if it is not there."""
 
-    memo: dict[Hashable, tuple[Any, list[str]]]
+    static: Hashable  # The compile-time arguments.
+    variant: _Variant
     key: Hashable
-    trace: Callable[[], tuple[PrimFunc, list[str]]]
-    arguments: Mapping[str, Any] | None = None  # For the launch, in the eager style.
+    args: Sequence[Any]
+    keywords: Mapping[str, Any]  # In the eager style, all the arguments.
+    constants: Mapping[str, int] | None = None  # In the eager style.
+
+    def remembered(self) -> _Compiled | None:
+        found = self.variant.kernels.get(self.key)
+        return found if found is None or found.headers is None or found.headers.are_unchanged() else None
 
 
 class KernelFunction(abc.ABC):
@@ -121,6 +105,10 @@ class KernelFunction(abc.ABC):
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
         """The kernel for a call and, in the eager style, what to launch it with."""
 
+    @abc.abstractmethod
+    def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
+        """A test of whether these arguments, and all else that the function reads, are still as they are now."""
+
 
 class JITFunction(KernelFunction):
     """A function decorated with `jit`.
@@ -135,33 +123,41 @@ class JITFunction(KernelFunction):
         self._options = options
         self._dumps = dumps
         self._token = enrol(self)
-        self._kernels: dict[Hashable, tuple[Any, list[str]]] = {}
-        self._variants: dict[Hashable, _Variant] = {}
         self._eager: EagerFunction | None = None
         inner = inspect.unwrap(function)
         self._is_factory = not isinstance(inner, FunctionType) or "prim_func" in inner.__code__.co_names
-        self._closure = None if self._is_factory else Closure(inner)
+        self._closure = None if self._is_factory else live_closure(inner)
+        roots = {name: options.get(name) for name in ("pass_configs", "compile_flags")}
+        self._variants = Memo(_Variant, function, roots, SETTINGS)
         self._signature = inspect.signature(function)
         self._defaults = {p.name: p.default for p in self._signature.parameters.values() if p.default is not p.empty}
 
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
         request = self._request(args, keywords)
-        kernel, names = request.memo.get(request.key) or self._compile(request)
-        if request.arguments is None:
+        kernel, names, _ = request.remembered() or self._compile(request)
+        if request.constants is None:
             return kernel, None
         try:
-            return kernel, [request.arguments[name] for name in names]
+            return kernel, list(map(request.keywords.__getitem__, names))
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
+
+    def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
+        holds = self._variants.watch(by_name(list(self._signature.parameters), args, keywords))
+        kernels = [each for variant in self._variants.values() for each in variant.kernels.values()]
+        headers = [each.headers for each in kernels if each.headers and each.headers.are_unchanged()]
+        return lambda: holds() and all(map(Headers.are_unchanged, headers))
 
     def compile(self, *args: Any, **keywords: Any) -> Any:
         """The kernel for these arguments. Constants, given as keywords, can stand in for tensors."""
         request = self._request(args, keywords)
-        return (request.memo.get(request.key) or self._compile(request))[0]
+        return (request.remembered() or self._compile(request)).kernel
 
     def get_tir(self, *args: Any, **keywords: Any) -> PrimFunc:
         """The traced function for these arguments."""
-        return self._request(args, keywords).trace()[0]
+        request = self._request(args, keywords)
+        with self._running(request):
+            return self._trace(request)[0]
 
     def par_compile(
         self,
@@ -181,10 +177,11 @@ class JITFunction(KernelFunction):
             kernels.append(None)
             try:
                 request = self._request((), config) if isinstance(config, Mapping) else self._request(config, {})
-                if request.key in request.memo:
-                    kernels[position] = request.memo[request.key][0]
+                if found := request.remembered():
+                    kernels[position] = found.kernel
                 else:
-                    pending.append((position, request, *request.trace()))
+                    with self._running(request):
+                        pending.append((position, request, *self._trace(request)))
             except Exception:
                 if not ignore_error:
                     raise
@@ -192,7 +189,7 @@ class JITFunction(KernelFunction):
         compiled = par_compile(functions, num_workers=num_workers, ignore_error=ignore_error, **self._options)
         for (position, request, _, names), kernel in zip(pending, compiled, strict=True):
             if kernel is not None:
-                kernels[position] = request.memo.setdefault(request.key, (_dumped(kernel, self._dumps), names))[0]
+                kernels[position] = self._remember(request, kernel, names).kernel
         return kernels
 
     @property
@@ -207,20 +204,48 @@ class JITFunction(KernelFunction):
                 return set(eager.names) - set(eager.compile_time)
         return set()
 
-    def _compile(self, request: _Request) -> tuple[Any, list[str]]:
+    def _compiled_in_axes(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> set[tuple[str, int]]:
+        """The axes of a call's tensors whose sizes choose its kernel."""
+        slots = self._request(args, keywords).variant.slots or {}
+        return {(slot.parameter, slot.axis) for places in slots.values() for slot in places if not slot.is_stride}
+
+    def _compile(self, request: _Request) -> _Compiled:
         from ._compile import compile
 
-        function, names = request.trace()
-        kernel = _dumped(compile(function, **self._options), self._dumps)
-        return request.memo.setdefault(request.key, (kernel, names))
+        with self._running(request):
+            function, names = self._trace(request)
+            return self._remember(request, compile(function, **self._options), names)
+
+    def _remember(self, request: _Request, kernel: Any, names: list[str]) -> _Compiled:
+        """Another thread may have been quicker."""
+        compiled = request.remembered() or _Compiled(_dumped(kernel, self._dumps), names, kernel._program.headers)
+        request.variant.kernels[request.key] = compiled
+        return compiled
+
+    def _running(self, request: _Request) -> contextlib.AbstractContextManager[None]:
+        return self._variants.running(request.static, request.variant, self._given(request.args, request.keywords))
+
+    def _given(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """By name, the compile-time arguments of a call, and the variables that only postponed annotations mention."""
+        if self._eager is None or self._closure is None:
+            return by_name(list(self._signature.parameters), args, keywords)
+        mentioned = names_in(self._closure.function).globals
+        outer = {name: value for name, value in self._closure.outer.items() if name in mentioned}
+        return outer | {name: keywords[name] for name in self._eager.compile_time}
+
+    def _trace(self, request: _Request) -> tuple[PrimFunc, list[str]]:
+        if self._eager is None or request.constants is None:
+            return self._run_factory(request.args, request.keywords), []
+        return self._eager.trace(request.keywords, request.constants)
 
     def _request(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> _Request:
         if self._eager is None and not self._is_factory:
             self._decide_style(args, keywords)
         if self._eager is not None:
             return self._eager_request(self._eager, args, keywords)
-        key = (*map(_key, args), *((name, _key(keywords[name])) for name in sorted(keywords)), len(args), rank_key())
-        return _Request(self._kernels, key, lambda: (self._run_factory(args, keywords), []))
+        static = call_key(args, keywords)
+        variant = self._variants.latest(static) or self._variants.find(static, self._given(args, keywords))
+        return _Request(static, variant, rank_key(), args, keywords)
 
     def _run_factory(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> PrimFunc:
         with tracing(None):
@@ -260,13 +285,24 @@ class JITFunction(KernelFunction):
             else:
                 arguments[name] = value
         try:
-            static = tuple(map(_key, eager.static_part(arguments)))
+            static = *[argument_key(arguments[name]) for name in eager.compile_time], *eager.left_out(arguments)
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
-        variant = self._variants.get(static) or self._variants.setdefault(static, _Variant(eager.find_slots(arguments)))
-        constants = variant.constants(arguments, given)
-        key = *constants.items(), rank_key()
-        return _Request(variant.kernels, key, lambda: eager.trace(arguments, constants), arguments)
+        variant = self._variants.latest(static) or self._variants.find(static, self._given((), arguments))
+        if variant.slots is None:
+            with self._variants.running(static, variant, self._given((), arguments)):
+                variant.slots = eager.find_slots(arguments)
+        constants = read_constants(variant.slots, arguments)
+        constants.update(given)
+        unusual = [argument_key(value) for value in given.values() if type(value) is not int] if given else ()
+        key = *constants.items(), *unusual, rank_key()
+        return _Request(static, variant, key, (), arguments, constants)
+
+
+def by_name(parameters: Sequence[str], args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments. Those beyond the parameters get numbers."""
+    names = parameters if len(args) <= len(parameters) else [*parameters, *map(str, range(len(args)))]
+    return dict(zip(names, args, strict=False), **keywords)
 
 
 def jit(
@@ -281,7 +317,7 @@ def jit(
     compile_flags: str | Sequence[str] | None = None,
     debug_root_path: str | Path | None = None,
 ) -> Any:
-    """Compiles a kernel when it is first needed, once for each set of compile-time arguments.
+    """Compiles a kernel when it is first needed, and again when its compile-time arguments or what it reads change.
 
     It decorates either a factory that returns a T.prim_func, or an eager function that opens T.Kernel itself. The
     options are those of `tileweave.compile`. Each kernel's CUDA text and traced program are written to the folder

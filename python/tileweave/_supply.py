@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,15 @@ class TensorSupplyType(enum.Enum):
 def torch_device(simulated: bool) -> Any:
     import torch
 
-    return torch.device("cpu") if simulated else torch.device("cuda", torch.cuda.current_device())
+    return _simulated_gpu() if simulated else torch.device("cuda", torch.cuda.current_device())
+
+
+@functools.cache
+def _simulated_gpu() -> Any:
+    """Always the same object, which is how `tileweave run --sim` tells it from the host."""
+    import torch
+
+    return torch.device("cpu")
 
 
 def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) -> Callable[[KernelParam], Any]:
@@ -52,6 +61,17 @@ def make_up(
         raise ValueError(f"{signature.name} has no size or scalar `{unknown[0]}`; it has {sorted(known)}")
     symbols = {index: sizes[name] for index, name in enumerate(signature.symbols) if name in sizes}
     return [_argument(signature, entry, supply_type, sizes, symbols) for entry in parameters]
+
+
+def make_up_like(fake: Any, supply_type: TensorSupplyType) -> Any:
+    """A real argument for one that torch traces with. It has the present sizes, which torch does not guard."""
+    import torch
+
+    if not isinstance(fake, torch.Tensor):
+        return fake.node.hint if isinstance(fake, torch.SymInt | torch.SymFloat | torch.SymBool) else fake
+    shape, strides = ([make_up_like(size, supply_type) for size in sizes] for sizes in (fake.shape, fake.stride()))
+    values = _values(supply_type, [_arrays.elements_spanned(shape, strides)], fake.dtype, fake.device)
+    return values.as_strided(shape, strides)
 
 
 def _argument(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from . import _torch_guards
 from ._torch_operator import call_kernel
 from ._traceable import enrolled
 from .language._dtypes import DType
@@ -25,10 +26,24 @@ def call_function(token: str, args: Sequence[Any], keywords: Mapping[str, Any]) 
     values = [*args, *keywords.values()]
     if not any(isinstance(value, torch.Tensor) for value in values):
         places = tuple(_place_of(value) for value in values)
-        return functools.partial(call_kernel, _factory_kernel(token, tuple(keywords), places))
+        result = functools.partial(call_kernel, _factory_kernel(token, tuple(keywords), places))
+        return _guarded(result, token, tuple(keywords), places)
     places = tuple(-1 if isinstance(value, _GRAPH_TYPES) else _place_of(value) for value in values)
     in_graph = [value if place < 0 else None for value, place in zip(values, places, strict=True)]
-    return _launch_eager(token, tuple(keywords), places, *in_graph)
+    return _guarded(_launch_eager(token, tuple(keywords), places, *in_graph), token, tuple(keywords), places)
+
+
+def _guarded(result: Any, token: str, names: tuple[str, ...], places: tuple[int, ...]) -> Any:
+    """Gives `result`, and has torch trace again once the jit function would give another kernel."""
+    if not getattr(_torch_guards, _new_guard(token, names, places)):
+        raise RuntimeError("what a jit function reads has changed while torch traced it")
+    return result
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _new_guard(token: str, names: tuple[str, ...], places: tuple[int, ...]) -> str:
+    values = [None if place < 0 else _kept[place] for place in places]
+    return _torch_guards.add(enrolled(token)._watch(*_split(names, values)))
 
 
 def _split(names: Sequence[str], values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import _timing
-from ._compare import as_list, assert_outputs_close
+from . import _checking, _timing
+from ._compare import as_tensor, assert_outputs_close
+from ._copies import protected
 from ._supply import TensorSupplyType, make_up
 from ._timing import do_bench
 
@@ -55,23 +58,24 @@ class Profiler:
         """`tileweave.profiler.do_bench` for the kernel, or for `func` on the kernel's inputs.
 
         `dynamic_symbolic_constraints` gives by name the dynamic sizes and scalars that made-up inputs need.
+        `input_tensors` stay as they are, unless the kernel needs some of them in a symmetric heap.
         """
         _timing.check_choices(backend, return_mode, quantiles)
         inputs = self._get_inputs(False, dynamic_symbolic_constraints) if input_tensors is None else input_tensors
         if device is not None and input_tensors is None and not self.func._signature.simulated:
             inputs = [value.to(device) if hasattr(value, "to") else value for value in inputs]
-        timed = func or self.func
-
-        def run() -> None:
-            timed(*inputs)
-
-        if self.func._signature.simulated:
-            times = [_timing.time_simulated(run)]
-        else:
-            device = next((value.device for value in inputs if getattr(value, "is_cuda", False)), device)
-            times = _timing.time_on_gpu(
-                run, warmup, rep, n_warmup, n_repeat, backend, device, early_stop_baseline=early_stop_baseline
-            )
+        timed, signature = func or self.func, self.func._signature
+        with contextlib.ExitStack() as cleanup:
+            if input_tensors is not None and not any(entry.heaps for entry in signature.inputs):
+                inputs = cleanup.enter_context(protected(self.func, inputs, timed is not self.func)).arguments
+            run = functools.partial(timed, *inputs)
+            if signature.simulated:
+                times = [_timing.time_simulated(run)]
+            else:
+                device = next((value.device for value in inputs if getattr(value, "is_cuda", False)), device)
+                times = _timing.time_on_gpu(
+                    run, warmup, rep, n_warmup, n_repeat, backend, device, early_stop_baseline=early_stop_baseline
+                )
         return _timing.summarize(times, quantiles, return_mode)
 
     def assert_allclose(
@@ -86,10 +90,12 @@ class Profiler:
         """Runs the kernel and the reference on copies of the same inputs, and compares their outputs.
 
         The outputs of a kernel that returns nothing are the arguments that it writes. They are compared with what the
-        reference returns or, if that is nothing too, with what it leaves in them.
+        reference returns or, if that is nothing too, with what it leaves in them. `max_mismatched_ratio` excuses no
+        element that is NaN or unwritten.
         """
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
         try:
-            assert_outputs_close(*self._run_both(reference_program, input_tensors), rtol, atol, max_mismatched_ratio)
+            _checking.assert_close(self.func, reference_program, inputs, rtol, atol, max_mismatched_ratio)
         except AssertionError as error:
             raise AssertionError(f"{err_msg}: {error}" if err_msg else str(error)) from None
 
@@ -99,40 +105,28 @@ class Profiler:
         input_tensors: Sequence[Any] | None = None,
         manual_check_prog: Callable[[list[Any], list[Any]], object] | None = None,
     ) -> None:
-        """As `assert_allclose`, but `manual_check_prog(outputs, reference_outputs)` does the comparing."""
+        """As `assert_allclose`, but `manual_check_prog(outputs, reference_outputs)` does the comparing.
+
+        It raises, or returns False, if they differ.
+        """
         if manual_check_prog is None:
             raise ValueError("manual_assert_close needs manual_check_prog")
-        manual_check_prog(*self._run_both(reference_program, input_tensors))
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        got = _checking.run(self.func, self.func, inputs)
+        pick, expected = _checking.paired(got, _checking.run(self.func, reference_program, inputs))
+        verdict = manual_check_prog([output.value for output in pick(got)], expected)
+        is_truth_value = isinstance(verdict, bool) or str(getattr(verdict, "dtype", "")).endswith("bool")
+        if is_truth_value and not as_tensor(verdict).all():
+            raise AssertionError("manual_check_prog returned False")
 
     def assert_consistent(self, repeat: int = 10) -> None:
         """Raises AssertionError if runs on the same inputs differ by more than rounding."""
         inputs = self._get_inputs()
-        first = self._outputs_of(self.func, inputs)
+
+        def outputs() -> list[Any]:
+            run = _checking.run(self.func, self.func, inputs)
+            return [output.value for output in run.returned or run.written]
+
+        first = outputs()
         for _ in range(repeat):
-            assert_outputs_close(self._outputs_of(self.func, inputs), first, 1e-5, 1e-8, 0)
-
-    def _run_both(self, reference: Callable[..., Any], inputs: Sequence[Any] | None) -> tuple[list[Any], list[Any]]:
-        inputs = self._get_inputs() if inputs is None else inputs
-        return self._outputs_of(self.func, inputs), self._outputs_of(reference, inputs)
-
-    def _outputs_of(self, program: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
-        copies = self._with_written_copied(inputs)
-        outputs = as_list(program(*copies))
-        return outputs or [copy for copy, original in zip(copies, inputs, strict=True) if copy is not original]
-
-    def _with_written_copied(self, inputs: Sequence[Any]) -> list[Any]:
-        entries = self.func._signature.inputs
-        if len(inputs) != len(entries):
-            return list(inputs)  # The kernel words the error.
-        return [
-            _copy(value) if entry.written or entry.kind == "pointer" else value
-            for entry, value in zip(entries, inputs, strict=True)
-        ]
-
-
-def _copy(value: Any) -> Any:
-    if hasattr(value, "untyped_storage"):
-        # The whole storage, so that the copy has the same strides and alignment.
-        storage = value.untyped_storage().clone()
-        return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
-    return value.copy() if hasattr(value, "copy") else value
+            assert_outputs_close(outputs(), first, 1e-5, 1e-8, 0)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from .._jit import JITFunction, KernelFunction, _key
+from .._jit import SETTINGS, JITFunction, KernelFunction, by_name
 from .._kernel import JITKernel
-from .._supply import TensorSupplyType
+from .._memo import Memo, argument_key
+from .._supply import TensorSupplyType, make_up_like
 from .._target import rank_key, resolve_target
 from .._traceable import enrol
 from ._measure import Method
@@ -18,6 +21,8 @@ from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of,
 from ._tuner import options_for
 
 Configs = Sequence[Config] | Callable[..., Sequence[Config]]
+
+_MOST_SHAPES = 4096
 
 
 def autotune(
@@ -40,6 +45,8 @@ def autotune(
     early_stop_factor: float = 2.0,
 ) -> Callable[[JITFunction], AutotunedFunction]:
     """Goes above `tileweave.jit`. A call that passes no tunable argument gets the fastest of `configs`.
+
+    One choice serves all sizes of an axis that is declared with T.dynamic.
 
     Args:
         configs: Dicts of keyword arguments, or a function of the call's arguments that returns them. The key
@@ -74,6 +81,17 @@ def autotune(
     return lambda function: AutotunedFunction(function, configs, method, frozenset(ignored))
 
 
+@dataclass
+class _Choices:
+    """For one set of compile-time arguments, and one state of what the function and its reference read.
+
+    None stands for a call that passes a tunable argument.
+    """
+
+    by_problem: dict[Hashable, AutotuneResult] = field(default_factory=dict)
+    by_shapes: dict[Hashable, AutotuneResult | None] = field(default_factory=dict)  # The same, but quicker to find.
+
+
 class AutotunedFunction(KernelFunction):
     """A function decorated with `autotune`. It is called like the jit function beneath."""
 
@@ -84,13 +102,15 @@ class AutotunedFunction(KernelFunction):
         self._jit = function
         self._token = enrol(self)
         self._signature = inspect.signature(function)
+        self._parameters = tuple(self._signature.parameters)
         if unknown := sorted(ignored - self._signature.parameters.keys()):
             raise ValueError(f"do_not_specialize has {unknown[0]!r}, which is not a parameter of {name_of(function)}")
         self._configs = configs
         self._method = method
         self._ignored = ignored
         self._variants: dict[str, JITFunction] = {}
-        self._choices: dict[Hashable, AutotuneResult | None] = {}
+        roots = {**method.checks, "configs": configs if callable(configs) else None}
+        self._choices = Memo(_Choices, function._function, roots, SETTINGS, ignores_writes=True)
         self._lock = threading.RLock()
 
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
@@ -99,6 +119,11 @@ class AutotunedFunction(KernelFunction):
             return self._jit._resolve(args, keywords)
         kernel, inputs = self._jit_for(result.config)._resolve(args, {**keywords, **arguments_of(result.config)})
         return result._label(kernel), inputs
+
+    def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
+        tests = [function._watch(args, keywords) for function in (self._jit, *self._variants.values())]
+        tests.append(self._choices.watch({}))
+        return lambda: all(test() for test in tests)
 
     def compile(self, *args: Any, **keywords: Any) -> Any:
         """The fastest kernel for these arguments, without launching it."""
@@ -129,51 +154,109 @@ class AutotunedFunction(KernelFunction):
 
     def _choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> AutotuneResult | None:
         """None if the caller has chosen."""
-        names = [*self._signature.parameters, *map(str, range(len(args)))]
-        passed = {**dict(zip(names, args, strict=False)), **keywords}
-        key = tuple((name, self._essence(name, passed[name])) for name in sorted(passed)), rank_key()
-        if key not in self._choices:
-            with self._lock:
-                if key not in self._choices:
-                    self._choices[key] = self._tune(args, keywords, passed, key)
-        return self._choices[key]
+        passed = by_name(self._parameters, args, keywords)
+        key = *[(name, self._essence(name, passed[name], None)) for name in sorted(passed)], rank_key()
+        choices = self._choices.latest(key) or self._choices.find(key, self._specializing(passed))
+        shapes = tuple([(name, value.shape) for name, value in passed.items() if hasattr(value, "__dlpack__")])
+        try:
+            return choices.by_shapes[shapes]
+        except (KeyError, TypeError):  # Symbolic sizes have no hash.
+            pass
+        with self._lock:
+            result = self._choose_for_new_shapes(key, choices, args, keywords, passed)
+            if len(choices.by_shapes) == _MOST_SHAPES:
+                choices.by_shapes.clear()
+            with contextlib.suppress(TypeError):
+                choices.by_shapes[shapes] = result
+        return result
 
-    def _essence(self, name: str, value: Any) -> Hashable:
-        """What of an argument bears on the choice."""
+    def _specializing(self, passed: Mapping[str, Any]) -> dict[str, Any]:
+        omitted = self._ignored | self._run_time_names
+        return {name: value for name, value in passed.items() if name not in omitted}
+
+    def _essence(self, name: str, value: Any, axes: Container[tuple[str, int]] | None) -> Hashable:
+        """What of an argument bears on the choice. Of a tensor, that is its type and the sizes of these `axes`."""
         if name in self._ignored:
             return None
-        if hasattr(value, "__dlpack__"):
-            return tuple(map(int, value.shape)), str(value.dtype)
-        return None if name in self._run_time_names else _key(value)
+        if not hasattr(value, "__dlpack__"):
+            return None if name in self._run_time_names else argument_key(value)
+        if axes is None:
+            return value.dtype  # type: ignore[no-any-return]
+        sizes = tuple(int(size) if (name, axis) in axes else None for axis, size in enumerate(value.shape))
+        return sizes, str(value.dtype)
 
     @property
     def _run_time_names(self) -> set[str]:
         return self._jit._run_time_names
 
-    def _tune(
-        self, args: Sequence[Any], keywords: Mapping[str, Any], passed: Mapping[str, Any], key: Hashable
+    def _choose_for_new_shapes(
+        self,
+        key: Hashable,
+        choices: _Choices,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        passed: Mapping[str, Any],
     ) -> AutotuneResult | None:
         configs = checked_configs(
             self._jit, self._configs(*args, **keywords) if callable(self._configs) else self._configs
         )
         if any(name in passed for config in configs for name in arguments_of(config)):
             return None
-        if any(type(value).__name__ == "FakeTensor" for value in passed.values()):
-            raise RuntimeError(f"{name_of(self._jit)} cannot be tuned while torch traces; call it once beforehand")
+        identity = self._identity(passed, self._compiled_in_axes(args, keywords, configs))
+        problem = identity[0], repr(configs)
+        if problem not in choices.by_problem:
+            with self._choices.running(key, choices, self._specializing(passed)):
+                choices.by_problem[problem] = self._tune(args, keywords, passed, configs, identity)
+        return choices.by_problem[problem]
+
+    def _compiled_in_axes(
+        self, args: Sequence[Any], keywords: Mapping[str, Any], configs: Sequence[Config]
+    ) -> set[tuple[str, int]]:
+        if self._run_time_names:
+            for config in configs:
+                with contextlib.suppress(Exception):  # The search reports it.
+                    return self._jit._compiled_in_axes(args, {**keywords, **arguments_of(config)})
+        return set()
+
+    def _identity(self, passed: Mapping[str, Any], axes: Container[tuple[str, int]]) -> tuple[Hashable, object]:
+        arguments = tuple((name, self._essence(name, passed[name], axes)) for name in sorted(passed))
+        return (arguments, rank_key()), self._jit._options
+
+    def _tune(
+        self,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        passed: Mapping[str, Any],
+        configs: list[Config],
+        identity: object,
+    ) -> AutotuneResult:
         arguments = {**self._jit._defaults, **passed}
+        is_traced = any(type(value).__name__ in ("FakeTensor", "FunctionalTensor") for value in passed.values())
+        all_axes = {(name, axis) for name, value in passed.items() for axis in range(getattr(value, "ndim", 0))}
 
         def call_inputs(kernel: JITKernel) -> list[Any] | None:
             names = [entry.name for entry in kernel._signature.inputs]
-            is_launch = not self._jit._is_factory and all(name in arguments for name in names)
-            return [arguments[name] for name in names] if is_launch else None
+            if self._jit._is_factory or not all(name in arguments for name in names):
+                return None
+            if is_traced and kernel._caller.follows_addresses:
+                raise RuntimeError("addresses cannot be made up while torch traces; call the function once beforehand")
+            inputs = [arguments[name] for name in names]
+            return [make_up_like(value, self._method.supply_type) for value in inputs] if is_traced else inputs
 
-        return Search(
+        search = Search(
             self._jit._function,
             configs,
             functools.partial(self._build, args, keywords),
             self._method,
             resolve_target(self._jit._options.get("target")),
-            identity=(key, self._jit._options),
+            identity,
+            narrower_identity=self._identity(passed, all_axes) if all_axes and not is_traced else None,
             same_code=not self._ignored,
             call_inputs=call_inputs,
-        ).run()
+        )
+        if not is_traced:
+            return search.run()
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        with _disable_current_modes():
+            return search.run()

@@ -48,6 +48,13 @@ class Method:
     early_stop: bool = False
     early_stop_factor: float = 2.0
 
+    @property
+    def checks(self) -> dict[str, Callable[..., Any] | None]:
+        """The functions that decide whether a candidate is right."""
+        if self.ref_prog is None or self.skip_check:
+            return {}
+        return {"ref_prog": self.ref_prog, "manual_check_prog": self.manual_check_prog}
+
 
 class Bench:
     """Measures the candidates of one search. `call_inputs` gives an eager call's own arguments, if it has them."""
@@ -60,6 +67,8 @@ class Bench:
 
     def latency(self, kernel: JITKernel) -> float:
         """Raises if the kernel fails, is wrong or takes too long."""
+        if any(entry.heaps and entry.written for entry in kernel._signature.inputs):
+            raise RuntimeError("it writes to a symmetric heap, where tuning would change other ranks' data")
         method = self._method
         profiler = kernel.get_profiler(method.supply_type)
         inputs = self._inputs(kernel, profiler)
@@ -70,8 +79,14 @@ class Bench:
         self._best = min(latency, self._best or latency)
         return latency
 
+    def check(self, kernel: JITKernel) -> None:
+        """Raises if the kernel is wrong."""
+        if self._method.checks:
+            profiler = kernel.get_profiler(self._method.supply_type)
+            self._check(profiler, self._inputs(kernel, profiler))
+
     def reference_latency(self, kernel: JITKernel) -> float | None:
-        if self._method.ref_prog is None or self._method.skip_check:
+        if not self._method.checks:
             return None
         profiler = kernel.get_profiler(self._method.supply_type)
         return self._time(profiler, self._method.ref_prog, self._inputs(kernel, profiler), None)
@@ -99,13 +114,12 @@ class Bench:
         self, profiler: Profiler, func: Callable[..., Any] | None, inputs: Sequence[Any], cutoff: float | None
     ) -> float:
         method = self._method
-        copies = profiler._with_written_copied(inputs)
         return float(
             profiler.do_bench(
                 func,
                 method.warmup,
                 method.rep,
-                input_tensors=copies,
+                input_tensors=inputs,
                 backend=method.backend,
                 early_stop_baseline=cutoff,
             )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _cache, _core
 from .._compile import map_in_parallel
 from .._kernel import JITKernel
+from .._memo import MEMBERS, Snapshot
 from .._target import Target
 from ._measure import Bench, Method
 from ._report import Progress, Trial, table
@@ -94,6 +95,7 @@ class Search:
     method: Method
     target: Target
     identity: object  # The arguments and compile options. Its `repr` goes into the key.
+    narrower_identity: object = None  # One that has the sizes of dynamic axes too. A result may be stored under it.
     # A stored result is dropped if its winner now traces to other code, unless that is expected.
     same_code: bool = True
     call_inputs: Callable[[JITKernel], Sequence[Any] | None] = lambda kernel: None
@@ -101,30 +103,41 @@ class Search:
     def run(self) -> AutotuneResult:
         if not _cache.is_cache_enabled():
             return self._measure_all()
-        key = self._key()
+        key, before = self._key(self.identity), self._reads()
         with _cache.exclusively(key):
-            result = self._recall(_cache.read(key))
+            result = self._recall(_cache.read(key), before)
+            if result is None and self.narrower_identity is not None:
+                result = self._recall(_cache.read(self._key(self.narrower_identity)), before)
             if result is None:
                 result = self._measure_all()
-                _cache.write(key, _record_of(result))
+                _cache.write(key, _record_of(result, _unchanged(before, self._reads())))
         return result
 
-    def _key(self) -> str:
+    def _reads(self) -> dict[str, str]:
+        """What decides the choice besides the key and the winner's code, such as the values that a reference reads."""
+        roots = {**self.method.checks, **({} if self.same_code else {"function": self.function})}
+        supply = Snapshot(self.function, {"supply_prog": self.method.supply_prog}, {}).describe(with_arrays=False)
+        described = Snapshot(self.function, roots, {}).describe() | supply
+        return {path: _cache.make_key(text)[:16] for path, text in described.items()}
+
+    def _key(self, identity: object) -> str:
         """It holds nothing that an upgrade changes: not the build, and no option that has its default."""
         gpu = None if self.target.simulated else _core.find_gpu()
         given, usual = ({name: _describe(value) for name, value in vars(m).items()} for m in (self.method, Method()))
-        what = (_describe(self.function), self.identity, self.configs, sorted(given.items() - usual.items()))
+        what = (_describe(self.function), identity, self.configs, sorted(given.items() - usual.items()))
         return _cache.make_key("tuning", str(self.target), gpu and gpu.name, *what)
 
-    def _recall(self, stored: bytes | None) -> AutotuneResult | None:
+    def _recall(self, stored: bytes | None, reads: Mapping[str, str]) -> AutotuneResult | None:
         if stored is None:
             return None
         record = json.loads(stored)
-        if record["version"] != _RECORD_VERSION:
+        if record["version"] != _RECORD_VERSION or not record.get("reads", {}).items() <= reads.items():
             return None
         trials = [Trial(config, *outcome) for config, outcome in zip(self.configs, record["trials"], strict=True)]
         try:
             kernel = self.build(self.configs[_fastest(trials)])
+            if record.get("headers") != _headers_of(kernel):  # An old record says nothing of what was checked.
+                Bench(self.method, self.call_inputs).check(kernel)
         except Exception:  # Measuring again tells why.
             return None
         if self.same_code and _code_of(kernel) != record["code"]:
@@ -162,12 +175,25 @@ def _code_of(kernel: JITKernel) -> str:
     return _cache.make_key(str(kernel.prim_func))
 
 
-def _record_of(result: AutotuneResult) -> bytes:
+def _headers_of(kernel: JITKernel) -> str:
+    return kernel._program.headers.digest if kernel._program.headers else ""
+
+
+def _unchanged(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """Leaves out what the search itself changes, such as a counter or a log that the reference keeps."""
+    changed = {path for path in before if before[path] != after.get(path)}
+    logs = tuple(path.removesuffix(MEMBERS) + "[" for path in changed if path.endswith(MEMBERS))
+    return {path: value for path, value in before.items() if path not in changed and not path.startswith(logs)}
+
+
+def _record_of(result: AutotuneResult, reads: Mapping[str, str]) -> bytes:
     record = {
         "version": _RECORD_VERSION,
         "trials": [(trial.latency, trial.error) for trial in result.trials],
         "reference": result.ref_latency,
         "code": _code_of(result.kernel),
+        "headers": _headers_of(result.kernel),
+        "reads": reads,
     }
     return json.dumps(record).encode()
 

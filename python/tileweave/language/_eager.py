@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
@@ -39,6 +40,27 @@ class Slot(NamedTuple):
             is_numpy = hasattr(tensor, "strides")
             value = tensor.strides[self.axis] // tensor.itemsize if is_numpy else tensor.stride(self.axis)
         return value * tensor.itemsize * 8 // self.packed_bits if self.packed_bits else value
+
+
+def read_constants(slots: Mapping[str, Sequence[Slot]], arguments: Mapping[str, Any]) -> dict[str, int]:
+    """The values that a call's tensors give."""
+    values = {}
+    for name, places in slots.items():
+        for slot in places:
+            tensor = arguments.get(slot.parameter)
+            if tensor is not None:
+                values[name] = int(slot.read(tensor))
+                break
+            if slot.parameter in arguments:
+                values[name] = 0  # Only tensors that were left out have it, so far.
+    return values
+
+
+def live_closure(function: FunctionType) -> Closure:
+    """An eager function runs when it is called, so it sees the variables around it as they are then."""
+    closure = Closure(function)
+    closure.cells = dict(zip(closure.cells, function.__closure__ or (), strict=True))
+    return closure
 
 
 class _Surveyed(BaseException):
@@ -112,6 +134,7 @@ class EagerFunction:
     def __init__(self, closure: Closure) -> None:
         self._staged = staged = StagedFunction(closure)
         self.names = parameter_names(staged.function)
+        self._declared = staged.declared
         self._annotations: dict[str, Any] = {}
         for name in self.names:
             # A postponed annotation that cannot be evaluated is one for type checkers, such as `torch.Tensor`.
@@ -136,10 +159,9 @@ class EagerFunction:
             raise TypeError(f"{traced.__name__}() got an unexpected keyword argument {name!r}")
         return traced, [name for name in self.names if name in state.parameters]
 
-    def static_part(self, arguments: Mapping[str, Any]) -> list[Any]:
-        """All that the trace may depend on, the constants aside."""
-        left_out = [arguments.get(name, self) is None for name in self._staged.declared]
-        return [arguments[name] for name in self.compile_time] + left_out
+    def left_out(self, arguments: Mapping[str, Any]) -> list[str]:
+        """The run-time parameters that a call gives None for, which the trace may depend on."""
+        return [name for name in self._declared if arguments.get(name, self) is None]
 
     def _before_annotation(self, name: str, arguments: Mapping[str, Any]) -> Any:
         is_known = name in self.compile_time or arguments.get(name, self) is None
