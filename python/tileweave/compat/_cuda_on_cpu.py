@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import os
 import sys
 import time
@@ -19,35 +18,10 @@ from .._imports import when_imported
 
 _NAME = "tileweave simulator"
 _UNDECEIVED = ("torch", "triton", "tvm_ffi", "tileweave")
-_FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace logspace normal ones
-    ones_like rand rand_like randint randint_like randn randn_like randperm scalar_tensor tensor tril_indices
-    triu_indices zeros zeros_like""".split()  # noqa: SIM905
-_METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
 
 
 def redirect_when_imported() -> None:
     when_imported("torch", _redirect)
-
-
-def _on_cpu(device: Any) -> Any:
-    is_index = isinstance(device, int) and not isinstance(device, bool)
-    kind = device.partition(":")[0] if isinstance(device, str) else getattr(device, "type", None)
-    return "cpu" if is_index or kind == "cuda" else device
-
-
-def _redirected(function: Any, position: int | None = None) -> Any:
-    """`function`, with its `device`, which may also be the argument at `position`, moved to the CPU."""
-
-    @functools.wraps(function)
-    def redirected(*args: Any, **kwargs: Any) -> Any:
-        if position is not None and len(args) > position:
-            args = (*args[:position], _on_cpu(args[position]), *args[position + 1 :])
-        if "device" in kwargs:
-            kwargs["device"] = _on_cpu(kwargs["device"])
-        kwargs.pop("pin_memory", None)
-        return function(*args, **kwargs)
-
-    return redirected
 
 
 def _for_program(pretence: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,20 +37,12 @@ def _always(value: Any) -> Callable[..., Any]:
 
 
 def _redirect(torch: Any) -> None:
-    devices = importlib.import_module("torch.utils._device")
-    devices._device_constructors()  # It caches the set of factories, which must be the originals.
-    devices.DeviceContext.__init__ = _redirected(devices.DeviceContext.__init__, 1)
-    for name in _FACTORIES:
-        setattr(torch, name, _redirected(getattr(torch, name)))
-    for name in _METHODS:
-        setattr(torch.Tensor, name, _redirected(getattr(torch.Tensor, name)))
-    torch.Tensor.to = _redirected(torch.Tensor.to, 1)
-    torch.nn.Module.to = _redirected(torch.nn.Module.to, 1)
-    torch.Tensor.cuda = lambda self, *args, **kwargs: self
-    torch.Tensor.pin_memory = lambda self, *args, **kwargs: self
+    from . import _placement
+
+    _placement.install()
     torch.Tensor.record_stream = _always(None)
     torch.Tensor.is_cuda = property(_for_program(_always(True), torch._C.TensorBase.is_cuda.__get__))
-    torch.Generator = _generator_class(torch.Generator)
+    torch.Generator = _generator_class(torch.Generator, _placement.on_cpu)
     for name, pretence in _cuda_calls().items():
         setattr(torch.cuda, name, _for_program(pretence, getattr(torch.cuda, name)))
     torch.cuda.device.__init__ = torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _always(None)
@@ -86,10 +52,10 @@ def _redirect(torch: Any) -> None:
         setattr(torch.cuda.nvtx, name, _always(None))
 
 
-def _generator_class(original: Any) -> type:
+def _generator_class(original: Any, on_cpu: Callable[[Any], Any]) -> type:
     class LikeOriginal(type(original)):  # type: ignore[misc]
         def __call__(cls, device: Any = "cpu") -> Any:
-            return original(_on_cpu(device))
+            return original(on_cpu(device))
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, original)

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _core, _target
 from .._ranks import PEER, SHMEM, context, use_heap
+from .._supply import torch_device
 from .._target import Target
 from ._allocator import Allocator, check_histories
 from ._engines import Engine
@@ -51,7 +52,7 @@ class World:
         self.rank, self.size = group.rank, group.size
         self.nodes, self.local_size = nodes, group.size // nodes
         self.node, self.local_rank = divmod(group.rank, self.local_size)
-        self.device = torch.device(engine.device_name)
+        self.device = torch_device(simulated=True) if engine.gpu is None else torch.device(engine.device_name)
         self._group, self._engine = group, engine
         self._node_group = group if nodes == 1 else NodeGroup(group, self.local_size)
         self._node_heap: Allocator | None = None

@@ -40,6 +40,43 @@ if __name__ == "__main__":
     sys.exit(7)
 """
 
+TRANSFERS_SCRIPT = """
+import numpy, torch, tileweave
+from host_kernels import add
+
+def shares(a, b):
+    return a.data_ptr() == b.data_ptr()
+
+host, gpu = torch.ones(4), torch.ones(4, device="cuda")
+with torch.device("cuda"):
+    by_default = torch.ones(4)
+on_gpu = [
+    gpu, gpu[1:], gpu + 1, gpu.clone(), torch.cat([gpu, gpu]), gpu.sort().values, host.cuda(), by_default,
+    torch.zeros_like(gpu), gpu.new_ones(4), torch.ones(4, device=gpu.device), tileweave.compile(add(), -1)(gpu, gpu),
+]
+on_host = [host, host * 2, gpu.cpu(), torch.from_numpy(numpy.ones(4, "f")), gpu.new_ones(4, device="cpu")]
+host.copy_(gpu)
+to_gpu = [
+    lambda x: x.cuda(), lambda x: x.to("cuda"), lambda x: x.to(device=0), lambda x: x.to(gpu.device, torch.float32),
+    lambda x: x.to(gpu), lambda x: x.type_as(gpu), lambda x: torch.as_tensor(x, device="cuda"),
+]
+to_host = [lambda x: x.cpu(), lambda x: x.to("cpu"), lambda x: x.to(host.device), lambda x: x.to(host)]
+for moves, stay, cross in ((to_gpu, on_gpu, on_host), (to_host, on_host, on_gpu)):
+    for m, move in enumerate(moves):
+        for i, x in enumerate(stay):
+            assert shares(move(x), x), (m, i)
+        for i, x in enumerate(cross):
+            assert not shares(move(x), x) and move(x).equal(x), (m, i)
+
+for move in (lambda layer: layer.cuda(), lambda layer: layer.to("cuda"), lambda layer: layer.to(gpu.device)):
+    layer = torch.nn.Linear(2, 2)
+    before = layer.weight.data
+    moved = move(layer).weight.data
+    assert not shares(before, moved) and shares(moved, move(layer).weight)
+
+assert torch.compile(lambda x: x.cuda() + torch.ones(4, device="cuda"), backend="aot_eager")(host).eq(2).all()
+"""
+
 
 def test_every_old_path_resolves():
     run_python(
@@ -73,6 +110,11 @@ def test_a_gpu_script_and_its_children_run_on_the_simulator(tmp_path):
     done = run_python("-m", "tileweave", "run", "--sim", tmp_path / "script.py", "-m", "a b", "--sim", check=False)
     assert (done.returncode, done.stdout) == (7, "0 ['-m', 'a b', '--sim']\n"), done.stderr
     assert "the times mean nothing" in done.stderr
+
+
+def test_a_simulated_transfer_copies_just_where_a_real_one_would(tmp_path):
+    (tmp_path / "script.py").write_text(TRANSFERS_SCRIPT)
+    run_python("-m", "tileweave", "run", "--sim", tmp_path / "script.py")
 
 
 def test_pytest_runs_as_a_module(tmp_path):
