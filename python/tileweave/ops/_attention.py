@@ -15,6 +15,7 @@ import tileweave.language as T
 
 from ..distributed import World
 from ..math import cdiv
+from ._autograd import without_backward
 from ._call import FLOATS, Call
 from ._collectives import gather
 from ._compiled import compiled, name_of
@@ -108,6 +109,7 @@ def attention_kernel(dtype: str, dim: int, tiling: Tiling, causal: bool, gathers
     return attention
 
 
+@without_backward
 def sequence_parallel_attention(
     world: World,
     q: torch.Tensor,

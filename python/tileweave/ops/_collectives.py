@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..distributed import World
+from ._autograd import without_backward
 from ._call import Call, describe
 from ._compiled import name_of
 from ._exchange import exchange, exchange_rows
@@ -17,6 +18,7 @@ from ._reduction import SUMMABLE, sum_everywhere, sum_segments
 from ._signals import NODE, Team
 
 
+@without_backward
 def all_gather(world: World, x: torch.Tensor) -> torch.Tensor:
     """All ranks' `x`, of any type, joined along axis 0 in rank order.
 
@@ -41,6 +43,7 @@ def gather(call: Call, x: Any) -> Any:
     return result
 
 
+@without_backward
 def reduce_scatter(world: World, x: torch.Tensor) -> torch.Tensor:
     """On rank r, the sum over ranks of the rth equal part of `x` along axis 0.
 
@@ -53,6 +56,7 @@ def reduce_scatter(world: World, x: torch.Tensor) -> torch.Tensor:
         return result
 
 
+@without_backward
 def all_reduce(world: World, x: torch.Tensor) -> torch.Tensor:
     """The sum of all ranks' `x`, added in rank order and in at least float32. All ranks get the same bits."""
     with Call(world, "all_reduce", x=x) as call:
@@ -62,6 +66,7 @@ def all_reduce(world: World, x: torch.Tensor) -> torch.Tensor:
         return result
 
 
+@without_backward
 def all_to_all(
     world: World,
     x: torch.Tensor,

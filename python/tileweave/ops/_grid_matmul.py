@@ -13,6 +13,7 @@ import tileweave.language as T
 
 from ..distributed import World
 from ..math import cdiv
+from ._autograd import without_backward
 from ._call import VECTOR_BYTES, Call
 from ._compiled import compiled, name_of
 from ._signals import Team, sender_count
@@ -126,6 +127,7 @@ def _run_rounds(call: Call, a: Any, b: Any, total: Any, rounds: Iterator[_Round]
         call.launch(kernel, *current, total, *source, *target, ranks, senders, workers, arena=arena)
 
 
+@without_backward
 def cannon_matmul(world: World, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Block (i, j) of `A @ B.T` on rank i * P + j of P * P, by Cannon's algorithm.
 
@@ -134,6 +136,7 @@ def cannon_matmul(world: World, a: torch.Tensor, b: torch.Tensor) -> torch.Tenso
     return _grid_matmul(world, "cannon_matmul", a, b, _cannon)
 
 
+@without_backward
 def summa_matmul(world: World, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Block (i, j) of `A @ B.T` on rank i * P + j of P * P, by SUMMA.
 

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from ..distributed import World
+from ._autograd import without_backward
 from ._call import Call
 from ._exchange import exchange
 
 
+@without_backward
 def sequence_to_heads(world: World, x: torch.Tensor, transpose: bool = False) -> torch.Tensor:
     """From this rank's part of the sequence to its part of the heads: the result is [B, H / R, S, D].
 
@@ -25,6 +27,7 @@ def sequence_to_heads(world: World, x: torch.Tensor, transpose: bool = False) ->
         return result
 
 
+@without_backward
 def heads_to_sequence(world: World, x: torch.Tensor, transpose: bool = True) -> torch.Tensor:
     """From this rank's part of the heads, [B, H / R, S, D], back to its part of the sequence.
 

@@ -11,6 +11,7 @@ import tileweave.language as T
 
 from ..distributed import World
 from ..math import cdiv
+from ._autograd import without_backward
 from ._call import Call
 from ._collectives import describe_rows, present_counts, swap_counts
 from ._compiled import compiled, name_of
@@ -148,15 +149,18 @@ class _Routes:
 def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLayout:
     """Counts where tokens go. `topk_idx` is [T, k], -1 is no expert, and expert e is on rank `e // (E / R)`.
 
-    It does not communicate. Outside a graph, the host waits in order to check the indices.
+    It does not communicate. Outside a graph, the host waits in order to check the indices; in one, the GPU asserts.
     """
     call = Call(world, "moe_layout")
     routes = _Routes(call, topk_idx, num_experts)
-    if not call.is_captured:
+    if call.is_captured:
+        torch._assert_async(routes.counts[0, -1] == 0, "moe_layout: `topk_idx` holds a number that is no expert")
+    else:
         routes.read_counts(call)
     return routes.layout()
 
 
+@without_backward
 def moe_dispatch(
     world: World,
     x: torch.Tensor,
@@ -218,6 +222,7 @@ def _dispatch(call: Call, routes: _Routes, x: Any, weights: Any, alignment: int)
     )
 
 
+@without_backward
 def moe_combine(world: World, x: torch.Tensor, handle: MoeHandle, topk_weights: torch.Tensor | None = None) -> Any:
     """Returns each row of `x` to where its dispatch came from. A token gets the unweighted sum of its copies.
 

@@ -9,6 +9,7 @@ import tileweave.language as T
 
 from ..distributed import World
 from ..math import cdiv
+from ._autograd import without_backward
 from ._call import FLOATS, Call
 from ._collectives import gather
 from ._compiled import compiled, name_of
@@ -85,6 +86,7 @@ def _all_gather_matmul_kernel(dtype: Any, tiling: Tiling) -> Any:
     return all_gather_matmul
 
 
+@without_backward
 def all_gather_matmul(world: World, a: torch.Tensor, b: torch.Tensor, *, persistent: bool = False) -> torch.Tensor:
     """`all_gather(world, a) @ b`, for `a` [M / R, K] and `b` [K, N]. A tile starts as soon as its shard is here.
 
@@ -160,6 +162,7 @@ def _add_slots_kernel(dtype: Any) -> Any:
     return add_slots
 
 
+@without_backward
 def matmul_reduce_scatter(world: World, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """`reduce_scatter(world, a @ b)`, for `a` [M, K] and `b` [K, N]. Each finished tile goes straight to its rank."""
     with Call(world, "matmul_reduce_scatter", a=a, b=b) as call:

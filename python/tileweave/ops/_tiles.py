@@ -12,6 +12,7 @@ from ..math import cdiv
 
 _PANEL = 16  # Rows of tiles that share their columns' operands in L2.
 _TF32_BITS = ~0x1FFF
+_LOWEST = torch.finfo(torch.float32).min
 
 Corner = Callable[[Any], Any]  # Gives the first element of the tile that lies this far along an axis.
 
@@ -27,6 +28,9 @@ def multiply(a: Any, b: Any, acc: Any, **options: Any) -> None:
         part = T.alloc_fragment(acc.shape, "float32")
         T.gemm(a_low, b_high, part, clear_accum=True, **options)
         T.gemm(a_high, b_low, part, **options)
+        # An infinite operand makes nonsense of these corrections. The last pass alone gives its answer.
+        for i, j in T.Parallel(*acc.shape):
+            part[i, j] = part[i, j] if T.isfinite(part[i, j]) else 0
         T.gemm(a_high, b_high, part, **options)
         for i, j in T.Parallel(*acc.shape):
             acc[i, j] += part[i, j]
@@ -110,7 +114,7 @@ def attend(tiling: Tiling, q: Any, k_at: Corner, v_at: Corner, keys: Any, last: 
     peak, total = T.alloc_fragment((rows,), "float32"), T.alloc_fragment((rows,), "float32")
 
     T.clear(acc)
-    T.fill(peak, -1e30)  # Finite, so that a tile with every score masked gives weights of 0 and not NaN.
+    T.fill(peak, _LOWEST)  # Finite, so that a tile with every score masked gives weights of 0 and not NaN.
     T.clear(total)
     for step in T.Pipelined(T.ceildiv(keys, columns), num_stages=tiling.stages):
         T.copy(k_at(step * columns), k)
@@ -135,7 +139,7 @@ def _update_softmax(scores: Any, acc: Any, peak: Any, total: Any, scale: Any) ->
     for i in T.Parallel(*peak.shape):
         decay[i] = T.exp2((decay[i] - peak[i]) * scale)
     for i, j in T.Parallel(*scores.shape):
-        scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
+        scores[i, j] = T.exp2((scores[i, j] - peak[i]) * scale)
     T.reduce_sum(scores, row_sum, dim=1)
     for i in T.Parallel(*peak.shape):
         total[i] = total[i] * decay[i] + row_sum[i]

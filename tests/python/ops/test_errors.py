@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import operator_cases as cases
 from tileweave import ops
@@ -129,3 +130,25 @@ def test_the_world_comes_first_and_must_be_open(run):
     (closed,) = run(lambda world: world, 1)
     with pytest.raises(RuntimeError, match="has been closed"):
         ops.all_gather(closed, torch.ones(2))
+
+
+DIFFERENTIATED = [
+    ("all_reduce", lambda w, x: ops.all_reduce(w, x)),
+    ("all_gather_matmul", lambda w, x: ops.all_gather_matmul(w, x.detach(), b=x)),
+    ("moe_dispatch", lambda w, x: ops.moe_dispatch(w, x, x.new_zeros(8, 1).long(), num_experts=1).recv_x),
+]
+
+
+@pytest.mark.parametrize(("name", "call"), DIFFERENTIATED, ids=[name for name, _ in DIFFERENTIATED])
+def test_a_derivative_is_refused_and_never_dropped(run, name, call):
+    def main(world):
+        x = ones(world, 8, 8).requires_grad_()
+        loss = (x + call(world, x).add_(1)).sum()
+        with pytest.raises(RuntimeError, match=f"{name} has no derivative"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match=f"{name} has no derivative"), forward_ad.dual_level():
+            call(world, forward_ad.make_dual(x.detach(), x.detach()))
+        with torch.no_grad():
+            assert not call(world, x).requires_grad
+
+    run(main, 1)
