@@ -34,7 +34,7 @@ def attention(batch, heads, length, dim, causal, block_M=128, block_N=128, stage
             T.copy(Q[b, head, first : first + block_M, :], Q_tile)
             T.clear(acc)
             T.clear(total)
-            T.fill(peak, -T.infinity("float32"))
+            T.fill(peak, -1e30)  # Finite, so that a tile whose scores are all -inf gives weights of 0 and not NaN.
 
             keys = T.min(first + block_M, length) if causal else length
             for k in T.Pipelined(T.ceildiv(keys, block_N), num_stages=stages):
@@ -47,7 +47,7 @@ def attention(batch, heads, length, dim, causal, block_M=128, block_N=128, stage
                 T.copy(peak, old_peak)
                 T.reduce_max(scores, peak, dim=1, clear=False)
                 for i in T.Parallel(block_M):
-                    decay[i] = T.exp2(old_peak[i] * scale - peak[i] * scale)
+                    decay[i] = T.exp2((old_peak[i] - peak[i]) * scale)
                 for i, j in T.Parallel(block_M, block_N):
                     scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
                 T.reduce_sum(scores, row_sum, dim=1)
@@ -61,7 +61,7 @@ def attention(batch, heads, length, dim, causal, block_M=128, block_N=128, stage
                 T.gemm(weights, V_tile, acc, policy=T.GemmWarpPolicy.FullRow)
 
             for i, j in T.Parallel(block_M, dim):
-                acc[i, j] /= total[i]
+                acc[i, j] *= 1.0 / total[i] if total[i] > 0 else 0
             T.copy(acc, Out[b, head, first : first + block_M, :])
 
     return flash_attention

@@ -56,12 +56,13 @@ def attention_decode(batch, length, heads, kv_heads, dim, splits=4, block_N=64, 
             merged = T.alloc_fragment((dim,), "float32")
 
             T.copy(LogTotals[b, kv_head, :, member], shares)
-            T.reduce_max(shares, largest, dim=0)
+            T.fill(largest, -1e30)
+            T.reduce_max(shares, largest, dim=0, clear=False)
             for s in T.Parallel(splits):
                 shares[s] = T.exp2(shares[s] - largest[0])
             T.reduce_sum(shares, whole, dim=0)
             for s, j in T.Parallel(splits, dim):
-                terms[s, j] = Parts[b, kv_head, s, member, j] * shares[s] / whole[0]
+                terms[s, j] = Parts[b, kv_head, s, member, j] * (shares[s] / whole[0] if whole[0] > 0 else 0)
             T.reduce_sum(terms, merged, dim=0)
             T.copy(merged, Out[b, kv_head * group + member, :])
 

@@ -33,7 +33,7 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         T.copy(peak, old_peak)
         T.reduce_max(scores, peak, dim=1, clear=False)
         for i in T.Parallel(ROWS):
-            decay[i] = T.exp2(old_peak[i] * scale - peak[i] * scale)
+            decay[i] = T.exp2((old_peak[i] - peak[i]) * scale)
         for i, j in T.Parallel(ROWS, KEYS):
             scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
         T.reduce_sum(scores, row_sum, dim=1)
@@ -56,7 +56,7 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         T.set_max_nreg(240, 1)
         T.clear(acc)
         T.clear(total)
-        T.fill(peak, -T.infinity("float32"))
+        T.fill(peak, -1e30)  # Finite, so that a tile whose scores are all -inf gives weights of 0 and not NaN.
         T.barrier_wait(Q_full[0], 0)
         T.barrier_wait(K_full[0], 0)
         if group == 1:
@@ -102,7 +102,7 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         T.wgmma_gemm(weights, V_ring[(steps - 1) % stages, :, :], acc, policy=by_rows)
         T.wait_wgmma(0)
         for i, j in T.Parallel(ROWS, dim):
-            acc[i, j] /= total[i]
+            acc[i, j] *= 1.0 / total[i] if total[i] > 0 else 0
         T.copy(acc, Q_tile)
 
     @T.prim_func

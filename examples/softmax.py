@@ -22,7 +22,7 @@ def softmax(M, N, block_M=1, threads=128, dtype="float16"):
             T.copy(X[bx * block_M, 0], rows)
             T.reduce_max(rows, peak, dim=1)
             for i, j in T.Parallel(block_M, N):
-                rows[i, j] = T.exp2(rows[i, j] * scale - peak[i] * scale)
+                rows[i, j] = T.exp2((rows[i, j] - peak[i]) * scale)
             T.reduce_sum(rows, total, dim=1)
             for i, j in T.Parallel(block_M, N):
                 rows[i, j] /= total[i]

@@ -12,7 +12,7 @@ import tileweave.language as T
 def softmax_cluster(M, N, blocks=8, threads=256, blocks_per_sm=2):
     width = T.ceildiv(N, blocks * 4) * 4
     scale = math.log2(math.e)  # exp(x) is exp2(x * log2(e))
-    lowest = -1e30  # Finite, so that a part which is all -inf gives zeros and no NaN.
+    lowest = torch.finfo(torch.float32).min  # Finite, so that a part which is all -inf gives zeros and no NaN.
 
     @T.prim_func
     def row_softmax(X: T.Tensor((M, N), "float32"), Y: T.Tensor((M, N), "float32")):

@@ -1,0 +1,46 @@
+"""The examples treat infinities and extreme values as torch does."""
+
+import pytest
+import torch
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+def masked_rows(device):
+    x = torch.randn(5, 256, device=device)
+    x[0, :200], x[1], x[2, 7], x[3], x[4] = -torch.inf, -torch.inf, torch.inf, LOWEST, 1e12
+    return x
+
+
+def test_softmax(examples, device):
+    x = masked_rows(device)
+    torch.testing.assert_close(examples("softmax").softmax(5, 256, dtype="float32")(x), x.softmax(1), equal_nan=True)
+
+
+def test_cluster_softmax(examples, device):
+    x = masked_rows(device)
+    kernel = examples("softmax_cluster").softmax_cluster(5, 256, blocks=2, threads=32)
+    torch.testing.assert_close(kernel(x), x.softmax(1), equal_nan=True)
+
+
+@pytest.mark.parametrize("hidden", [128, 256])
+@pytest.mark.parametrize("name", ["attention", "attention_ping_pong", "attention_decode"])
+def test_keys_whose_scores_are_minus_infinity_get_no_weight(examples, device, name, hidden):
+    q, k, v = torch.randn(3, 1, 1, 256, 64, dtype=torch.float16, device=device)
+    q[..., 0], k[:, :, :hidden, 0] = 1, -torch.inf
+    weights = (q.float() @ k.float().mT / 8).softmax(-1).nan_to_num()
+    make, expected = getattr(examples(name), name), weights @ v.float()
+    if name == "attention_decode":
+        out, expected = make(1, 256, 1, 1, 64)(q[:, :, 0], k.transpose(1, 2), v.transpose(1, 2)), expected[:, :, 0]
+    else:
+        out = make(1, 1, 256, 64, *[False] * (name == "attention"))(q, k, v)
+    torch.testing.assert_close(out.float(), expected, rtol=1e-2, atol=2e-3)
+
+
+def test_an_infinity_stays_in_its_own_sequence(examples, device):
+    example, lengths = examples("attention_varlen"), [130, 3, 50]
+    q, k, v = torch.randn(3, sum(lengths), 1, 64, dtype=torch.float16, device=device)
+    k[133], v[134] = torch.inf, torch.inf
+    offsets = torch.tensor([0, 130, 133, 183], dtype=torch.int32, device=device)
+    out = example.attention_varlen(1, 64)(q, k, v, offsets, 130)
+    torch.testing.assert_close(out[:133].float(), example.reference(q, k, v, lengths)[:133], rtol=1e-2, atol=2e-3)
