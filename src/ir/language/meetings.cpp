@@ -99,6 +99,14 @@ void meet_own_blocks(Builder& b) {
   });
 }
 
+/// A rank has one counter, so its grids must meet in turn. These stores, beside the counter, race if they do not.
+void mark_counter_in_use(Builder& b, bool in_use) {
+  const Buffer words = view(b, rank_table_of(Family::Peer), std::nullopt, kUInt32);
+  b.branch(is_leader(b, Callers::Block), [&] {
+    store_element(b, element_of(words, {rank_table::kGridArrivals * 2 + 1}), in_use ? 1 : 0, std::nullopt);
+  });
+}
+
 /// Slot `p` holds this rank's arrivals less those of rank `p`.
 void exchange_arrivals(Builder& b, const Operand& slots) {
   const auto slot = [&](const Expr& rank) {
@@ -197,8 +205,12 @@ void meet_blocks(Builder& b, const Operand& slots) {
   meet();
   choice.some_blocks = b.end_aside();
   b.begin_aside();
+  b.branch(is_first_block(b), [&] { mark_counter_in_use(b, true); });
   meet_own_blocks(b);
-  b.branch(is_first_block(b), meet);
+  b.branch(is_first_block(b), [&] {
+    meet();
+    mark_counter_in_use(b, false);
+  });
   meet_own_blocks(b);
   choice.all_blocks = b.end_aside();
   b.emit(std::move(choice));

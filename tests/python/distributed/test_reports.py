@@ -161,3 +161,20 @@ def test_a_report_depends_on_the_seed_alone(run):
             run(hand_over(barrier=False))
         reports.add(str(caught.value))
     assert len(reports) == 1
+
+
+@pytest.mark.parametrize("meets_blocks", [False, True])
+def test_two_kernels_of_a_rank_that_meet_at_once_are_a_race(run, meets_blocks):
+    @T.prim_func
+    def meet(slots: T.Tensor((2,), "int32")):
+        with T.Kernel(2 if meets_blocks else 1, threads=1):
+            T.barrier_blocks(slots) if meets_blocks else T.barrier_all()
+
+    def rank(world):
+        kernel, first, second = tileweave.compile(meet), *(world.allocator.tensor(2, torch.int32) for _ in range(2))
+        with world.side_stream():
+            kernel(first)
+        kernel(second)
+
+    with pytest.raises(SimulationError, match="race on `rank_table"):
+        run(rank)
