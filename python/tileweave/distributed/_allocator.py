@@ -19,7 +19,6 @@ from ._session import Session
 DEFAULT_BYTES = 2**30
 _GRANULE = 256
 _LARGEST_REQUEST = 2**64 - 1
-_COMPARED_ALLOCATIONS = 256
 
 
 class Allocator:
@@ -57,7 +56,7 @@ class Allocator:
         else:
             self._heap.connect([own if rank == group.rank else nvshmem.on_pe(own, rank) for rank in range(group.size)])
         self._name: str = group.gather("creating a heap", uuid.uuid4().hex)[0]
-        self._allocations = 0
+        self._allocations = 0  # Since the last `free`.
 
     @staticmethod
     def _check_equal(requests: list[tuple[int, str]], may_span_hosts: bool) -> None:
@@ -177,8 +176,7 @@ class Allocator:
             raise MemoryError(f"the symmetric heap cannot give {count} bytes: it has {self.size}")
         offset = self._heap.allocate(count)
         self._allocations += 1
-        if self._allocations <= _COMPARED_ALLOCATIONS:
-            self._compare_allocation()
+        self._compare_allocation()
         return offset
 
     def _compare_allocation(self) -> None:
@@ -194,6 +192,9 @@ class Allocator:
         if not 0 <= offset < self.size:
             raise ValueError("this tensor is not in this rank's part of the heap")
         self._barrier("freeing a tensor")
+        while self._allocations:
+            self._group.forget(f"{self._name}/{self._allocations}")
+            self._allocations -= 1
         # It is cleared now, because a peer may write to the next tensor here before this rank has allocated it.
         self._bytes(self._group.rank, offset, self._heap.release(offset)).zero_()
         self._barrier("freeing a tensor")

@@ -48,6 +48,9 @@ class Group:
         """The value of the first process that gave one for `topic`. It waits for nobody; threads get their own back."""
         return value
 
+    def forget(self, topic: str) -> None:
+        """Drops what `earliest` keeps of `topic`."""
+
     def _exchange(self, value: Any) -> list[Any]:
         return [value]
 
@@ -85,6 +88,9 @@ class NodeGroup(Group):
     def earliest(self, topic: str, value: Any) -> Any:
         return self._job.earliest(topic, value)
 
+    def forget(self, topic: str) -> None:
+        self._job.forget(topic)
+
 
 class StoreGroup(Group):
     """Processes that share a torch.distributed store, which works whatever the back end, and on a shared GPU."""
@@ -112,6 +118,9 @@ class StoreGroup(Group):
         with contextlib.suppress(RuntimeError):  # The store may have gone with the rank that held it.
             return json.loads(self._store.compare_set(f"{self._prefix}/earliest/{topic}", "", json.dumps(value)))
         return value
+
+    def forget(self, topic: str) -> None:
+        self._store.delete_key(f"{self._prefix}/earliest/{topic}")
 
     def _exchange(self, value: Any) -> list[Any]:
         try:

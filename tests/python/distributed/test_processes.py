@@ -87,8 +87,10 @@ stacked = torch.empty(2, 1, 3, device="cuda")
 dist.all_gather_into_tensor(stacked, torch.full((1, 3), 1.0 + rank, device="cuda"), group)
 print(f"rank {rank}: {[part[1, -1].item() for part in received]} {stacked[:, 0, 2].tolist()}\\n", end="", flush=True)
 
-allocator = tilelang.get_allocator(4096, group=group)
-tilelang.tensor(64, torch.int32, allocator=allocator)
+allocator = tilelang.get_allocator(2**20, group=group)
+allocator.free(tilelang.tensor(4096, torch.int32, allocator=allocator))
+for _ in range(300):
+    tilelang.tensor(64, torch.int32, allocator=allocator)
 for turn in range(2):
     if turn == rank:
         tilelang.tensor(64 + rank, torch.int32, allocator=allocator)
@@ -205,7 +207,7 @@ def test_spawned_workers_signal_each_other(command, rendezvous):
 def test_a_program_with_only_torchs_collectives_has_nccls_forms_and_its_allocations_compared(command):
     done = command("launch", NCCL_PROGRAM, GPUS="2")
     assert "rank 0: [0, 10] [1.0, 2.0]" in done.stdout and "rank 1: [1, 11] [1.0, 2.0]" in done.stdout, done.stderr
-    assert "rank 0 and rank 1 have allocated differently, and use 512 and 768 bytes" in done.stderr
+    assert "rank 0 and rank 1 have allocated differently, and use 77056 and 77312 bytes" in done.stderr
     assert done.returncode != 0
 
 
