@@ -25,7 +25,7 @@ from .language._program import PrimFunc
 from .language._tracer import NotTracingError, tracing
 
 # What else decides the code that a call gets.
-SETTINGS = {
+SETTINGS: dict[str, Callable[[], object]] = {
     "postprocessor": Attribute(_program, "_postprocessor"),
     **{
         name: environment_variable(name)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import enum
 import keyword
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Reader = Callable[[], Any]
 
-ABSENT = enum.Enum("Absent", "ABSENT").ABSENT
+ABSENT = object()
 
 
-class Item(NamedTuple):
+@dataclass(slots=True)
+class Item:
     mapping: Mapping[Any, Any]
     key: Hashable
 
@@ -21,7 +22,8 @@ class Item(NamedTuple):
         return self.mapping.get(self.key, ABSENT)
 
 
-class Attribute(NamedTuple):
+@dataclass(slots=True)
+class Attribute:
     owner: object
     name: str
 

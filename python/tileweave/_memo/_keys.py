@@ -68,11 +68,12 @@ class _Parts(tuple[Hashable, ...]):
         return repr(self._value)
 
 
-@functools.lru_cache(1024)
 def _has_users_equality(kind: type) -> bool:
     """Such an `__eq__` may leave out attributes that a kernel reads."""
+    if not isinstance(kind.__eq__, FunctionType):
+        return False
     package = kind.__module__.partition(".")[0]
-    return isinstance(kind.__eq__, FunctionType) and package != "tileweave" and package not in sys.stdlib_module_names
+    return package != "tileweave" and package not in sys.stdlib_module_names
 
 
 def attributes_of(value: object) -> dict[str, Any]:

@@ -126,7 +126,7 @@ class Walk:
         self.state[path] = kind or _key_of_leaf(value), self._first_paths.setdefault(id(value), path)
         self.found[path] = value, kind is not None and not (is_array(value) and self._reads_elements(visit.name))
 
-    def _kind_of_composite(self, value: Any) -> Hashable:
+    def _kind_of_composite(self, value: Any) -> int | type | None:
         """For a value that is known by what it holds, so that an equal one may take its place."""
         if isinstance(value, FunctionType):
             return id(value.__code__) if self._known.is_users(value) else None

@@ -202,7 +202,8 @@ class AutotunedFunction(KernelFunction):
         )
         if any(name in passed for config in configs for name in arguments_of(config)):
             return None
-        identity = self._identity(passed, self._compiled_in_axes(args, keywords, configs))
+        empty = {axis for axis, size in _sizes(passed).items() if size == 0}  # Every candidate is right for those.
+        identity = self._identity(passed, self._compiled_in_axes(args, keywords, configs) | empty)
         problem = identity[0], repr(configs)
         if problem not in choices.by_problem:
             with self._choices.running(key, choices, self._specializing(passed)):
@@ -232,7 +233,6 @@ class AutotunedFunction(KernelFunction):
     ) -> AutotuneResult:
         arguments = {**self._jit._defaults, **passed}
         is_traced = any(type(value).__name__ in ("FakeTensor", "FunctionalTensor") for value in passed.values())
-        all_axes = {(name, axis) for name, value in passed.items() for axis in range(getattr(value, "ndim", 0))}
 
         def call_inputs(kernel: JITKernel) -> list[Any] | None:
             names = [entry.name for entry in kernel._signature.inputs]
@@ -250,7 +250,7 @@ class AutotunedFunction(KernelFunction):
             self._method,
             resolve_target(self._jit._options.get("target")),
             identity,
-            narrower_identity=self._identity(passed, all_axes) if all_axes and not is_traced else None,
+            narrower_identity=None if is_traced else self._identity(passed, _sizes(passed)),
             same_code=not self._ignored,
             call_inputs=call_inputs,
         )
@@ -260,3 +260,9 @@ class AutotunedFunction(KernelFunction):
 
         with _disable_current_modes():
             return search.run()
+
+
+def _sizes(passed: Mapping[str, Any]) -> dict[tuple[str, int], Any]:
+    """By the name of a tensor argument and an axis."""
+    tensors = {name: value for name, value in passed.items() if hasattr(value, "__dlpack__")}
+    return {(name, axis): size for name, tensor in tensors.items() for axis, size in enumerate(tensor.shape)}

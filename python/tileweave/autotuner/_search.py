@@ -106,7 +106,7 @@ class Search:
         key, before = self._key(self.identity), self._reads()
         with _cache.exclusively(key):
             result = self._recall(_cache.read(key), before)
-            if result is None and self.narrower_identity is not None:
+            if result is None and self.narrower_identity not in (None, self.identity):
                 result = self._recall(_cache.read(self._key(self.narrower_identity)), before)
             if result is None:
                 result = self._measure_all()

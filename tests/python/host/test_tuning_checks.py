@@ -176,7 +176,7 @@ def doubling():
 
 def test_one_search_serves_every_size_of_a_dynamic_axis(device, capsys):
     twice = doubling()
-    for shape, count in (((5, 4), 1), ((6, 4), 0), ((700, 4), 0), ((5, 8), 1)):
+    for shape, count in (((0, 4), 1), ((5, 4), 1), ((6, 4), 0), ((700, 4), 0), ((5, 8), 1)):
         assert twice(torch.ones(shape, device=device)).eq(2).all()
         assert searches(capsys) == count
     doubling()(torch.ones(9, 4, device=device))

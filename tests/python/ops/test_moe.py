@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import operator_cases as cases
+from host_kernels import run_python
 from operator_cases import EXACT, FLOATS, added
 from tileweave import ops
 
@@ -90,3 +91,26 @@ def test_a_handle_serves_again_after_other_dispatches(run):
 
 def test_rows_may_be_longer_than_a_tile(check):
     check(cases.moe_round_trip(2, (5, 9001)))
+
+
+@pytest.mark.gpu
+def test_a_captured_layout_still_checks_its_indices():
+    program = """
+        import torch, tileweave
+        from tileweave import ops
+
+        def main(world):
+            chosen, graph = torch.zeros(4, 2, dtype=torch.int64, device=world.device), torch.cuda.CUDAGraph()
+            ops.moe_layout(world, chosen, 2)
+            with torch.cuda.graph(graph):
+                ops.moe_layout(world, chosen, 2)
+            for choice in (1, 2):
+                chosen.fill_(choice)
+                graph.replay()
+                torch.cuda.synchronize()
+                print("took", choice, flush=True)
+
+        tileweave.distributed.run(main, 1, "cuda", 1 << 20, processes=False)
+    """
+    done = run_python("-c", program, check=False)
+    assert done.returncode != 0 and "took 1" in done.stdout and "took 2" not in done.stdout, done.stderr

@@ -48,7 +48,25 @@ def tuned_in_both_forms():
     return [(each.config["threads"], each.latency) for each in (function((4, 64)), tuner.run(warmup=1))]
 
 
+def tuned_on_a_dynamic_axis():
+    """Its text is part of the key of a stored result, which is for 5 rows alone."""
+
+    @tileweave.autotune(configs=CONFIGS, rep=5, ref_prog=torch.neg)
+    @tileweave.jit
+    def negate(x, scale: float, exact: bool, threads: int = 32):
+        rows = T.dynamic("rows")
+        x: T.Tensor[(rows,), T.float32]
+        y = T.empty((rows,), T.float32)
+        with T.Kernel(rows, threads=threads) as row:
+            y[row] = x[row] * scale
+        return y
+
+    kernel = negate.compile(torch.ones(5), -1.0, exact=True)
+    return kernel.config["threads"], kernel.latency
+
+
 def test_tuning_results_are_recalled(tmp_path, monkeypatch):
     shutil.copytree(HERE / "tuning-1", tmp_path / "tileweave-v1")
     monkeypatch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path))
     assert tuned_in_both_forms() == [(64, 0.25), (64, 0.25)]
+    assert tuned_on_a_dynamic_axis() == (64, 0.25)
