@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "codegen/nvcc_flags.h"
 #include "codegen/nvrtc.h"
 #include "codegen/nvrtc_library.h"
 #include "codegen/nvshmem_bridge.h"
@@ -13,6 +14,7 @@
 #include "compiler/relocate.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
+#include "plan/without_folders.h"
 #include "support/rank_table.h"
 #include "target/target.h"
 
@@ -68,6 +70,7 @@ void bind_artifact(nb::module_& module) {
       .def_prop_ro("defers_transfers", [](const Artifact& self) { return self.plan.shmem.deferred; })
       .def("to_bytes", [](const Artifact& self) { return store_variants({self}); })
       .def_static("from_bytes", [](const nb::bytes& bytes) { return StoredVariants(bytes).first(); })
+      .def("without_folders", &plan::without_folders)
       .def("with_ptx",
            [](Artifact self, const std::string& ptx) {
              self.image.ptx = ptx;
@@ -144,6 +147,7 @@ void bind_compiler(nb::module_& module) {
       },
       "Each parameter's name, and whether it is a tensor.");
   module.def("set_cuda_search_paths", &codegen::set_cuda_search_paths, "libraries"_a, "includes"_a);
+  module.def("translate_nvcc_flags", &codegen::translate_nvcc_flags);
   module.def("compile_nvshmem_bridge", [](const std::string& arch, const std::string& include_folder) {
     std::string cubin;
     {

@@ -8,6 +8,7 @@
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
 #include "support/replace_file.h"
+#include "plan/without_folders.h"
 
 namespace tw {
 
@@ -43,7 +44,12 @@ Artifact Artifact::from_bytes(std::string_view bytes, Where at) {
 }
 
 std::string Artifact::to_bytes(Where at) const {
-  return translating<CompileError>(at, [&] { return plan::to_bytes(state_of(*this)->variants_to_store()); });
+  return translating<CompileError>(at, [&] {
+    std::vector<plan::ArtifactPtr> variants = state_of(*this)->variants_to_store();
+    for (plan::ArtifactPtr& variant : variants)
+      variant = std::make_shared<const plan::Artifact>(plan::without_folders(*variant));
+    return plan::to_bytes(variants);
+  });
 }
 
 Artifact Artifact::load(const std::string& path, Where at) {

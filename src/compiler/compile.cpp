@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "codegen/cuda_emitter.h"
+#include "codegen/local_paths.h"
 #include "codegen/nvrtc.h"
 #include "compiler/describe.h"
 #include "compiler/initial_plan.h"
@@ -109,8 +110,8 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
     timer.finish("lower", [&] { return to_text(kernels.back().body); });
   }
 
-  codegen::CudaSource source =
-      codegen::emit_cuda(kernels, {target.capability, plan::kSourceTableFile, options.disguise});
+  const std::string line_file = format("{}{}", codegen::kWorkingDirectory, plan::kSourceTableFile);
+  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file, options.disguise});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
   launch_plan.shmem.through_library = options.shmem_library;
   launch_plan.variant = {options.general_variant, options.may_alias};

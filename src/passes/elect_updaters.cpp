@@ -5,6 +5,7 @@
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
+#include <algorithm>
 
 /// If every thread ran `total[0] += x`, those that came late would add to what the first had stored. The statement
 /// becomes a parallel loop of one iteration, which also orders it with whatever else touches that memory.

@@ -3,6 +3,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
+#include <algorithm>
 
 namespace tileweave::passes {
 namespace {

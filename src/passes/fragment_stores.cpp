@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
+#include <algorithm>
 
 namespace tileweave::passes {
 namespace {

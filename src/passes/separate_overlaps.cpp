@@ -6,6 +6,7 @@
 #include "ir/visit.h"
 #include "passes/loop_forms.h"
 #include "passes/passes.h"
+#include <algorithm>
 
 /// A tile operation reads all that it needs before it writes anything, though its threads go at their own pace.
 namespace tileweave::passes {

@@ -4,6 +4,7 @@
 #include "ir/visit.h"
 #include "ir/widen.h"
 #include "passes/passes.h"
+#include <algorithm>
 
 /// Authors write `offset = block * STEP` in int32 because nothing tells them not to, and mean what Python would. The
 /// passes reason in unbounded integers, so this last one makes the code agree with them where it indexes a tensor.

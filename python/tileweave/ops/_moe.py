@@ -149,11 +149,13 @@ class _Routes:
 def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLayout:
     """Counts where tokens go. `topk_idx` is [T, k], -1 is no expert, and expert e is on rank `e // (E / R)`.
 
-    It does not communicate. Outside a graph, the host waits in order to check the indices.
+    It does not communicate. Outside a graph, the host waits in order to check the indices; in one, the GPU asserts.
     """
     call = Call(world, "moe_layout")
     routes = _Routes(call, topk_idx, num_experts)
-    if not call.is_captured:
+    if call.is_captured:
+        torch._assert_async(routes.counts[0, -1] == 0, "moe_layout: `topk_idx` holds a number that is no expert")
+    else:
         routes.read_counts(call)
     return routes.layout()
 
