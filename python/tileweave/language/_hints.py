@@ -11,7 +11,7 @@ from ._values import Buffer, choice, node, static_int, whole_buffer
 
 
 def assume(condition: Any) -> None:
-    """Promises that `condition` holds in the rest of the block. Where the launcher can check that, it does."""
+    """Promises that `condition` holds in the rest of the block. The launcher checks that, or else the simulator."""
     builder().assume(node(condition))
 
 

@@ -1,8 +1,6 @@
 """Each row of the tables in docs/compatibility.md has a test, which names the row by its first cell."""
 
 import re
-import types
-import warnings
 from pathlib import Path
 
 import pytest
@@ -18,9 +16,6 @@ PAGE = (TESTS.parents[1] / "docs/compatibility.md").read_text()
 
 # The tests of the language cover these rows, and `row` adds the others.
 TEST_OF_ROW = {
-    "reading a name after a run-time branch or loop gave it another Python value": (
-        "test_a_value_that_a_run_time_branch_changed_cannot_be_read_after_it"
-    ),
     "`return` under a run-time condition": "test_return_cannot_depend_on_a_run_time_condition",
     "catching an exception that has left a run-time branch or loop": "test_an_exception_cannot_leave_a_run_time_loop",
     "a constant index or slice past the end of an on-chip buffer": (
@@ -33,17 +28,46 @@ TEST_OF_ROW = {
     "a macro, an atomic or a random draw in a conditional expression, or after `and` or `or`": (
         "test_an_effect_in_a_lazy_arm_happens_only_if_the_arm_is_chosen"
     ),
-    "assigning to an attribute": "test_an_attribute_changes_at_run_time_only_if_it_is_a_variable",
     "`T.Fragment`": "test_a_thread_mapping_decides_who_runs_an_iteration",
-    "`x in (1, y)` for a run-time `x` or `y`": "test_in_compares_run_time_values_on_the_device",
     "a slice that crosses zero, as in `x[-2:6]`": (
         "test_the_negative_ends_of_a_slice_count_from_the_end_unless_it_crosses_zero"
     ),
     "`a < b < c`": "test_a_chain_of_comparisons_evaluates_each_operand_once",
-    "`==` on values that the kernel computes, tested by an undecorated function, by `any` or within tuples": (
-        "test_plain_python_cannot_test_computed_values_for_equality"
-    ),
     "`T.print`": "test_print_shows_values_and_tiles",
+    "using a buffer, string or container that differs by run-time branch, or by trip of a loop that "
+    "cannot be unrolled": "test_only_numbers_can_differ_by_branch",
+    "a name that carries a value between iterations of `T.Parallel`": "test_a_parallel_loop_cannot_carry_a_value",
+    "`==` on values that the kernel computes, tested by an undecorated function; such a value in a set "
+    "or as the key of a dict": "test_a_plain_function_cannot_decide_on_a_run_time_value",
+    "a `break` or `continue` on the device past a `finally`, or out of a `with` block whose exit stores "
+    "or synchronises": "test_a_jump_on_the_device_cannot_skip_a_clean_up",
+    "a tile operation on whose condition, trip count or operands its threads are known to disagree": (
+        "test_threads_that_are_known_to_disagree_are_refused"
+    ),
+    "`T.thread_return()` inside `T.Parallel`": "test_a_return_from_a_parallel_loop_is_refused",
+    "a destination slice whose constant end is short of the tile": (
+        "test_a_slice_that_is_too_short_for_its_tile_is_refused_unless_the_tensor_ends_there"
+    ),
+    "`x in (1, y)` for a run-time `x` or `y`": "test_searches_and_comparisons_of_containers",
+    "assigning to an attribute or item": "test_items_and_attributes_accumulate",
+    "a run-time key for a list, tuple or dict; `min`, `max`, `any` and `all` of run-time values": (
+        "test_lookups_take_run_time_keys"
+    ),
+    "a name, item or attribute that changes in a run-time branch or loop": (
+        "test_a_name_carries_its_value_into_the_next_trip_and_out_of_the_loop"
+    ),
+    "a load in a container, or before a macro in one expression": (
+        "test_containers_and_plain_functions_hold_the_values_that_were_read"
+    ),
+    "`a or b`, `a and b`": "test_and_and_or_give_an_operand",
+    "float16 with bfloat16; a narrow float with an integer that it cannot hold": (
+        "test_float16_and_bfloat16_keep_each_other_s_range_and_digits"
+    ),
+    "a signed with an unsigned integer": "test_signed_and_unsigned_integers_add_with_wrapping_but_compare_by_value",
+    "`T.ceildiv` by a negative number; a negative run-time step": "test_ceildiv_is_the_ceiling",
+    "a destination slice whose end is known only at run time": "test_a_store_stops_at_the_end_of_its_slice",
+    "a copy onto itself": "test_a_copy_within_a_tensor_reads_before_it_writes",
+    "`tl.disable_thread_storage_sync`": "test_without_automatic_barriers_operations_keep_their_own",
 }
 
 
@@ -80,6 +104,16 @@ def test_a_kernel_for_the_cpu_is_refused():
         def main():
             with T.Kernel(1, is_cpu=True):  # here
                 pass
+
+
+@row("`/` on unsigned integers")
+def test_true_division_of_unsigned_integers_is_refused():
+    with refused("/"):
+
+        @T.prim_func
+        def main(x: T.Tensor((2,), "uint32")):
+            with T.Kernel(1, threads=1):
+                x[0] = x[0] / x[1]  # here
 
 
 @row(
@@ -166,26 +200,6 @@ def test_a_nan_propagates_in_every_float_type(dtype):
     x = random(2, 8, dtype=dtype)
     x[0, 3] = torch.nan
     assert_equal(run(main, x, floats(2, dtype=dtype)), x.amax(1))
-
-
-@row("rebinding a name")
-def test_rebinding_warns_only_where_a_loop_seems_to_accumulate():
-    def main(x: T.Tensor((4,), "int32")):
-        with T.Kernel(1, threads=1):
-            value = x[0]
-            value = value + 1
-            for i in T.serial(4):
-                if case.accumulates:
-                    value = value + x[i]
-                x[i] = value
-
-    case = types.SimpleNamespace(accumulates=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        T.prim_func(main)
-    case.accumulates = True
-    with pytest.warns(Warning, match="alloc_var"):
-        T.prim_func(main)
 
 
 @row("`T.rng_init`")
