@@ -9,6 +9,9 @@
 
 namespace tileweave::analysis {
 
+/// Leaves room in an int32 for the tiles that hang over the end of an axis.
+inline constexpr int64_t kLongestOrdinaryAxis = (int64_t{1} << 31) - (int64_t{1} << 24);
+
 /// Answers whether tensors are aligned, and how large they are. What it cannot prove it may assume, and then notes for
 /// the launcher to check.
 class Alignment {

@@ -49,8 +49,11 @@ std::set<Buffer> seen_across_ranges(const KernelPlan& plan) {
 
 }  // namespace
 
-Variance::Variance(const KernelPlan& plan, std::function<bool(const Buffer&)> source_varies)
-    : source_varies_(std::move(source_varies)), vars_{plan.thread}, seen_across_ranges_(seen_across_ranges(plan)) {
+Variance::Variance(const KernelPlan& plan, std::function<bool(const Buffer&)> source_varies, std::set<Buffer> alike)
+    : source_varies_(std::move(source_varies)),
+      alike_(std::move(alike)),
+      vars_{plan.thread},
+      seen_across_ranges_(seen_across_ranges(plan)) {
   size_t known = 0;
   while (known != vars_.size() + locals_.size()) {
     known = vars_.size() + locals_.size();
@@ -58,8 +61,8 @@ Variance::Variance(const KernelPlan& plan, std::function<bool(const Buffer&)> so
   }
 }
 
-Variance Variance::among_threads(const KernelPlan& plan) {
-  return {plan, [](const Buffer&) { return false; }};
+Variance Variance::among_threads(const KernelPlan& plan, std::set<Buffer> alike) {
+  return {plan, [](const Buffer&) { return false; }, std::move(alike)};
 }
 
 bool Variance::varies(const Buffer& buffer) const {
@@ -110,7 +113,7 @@ void Variance::propagate(const Block& block, Flow flow) {
         // What a whole range computes alike is the same to all who read it there.
         const bool is_alike =
             is_plain && !operands_vary && !flow.diverged_in_range && !seen_across_ranges_.contains(storage);
-        if (access.writes() && is_private && !is_alike) locals_.insert(storage);
+        if (access.writes() && is_private && !is_alike && !alike_.contains(storage)) locals_.insert(storage);
       }
     }
     const auto* jump = stmt.as<ir::Jump>();

@@ -13,10 +13,11 @@ namespace tileweave::analysis {
 /// load from a buffer that `source_varies` names. A local buffer varies if anything varying decides what it holds.
 class Variance {
  public:
-  Variance(const KernelPlan& plan, std::function<bool(const ir::Buffer&)> source_varies);
+  Variance(const KernelPlan& plan, std::function<bool(const ir::Buffer&)> source_varies,
+           std::set<ir::Buffer> alike = {});
 
-  /// Between the threads of a block, which all see the same shared and global memory.
-  static Variance among_threads(const KernelPlan& plan);
+  /// Between the threads of a block, which all see the same shared and global memory, and the same `alike` fragments.
+  static Variance among_threads(const KernelPlan& plan, std::set<ir::Buffer> alike = {});
 
   bool varies(const ir::Expr& expr) const;
   bool varies(const ir::Buffer& buffer) const;
@@ -36,6 +37,7 @@ class Variance {
   bool has_divergent_jump(const ir::Block& block) const;
 
   std::function<bool(const ir::Buffer&)> source_varies_;
+  std::set<ir::Buffer> alike_;
   std::set<ir::Var> vars_;
   std::set<ir::Buffer> locals_;
   std::set<ir::Buffer> seen_across_ranges_;  // Read by threads of which only some have written them.

@@ -22,6 +22,18 @@ analysis::Alignment alignment_of(const ir::Function& function, const Options& op
   return {!options.general_variant, launch_values, passed, {function.scratch.begin(), function.scratch.end()}};
 }
 
+/// Rounding such a size up to whole tiles cannot overflow, so that indices and guards keep to 32 bits.
+void assume_ordinary_axes(const ir::Function& function, KernelPlan& plan) {
+  for (const ir::Parameter& parameter : function.parameters) {
+    if (!parameter.tensor) continue;
+    for (const Expr& size : parameter.tensor->shape) {
+      if (!size->var || size->type != kInt32) continue;
+      const Expr is_ordinary = size <= analysis::kLongestOrdinaryAxis;
+      if (plan.alignment.holds(is_ordinary, plan.facts)) plan.facts.assume(is_ordinary);
+    }
+  }
+}
+
 void flatten_thread_index(KernelPlan& plan) {
   ir::Kernel& kernel = plan.kernel;
   const auto [x, y, z] = kernel.threads;
@@ -73,6 +85,7 @@ KernelPlan initial_plan(const ir::Function& function, const ir::Kernel& kernel, 
   KernelPlan plan{.kernel = kernel, .switches = options.switches, .alignment = alignment_of(function, options)};
   for (const Var& size : dynamic_sizes(function)) plan.facts.assume(Expr(size) >= 0);
   for (const ir::Requirement& requirement : function.requirements) plan.facts.assume(requirement.condition);
+  assume_ordinary_axes(function, plan);
   for (int axis = 0; axis < 3; ++axis) plan.facts.bind_range(kernel.block_index[axis], kernel.grid[axis]);
   for (const int index : options.may_alias) {
     if (const ir::Buffer& tensor = function.parameters.at(index).tensor) plan.kernel.may_alias.push_back(tensor);

@@ -91,6 +91,8 @@ struct Jump {
   static void effects(Effects& e) { e.jumps = true; }
 };
 
+inline bool ends_in_jump(const Block& block) { return !block.empty() && block.back().is<Jump>(); }
+
 /// `T.assume`: `condition` holds for the rest of the block.
 struct Assume {
   static constexpr std::string_view kName = "assume";

@@ -94,7 +94,8 @@ class Vectorizer {
     for (const Stmt& original : body) {
       const Stmt stmt = inlined.empty() ? original : ir::substitute({original}, inlined).front();
       const auto* let = stmt.as<ir::Let>();
-      const auto* check = rest.empty() ? stmt.as<ir::Assert>() : nullptr;
+      const bool is_first_effect = std::ranges::all_of(rest, &Stmt::is<ir::Let>);
+      const auto* check = is_first_effect ? stmt.as<ir::Assert>() : nullptr;
       if ((let != nullptr && is_shared(let->value)) || (check != nullptr && is_shared(check->condition))) {
         before_.push_back(stmt);
         site_.step_over(stmt);

@@ -1,11 +1,12 @@
+#include <algorithm>
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
+#include "passes/fragment_stores.h"
 #include "passes/passes.h"
-#include <algorithm>
 
 /// If every thread ran `total[0] += x`, those that came late would add to what the first had stored. The statement
 /// becomes a parallel loop of one iteration, which also orders it with whatever else touches that memory.
@@ -13,6 +14,7 @@ namespace tileweave::passes {
 namespace {
 
 using analysis::Site;
+using analysis::Variance;
 using ir::Block;
 using ir::Expr;
 using ir::Scope;
@@ -21,35 +23,51 @@ using ir::Stmt;
 class Election {
  public:
   explicit Election(const KernelPlan& plan)
-      : variance_(analysis::Variance::among_threads(plan)),
+      : variance_(Variance::among_threads(plan, FragmentStores(plan, Variance::among_threads(plan)).by_some_threads)),
         effects_(analysis::summary_of(plan.kernel.body)),
         signals_(analysis::synchronizes_beyond_block(plan.kernel.body)) {}
 
-  bool is_possible() const { return !variance_.returns_diverge(); }
-
-  /// All of the site's threads run `block` together.
-  Block run(const Block& block, const Site& start) const {
-    return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
-      const Location& at = stmt.location();
-      if (site.threads.count == 1 || stmt.is_collective()) return Block{stmt};
-      if (is_common_update(stmt)) return Block{{at, ir::Parallel{{ir::make_var("once")}, {1}, {stmt}}}};
-      if (!variance_.diverges(stmt)) return std::nullopt;
-      const auto* branch = stmt.as<ir::If>();
-      if (branch == nullptr) return Block{stmt};
-      return Block{{at, ir::If{branch->condition, arm(stmt, 0, site), arm(stmt, 1, site)}}};
-    });
+  /// All of the site's threads begin `block` together.
+  Block run(const Block& block, Site site) const {
+    Block result;
+    for (auto stmt = block.begin(); stmt != block.end(); site.step_over(*stmt++)) {
+      result.push_back(elect(*stmt, site));
+      if (!loses_threads(*stmt)) continue;
+      // What follows `if tx >= 32: return` is like its other arm.
+      const Block rest(stmt + 1, block.end());
+      const auto* branch = stmt->as<ir::If>();
+      const bool is_exit = branch != nullptr && ends_in_jump(branch->then) && branch->otherwise.empty();
+      append(result, is_exit ? in_arm(*stmt, 1, rest, site) : rest);
+      break;
+    }
+    return result;
   }
 
  private:
-  /// One arm of a branch on which threads differ. Those that take it may still be a whole range.
-  Block arm(const Stmt& stmt, int index, const Site& site) const {
-    const ir::If& branch = *stmt.as<ir::If>();
-    const Block& block = index == 0 ? branch.then : branch.otherwise;
+  Stmt elect(const Stmt& stmt, const Site& site) const {
+    const Location& at = stmt.location();
+    if (site.threads.count == 1 || stmt.is_collective()) return stmt;
+    if (is_common_update(stmt)) return {at, ir::Parallel{{ir::make_var("once")}, {1}, {stmt}}};
+    if (const auto* branch = stmt.as<ir::If>(); branch != nullptr && variance_.diverges(stmt))
+      return {at,
+              ir::If{branch->condition, in_arm(stmt, 0, branch->then, site), in_arm(stmt, 1, branch->otherwise, site)}};
+    if (variance_.diverges(stmt) || (analysis::is_loop(stmt) && loses_threads(stmt))) return stmt;
+    return map_blocks(stmt, site, [&](const Block& block, const Site& inside) { return run(block, inside); });
+  }
+
+  /// Whether some threads may jump out of `stmt` and others go on.
+  bool loses_threads(const Stmt& stmt) const {
+    const auto is_left_by_some = [&](const Stmt& part) { return variance_.diverges(part) && analysis::escapes(part); };
+    return analysis::escapes(stmt) && ir::contains({stmt}, is_left_by_some);
+  }
+
+  /// `block` is run by the threads that take one arm of a branch. They may still be a whole range.
+  Block in_arm(const Stmt& branch, int index, const Block& block, const Site& site) const {
     if (!contains(block, [&](const Stmt& nested) { return is_common_update(nested); })) return block;
-    const Site inside = site.inside(stmt, index);
+    const Site inside = site.inside(branch, index);
     const arith::Interval takers = inside.facts.interval(site.thread);
     const layout::ThreadRange range{static_cast<int>(takers.min), static_cast<int>(takers.max - takers.min + 1)};
-    if (variance_.varies(site.narrowed_to(range).facts.simplify(branch.condition))) return block;
+    if (variance_.varies(site.narrowed_to(range).facts.simplify(branch.as<ir::If>()->condition))) return block;
     return run(block, inside.narrowed_to(range));
   }
 
@@ -65,7 +83,7 @@ class Election {
     return !variance_.varies(buffer) && std::ranges::none_of(store->indices, varies) && !varies(store->value);
   }
 
-  analysis::Variance variance_;
+  Variance variance_;
   ir::Effects effects_;
   bool signals_;
 };
@@ -73,8 +91,7 @@ class Election {
 }  // namespace
 
 void elect_updaters(KernelPlan& plan, const Setup& /*setup*/) {
-  const Election election(plan);
-  if (election.is_possible()) plan.kernel.body = election.run(plan.kernel.body, Site::at_start(plan));
+  plan.kernel.body = Election(plan).run(plan.kernel.body, Site::at_start(plan));
 }
 
 }  // namespace tileweave::passes

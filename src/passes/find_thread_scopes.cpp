@@ -93,8 +93,6 @@ Block scope_block(const Block& block, const ThreadSet& threads, Site site) {
   });
 }
 
-bool ends_in_jump(const Block& block) { return !block.empty() && block.back().is<ir::Jump>(); }
-
 /// The collectives after `if tx >= 32: continue` are those of the other threads, and so move into its other arm.
 Block with_rest_in_arms(const Block& block, Site site) {
   Block result;

@@ -2,6 +2,7 @@
 
 #include "analysis/dependence.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -63,7 +64,7 @@ Touch describe(const Access& access, const Stmt& stmt, const Site& site, const S
               .kind = access.kind,
               .begins = access.begins,
               .ends = access.ends && !(around.asynchronous && access.writes()),
-              .collective = around.loop != nullptr || stmt.is_collective(),
+              .collective = around.loop != nullptr || stmt.is_collective() || stmt.is<ir::CopyGroupOp>(),
               .threads = site.threads};
   const auto* store = stmt.as<ir::Store>();
   const bool is_run = store != nullptr && store->value->type != store->buffer->dtype;

@@ -4,6 +4,7 @@
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/visit.h"
+#include "passes/fragment_stores.h"
 #include "passes/loop_summary.h"
 #include "passes/passes.h"
 #include "support/math.h"
@@ -19,6 +20,7 @@ using layout::RegisterLayout;
 
 /// Beyond this a fragment is no longer a matter of registers, and unrolling its loops would take minutes.
 constexpr int64_t kMaxElementsPerThread = 4096;
+constexpr int64_t kMaxCheapToReplicate = 32;
 
 struct Survey {
   std::vector<LoopSummary> loops;
@@ -98,6 +100,11 @@ void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
 void infer_layouts(KernelPlan& plan, const Setup& /*setup*/) {
   Survey survey = take_survey(plan);
   FragmentLayouts& known = plan.fragment_layouts;
+  // A store of some threads goes through shared memory anyway, so a tile that has one need not be held whole.
+  const FragmentStores stores(plan, analysis::Variance::among_threads(plan));
+  std::erase_if(survey.held_by_all, [&](const Buffer& fragment) {
+    return stores.by_some_threads.contains(fragment) && product(constants_of(fragment->shape)) > kMaxCheapToReplicate;
+  });
   const auto range_of = [&](const Buffer& fragment) {
     return survey.ranges.try_emplace(fragment, plan.threads()).first->second;
   };

@@ -82,6 +82,12 @@ bool synchronizes_with_others(const Stmt& stmt, layout::ThreadRange threads) {
   return own.synchronizes && !stmt.is<ir::CopyGroupOp>();
 }
 
+bool never_waits(const Stmt& stmt) {
+  if (const auto* atomic = stmt.as<ir::Atomic>()) return !atomic->result;
+  if (const auto* call = stmt.as<ir::ExternCall>()) return call->result && effects_of(stmt).accesses.empty();
+  return stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>();
+}
+
 bool gathers_threads(const Stmt& stmt) {
   return ir::contains({stmt}, [](const Stmt& nested) {
     return nested.is<ir::SyncThreads>() || (nested.is_collective() && !is_meeting(nested));

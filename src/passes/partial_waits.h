@@ -16,6 +16,9 @@ bool some_threads_wait(const ir::Stmt& stmt, const analysis::Variance& among_thr
 /// Whether `stmt` itself, which `threads` run, may wait for or signal any other threads.
 bool synchronizes_with_others(const ir::Stmt& stmt, layout::ThreadRange threads);
 
+/// Of such a statement, whether it only signals or fences, and so holds no thread up.
+bool never_waits(const ir::Stmt& stmt);
+
 /// Whether `stmt` has a barrier or a tile operation, for which the author expects all threads to come.
 bool gathers_threads(const ir::Stmt& stmt);
 

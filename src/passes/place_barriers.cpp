@@ -178,7 +178,7 @@ class BarrierPlacer {
 
   /// Notes the threads that `stmt`, or anything in it, may hold up.
   void add_waits(const Stmt& stmt, const Site& site, bool together, Pending& pending) {
-    if (const auto found = by_hand_.find(&stmt); found != by_hand_.end()) {
+    if (const auto found = by_hand_.find(&stmt); found != by_hand_.end() && !never_waits(stmt)) {
       const ThreadRange threads =
           together || found->second != site.threads ? found->second : ThreadRange{site.threads.begin, 1};
       pending.insert(pool_.intern(

@@ -1,10 +1,11 @@
+#include <algorithm>
+#include <span>
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "ir/widen.h"
 #include "passes/passes.h"
-#include <algorithm>
 
 /// Authors write `offset = block * STEP` in int32 because nothing tells them not to, and mean what Python would. The
 /// passes reason in unbounded integers, so this last one makes the code agree with them where it indexes a tensor.
@@ -14,6 +15,7 @@
 namespace tileweave::passes {
 namespace {
 
+using analysis::kLongestOrdinaryAxis;
 using analysis::Site;
 using ir::Block;
 using ir::Buffer;
@@ -22,8 +24,6 @@ using ir::Op;
 using ir::Stmt;
 using ir::Var;
 
-/// Leaves room for the tiles that hang over the end of an axis.
-constexpr int64_t kLongestOrdinaryAxis = (int64_t{1} << 31) - (int64_t{1} << 24);
 /// Beyond the sum of a few int32 values: only a product gets this far.
 constexpr int64_t kFar = int64_t{1} << 34;
 
@@ -118,7 +118,7 @@ class Widening {
 
   /// TMA's coordinates have 32 bits.
   void require_short_axes(const Buffer& tensor) {
-    for (const Expr& size : tensor->shape) {
+    for (const Expr& size : std::span(tensor->shape).subspan(peer_family(tensor) ? 1 : 0)) {
       const Expr fits = widened(size) <= INT32_MAX;
       if (!plan_.alignment.holds(fits, plan_.facts) && plan_.alignment.is_known_at_launch(size))
         plan_.alignment.demand(fits);

@@ -26,12 +26,12 @@ def origin_of(subject: FunctionType | ModuleType | type) -> Origin:
         namespace = getattr(sys.modules.get(subject.__module__), "__dict__", {"__name__": subject.__module__})
     else:
         namespace = subject.__globals__ if isinstance(subject, FunctionType) else vars(subject)
-    return _origin(str(namespace.get("__name__")), namespace.get("__file__"))
+    return _origin(str(namespace.get("__name__")), str(namespace.get("__file__") or ""))
 
 
 @functools.cache
-def _origin(module: str, file: str | None) -> Origin:
+def _origin(module: str, file: str) -> Origin:
     package = module.partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and (file is None or file.startswith(os.path.dirname(os.__file__)))
-    is_installed = module != "__main__" and not {"site-packages", "dist-packages"}.isdisjoint((file or "").split("/"))
+    is_standard = package in sys.stdlib_module_names and (not file or file.startswith(os.path.dirname(os.__file__)))
+    is_installed = module != "__main__" and not {"site-packages", "dist-packages"}.isdisjoint(file.split("/"))
     return Origin(package, is_standard or package == "tileweave", is_installed or package == "torch")

@@ -62,8 +62,12 @@ void store_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
     if (warp.twin) as_twin(warp, [&] { twin = matrix(); });
     for (int row = 0; row < 8; ++row) {
       const int lane = 8 * i + row;
-      write_run(warp, recorder, {locate_row(warp, instruction, lane, true), lane, 1, kRowBytes}, own[row].data(),
-                twin[row].data());
+      const Place place = locate_row(warp, instruction, lane, true);
+      if (own[row] != twin[row]) {
+        warp.cluster.passed_on[place.address] = {place.address + kRowBytes,
+                                                 warp.twin->origins[instruction.inputs[1 + i].slot]};
+      }
+      write_run(warp, recorder, {place, lane, 1, kRowBytes}, own[row].data(), twin[row].data());
     }
   }
 }

@@ -121,14 +121,6 @@ def break_by_thread(x, flags, y, tx):
             break
 
 
-@T.macro
-def return_from_a_loop(x, flags, y, tx):
-    for step in range(2):
-        if tx == step:
-            T.thread_return()
-    T.copy(x, y)
-
-
 @pytest.mark.parametrize(
     ("work", "line"),
     [
@@ -139,7 +131,6 @@ def return_from_a_loop(x, flags, y, tx):
         (extent_by_thread, "T.Parallel(tx + 1)"),
         (atomic_by_warp, "T.atomic_add"),
         (break_by_thread, "if tx >= 32"),
-        (return_from_a_loop, "if tx == step"),
     ],
 )
 def test_threads_that_are_known_to_disagree_are_refused(work, line):
@@ -174,6 +165,14 @@ def after_a_flagged_return(x, flags, y, tx):
 
 
 @T.macro
+def after_a_return_from_a_loop(x, flags, y, tx):
+    for step in range(2):
+        if flags[tx] == -step:
+            T.thread_return()
+    T.copy(x, y)
+
+
+@T.macro
 def at_a_loaded_corner(x, flags, y, tx):
     T.copy(x[flags[tx] - 1, 0], y)
 
@@ -204,6 +203,7 @@ def by_copies_of_a_fragment(x, flags, y, tx):
 DECIDED_BY_DATA = [
     under_a_flag,
     after_a_flagged_return,
+    after_a_return_from_a_loop,
     at_a_loaded_corner,
     in_a_loaded_count,
     in_a_while_loop,

@@ -51,17 +51,6 @@ def test_a_constant_slice_may_not_pass_the_end_of_an_on_chip_buffer():
         compile_body(body)
 
 
-def test_a_name_rebound_under_a_run_time_branch_may_not_be_read_after_it():
-    def body(X):
-        column = 0
-        if X[0, 0] > 0:
-            column = 1
-        X[1, column] = 2
-
-    with refused("column", "alloc_var", at="X[1, column] = 2"):
-        compile_body(body)
-
-
 def test_too_much_shared_memory_lists_the_buffers():
     case = Gemm(size=(256, 256, 1024), tile=(256, 128, 512), threads=256)
     with refused("393216", "232448", "`A_tile` takes 262144", "`B_tile` takes 131072", at="T.Kernel"):

@@ -34,7 +34,12 @@ def ramp(*shape):
 
 
 @pytest.mark.parametrize("memory", ["shared", "global"])
-def test_one_range_of_threads_hands_a_tile_to_another(run, memory):
+@pytest.mark.parametrize(
+    "aside",
+    [lambda: None, T.fence_gpu, lambda: T.device_assert(T.call_extern("int32", "__popc", 3) == 2)],
+    ids=["alone", "fence", "extern"],
+)
+def test_one_range_of_threads_hands_a_tile_to_another(run, memory, aside):
     @T.prim_func
     def relay(x: T.Tensor((3, 96), "float32"), scratch: T.Tensor((96,), "float32"), y: T.Tensor((3, 96), "float32")):
         with T.Kernel(1, threads=256):
@@ -42,7 +47,9 @@ def test_one_range_of_threads_hands_a_tile_to_another(run, memory):
             for row in range(3):
                 with T.ws(0):
                     T.copy(x[row, :], tile)
+                    aside()
                 with T.ws(1):
+                    aside()
                     for j in T.Parallel(96):
                         y[row, j] = tile[95 - j]
 
@@ -87,7 +94,10 @@ def test_roles_that_wait_for_each_other_get_no_barrier_between_them(run):
     assert torch.equal(run(relay, ramp(4, 64), torch.zeros(4, 64)), ramp(4, 64))
 
 
-@pytest.mark.parametrize("form", ["direct", "named", "in a range", "in shared memory", "read back"])
+@pytest.mark.parametrize(
+    "form",
+    ["direct", "named", "in a range", "in shared memory", "read back", "after some have left", "before some leave"],
+)
 def test_an_update_that_all_threads_run_happens_once(run, form):
     @T.prim_func
     def add_up(x: T.Tensor((3, 128), "float32"), total: T.Tensor((129,), "float32")):
@@ -95,6 +105,8 @@ def test_an_update_that_all_threads_run_happens_once(run, form):
             row, part = T.alloc_fragment((128,), "float32"), T.alloc_fragment((1,), "float32")
             held = T.alloc_shared((129,), "float32")
             T.copy(total, held)
+            if form == "after some have left" and T.get_thread_binding() < 32:
+                T.thread_return()
             for k in range(3):
                 T.copy(x[k, :], row)
                 T.reduce_sum(row, part, dim=0)
@@ -112,6 +124,8 @@ def test_an_update_that_all_threads_run_happens_once(run, form):
                 T.copy(held, total)
             if form == "read back":
                 total[T.get_thread_binding() + 1] = total[0]
+            if form == "before some leave" and x[0, T.get_thread_binding()] > 9:
+                T.thread_return()
 
     wanted = ramp(3, 128).sum().item() + 1
     got = run(add_up, ramp(3, 128), torch.ones(129))

@@ -32,15 +32,16 @@ def test_a_ragged_tile_reads_zeros_and_writes_nothing_beyond_the_edge(allocate):
     assert_equal(y, pad(tile[:2, :5], (2, 0, 1, 0), value=-7))
 
 
-def test_the_end_of_a_global_slice_is_not_a_mask():
+def test_the_end_of_a_source_slice_is_not_a_mask():
     @T.prim_func
-    def main(stop: T.int32, y: T.Tensor((8, 4), T.float32)):
+    def main(stop: T.int32, x: T.Tensor((8, 4), T.float32), y: T.Tensor((4, 4), T.float32)):
         with T.Kernel(1, threads=32):
             tile = T.alloc_fragment((4, 4), T.float32)
-            T.fill(tile, stop)
-            T.copy(tile, y[1:stop, :])
+            T.copy(x[1:stop, :], tile)
+            T.copy(tile, y)
 
-    assert_equal(run(main, 3, floats(8, 4)), pad(floats(4, 4, value=3), (0, 0, 1, 3), value=-7))
+    x = random(8, 4)
+    assert_equal(run(main, 3, x, floats(4, 4)), x[1:5])
 
 
 @pytest.mark.parametrize("allocate", SCOPES)

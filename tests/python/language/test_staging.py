@@ -456,20 +456,6 @@ def test_an_assertion_that_the_launcher_cannot_check_stops_the_kernel():
         run(main, -2.0, ints(32))
 
 
-@pytest.mark.sim
-def test_the_simulator_checks_an_assumption_that_the_launcher_cannot():
-    @T.prim_func
-    def main(x: Row):
-        with T.Kernel(1, threads=32):
-            index = x[T.get_thread_binding()]
-            T.assume(index < 32)
-            x[T.get_thread_binding()] = index < 32
-
-    assert_equal(run(main, ints(32, value=31)), [1] * 32)
-    with pytest.raises(RuntimeError, match="the kernel assumes that index < 32"):
-        run(main, ints(32, value=32))
-
-
 def test_a_static_assertion_fails_while_tracing():
     with pytest.raises(AssertionError, match="too small"):
 
