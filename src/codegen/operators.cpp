@@ -48,17 +48,19 @@ Code floor_division(Prelude& prelude, Op op, const std::vector<Code>& args, DTyp
   });
 }
 
-/// A signed maximum as an unsigned one, and a comparison as inline PTX. See assembler_faults.h.
+/// A signed minimum or maximum as an unsigned one, and a comparison as inline PTX. See assembler_faults.h.
 std::optional<Code> disguised(Prelude& prelude, Op op, const std::vector<Code>& args) {
   const DType type = args[0].type;
-  const bool is_maximum = op == Op::Max && prelude.disguise() >= Disguise::Maxima;
+  const bool is_extremum = (op == Op::Min || op == Op::Max) && prelude.disguise() >= Disguise::Extrema;
   const bool is_order = (op == Op::Less || op == Op::LessEqual) && prelude.disguise() >= Disguise::Comparisons;
-  if (!type.is_signed_int() || type.bits() > 32 || !(is_maximum || is_order)) return std::nullopt;
+  if (!type.is_signed_int() || type.bits() > 32 || !(is_extremum || is_order)) return std::nullopt;
   return prelude.call(function_name(op, type), is_order ? kBool : type, args, [&](const auto&) -> std::string {
-    if (is_maximum) {
-      return "unsigned larger;\n"
-             R"(asm("max.u32 %0, %1, %2;" : "=r"(larger) : "r"(a ^ 0x80000000u), "r"(b ^ 0x80000000u));)"
-             "\nreturn larger ^ 0x80000000u;";
+    if (is_extremum) {
+      return format(
+          "unsigned chosen;\n"
+          R"(asm("{}.u32 %0, %1, %2;" : "=r"(chosen) : "r"(a ^ 0x80000000u), "r"(b ^ 0x80000000u));)"
+          "\nreturn chosen ^ 0x80000000u;",
+          op == Op::Min ? "min" : "max");
     }
     return format(
         "int holds;\n"

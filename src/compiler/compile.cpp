@@ -70,18 +70,30 @@ Compiled compile_once(const ir::Function& function, const Options& options) {
   return {std::move(artifact), std::move(result.log)};
 }
 
-/// The next way around a fault of ptxas. The last, for extern code that we cannot respell, is to have it not optimise.
-std::optional<Options> with_more_caution(Options options) {
-  constexpr const char* kUnoptimized = "--ptxas-options=-O0";
-  if (options.disguise != codegen::Disguise::Comparisons) {
-    const bool is_plain = options.disguise == codegen::Disguise::None;
-    options.disguise = is_plain ? codegen::Disguise::Maxima : codegen::Disguise::Comparisons;
+constexpr int kFullOptimization = 3;
+
+/// How a compile steers clear of the faults of ptxas.
+struct Caution {
+  codegen::Disguise disguise = codegen::Disguise::None;
+  int level = kFullOptimization;
+
+  /// Respelling costs least. Less optimisation is for spills, and for extern code, which we cannot respell.
+  bool raise_against(codegen::AssemblerFault fault) {
+    using enum codegen::Disguise;
+    if (fault != codegen::AssemblerFault::WrongHalfSpilled && disguise != Comparisons) {
+      disguise = disguise == None ? Extrema : Comparisons;
+      return true;
+    }
+    level = level == kFullOptimization ? 1 : level - 1;
+    return level >= 0;
+  }
+
+  Options applied_to(Options options) const {
+    options.disguise = disguise;
+    if (level != kFullOptimization) options.flags.push_back(format("--ptxas-options=-O{}", level));
     return options;
   }
-  if (!options.flags.empty() && options.flags.back() == kUnoptimized) return std::nullopt;
-  options.flags.emplace_back(kUnoptimized);
-  return options;
-}
+};
 
 }  // namespace
 
@@ -126,9 +138,12 @@ Lowered lower(const ir::Function& function, const Options& options, const Kernel
 
 Compiled compile(const ir::Function& function, const Options& options) {
   const int capability = target::Target::named(options.arch).capability;
-  for (std::optional<Options> attempt = options; attempt; attempt = with_more_caution(*attempt)) {
-    Compiled compiled = compile_once(function, *attempt);
-    if (!codegen::has_faulty_instruction(compiled.artifact.image.cubin, capability)) return compiled;
+  for (Caution caution;;) {
+    Compiled compiled = compile_once(function, caution.applied_to(options));
+    const plan::ModuleImage& image = compiled.artifact.image;
+    const auto fault = codegen::find_assembler_fault(image.ptx, image.cubin, capability, caution.level > 0);
+    if (!fault) return compiled;
+    if (!caution.raise_against(*fault)) break;
   }
   throw CompileError(function.at, "{} makes wrong machine code for this kernel, however it is written",
                      codegen::nvrtc_identity())

@@ -342,7 +342,7 @@ std::unique_ptr<Module> CudaDevice::load(const plan::ModuleImage& image) {
                info_.name, info_.major, info_.minor));
   }
   const bool is_assembled = form == CodeForm::Cubin && !image.cubin.empty();
-  auto module = std::make_unique<CudaModule>(*this, is_assembled ? image.cubin : without_clamps_at_zero(image.ptx));
+  auto module = std::make_unique<CudaModule>(*this, is_assembled ? image.cubin : safe_for_driver(image.ptx));
   for (const plan::KernelInfo& kernel : image.kernels) module->add_kernel(kernel.name);
   return module;
 }

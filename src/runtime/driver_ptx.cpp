@@ -1,28 +1,36 @@
 #include "runtime/driver_ptx.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace tileweave::runtime {
+namespace {
 
-std::string without_clamps_at_zero(std::string_view ptx) {
-  // As NVRTC spells `max.s32 result, value, 0;`.
-  constexpr std::string_view kStart = "\n\tmax.s32 \t", kEnd = ", 0;";
-  std::string result;
-  for (size_t start = 0; (start = ptx.find(kStart)) != std::string_view::npos;) {
-    const size_t end = ptx.find(';', start) + 1;
-    if (end == 0) break;
-    std::string_view operands = ptx.substr(0, end).substr(start + kStart.size());
-    if (operands.ends_with(kEnd)) {
-      operands.remove_suffix(kEnd.size());
-      result += ptx.substr(0, start);
-      result += format("\n\t{ .reg .s32 sign; shr.s32 sign, {}, 31; lop3.b32 {}, sign, 0, 0x30; }",
-                       operands.substr(operands.find(' ') + 1), operands);
-    } else {
-      result += ptx.substr(0, end);
-    }
-    ptx.remove_prefix(end);
+/// NVRTC writes an instruction as a tab, the opcode, a space, a tab and the operands.
+std::string respelled(std::string_view line) {
+  constexpr std::string_view kMaximum = "\tmax.s32 \t", kWithZero = ", 0;";
+  if (line.starts_with(kMaximum) && line.ends_with(kWithZero)) {
+    const std::string_view operands = line.substr(kMaximum.size(), line.size() - kMaximum.size() - kWithZero.size());
+    return format("\t{ .reg .s32 sign; shr.s32 sign, {}, 31; lop3.b32 {}, sign, 0, 0x30; }",
+                  operands.substr(operands.find(' ') + 1), operands);
   }
-  return result += ptx;
+  if (line.starts_with("\tneg.s32 \t") || line.starts_with("\tneg.s16 \t")) {
+    const size_t type = line.find('.'), comma = line.find(',');
+    return format("\tsub{}, 0{}", line.substr(type, comma - type), line.substr(comma));
+  }
+  return std::string(line);
+}
+
+}  // namespace
+
+std::string safe_for_driver(std::string_view ptx) {
+  std::string result;
+  for (size_t start = 0, end = 0; start < ptx.size(); start = end + 1) {
+    end = std::min(ptx.find('\n', start), ptx.size());
+    result += respelled(ptx.substr(start, end - start)) + '\n';
+  }
+  return result;
 }
 
 }  // namespace tileweave::runtime

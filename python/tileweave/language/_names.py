@@ -25,6 +25,7 @@ class Names:
         self._function = function
         self._locate = locate
         self._places: dict[str, Place] = {}
+        self._foreign_keys: dict[int, tuple[Any, list[Hashable]]] = {}  # By the identity of their holder.
         self.line = 0
         # The first logs the whole run. The others are the scopes that this body has opened: for those of a macro's
         # caller, the macro is one more function that can reach places.
@@ -123,7 +124,7 @@ class Names:
             if isinstance(value, _WITHOUT_PLACES) or id(value) in walked:
                 continue
             walked[id(value)] = value
-            for key in keys_of(value):
+            for key in self._first_keys(value) if is_foreign else keys_of(value):
                 place, inner = place_in(value, key), (*path, key)
                 is_foreign_part = is_foreign or self._is_foreign(value, place)
                 if not is_foreign_part or (key is not CONTENTS and place.get() is not None):
@@ -131,6 +132,10 @@ class Names:
             if not is_foreign and not isinstance(value, tuple | FunctionType):
                 for join in self._logs_of_parts(path[0]):
                     join.containers.setdefault(id(value), (value, path, self.line))
+
+    def _first_keys(self, holder: Any) -> list[Hashable]:
+        """Those that it had when this body first reached it."""
+        return self._foreign_keys.setdefault(id(holder), (holder, list(keys_of(holder))))[1]
 
     def _is_foreign(self, holder: Any, place: Place) -> bool:
         """Whether `place` is a global of another module than the body's."""

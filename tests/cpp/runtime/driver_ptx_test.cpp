@@ -6,13 +6,18 @@ namespace tileweave::runtime {
 namespace {
 
 TEST(DriverPtxTest, AMaximumWithZeroBecomesAMask) {
-  EXPECT_EQ(without_clamps_at_zero("{\n\tmax.s32 \t%r3, %r12, 0;\n\tret;"),
-            "{\n\t{ .reg .s32 sign; shr.s32 sign, %r12, 31; lop3.b32 %r3, %r12, sign, 0, 0x30; }\n\tret;");
+  EXPECT_EQ(safe_for_driver("{\n\tmax.s32 \t%r3, %r12, 0;\n\tret;\n"),
+            "{\n\t{ .reg .s32 sign; shr.s32 sign, %r12, 31; lop3.b32 %r3, %r12, sign, 0, 0x30; }\n\tret;\n");
 }
 
-TEST(DriverPtxTest, OtherMaximaStay) {
-  const std::string ptx = "\n\tmax.s32 \t%r1, %r2, 10;\n\tmax.u32 \t%r3, %r1, 0;\n\tmax.s32 \t%r4, %r3, %r0;";
-  EXPECT_EQ(without_clamps_at_zero(ptx), ptx);
+TEST(DriverPtxTest, ANegationBecomesASubtraction) {
+  EXPECT_EQ(safe_for_driver("\tneg.s32 \t%r2, %r1;\n"), "\tsub.s32 \t%r2, 0, %r1;\n");
+}
+
+TEST(DriverPtxTest, OtherInstructionsStay) {
+  const std::string ptx =
+      "\n\tmax.s32 \t%r1, %r2, 10;\n\tmax.u32 \t%r3, %r1, 0;\n\tmax.s32 \t%r4, %r3, %r0;\n\tneg.f32 \t%f1, %f2;\n";
+  EXPECT_EQ(safe_for_driver(ptx), ptx);
 }
 
 }  // namespace

@@ -270,6 +270,29 @@ def test_another_module_may_keep_a_record_of_the_tracing():
     assert_equal(run(main, ints(2, value=3)), [0, 1])
 
 
+def test_another_module_may_keep_a_stack_of_open_blocks():
+    markers = types.ModuleType("markers")
+    exec(
+        "import contextlib\nstack = ['kernel']\ndef depth(): return len(stack)\n"
+        "@contextlib.contextmanager\ndef section(name): stack.append(name); yield; stack.pop()",
+        vars(markers),
+    )
+    section, depth = markers.section, markers.depth
+
+    @T.prim_func
+    def main(out: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            if out[0] > 0:
+                with section("positive"):
+                    out[0] = depth()
+            else:
+                out[0] = depth()
+            out[1] = depth()
+
+    assert_equal(run(main, ints(2, value=3)), [2, 1])
+    assert_equal(run(main, ints(2, value=0)), [1, 1])
+
+
 def test_what_is_cached_on_first_use_outlives_its_loop():
     class Kernel:
         def __init__(self):
