@@ -7,8 +7,8 @@
 #include "api_runtime/states.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
-#include "support/replace_file.h"
 #include "plan/without_folders.h"
+#include "support/replace_file.h"
 
 namespace tw {
 

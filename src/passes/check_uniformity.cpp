@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "analysis/site.h"
 #include "analysis/variance.h"
 #include "ir/control.h"
@@ -8,7 +9,6 @@
 #include "passes/fragment_stores.h"
 #include "passes/passes.h"
 #include "support/math.h"
-#include <algorithm>
 
 /// Each thread does a share of a collective, so all must reach it, as often as the others and with the same operands.
 /// Whatever decides that is proved the same in all of them, or proved not to be, or left to the simulator.

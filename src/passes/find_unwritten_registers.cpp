@@ -1,9 +1,9 @@
+#include <algorithm>
 #include "analysis/liveness.h"
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
-#include <algorithm>
 
 namespace tileweave::passes {
 namespace {

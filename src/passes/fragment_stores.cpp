@@ -1,11 +1,11 @@
 #include "passes/fragment_stores.h"
 
+#include <algorithm>
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
-#include <algorithm>
 
 namespace tileweave::passes {
 namespace {

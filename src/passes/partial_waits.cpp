@@ -79,13 +79,14 @@ bool synchronizes_with_others(const Stmt& stmt, layout::ThreadRange threads) {
   }
   ir::Effects own;
   stmt.declare_effects(own);
-  return own.synchronizes && !stmt.is<ir::CopyGroupOp>();
+  // These wait for the hardware, another grid or the producer, and never for a thread of the author's.
+  return own.synchronizes && !stmt.is<ir::CopyGroupOp>() && !stmt.is<ir::LaunchDependency>() && !is_meeting(stmt);
 }
 
 bool never_waits(const Stmt& stmt) {
   if (const auto* atomic = stmt.as<ir::Atomic>()) return !atomic->result;
   if (const auto* call = stmt.as<ir::ExternCall>()) return call->result && effects_of(stmt).accesses.empty();
-  return stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>();
+  return stmt.is<ir::Fence>();
 }
 
 bool gathers_threads(const Stmt& stmt) {

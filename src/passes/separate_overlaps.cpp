@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"
@@ -6,7 +7,6 @@
 #include "ir/visit.h"
 #include "passes/loop_forms.h"
 #include "passes/passes.h"
-#include <algorithm>
 
 /// A tile operation reads all that it needs before it writes anything, though its threads go at their own pace.
 namespace tileweave::passes {

@@ -1,6 +1,7 @@
 #include "runtime/cuda_device.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <map>
 #include <mutex>
@@ -234,9 +235,12 @@ class CudaDevice final : public Device {
 
 class CudaModule final : public Module {
  public:
-  CudaModule(CudaDevice& device, const std::string& code) : device_(device) {
+  /// `level` is the optimisation level at which the driver assembles PTX.
+  CudaModule(CudaDevice& device, const std::string& code, std::optional<uintptr_t> level) : device_(device) {
     const OutsideCapture scope(device_.context());
-    check(driver().load_module(&module_, code.c_str()), "loading a kernel");
+    auto option = cuda::JitOption::OptimizationLevel;
+    auto* value = std::bit_cast<void*>(level.value_or(0));
+    check(driver().load_module(&module_, code.c_str(), level ? 1 : 0, &option, &value), "loading a kernel");
   }
   CudaModule(const CudaModule&) = delete;
   CudaModule& operator=(const CudaModule&) = delete;
@@ -256,6 +260,16 @@ class CudaModule final : public Module {
     check(driver().set_function_attribute(function, cuda::FunctionAttribute::MaxDynamicSharedBytes, shared_bytes),
           doing);
     kernels_.push_back({name, function, static_cast<uint32_t>(shared_bytes), std::make_unique<std::once_flag>()});
+  }
+
+  bool uses_local_memory() const {
+    const OutsideCapture scope(device_.context());
+    return std::ranges::any_of(kernels_, [](const Kernel& kernel) {
+      int bytes = 0;
+      check(driver().function_attribute(&bytes, cuda::FunctionAttribute::LocalBytes, kernel.function),
+            format("loading kernel `{}`", kernel.name));
+      return bytes > 0;
+    });
   }
 
   void launch(const LaunchRequest& request) override {
@@ -341,9 +355,15 @@ std::unique_ptr<Module> CudaDevice::load(const plan::ModuleImage& image) {
         format("a kernel compiled for {} cannot run on {}; compile it with target=\"cuda -arch=sm_{}{}\"", image.arch,
                info_.name, info_.major, info_.minor));
   }
-  const bool is_assembled = form == CodeForm::Cubin && !image.cubin.empty();
-  auto module = std::make_unique<CudaModule>(*this, is_assembled ? image.cubin : safe_for_driver(image.ptx));
-  for (const plan::KernelInfo& kernel : image.kernels) module->add_kernel(kernel.name);
+  const auto load_code = [&](const std::string& code, std::optional<uintptr_t> level = std::nullopt) {
+    auto module = std::make_unique<CudaModule>(*this, code, level);
+    for (const plan::KernelInfo& kernel : image.kernels) module->add_kernel(kernel.name);
+    return module;
+  };
+  if (form == CodeForm::Cubin && !image.cubin.empty()) return load_code(image.cubin);
+  const std::string ptx = safe_for_driver(image.ptx);
+  std::unique_ptr<CudaModule> module = load_code(ptx);
+  if (has_half_registers(ptx) && module->uses_local_memory()) return load_code(ptx, kLevelThatSpillsHalvesRightly);
   return module;
 }
 

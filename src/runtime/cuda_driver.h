@@ -32,7 +32,13 @@ enum class DeviceAttribute : int {
   LargestPersistingL2 = 108,
   LargestL2Window = 109,
 };
-enum class FunctionAttribute : int { StaticSharedBytes = 1, MaxDynamicSharedBytes = 8, NonPortableCluster = 14 };
+enum class FunctionAttribute : int {
+  StaticSharedBytes = 1,
+  LocalBytes = 3,
+  MaxDynamicSharedBytes = 8,
+  NonPortableCluster = 14,
+};
+enum class JitOption : int { OptimizationLevel = 7 };
 enum class Limit : int { PersistingL2 = 6 };
 enum class CaptureMode : int { Relaxed = 2 };
 enum class CaptureStatus : int { None = 0 };
@@ -86,7 +92,7 @@ struct LaunchConfig {
   X(get_limit, cuCtxGetLimit, size_t*, Limit)                                                                      \
   X(set_limit, cuCtxSetLimit, Limit, size_t)                                                                       \
   X(reset_persisting_l2, cuCtxResetPersistingL2Cache, void)                                                        \
-  X(load_module, cuModuleLoadData, Handle*, const void*)                                                           \
+  X(load_module, cuModuleLoadDataEx, Handle*, const void*, unsigned, JitOption*, void**)                           \
   X(unload_module, cuModuleUnload, Handle)                                                                         \
   X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)                                               \
   X(function_attribute, cuFuncGetAttribute, int*, FunctionAttribute, Handle)                                       \

@@ -28,7 +28,7 @@ std::string safe_for_driver(std::string_view ptx) {
   std::string result;
   for (size_t start = 0, end = 0; start < ptx.size(); start = end + 1) {
     end = std::min(ptx.find('\n', start), ptx.size());
-    result += respelled(ptx.substr(start, end - start)) + '\n';
+    result += respelled(ptx.substr(start, end - start)).append(ptx.substr(end, 1));
   }
   return result;
 }

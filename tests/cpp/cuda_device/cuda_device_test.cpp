@@ -93,6 +93,20 @@ TEST_F(CudaDeviceTest, EncodesTensorMapsInTheDriversTerms) {
   }
 }
 
+TEST_F(CudaDeviceTest, PtxThatMaySpillHalvesIsOptimizedLess) {
+  artifact_.image.arch = "sm_80";
+  const auto level_of = [&](const char* ptx, int local_bytes) {
+    launcher_.reset();
+    artifact_.image.ptx = ptx;
+    driver_.local_bytes = local_bytes;
+    call();
+    return driver_.optimization_level;
+  };
+  EXPECT_EQ(level_of(".reg .b16 %rs<3>;", 0), 4);
+  EXPECT_EQ(level_of(".reg .b32 %r<3>;", 8), 4);
+  EXPECT_EQ(level_of(".reg .b16 %rs<3>;", 8), 1);
+}
+
 TEST_F(CudaDeviceTest, OlderCodeRunsThroughItsPtx) {
   call();
   launcher_.reset();

@@ -93,8 +93,10 @@ CUresult cuCtxResetPersistingL2Cache() {
   return unsafe_in_capture([] {});
 }
 
-CUresult cuModuleLoadData(CUmodule*, const void* code) {
+CUresult cuModuleLoadDataEx(CUmodule*, const void* code, unsigned count, CUjit_option* options, void** values) {
   return unsafe_in_capture([&] {
+    const bool has_level = count == 1 && options[0] == CU_JIT_OPTIMIZATION_LEVEL;
+    state.optimization_level = has_level ? reinterpret_cast<uintptr_t>(values[0]) : 4;
     ++state.modules;
     state.loaded_code.emplace_back(static_cast<const char*>(code));
   });
@@ -108,6 +110,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
       [&] { *function = reinterpret_cast<CUfunction>(const_cast<char*>(names.insert(name).first->c_str())); });
 }
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
+  if (attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES) return give(value, state.local_bytes);
   return attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES ? give(value, 48) : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t) {

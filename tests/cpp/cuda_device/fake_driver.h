@@ -27,8 +27,10 @@ struct FakeDriver {
   CUstream capturing = nullptr;
   size_t persisting_l2 = 0;
   CUresult launch_result = CUDA_SUCCESS;
+  int local_bytes = 0;
 
   std::vector<std::string> loaded_code;
+  uintptr_t optimization_level = 0;  // Of the last module.
   int modules = 0, allocations = 0, events = 0;
   std::map<CUfunction_attribute, int> function_attributes;
   std::vector<Launch> launches;

@@ -219,7 +219,10 @@ def test_a_new_default_target_or_post_processor_is_seen(monkeypatch):
     assert function().target.arch == "sm_80"
 
 
-@pytest.mark.parametrize("is_eager", [False, True])
+TAKES_OBJECTS = pytest.mark.skipif(torch.__version__ < "2.12", reason="Dynamo takes no object as a constant")
+
+
+@pytest.mark.parametrize("is_eager", [False, pytest.param(True, marks=TAKES_OBJECTS)])
 def test_a_graph_of_torch_compile_is_traced_again_after_a_change(is_eager, device, monkeypatch):
     @tileweave.jit
     def eager(x, config):

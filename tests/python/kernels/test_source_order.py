@@ -74,6 +74,32 @@ def test_a_range_that_has_waited_for_its_own_load_hands_it_on(run):
     assert torch.equal(run(relay, ramp(64), ramp(64)), ramp(64) * 2)
 
 
+def test_a_tile_is_handed_over_after_a_wait_that_the_producer_shares(run):
+    @T.prim_func
+    def relay(a: T.Tensor((64, 256), "float16"), y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, product = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            row = T.alloc_shared((64,), "float32")
+            T.clear(product)
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(a[0, k * 64], tile)
+                T.gemm(tile, tile, product, transpose_B=True)
+            T.pdl_sync()
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(a[0, k * 64], tile)
+                T.gemm(tile, tile, product, transpose_B=True)
+            if T.get_thread_binding() < 64:
+                T.copy(a[1, 0:64], row)
+            if T.get_thread_binding() >= 64:
+                for j in T.Parallel(64):
+                    y[0, j] = row[63 - j]
+            T.copy(product[1:, :], y[1:, :])
+
+    a = (ramp(64, 256) % 5).half()
+    wanted = torch.cat([a[1:2, :64].flip(1).float(), 2 * (a.float() @ a.float().T)[1:]])
+    assert torch.equal(run(relay, a, ramp(64, 64)), wanted)
+
+
 def test_roles_that_wait_for_each_other_get_no_barrier_between_them(run):
     @T.prim_func
     def relay(x: T.Tensor((4, 64), "float32"), y: T.Tensor((4, 64), "float32")):
