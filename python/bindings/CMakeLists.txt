@@ -6,7 +6,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(_core PRIVATE ${TILEWEAVE_WARNINGS})
 target_compile_definitions(_core PRIVATE TILEWEAVE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE tileweave_compiler tileweave_dist tileweave_eval tileweave_ffi tileweave_sim)
+target_link_libraries(_core PRIVATE tileweave_dist tileweave_eval tileweave_explain tileweave_ffi tileweave_frontend
+                      tileweave_sim)
 target_link_options(_core PRIVATE LINKER:--build-id)
 
 # The stub is made by importing the extension, which a plain interpreter cannot do with a sanitized one.

@@ -6,12 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "codegen/nvcc_flags.h"
-#include "codegen/nvrtc.h"
-#include "codegen/nvrtc_library.h"
-#include "codegen/nvshmem_bridge.h"
 #include "compiler/compile.h"
 #include "compiler/relocate.h"
+#include "nvidia/codegen/nvcc_flags.h"
+#include "nvidia/codegen/nvrtc.h"
+#include "nvidia/codegen/nvrtc_library.h"
+#include "nvidia/codegen/nvshmem_bridge.h"
 #include "plan/artifact_format.h"
 #include "plan/plan_text.h"
 #include "plan/without_folders.h"
@@ -152,7 +152,7 @@ void bind_compiler(nb::module_& module) {
     std::string cubin;
     {
       const nb::gil_scoped_release unlocked;
-      cubin = codegen::compile_nvshmem_bridge(target::Target::named(arch).arch(), include_folder);
+      cubin = codegen::compile_nvshmem_bridge(std::string(target::Target::named(arch).arch), include_folder);
     }
     return as_bytes(cubin);
   });

@@ -6,9 +6,9 @@
 
 #include "bindings.h"
 #include "dtype_caster.h"
-#include "ir/language/access.h"
-#include "ir/language/layouts.h"
-#include "ir/language/tile_order.h"
+#include "frontend/ops/access.h"
+#include "frontend/ops/layouts.h"
+#include "frontend/ops/tile_order.h"
 #include "ir/printer.h"
 #include "ir/scalar.h"
 #include "ir/visit.h"

@@ -4,8 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "ir/language/clusters.h"
-#include "ir/language/manual.h"
+#include "frontend/ops/clusters.h"
+#include "frontend/ops/manual.h"
 
 // The builder's methods for clusters, and for kernels that are scheduled by hand.
 namespace tileweave::python {
@@ -55,7 +55,7 @@ void bind_manual_scheduling(nb::module_& module) {
       .def("wait_for_gemms", &wait_for_gemms)
       .def("request_registers", &request_registers)
       .def("wish_for_registers", &wish_for_registers)
-      .def("keep_registers", [](Builder& b) { b.hints().register_wishes.rebalance = false; })
+      .def("keep_registers", [](Builder& b) { b.hints().register_hints.rebalance = false; })
       .def("set_cluster", &set_cluster)
       .def("cluster_size", &cluster_size)
       .def("block_rank_in_cluster", &block_rank_in_cluster)

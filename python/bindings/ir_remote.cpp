@@ -3,7 +3,7 @@
 
 #include "bindings.h"
 #include "dtype_caster.h"
-#include "ir/language/meetings.h"
+#include "frontend/ops/meetings.h"
 
 // The operations on other ranks, as functions whose first argument is the builder.
 namespace tileweave::python {

@@ -11,7 +11,7 @@
 #include <deque>
 
 #include "bindings.h"
-#include "codegen/nvrtc.h"
+#include "nvidia/codegen/nvrtc.h"
 #include "runtime/launcher.h"
 #include "sim/simulator.h"
 

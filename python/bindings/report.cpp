@@ -1,4 +1,4 @@
-#include "compiler/report.h"
+#include "explain/report.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -10,7 +10,7 @@ namespace tileweave::python {
 namespace {
 
 namespace nb = nanobind;
-using namespace compiler;
+using namespace explain;
 
 void bind_remarks(nb::module_& module) {
   nb::enum_<Remark::Kind>(module, "RemarkKind")
@@ -104,7 +104,7 @@ void bind_report(nb::module_& module) {
       .def_ro("at", &Report::at)
       .def_ro("parameters", &Report::parameters)
       .def_ro("kernels", &Report::kernels);
-  module.def("explain", &explain, nb::call_guard<nb::gil_scoped_release>());
+  module.def("explain", &explain::explain, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace tileweave::python

@@ -54,7 +54,7 @@ std::set<Buffer> addressed_buffers(const Block& block) {
 
 class LifetimeScan {
  public:
-  LifetimeScan(const KernelPlan& plan, ir::Scope scope) : plan_(plan), scope_(scope) { scan(plan.kernel.body); }
+  LifetimeScan(const CompilationUnit& unit, ir::Scope scope) : unit_(unit), scope_(scope) { scan(unit.kernel.body); }
 
   std::map<Buffer, Lifetime> result() && { return std::move(lifetimes_); }
 
@@ -82,9 +82,9 @@ class LifetimeScan {
         if (escapes(stmt)) break;
       }
       for (const Buffer& buffer : storages(loop)) {
-        if (plan_.temporaries.contains(buffer)) continue;
+        if (unit_.temporaries.contains(buffer)) continue;
         const bool starts_afresh = first_uses.contains(buffer) && lifetimes_[buffer].first > span.first &&
-                                   !plan_.rings.contains(buffer) && overwrites(*first_uses.at(buffer), buffer);
+                                   !unit_.rings.contains(buffer) && overwrites(*first_uses.at(buffer), buffer);
         if (!starts_afresh) extend(buffer, span);
       }
     });
@@ -106,7 +106,7 @@ class LifetimeScan {
     lifetime = {std::min(lifetime.first, span.first), std::max(lifetime.last, span.last)};
   }
 
-  const KernelPlan& plan_;
+  const CompilationUnit& unit_;
   ir::Scope scope_;
   int position_ = 0;
   std::map<Buffer, Lifetime> lifetimes_;
@@ -124,12 +124,12 @@ Block statements_by_position(const Block& body) {
   return statements;
 }
 
-std::map<Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope) {
-  std::map<Buffer, Lifetime> result = LifetimeScan(plan, scope).result();
+std::map<Buffer, Lifetime> lifetimes(const CompilationUnit& unit, ir::Scope scope) {
+  std::map<Buffer, Lifetime> result = LifetimeScan(unit, scope).result();
   if (scope == ir::Scope::Shared) {
-    for (const Buffer& buffer : manually_timed_buffers(plan.kernel.body)) result[buffer] = kForever;
+    for (const Buffer& buffer : manually_timed_buffers(unit.kernel.body)) result[buffer] = kForever;
   }
-  for (const Buffer& buffer : addressed_buffers(plan.kernel.body)) {
+  for (const Buffer& buffer : addressed_buffers(unit.kernel.body)) {
     if (buffer->scope == scope) result[buffer] = kForever;
   }
   return result;
@@ -172,12 +172,12 @@ std::set<Buffer> exposed_buffers(const Block& block) {
   return exposed;
 }
 
-int64_t estimate_registers(const KernelPlan& plan) {
-  std::map<Buffer, Lifetime> live = lifetimes(plan, ir::Scope::Fragment);
-  live.merge(lifetimes(plan, ir::Scope::Local));
+int64_t estimate_registers(const CompilationUnit& unit) {
+  std::map<Buffer, Lifetime> live = lifetimes(unit, ir::Scope::Fragment);
+  live.merge(lifetimes(unit, ir::Scope::Local));
   const auto registers = [&](const Buffer& buffer) {
-    const auto layout = plan.fragment_layouts.find(buffer);
-    const bool is_spread = layout != plan.fragment_layouts.end();
+    const auto layout = unit.fragment_layouts.find(buffer);
+    const bool is_spread = layout != unit.fragment_layouts.end();
     return ceil_div(buffer->dtype.bytes(is_spread ? layout->second.registers() : product(constants_of(buffer->shape))),
                     4);
   };

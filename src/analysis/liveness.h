@@ -3,7 +3,7 @@
 #include <limits>
 #include <map>
 
-#include "analysis/kernel_plan.h"
+#include "analysis/compilation_unit.h"
 
 namespace tileweave::analysis {
 
@@ -20,7 +20,7 @@ inline constexpr Lifetime kForever{0, std::numeric_limits<int>::max()};
 std::vector<ir::Stmt> statements_by_position(const ir::Block& body);
 
 /// When each storage of this scope may hold something that is still needed.
-std::map<ir::Buffer, Lifetime> lifetimes(const KernelPlan& plan, ir::Scope scope);
+std::map<ir::Buffer, Lifetime> lifetimes(const CompilationUnit& unit, ir::Scope scope);
 
 /// Whether `stmt` gives every element of `buffer` a value and reads none of them.
 bool overwrites(const ir::Stmt& stmt, const ir::Buffer& buffer);
@@ -35,6 +35,6 @@ std::set<ir::Buffer> exposed_buffers(const ir::Block& block);
 
 /// The most 32-bit registers that a thread needs at one time: its fragments and local arrays, and an allowance for
 /// addresses and temporaries.
-int64_t estimate_registers(const KernelPlan& plan);
+int64_t estimate_registers(const CompilationUnit& unit);
 
 }  // namespace tileweave::analysis

@@ -27,8 +27,8 @@ bool has_jump_out(const Stmt& stmt, bool inside_loop) {
 
 }  // namespace
 
-Site Site::at_start(const KernelPlan& plan) {
-  return Site{.facts = plan.facts, .thread = plan.thread}.narrowed_to(plan.threads());
+Site Site::at_start(const CompilationUnit& unit) {
+  return Site{.facts = unit.facts, .thread = unit.thread}.narrowed_to(unit.threads());
 }
 
 void Site::step_over(const Stmt& stmt) {

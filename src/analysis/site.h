@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "analysis/kernel_plan.h"
+#include "analysis/compilation_unit.h"
 
 namespace tileweave::analysis {
 
@@ -14,7 +14,7 @@ struct Site {
   layout::ThreadRange threads;  // The active ones.
   int loop_depth = 0;
 
-  static Site at_start(const KernelPlan& plan);
+  static Site at_start(const CompilationUnit& unit);
 
   /// Moves past `stmt` to the next statement of its block.
   void step_over(const ir::Stmt& stmt);

@@ -33,9 +33,9 @@ void note_ranges(const Block& block, layout::ThreadRange threads, std::map<Buffe
   }
 }
 
-std::set<Buffer> seen_across_ranges(const KernelPlan& plan) {
+std::set<Buffer> seen_across_ranges(const CompilationUnit& unit) {
   std::map<Buffer, Ranges> ranges;
-  note_ranges(plan.kernel.body, plan.threads(), ranges);
+  note_ranges(unit.kernel.body, unit.threads(), ranges);
   std::set<Buffer> buffers;
   for (const auto& [buffer, found] : ranges) {
     for (const layout::ThreadRange& writers : found.writing) {
@@ -49,20 +49,21 @@ std::set<Buffer> seen_across_ranges(const KernelPlan& plan) {
 
 }  // namespace
 
-Variance::Variance(const KernelPlan& plan, std::function<bool(const Buffer&)> source_varies, std::set<Buffer> alike)
+Variance::Variance(const CompilationUnit& unit, std::function<bool(const Buffer&)> source_varies,
+                   std::set<Buffer> alike)
     : source_varies_(std::move(source_varies)),
       alike_(std::move(alike)),
-      vars_{plan.thread},
-      seen_across_ranges_(seen_across_ranges(plan)) {
+      vars_{unit.thread},
+      seen_across_ranges_(seen_across_ranges(unit)) {
   size_t known = 0;
   while (known != vars_.size() + locals_.size()) {
     known = vars_.size() + locals_.size();
-    propagate(plan.kernel.body, {});
+    propagate(unit.kernel.body, {});
   }
 }
 
-Variance Variance::among_threads(const KernelPlan& plan, std::set<Buffer> alike) {
-  return {plan, [](const Buffer&) { return false; }, std::move(alike)};
+Variance Variance::among_threads(const CompilationUnit& unit, std::set<Buffer> alike) {
+  return {unit, [](const Buffer&) { return false; }, std::move(alike)};
 }
 
 bool Variance::varies(const Buffer& buffer) const {

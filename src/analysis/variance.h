@@ -3,7 +3,7 @@
 #include <functional>
 #include <set>
 
-#include "analysis/kernel_plan.h"
+#include "analysis/compilation_unit.h"
 
 namespace tileweave::analysis {
 
@@ -13,11 +13,11 @@ namespace tileweave::analysis {
 /// load from a buffer that `source_varies` names. A local buffer varies if anything varying decides what it holds.
 class Variance {
  public:
-  Variance(const KernelPlan& plan, std::function<bool(const ir::Buffer&)> source_varies,
+  Variance(const CompilationUnit& unit, std::function<bool(const ir::Buffer&)> source_varies,
            std::set<ir::Buffer> alike = {});
 
   /// Between the threads of a block, which all see the same shared and global memory, and the same `alike` fragments.
-  static Variance among_threads(const KernelPlan& plan, std::set<ir::Buffer> alike = {});
+  static Variance among_threads(const CompilationUnit& unit, std::set<ir::Buffer> alike = {});
 
   bool varies(const ir::Expr& expr) const;
   bool varies(const ir::Buffer& buffer) const;

@@ -2,23 +2,22 @@
 
 #include <charconv>
 
-#include "codegen/cuda_emitter.h"
-#include "codegen/local_paths.h"
-#include "codegen/nvrtc.h"
-#include "compiler/describe.h"
-#include "compiler/initial_plan.h"
+#include "compiler/initial_unit.h"
 #include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
+#include "nvidia/codegen/cuda_emitter.h"
+#include "nvidia/codegen/local_paths.h"
+#include "nvidia/codegen/nvrtc.h"
 
 namespace tileweave::compiler {
 namespace {
 
-plan::KernelInfo describe(const analysis::KernelPlan& plan) {
+plan::KernelInfo describe(const analysis::CompilationUnit& unit) {
   plan::KernelInfo info;
-  for (const auto& [buffer, offset] : plan.shared_offsets)
-    info.shared_buffers.push_back({buffer->name, offset, plan.storage_bytes(buffer)});
+  for (const auto& [buffer, offset] : unit.shared_offsets)
+    info.shared_buffers.push_back({buffer->name, offset, unit.storage_bytes(buffer)});
   return info;
 }
 
@@ -97,27 +96,25 @@ struct Caution {
 
 }  // namespace
 
-Lowered lower(const ir::Function& function, const Options& options) { return lower(function, options, {}); }
-
 Lowered lower(const ir::Function& function, const Options& options, const KernelListener& listen) {
-  const target::Target target = target::Target::named(options.arch);
+  const target::Target& target = target::Target::named(options.arch);
   StepTimer timer(options);
   ir::verify(function);
   timer.finish("verify", [&] { return to_text(function); });
 
   PlanBuilder builder(function, options.outputs);
-  plan::ModuleImage image{.arch = target.arch()};
+  plan::ModuleImage image{.arch = std::string(target.arch)};
   std::vector<ir::ThreadKernel> kernels;
   for (const ir::Kernel& kernel : function.kernels) {
-    analysis::KernelPlan start = initial_plan(function, kernel, options);
+    analysis::CompilationUnit start = initial_unit(function, kernel, options);
     start.remarks.wanted = static_cast<bool>(listen);
-    analysis::KernelPlan plan = plan_kernel(std::move(start), target, timer);
+    analysis::CompilationUnit unit = run_passes(std::move(start), target, timer);
     lower::LoweredKernel lowered =
-        lower::lower_kernel(plan, target, {.shmem = options.shmem_library, .simulator = !options.assemble});
+        lower::lower_kernel(unit, target, {.shmem = options.shmem_library, .simulator = !options.assemble});
     lowered.kernel.name = function.name;
-    if (listen) listen(kernel, plan, lowered.kernel);
-    builder.add_launch(kernel, plan, lowered);
-    image.kernels.push_back(describe(plan));
+    if (listen) listen(kernel, unit, lowered.kernel);
+    builder.add_launch(kernel, unit, lowered);
+    image.kernels.push_back(describe(unit));
     kernels.push_back(std::move(lowered.kernel));
     timer.finish("lower", [&] { return to_text(kernels.back().body); });
   }

@@ -6,10 +6,15 @@
 #include <vector>
 
 #include "analysis/switches.h"
-#include "codegen/assembler_faults.h"
-#include "codegen/linker.h"
 #include "ir/function.h"
+#include "ir/thread_ir.h"
+#include "nvidia/codegen/assembler_faults.h"
+#include "nvidia/codegen/linker.h"
 #include "plan/launch_plan.h"
+
+namespace tileweave::analysis {
+struct CompilationUnit;
+}
 
 namespace tileweave::compiler {
 
@@ -50,9 +55,13 @@ struct Compiled {
   std::string log;  // The CUDA compiler's.
 };
 
+/// Is shown each kernel as it was written, as the passes left it, and as thread IR. They then also make remarks.
+using KernelListener =
+    std::function<void(const ir::Kernel&, const analysis::CompilationUnit&, const ir::ThreadKernel&)>;
+
 /// Both throw `CompileError` if the function has no meaning or does not fit the target. They may run on many threads
 /// at once, and need no GPU.
-Lowered lower(const ir::Function& function, const Options& options);
+Lowered lower(const ir::Function& function, const Options& options, const KernelListener& listen = {});
 Compiled compile(const ir::Function& function, const Options& options);
 
 }  // namespace tileweave::compiler

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "analysis/kernel_plan.h"
+#include "analysis/compilation_unit.h"
 #include "compiler/compile.h"
 #include "target/target.h"
 
@@ -22,6 +22,6 @@ class StepTimer {
 };
 
 /// Runs the passes over tile IR, under the best strategy that fits the target.
-analysis::KernelPlan plan_kernel(analysis::KernelPlan start, const target::Target& target, StepTimer& timer);
+analysis::CompilationUnit run_passes(analysis::CompilationUnit start, const target::Target& target, StepTimer& timer);
 
 }  // namespace tileweave::compiler

@@ -4,7 +4,7 @@
 
 #include "analysis/dependence.h"
 #include "compiler/call_effects.h"
-#include "compiler/initial_plan.h"
+#include "compiler/initial_unit.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
@@ -193,7 +193,7 @@ void PlanBuilder::add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& l
   }
 }
 
-void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::KernelPlan& plan) {
+void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::CompilationUnit& unit) {
   const ir::Effects effects = effects_of(source.body);
   std::map<int, Buffer> used;
   for (const Buffer& buffer : buffers_of(source.body)) {
@@ -210,7 +210,7 @@ void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::KernelP
     parameter.written = parameter.written || written;
     if (parameter.role == Role::Scratch) continue;
     for (const auto& [earlier, earlier_is_written] : is_written) {
-      if (analysis::may_overlap(used.at(earlier), tensor, plan.kernel)) continue;
+      if (analysis::may_overlap(used.at(earlier), tensor, unit.kernel)) continue;
       assume_disjoint(plan_.assumptions, earlier, earlier_is_written, index, written);
     }
     is_written[index] = written;
@@ -221,11 +221,11 @@ void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::KernelP
   plan_.has_side_effects = plan_.has_side_effects || has_side_effects(source);
 }
 
-void PlanBuilder::note_assumptions(const ir::Kernel& source, const analysis::KernelPlan& plan) {
-  for (const auto& [tensor, bytes] : plan.alignment.assumed_bases()) {
+void PlanBuilder::note_assumptions(const ir::Kernel& source, const analysis::CompilationUnit& unit) {
+  for (const auto& [tensor, bytes] : unit.alignment.assumed_bases()) {
     plan_.assumptions.aligned_bases.push_back({tensors_.at(tensor), static_cast<int>(bytes)});
   }
-  for (const Expr& condition : plan.alignment.assumed_conditions())
+  for (const Expr& condition : unit.alignment.assumed_conditions())
     plan_.assumptions.conditions.push_back(at_launch(condition, source.at));
 }
 
@@ -258,15 +258,15 @@ void PlanBuilder::note_communication(const ir::Kernel& source) {
   }
 }
 
-void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPlan& plan,
+void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::CompilationUnit& unit,
                              lower::LoweredKernel& lowered) {
   plan::Launch launch{.kernel = static_cast<int>(plan_.launches.size()),
-                      .block = plan.kernel.threads,
-                      .cluster = plan.kernel.cluster.value_or(std::array{1, 1, 1}),
-                      .shared_bytes = static_cast<int>(plan.shared_bytes)};
-  launch.block[0] += plan.producer_threads;
-  if (plan.workers) launch.resident_blocks_per_sm = plan.registers.blocks_per_sm;
-  for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(plan.kernel.grid[axis], source.at);
+                      .block = unit.kernel.threads,
+                      .cluster = unit.kernel.cluster.value_or(std::array{1, 1, 1}),
+                      .shared_bytes = static_cast<int>(unit.shared_bytes)};
+  launch.block[0] += unit.producer_threads;
+  if (unit.workers) launch.resident_blocks_per_sm = unit.registers.blocks_per_sm;
+  for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(unit.kernel.grid[axis], source.at);
 
   for (const lower::TensorMap& map : lowered.tensor_maps) {
     launch.arguments.push_back({Argument::Kind::TensorMap, static_cast<int>(plan_.tensor_maps.size())});
@@ -291,8 +291,8 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::KernelPla
   }
   note_communication(source);
   plan_.launches.push_back(std::move(launch));
-  note_effects(source, plan);
-  note_assumptions(source, plan);
+  note_effects(source, unit);
+  note_assumptions(source, unit);
 }
 
 }  // namespace tileweave::compiler

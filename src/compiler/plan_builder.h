@@ -3,7 +3,7 @@
 #include <map>
 
 #include "compiler/compile.h"
-#include "lower/lower.h"
+#include "nvidia/lower/lower.h"
 
 namespace tileweave::compiler {
 
@@ -14,7 +14,7 @@ class PlanBuilder {
   PlanBuilder(const ir::Function& function, const std::vector<int>& outputs);
 
   /// Also lists the scalars that `lowered` takes. `source` is the kernel as the user wrote it.
-  void add_launch(const ir::Kernel& source, const analysis::KernelPlan& plan, lower::LoweredKernel& lowered);
+  void add_launch(const ir::Kernel& source, const analysis::CompilationUnit& unit, lower::LoweredKernel& lowered);
 
   plan::LaunchPlan finish() && { return std::move(plan_); }
 
@@ -26,8 +26,8 @@ class PlanBuilder {
   void add_tensor_map(const lower::TensorMap& map);
   plan::KernelArgument tensor_argument(const ir::Buffer& tensor) const;
   void note_communication(const ir::Kernel& source);
-  void note_effects(const ir::Kernel& source, const analysis::KernelPlan& plan);
-  void note_assumptions(const ir::Kernel& source, const analysis::KernelPlan& plan);
+  void note_effects(const ir::Kernel& source, const analysis::CompilationUnit& unit);
+  void note_assumptions(const ir::Kernel& source, const analysis::CompilationUnit& unit);
   plan::IntExpr at_launch(const ir::Expr& expr, const Location& at) const;
 
   plan::LaunchPlan plan_;

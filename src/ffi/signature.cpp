@@ -46,8 +46,8 @@ std::string size_json(const plan::IntExpr& expr) {
 
 std::string parameter_json(const plan::Parameter& parameter) {
   const DType storage = runtime::storage_type(parameter.dtype);
-  return format(R"({"name": {}, "kind": "{}", "role": "{}", "dtype": "{}", "storage": "{}", "packing": {}, )"
-                R"("shape": {}, "strides": {}, "symbol": {}, "read": {}, "written": {}, "heaps": {}})",
+  return format(R"({{"name": {}, "kind": "{}", "role": "{}", "dtype": "{}", "storage": "{}", "packing": {}, )"
+                R"("shape": {}, "strides": {}, "symbol": {}, "read": {}, "written": {}, "heaps": {}}})",
                 quoted(parameter.name), kKinds[static_cast<size_t>(parameter.kind)],
                 kRoles[static_cast<size_t>(parameter.role)], parameter.dtype, storage,
                 storage.bits() / parameter.dtype.bits(), list(parameter.shape, size_json),
@@ -58,7 +58,7 @@ std::string parameter_json(const plan::Parameter& parameter) {
 }  // namespace
 
 std::string signature_json(const plan::LaunchPlan& plan, runtime::Place::Kind memory) {
-  return format(R"({"version": 1, "name": {}, "simulated": {}, "symbols": {}, "results": [{}], "parameters": {}})",
+  return format(R"({{"version": 1, "name": {}, "simulated": {}, "symbols": {}, "results": [{}], "parameters": {}}})",
                 quoted(plan.name), boolean(memory == runtime::Place::Kind::Host),
                 list(plan.symbols, [](const plan::Symbol& symbol) { return quoted(symbol.name); }), join(plan.results),
                 list(plan.parameters, parameter_json));

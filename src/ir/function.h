@@ -16,7 +16,7 @@ struct BlockOrder {
 };
 
 /// The registers that the author wants for each thread if the compiler adds a producer warpgroup; 0 for no wish.
-struct RegisterWishes {
+struct RegisterHints {
   int producer = 0, consumer = 0;
   bool rebalance = true;  // Otherwise every thread keeps what it is launched with.
 };
@@ -37,7 +37,7 @@ struct Kernel {
 
   BlockOrder block_order;
   int min_blocks_per_sm = 0;
-  RegisterWishes register_wishes;
+  RegisterHints register_hints;
   std::vector<std::string> prelude;        // The user's pieces of CUDA text.
   std::vector<BufferValue> safe_values;    // What a load beyond a tensor's edge gives, if not zero.
   std::vector<BufferValue> l2_hit_ratios;  // float32 constants.

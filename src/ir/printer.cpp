@@ -169,9 +169,8 @@ class Printer final : public ExprWriter {
     if (kernel.min_blocks_per_sm != 0) line(format("@min_blocks_per_sm {}", kernel.min_blocks_per_sm));
     if (kernel.cluster)
       line(format("@cluster {} {} {}", (*kernel.cluster)[0], (*kernel.cluster)[1], (*kernel.cluster)[2]));
-    if (const RegisterWishes& wishes = kernel.register_wishes;
-        wishes.producer + wishes.consumer > 0 || !wishes.rebalance) {
-      line(format("@register_wishes {} {} {}", wishes.producer, wishes.consumer, wishes.rebalance));
+    if (const RegisterHints& hints = kernel.register_hints; hints.producer + hints.consumer > 0 || !hints.rebalance) {
+      line(format("@register_hints {} {} {}", hints.producer, hints.consumer, hints.rebalance));
     }
     for (const std::string& source : kernel.prelude) line("@prelude " + quoted_if_needed(source));
     for (const auto& [buffer, value] : kernel.safe_values) line(format("@safe_value {} {}", name(buffer), text(value)));

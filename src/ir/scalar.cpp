@@ -15,7 +15,7 @@ constexpr int kMaxLanes = 64;
 constexpr int kMaxMultipliedPower = 64;
 
 template <class... Args>
-CompileError error(std::string_view pattern, const Args&... args) {
+CompileError error(FormatString<Args...> pattern, const Args&... args) {
   return CompileError(Location(), pattern, args...);
 }
 
@@ -40,7 +40,7 @@ void check_operands(Op op, DType type, const Expr& a, const Expr& b) {
   }
   if (type.is_float() && (is_bitwise(op) || (is_division(op) && op != Op::Div))) {
     throw error("`{}` needs integers, but its operands are {} and {}", written(), a->type, b->type)
-        .help(is_bitwise(op) ? "T.reinterpret gives the bits of a float" : "use T.floor(a / b) or T.fmod(a, b)");
+        .help("{}", is_bitwise(op) ? "T.reinterpret gives the bits of a float" : "use T.floor(a / b) or T.fmod(a, b)");
   }
   if (is_division(op) && !type.is_float() && is_int(b, 0)) throw error("`{}` divides by zero", written());
   if (is_division(op) && type.scalar == Scalar::UInt64) {
@@ -53,7 +53,7 @@ void check_operands(Op op, DType type, const Expr& a, const Expr& b) {
   // The device shifts narrower integers as 32-bit ones.
   if (is_shift(op) && as_int(b) >= std::max(type.scalar_bits(), 32)) {
     throw error("`{}` shifts out every bit of its {}", written(), type)
-        .help(type.scalar_bits() < 64 ? "convert the value to 64 bits first" : "");
+        .help("{}", type.scalar_bits() < 64 ? "convert the value to 64 bits first" : "");
   }
 }
 
@@ -348,7 +348,7 @@ Expr index(const Expr& value, std::string_view role) {
   const DType type = value->type;
   if (type.lanes != 1 || !(type.is_int() || type.is_bool())) {
     throw error("{} must be an integer, but `{}` is {}", role, value, type)
-        .help(type.is_float() ? "divide with `//`, or convert with T.int32(...)" : "");
+        .help("{}", type.is_float() ? "divide with `//`, or convert with T.int32(...)" : "");
   }
   if (type == kUInt64 && as_int(value).value_or(0) < 0) throw error("{} must be below 2**63, not {}", role, value);
   if (as_int(value)) return value->int_value;

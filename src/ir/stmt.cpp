@@ -24,6 +24,14 @@ void Fields::region(std::string_view name, Region& value) {
   exprs(name, value.extents);
 }
 
+void Effects::end_write(const Buffer& buffer) {
+  accesses.push_back({.region = Region::whole(buffer), .kind = Access::Kind::Write, .begins = false});
+}
+
+void Effects::hand_over(const Buffer& buffer) {
+  accesses.push_back({.region = Region::whole(buffer), .kind = Access::Kind::Write, .begins = false, .ends = false});
+}
+
 bool Effects::reads(const Buffer& buffer) const {
   return any_access(*this, buffer, [](const Access& access) { return access.reads(); });
 }

@@ -71,10 +71,16 @@ struct Effects {
   bool opaque = false;
   /// It leaves the normal flow: a break, a continue or a return.
   bool jumps = false;
+  /// It starts a computation that runs on beside the threads, and whose wait the compiler is free to place.
+  bool computes_asynchronously = false;
 
   void read(Region region) { accesses.push_back({std::move(region), Access::Kind::Read}); }
   void write(Region region) { accesses.push_back({std::move(region), Access::Kind::Write}); }
   void update(Region region) { accesses.push_back({std::move(region), Access::Kind::Update}); }
+  /// An asynchronous write, which began earlier, is complete here.
+  void end_write(const Buffer& buffer);
+  /// The buffer changes hands between roles. A channel orders that, so it asks for no barrier.
+  void hand_over(const Buffer& buffer);
   /// Whether any access reads, writes or touches the storage of `buffer`.
   bool reads(const Buffer& buffer) const;
   bool writes(const Buffer& buffer) const;
@@ -106,6 +112,8 @@ class Stmt {
   void inspect(Fields& fields) const { node_->inspect(fields); }
   /// A copy whose members `fields` has changed.
   Stmt edited(Fields& fields) const { return node_->edited(fields); }
+  /// The same for all copies of this handle, and for no other statement.
+  const void* identity() const { return node_.get(); }
   bool same_node(const Stmt& other) const { return node_ == other.node_; }
 
  private:

@@ -73,7 +73,7 @@ std::string to_text(const IntExpr& expr, const LaunchPlan& plan) {
 std::string to_text(const std::vector<IntExpr>& extents, const LaunchPlan& plan) {
   std::vector<std::string> texts;
   for (const IntExpr& extent : extents) texts.push_back(to_text(extent, plan));
-  return format(texts.size() == 1 ? "({},)" : "({})", join(texts));
+  return format("({}{})", join(texts), texts.size() == 1 ? "," : "");
 }
 
 std::string describe_call(const Artifact& artifact) {

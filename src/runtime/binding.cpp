@@ -13,7 +13,7 @@ using plan::IntExpr;
 using plan::Parameter;
 
 std::string tuple_text(std::span<const int64_t> values) {
-  return format(values.size() == 1 ? "({},)" : "({})", join(std::vector<int64_t>(values.begin(), values.end())));
+  return format("({}{})", join(std::vector<int64_t>(values.begin(), values.end())), values.size() == 1 ? "," : "");
 }
 
 bool is_empty(const TensorView& tensor) { return std::ranges::find(tensor.shape, 0) != tensor.shape.end(); }
@@ -176,10 +176,10 @@ class Binder::Call {
 
   void take_memory(int index, const TensorView& tensor) {
     if (tensor.place.kind != binder_.memory_) {
-      binder_.fail(binder_.memory_ == Place::Kind::Host
-                       ? "`{}` must be on the cpu device, as the kernel was compiled for the simulator, but is on {}"
-                       : "`{}` must be on a cuda device, but is on {}",
-                   name(index), tensor.place);
+      const char* wanted = binder_.memory_ == Place::Kind::Host
+                               ? "the cpu device, as the kernel was compiled for the simulator"
+                               : "a cuda device";
+      binder_.fail("`{}` must be on {}, but is on {}", name(index), wanted, tensor.place);
     }
     if (!binding_.place) {
       binding_.place = tensor.place;

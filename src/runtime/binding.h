@@ -57,7 +57,7 @@ class Binder {
   std::string symbol_values(const plan::IntExpr& expr, const Binding& binding) const;
 
   template <class... Args>
-  [[noreturn]] void fail(std::string_view pattern, const Args&... args) const {
+  [[noreturn]] void fail(FormatString<Args...> pattern, const Args&... args) const {
     throw ArgumentError(plan_.name + ": " + format(pattern, args...));
   }
 

@@ -12,7 +12,7 @@ std::string respelled(std::string_view line) {
   constexpr std::string_view kMaximum = "\tmax.s32 \t", kWithZero = ", 0;";
   if (line.starts_with(kMaximum) && line.ends_with(kWithZero)) {
     const std::string_view operands = line.substr(kMaximum.size(), line.size() - kMaximum.size() - kWithZero.size());
-    return format("\t{ .reg .s32 sign; shr.s32 sign, {}, 31; lop3.b32 {}, sign, 0, 0x30; }",
+    return format("\t{{ .reg .s32 sign; shr.s32 sign, {}, 31; lop3.b32 {}, sign, 0, 0x30; }}",
                   operands.substr(operands.find(' ') + 1), operands);
   }
   if (line.starts_with("\tneg.s32 \t") || line.starts_with("\tneg.s16 \t")) {

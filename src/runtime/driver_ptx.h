@@ -6,7 +6,7 @@
 namespace tileweave::runtime {
 
 /// `ptx` without the signed maxima with zero and the negations that the driver's assembler may fuse wrongly
-/// (codegen/assembler_faults.h), since nobody can look at what it has made.
+/// (nvidia/codegen/assembler_faults.h), since nobody can look at what it has made.
 std::string safe_for_driver(std::string_view ptx);
 
 /// Code with 16-bit registers that turns out to spill is assembled again at this level, for the same reason.

@@ -20,7 +20,7 @@ uint64_t checksum_of(const TensorMap& map) {
 }
 
 template <class... Args>
-void require(bool condition, std::string_view pattern, const Args&... args) {
+void require(bool condition, FormatString<Args...> pattern, const Args&... args) {
   if (!condition) throw SimulationError("invalid tensor map: " + format(pattern, args...));
 }
 

@@ -12,14 +12,14 @@ namespace tileweave {
 class CompileError : public std::exception {
  public:
   template <class... Args>
-  CompileError(Location at, std::string_view pattern, const Args&... args)
+  CompileError(Location at, FormatString<Args...> pattern, const Args&... args)
       : at_(std::move(at)), message_(format(pattern, args...)) {
     render();
   }
 
   /// Adds a second place that bears on the error.
   template <class... Args>
-  CompileError&& note(const Location& at, std::string_view pattern, const Args&... args) {
+  CompileError&& note(const Location& at, FormatString<Args...> pattern, const Args&... args) {
     notes_ += format("\n{}: note: {}{}", at, format(pattern, args...), quote_source(at));
     render();
     return std::move(*this);
@@ -27,7 +27,7 @@ class CompileError : public std::exception {
 
   /// Suggests a remedy.
   template <class... Args>
-  CompileError&& help(std::string_view pattern, const Args&... args) {
+  CompileError&& help(FormatString<Args...> pattern, const Args&... args) {
     help_ = format(pattern, args...);
     render();
     return std::move(*this);

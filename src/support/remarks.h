@@ -37,7 +37,7 @@ class Refused {
   explicit Refused(Remark* remark) : remark_(remark) {}
 
   template <class... Args>
-  Refused help(std::string_view pattern, const Args&... args) const {
+  Refused help(FormatString<Args...> pattern, const Args&... args) const {
     if (remark_ != nullptr) remark_->help = format(pattern, args...);
     return *this;
   }
@@ -64,7 +64,7 @@ class Refusal {
       : remarks_(&remarks), at_(std::move(at)), path_(path) {}
 
   template <class... Args>
-  Refused operator()(std::string_view pattern, const Args&... args) const {
+  Refused operator()(FormatString<Args...> pattern, const Args&... args) const {
     if (remarks_ == nullptr) return Refused(nullptr);
     remarks_->push_back({Remark::Kind::Missed, at_, format("no {}: {}", path_, format(pattern, args...))});
     return Refused(&remarks_->back());
@@ -81,7 +81,7 @@ struct Remarks {
   std::vector<Remark> list;
 
   template <class... Args>
-  Refused add(Remark::Kind kind, const Location& at, std::string_view pattern, const Args&... args) {
+  Refused add(Remark::Kind kind, const Location& at, FormatString<Args...> pattern, const Args&... args) {
     if (!wanted) return Refused(nullptr);
     list.push_back({kind, at, format(pattern, args...)});
     return Refused(&list.back());

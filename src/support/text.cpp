@@ -1,3 +1,5 @@
+// The one file that holds the implementation of {fmt}.
+#define FMT_HEADER_ONLY
 #include "support/text.h"
 
 #include <array>
@@ -10,15 +12,6 @@ std::string to_text(double value) {
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
 }
 
-std::string fill_placeholders(std::string_view pattern, std::initializer_list<std::string> values) {
-  std::string text;
-  for (const std::string& value : values) {
-    const size_t at = pattern.find("{}");
-    if (at == std::string_view::npos) break;
-    text.append(pattern.substr(0, at)).append(value);
-    pattern.remove_prefix(at + 2);
-  }
-  return text.append(pattern);
-}
+std::string vformat(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
 
 }  // namespace tileweave

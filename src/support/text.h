@@ -1,10 +1,12 @@
 #pragma once
 
+#include <fmt/base.h>
+
 #include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace tileweave {
@@ -28,12 +30,34 @@ std::string join(const std::vector<T>& items, std::string_view separator = ", ")
   return joined;
 }
 
-std::string fill_placeholders(std::string_view pattern, std::initializer_list<std::string> values);
+/// A {fmt} format string, checked while compiling. Literal braces are doubled.
+template <class... Texts>
+struct CheckedFormat {
+  template <std::convertible_to<std::string_view> Text>
+  consteval CheckedFormat(const Text& pattern) : text(pattern) {
+    [[maybe_unused]] const fmt::format_string<Texts...> parsed(pattern);
+    // {fmt} itself lets surplus arguments pass.
+    size_t fields = 0;
+    for (size_t i = 0; i < text.size(); ++i) fields += text[i] == '{' && text[++i] != '{';
+    if (fields != sizeof...(Texts)) fmt::report_error("more arguments than fields");
+  }
 
-/// Replaces each `{}` of `pattern` with the next argument. Other braces are plain text.
-/// An object rather than a function, so that argument-dependent lookup cannot offer `std::format` beside it.
-inline constexpr auto format = [](std::string_view pattern, const auto&... args) {
-  return fill_placeholders(pattern, {to_text(args)...});
+  std::string_view text;
+};
+
+template <class>
+using AsText = std::string;
+
+template <class... Args>
+using FormatString = std::type_identity_t<CheckedFormat<AsText<Args>...>>;
+
+/// Out of line, so that only one file pays for compiling the rest of {fmt}.
+std::string vformat(fmt::string_view pattern, fmt::format_args args);
+
+/// `fmt::format` on the `to_text` of each argument. An object rather than a function, so that argument-dependent lookup
+/// cannot offer `std::format` beside it.
+inline constexpr auto format = []<class... Args>(FormatString<Args...> pattern, const Args&... args) {
+  return [&](const auto&... texts) { return vformat(pattern.text, fmt::make_format_args(texts...)); }(to_text(args)...);
 };
 
 }  // namespace tileweave

@@ -1,49 +1,99 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+/// A target is data. Passes read it, and hold no figure that another GPU could change.
 namespace tileweave::target {
 
-inline constexpr int kMaxThreadsPerBlock = 1024;
-inline constexpr int kMaxThreadsPerMultiprocessor = 2048;
-/// Of the largest Hopper GPUs; it only guides choices.
-inline constexpr int kUsualMultiprocessors = 132;
-inline constexpr int kRegistersPerMultiprocessor = 65536;
-inline constexpr int kMaxRegistersPerThread = 255;
-inline constexpr int kNamedBarriers = 16;
-/// The driver keeps this much of an SM's shared memory for each resident block.
-inline constexpr int64_t kReservedSharedBytes = 1024;
+/// What the hardware allows.
+struct Limits {
+  int64_t shared_bytes = 0;              // Of one block.
+  int64_t reserved_shared_bytes = 1024;  // The driver keeps this much of an SM's for each resident block.
+  int threads_per_block = 1024;
+  int threads_per_sm = 2048;
+  int blocks_per_sm = 32;
+  int registers_per_sm = 65536;
+  int registers_per_thread = 255;
+  int register_granule = 8;  // A thread is given registers in multiples of this.
+  int named_barriers = 16;
+};
 
-inline constexpr int kRegisterGranule = 8;
-/// As many of `registers` as a thread can be given.
-constexpr int whole_registers(int registers) { return registers / kRegisterGranule * kRegisterGranule; }
-/// What each thread can have if one SM holds so many.
-constexpr int registers_among(int threads) {
-  return whole_registers(std::min(kRegistersPerMultiprocessor / threads, kMaxRegistersPerThread));
-}
+/// The instructions that not every architecture has.
+struct Instructions {
+  bool fp8_mma = false;
+  bool stmatrix = false;
+  bool tma = false;  // And all that came with it: clusters, the asynchronous proxy, dependent launch.
+  bool wgmma = false;
+  bool setmaxnreg = false;
+};
 
-/// What one GPU architecture offers.
+/// Thresholds that trade one cost against another. None affects a result. The defaults were measured on an H100.
+struct Tuning {
+  /// Of the largest GPU of its kind. Says whether a grid leaves SMs idle, or crowds them.
+  int multiprocessors = 132;
+  /// Plain copies become TMA transfers. Otherwise only those that ask for TMA do.
+  bool prefers_tma = false;
+
+  /// Deeper pipelines hide no more latency, and each further stage is one more strategy to try.
+  int most_stages = 16;
+  /// One slot being read, one landing and one being issued. Persistence may cost a pipeline the stages beyond these.
+  int enough_stages = 3;
+  /// What a block that has its SM to itself needs in order to keep the tensor cores fed from L2.
+  int usual_stages = 4;
+  /// A grid that leaves SMs idle is bound by the latency of its loads, and gains from this much in flight,
+  int64_t small_grid_bytes_in_flight = 128 << 10;
+  /// in up to this many stages.
+  int small_grid_stages = 8;
+
+  /// With this many blocks for each SM, loops that only accumulate keep enough loads in flight without prefetching.
+  int blocks_that_hide_latency = 8;
+  /// What a thread can spare for the next iteration's loads without costing occupancy.
+  int64_t prefetch_bytes_per_thread = 128;
+  /// Less than this is in flight at once through registers too, so an asynchronous copy would gain nothing.
+  int64_t least_async_bytes_per_thread = 128;
+  /// A smaller tile is read sooner from L1 than it is brought through a ring.
+  int64_t least_staged_tile_bytes = 4096;
+
+  /// One block's main loop hides another's start and end. Beyond this, blocks with a producer only crowd each other.
+  int most_blocks_with_producer = 4;
+  /// Enough for a thread that only issues copies.
+  int producer_registers = 24;
+  /// The most that two warpgroups can take once the producer has given up the rest.
+  int most_consumer_registers = 240;
+  /// Kept free beyond the estimate when more than two blocks share an SM, since a third is not worth a spill.
+  int register_margin = 16;
+
+  /// Reusing storage takes a barrier, which this little is not worth,
+  int64_t shared_bytes_not_worth_reuse = 4096;
+  /// unless it costs a resident block while an SM holds fewer than these.
+  int plenty_of_blocks = 8;
+  /// A swizzle costs index arithmetic and perhaps TMA, so it must cut the passes through the banks to this fraction.
+  double worthwhile_bank_passes = 0.8;
+
+  /// Rows of blocks that run together, whose operand tiles then share L2.
+  int block_panel = 16;
+  /// Of a grid whose blocks differ in length: the lines that are sorted together, and whose tiles fit L2.
+  int lines_in_l2 = 8;
+
+  /// A smaller gemm is done sooner by a plain loop than padded for tensor cores.
+  int64_t least_padded_products_per_thread = 64;
+  /// More padding than this would spill.
+  int64_t most_padded_bytes_per_thread = 256;
+  /// A fragment of up to this many elements is cheaper to hold in every thread than to pass through shared memory.
+  int64_t most_replicated_elements = 32;
+};
+
 struct Target {
-  int capability = 0;        // 90 for compute capability 9.0.
-  int64_t shared_bytes = 0;  // The most that one block may have.
+  std::string_view arch;  // The name to compile for.
+  int capability = 0;     // 90 for compute capability 9.0.
+  Limits limits;
+  Instructions has;
+  Tuning tuning;
 
   /// Of a name such as "sm_90"; throws `CompileError` for one that is not supported.
-  static Target named(std::string_view arch);
-
-  /// The name to compile for.
-  std::string arch() const;
-  /// The most that each of so many blocks on one SM may have.
-  int64_t shared_bytes_for(int blocks) const {
-    return (shared_bytes + kReservedSharedBytes) / blocks - kReservedSharedBytes;
-  }
-  bool is_hopper() const { return capability == 90; }
-  /// And all that came with it: clusters, the asynchronous proxy, dependent launch.
-  bool has_tma() const { return capability >= 90; }
-  bool has_stmatrix() const { return capability >= 90; }
-  bool has_fp8_mma() const { return capability >= 89; }
+  static const Target& named(std::string_view name);
 };
 
 }  // namespace tileweave::target

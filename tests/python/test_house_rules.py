@@ -10,31 +10,43 @@ ROOT = Path(__file__).parents[2]
 
 def allowed_includes():
     """From the table of layers in the architecture page, with all that each row reaches through others."""
-    rows = re.findall(r"^\| `src/(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `src/([\w/]+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
     allowed = {}
     for layer, uses in rows:
-        allowed[layer] = {layer}.union(*(allowed[used] for used in re.findall(r"`(\w+)`", uses)))
+        allowed[layer] = {layer}.union(*(allowed[used] for used in re.findall(r"`([\w/]+)`", uses)))
     return allowed
 
 
-@pytest.mark.parametrize("folder", sorted(path.name for path in (ROOT / "src").iterdir()))
-def test_a_layer_includes_only_what_the_architecture_allows(folder):
-    included = {
-        layer
-        for path in (ROOT / "src" / folder).rglob("*")
-        if path.suffix in (".h", ".cpp")
-        for layer in re.findall(r'^#include "(\w+)/', path.read_text(), re.MULTILINE)
-    }
-    assert included <= allowed_includes()[folder]
+LAYERS = allowed_includes()
+SOURCES = {
+    path.relative_to(ROOT / "src"): path.read_text() for path in (ROOT / "src").rglob("*") if path.suffix in (".h", ".cpp")
+}
 
 
-def test_the_public_headers_and_the_layers_meet_only_in_the_facade():
+def layer_of(path):
+    (layer,) = (layer for layer in LAYERS if Path(path).is_relative_to(layer))
+    return layer
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_includes_only_what_the_architecture_allows(layer):
+    texts = [text for path, text in SOURCES.items() if layer_of(path) == layer]
+    assert texts
+    included = {layer_of(path) for text in texts for path in re.findall(r'^#include "(.+)"', text, re.MULTILINE)}
+    assert included <= LAYERS[layer]
+
+
+def test_no_common_pass_names_an_instruction_of_a_vendor():
+    vendor = re.compile(r"wgmma|\btma\b|Tma[A-Z]|cp\.async|mma\.sync|(ld|st)matrix|warpgroup", re.IGNORECASE)
+    assert [path for path, text in SOURCES.items() if layer_of(path) == "passes" and vendor.search(text)] == []
+
+
+def test_only_the_facade_includes_the_public_headers():
     headers = sorted((ROOT / "include").rglob("*.h"))
     assert headers
     assert [header.name for header in headers if '#include "' in header.read_text()] == []
-    sources = [path for path in (ROOT / "src").rglob("*") if path.suffix in (".h", ".cpp")]
-    users = {path.relative_to(ROOT / "src").parts[0] for path in sources if "<tileweave/" in path.read_text()}
-    assert users == {"api_compiler", "api_runtime", "api_simulator"}
+    users = {layer_of(path) for path, text in SOURCES.items() if "<tileweave/" in text}
+    assert users == {"api/compiler", "api/runtime", "api/simulator"}
 
 
 def test_links_between_the_documents_lead_somewhere():

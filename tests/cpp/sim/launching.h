@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/nvrtc.h"
+#include "nvidia/codegen/nvrtc.h"
 #include "sim/simulator.h"
 
 namespace tileweave::sim {

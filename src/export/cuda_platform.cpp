@@ -1,8 +1,0 @@
-#include "export/platform.h"
-#include "runtime/cuda_device.h"
-
-namespace tileweave::exported {
-
-runtime::Platform platform() { return runtime::cuda_platform(); }
-
-}  // namespace tileweave::exported

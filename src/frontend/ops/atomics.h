@@ -1,0 +1,23 @@
+#pragma once
+
+#include "frontend/ops/access.h"
+#include "ir/thread_ops.h"
+
+/// Atomic operations on elements and tiles. Values are converted to the destination's type.
+namespace tileweave::ir {
+
+struct AtomicOptions {
+  MemoryOrder order = MemoryOrder::Relaxed;
+  bool return_previous = false;
+};
+
+/// On an element, each thread's own operation; on a tile, one for each element. Gives the old value if asked to.
+Expr atomic(Builder& b, Atomic::Kind kind, const Operand& dst, const Expr& value, const AtomicOptions& options = {});
+/// One operation for each pair of elements that a copy would pair.
+void tile_atomic(Builder& b, Atomic::Kind kind, const Operand& dst, const Operand& values,
+                 const AtomicOptions& options = {});
+/// Adds `lanes` adjacent elements. `value` is a vector, or the load of the first element.
+Expr atomic_add_run(Builder& b, const Operand& dst, const Expr& value, int lanes, bool return_previous);
+Expr atomic_load(Builder& b, const Operand& src, MemoryOrder order);
+
+}  // namespace tileweave::ir

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "frontend/ops/access.h"
+#include "ir/tile_ops.h"
+
+/// Matrix products.
+namespace tileweave::ir {
+
+struct GemmOptions {
+  bool transpose_a = false, transpose_b = false;
+  Expr clear = bool_constant(false);
+  WarpPolicy policy = WarpPolicy::Square;
+};
+
+/// `c += a @ b`. Axes of extent 1 around an operand's matrix do not count.
+void gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
+
+/// The same for an `a` that keeps two of every four elements along K (one of two, if they have 32 bits). `metadata`
+/// has a row for each row of the product, with four bits for each group from the low end up: the two positions kept.
+void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bool transpose_metadata, const Operand& b,
+                 const Operand& c, const GemmOptions& options = {});
+
+/// Adds to the int32 element `c` the dot product of the four bytes that start at `a` and at `b`.
+void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c);
+
+}  // namespace tileweave::ir

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/stmt.h"
+
+/// A channel carries tiles from the producer thread to the user's threads.
+///
+/// Its buffers are rings of `slots` copies. Each slot has two mbarriers: `full` completes when the slot's bytes have
+/// landed, and `empty` when every consumer warp has released it. Both sides count their way round the ring, so all that
+/// keeps them in step is that each fill is matched by one acquire and one release, in the same order.
+namespace tileweave::ir {
+
+struct Channel {
+  std::vector<Buffer> buffers;
+  int slots = 1;
+  int consumer_warps = 0;
+  bool read_by_lanes = false;  // Lanes read it one by one, so a warp must gather before it releases.
+  Buffer full, empty;
+  Buffer slot, phase;   // Variables: where this thread last filled or acquired.
+  Buffer next_release;  // Variable: releases may lag behind acquires.
+
+  int64_t bytes() const;
+};
+
+using ChannelRef = std::shared_ptr<const Channel>;
+
+/// Splits the block: an added warpgroup, numbered after the user's threads, runs `producer` on one of its threads.
+struct Roles {
+  static constexpr std::string_view kName = "roles";
+  std::vector<ChannelRef> channels;
+  Block producer, consumer;
+
+  void fields(Fields& f);
+};
+
+/// The producer moves on to the next slot, waits until it is empty and announces its bytes.
+struct ChannelReserve {
+  static constexpr std::string_view kName = "channel_reserve";
+  ChannelRef channel;
+  bool is_first = false;  // The slot is then known to be empty.
+
+  void fields(Fields& f) const;
+};
+
+/// The consumers move on to the next slot and wait until it is full. The channel's buffers now mean that slot.
+struct ChannelAcquire {
+  static constexpr std::string_view kName = "channel_acquire";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+
+  void fields(Fields& f) const;
+  void effects(Effects& e) const;
+};
+
+/// The consumers give back the oldest slot that they hold.
+struct ChannelRelease {
+  static constexpr std::string_view kName = "channel_release";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+
+  void fields(Fields& f) const;
+  void effects(Effects& e) const;
+};
+
+/// The producer and each consumer warp wait for one another, and see what the other did before. The channel has one
+/// slot and no buffers.
+struct RoleBarrier {
+  static constexpr std::string_view kName = "role_barrier";
+  static constexpr bool kCollective = true;
+  ChannelRef channel;
+  bool as_producer = false;
+
+  void fields(Fields& f) const { f.data("as_producer", as_producer); }
+  static void effects(Effects& e) { e.synchronizes = true; }
+};
+
+/// A channel as yet without buffers, whose barriers and cursors are named after `name`.
+Channel make_channel(const std::string& name, int slots, int consumer_warps, const Location& at);
+
+}  // namespace tileweave::ir

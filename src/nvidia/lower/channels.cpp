@@ -1,0 +1,129 @@
+#include "ir/control.h"
+#include "nvidia/lower/operations.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Channel;
+using ir::Expr;
+using ir::Stmt;
+
+constexpr const char* kInit = R"(TW_INLINE void mbarrier_init(unsigned barrier, unsigned arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+})";
+
+constexpr const char* kWait = R"(TW_INLINE void mbarrier_wait(unsigned barrier, unsigned parity) {
+  unsigned done;
+  do {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+  } while (!done);
+})";
+
+constexpr const char* kArrive = R"(TW_INLINE void mbarrier_arrive_if(bool elected, unsigned barrier) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p mbarrier.arrive.shared::cta.b64 _, [%1]; }"
+               ::"r"((unsigned)elected), "r"(barrier) : "memory");
+})";
+
+constexpr const char* kExpect = R"(TW_INLINE void mbarrier_arrive_expecting(unsigned barrier, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+})";
+
+Expr value_of(const Buffer& variable) { return load(variable, {}); }
+
+Expr barrier_at(const Buffer& barriers, const Buffer& cursor) { return shared_address(barriers, {value_of(cursor)}); }
+
+Stmt advance(const Channel& channel, const Buffer& cursor, const Location& at) {
+  return {at, ir::Store{cursor, {}, select(equals(value_of(cursor), channel.slots - 1), 0, value_of(cursor) + 1)}};
+}
+
+/// The phase flips on entering slot 0.
+Block enter_next_slot(const Channel& channel, const Location& at) {
+  const Expr flipped = value_of(channel.phase) ^ cast(kInt32, equals(value_of(channel.slot), 0));
+  return {advance(channel, channel.slot, at), {at, ir::Store{channel.phase, {}, flipped}}};
+}
+
+Block reserve(const Channel& channel, bool is_first, const Location& at) {
+  Block block = enter_next_slot(channel, at);
+  // On the first lap this waits for the phase before the first, which passes at once.
+  if (!is_first) {
+    block.push_back(
+        invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase) ^ 1}));
+  }
+  block.push_back(
+      invoke(at, "mbarrier_arrive_expecting", kExpect, {barrier_at(channel.full, channel.slot), channel.bytes()}));
+  return block;
+}
+
+Block acquire(const Channel& channel, const Location& at) {
+  Block block = enter_next_slot(channel, at);
+  block.push_back(
+      invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.full, channel.slot), value_of(channel.phase)}));
+  return block;
+}
+
+Block release(const Channel& channel, const Expr& thread, const Location& at) {
+  Block block;
+  // An arrival can overtake the warp's own loads, and TMA would then overwrite what they have yet to read.
+  if (channel.read_by_lanes) block.push_back(fence_shared_proxy(at));
+  if (channel.read_by_lanes || channel.buffers.empty()) block.push_back(sync_warp(at));
+  block.push_back(invoke(at, "mbarrier_arrive_if", kArrive,
+                         {equals(thread % layout::kWarpSize, 0), barrier_at(channel.empty, channel.next_release)}));
+  block.push_back(advance(channel, channel.next_release, at));
+  return block;
+}
+
+/// The producer fills the slot with nothing and waits to get it back.
+Block meet(const ir::RoleBarrier& meeting, const Expr& thread, const Location& at) {
+  const Channel& channel = *meeting.channel;
+  if (!meeting.as_producer) {
+    Block block = acquire(channel, at);
+    append(block, release(channel, thread, at));
+    return block;
+  }
+  Block block = reserve(channel, true, at);
+  block.push_back(
+      invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase)}));
+  block.push_back(fence_global_proxy(at));
+  return block;
+}
+
+}  // namespace
+
+std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
+  const Location& at = stmt.location();
+  if (const auto* op = stmt.as<ir::ChannelReserve>()) return reserve(*op->channel, op->is_first, at);
+  if (const auto* op = stmt.as<ir::ChannelAcquire>()) return acquire(*op->channel, at);
+  if (const auto* op = stmt.as<ir::ChannelRelease>()) return release(*op->channel, context.unit.thread, at);
+  if (const auto* op = stmt.as<ir::RoleBarrier>()) return meet(*op, context.unit.thread, at);
+  if (const auto* op = stmt.as<nvidia::ChannelLoad>()) {
+    return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), at, context);
+  }
+  return std::nullopt;
+}
+
+Block initialize_barriers(const std::vector<ir::ChannelRef>& channels, const Location& at) {
+  Block block;
+  for (const ir::ChannelRef& channel : channels) {
+    append(block, unrolled(at, "slot", channel->slots, [&](const Expr& slot) {
+             return Block{
+                 invoke(at, "mbarrier_init", kInit, {shared_address(channel->full, {slot}), 1}),
+                 invoke(at, "mbarrier_init", kInit, {shared_address(channel->empty, {slot}), channel->consumer_warps})};
+           }));
+  }
+  return block;
+}
+
+Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Location& at) {
+  Block block;
+  for (const ir::ChannelRef& channel : channels) {
+    block.emplace_back(at, ir::Store{channel->slot, {}, channel->slots - 1});
+    block.emplace_back(at, ir::Store{channel->phase, {}, 1});
+    block.emplace_back(at, ir::Store{channel->next_release, {}, 0});
+  }
+  return block;
+}
+
+}  // namespace tileweave::lower

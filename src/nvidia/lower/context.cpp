@@ -1,0 +1,108 @@
+#include "nvidia/lower/context.h"
+
+#include <algorithm>
+
+#include "ir/control.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "target/target.h"
+
+namespace tileweave::lower {
+
+using ir::Block;
+using ir::Buffer;
+
+Context::Context(analysis::CompilationUnit& compilation_unit, target::Target architecture)
+    : unit(compilation_unit), target(architecture) {
+  unit.facts.bind_interval(warp, {0, (unit.threads().count - 1) / layout::kWarpSize});
+  for (int id = 1; id < target.limits.named_barriers; ++id) free_barriers_.push_back(id);
+  walk(unit.kernel.body, analysis::Site::at_start(unit), [&](const ir::Stmt& stmt, const analysis::Site& site) {
+    const auto* sync = stmt.as<ir::SyncThreads>();
+    if (sync == nullptr || !sync->id) return;
+    // An id that cannot be bounded is taken to be among the low ones that people choose.
+    const arith::Interval ids = site.facts.interval(sync->id);
+    const int64_t highest = ids.max < target.limits.named_barriers ? ids.max : target.limits.named_barriers / 2;
+    std::erase_if(free_barriers_, [&](int id) { return ids.min <= id && id <= highest; });
+  });
+}
+
+const Buffer& Context::registers_of(const Buffer& fragment) {
+  Buffer& registers = registers_[fragment];
+  if (!registers) {
+    registers = ir::make_on_chip_buffer(fragment->name, fragment->dtype, ir::Scope::Local,
+                                        {unit.fragment_layouts.at(fragment).registers()}, fragment->declared_at);
+  }
+  return registers;
+}
+
+const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
+                                   const std::optional<ir::FixedWindow>& window) {
+  const auto found = std::find_if(tensor_maps_.begin(), tensor_maps_.end(), [&](const TensorMap& map) {
+    return map.tensor == tensor && map.box == box && map.swizzle_bytes == swizzle_bytes && map.window == window;
+  });
+  if (found != tensor_maps_.end()) return found->var;
+  tensor_maps_.push_back({ir::make_var(tensor->name + "_map", kHandle), tensor, box, swizzle_bytes, window});
+  return tensor_maps_.back().var;
+}
+
+int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
+  const auto is_partial_zero = [](const ir::Stmt& stmt) {
+    const auto* sync = stmt.as<ir::SyncThreads>();
+    return sync != nullptr && sync->count && as_int(sync->id).value_or(0) == 0;
+  };
+  if (const auto found = barriers_.find(threads); found != barriers_.end()) return found->second;
+  // Barrier 0 is the whole block's, unless the user's code may count fewer threads on it.
+  const bool has_zero = threads == unit.threads() && !contains(unit.kernel.body, is_partial_zero);
+  return barriers_[threads] = has_zero ? 0 : take_barrier(at);
+}
+
+int Context::take_barrier(const Location& at) {
+  if (free_barriers_.empty()) {
+    throw CompileError(at, "a barrier is needed here, and all {} hardware barriers are taken",
+                       target.limits.named_barriers)
+        .help("use fewer thread ranges or named barriers");
+  }
+  const int id = free_barriers_.back();
+  free_barriers_.pop_back();
+  return id;
+}
+
+ir::Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<ir::Expr> args,
+                std::vector<int64_t> template_args, ir::Var result) {
+  auto function =
+      std::make_shared<const ir::DeviceFunction>(ir::DeviceFunction{std::move(name), std::move(definition)});
+  return {at, ir::Invoke{std::move(function), std::move(args), std::move(template_args), std::move(result)}};
+}
+
+ir::Stmt with_access(const ir::Stmt& call, ir::LaneAccess access) {
+  ir::Invoke invocation = *call.as<ir::Invoke>();
+  invocation.access = access;
+  return {call.location(), std::move(invocation)};
+}
+
+Block unrolled(const Location& at, const std::string& name, int64_t trips,
+               const std::function<Block(const ir::Expr&)>& body) {
+  if (trips == 1) return body(0);
+  const ir::Var var = ir::make_var(name);
+  return {{at, ir::For{var, trips, body(var), ir::LoopKind::Unrolled}}};
+}
+
+std::string operand_list(int64_t first, int64_t count) {
+  constexpr int64_t kPerLine = 16;
+  std::string text;
+  for (int64_t i = 0; i < count; ++i) {
+    text += format("{}%{}", i == 0 ? "" : i % kPerLine == 0 ? ", \"\n      \"" : ", ", first + i);
+  }
+  return text;
+}
+
+std::string operand_bindings(std::string_view constraint, std::string_view array, int64_t count) {
+  constexpr int64_t kPerLine = 8;
+  std::string text;
+  for (int64_t i = 0; i < count; ++i) {
+    text += format("{}\"{}\"({}[{}])", i == 0 ? "" : i % kPerLine == 0 ? ",\n        " : ", ", constraint, array, i);
+  }
+  return text;
+}
+
+}  // namespace tileweave::lower

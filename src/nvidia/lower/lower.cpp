@@ -1,0 +1,192 @@
+#include "nvidia/lower/lower.h"
+
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "ir/control.h"
+#include "ir/remote_ops.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "nvidia/lower/addresses.h"
+#include "nvidia/lower/dead_code.h"
+#include "nvidia/lower/manual.h"
+#include "nvidia/lower/remote.h"
+#include "nvidia/lower/shared_checks.h"
+#include "nvidia/lower/shmem_calls.h"
+#include "nvidia/lower/simulator_checks.h"
+#include "nvidia/lower/vectorize.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Stmt;
+using layout::kWarpSize;
+
+constexpr const char* kGiveRegisters = R"(template <int kKept>
+TW_INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept)); })";
+
+constexpr const char* kTakeRegisters = R"(template <int kHeld>
+TW_INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kHeld)); })";
+
+constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+})";
+
+class KernelLowering {
+ public:
+  KernelLowering(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries)
+      : unit_(unit), context_(unit, target), addresser_(context_), libraries_(libraries) {}
+
+  LoweredKernel lower() && {
+    const ir::Kernel& kernel = unit_.kernel;
+    const auto* roles = kernel.body.empty() ? nullptr : kernel.body.back().as<ir::Roles>();
+    const Block work =
+        roles != nullptr ? lower_roles(*roles, {kernel.body.begin(), kernel.body.end() - 1}) : lower_block(kernel.body);
+    Block body = unit_.prologue;
+    if (uses(work, context_.warp)) {
+      body.emplace_back(kernel.at,
+                        ir::WarpExchange{ir::WarpExchange::Kind::ShuffleIndex, ir::int_constant(kUInt32, -1),
+                                         binary(ir::Op::ShiftRight, unit_.thread, 5), 0, kWarpSize, context_.warp});
+    }
+    append(body, work);
+
+    LoweredKernel result{.kernel = {.at = kernel.at,
+                                    .threads = unit_.threads().count + unit_.producer_threads,
+                                    .min_blocks_per_sm = unit_.registers.blocks_per_sm,
+                                    .block_index = unit_.hardware_block,
+                                    .thread_index = kernel.thread_index,
+                                    .grid_size = {unit_.workers},
+                                    .prelude = kernel.prelude,
+                                    .body = remove_dead_code(std::move(body))},
+                         .tensor_maps = context_.tensor_maps(),
+                         .grid_barrier = context_.grid_barrier,
+                         .starts_early = context_.starts_early};
+    for (const TensorMap& map : result.tensor_maps) result.kernel.tensor_maps.push_back(map.var);
+    for (const auto& [buffer, offset] : unit_.shared_offsets)
+      result.kernel.shared.push_back({addresser_.flat(buffer), offset});
+    add_tensors(result);
+    return result;
+  }
+
+ private:
+  Block lower_block(const Block& block) {
+    const Site start = Site::at_start(unit_);
+    Block expanded = expand(block, start, false);
+    if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
+    expanded = lower_remote_ops(expanded);
+    if (!libraries_.simulator) return addresser_.flatten(expanded, start);
+    Block checked = mark_unwritten(block, context_, addresser_);
+    append(checked, addresser_.flatten(check_shared_indices(check_promises(expanded, start), start), start));
+    return checked;
+  }
+
+  Block lower_roles(const ir::Roles& roles, const Block& common) {
+    const Location& at = unit_.kernel.at;
+    const auto side = [&](const Block& role) {
+      Block block = initialize_cursors(roles.channels, at);
+      append(block, common);
+      append(block, role);
+      return lower_block(block);
+    };
+    const int consumers = unit_.threads().count;
+    const ir::Var elected = ir::make_var("elected", kBool);
+    const Block first_warp{invoke(at, "elect_lane", kElect, {}, {}, elected),
+                           {at, ir::If{elected, side(roles.producer)}}};
+    Block producer =
+        with_cluster_barriers(roles, {{at, ir::If{equals(context_.warp, consumers / kWarpSize), first_warp}}});
+    Block consumer = side(roles.consumer);
+    if (unit_.registers.producer > 0) {
+      producer.insert(producer.begin(),
+                      invoke(at, "give_up_registers", kGiveRegisters, {}, {unit_.registers.producer}));
+      consumer.insert(consumer.begin(), invoke(at, "take_registers", kTakeRegisters, {}, {unit_.registers.available}));
+    }
+    Block setup;
+    for (const TensorMap& map : context_.tensor_maps()) setup.push_back(prefetch_tensor_map(map, at));
+    append(setup, lower_block(initialize_barriers(roles.channels, at)));
+    return {{at, ir::If{equals(unit_.thread, consumers), setup}},
+            {at, ir::SyncThreads{0, consumers + unit_.producer_threads}},
+            {at, ir::If{Expr(context_.warp) >= consumers / kWarpSize, producer, consumer}}};
+  }
+
+  Block expand(const Block& block, const Site& start, bool asynchronous) {
+    return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+      const Location& at = stmt.location();
+      if (const auto* loop = stmt.as<layout::DistributedLoop>())
+        return lower_loop(*loop, at, site, asynchronous, context_);
+      if (const auto* copies = stmt.as<ir::AsyncCopies>()) return expand(copies->body, site, true);
+      if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) {
+        return gemm->tiling.is_wgmma() ? lower_wgmma(*gemm, at, site, context_)
+                                       : lower_mma_sync(*gemm, at, site, context_);
+      }
+      if (const auto* wait = stmt.as<nvidia::WgmmaWait>()) return lower_wgmma_wait(*wait, at, context_);
+      if (const auto* store = stmt.as<nvidia::TmaStore>()) return lower_tma_store(*store, at, site, context_);
+      if (const auto* wait = stmt.as<nvidia::TmaStoreWait>()) return lower_tma_store_wait(*wait, at, site);
+      if (stmt.is<ir::For>()) return expand_loop(stmt, site, asynchronous);
+      if (auto lowered = lower_channel_op(stmt, context_)) return lowered;
+      if (auto lowered = lower_synchronization(stmt, site, context_)) return lowered;
+      if (auto lowered = lower_grid_op(stmt, site, context_)) return lowered;
+      if (const auto* copy = stmt.as<ir::AsyncTileCopy>()) return expand(copy->body, site, true);
+      if (auto lowered = lower_manual_op(stmt, site, context_)) return lowered;
+      TW_INVARIANT(!stmt.is_collective());
+      return std::nullopt;
+    });
+  }
+
+  Block expand_loop(const Stmt& stmt, const Site& site, bool asynchronous) {
+    ir::For loop = *stmt.as<ir::For>();
+    const Location& at = stmt.location();
+    const bool has_collectives = has_collective(stmt);
+    loop.body = expand(loop.body, site.inside(stmt), asynchronous);
+    // Copies of a pipelined body cost compile time and gain nothing.
+    if (loop.kind == ir::LoopKind::Pipelined && has_collectives) loop.unroll_factor = 1;
+    const int64_t trips = as_int(loop.extent).value_or(1);
+    if (loop.kind != ir::LoopKind::Vectorized || has_collectives || trips <= 0 || trips % 2 != 0 ||
+        !unit_.switches.vectorize || std::ranges::any_of(loop.body, analysis::escapes)) {
+      return {{at, loop}};
+    }
+    const int64_t lanes = lanes_within(trips);
+    const ir::Var lane = ir::make_var(loop.var->name + "_lane");
+    return unrolled(at, loop.var->name, trips / lanes, [&](const Expr& run) {
+      Site inner = site;
+      if (run->var) inner.facts.bind_range(run->var, trips / lanes);
+      return vectorize(substitute(loop.body, {{loop.var, run * lanes + lane}}), lane, lanes, at, inner, false,
+                       context_);
+    });
+  }
+
+  void add_tensors(LoweredKernel& result) {
+    const ir::Kernel& kernel = unit_.kernel;
+    const ir::Effects effects = effects_of(kernel.body);
+    std::set<Buffer> used;
+    for (const Buffer& buffer : buffers_of(result.kernel.body)) used.insert(storage_of(buffer));
+    const bool orders_memory = effects.synchronizes || effects.touches(ir::rank_table_of(ir::Family::Peer)) ||
+                               effects.touches(ir::rank_table_of(ir::Family::Shmem)) ||
+                               contains(kernel.body, [](const Stmt& stmt) { return stmt.is<ir::Atomic>(); });
+    for (const auto& [tensor, flat] : addresser_.flat_buffers()) {
+      if (tensor->scope != ir::Scope::Global || tensor->view_of || tensor->pointer || !used.contains(flat)) continue;
+      const bool written = effects.writes(tensor);
+      const bool is_alone = kernel.may_alias.empty() && written == analysis::may_be_written(tensor, effects, kernel);
+      result.kernel.tensors.push_back(
+          {flat, written, is_alone && !orders_memory && !(written && effects.reads(tensor))});
+      result.tensors.push_back(tensor);
+    }
+  }
+
+  analysis::CompilationUnit& unit_;
+  Context context_;
+  Addresser addresser_;
+  Libraries libraries_;
+};
+
+}  // namespace
+
+LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries) {
+  return KernelLowering(unit, target, libraries).lower();
+}
+
+}  // namespace tileweave::lower

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ir/visit.h"
+#include "nvidia/lower/context.h"
+
+/// Runs: elements that are neighbours in memory, which one instruction can move.
+namespace tileweave::lower {
+
+/// Whether each `width` consecutive values of `lane`, starting from a multiple of `width`, index an aligned run.
+/// `lane` ranges over `lanes` values.
+bool is_run(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const ir::Var& lane, int64_t lanes,
+            int64_t width, const analysis::Site& site, Context& context, const Refusal& refuse = {});
+
+/// The greatest such width that one instruction can move; 1 if there is none. `refuse` hears why it is not wider.
+int64_t widest_run(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const ir::Var& lane, int64_t lanes,
+                   const analysis::Site& site, Context& context, const Refusal& refuse = {});
+
+/// Whether the `width` elements from `indices` on lie inside a tensor; true where guards are off or needless.
+ir::Expr is_inside(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, int64_t width,
+                   const analysis::Site& site, const Context& context);
+
+/// Whether `value` is a conversion that the hardware makes for two elements at once.
+bool is_packing(const ir::Expr& value);
+
+std::vector<ir::Expr> substitute_all(std::vector<ir::Expr> exprs, const ir::Substitution& values);
+
+}  // namespace tileweave::lower

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "analysis/site.h"
+#include "nvidia/lower/addresses.h"
+
+/// What the simulator needs to be told, since PTX does not show it. Code for a GPU has none of this.
+namespace tileweave::lower {
+
+/// Turns each `RequireUniform` into a call, and tests each `Assume` that is not proved.
+ir::Block check_promises(const ir::Block& block, const analysis::Site& start);
+
+/// Marks as undefined the registers of `block` that may be read before they are written. The result is thread IR.
+ir::Block mark_unwritten(const ir::Block& block, Context& context, Addresser& addresser);
+
+}  // namespace tileweave::lower

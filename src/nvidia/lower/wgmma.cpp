@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <bit>
+
+#include "ir/control.h"
+#include "nvidia/lower/manual.h"
+#include "nvidia/lower/operations.h"
+
+namespace tileweave::lower {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Stmt;
+using nvidia::GemmTiling;
+
+constexpr const char* kDescriptor = R"(template <unsigned kLeadingBytes, unsigned kStrideBytes, unsigned kSwizzleMode>
+TW_INLINE unsigned long long wgmma_descriptor(unsigned address) {
+  const unsigned low = (address & 0x3ffff) >> 4 | kLeadingBytes >> 4 << 16;
+  return (unsigned long long)(kStrideBytes >> 4 | kSwizzleMode << 30) << 32 | low;
+})";
+
+constexpr const char* kWait = R"(template <int kPending>
+TW_INLINE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+})";
+
+constexpr const char* kPin = R"(// Keeps the compiler from moving accesses to these registers across this point.
+TW_INLINE void {}(void* registers) {{
+  {}* r = ({}*)registers;
+  asm volatile("" : {} :: "memory");
+}})";
+
+constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, {}, unsigned long long b, bool accumulate) {{
+  {}* d = ({}*)result;
+  asm volatile(
+      "{{ .reg .pred p; setp.ne.u32 p, %{}, 0; wgmma.mma_async.sync.aligned.{} {{"
+      "{}}}, {}, %{}, p{}; }}"
+      : {}
+      : {}, "l"(b), "r"((unsigned)accumulate)
+      : "memory");
+}})";
+
+const char* word_type(DType type) { return type == kFloat32 ? "float" : "unsigned"; }
+const char* word_constraint(DType type) { return type == kFloat32 ? "+f" : "+r"; }
+
+Stmt pin(const Buffer& registers, const Location& at) {
+  const DType type = registers->dtype;
+  const int64_t words = type.bytes(constants_of(registers->shape)[0]) / 4;
+  const std::string name = format("pin_{}_{}", words, word_type(type));
+  return invoke(
+      at, name,
+      format(kPin, name, word_type(type), word_type(type), operand_bindings(word_constraint(type), "r", words)),
+      {address_of(registers, {0})});
+}
+
+Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Location& at) {
+  const ir::Gemm& gemm = op.gemm;
+  const DType input = gemm.a.buffer->dtype;
+  const DType result = gemm.c.buffer->dtype;
+  const bool from_registers = gemm.a.buffer->scope == ir::Scope::Fragment;
+  const std::string shape =
+      format("m64n{}k{}.{}.{}.{}", op.tiling.step_n, op.tiling.step_k, nvidia::accumulator_type_name(result),
+             nvidia::operand_type_name(input), nvidia::operand_type_name(gemm.b.buffer->dtype));
+  // After the predicate come the signs of the operands, and then whether each shared one has K as its slow axis.
+  std::string flags = input.is_float() ? ", 1, 1" : "";
+  if (input.bits() == 16 && !from_registers) flags += gemm.transpose_a ? ", 1" : ", 0";
+  if (input.bits() == 16) flags += gemm.transpose_b ? ", 0" : ", 1";
+
+  std::string name = format("wgmma_{}_{}{}", shape,
+                            from_registers     ? "r"
+                            : gemm.transpose_a ? "t"
+                                               : "n",
+                            gemm.transpose_b ? "t" : "n");
+  std::replace(name.begin(), name.end(), '.', '_');
+  const int64_t words = result.bytes(op.tiling.step_n / 2) / 4;
+  const int64_t b_operand = words + (from_registers ? 4 : 1);
+  const std::string definition =
+      format(kMultiply, name, from_registers ? "const unsigned* a" : "unsigned long long a", word_type(result),
+             word_type(result), b_operand + 1, shape, operand_list(0, words),
+             from_registers ? format("{{{}}}", operand_list(words, 4)) : operand_list(words, 1), b_operand, flags,
+             operand_bindings(word_constraint(result), "d", words),
+             from_registers ? operand_bindings("r", "a", 4) : "\"l\"(a)");
+  return invoke(at, name, definition, std::move(args));
+}
+
+/// The descriptors of one team's part of a shared operand. A line is a row of A or a column of B.
+class SharedOperand {
+ public:
+  SharedOperand(ir::Region region, bool k_is_last, Expr first_line, const Context& context)
+      : region_(std::move(region)),
+        layout_(context.unit.memory_layout(region_.buffer)),
+        k_is_last_(k_is_last),
+        first_line_(std::move(first_line)),
+        base_(ir::make_var(region_.buffer->name + "_descriptor", kUInt64)) {}
+
+  Stmt define(const Location& at) const {
+    const int64_t width = layout_.swizzle_bytes();
+    const int64_t panel_bytes = constants_of(region_.buffer->shape)[region_.axes[0]] * width;
+    const int64_t mode = 8 - std::countr_zero(static_cast<uint64_t>(width));  // 1, 2 and 3 for 128, 64 and 32 bytes.
+    return invoke(at, "wgmma_descriptor", kDescriptor, {shared_address(region_.buffer, corner(0, 0))},
+                  {k_is_last_ ? 0 : panel_bytes, 8 * width, mode}, base_);
+  }
+
+  Expr descriptor(const Expr& line, const Expr& depth) const {
+    const Expr distance = layout_.offset(corner(line, depth)) - layout_.offset(corner(0, 0));
+    return Expr(base_) + cast(kUInt64, distance / (16 / region_.buffer->dtype.bytes()));
+  }
+
+ private:
+  std::vector<Expr> corner(const Expr& line, const Expr& depth) const {
+    return k_is_last_ ? region_.indices({first_line_ + line, depth}) : region_.indices({depth, first_line_ + line});
+  }
+
+  ir::Region region_;
+  layout::MemoryLayout layout_;
+  bool k_is_last_;
+  Expr first_line_;
+  ir::Var base_;
+};
+
+/// The fragment as whole words, made before the fence: the assembler serialises wgmmas whose inputs change after it.
+Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {
+  const int per_word = 32 / registers->dtype.bits();
+  const int64_t words = constants_of(registers->shape)[0] / per_word;
+  Buffer packed = ir::make_on_chip_buffer(registers->name + "_words", kUInt32, ir::Scope::Local, {words}, at);
+  append(block, unrolled(at, "word", words, [&](const Expr& word) {
+           return Block{
+               {at, ir::Store{packed, {word}, reinterpret(kUInt32, load(registers, {word * per_word}, per_word))}}};
+         }));
+  block.push_back(pin(packed, at));
+  return packed;
+}
+
+}  // namespace
+
+Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& site, Context& context) {
+  const ir::Gemm& gemm = op.gemm;
+  const GemmTiling& tiling = op.tiling;
+  const Expr team =
+      (Expr(context.warp) - site.threads.begin / layout::kWarpSize) / (layout::kWarpgroupSize / layout::kWarpSize);
+  const Buffer& result = context.registers_of(gemm.c.buffer);
+  Block block;
+
+  std::optional<SharedOperand> a;
+  Buffer a_words;
+  if (gemm.a.buffer->scope == ir::Scope::Fragment) {
+    a_words = pack_operand(context.registers_of(gemm.a.buffer), at, block);
+  } else {
+    block.push_back(
+        a.emplace(gemm.a, !gemm.transpose_a, team % tiling.teams_m * tiling.team_rows(), context).define(at));
+  }
+  const SharedOperand b(gemm.b, gemm.transpose_b, team / tiling.teams_m % tiling.teams_n * tiling.team_columns(),
+                        context);
+  append(block, {b.define(at), pin(result, at), plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
+
+  const int64_t k_steps = tiling.k / tiling.step_k;
+  const auto step = [&](const Expr& m, const Expr& n, const Expr& k) {
+    const Expr first = address_of(result, {(m * tiling.team_columns() + n * tiling.step_n) / 2});
+    const Expr left =
+        a ? a->descriptor(m * tiling.step_m, k * tiling.step_k) : address_of(a_words, {(m * k_steps + k) * 4});
+    const Expr accumulate = logical_or(logical_not(gemm.clear), k > 0);
+    return Block{multiply(op, {first, left, b.descriptor(n * tiling.step_n, k * tiling.step_k), accumulate}, at)};
+  };
+  append(block, unrolled(at, "k_step", k_steps, [&](const Expr& k) {
+           return unrolled(at, "m_step", tiling.team_rows() / tiling.step_m, [&](const Expr& m) {
+             return unrolled(at, "n_step", tiling.team_columns() / tiling.step_n,
+                             [&](const Expr& n) { return step(m, n, k); });
+           });
+         }));
+  block.push_back(plain_instruction(at, "wgmma_commit", "wgmma.commit_group.sync.aligned"));
+  return block;
+}
+
+Block lower_wgmma_wait(const nvidia::WgmmaWait& wait, const Location& at, Context& context) {
+  Block block{invoke(at, "wgmma_wait", kWait, {}, {wait.pending})};
+  for (const Buffer& accumulator : wait.accumulators) block.push_back(pin(context.registers_of(accumulator), at));
+  return block;
+}
+
+}  // namespace tileweave::lower

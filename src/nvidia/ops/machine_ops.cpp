@@ -1,0 +1,82 @@
+#include "nvidia/ops/machine_ops.h"
+
+namespace tileweave::nvidia {
+
+using ir::Access;
+using ir::Region;
+
+void TensorGemm::fields(ir::Fields& f) {
+  gemm.fields(f);
+  f.data("tiling", tiling);
+}
+
+void TensorGemm::effects(ir::Effects& e) const {
+  const bool async = tiling.is_wgmma();
+  for (const Region& operand : {gemm.a, gemm.b}) {
+    e.accesses.push_back({.region = operand, .kind = Access::Kind::Read, .async_proxy = async, .ends = !async});
+  }
+  e.accesses.push_back({gemm.c, is_int(gemm.clear, 1) ? Access::Kind::Write : Access::Kind::Update});
+}
+
+bool is_wgmma(const ir::Stmt& stmt) { return stmt.is<TensorGemm>() && stmt.as<TensorGemm>()->tiling.is_wgmma(); }
+
+void WgmmaWait::fields(ir::Fields& f) {
+  f.data("pending", pending);
+  for (ir::Buffer& buffer : operands) f.buffer("operands", buffer);
+  for (ir::Buffer& buffer : accumulators) f.buffer("accumulators", buffer);
+}
+
+void WgmmaWait::effects(ir::Effects& e) const {
+  for (const ir::Buffer& buffer : operands) {
+    e.accesses.push_back({.region = Region::whole(buffer), .async_proxy = true, .begins = false});
+  }
+  for (const ir::Buffer& buffer : accumulators) e.update(Region::whole(buffer));
+}
+
+void TmaTransfer::fields(ir::Fields& f) {
+  f.region("global", global);
+  f.buffer("shared", shared);
+  f.exprs("corner", corner);
+  f.expr("row", row);
+  f.expr("column", column);
+  if (f.wants_attributes()) f.attribute("box", join(box));
+}
+
+void ChannelLoad::fields(ir::Fields& f) { transfer.fields(f); }
+
+void ChannelLoad::effects(ir::Effects& e) const {
+  e.accesses.push_back({.region = transfer.global, .begins = false, .ends = false});
+  e.hand_over(transfer.shared);
+}
+
+void TmaStoreWait::fields(ir::Fields& f) {
+  f.buffer("source", source);
+  f.data("for_writes", for_writes);
+  if (ordered) f.buffer("ordered", ordered);
+}
+
+void TmaStoreWait::effects(ir::Effects& e) const {
+  e.accesses.push_back({.region = Region::whole(source), .async_proxy = true, .begins = false});
+  if (ordered) e.end_write(ordered);
+}
+
+void TmaStore::fields(ir::Fields& f) {
+  transfer.fields(f);
+  f.data("adds", adds);
+  f.data("is_ordered", is_ordered);
+}
+
+void TmaStore::effects(ir::Effects& e) const {
+  e.accesses.push_back({.region = Region::whole(transfer.shared), .async_proxy = true, .ends = false});
+  e.accesses.push_back({.region = transfer.global, .kind = Access::Kind::Write, .begins = is_ordered, .ends = false});
+}
+
+void ProxyFence::fields(ir::Fields& f) {
+  for (ir::Buffer& buffer : written) f.buffer("written", buffer);
+}
+
+void ProxyFence::effects(ir::Effects& e) const {
+  for (const ir::Buffer& buffer : written) e.end_write(buffer);
+}
+
+}  // namespace tileweave::nvidia

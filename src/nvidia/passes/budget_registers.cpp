@@ -1,0 +1,59 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/liveness.h"
+#include "ir/visit.h"
+#include "nvidia/ops/machine_ops.h"
+#include "nvidia/passes/passes.h"
+#include "support/math.h"
+#include "target/occupancy.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+/// The registers of each thread at launch, and of each consumer once the producer has given up what it can spare.
+std::pair<int, int> shares(const CompilationUnit& unit, int blocks, const target::Target& target) {
+  const int consumers = unit.threads().count;
+  const int threads = consumers + unit.producer_threads;
+  const int at_launch = registers_at_launch(target.limits, threads, blocks);
+  const int spare = at_launch * threads - target.tuning.producer_registers * unit.producer_threads;
+  const int rebalanced = whole_registers(target.limits, spare / consumers);
+  return {at_launch, std::max(at_launch, std::min(rebalanced, target.tuning.most_consumer_registers))};
+}
+
+int64_t needed_at_launch(const CompilationUnit& unit) {
+  int64_t most = 0;
+  ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
+    if (const auto* gemm = stmt.as<TensorGemm>()) most = std::max(most, least_registers(gemm->tiling));
+  });
+  return most;
+}
+
+/// As many as fit and as the grid can supply: one block's main loop hides another's start and end.
+int resident_blocks(const CompilationUnit& unit, int64_t needed, const target::Target& target) {
+  const auto fit = [&](int blocks) {
+    const auto [at_launch, consumer] = shares(unit, blocks, target);
+    return blocks <= blocks_sharing(target.limits, unit.shared_bytes) &&
+           blocks * (unit.threads().count + unit.producer_threads) <= target.limits.threads_per_sm &&
+           consumer >= needed + (blocks > 2 ? target.tuning.register_margin : 0) && at_launch >= needed_at_launch(unit);
+  };
+  int blocks = target.tuning.most_blocks_with_producer;
+  const std::optional<int64_t> grid = analysis::block_count(unit.kernel);
+  if (grid && analysis::blocks_are_independent(unit.kernel))
+    blocks = static_cast<int>(std::clamp<int64_t>(ceil_div(*grid, target.tuning.multiprocessors), 1, blocks));
+  while (blocks > 1 && !fit(blocks)) --blocks;
+  return blocks;
+}
+
+}  // namespace
+
+void budget_registers(CompilationUnit& unit, const Setup& setup) {
+  const int64_t needed = analysis::estimate_registers(unit);
+  int blocks = unit.kernel.min_blocks_per_sm;
+  if (blocks == 0 && unit.producer_threads > 0) blocks = resident_blocks(unit, needed, setup.target);
+  const auto [at_launch, consumer] = shares(unit, blocks, setup.target);
+  unit.registers = {.blocks_per_sm = blocks, .at_launch = at_launch, .needed = needed, .available = consumer};
+  if (consumer > at_launch) unit.registers.producer = setup.target.tuning.producer_registers;
+}
+
+}  // namespace tileweave::nvidia

@@ -1,0 +1,135 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/manual.h"
+#include "ir/control.h"
+#include "ir/remote_ops.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "nvidia/passes/box_store.h"
+#include "nvidia/passes/passes.h"
+#include "nvidia/passes/tma_transfers.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Region;
+using ir::Stmt;
+using layout::DistributedLoop;
+
+bool writes_global_memory(const Stmt& stmt) {
+  return std::ranges::any_of(effects_of(stmt).accesses, [](const ir::Access& access) {
+    return access.writes() && access.region.buffer->scope == ir::Scope::Global;
+  });
+}
+
+class StoreChooser {
+ public:
+  StoreChooser(CompilationUnit& unit, const Strategy& strategy)
+      : unit_(unit),
+        strategy_(strategy),
+        effects_(effects_of(unit.kernel.body)),
+        variance_(analysis::Variance::among_threads(unit)),
+        communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)) {}
+
+  std::optional<Block> choose(const Stmt& stmt, const Site& site) {
+    if (const auto* copy = stmt.as<ir::Copy>();
+        copy != nullptr && copy->allow_tma && copy->src.buffer->scope == ir::Scope::Shared) {
+      return stored(*copy, stmt.location(), site);
+    }
+    if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
+    return std::nullopt;
+  }
+
+ private:
+  struct Manner {
+    bool adds = false, is_ordered = false;
+  };
+
+  std::optional<Block> stored(const ir::Copy& copy, const Location& at, const Site& site) {
+    const Region& global = copy.dst;
+    const auto starts_inside = [&](const Expr& origin) { return site.facts.proves(origin >= 0); };
+    const auto own_axes = global.origin.begin() + (peer_family(global.buffer) ? 1 : 0);
+    if (global.buffer->scope == ir::Scope::Global && !std::all_of(own_axes, global.origin.end(), starts_inside)) {
+      return unit_.remarks.against(at, "TMA")("the tile may start at a negative index of `{}`", global.buffer->name)
+          .help("rule that out with T.assume");
+    }
+    return by_tma(global, copy.src, unit_.memory_layout(copy.src.buffer), {.is_ordered = communicates_}, at, site);
+  }
+
+  /// An accumulator's lanes hold 16-byte pieces of eight rows, which global memory takes slowly.
+  std::optional<Block> staged(const Stmt& stmt, const Site& site) {
+    const DistributedLoop& loop = *stmt.as<DistributedLoop>();
+    if (!strategy_.stage_stores || !is_accumulator_like(loop.layout)) return std::nullopt;
+    const Refusal refuse =
+        unit_.remarks.wanted && writes_global_memory(stmt) ? unit_.remarks.against(stmt.location(), "TMA") : Refusal();
+    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, refuse);
+    if (!whole) return std::nullopt;
+    std::optional<Block> store = through_staging(*whole, loop, stmt.location(), site);
+    if (!store || is_int(whole->condition, 1)) return store;
+    return Block{{stmt.location(), ir::If{whole->condition, ir::with_fresh_bindings(*store), {stmt}}}};
+  }
+
+  std::optional<Block> through_staging(const BoxStore& whole, DistributedLoop loop, const Location& at,
+                                       const Site& site) {
+    const Buffer staging = ir::make_on_chip_buffer(whole.box.buffer->name + "_staging", whole.box.buffer->dtype,
+                                                   ir::Scope::Shared, loop.layout.shape(), at);
+    const auto layout = layout::MemoryLayout::swizzled(staging);
+    if (!layout)
+      return unit_.remarks.against(at,
+                                   "TMA")("staging the tile takes a multiple of 8 rows, each a multiple of 32 bytes");
+    // In a loop, the trips that do not use TMA may write the same place.
+    const bool is_ordered = communicates_ || (site.loop_depth > 0 && !is_int(whole.condition, 1));
+    std::optional<Block> store = by_tma(whole.box, Region::whole(staging), *layout, {whole.adds, is_ordered}, at, site);
+    if (!store) return std::nullopt;
+
+    unit_.temporaries.insert(staging);
+    unit_.shared_layouts.emplace(staging, *layout);
+    loop.body = whole.computation;
+    loop.body.emplace_back(whole.at, ir::Store{staging, {loop.vars.begin(), loop.vars.end()}, whole.value});
+    store->insert(store->begin(), {at, loop});
+    return store;
+  }
+
+  std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
+                              Manner manner, const Location& at, const Site& site) {
+    // Ordering a TMA store means waiting for it to land, which pays only where others are told of it anyway.
+    const auto accesses =
+        std::count_if(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
+          return analysis::may_overlap(access.region.buffer, global.buffer, unit_.kernel);
+        });
+    const Refusal refuse = unit_.remarks.against(at, "TMA");
+    if (accesses != 1 && !communicates_)
+      return refuse("other accesses to `{}` would have to wait for it", global.buffer->name);
+    if (unit_.rings.contains(shared.buffer)) return refuse("`{}` is a stage of a pipeline", shared.buffer->name);
+    analysis::Alignment alignment = unit_.alignment;
+    const auto transfer = tma_transfer_for(global, shared, layout, site.facts, alignment, refuse);
+    if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts, refuse)) return std::nullopt;
+    unit_.alignment = std::move(alignment);
+    // A later trip of a loop may store to the same place; additions can land in any order.
+    const bool for_writes = manner.is_ordered || (site.loop_depth > 0 && !manner.adds);
+    return Block{{at, TmaStore{*transfer, manner.adds, manner.is_ordered}},
+                 {at, TmaStoreWait{shared.buffer, for_writes, manner.is_ordered ? global.buffer : Buffer()}}};
+  }
+
+  CompilationUnit& unit_;
+  const Strategy& strategy_;
+  ir::Effects effects_;
+  analysis::Variance variance_;
+  bool communicates_;
+};
+
+}  // namespace
+
+void choose_stores(CompilationUnit& unit, const Setup& setup) {
+  if (!setup.target.tuning.prefers_tma || !unit.switches.tma || !unit.switches.insert_barriers) return;
+  StoreChooser chooser(unit, setup.strategy);
+  unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit),
+                             [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });
+}
+
+}  // namespace tileweave::nvidia

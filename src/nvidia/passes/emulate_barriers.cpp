@@ -1,0 +1,84 @@
+#include "analysis/site.h"
+#include "ir/channel.h"
+#include "ir/control.h"
+#include "ir/manual_ops.h"
+#include "ir/visit.h"
+#include "nvidia/ops/machine_ops.h"
+#include "nvidia/passes/passes.h"
+#include "support/math.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::MbarrierOp;
+using ir::Stmt;
+using layout::kWarpSize;
+using layout::ThreadRange;
+
+class BarrierEmulator {
+ public:
+  explicit BarrierEmulator(CompilationUnit& unit) : unit_(unit) {}
+
+  Block run(const Block& body) && {
+    Block result = rewrite(body, analysis::Site::at_start(unit_), [&](const Stmt& stmt, const analysis::Site& site) {
+      const bool is_ours = stmt.is<ir::RangeBarrier>() && !has_hardware_barrier(site.threads);
+      return is_ours ? std::optional(meet(site.threads, stmt.location())) : std::nullopt;
+    });
+    if (setup_.empty()) return result;
+    setup_.emplace_back(unit_.kernel.at, ir::RangeBarrier{});
+    result.insert(result.begin(), setup_.begin(), setup_.end());
+    return result;
+  }
+
+ private:
+  struct Meeting {
+    Buffer barrier, parity;
+  };
+
+  bool has_hardware_barrier(ThreadRange threads) const {
+    return threads == unit_.threads() || threads.is_aligned_to(kWarpSize) ||
+           threads.begin / kWarpSize == (threads.end() - 1) / kWarpSize;
+  }
+
+  Block meet(ThreadRange threads, const Location& at) {
+    if (!meetings_.contains(threads)) meetings_.emplace(threads, allocate(threads, at));
+    const auto& [barrier, parity] = meetings_.at(threads);
+    const ir::Region element = ir::Region::element(barrier, {0});
+    return {{at, MbarrierOp{MbarrierOp::Kind::Arrive, element}},
+            {at, MbarrierOp{MbarrierOp::Kind::Wait, element, load(parity, {})}},
+            {at, ir::Store{parity, {}, 1 - load(parity, {})}}};
+  }
+
+  Meeting allocate(ThreadRange threads, const Location& at) {
+    const Buffer barrier = ir::make_on_chip_buffer("range_barrier", kUInt64, ir::Scope::Shared, {1}, at);
+    const Buffer parity = unit_.add_temporary("parity", kInt32, ir::Scope::Local, {}, at);
+    unit_.shared_offsets[barrier] = unit_.shared_bytes;
+    unit_.shared_bytes += round_up(unit_.storage_bytes(barrier), 16);
+    setup_.emplace_back(at, ir::If{equals(unit_.thread, 0), {{at, ir::MbarrierInit{barrier, {threads.count}}}}});
+    setup_.emplace_back(at, ir::Store{parity, {}, 0});
+    unit_.remarks.against(at, "hardware barrier")("{} are not whole warps, and meet at an mbarrier", threads)
+        .help("branch on the thread index at multiples of {}", kWarpSize);
+    return {barrier, parity};
+  }
+
+  CompilationUnit& unit_;
+  std::map<ThreadRange, Meeting> meetings_;
+  Block setup_;
+};
+
+}  // namespace
+
+void emulate_barriers(CompilationUnit& unit, const Setup& /*setup*/) {
+  Block& body = unit.kernel.body;
+  if (body.empty() || !body.back().is<ir::Roles>()) {
+    body = BarrierEmulator(unit).run(body);
+    return;
+  }
+  ir::Roles roles = *body.back().as<ir::Roles>();
+  roles.consumer = BarrierEmulator(unit).run(roles.consumer);
+  body.back() = {body.back().location(), std::move(roles)};
+}
+
+}  // namespace tileweave::nvidia

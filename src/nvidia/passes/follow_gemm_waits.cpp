@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <utility>
+
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "nvidia/ops/manual_ops.h"
+#include "nvidia/passes/passes.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+using layout::ThreadRange;
+
+constexpr int kOldest = 8;  // No wait leaves a group of this age running.
+
+/// A gemm that may be under way, on a path where `age` others have started since.
+struct Running {
+  Buffer a, b, accumulator;
+  ThreadRange threads;
+  int age = 0;
+
+  auto key() const { return std::tie(a, b, accumulator, threads, age); }
+  bool operator<(const Running& other) const { return key() < other.key(); }
+};
+
+using State = std::set<Running>;
+
+/// Works out which gemms each wait ends, so that their accumulators are pinned and their operands freed there.
+class WaitFollower {
+ public:
+  Block follow(const Block& block, ThreadRange threads, State& state) {
+    Block result;
+    for (size_t i = 0; i < block.size(); ++i) {
+      const Stmt& stmt = block[i];
+      const Location& at = stmt.location();
+      const bool is_detached = i + 1 < block.size() && block[i + 1].is<ir::DetachGemm>();
+      if (is_wgmma(stmt)) {
+        start(stmt.as<TensorGemm>()->gemm, threads, state);
+        result.emplace_back(at, DetachedGemm{*stmt.as<TensorGemm>()});
+        if (is_detached) {
+          ++i;
+        } else {
+          wait(0, threads, at, state, result);
+        }
+      } else if (const auto* given = stmt.as<ir::GemmWait>()) {
+        wait(given->pending, threads, at, state, result);
+      } else if (stmt.is<ir::DetachGemm>()) {
+        // Its gemm is complete and was no group, which would upset the author's count of them.
+        wait(0, threads, at, state, result);
+      } else {
+        result.push_back(enter(stmt, threads, state));
+      }
+    }
+    return result;
+  }
+
+ private:
+  static void start(const ir::Gemm& gemm, ThreadRange threads, State& state) {
+    State next{{gemm.a.buffer, gemm.b.buffer, gemm.c.buffer, threads}};
+    for (Running running : state) {
+      if (running.threads.overlaps(threads)) running.age = std::min(running.age + 1, kOldest);
+      next.insert(running);
+    }
+    state = std::move(next);
+  }
+
+  static void wait(int pending, ThreadRange threads, const Location& at, State& state, Block& result) {
+    std::set<Buffer> operands;
+    std::set<Buffer> accumulators;
+    bool has_work = false;
+    std::erase_if(state, [&](const Running& running) {
+      has_work = has_work || running.threads.overlaps(threads);
+      if (!running.threads.overlaps(threads) || running.age < pending) return false;
+      operands.insert({running.a, running.b});
+      accumulators.insert(running.accumulator);
+      return threads.contains(running.threads);
+    });
+    if (!has_work) return;
+    if (!threads.is_aligned_to(layout::kWarpgroupSize))
+      throw CompileError(at, "whole warp groups must wait for wgmma, but only {} get here", threads);
+    result.emplace_back(at, WgmmaWait{.pending = pending,
+                                      .operands = {operands.begin(), operands.end()},
+                                      .accumulators = {accumulators.begin(), accumulators.end()}});
+  }
+
+  Stmt enter(const Stmt& stmt, ThreadRange threads, State& state) {
+    if (stmt.is<ir::Jump>()) escaped_.insert(state.begin(), state.end());
+    if (stmt.is_collective()) return stmt;
+    if (const auto* scope = stmt.as<layout::ThreadScope>()) threads = scope->threads;
+    if (analysis::is_loop(stmt))
+      return ir::map_blocks(stmt, [&](const Block& body) { return follow_loop(body, threads, state); });
+    std::optional<State> merged;
+    Stmt followed = ir::map_blocks(stmt, [&](const Block& arm) {
+      State own = state;
+      Block result = follow(arm, threads, own);
+      (merged ? *merged : merged.emplace()).merge(own);
+      return result;
+    });
+    if (merged) state = std::move(*merged);
+    return followed;
+  }
+
+  Block follow_loop(const Block& body, ThreadRange threads, State& state) {
+    const State escaped_before = std::exchange(escaped_, {});
+    Block result;
+    size_t known = 0;
+    do {
+      known = state.size();
+      State trip = state;
+      result = follow(body, threads, trip);
+      state.merge(trip);
+      state.merge(escaped_);
+    } while (state.size() != known);
+    escaped_ = escaped_before;
+    return result;
+  }
+
+  State escaped_;  // At the jumps of the innermost loop.
+};
+
+}  // namespace
+
+void follow_gemm_waits(CompilationUnit& unit, const Setup& /*setup*/) {
+  // `settle_gemm_waits` has left no wait without one.
+  if (!contains(unit.kernel.body, [](const Stmt& stmt) { return stmt.is<ir::DetachGemm>(); })) return;
+  State state;
+  unit.kernel.body = WaitFollower().follow(unit.kernel.body, unit.threads(), state);
+}
+
+}  // namespace tileweave::nvidia

@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/site.h"
+#include "ir/manual_ops.h"
+#include "ir/visit.h"
+#include "nvidia/passes/passes.h"
+#include "support/math.h"
+#include "target/occupancy.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Stmt;
+using layout::kWarpgroupSize;
+
+int warpgroups(const CompilationUnit& unit) {
+  return static_cast<int>(ceil_div(unit.threads().count + unit.producer_threads, kWarpgroupSize));
+}
+
+/// Hints beyond the pool would hang the block, so they are followed as nearly as it allows.
+void apply_hints(CompilationUnit& unit, const target::Limits& limits) {
+  const ir::RegisterHints& hints = unit.kernel.register_hints;
+  analysis::RegisterBudget& budget = unit.registers;
+  if (budget.producer == 0) return;
+  const int at_launch = unit.registers.at_launch;
+  budget.producer = std::max(budget.producer, hints.producer);
+  const int affordable =
+      whole_registers(limits, (at_launch * warpgroups(unit) - budget.producer) / (warpgroups(unit) - 1));
+  budget.available = std::min({budget.available, affordable, hints.consumer > 0 ? hints.consumer : affordable});
+  if (hints.rebalance && budget.available > at_launch) return;
+  budget.producer = 0;
+  budget.available = at_launch;
+}
+
+void grant_requests(CompilationUnit& unit, const target::Target& target) {
+  unit.registers.blocks_per_sm = std::max(unit.registers.blocks_per_sm, 1);  // The assembler must know the share.
+  const int at_launch = unit.registers.at_launch;
+  std::vector<int> held(warpgroups(unit), at_launch);
+  int most = at_launch;
+  Location greediest;
+  const Block granted = rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
+    const auto* request = stmt.as<ir::RegisterRequest>();
+    if (request == nullptr) return std::optional<Block>();
+    if (!site.threads.is_aligned_to(kWarpgroupSize))
+      throw CompileError(stmt.location(), "whole warp groups must set their registers, but {} get here", site.threads);
+    const auto first = held.begin() + site.threads.begin / kWarpgroupSize;
+    // The hardware traps on a request that goes the other way than it says.
+    const bool grows = request->registers == *first ? request->grows : request->registers > *first;
+    std::fill_n(first, site.threads.count / kWarpgroupSize, request->registers);
+    if (request->registers > most) greediest = stmt.location();
+    most = std::max(most, request->registers);
+    return std::optional(Block{{stmt.location(), ir::RegisterRequest{request->registers, grows}}});
+  });
+
+  // Where no thread can have more than it starts with, there is nothing to trade.
+  if (!target.has.setmaxnreg || most == at_launch ||
+      at_launch == whole_registers(target.limits, target.limits.registers_per_thread)) {
+    unit.kernel.body = ir::rewrite(unit.kernel.body, [](const Stmt& stmt) {
+      return stmt.is<ir::RegisterRequest>() ? std::optional(Block()) : std::nullopt;
+    });
+    return;
+  }
+  if (std::accumulate(held.begin(), held.end(), 0) > at_launch * warpgroups(unit)) {
+    throw CompileError(greediest, "the warp groups ask for ({}) registers a thread, and have only {} between them",
+                       join(held), at_launch * warpgroups(unit))
+        .help("this request would wait for ever; lower it, or have another group give up more");
+  }
+  unit.kernel.body = granted;
+  unit.registers.available = most;
+}
+
+}  // namespace
+
+void grant_registers(CompilationUnit& unit, const Setup& setup) {
+  if (contains(unit.kernel.body, [](const Stmt& stmt) { return stmt.is<ir::RegisterRequest>(); })) {
+    grant_requests(unit, setup.target);
+  } else {
+    apply_hints(unit, setup.target.limits);
+  }
+}
+
+}  // namespace tileweave::nvidia

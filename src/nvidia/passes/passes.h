@@ -1,0 +1,59 @@
+#pragma once
+
+#include "passes/passes.h"
+
+/// The passes that choose NVIDIA's instructions, and place the waits and fences that those need.
+namespace tileweave::nvidia {
+
+using analysis::CompilationUnit;
+using passes::Setup;
+using passes::Strategy;
+
+/// Initialises the author's mbarriers before anything else. If blocks reach into each other's shared memory, none
+/// starts on that before all have begun, and none ends before all are done.
+void frame_barriers(CompilationUnit& unit, const Setup& setup);
+
+/// Drops the author's waits for gemms where the compiler pipelines the loads, and so must place them itself.
+void settle_gemm_waits(CompilationUnit& unit, const Setup& setup);
+
+/// Plans the author's asynchronous and remote copies, and tells each wait what it has to order.
+void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
+
+/// Pads with zeros each gemm whose shape alone keeps it from tensor cores, unless a plain loop would do as well.
+void pad_gemms(CompilationUnit& unit, const Setup& setup);
+
+/// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
+void choose_gemms(CompilationUnit& unit, const Setup& setup);
+
+/// Where the author's waits for gemms remain, makes each wgmma a `DetachedGemm`, and each wait a `WgmmaWait`.
+void follow_gemm_waits(CompilationUnit& unit, const Setup& setup);
+
+/// Moves the loads that TMA can do ahead of time to a producer warpgroup.
+void specialize_warps(CompilationUnit& unit, const Setup& setup);
+
+/// Stores shared tiles and accumulators with TMA, and adds accumulators to memory with it.
+void choose_stores(CompilationUnit& unit, const Setup& setup);
+
+/// Lets a TMA store in a loop run on into the next trip.
+void defer_store_waits(CompilationUnit& unit, const Setup& setup);
+
+/// Delays a loop's last wgmma into the next iteration, where it runs under that iteration's scalar work.
+void overlap_gemms(CompilationUnit& unit, const Setup& setup);
+
+/// Ends each wgmma as late as its results and operands allow.
+void place_wgmma_waits(CompilationUnit& unit, const Setup& setup);
+
+/// Fences ordinary writes to shared memory that TMA or wgmma uses, and ordinary reads of what the author's TMA
+/// overwrites.
+void place_proxy_fences(CompilationUnit& unit, const Setup& setup);
+
+/// Shares out registers between the producer and the consumers.
+void budget_registers(CompilationUnit& unit, const Setup& setup);
+
+/// Applies the author's requests and hints for registers, none of which may wait for ever.
+void grant_registers(CompilationUnit& unit, const Setup& setup);
+
+/// Gives an mbarrier to each thread range that needs barriers and that the hardware's, which count warps, cannot serve.
+void emulate_barriers(CompilationUnit& unit, const Setup& setup);
+
+}  // namespace tileweave::nvidia

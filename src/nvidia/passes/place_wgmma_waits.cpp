@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <deque>
+
+#include "analysis/dependence.h"
+#include "ir/channel.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "nvidia/ops/machine_ops.h"
+#include "nvidia/passes/passes.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+
+/// Whether `later` must wait for the wgmma `running`. Instructions of one shape may queue up on one accumulator.
+bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel) {
+  if (!is_wgmma(later)) return analysis::interfere(effects_of(later), effects_of(running), kernel);
+  const TensorGemm& next = *later.as<TensorGemm>();
+  const TensorGemm& first = *running.as<TensorGemm>();
+  const auto feeds = [](const ir::Gemm& from, const ir::Gemm& to) { return from.c.buffer == to.a.buffer; };
+  const bool same_shape = next.tiling.step_n == first.tiling.step_n && next.tiling.step_k == first.tiling.step_k;
+  return feeds(first.gemm, next.gemm) || feeds(next.gemm, first.gemm) ||
+         (next.gemm.c.buffer == first.gemm.c.buffer && !same_shape);
+}
+
+void add_once(std::vector<Buffer>& buffers, const Buffer& buffer) {
+  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
+}
+
+void end_gemm(const Stmt& stmt, bool frees_accumulator, WgmmaWait& wait) {
+  const ir::Gemm& gemm = stmt.as<TensorGemm>()->gemm;
+  add_once(wait.operands, gemm.a.buffer);
+  add_once(wait.operands, gemm.b.buffer);
+  if (frees_accumulator) add_once(wait.accumulators, gemm.c.buffer);
+}
+
+/// Straight-line code. Nothing is left running at its end, or across any control flow with collectives.
+class WaitPlacer {
+ public:
+  explicit WaitPlacer(const ir::Kernel& kernel) : kernel_(kernel) {}
+
+  void add(const Stmt& stmt) {
+    size_t needed = 0;
+    for (size_t i = 0; i < running_.size(); ++i) {
+      if (must_wait(stmt, running_[i].gemm, kernel_)) needed = i + 1;
+    }
+    if (stmt.is<ir::ChannelRelease>() && needed > 0) {
+      running_[needed - 1].releases.push_back(stmt);
+      return;
+    }
+    end_oldest(!stmt.is_collective() && has_collective(stmt) ? running_.size() : needed);
+    result_.push_back(stmt);
+    if (is_wgmma(stmt)) running_.push_back({stmt});
+  }
+
+  Block finish() && {
+    end_oldest(running_.size());
+    return std::move(result_);
+  }
+
+ private:
+  struct Running {
+    Stmt gemm;
+    Block releases;  // Of the slots that it reads.
+  };
+
+  void end_oldest(size_t count) {
+    if (count == 0) return;
+    const Location at = running_[count - 1].gemm.location();
+    WgmmaWait wait{.pending = static_cast<int>(running_.size() - count)};
+    Block releases;
+    for (; count > 0; --count) {
+      const Running oldest = running_.front();
+      running_.pop_front();
+      const auto shares_accumulator = [&](const Running& other) {
+        return other.gemm.as<TensorGemm>()->gemm.c.buffer == oldest.gemm.as<TensorGemm>()->gemm.c.buffer;
+      };
+      end_gemm(oldest.gemm, std::none_of(running_.begin(), running_.end(), shares_accumulator), wait);
+      append(releases, oldest.releases);
+    }
+    result_.emplace_back(at, wait);
+    append(result_, releases);
+  }
+
+  const ir::Kernel& kernel_;
+  std::deque<Running> running_;
+  Block result_;
+};
+
+/// Whether a loop's wgmmas may still run during the next iteration, which then needs slots of its own.
+bool can_run_across_iterations(const Block& body, const Block& gemms, const ir::Kernel& kernel) {
+  constexpr int kSlotsNeeded = 3;  // One running, one starting and one loading.
+  std::set<const ir::Channel*> acquired;
+  return !gemms.empty() && std::all_of(body.begin(), body.end(), [&](const Stmt& stmt) {
+    if (const auto* acquire = stmt.as<ir::ChannelAcquire>()) {
+      return acquire->channel->slots >= kSlotsNeeded && acquired.insert(acquire->channel.get()).second;
+    }
+    if (stmt.is<ir::ChannelRelease>()) return true;
+    return (stmt.is_collective() || !has_collective(stmt)) &&
+           std::none_of(gemms.begin(), gemms.end(), [&](const Stmt& gemm) { return must_wait(stmt, gemm, kernel); });
+  });
+}
+
+/// Each iteration waits for the gemms of the one before, and releases that one's slots.
+std::optional<Block> run_across_iterations(const Stmt& stmt, const ir::Kernel& kernel) {
+  ir::For loop = *stmt.as<ir::For>();
+  Block gemms;
+  std::copy_if(loop.body.begin(), loop.body.end(), std::back_inserter(gemms), is_wgmma);
+  if (has_load(loop.extent) || !can_run_across_iterations(loop.body, gemms, kernel)) return std::nullopt;
+
+  const auto releases_begin = std::stable_partition(
+      loop.body.begin(), loop.body.end(), [](const Stmt& nested) { return !nested.is<ir::ChannelRelease>(); });
+  const Block releases(releases_begin, loop.body.end());
+  loop.body.erase(releases_begin, loop.body.end());
+  const Location& at = gemms.back().location();
+  loop.body.emplace_back(at, WgmmaWait{.pending = static_cast<int>(gemms.size())});
+  loop.body.emplace_back(at, ir::If{ir::Expr(loop.var) > 0, releases});
+  WgmmaWait last;
+  for (const Stmt& gemm : gemms) end_gemm(gemm, true, last);
+  Block result{{stmt.location(), loop}, {at, last}};
+  append(result, releases);
+  // A path that skipped the loop and joined before the wait could define accumulators, which serialises the wgmmas.
+  return as_int(loop.extent) > 0 ? result : Block{{at, ir::If{loop.extent > 0, result}}};
+}
+
+Block place_waits(const Block& block, const ir::Kernel& kernel) {
+  WaitPlacer placer(kernel);
+  for (const Stmt& stmt : block) {
+    if (stmt.is_collective() || !ir::contains({stmt}, is_wgmma)) {
+      placer.add(stmt);
+    } else if (const auto overlapped = stmt.is<ir::For>() ? run_across_iterations(stmt, kernel) : std::nullopt) {
+      for (const Stmt& part : *overlapped) placer.add(part);
+    } else {
+      placer.add(map_blocks(stmt, [&](const Block& nested) { return place_waits(nested, kernel); }));
+    }
+  }
+  return std::move(placer).finish();
+}
+
+}  // namespace
+
+void place_wgmma_waits(CompilationUnit& unit, const Setup& /*setup*/) {
+  unit.kernel.body = place_waits(unit.kernel.body, unit.kernel);
+}
+
+}  // namespace tileweave::nvidia

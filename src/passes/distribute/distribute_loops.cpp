@@ -1,0 +1,175 @@
+#include <algorithm>
+
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "passes/distribute/all_reduce.h"
+#include "passes/distribute/layout_conversion.h"
+#include "passes/distribute/loop_forms.h"
+#include "passes/distribute/loop_summary.h"
+#include "passes/normalize/fragment_stores.h"
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Scope;
+using ir::Stmt;
+using layout::DistributedLoop;
+using layout::RegisterLayout;
+
+bool writes_to(const ir::Effects& effects, Scope scope) {
+  return std::any_of(effects.accesses.begin(), effects.accesses.end(),
+                     [&](const ir::Access& access) { return access.writes() && access.region.buffer->scope == scope; });
+}
+
+/// Every replica updates its own registers; what others can see happens in the `first` alone.
+Block elect_one_replica(const Block& body, const Expr& first, const Location& at) {
+  if (!writes_to(effects_of(body), Scope::Fragment)) return {{at, ir::If{first, body}}};
+  return ir::rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
+    ir::Effects own;
+    stmt.declare_effects(own);
+    if (!own.opaque && !writes_to(own, Scope::Shared) && !writes_to(own, Scope::Global)) return std::nullopt;
+    return Block{{stmt.location(), ir::If{first, {stmt}}}};
+  });
+}
+
+class Distributor {
+ public:
+  explicit Distributor(CompilationUnit& unit)
+      : unit_(unit), variance_(analysis::Variance::among_threads(unit)), stores_(unit, variance_) {}
+
+  Block distribute(const Block& block, const Site& start) {
+    return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+      if (stmt.is<ir::Parallel>()) return loop(stmt, site);
+      if (const auto* fold = stmt.as<Fold>()) return reduction(*fold, stmt.location(), site);
+      if (stmt.is<DistributedLoop>()) return Block{stmt};
+      const auto is_scope = [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); };
+      return has_collective(stmt) || ir::contains({stmt}, is_scope) ? header(stmt, site) : scalar_code(stmt, site);
+    });
+  }
+
+ private:
+  Block loop(const Stmt& parallel, const Site& site) {
+    const LoopSummary summary(parallel, site);
+    const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
+    const LayoutConversion spill(unit_, summary.unserved(layout, unit_.fragment_layouts), parallel, site);
+    const Location& at = parallel.location();
+    if (summary.misaligned() && unit_.remarks.wanted) {
+      analysis::Alignment(unit_.alignment)
+          .rows_are_aligned(summary.misaligned(), 16, site.facts, unit_.remarks.against(at, "wider access"));
+    }
+    Block body = replace_buffers(parallel.as<ir::Parallel>()->body, spill.stand_ins());
+    if (layout.replicas() > 1) body = elect_one_replica(body, layout.is_first_replica(site.thread), at);
+    return spill.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});
+  }
+
+  /// Each thread folds its own elements, the threads combine their results, and an ordinary loop delivers them.
+  Block reduction(const Fold& fold, const Location& at, const Site& site) {
+    ir::Parallel gather = *fold.loop.front().as<ir::Parallel>();
+    const ir::Store store = *gather.body.front().as<ir::Store>();
+    std::vector<int64_t> shape = constants_of(gather.extents);
+    shape[fold.dim] = 1;
+    std::vector<Expr> element(gather.vars.begin(), gather.vars.end());
+    element[fold.dim] = 0;
+    const Buffer partial =
+        unit_.add_temporary(store.buffer->name + "_partial", store.buffer->dtype, Scope::Fragment, shape, at);
+    const Expr so_far = load(partial, element);
+    gather.body = {{at, ir::Store{partial, element, combine(fold.combiner, so_far, store.value)}}};
+
+    const Stmt gathering(at, gather);
+    const LoopSummary summary(gathering, site);
+    const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
+    const LayoutConversion spill(unit_, summary.unserved(layout, unit_.fragment_layouts), gathering, site);
+    const RegisterLayout partial_layout = tile_layout_for(layout, {gather.vars, element, site.facts}, shape).value();
+    unit_.fragment_layouts.emplace(partial, partial_layout);
+
+    Block steps = ir::with_fresh_bindings(
+        {{at, DistributedLoop{
+                  gather.vars, partial_layout.with_padding(), {{at, ir::Store{partial, element, fold.identity}}}}}});
+    append(steps,
+           spill.around({at, DistributedLoop{gather.vars, layout, replace_buffers(gather.body, spill.stand_ins())}}));
+    append(steps, all_reduce(unit_, partial, layout, fold.dim, fold.combiner, at));
+    const Expr result = fold.clear ? so_far : combine(fold.combiner, load(store.buffer, store.indices), so_far);
+    const Stmt deliver(
+        at, ir::Parallel{gather.vars, partial->shape, {{at, ir::Store{store.buffer, store.indices, result}}}});
+    append(steps, loop(ir::with_fresh_bindings({deliver}).front(), site));
+    return steps;
+  }
+
+  /// Whether each thread can index its own copy of the fragment.
+  bool is_at_hand(const Buffer& fragment, const Site& site) const {
+    const RegisterLayout& layout = unit_.fragment_layouts.at(fragment);
+    return layout.is_fully_replicated() && (layout.threads().contains(site.threads) || layout.registers() == 1);
+  }
+
+  Block scalar_code(const Stmt& stmt, const Site& site) {
+    std::set<Buffer> remote = ir::buffers_of({stmt});
+    std::erase_if(remote, [&](const Buffer& buffer) {
+      const bool must_share = stores_.by_some_threads.contains(buffer) && effects_of(stmt).writes(buffer);
+      return buffer->scope != Scope::Fragment || (is_at_hand(buffer, site) && !must_share);
+    });
+    if (remote.empty()) return {stmt};
+    const LayoutConversion spill(unit_, remote, stmt, site);
+    return spill.around(replace_buffers(store_once({stmt}, remote, site), spill.stand_ins()).front());
+  }
+
+  /// A store that all threads would make to their own copies is made once to the one copy that they share.
+  Block store_once(const Block& block, const std::set<Buffer>& fragments, const Site& site) const {
+    Block result;
+    for (const Stmt& stmt : block) {
+      const auto* store = stmt.as<ir::Store>();
+      const auto varies = [&](const Expr& index) { return variance_.varies(index); };
+      if (store != nullptr && fragments.contains(store->buffer) &&
+          std::none_of(store->indices.begin(), store->indices.end(), varies)) {
+        result.emplace_back(stmt.location(), ir::If{equals(site.thread, site.threads.begin), {stmt}});
+      } else if (variance_.diverges(stmt)) {
+        result.push_back(stmt);
+      } else {
+        result.push_back(
+            ir::map_blocks(stmt, [&](const Block& nested) { return store_once(nested, fragments, site); }));
+      }
+    }
+    return result;
+  }
+
+  /// The conditions, extents and offsets of a statement with collectives may read fragments too.
+  std::optional<Block> header(const Stmt& stmt, const Site& site) {
+    Block lets;
+    const Stmt sampled = map_exprs(stmt, [&](const Expr& expr) {
+      const auto is_remote = [&](const Expr& part) {
+        return part->buffer && part->buffer->scope == Scope::Fragment && !is_at_hand(part->buffer, site);
+      };
+      if (!contains(expr, is_remote)) return expr;
+      const ir::Var value = ir::make_var("sampled", expr->type);
+      lets.emplace_back(stmt.location(), ir::Let{value, expr});
+      return Expr(value);
+    });
+    if (lets.empty()) return std::nullopt;
+    lets.push_back(sampled);
+    if (const auto* repeat = sampled.as<ir::While>()) {
+      const Location& at = stmt.location();
+      lets.back() = {at, ir::If{logical_not(repeat->condition), {{at, ir::Jump{ir::Jump::Kind::Break}}}}};
+      append(lets, repeat->body);
+      lets = {{at, ir::While{ir::bool_constant(true), lets}}};
+    }
+    return distribute(lets, site);
+  }
+
+  CompilationUnit& unit_;
+  analysis::Variance variance_;
+  FragmentStores stores_;
+};
+
+}  // namespace
+
+void distribute_loops(CompilationUnit& unit, const Setup& /*setup*/) {
+  unit.kernel.body = Distributor(unit).distribute(unit.kernel.body, Site::at_start(unit));
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <queue>
+
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/distribute/loop_summary.h"
+#include "passes/normalize/fragment_stores.h"
+#include "passes/passes.h"
+#include "support/math.h"
+
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+using layout::RegisterLayout;
+
+/// Beyond this a fragment is no longer a matter of registers, and unrolling its loops would take minutes.
+constexpr int64_t kMaxElementsPerThread = 4096;
+
+struct Survey {
+  std::vector<LoopSummary> loops;
+  std::map<Buffer, layout::ThreadRange> ranges;  // Of the loops that use each fragment.
+  std::set<Buffer> held_by_all;
+};
+
+/// Scalar code means "this thread's copy", so each thread needs one, unless threads pick their elements.
+void note_scalar_accesses(const Stmt& stmt, const analysis::Variance& variance, Survey& survey) {
+  for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
+    const Buffer& buffer = access.region.buffer;
+    const std::vector<ir::Expr>& indices = access.region.origin;
+    const bool picks =
+        std::any_of(indices.begin(), indices.end(), [&](const ir::Expr& index) { return variance.varies(index); });
+    const bool is_scalar = buffer->scope == ir::Scope::Fragment && access.region.axes.empty() && !picks;
+    if (is_scalar && (access.writes() || product(constants_of(buffer->shape)) == 1)) survey.held_by_all.insert(buffer);
+  }
+}
+
+Survey take_survey(const CompilationUnit& unit) {
+  const analysis::Variance variance = analysis::Variance::among_threads(unit);
+  Survey survey;
+  rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+    if (!stmt.is<ir::Parallel>()) {
+      note_scalar_accesses(stmt, variance, survey);
+      return std::nullopt;
+    }
+    for (const FragmentAccess& access : survey.loops.emplace_back(stmt, site).accesses()) {
+      survey.ranges.emplace(access.fragment, site.threads);
+    }
+    return Block();
+  });
+  return survey;
+}
+
+/// Loops that a known layout decides come first, and large ones before small: a small fragment then gets the
+/// replication that the large loop's broadcast needs.
+using Urgency = std::tuple<bool, int64_t, bool>;
+Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known) {
+  const bool is_decided =
+      std::any_of(loop.accesses().begin(), loop.accesses().end(),
+                  [&](const FragmentAccess& access) { return access.covers_loop && known.contains(access.fragment); });
+  return {is_decided, loop.iterations(), loop.touches_memory()};
+}
+
+void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
+  // A loop is queued again whenever one of its fragments gets a layout. Among equals the earliest comes first.
+  std::priority_queue<std::pair<Urgency, ptrdiff_t>> queue;
+  const auto enqueue = [&](ptrdiff_t number) { queue.emplace(urgency(loops[number], known), -number); };
+  std::map<Buffer, std::set<ptrdiff_t>> users;
+  for (ptrdiff_t number = 0; number < std::ssize(loops); ++number) {
+    enqueue(number);
+    for (const FragmentAccess& access : loops[number].accesses()) users[access.fragment].insert(number);
+  }
+  const auto is_known = [&](const FragmentAccess& access) { return known.contains(access.fragment); };
+  std::set<ptrdiff_t> done;
+  while (!queue.empty()) {
+    const ptrdiff_t number = -queue.top().second;
+    queue.pop();
+    const std::vector<FragmentAccess>& accesses = loops[number].accesses();
+    if (!done.insert(number).second || std::all_of(accesses.begin(), accesses.end(), is_known)) continue;
+    const RegisterLayout layout = loops[number].choose_layout(known);
+    for (const FragmentAccess& access : accesses) {
+      if (is_known(access)) continue;
+      const auto tile = tile_layout_for(layout, access.subscript, constants_of(access.fragment->shape));
+      if (!tile || tile->registers() > kMaxElementsPerThread) continue;
+      known.emplace(access.fragment, *tile);
+      for (const ptrdiff_t user : users[access.fragment]) {
+        if (!done.contains(user)) enqueue(user);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void infer_layouts(CompilationUnit& unit, const Setup& setup) {
+  Survey survey = take_survey(unit);
+  FragmentLayouts& known = unit.fragment_layouts;
+  // A store of some threads goes through shared memory anyway, so a tile that has one need not be held whole.
+  const FragmentStores stores(unit, analysis::Variance::among_threads(unit));
+  std::erase_if(survey.held_by_all, [&](const Buffer& fragment) {
+    return stores.by_some_threads.contains(fragment) &&
+           product(constants_of(fragment->shape)) > setup.target.tuning.most_replicated_elements;
+  });
+  const auto range_of = [&](const Buffer& fragment) {
+    return survey.ranges.try_emplace(fragment, unit.threads()).first->second;
+  };
+  for (const Buffer& fragment : survey.held_by_all) {
+    known.emplace(fragment, RegisterLayout::replicated(constants_of(fragment->shape), range_of(fragment)));
+  }
+  propagate(survey.loops, known);
+
+  for (const Buffer& buffer : buffers_of(unit.kernel.body)) {
+    if (buffer->scope != ir::Scope::Fragment) continue;
+    if (!known.contains(buffer)) {
+      known.emplace(buffer, layout::spread(constants_of(buffer->shape), range_of(buffer),
+                                           {.contiguous_axis = buffer->rank() - 1}));
+    }
+    if (const int64_t held = known.at(buffer).registers(); held > kMaxElementsPerThread) {
+      throw CompileError(buffer->declared_at,
+                         "each thread would hold {} elements of the fragment `{}`; the limit is {}", held, buffer->name,
+                         kMaxElementsPerThread)
+          .help("use a smaller tile, more threads, or shared memory");
+    }
+  }
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,185 @@
+#include "passes/distribute/loop_summary.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "analysis/liveness.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "support/math.h"
+
+namespace tileweave::passes {
+
+using analysis::Site;
+using ir::Buffer;
+using ir::Expr;
+using ir::Scope;
+using layout::RegisterLayout;
+
+namespace {
+
+constexpr int kVectorBits = 128;
+constexpr int kLineBits = 1024;  // Of a cache line, and of one pass through the banks.
+constexpr int64_t kMaxVectorWidth = 16;
+
+int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
+
+/// The longest vector that the constant strides of a tensor allow.
+int64_t aligned_width(const Buffer& buffer) {
+  int64_t width = kMaxVectorWidth;
+  for (size_t axis = 0; axis + 1 < buffer->strides.size(); ++axis) {
+    const int64_t stride = as_int(buffer->strides[axis]).value_or(0);
+    if (stride > 0 && !is_int(buffer->shape[axis], 1)) width = std::min(width, stride & -stride);
+  }
+  return width;
+}
+
+}  // namespace
+
+LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
+    : vars_(parallel.as<ir::Parallel>()->vars),
+      extents_(constants_of(parallel.as<ir::Parallel>()->extents)),
+      threads_(site.threads),
+      effects_(effects_of(parallel)) {
+  const ir::Parallel& loop = *parallel.as<ir::Parallel>();
+  hints_.contiguous_axis = static_cast<int>(vars_.size()) - 1;
+  walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
+  carries_state_ = std::ranges::any_of(effects_.accesses, [&](const ir::Access& access) {
+    const Buffer& buffer = access.region.buffer;
+    if (!access.writes() || buffer->scope != Scope::Local) return false;
+    return (analysis::is_cell(buffer) || buffer->internal) && analysis::reads_before_storing(loop.body, buffer);
+  });
+  if (!touches_memory_) hints_.vector_width = 4;
+  // Lanes that cannot move vectors must take neighbouring elements, or no access would be coalesced.
+  if (misaligned_) hints_.vector_width = std::min(hints_.vector_width, aligned_width(misaligned_));
+  if (loop.vector_width > 0) {
+    hints_.vector_width = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(loop.vector_width)));
+  }
+  std::stable_partition(accesses_.begin(), accesses_.end(), [](const FragmentAccess& access) { return access.writes; });
+}
+
+int64_t LoopSummary::iterations() const { return product(extents_); }
+
+void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
+  const ir::Effects own = effects_of(without_blocks(stmt));
+  if (const auto* let = stmt.as<ir::Let>()) inner_names_.insert(let->var);
+  binds_effect_ = binds_effect_ || (!stmt.is<ir::Let>() && !stmt.is<ir::For>() && !bindings_of(stmt).empty());
+  for (const ir::Access& access : own.accesses) {
+    const Buffer& buffer = access.region.buffer;
+    const std::vector<Expr>& indices = access.region.origin;
+    if (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) note_memory_access(access, site);
+    if (buffer->scope != Scope::Fragment) continue;
+
+    const auto same = std::find_if(accesses_.begin(), accesses_.end(), [&](const FragmentAccess& other) {
+      return other.fragment == buffer && equal(other.subscript.indices, indices);
+    });
+    if (same != accesses_.end()) {
+      same->writes = same->writes || access.writes();
+      continue;
+    }
+    bool covers = elements_of(buffer) >= iterations();
+    for (size_t i = 0; i < vars_.size(); ++i) {
+      const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]); };
+      covers = covers && (extents_[i] == 1 || std::any_of(indices.begin(), indices.end(), mentions));
+    }
+    accesses_.push_back({buffer, {vars_, indices, site.facts}, access.writes(), covers});
+  }
+}
+
+bool LoopSummary::spans_loop(const std::vector<Expr>& indices, const Site& site) const {
+  std::vector<Expr> plain = indices;
+  for (Expr& index : plain) index = site.facts.simplify(index);
+  // A name that does not simplify away stands for something loaded, which may depend on any variable.
+  const auto is_opaque = [&](const Expr& part) { return part->var && inner_names_.contains(part->var); };
+  for (size_t i = 0; i < vars_.size(); ++i) {
+    const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]) || contains(index, is_opaque); };
+    if (extents_[i] > 1 && std::none_of(plain.begin(), plain.end(), mentions)) return false;
+  }
+  return true;
+}
+
+void LoopSummary::note_memory_access(const ir::Access& access, const Site& site) {
+  const Buffer& buffer = access.region.buffer;
+  if (buffer->shape.empty()) return;
+  const arith::LinearForm last = site.facts.linear_form(access.region.origin.back());
+  for (const arith::LinearForm::Term& term : last.terms) {
+    const Expr& atom = term.atom->op == ir::Op::Cast ? term.atom->args[0] : term.atom;
+    const auto var = std::find(vars_.begin(), vars_.end(), atom->var);
+    if (var == vars_.end() || term.coefficient != 1) continue;
+    touches_memory_ = true;
+    const int64_t width = std::clamp<int64_t>(kVectorBits / buffer->dtype.bits(), 1, kMaxVectorWidth);
+    hints_.vector_width =
+        std::max(hints_.vector_width, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(width))));
+    // A table that the iterations share counts least. Scattered global accesses cost most, and writes more than reads.
+    const bool spans = spans_loop(access.region.origin, site);
+    if (spans) contiguous_vars_.insert(*var);
+    if (contiguous_vars_.size() > 1) hints_.short_run = kLineBits / buffer->dtype.bits();
+    const int rank = 1 + (spans ? 4 : 0) + (buffer->scope == Scope::Global ? 2 : 0) + (access.writes() ? 1 : 0);
+    if (rank <= hint_rank_) continue;
+    hint_rank_ = rank;
+    misaligned_ = aligned_width(buffer) < width ? buffer : Buffer();
+    hints_.contiguous_axis = static_cast<int>(var - vars_.begin());
+  }
+}
+
+/// Replicas must agree. Only the first writes memory, so the others must not need anything that depends on that.
+bool LoopSummary::may_replicate(const std::set<Buffer>& spilled) const {
+  const auto stays_in_registers = [&](const FragmentAccess& access) {
+    return access.writes && !spilled.contains(access.fragment);
+  };
+  if (std::none_of(accesses_.begin(), accesses_.end(), stays_in_registers)) return true;
+  return !binds_effect_ && !carries_state_ &&
+         std::none_of(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
+           const Buffer& buffer = access.region.buffer;
+           const bool in_memory =
+               buffer->scope == Scope::Global || buffer->scope == Scope::Shared || spilled.contains(buffer);
+           return in_memory && access.writes() && effects_.reads(buffer);
+         });
+}
+
+std::set<Buffer> LoopSummary::unserved(const RegisterLayout& loop, const FragmentLayouts& known) const {
+  std::set<Buffer> fragments;
+  for (const FragmentAccess& access : accesses_) {
+    const auto layout = known.find(access.fragment);
+    if (layout != known.end() && !serves(layout->second, loop, access.subscript, access.writes)) {
+      fragments.insert(access.fragment);
+    }
+  }
+  return fragments;
+}
+
+RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
+  std::optional<RegisterLayout> best;
+  int64_t best_cost = 0;
+  const auto is_settled = [&] { return best && best_cost == 0; };
+  const auto consider = [&](const RegisterLayout& loop) {
+    const std::set<Buffer> spilled = unserved(loop, known);
+    if (loop.replicas() > 1 && !may_replicate(spilled)) return;
+    int64_t cost = 0;
+    for (const Buffer& fragment : spilled) cost += fragment->dtype.bytes(elements_of(fragment));
+    if (best && cost >= best_cost) return;
+    best = loop;
+    best_cost = cost;
+  };
+  const bool is_last_contiguous = touches_memory_ && hints_.contiguous_axis + 1 == std::ssize(vars_);
+  const int64_t width = is_last_contiguous ? hints_.vector_width : 1;
+  const auto follow_accesses = [&](bool covering) {
+    for (const FragmentAccess& access : accesses_) {
+      const auto tile = known.find(access.fragment);
+      if (is_settled() || access.covers_loop != covering || tile == known.end() || tile->second.threads() != threads_)
+        continue;
+      if (const auto loop = loop_layout_for(tile->second, access.subscript, extents_, width)) consider(*loop);
+    }
+  };
+
+  follow_accesses(true);
+  layout::SpreadHints hints = hints_;
+  for (const bool replicate : {true, false}) {
+    hints.may_replicate = replicate;
+    if (!is_settled()) consider(spread(extents_, threads_, hints));
+  }
+  follow_accesses(false);
+  return best.value();
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,219 @@
+#include <algorithm>
+
+#include "analysis/liveness.h"
+#include "analysis/manual.h"
+#include "analysis/site.h"
+#include "analysis/warp_values.h"
+#include "ir/async_ops.h"
+#include "ir/control.h"
+#include "ir/thread_ops.h"
+#include "ir/tile_ops.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "passes/passes.h"
+
+/// One warp's first trip stands for each access. Every layout that a buffer could have is priced by the passes that
+/// those accesses would take through the banks.
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using analysis::WarpValue;
+using analysis::WarpValues;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Stmt;
+using layout::MemoryLayout;
+
+constexpr int kWidestBytes = 16;
+constexpr double kUnknownTrips = 8;
+
+struct Sample {
+  std::vector<WarpValue> indices;
+  int64_t run = 1;   // The neighbours along a row that each lane goes on to take.
+  double count = 0;  // Of elements, for each lane, summed over the warps.
+};
+
+struct Usage {
+  std::vector<Sample> samples;
+  double copied_bytes = 0;  // Row by row, from or to global memory.
+};
+
+/// Where a walk is: at one trip, and at the next of the innermost loop, with which an access may form a vector.
+struct Trip {
+  WarpValues now, next;
+  int64_t run = 1;
+  double count = 1;
+
+  void bind(const ir::Var& var, const Expr& value) {
+    now.bind(var, now.evaluate(value));
+    next.bind(var, next.evaluate(value));
+  }
+  void step_along(const ir::Var& var, int64_t trips) {
+    next = now;
+    next.bind(var, now.evaluate(Expr(var) + 1));
+    run = trips & -trips;
+  }
+};
+
+class Survey {
+ public:
+  Survey(const CompilationUnit& unit, std::map<Buffer, Usage>& usages) : usages_(usages) {
+    Trip trip;
+    trip.now.bind(unit.thread, WarpValue::counting_from(0));
+    trip.next = trip.now;
+    visit(unit.kernel.body, Site::at_start(unit), trip);
+  }
+
+ private:
+  void visit(const Block& block, Site site, Trip trip) {
+    for (const Stmt& stmt : block) {
+      note_accesses(stmt, site, trip);
+      if (const auto* let = stmt.as<ir::Let>()) trip.bind(let->var, let->value);
+      int index = 0;
+      for_each_block(stmt,
+                     [&](const Block& nested) { visit(nested, site.inside(stmt, index++), inside(stmt, site, trip)); });
+      site.step_over(stmt);
+    }
+  }
+
+  static Trip inside(const Stmt& stmt, const Site& site, Trip trip) {
+    if (const auto* scope = stmt.as<layout::ThreadScope>()) {
+      for (WarpValues* values : {&trip.now, &trip.next})
+        values->bind(site.thread, WarpValue::counting_from(scope->threads.begin));
+    }
+    if (const auto* loop = stmt.as<ir::For>()) {
+      const std::optional<int64_t> trips = as_int(loop->extent);
+      trip.count *= trips ? static_cast<double>(*trips) : kUnknownTrips;
+      trip.bind(loop->var, 0);
+      trip.step_along(loop->var, loop->kind == ir::LoopKind::Vectorized ? std::max<int64_t>(trips.value_or(1), 1) : 1);
+    }
+    if (const auto* loop = stmt.as<layout::DistributedLoop>()) {
+      const std::vector<Expr> origin = loop->layout.thread_origin(site.thread);
+      for (size_t axis = 0; axis < origin.size(); ++axis) trip.bind(loop->vars[axis], origin[axis]);
+      trip.count *= static_cast<double>(loop->layout.registers());
+      trip.run = 1;
+      if (const auto lanes = loop->layout.vector_digit()) trip.step_along(loop->vars[lanes->axis], lanes->extent);
+    }
+    return trip;
+  }
+
+  void note_accesses(const Stmt& stmt, const Site& site, const Trip& trip) {
+    for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
+      const ir::Region& region = access.region;
+      const auto usage = usages_.find(region.buffer);
+      if (usage == usages_.end()) continue;
+      if (stmt.is<ir::Copy>() && !region.axes.empty() && region.axes.back() + 1 == region.buffer->rank()) {
+        usage->second.copied_bytes += trip.count * static_cast<double>(region.buffer->dtype.bytes(elements_in(region)));
+      } else if (is_plain_element(stmt, region, site)) {
+        usage->second.samples.push_back(sample_of(region, site, trip));
+      } else {
+        usages_.erase(usage);
+      }
+    }
+  }
+
+  static int64_t elements_in(const ir::Region& region) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < region.buffer->rank(); ++axis)
+      elements *= as_int(region.extents[axis]).value_or(region.buffer->shape[axis]->int_value);
+    return elements;
+  }
+
+  /// Vectors of the user's own, and indices that may run on into the next row, count on the order of the elements.
+  static bool is_plain_element(const Stmt& stmt, const ir::Region& region, const Site& site) {
+    bool has_vectors = false;
+    for_each_expr(stmt, [&](const Expr& root) {
+      has_vectors = has_vectors || contains(root, [](const Expr& part) { return part->type.lanes > 1; });
+    });
+    ir::Effects declared;
+    if (!stmt.is<ir::Store>() && !stmt.is<ir::Atomic>()) stmt.declare_effects(declared);
+    bool is_inside = true;
+    for (int axis = 0; axis < region.buffer->rank(); ++axis) {
+      const Expr& index = region.origin[axis];
+      is_inside = is_inside && site.facts.proves(logical_and(index >= 0, index < region.buffer->shape[axis]));
+    }
+    return is_inside && !has_vectors && !declared.touches(region.buffer);
+  }
+
+  static Sample sample_of(const ir::Region& region, const Site& site, const Trip& trip) {
+    Sample sample{.run = trip.run, .count = trip.count * site.threads.count / layout::kWarpSize};
+    for (const Expr& index : region.origin) {
+      sample.indices.push_back(trip.now.evaluate(index));
+      const int step = sample.indices.size() == region.origin.size() ? 1 : 0;
+      if (trip.next.evaluate(index).lanes[0] != sample.indices.back().lanes[0] + step) sample.run = 1;
+    }
+    return sample;
+  }
+
+  std::map<Buffer, Usage>& usages_;
+};
+
+double passes_under(const MemoryLayout& layout, const Buffer& buffer, const Usage& usage) {
+  std::vector<ir::Var> vars(buffer->shape.size());
+  for (ir::Var& var : vars) var = ir::make_var("index");
+  const int element_bytes = static_cast<int>(buffer->dtype.bytes());
+  const Expr address = layout.offset({vars.begin(), vars.end()}) * element_bytes;
+  constexpr double kBytesPerPass = 128;
+  double passes = usage.copied_bytes / kBytesPerPass * kWidestBytes / layout.chunk_bytes();
+  for (const Sample& sample : usage.samples) {
+    WarpValues values;
+    for (size_t axis = 0; axis < vars.size(); ++axis) values.bind(vars[axis], sample.indices[axis]);
+    const int bytes = static_cast<int>(std::min<int64_t>(sample.run * element_bytes, layout.chunk_bytes()));
+    const layout::BankPasses each =
+        layout::count_bank_passes(values.evaluate(address).lanes, ~layout::LaneMask{0}, bytes);
+    passes += each.passes * sample.count * element_bytes / bytes;
+  }
+  return passes;
+}
+
+/// A change must cut the passes to the fraction `worthwhile`. The plainer layouts get the first try.
+MemoryLayout cheapest_layout(const MemoryLayout& current, const Buffer& buffer, const Usage& usage, double worthwhile) {
+  const MemoryLayout standard = MemoryLayout::swizzled(buffer).value();
+  MemoryLayout best = current;
+  double least = passes_under(current, buffer, usage);
+  const auto consider = [&](const std::vector<MemoryLayout>& family) {
+    double bar = least * worthwhile;
+    for (const MemoryLayout& layout : family) {
+      if (const double passes = passes_under(layout, buffer, usage); passes < bar) {
+        best = layout;
+        least = bar = passes;
+      }
+    }
+  };
+  consider({standard});
+  for (int chunk = kWidestBytes; chunk >= std::max<int64_t>(buffer->dtype.bytes(), 4); chunk /= 2) {
+    std::vector<MemoryLayout> family;
+    for (int rows = 1; rows <= kWidestBytes; rows *= 2) family.push_back(standard.twisted(chunk, rows));
+    consider(family);
+  }
+  return best;
+}
+
+}  // namespace
+
+void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup) {
+  const double worthwhile = setup.target.tuning.worthwhile_bank_passes;
+  const Block& body = unit.kernel.body;
+  std::map<Buffer, Usage> usages;
+  for (const Buffer& buffer : buffers_of(body)) {
+    const bool is_plain = !buffer->view_of && buffer->dtype.lanes == 1 && buffer->dtype.bits() >= 8;
+    if (buffer->scope == ir::Scope::Shared && is_plain && MemoryLayout::swizzled(buffer)) usages[buffer];
+  }
+  if (usages.empty()) return;
+  for (const Buffer& buffer : analysis::exposed_buffers(body)) usages.erase(buffer);
+  for (const Buffer& buffer : analysis::manually_timed_buffers(body)) usages.erase(buffer);
+  const Survey survey(unit, usages);
+
+  for (const auto& [buffer, usage] : usages) {
+    const MemoryLayout current = unit.memory_layout(buffer);
+    const MemoryLayout best = usage.samples.empty() ? current : cheapest_layout(current, buffer, usage, worthwhile);
+    if (best == current) continue;
+    unit.shared_layouts.insert_or_assign(buffer, best);
+    unit.remarks.add(Remark::Kind::Inserted, buffer->declared_at, "`{}` has a {}, against bank conflicts", buffer->name,
+                     best);
+  }
+}
+
+}  // namespace tileweave::passes

@@ -1,0 +1,97 @@
+#include <algorithm>
+#include "analysis/dependence.h"
+#include "analysis/site.h"
+#include "analysis/variance.h"
+#include "ir/control.h"
+#include "ir/tile_ops.h"
+#include "ir/visit.h"
+#include "passes/normalize/fragment_stores.h"
+#include "passes/passes.h"
+
+/// If every thread ran `total[0] += x`, those that came late would add to what the first had stored. The statement
+/// becomes a parallel loop of one iteration, which also orders it with whatever else touches that memory.
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using analysis::Variance;
+using ir::Block;
+using ir::Expr;
+using ir::Scope;
+using ir::Stmt;
+
+class Election {
+ public:
+  explicit Election(const CompilationUnit& unit)
+      : variance_(Variance::among_threads(unit, FragmentStores(unit, Variance::among_threads(unit)).by_some_threads)),
+        effects_(analysis::summary_of(unit.kernel.body)),
+        signals_(analysis::synchronizes_beyond_block(unit.kernel.body)) {}
+
+  /// All of the site's threads begin `block` together.
+  Block run(const Block& block, Site site) const {
+    Block result;
+    for (auto stmt = block.begin(); stmt != block.end(); site.step_over(*stmt++)) {
+      result.push_back(elect(*stmt, site));
+      if (!loses_threads(*stmt)) continue;
+      // What follows `if tx >= 32: return` is like its other arm.
+      const Block rest(stmt + 1, block.end());
+      const auto* branch = stmt->as<ir::If>();
+      const bool is_exit = branch != nullptr && ends_in_jump(branch->then) && branch->otherwise.empty();
+      append(result, is_exit ? in_arm(*stmt, 1, rest, site) : rest);
+      break;
+    }
+    return result;
+  }
+
+ private:
+  Stmt elect(const Stmt& stmt, const Site& site) const {
+    const Location& at = stmt.location();
+    if (site.threads.count == 1 || stmt.is_collective()) return stmt;
+    if (is_common_update(stmt)) return {at, ir::Parallel{{ir::make_var("once")}, {1}, {stmt}}};
+    if (const auto* branch = stmt.as<ir::If>(); branch != nullptr && variance_.diverges(stmt))
+      return {at,
+              ir::If{branch->condition, in_arm(stmt, 0, branch->then, site), in_arm(stmt, 1, branch->otherwise, site)}};
+    if (variance_.diverges(stmt) || (analysis::is_loop(stmt) && loses_threads(stmt))) return stmt;
+    return map_blocks(stmt, site, [&](const Block& block, const Site& inside) { return run(block, inside); });
+  }
+
+  /// Whether some threads may jump out of `stmt` and others go on.
+  bool loses_threads(const Stmt& stmt) const {
+    const auto is_left_by_some = [&](const Stmt& part) { return variance_.diverges(part) && analysis::escapes(part); };
+    return analysis::escapes(stmt) && ir::contains({stmt}, is_left_by_some);
+  }
+
+  /// `block` is run by the threads that take one arm of a branch. They may still be a whole range.
+  Block in_arm(const Stmt& branch, int index, const Block& block, const Site& site) const {
+    if (!contains(block, [&](const Stmt& nested) { return is_common_update(nested); })) return block;
+    const Site inside = site.inside(branch, index);
+    const arith::Interval takers = inside.facts.interval(site.thread);
+    const layout::ThreadRange range{static_cast<int>(takers.min), static_cast<int>(takers.max - takers.min + 1)};
+    if (variance_.varies(site.narrowed_to(range).facts.simplify(branch.as<ir::If>()->condition))) return block;
+    return run(block, inside.narrowed_to(range));
+  }
+
+  bool is_common_update(const Stmt& stmt) const {
+    const auto* store = stmt.as<ir::Store>();
+    if (store == nullptr) return false;
+    const ir::Buffer& buffer = store->buffer;
+    if (buffer->scope != Scope::Shared && buffer->scope != Scope::Global) return false;
+    // The old value may have a name. In shared memory a barrier follows its load, and a flag is its author's affair.
+    const bool may_be_named = buffer->scope == Scope::Global && !signals_ && effects_.reads(buffer);
+    if (!may_be_named && !effects_of(stmt).reads(buffer)) return false;
+    const auto varies = [&](const Expr& expr) { return variance_.varies(expr); };
+    return !variance_.varies(buffer) && std::ranges::none_of(store->indices, varies) && !varies(store->value);
+  }
+
+  Variance variance_;
+  ir::Effects effects_;
+  bool signals_;
+};
+
+}  // namespace
+
+void elect_updaters(CompilationUnit& unit, const Setup& /*setup*/) {
+  unit.kernel.body = Election(unit).run(unit.kernel.body, Site::at_start(unit));
+}
+
+}  // namespace tileweave::passes

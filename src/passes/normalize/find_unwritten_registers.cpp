@@ -1,0 +1,61 @@
+#include <algorithm>
+#include "analysis/liveness.h"
+#include "analysis/site.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Block;
+using ir::Buffer;
+using ir::Stmt;
+
+bool is_in_registers(const Buffer& buffer) {
+  return buffer->scope == ir::Scope::Fragment || buffer->scope == ir::Scope::Local;
+}
+
+/// Whether `stmt` is a loop such as `for i in range(8): x[i] = ...`, over all of `x`.
+bool fills_array(const Stmt& stmt, const Buffer& array) {
+  const auto* loop = stmt.as<ir::For>();
+  if (loop == nullptr || array->rank() != 1 || !equal(loop->extent, array->shape[0]) || effects_of(stmt).jumps)
+    return false;
+  return std::ranges::any_of(loop->body, [&](const Stmt& nested) {
+    const auto* store = nested.as<ir::Store>();
+    return store != nullptr && store->buffer == array && store->indices[0]->var == loop->var;
+  });
+}
+
+/// `written` are the storages of which every element is sure to hold a value.
+void scan(const Block& block, std::set<Buffer>& written, CompilationUnit& unit) {
+  for (const Stmt& stmt : block) {
+    for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
+      const Buffer& storage = storage_of(access.region.buffer);
+      if (access.reads() && is_in_registers(storage) && !written.contains(storage) &&
+          !unit.temporaries.contains(storage))
+        unit.unwritten.insert(storage);
+    }
+    std::vector<std::set<Buffer>> outcomes;
+    for_each_block(stmt, [&](const Block& nested) { scan(nested, outcomes.emplace_back(written), unit); });
+    if (stmt.is<ir::If>())
+      std::ranges::copy_if(outcomes[0], std::inserter(written, written.end()),
+                           [&](const Buffer& buffer) { return outcomes[1].contains(buffer); });
+    for (const Buffer& buffer : ir::buffers_of({stmt})) {
+      if (!is_in_registers(buffer) || written.contains(storage_of(buffer))) continue;
+      const auto* store = stmt.as<ir::Store>();
+      const bool sets_cell = store != nullptr && store->buffer == buffer && analysis::is_cell(buffer);
+      const bool sets_tile = buffer->scope == ir::Scope::Fragment && analysis::overwrites(stmt, buffer);
+      if (sets_cell || sets_tile || fills_array(stmt, buffer)) written.insert(storage_of(buffer));
+    }
+  }
+}
+
+}  // namespace
+
+void find_unwritten_registers(CompilationUnit& unit, const Setup& /*setup*/) {
+  std::set<Buffer> written;
+  scan(unit.kernel.body, written, unit);
+}
+
+}  // namespace tileweave::passes
