@@ -8,7 +8,7 @@
 namespace tileweave::ir::scalar {
 namespace {
 
-const Expr& without_broadcast(const Expr& value) {
+Expr without_broadcast(const Expr& value) {
   return value->op == Op::Pack && value->args.size() == 1 ? value->args[0] : value;
 }
 
