@@ -2,7 +2,7 @@
 #
 #   make demo     run a GEMM and an attention kernel: on the GPU if there is one, else on the simulator
 #   make test     run the C++ and Python tests; TARGET=cuda runs the kernels on the GPU
-#   make lint     check formatting, lint and types
+#   make lint     check formatting, lint, types and the layers of the Python package
 #   make sanitize   run the C++ and simulator tests under ASan with UBSan, and under TSan
 #   make format   reformat the sources
 #   make check-install PYTHONS="python3.10 python3.15"   install the last commit in every way, and use it; slow
@@ -51,6 +51,7 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(CONFIGURE) -DTILEWEAVE_TESTS=ON
 	$(BIN)/python tools/tidy.py $(BUILD) $(JOBS)

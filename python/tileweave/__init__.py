@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import version as __version__
 from ._errors import CompileError, InternalError, SimulationError
-from ._traceable import join_torch_when_imported as _join_torch_when_imported
+from ._torch._startup import define_operators_with_torch as _define_operators_with_torch
 
 if TYPE_CHECKING:
     from . import autotuner, compat, distributed, language, layout, math, ops, profiler, testing, utils
-    from ._cache import disable_cache, enable_cache, is_cache_enabled
-    from ._compile import compile, lower, par_compile
-    from ._jit import jit
-    from ._kernel import JITKernel, Kernel, load
-    from ._pass_configs import PassConfigKey
-    from ._program import register_cuda_postproc, register_cuda_postproc_callback
-    from ._settings import set_log_level
-    from ._signature import KernelParam
-    from ._simulation import simulation
-    from ._supply import TensorSupplyType
-    from ._target import Target
+    from ._base._settings import set_log_level
+    from ._base._simulation import simulation
+    from ._base._target import Target
+    from ._build._cache import disable_cache, enable_cache, is_cache_enabled
+    from ._build._pass_configs import PassConfigKey
+    from ._build._recipe import register_cuda_postproc, register_cuda_postproc_callback
+    from ._jit._compile import compile, lower, par_compile
+    from ._jit._function import jit
+    from ._jit._kernel import JITKernel, Kernel, load
+    from ._runtime._profiling._supply import TensorSupplyType
+    from ._runtime._signature import KernelParam
     from .autotuner import autotune
     from .math import cdiv, next_power_of_2
     from .profiler import Profiler
@@ -65,26 +65,26 @@ __all__ = [
     "utils",
 ]
 
-# Everything else is imported at first use, so that `import tileweave` stays quick. A name without a home is a module.
-_HOMES = {
-    "disable_cache": "_cache",
-    "enable_cache": "_cache",
-    "is_cache_enabled": "_cache",
-    "compile": "_compile",
-    "lower": "_compile",
-    "par_compile": "_compile",
-    "jit": "_jit",
-    "JITKernel": "_kernel",
-    "Kernel": "_kernel",
-    "load": "_kernel",
-    "PassConfigKey": "_pass_configs",
-    "register_cuda_postproc": "_program",
-    "register_cuda_postproc_callback": "_program",
-    "set_log_level": "_settings",
-    "KernelParam": "_signature",
-    "simulation": "_simulation",
-    "TensorSupplyType": "_supply",
-    "Target": "_target",
+# Everything else is imported at first use, so that `import tileweave` stays quick. A name that is not here is a module.
+_DEFINED_IN = {
+    "disable_cache": "_build._cache",
+    "enable_cache": "_build._cache",
+    "is_cache_enabled": "_build._cache",
+    "compile": "_jit._compile",
+    "lower": "_jit._compile",
+    "par_compile": "_jit._compile",
+    "jit": "_jit._function",
+    "JITKernel": "_jit._kernel",
+    "Kernel": "_jit._kernel",
+    "load": "_jit._kernel",
+    "PassConfigKey": "_build._pass_configs",
+    "register_cuda_postproc": "_build._recipe",
+    "register_cuda_postproc_callback": "_build._recipe",
+    "set_log_level": "_base._settings",
+    "KernelParam": "_runtime._signature",
+    "simulation": "_base._simulation",
+    "TensorSupplyType": "_runtime._profiling._supply",
+    "Target": "_base._target",
     "autotune": "autotuner",
     "cdiv": "math",
     "next_power_of_2": "math",
@@ -97,9 +97,9 @@ def __getattr__(name: str) -> Any:
         return __getattr__("jit") if name == "lazy_jit" else __getattr__("language").dtype
     if name not in __all__:
         raise AttributeError(f"module 'tileweave' has no attribute {name!r}")
-    if name not in _HOMES:
+    if name not in _DEFINED_IN:
         return importlib.import_module(f".{name}", __name__)
-    value = globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    value = globals()[name] = getattr(importlib.import_module(f".{_DEFINED_IN[name]}", __name__), name)
     return value
 
 
@@ -107,4 +107,4 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
-_join_torch_when_imported()
+_define_operators_with_torch()

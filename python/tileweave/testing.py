@@ -13,10 +13,11 @@ import random
 import sys
 from typing import Any, NoReturn
 
-from . import _arrays, _core
-from ._compare import torch_assert_close
-from ._settings import switched_on
-from ._target import resolve_target
+from . import _core
+from ._base import _arrays
+from ._base._settings import switched_on
+from ._base._target import resolve_target
+from ._runtime._profiling._compare import torch_assert_close
 
 __all__ = [
     "main",

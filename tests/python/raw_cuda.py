@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tileweave import _core, _simulation, _toolchain
+from tileweave import _core
+from tileweave._base import _simulation
+from tileweave._build import _toolchain
 
 PRELUDE = """
 typedef unsigned char u8;

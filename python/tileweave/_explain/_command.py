@@ -16,9 +16,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .. import _core
-from .._target import resolve_target
-from . import _html
-from ._markup import Markup
+from .._base._target import resolve_target
+from .._build._report import _html
+from .._build._report._markup import Markup
 
 _USAGE = "tileweave explain script.py [-o report.html] [--arch sm_90] [--patience SECONDS] [-- argument ...]"
 _POLL_SECONDS = 0.2

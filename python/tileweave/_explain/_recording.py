@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-from .. import _program
-from .._imports import when_imported
-from .._settings import logger
-from . import Report, _html
+from .._base._imports import when_imported
+from .._base._settings import logger
+from .._build._report import Report, _html
+from .._jit import _program
 
 # The simulator gets through tensors of this many elements in a few seconds.
 _MOST_ELEMENTS = 1 << 20
@@ -26,7 +26,7 @@ _CHECKS = {
     "torch.testing": ("assert_close", "assert_allclose"),
     "numpy": ("allclose", "array_equal"),
     "numpy.testing": ("assert_allclose", "assert_array_equal"),
-    "tileweave._compare": ("torch_assert_close",),
+    "tileweave._runtime._profiling._compare": ("torch_assert_close",),
 }
 
 _skipping = threading.Event()
@@ -41,7 +41,7 @@ def record_into(folder: str) -> None:
 
 def _record(folder: str, program: _program.Program) -> None:
     program.caller.intercept = _unless_large
-    report = Report(program)
+    report = Report(program.recipe, program.log)
     entry = {"label": _html.label(report._data), "html": _html.article(report._data), "text": str(report)}
     path = os.path.join(folder, f"{time.monotonic_ns():020}-{uuid.uuid4().hex}")
     with open(path, "w", encoding="utf-8") as file:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._jit import SETTINGS, JITFunction, KernelFunction, by_name
-from .._kernel import JITKernel
-from .._memo import Memo, argument_key
-from .._supply import TensorSupplyType, make_up_like
-from .._target import rank_key, resolve_target
-from .._traceable import enrol
+from .._base._target import rank_key, resolve_target
+from .._jit._function import SETTINGS, JITFunction, KernelFunction, by_name
+from .._jit._kernel import JITKernel
+from .._jit._memo import Memo, argument_key
+from .._runtime._profiling._supply import TensorSupplyType, make_up_like
+from .._torch._tokens import new_token
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
 from ._tuner import options_for
@@ -100,7 +100,7 @@ class AutotunedFunction(KernelFunction):
             raise TypeError(f"autotune goes above tileweave.jit, but {name_of(function)} is not decorated with that")
         functools.update_wrapper(self, function, updated=())
         self._jit = function
-        self._token = enrol(self)
+        self._token = new_token(self)
         self._signature = inspect.signature(function)
         self._parameters = tuple(self._signature.parameters)
         if unknown := sorted(ignored - self._signature.parameters.keys()):

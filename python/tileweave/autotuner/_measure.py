@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from .._kernel import JITKernel
-from .._supply import TensorSupplyType
+from .._jit._kernel import JITKernel
+from .._runtime._profiling._supply import TensorSupplyType
 from ..profiler import Profiler
 
 _given_inputs: contextvars.ContextVar[Sequence[Any] | None] = contextvars.ContextVar("autotune_inputs", default=None)

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import _cache, _core
-from .._compile import map_in_parallel
-from .._kernel import JITKernel
-from .._memo import MEMBERS, Snapshot
-from .._target import Target
+from .. import _core
+from .._base._target import Target
+from .._build import _cache
+from .._jit._compile import map_in_parallel
+from .._jit._kernel import JITKernel
+from .._jit._memo import MEMBERS, Snapshot
 from ._measure import Bench, Method
 from ._report import Progress, Trial, table
 

@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._compile import compile
-from .._jit import JITFunction
-from .._kernel import JITKernel
-from .._target import resolve_target
+from .._base._target import resolve_target
+from .._jit._compile import compile
+from .._jit._function import JITFunction
+from .._jit._kernel import JITKernel
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs
 

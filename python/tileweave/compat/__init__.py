@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .._settings import setting, switched_on
+from .._base._settings import setting, switched_on
 from ._importer import AliasFinder
 
 __all__ = ["install"]

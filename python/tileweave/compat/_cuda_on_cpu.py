@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from .._imports import when_imported
+from .._base._imports import when_imported
 
 _NAME = "tileweave simulator"
 _UNDECEIVED = ("torch", "triton", "tvm_ffi", "tileweave")
@@ -64,8 +64,8 @@ def _generator_class(original: Any, on_cpu: Callable[[Any], Any]) -> type:
 
 
 def _properties(device: object = None) -> SimpleNamespace:
-    from .. import _simulation
-    from .._target import resolve_target
+    from .._base import _simulation
+    from .._base._target import resolve_target
 
     major, minor = resolve_target().capability
     return SimpleNamespace(
@@ -106,7 +106,7 @@ class _Event:
         self._time = time.perf_counter()
 
     def elapsed_time(self, end: _Event) -> float:
-        from .._timing import say_times_are_simulated
+        from .._runtime._profiling._timing import say_times_are_simulated
 
         say_times_are_simulated()
         return (end._time - self._time) * 1e3

@@ -37,7 +37,7 @@ _EMITTERS = _absent(
     "SparseTensorCoreIntrinEmitter",
 )
 _MMA_LAYOUTS = _from("tileweave.layout", "get_swizzle_layout", "make_mma_swizzle_layout")
-_OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **_from("tileweave.compat._language", "get_swizzle_layout")}
+_OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **_from(_SHIMS, "get_swizzle_layout")}
 _TIR = {**_from(_TVM, "PrimExpr", "PrimFunc", "const", "reinterpret"), "*": "tileweave.language"}
 
 _DISTRIBUTED = {"*": _TILESCALE}

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext, _device_constructors
 
-from .._supply import torch_device
+from .._base._device import torch_device
 
 _MARK = "_is_on_simulated_gpu"
 _FACTORIES = """arange empty empty_like empty_strided eye from_dlpack full full_like linspace logspace normal ones

@@ -12,12 +12,13 @@ import torch
 import torch.distributed as dist
 
 from .. import _core
-from .._ranks import SHMEM, context, shmem_heap
+from .._base._ranks import SHMEM, context, shmem_heap
 from ..distributed import Allocator, World, copy, set_signal
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._job_heap import resolve_nvshmem
 from ..distributed._joining import join_processes
 from ..distributed._session import symmetric_size
+from ..distributed._world import current_world
 from ..language._shmem import TEAMS, Amo, CmpType, Team
 from . import _shmem_kernels
 
@@ -80,12 +81,12 @@ def _open_heap(world: World) -> None:
 def init_nvshmem_by_uniqueid(group: Any) -> None:
     """Gives the SHMEM family its heap, of NVSHMEM_SYMMETRIC_SIZE bytes. All ranks must call this."""
     timeout = resolve_timeout(None)
-    _open_heap(context.world or join_processes(StoreGroup.of(group, timeout), timeout))
+    _open_heap(current_world() or join_processes(StoreGroup.of(group, timeout), timeout))
 
 
 def nvshmemx_get_uniqueid() -> bytes:
     """What rank 0 sends to the others, by any means. If they are not connected yet, it says where to meet."""
-    if context.world is not None or dist.is_initialized():
+    if current_world() is not None or dist.is_initialized():
         return _ID_MARK.encode().ljust(_ID_BYTES)
     host = os.environ.get("MASTER_ADDR") or socket.gethostname()
     store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False)
@@ -101,7 +102,7 @@ def nvshmemx_init_attr_with_uniqueid(rank: int, nranks: int, unique_id: Any) -> 
         raise ValueError("this is no id from nvshmemx_get_uniqueid")
     if not 0 <= rank < nranks:
         raise ValueError(f"there is no rank {rank} among {nranks}")
-    world, timeout = context.world, resolve_timeout(None)
+    world, timeout = current_world(), resolve_timeout(None)
     if world is None and address:
         patience = datetime.timedelta(seconds=timeout)
         store = _own_stores.get(bytes(unique_id)) or dist.TCPStore(address[0], int(address[1]), timeout=patience)
@@ -113,8 +114,8 @@ def nvshmemx_init_attr_with_uniqueid(rank: int, nranks: int, unique_id: Any) -> 
 
 
 def _started() -> tuple[World, Allocator]:
-    world, heap = context.world, shmem_heap()
-    if world is None or heap is None:
+    world, heap = current_world(), shmem_heap()
+    if world is None or not isinstance(heap, Allocator):
         raise RuntimeError("there is no SHMEM heap yet; call init_distributed or init_nvshmem_by_uniqueid first")
     return world, heap
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._ranks import context
-from .._target import resolve_target
+from .._base._target import resolve_target
 from ..distributed._allocator import share_region
 from ..distributed._group import RankError
+from ..distributed._world import current_world
 
 # The simulator expects a rank table at the start of any memory that ranks share.
 _HEADER = _core.RANK_TABLE_BYTES
@@ -46,7 +46,7 @@ def create_dist_tensor(local_rank: int, num_local_ranks: int, data: Any, rank: i
 
     The copies stay mapped until the world ends. `rank` and `group` are not needed.
     """
-    world, memory = context.world, _by_address.get(data.untyped_storage().data_ptr())
+    world, memory = current_world(), _by_address.get(data.untyped_storage().data_ptr())
     if world is None:
         raise RuntimeError("there are no other ranks yet; call init_dist or init_distributed first")
     if memory is None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .. import _cache, _core
-from .._target import resolve_target
+from .. import _core, language, layout
+from .._base._target import resolve_target
+from .._build import _cache
 from ._tvm import Target
 
 TILELANG_VERSION = "0.1.13"
@@ -41,6 +42,16 @@ def parse_compute_version(version: str) -> tuple[int, int]:
 def get_device_name(device_id: int | None = None) -> str:
     gpu = None if resolve_target().simulated else _core.find_gpu(device_id)
     return "tileweave simulator" if gpu is None else gpu.name
+
+
+def get_swizzle_layout(
+    row_idx: Any, col_idx: Any, row_size: int, dtype: Any, swizzle_bytes: int | None = None
+) -> tuple[Any, Any]:
+    """The older form, whose panels lie side by side in the row."""
+    panel, row, column = layout.get_swizzle_layout(row_idx, col_idx, row_size, dtype, swizzle_bytes)
+    kind = language.dtype(dtype)
+    width = swizzle_bytes or _core.IndexMap.widest_swizzle(row_size, kind)
+    return row, panel * (width * 8 // kind.bits) + column
 
 
 class _Environment:

@@ -14,11 +14,11 @@ import torch
 import torch.distributed as dist
 
 from .. import _core
-from .._ranks import context
-from .._target import resolve_target
+from .._base._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._joining import join_processes, start_process_group
+from ..distributed._world import current_world
 from . import _nccl_on_gloo
 from ._shared_tensors import create_dist_tensor, create_tensor
 
@@ -70,7 +70,7 @@ class BaseAllocator(metaclass=_Allocators):
 def _join(node: int | None = None) -> None:
     if dist.get_backend() == "gloo":
         _nccl_on_gloo.stand_in()
-    if context.world is None:
+    if current_world() is None:
         timeout = resolve_timeout(None)
         join_processes(StoreGroup.of(None, timeout), timeout, node)
 
@@ -127,7 +127,7 @@ def create_mapped_tensor(shape: Sequence[int], dtype: Any) -> tuple[Any, Any]:
 
 def _time_calls(fn: Callable[[], Any], count: int, after: Callable[[], Any]) -> list[float]:
     if resolve_target().simulated:
-        from .._timing import say_times_are_simulated
+        from .._runtime._profiling._timing import say_times_are_simulated
 
         say_times_are_simulated()
         times = []
@@ -188,7 +188,7 @@ def dist_print(
     **keywords: Any,
 ) -> None:
     """Prints on the listed ranks, or on "all". With `need_sync` they take turns, and all must call it."""
-    world = context.world
+    world = current_world()
     rank, size = (world.rank, world.size) if world else (int(os.environ.get("RANK", 0)), 1)
     takes_turns = need_sync and world is not None
     for turn in range(size) if takes_turns else [rank]:

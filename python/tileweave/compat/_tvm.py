@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import language as T
-from .._target import resolve_target
+from .._base._target import resolve_target
 
 PrimExpr = T.PrimExpr
 PrimFunc = T.PrimFunc

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ._allocator import Allocator, get_allocator, tensor
+from ._allocation import get_allocator, tensor
+from ._allocator import Allocator
 from ._group import RankError
 from ._joining import init
 from ._run import run

@@ -11,13 +11,13 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from .. import _core
-from .._ranks import context
-from ._engines import Engine, SimulatedEngine, gpu_index, make_engine
-from ._group import Group, RankError, StoreGroup, resolve_timeout
+from .._build._nvshmem import Installation
+from ._engines import Engine, SimulatedEngine
+from ._group import Group, RankError
 from ._session import Session
 
 DEFAULT_BYTES = 2**30
-_GRANULE = 256
+GRANULE = 256
 _LARGEST_REQUEST = 2**64 - 1
 
 
@@ -32,7 +32,7 @@ class Allocator:
         size: int,
         group: Group,
         engine: Engine,
-        align: int = _GRANULE,
+        align: int = GRANULE,
         nodes: int = 1,
         far: _core.FarRanks = _core.FarRanks.NONE,
         on_nvshmem: bool = False,
@@ -150,6 +150,10 @@ class Allocator:
     def _allocate_mcast_tensor(self, shape: Any, dtype: Any) -> NoReturn:
         raise NotImplementedError("multicast memory is not supported")
 
+    @property
+    def _nvshmem(self) -> Installation | None:
+        return None if self._session is None else self._session.installation
+
     def _ranks_of_node(self) -> range:
         size = self._group.size // self._nodes
         first = self._group.rank // size * size
@@ -235,57 +239,3 @@ def _difference(rank: int, used: int, other_rank: int, other_used: int) -> RankE
         f"rank {rank} and rank {other_rank} have allocated differently, and use {used} and {other_used} bytes; "
         "all ranks must allocate and free the same sizes in the same order"
     )
-
-
-def get_allocator(
-    size: int = DEFAULT_BYTES,
-    device: Any = "cuda",
-    is_distributed: bool = True,
-    local_rank: int | None = None,
-    num_local_ranks: int | None = None,
-    group: Any = None,
-    use_vmm: bool | None = None,
-    mcast_size: int | None = None,
-    *,
-    align: int = _GRANULE,
-) -> Allocator:
-    """A new symmetric heap of `size` bytes for each rank. All ranks must call this.
-
-    The ranks are those of the torch.distributed `group`, or else of the world on this node, or else this one alone.
-    `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference.
-    """
-    if mcast_size:
-        raise NotImplementedError("multicast memory is not supported")
-    world = context.world
-    timeout = resolve_timeout(None) if world is None else world._engine.timeout
-    members: Group = Group()
-    if is_distributed and group is not None:
-        members = StoreGroup.of(group, timeout)
-    elif is_distributed and world is not None:
-        members = world._node_group
-    if is_distributed and (local_rank not in (None, members.rank) or num_local_ranks not in (None, members.size)):
-        raise ValueError(
-            f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"
-        )
-    if world is None:
-        return Allocator(size, members, make_engine(members, device, timeout), align)
-    if world._engine.gpu is not None and gpu_index(device) != world._engine.gpu:
-        raise ValueError(f"this rank's GPU is {world.device}, not {device}")
-    allocator = Allocator(size, members, world._engine, align)
-    world._adopt(allocator)
-    return allocator
-
-
-def tensor(
-    shape: Any, dtype: Any, device: Any = None, allocator: Allocator | None = None, return_peers: bool | None = None
-) -> Any:
-    """`allocator.tensor`, or without an allocator `torch.empty`."""
-    import torch
-
-    if allocator is None:
-        if return_peers:
-            raise ValueError("return_peers needs an allocator")
-        return torch.empty(shape, dtype=dtype, device=device)
-    if device is not None and allocator._engine.gpu is not None and gpu_index(device) != allocator.device:
-        raise ValueError(f"the allocator is on cuda:{allocator.device}, not on {device}")
-    return allocator.tensor(shape, dtype, bool(return_peers))

@@ -11,9 +11,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .. import _core, _simulation
+from .. import _core
+from .._base import _simulation
+from .._base._target import resolve_target
 from .._errors import SimulationError
-from .._target import resolve_target
 from ._group import Group, RankError
 
 _REMEMBERED_WAITS = 1024

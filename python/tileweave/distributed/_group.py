@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._settings import setting
+from .._base._settings import setting
 
 _DEFAULT_TIMEOUT = 60.0
 _LONGEST_TIMEOUT = 1e9

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import socket
 
-from .. import _core, _nvshmem
-from .._settings import switched_on
+from .. import _core
+from .._base._settings import switched_on
+from .._build import _nvshmem
 from ._allocator import Allocator
 from ._engines import Engine
 from ._group import Group

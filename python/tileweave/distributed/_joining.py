@@ -7,8 +7,8 @@ import os
 import socket
 from typing import Any
 
-from .._ranks import context
-from .._target import resolve_target
+from .._base._ranks import context
+from .._base._target import resolve_target
 from ._allocator import DEFAULT_BYTES
 from ._engines import make_engine
 from ._group import Group, RankError, StoreGroup, resolve_timeout

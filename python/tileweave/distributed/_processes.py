@@ -13,7 +13,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from .. import _simulation, _target
+from .._base import _simulation, _target
 from .._errors import SimulationError
 from ._engines import make_engine
 from ._group import RankError, StoreGroup, describe_failure

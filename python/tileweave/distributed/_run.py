@@ -6,9 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import TypeVar
 
-from .. import _core, _nvshmem
-from .._ranks import context
-from .._target import resolve_target
+from .. import _core
+from .._base._ranks import context
+from .._base._target import resolve_target
+from .._build import _nvshmem
 from ._allocator import DEFAULT_BYTES
 from ._group import resolve_timeout
 from ._job_heap import resolve_nvshmem

@@ -12,7 +12,8 @@ import time
 from collections.abc import Iterator
 from typing import ClassVar
 
-from .. import _core, _nvshmem
+from .. import _core
+from .._build import _nvshmem
 from ._group import Group, RankError
 
 # What NVSHMEM needs of its own heap, beside ours.

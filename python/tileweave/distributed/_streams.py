@@ -6,10 +6,10 @@ import operator
 import sys
 from typing import Any
 
-from .._ranks import context
-from .._target import resolve_target
+from .._base._target import resolve_target
 from ._engines import Engine, Flag, make_engine
 from ._group import Group, resolve_timeout
+from ._world import current_world
 
 
 def call_site() -> str:
@@ -21,7 +21,7 @@ def call_site() -> str:
 
 
 def _engine_for(*tensors: Any) -> Engine:
-    world = context.world
+    world = current_world()
     kind = "cpu" if (resolve_target().simulated if world is None else world._engine.gpu is None) else "cuda"
     for tensor in tensors:
         if not hasattr(tensor, "data_ptr"):

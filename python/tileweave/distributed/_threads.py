@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .. import _core, _simulation
+from .. import _core
+from .._base import _simulation
 from .._errors import SimulationError
-from .._ffi import ffi
+from .._runtime._ffi import ffi
 from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import RankError, ThreadGroup, describe_failure
 from ._world import Setup, World

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from types import TracebackType
 from typing import Any
 
-from .. import _core, _target
-from .._ranks import PEER, SHMEM, context, use_heap
-from .._supply import torch_device
-from .._target import Target
+from .. import _core
+from .._base import _target
+from .._base._device import torch_device
+from .._base._ranks import PEER, SHMEM, RankHeap, context, use_heap
+from .._base._target import Target
 from ._allocator import Allocator, check_histories
 from ._engines import Engine
 from ._group import Group, NodeGroup, RankError, StoreGroup
@@ -61,7 +62,7 @@ class World:
         self._shared_regions: list[list[_core.HeapRegion]] = []  # Memory outside the heaps, as all ranks' copies.
         self._heaps: list[Allocator] = []
         # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
-        self._bindings: weakref.WeakKeyDictionary[Any, Allocator] = weakref.WeakKeyDictionary()
+        self._bindings: MutableMapping[Any, RankHeap] = weakref.WeakKeyDictionary()
         self._workspace: Any = None  # Of tileweave.ops.
         self._checks: list[Callable[[], None]] = []  # Each raises if finished work has left a report of an error.
         engine.activate()
@@ -185,3 +186,8 @@ class World:
         _target.rank_default.target = None
         self._engine.deactivate()
         self._engine.close()
+
+
+def current_world() -> World | None:
+    """The world whose rank the calling thread is."""
+    return context.world if isinstance(context.world, World) else None

@@ -705,6 +705,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Finds vector types such as `float32x4`, and TileLang's other spellings."""
-    from ..compat._language import look_up
+    from ._spellings import look_up
 
     return look_up(name, globals())

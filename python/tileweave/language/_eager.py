@@ -203,7 +203,7 @@ def _returned_outputs(result: Any, state: Specialization) -> list[Buffer]:
 
 def _specialization(user: str) -> Specialization:
     state = tracer().specialization
-    if state is None:
+    if not isinstance(state, Specialization):
         raise error(f"{user} belongs in a function decorated with tileweave.jit, not in a T.prim_func")
     return state
 

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._base._device import get_num_sms
 from ._dtypes import DType
 from ._math import ceildiv
 from ._memory import alloc_var
 from ._tracer import builder, error
 from ._values import Expr, Node, Variable, VariableValue, assign, node, size
-
-
-def _multiprocessors() -> int:
-    from ..utils.device import get_num_sms
-
-    return get_num_sms()
 
 
 class PersistentTileScheduler:
@@ -43,7 +38,7 @@ class PersistentTileScheduler:
         self._rows, self._columns = ceildiv(num_m_tiles, cluster_size), num_n_tiles
         self._panel, self._by_column = node(swizzle_size), bool(column_major)
         self.total_tiles = self._rows * self._columns
-        self.num_workers = _multiprocessors() // cluster_size if num_workers is None else num_workers
+        self.num_workers = get_num_sms() // cluster_size if num_workers is None else num_workers
         self._state: dict[str, Variable] = {}
         for field in ("m_idx", "n_idx", "linear_idx", "current_iter") if stateful else ():
             self._state[field] = alloc_var("int32").named(f"{name or 'tile'}_{field}")

@@ -6,14 +6,11 @@ import enum
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .. import _core
 from .._errors import CompileError
 from ._plan import Plan
-
-if TYPE_CHECKING:
-    from ._eager import Specialization
 
 MAX_TRACES = 100
 
@@ -63,6 +60,12 @@ class Namespace(Protocol):
     def break_on_device(self) -> bool: ...
 
 
+class EagerState(Protocol):
+    """What a function in the eager style keeps while it is traced."""
+
+    def reach_kernel(self) -> None: ...
+
+
 class Scope:
     """A block of the traced program."""
 
@@ -95,7 +98,7 @@ class Tracer:
         self.values_made = 0
         self.pass_configs: dict[str, Any] = {}
         self.compile_flags: list[str] = []
-        self.specialization: Specialization | None = None
+        self.specialization: EagerState | None = None
         self.random_stream: _core.RandomStream | None = None
         self.reduce_operator: Any = None
         self.barrier_table: Any = None

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._ranks import context
+from .._base._ranks import context
 from ..distributed import World
 from ._compiled import name_of
 from ._meeting import digest, write_card

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .._compile import compile
-from .._kernel import JITKernel
-from .._target import rank_default
+from .._base._target import rank_default
+from .._jit._compile import compile
+from .._jit._kernel import JITKernel
 from ..language import PrimFunc
 
 

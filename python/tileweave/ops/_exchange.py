@@ -14,7 +14,7 @@ import torch
 
 import tileweave.language as T
 
-from .._arrays import elements_spanned
+from .._base._arrays import elements_spanned
 from ..math import cdiv
 from ._call import Call
 from ._compiled import compiled, name_of

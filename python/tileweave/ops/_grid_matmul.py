@@ -11,7 +11,7 @@ import torch
 
 import tileweave.language as T
 
-from .._torch_autograd import without_backward
+from .._torch._autograd import without_backward
 from ..distributed import World
 from ..math import cdiv
 from ._call import VECTOR_BYTES, Call

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._torch_autograd import without_backward
+from .._torch._autograd import without_backward
 from ..distributed import World
 from ._call import Call
 from ._exchange import exchange

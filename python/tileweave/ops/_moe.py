@@ -9,7 +9,7 @@ import torch
 
 import tileweave.language as T
 
-from .._torch_autograd import without_backward
+from .._torch._autograd import without_backward
 from ..distributed import World
 from ..math import cdiv
 from ._call import Call

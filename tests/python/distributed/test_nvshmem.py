@@ -15,7 +15,7 @@ import rank_programs
 import shmem_programs
 import tileweave
 import tileweave.language as T
-from tileweave import _nvshmem
+from tileweave._build import _nvshmem
 from tileweave.distributed import _session, run
 from tileweave.distributed._job_heap import make_job_heap
 

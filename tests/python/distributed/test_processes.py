@@ -13,8 +13,8 @@ import torch
 from torch.testing import assert_close
 
 import rank_programs
-from tileweave._launcher import python_arguments
-from tileweave._target import resolve_target
+from tileweave._base._target import resolve_target
+from tileweave._cli._launcher import python_arguments
 from tileweave.distributed import RankError, World, run
 from tileweave.distributed._engines import make_engine
 from tileweave.distributed._group import Group, StoreGroup

@@ -47,7 +47,7 @@ def spoiling(call):
     """A kernel call after which every float that it was given is off by one."""
 
     def spoiled(kernel, *arguments):
-        world = tileweave._ranks.context.world
+        world = tileweave._base._ranks.context.world
         results = call(kernel, *arguments)
         world.barrier()
         for argument in arguments:

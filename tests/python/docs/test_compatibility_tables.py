@@ -9,7 +9,8 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
-from tileweave.compat import _language, _sparse
+from tileweave.compat import _sparse
+from tileweave.language import _spellings
 
 TESTS = Path(__file__).parents[1]
 PAGE = (TESTS.parents[1] / "docs/compatibility.md").read_text()
@@ -93,7 +94,7 @@ def test_every_row_has_a_test():
 
 def test_the_list_of_missing_names_is_true():
     listed = {feature: re.findall(r"`(\w+)`", names) for feature, names in table("Missing")}
-    assert listed == {feature: names.split() for feature, names in _language.MISSING.items()}
+    assert listed == {feature: names.split() for feature, names in _spellings.MISSING.items()}
     assert not [name for names in listed.values() for name in names if hasattr(T, name)]
 
 

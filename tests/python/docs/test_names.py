@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import tileweave.language as T
-from tileweave.compat import _language
+from tileweave.language import _spellings
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MISSING = {name for names in _language.MISSING.values() for name in names.split()}
+MISSING = {name for names in _spellings.MISSING.values() for name in names.split()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

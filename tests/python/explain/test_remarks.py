@@ -11,7 +11,8 @@ from generated.check import compile_case
 from generated.generator import Generator
 from kernel_runner import assert_equal, run
 from reports import explain, only_kernel, said, slow_parts
-from tileweave import _core, _program
+from tileweave import _core
+from tileweave._jit import _program
 
 
 def matmul(n=256, tile=(128, 128, 64), threads=128, stages=3, dtype="float16", accumulator="float32"):

@@ -1,6 +1,7 @@
 import pytest
 
-from tileweave import _core, _program
+from tileweave import _core
+from tileweave._jit import _program
 
 
 @pytest.fixture

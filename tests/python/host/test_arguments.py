@@ -12,7 +12,7 @@ import tileweave
 import tileweave.language as T
 from host_kernels import Foreign, add, keep_scalar, run_python, scale_in_place
 from tileweave import _core
-from tileweave._caller import Caller
+from tileweave._jit._caller import Caller
 
 
 def widen(dtype):

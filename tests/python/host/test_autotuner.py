@@ -83,7 +83,7 @@ def test_a_result_outlasts_an_upgrade_but_not_a_change_of_what_the_function_capt
         return "tileweave: tuned" in capsys.readouterr().err
 
     assert tunes(1)
-    monkeypatch.setattr("tileweave._toolchain.identity", lambda: "a later build")
+    monkeypatch.setattr("tileweave._build._toolchain.identity", lambda: "a later build")
     assert [tunes(1), tunes(2), tunes(2)] == [False, True, False]
 
 

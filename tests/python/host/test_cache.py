@@ -10,7 +10,8 @@ import torch
 import tileweave
 import tileweave.language as T
 from host_kernels import add, python_environment, run_python
-from tileweave import _cache, _program
+from tileweave._build import _cache
+from tileweave._jit import _program
 
 
 def compile_as_a_new_process(*args, **options):

@@ -11,7 +11,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from host_kernels import Foreign, add, checked, copy_rows, matmul, run_python, scale_in_place
-from tileweave import _torch_operator
+from tileweave._torch import _operators
 
 
 @pytest.mark.parametrize("n", [0, 1, 127, 129])
@@ -177,7 +177,7 @@ def test_a_kernel_follows_addresses_into_tensors_that_it_was_not_given(device):
 
 
 def test_plain_tensors_go_straight_to_the_launcher(device, monkeypatch):
-    monkeypatch.setattr(_torch_operator, "call_through_torch", None)
+    monkeypatch.setattr(_operators, "call_through_torch", None)
     # Large blocks of host memory are at high addresses.
     weight, out = (torch.empty(1 << 24, device=device)[:4].fill_(1) for _ in range(2))
     weight, before = torch.nn.Parameter(weight), out._version

@@ -11,7 +11,7 @@ import torch
 
 import tileweave
 from host_kernels import add, copy_rows
-from tileweave import _program
+from tileweave._jit import _program
 
 
 class _MallocInfo(ctypes.Structure):

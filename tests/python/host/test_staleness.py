@@ -213,7 +213,7 @@ def test_a_function_is_traced_once_for_each_state(monkeypatch):
 def test_a_new_default_target_or_post_processor_is_seen(monkeypatch):
     function = tileweave.jit(lambda: writing(1234567), out_idx=0)
     assert function()().item() == 1234567
-    monkeypatch.setattr("tileweave._program._postprocessor", lambda code, target: code.replace("1234567", "7"))
+    monkeypatch.setattr("tileweave._build._recipe._postprocessor", lambda code, target: code.replace("1234567", "7"))
     assert function()().item() == 7
     monkeypatch.setenv("TILEWEAVE_DEFAULT_TARGET", "sim -arch=sm_80")
     assert function().target.arch == "sm_80"
@@ -286,7 +286,7 @@ def test_an_edit_of_a_header_is_seen(form, cache, tmp_path, monkeypatch):
 
 
 def test_a_header_that_comes_to_hide_another_is_seen(tmp_path, monkeypatch):
-    monkeypatch.setattr("tileweave._headers._COARSEST_CLOCK_NS", 0)
+    monkeypatch.setattr("tileweave._build._headers._COARSEST_CLOCK_NS", 0)
     (tmp_path / "near").mkdir()
     function = tileweave.jit(calling_value, out_idx=0, compile_flags=[f"-I{tmp_path}/near", f"-I{tmp_path}"])
     for value, path in enumerate(("mine.h", "near/mine.h")):

@@ -8,7 +8,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
-from tileweave import _cache
+from tileweave._build import _cache
 from tileweave.autotuner import set_autotune_inputs
 
 BLOCKS = [{"block": 32}, {"block": 64}]

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tileweave import _cache, _cli
+from tileweave import _cli
+from tileweave._build import _cache
 
 
 @pytest.fixture

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 from host_kernels import run_python
-from tileweave import _core, _doctor, _nvshmem, _toolchain
-from tileweave._driver_survey import Gpu, Survey
+from tileweave import _core
+from tileweave._build import _nvshmem, _toolchain
+from tileweave._cli import _doctor
+from tileweave._cli._driver_survey import Gpu, Survey
 
 CUDA_12 = Survey((12, 8), [Gpu("H100", 90, 132, 80 << 30, ())])
 

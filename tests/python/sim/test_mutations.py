@@ -15,7 +15,7 @@ import torch
 
 import tileweave
 from tileweave import _core
-from tileweave._caller import Caller
+from tileweave._jit._caller import Caller
 
 pytestmark = pytest.mark.sim
 

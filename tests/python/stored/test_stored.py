@@ -9,7 +9,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, random
-from tileweave._library import write_library
+from tileweave._runtime._library import write_library
 from tileweave.autotuner import AutoTuner
 
 pytestmark = pytest.mark.sim

@@ -1,0 +1,1 @@
+"""What every other package needs: settings, arrays, targets and the current rank."""

@@ -1,0 +1,98 @@
+"""The options of one compile, checked and in one form."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .. import _core
+from ._pass_configs import interpret, split_flags
+from .._base._settings import setting
+from .._base._target import Target, resolve_target
+
+if TYPE_CHECKING:
+    from ._nvshmem import Installation
+    from ..language import PrimFunc
+
+# Every name leads to the same runtime.
+_BACKENDS = ("auto", "tvm_ffi", "nvrtc", "cython", "ctypes", "dlpack")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Everything but the function that decides what the compiler makes. Its `repr` goes into cache keys."""
+
+    target: Target
+    outputs: tuple[int, ...]
+    switches: tuple[tuple[str, bool], ...]
+    flags: tuple[str, ...]
+    general_variant: bool = False
+    may_alias: tuple[int, ...] = ()  # The parameters that may overlap any other.
+    shmem_library: bool = False
+    nvshmem: Installation | None = None  # What supplies that library on a GPU.
+
+    def to_core(self) -> _core.CompileOptions:
+        options = _core.CompileOptions()
+        options.arch = self.target.arch
+        options.assemble = not self.target.simulated
+        options.outputs = list(self.outputs)
+        options.flags = list(self.flags)
+        options.general_variant = self.general_variant
+        options.may_alias = set(self.may_alias)
+        for name, value in self.switches:
+            setattr(options if name == "fast_math" else options.switches, name, value)
+        options.shmem_library = self.shmem_library
+        if self.nvshmem is not None:
+            self.nvshmem.add_to(options)
+            options.switches.warp_specialization = False  # Registers cannot be regranted across a call.
+        return options
+
+
+def resolve_options(
+    func: PrimFunc,
+    out_idx: int | Sequence[int] | None,
+    target: object,
+    pass_configs: Mapping[Any, Any] | None,
+    compile_flags: str | Iterable[str] | None,
+) -> Options:
+    """Joins the caller's options with those annotated in `func`; the caller's win."""
+    if not hasattr(func, "_function"):
+        raise TypeError(f"expected a PrimFunc, as @T.prim_func makes, but got {type(func).__name__}")
+    switches, flags = interpret({**(func._pass_configs or {}), **(pass_configs or {})})
+    may_alias = () if switches.pop("noalias", True) else tuple(range(len(_core.parameter_kinds(func._function))))
+    return Options(
+        target=resolve_target(target),
+        outputs=_outputs(func, out_idx),
+        switches=tuple(sorted(switches.items())),
+        flags=(*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)),
+        may_alias=may_alias,
+    )
+
+
+def resolve_backend(name: str | None) -> str:
+    name = name or setting("EXECUTION_BACKEND") or "auto"
+    if name not in _BACKENDS:
+        raise ValueError(f"unknown execution backend {name!r}; the valid ones are {', '.join(map(repr, _BACKENDS))}")
+    return "tvm_ffi" if name == "auto" else name
+
+
+def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
+    if out_idx is None:
+        return tuple(func._outputs or ())
+    if func._outputs:
+        raise ValueError("out_idx cannot be given for a function that returns the tensors it made with T.empty")
+    parameters = _core.parameter_kinds(func._function)
+    outputs: list[int] = []
+    for given in out_idx if isinstance(out_idx, Iterable) else [out_idx]:
+        if not -len(parameters) <= operator.index(given) < len(parameters):
+            raise ValueError(f"out_idx has {given}, but the function has {len(parameters)} parameters")
+        index = operator.index(given) % len(parameters)
+        name, is_tensor = parameters[index]
+        if not is_tensor:
+            raise ValueError(f"out_idx has {given}, but `{name}` is not a tensor")
+        if index in outputs:
+            raise ValueError(f"out_idx names `{name}` twice")
+        outputs.append(index)
+    return tuple(outputs)

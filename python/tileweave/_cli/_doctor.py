@@ -1,0 +1,196 @@
+"""`tileweave doctor`. It imports neither torch nor tvm_ffi, since either may be what is missing."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Literal
+
+from .. import _core
+from .._base import _simulation
+from .._base._files import PACKAGE_FOLDER
+from .._base._settings import setting
+from .._base._target import resolve_target
+from .._build import _cache, _nvshmem, _toolchain
+from .._errors import CompileError
+from . import _cache_command
+from ._driver_survey import Survey, survey
+
+_DESCRIPTION = "Reports the driver, GPUs, libraries and cache, and what to install. Fails if kernels could not run."
+_OLDEST_CAPABILITY = 80
+_OLDEST_CUDA = 12
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An "absent" thing is one that tileweave can do without."""
+
+    subject: str
+    state: Literal["ok", "absent", "PROBLEM"]
+    text: str
+    remedy: str = ""
+
+
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    commands.add_parser("doctor", help=_DESCRIPTION, description=_DESCRIPTION)
+
+
+def _driver(machine: Survey) -> Finding:
+    if machine.failure:
+        remedy = "check that nvidia-smi works and that no stub of libcuda is on the library path; reboot after upgrades"
+        return Finding("driver", "PROBLEM", machine.failure, remedy)
+    remedy = "install NVIDIA's driver, 525 or later; give a container the GPUs, as with `docker run --gpus all`"
+    if machine.version is None:
+        return Finding("driver", "absent", "no libcuda.so.1, so kernels run on the simulator", remedy)
+    text = "CUDA {}.{}".format(*machine.version)
+    if machine.version[0] < _OLDEST_CUDA:
+        return Finding("driver", "PROBLEM", f"{text} is too old", remedy)
+    return Finding("driver", "ok", text)
+
+
+def _gpus(machine: Survey) -> Iterator[Finding]:
+    if not machine.gpus:
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        remedy = "" if hidden is None or machine.version is None else f"CUDA_VISIBLE_DEVICES is {hidden!r}; unset it"
+        yield Finding("GPUs", "absent", "none", remedy)
+    for index, gpu in enumerate(machine.gpus):
+        text = f"{gpu.name}, sm_{gpu.capability}, {gpu.multiprocessors} SMs, {gpu.memory_bytes / 2**30:.0f} GiB"
+        if gpu.capability >= _OLDEST_CAPABILITY:
+            yield Finding(f"GPU {index}", "ok", text)
+        else:
+            remedy = f"kernels need sm_{_OLDEST_CAPABILITY} or later; hide this GPU with CUDA_VISIBLE_DEVICES"
+            yield Finding(f"GPU {index}", "PROBLEM", text, remedy)
+
+
+def _peer_access(machine: Survey) -> Finding:
+    count = len(machine.gpus)
+    if count < 2:
+        return Finding("peer access", "absent", "it takes two GPUs; ranks can share one, or be simulated")
+    pairs = [(first, second) for first in range(count) for second in range(first + 1, count)]
+    apart = [f"{a} and {b}" for a, b in pairs if b not in machine.gpus[a].peers or a not in machine.gpus[b].peers]
+    if not apart:
+        return Finding("peer access", "ok", f"among all {count} GPUs")
+    remedy = "`nvidia-smi topo -p2p r` shows the links; choose GPUs that are linked with CUDA_VISIBLE_DEVICES"
+    return Finding("peer access", "absent", f"none between GPUs {', '.join(apart)}", remedy)
+
+
+def _cuda_major(machine: Survey) -> int:
+    return 12 if machine.version is not None and machine.version[0] <= 12 else 13
+
+
+def _nvrtc(machine: Survey) -> Finding:
+    remedy = f'pip install "tileweave[cu{_cuda_major(machine)}]"'
+    _toolchain.prepare()
+    try:
+        version, path = _core.nvrtc_version_and_path()
+    except RuntimeError:
+        return Finding("NVRTC", "PROBLEM", "not found, so nothing can be compiled", remedy)
+    text = f"{version // 100}.{version % 100} at {path}"
+    if machine.gpus and version // 100 > _cuda_major(machine):
+        return Finding("NVRTC", "PROBLEM", f"{text} makes code that is too new for the driver", remedy)
+    try:
+        _compile_an_empty_kernel()
+    except (RuntimeError, CompileError) as error:
+        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {_gist(error)}", remedy)
+    return Finding("NVRTC", "ok", text)
+
+
+def _nvshmem_library() -> Finding:
+    """Linking also takes nvJitLink and CCCL's headers, which NVSHMEM's own wheel does not bring."""
+    try:
+        installation = _nvshmem.find()
+    except RuntimeError as error:
+        return Finding("NVSHMEM", "absent", "needed only for ranks on several hosts", str(error))
+    text = f"{installation.version} at {installation.folder}"
+    try:
+        _compile_an_empty_kernel(shmem_library=True, nvshmem=installation)
+    except (RuntimeError, ValueError, CompileError) as error:
+        remedy = 'pip install "tileweave[nvshmem]"'
+        return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_gist(error)}", remedy)
+    return Finding("NVSHMEM", "ok", text)
+
+
+def _compile_an_empty_kernel(**changes: object) -> None:
+    from .. import language
+    from .._build._options import resolve_options
+    from .._build._recipe import recipe_for
+
+    def empty() -> None:
+        with language.Kernel(1):
+            pass
+
+    func = language.prim_func(empty)
+    recipe = recipe_for(func._function, resolve_options(func, None, "cuda -arch=sm_90", None, None))
+    _core.compile(func._function, recipe.varied(**changes).core_options())
+
+
+def _gist(error: Exception) -> str:
+    """Of a compiler's log, the first complaint."""
+    lines = str(error).splitlines() or [type(error).__name__]
+    return next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[0])
+
+
+def _package(name: str, use: str, required: bool) -> Finding:
+    try:
+        return Finding(name, "ok", metadata.version(name))
+    except metadata.PackageNotFoundError:
+        return Finding(name, "PROBLEM" if required else "absent", f"needed {use}", f"pip install {name}")
+
+
+def _disk_cache() -> Finding:
+    try:
+        summary = _cache_command.summary()
+        nearest = os.path.abspath(_cache.folder())
+        while not os.path.lexists(nearest):
+            nearest = os.path.dirname(nearest)
+        tempfile.TemporaryFile(dir=nearest).close()
+    except ValueError as error:
+        return Finding("cache", "PROBLEM", str(error))
+    except OSError as error:
+        text = f"cannot use {_cache.folder()} ({error.strerror}), so every process compiles afresh"
+        return Finding("cache", "absent", text, "set TILEWEAVE_CACHE_DIR to a folder that you can write")
+    return Finding("cache", "ok", summary)
+
+
+def _bad_settings() -> Iterator[Finding]:
+    from .._build._options import resolve_backend
+
+    checks: dict[str, Callable[[], object]] = {
+        "TILEWEAVE_DEFAULT_TARGET": lambda: resolve_target(setting("DEFAULT_TARGET") or "sim"),
+        "TILEWEAVE_EXECUTION_BACKEND": lambda: resolve_backend(None),
+        "the TILEWEAVE_SIM_ variable": _simulation.current,
+    }
+    for variable, check in checks.items():
+        try:
+            check()
+        except (TypeError, ValueError) as error:
+            yield Finding("settings", "PROBLEM", str(error), f"correct or unset {variable}")
+
+
+def examine() -> Iterator[Finding]:
+    machine = survey()
+    yield Finding("tileweave", "ok", f"{_core.version} at {PACKAGE_FOLDER}, on Python {platform.python_version()}")
+    yield _driver(machine)
+    yield from _gpus(machine)
+    yield _peer_access(machine)
+    yield _nvrtc(machine)
+    yield _nvshmem_library()
+    yield _package("apache-tvm-ffi", "to call kernels", required=True)
+    yield _package("torch", "for ranks, operators and timing; the simulator also takes NumPy arrays", required=False)
+    yield _disk_cache()
+    yield from _bad_settings()
+
+
+def main() -> int:
+    healthy = True
+    for finding in examine():
+        print(f"{finding.subject:<15} {finding.state:<8} {finding.text}", flush=True)
+        if finding.remedy:
+            print(f"{'':<24} -> {finding.remedy}")
+        healthy &= finding.state != "PROBLEM"
+    return 0 if healthy else 1

@@ -1,0 +1,1 @@
+"""`compile`, `jit` and the kernel objects that they return."""

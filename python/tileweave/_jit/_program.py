@@ -1,0 +1,95 @@
+"""Compiled functions with their variants, and the cache of them in memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+
+from .. import _core
+from .._base import _ranks
+from .._build._headers import Headers
+from .._build._nvshmem import Installation
+from .._build._recipe import Recipe
+from ._caller import Caller
+
+_PROGRAMS_IN_MEMORY = 256
+
+_recent: OrderedDict[tuple[str, tuple[int, ...]], Program] = OrderedDict()
+_recent_lock = threading.Lock()
+listeners: list[Callable[[Program], None]] = []  # Called with every new program.
+
+
+class Program:
+    """A compiled function and the means to call it. Equal compiles share one, and so one loaded module."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        start = time.time_ns()
+        self.artifact, self.log = recipe.make()
+        self.headers = None if recipe.key else Headers(self.artifact.source, recipe.options.flags, start) or None
+        self.recipe = recipe = dataclasses.replace(recipe, headers=self.headers)
+        self.caller = Caller(_CompiledVariants(recipe, self.artifact), recipe.options.target.simulated)
+        if recipe.options.shmem_library:
+            return  # It is a variant of a program that exists.
+        if self.artifact.uses_shmem:
+            self.caller.variant_for_rank = _ShmemVariants(recipe, self.artifact.defers_transfers)
+        for listen in listeners:
+            listen(self)
+
+
+class _CompiledVariants:
+    """The variants of a recipe's code, each compiled when it is asked for."""
+
+    def __init__(self, recipe: Recipe, first: _core.Artifact) -> None:
+        self._recipe = recipe
+        self._first = first
+
+    def first(self) -> _core.Artifact:
+        return self._first
+
+    def find(self, wanted: _core.Variant) -> _core.Artifact:
+        return self._recipe.varied(general_variant=wanted.general, may_alias=tuple(sorted(wanted.may_alias))).make()[0]
+
+    def to_bytes(self) -> bytes:
+        variants = [self._first, *map(self.find, self._first.variants_to_store)]
+        return _core.store_variants([variant.without_folders() for variant in variants])
+
+
+class _ShmemVariants:
+    """A kernel that calls the SHMEM library instead of loading and storing, compiled when a rank first needs it."""
+
+    def __init__(self, recipe: Recipe, defers_transfers: bool) -> None:
+        self._recipe = recipe
+        # It is the simulator's library that holds transfers back.
+        self._always = defers_transfers and recipe.options.target.simulated
+        self._callers: dict[Installation | None, Caller] = {}
+
+    def __call__(self) -> Caller | None:
+        """The one for the calling rank's heap; None if loads and stores will do."""
+        heap = _ranks.shmem_heap()
+        if heap is None or not (self._always or heap._heap.needs_shmem_library):
+            return None
+        nvshmem = heap._nvshmem
+        if (nvshmem is None) != self._recipe.options.target.simulated:
+            return None  # The launcher says that the heap is on another device.
+        if nvshmem not in self._callers:
+            variant = Program(self._recipe.varied(shmem_library=True, nvshmem=nvshmem))
+            self._callers.setdefault(nvshmem, variant.caller)
+        return self._callers[nvshmem]
+
+
+def program_for(recipe: Recipe) -> Program:
+    if recipe.key is None:
+        return Program(recipe)
+    key = (recipe.key, tuple(_core.location_fingerprints(recipe.function)))
+    with _recent_lock:
+        program = _recent.get(key)
+    program = program or Program(recipe)
+    with _recent_lock:
+        program = _recent.setdefault(key, program)
+        _recent.move_to_end(key)
+        evicted = _recent.popitem(last=False) if len(_recent) > _PROGRAMS_IN_MEMORY else None
+    del evicted  # Unloading may wait for the GPU, so it happens outside the lock.
+    return program

@@ -1,0 +1,1 @@
+"""Launching an artifact: signatures, arguments, streams, results and exported libraries."""

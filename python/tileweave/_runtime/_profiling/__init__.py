@@ -1,0 +1,1 @@
+"""Timing and checking launches. `kernel.get_profiler()` and `tileweave.profiler` expose it."""

@@ -1,0 +1,27 @@
+"""Inputs and results that other ranks access, and that must therefore be in a symmetric heap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._base._arrays import elements_spanned
+from .._base._ranks import PEER, SHMEM, context
+
+
+def symmetric_input(heaps: int, values: Any) -> Any:
+    """A made-up input that other ranks reach, moved to the heap if there is one."""
+    moved = symmetric_result(heaps, values.shape, values.stride(), values.dtype)
+    if moved is None or context.world is None:
+        return values
+    moved.copy_(values)
+    context.world.barrier()
+    return moved
+
+
+def symmetric_result(heaps: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+    """An output that other ranks reach. If there is no heap, the launcher says so."""
+    allocator = context.heaps[PEER if heaps & 1 << PEER else SHMEM]
+    if allocator is None:
+        return None
+    return allocator.tensor(elements_spanned(shape, strides), dtype).as_strided(tuple(shape), tuple(strides))

@@ -1,0 +1,64 @@
+"""Making a heap, and tensors in it, for the calling rank."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._allocator import DEFAULT_BYTES, GRANULE, Allocator
+from ._engines import gpu_index, make_engine
+from ._group import Group, StoreGroup, resolve_timeout
+from ._world import current_world
+
+
+def get_allocator(
+    size: int = DEFAULT_BYTES,
+    device: Any = "cuda",
+    is_distributed: bool = True,
+    local_rank: int | None = None,
+    num_local_ranks: int | None = None,
+    group: Any = None,
+    use_vmm: bool | None = None,
+    mcast_size: int | None = None,
+    *,
+    align: int = GRANULE,
+) -> Allocator:
+    """A new symmetric heap of `size` bytes for each rank. All ranks must call this.
+
+    The ranks are those of the torch.distributed `group`, or else of the world on this node, or else this one alone.
+    `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference.
+    """
+    if mcast_size:
+        raise NotImplementedError("multicast memory is not supported")
+    world = current_world()
+    timeout = resolve_timeout(None) if world is None else world._engine.timeout
+    members: Group = Group()
+    if is_distributed and group is not None:
+        members = StoreGroup.of(group, timeout)
+    elif is_distributed and world is not None:
+        members = world._node_group
+    if is_distributed and (local_rank not in (None, members.rank) or num_local_ranks not in (None, members.size)):
+        raise ValueError(
+            f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"
+        )
+    if world is None:
+        return Allocator(size, members, make_engine(members, device, timeout), align)
+    if world._engine.gpu is not None and gpu_index(device) != world._engine.gpu:
+        raise ValueError(f"this rank's GPU is {world.device}, not {device}")
+    allocator = Allocator(size, members, world._engine, align)
+    world._adopt(allocator)
+    return allocator
+
+
+def tensor(
+    shape: Any, dtype: Any, device: Any = None, allocator: Allocator | None = None, return_peers: bool | None = None
+) -> Any:
+    """`allocator.tensor`, or without an allocator `torch.empty`."""
+    import torch
+
+    if allocator is None:
+        if return_peers:
+            raise ValueError("return_peers needs an allocator")
+        return torch.empty(shape, dtype=dtype, device=device)
+    if device is not None and allocator._engine.gpu is not None and gpu_index(device) != allocator.device:
+        raise ValueError(f"the allocator is on cuda:{allocator.device}, not on {device}")
+    return allocator.tensor(shape, dtype, bool(return_peers))

@@ -1,0 +1,127 @@
+"""The names in `T` that are older or other spellings, and those of TileLang's that tileweave lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import _core
+from .._errors import CompileError
+from ._dtypes import DType
+from ._manual import alloc_barrier, no_set_max_nreg
+from ._math import ceildiv
+from ._parameters import Tensor, dynamic
+from ._remote import barrier_blocks, get_warp, put_warp
+from ._threads import all_sync, any_sync, shfl_down, shfl_sync, shfl_up, sync_threads, sync_warp
+from ._tiles import gemm, gemm_sp, im2col
+from ._tracer import builder, error, tracer
+from ._values import Expr, Node, node
+
+MISSING = {
+    "schedules and descriptors written out in full": """
+        WSPipeline WSRole WSSchedule WSScope WSSync annotate_ws_schedule create_tma_descriptor ptx_arrive_barrier
+        ptx_wgmma_ss tma_load tma_store_arrive warpgroup_arrive warpgroup_commit_batch warpgroup_wait""",
+    "multicast memory": """
+        MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
+        multimem_tma_store""",
+    "copy engines that a kernel starts": "cpengine_cpasync",
+    "the hierarchical interface": "Scale allgather allreduce",
+    "Blackwell's own instructions": """
+        alloc_tmem clc_get_first_ctaid_x clc_is_canceled deallocate_tmem mma_gemm_blockscaled
+        tcgen05_after_thread_sync tcgen05_before_thread_sync tcgen05_cp_warpx4 tcgen05_gemm tcgen05_gemm_blockscaled
+        tcgen05_mma tcgen05_mma_arrive tma_gather4 tma_scatter4""",
+    "some single machine instructions": """
+        __ffs __fns activemask ballot fast_rcp ieee_frsqrt ldg128 ldg32 ldg64 lds128 lds32 lds64 match_all_sync
+        match_any_sync stg128 stg32 stg64 sts128 sts32 sts64 syncthreads_and syncthreads_count syncthreads_or""",
+    "TVM's own IR": """
+        Shuffle block call_intrin decl_buffer func_attr match_buffer reads sblock sblock_attr tvm_access_ptr
+        type_annotation writes""",
+}
+
+
+class MissingNameError(CompileError, AttributeError):
+    """Also an AttributeError, so that `hasattr(T, name)` gives the true answer."""
+
+
+class Var(Expr):
+    """As a macro's annotation, T.Ref. When called, a dynamic size."""
+
+    def __init__(self, name: str, dtype: Any = "int32") -> None:
+        super().__init__(Node.variable(name, DType(dtype)))
+
+
+def _let(variable: Any, value: Any) -> contextlib.AbstractContextManager[None]:
+    if not isinstance(variable, Expr) or not variable._node.is_variable:
+        raise error("T.let defines a variable made by calling a type, as in `v = T.int32()`")
+    builder().define(variable._node, node(value, variable.dtype))
+    return contextlib.nullcontext()
+
+
+def _misplaced_while(condition: Any) -> None:
+    raise error("T.While must stand alone in its statement, as in `with T.While(condition):`")
+
+
+def _storage_sync(scope: str) -> None:
+    if scope not in ("shared", "shared.dyn", "warp"):
+        raise error(f'T.tvm_storage_sync takes "shared" or "warp", not {scope!r}')
+    sync_warp() if scope == "warp" else sync_threads()
+
+
+def _mask_first(shuffle: Callable[..., Expr]) -> Callable[..., Expr]:
+    return lambda mask, value, lane, width=32, warp_size=32: shuffle(value, lane, width, mask)
+
+
+def _create_barrier_table(*counts: Any) -> None:
+    barriers = alloc_barrier(counts[0] if len(counts) == 1 else counts)
+    builder().name(barriers._buffer, "mbarriers")
+    tracer().barrier_table = barriers
+
+
+def _get_mbarrier(index: Any) -> Any:
+    if tracer().barrier_table is None:
+        raise error("T.get_mbarrier needs an earlier T.create_list_of_mbarrier")
+    return tracer().barrier_table[index]
+
+
+_SPELLINGS: dict[str, Any] = {
+    "Buffer": Tensor,
+    "Var": Var,
+    "While": _misplaced_while,
+    "c2d_im2col": im2col,
+    "cdiv": ceildiv,
+    "create_list_of_mbarrier": _create_barrier_table,
+    "disable_warp_group_reg_alloc": no_set_max_nreg,
+    "gemm_sp_v2": gemm_sp,
+    "gemm_v1": gemm,
+    "gemm_v2": gemm,
+    "get_mbarrier": _get_mbarrier,
+    "let": _let,
+    "pull_warp": get_warp,
+    "push_warp": put_warp,
+    "symbolic": dynamic,
+    "sync_blocks": barrier_blocks,
+    "tvm_storage_sync": _storage_sync,
+    "tvm_warp_shuffle": _mask_first(shfl_sync),
+    "tvm_warp_shuffle_down": _mask_first(shfl_down),
+    "tvm_warp_shuffle_up": _mask_first(shfl_up),
+    "warp_all": all_sync,
+    "warp_any": any_sync,
+}
+
+
+def look_up(name: str, defined: Mapping[str, Any]) -> Any:
+    """`T.<name>`, for a name that is not among those `defined` there."""
+    if name in _SPELLINGS:
+        return _SPELLINGS[name]
+    if name.isascii() and _core.dtype_name(name):
+        return DType(name)
+    # Inside a class, Python turns `T.__exp` into `T._Class__exp`.
+    mangled = re.fullmatch(r"_\w+?(__[a-z0-9]+)", name)
+    if mangled and mangled[1] in defined:
+        return defined[mangled[1]]
+    for feature, names in MISSING.items():
+        if name in names.split():
+            raise MissingNameError(f"tileweave does not have TileLang's T.{name} ({feature})")
+    raise AttributeError(f"module 'tileweave.language' has no attribute {name!r}")
