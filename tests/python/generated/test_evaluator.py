@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from tileweave._core import EvaluationError
 
 import tileweave.language as T
 from evaluator import evaluate
+from tileweave._core import EvaluationError
 
 
 def test_a_ragged_gemm_with_a_softmax_matches_torch():
