@@ -7,7 +7,7 @@ class CompileError(Exception):
     """A kernel has no meaning, or does not fit the target.
 
     `str(error)` is the whole report. `file` and `line` are None if no one line is at fault, `message` is the
-    complaint alone, and `help` is a suggested remedy or empty.
+    message without the location, and `help` is a suggested remedy or empty.
     """
 
     __module__ = "tileweave"

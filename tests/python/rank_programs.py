@@ -63,12 +63,12 @@ def count_on_rank_zero(world):
 
 
 def mappings_while_closing(world):
-    """Whose memory this rank has mapped at each meeting of a heap's closing."""
+    """Whose memory this rank has mapped at each barrier of a heap's closing."""
     allocator, seen = tileweave.distributed.get_allocator(4096), []
 
-    def gather(*arguments, meet=world._group.gather):
+    def gather(*arguments, original=world._group.gather):
         seen.append([allocator._heap.maps(rank) for rank in range(world.size)])
-        return meet(*arguments)
+        return original(*arguments)
 
     with unittest.mock.patch.object(world._group, "gather", gather):
         allocator.close()

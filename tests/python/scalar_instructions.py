@@ -55,7 +55,7 @@ def decode(kind, bits):
 
 
 def samples(kind, count, position):
-    """Edge values, so arranged that two inputs meet in every pair, and then random ones."""
+    """Edge values, arranged so that two inputs cover every pair of them, and then random ones."""
     rng = np.random.default_rng([position, width(kind)])
     if kind.endswith("x2"):
         low, high = samples(kind[:-2], count, position), samples(kind[:-2], count, position + 3)

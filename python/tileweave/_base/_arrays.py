@@ -1,4 +1,4 @@
-"""What tileweave knows of arrays and their libraries. Neither torch nor NumPy is imported before it is needed."""
+"""Telling arrays and their libraries apart. Neither torch nor NumPy is imported before it is needed."""
 
 from __future__ import annotations
 

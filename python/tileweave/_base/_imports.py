@@ -1,4 +1,4 @@
-"""Changing a module of the program's as soon as the program imports it."""
+"""Import hooks: running a function on a module as soon as the program imports it."""
 
 from __future__ import annotations
 

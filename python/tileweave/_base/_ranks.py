@@ -41,7 +41,7 @@ class Rank(Protocol):
     """A `tileweave.distributed.World`."""
 
     _bindings: MutableMapping[Any, RankHeap]
-    _job_heap_lack: str
+    _job_heap_error: str
 
     @property
     def _engine(self) -> RankEngine: ...
@@ -67,7 +67,7 @@ def use_heap(family: int, allocator: RankHeap | None) -> None:
 def shmem_heap() -> RankHeap | None:
     """The SHMEM family's heap. Raises if the world could not make one because NVSHMEM is unavailable."""
     world = context.world
-    return world.shmem_allocator if world is not None and world._job_heap_lack else context.heaps[SHMEM]
+    return world.shmem_allocator if world is not None and world._job_heap_error else context.heaps[SHMEM]
 
 
 @contextlib.contextmanager

@@ -47,7 +47,7 @@ rank_default = _RankDefault()  # In a thread that is a rank, "auto" is the rank'
 
 
 def rank_key() -> tuple[Target, int] | None:
-    """What a function that is traced and compiled in this thread may take from its rank: the target, and the SMs."""
+    """The target and SM count of this thread's rank, on which a traced function may depend. None outside a rank."""
     target = rank_default.target
     return None if target is None else (target, _core.rank_multiprocessors())
 

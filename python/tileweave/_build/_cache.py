@@ -51,7 +51,7 @@ def root() -> str:
 
 
 def folder() -> str:
-    """Only this is ever written or trimmed: its parent may be shared with other programs."""
+    """The only folder that is written or trimmed. Its parent may be shared with other programs."""
     return os.path.join(root(), _FORMAT)
 
 
@@ -73,7 +73,7 @@ def read(key: str) -> bytes | None:
     if digest != _digest(key, contents):
         return None
     with contextlib.suppress(OSError):
-        os.utime(path)  # Trimming spares what was used lately.
+        os.utime(path)  # Trimming removes the least recently used first.
     return contents
 
 
@@ -123,7 +123,7 @@ class File(NamedTuple):
 
 
 def _files() -> Iterator[File]:
-    """Only those that the cache wrote."""
+    """The files in the folder that the cache itself wrote."""
     with contextlib.suppress(FileNotFoundError), os.scandir(folder()) as listing:
         for file in listing:
             with contextlib.suppress(FileNotFoundError):
@@ -136,7 +136,7 @@ def _is_entry(file: File) -> bool:
 
 
 def entries() -> list[File]:
-    """Those used most lately come first."""
+    """The entries, most recently used first."""
     return sorted(filter(_is_entry, _files()), reverse=True)
 
 
@@ -146,7 +146,7 @@ def clear() -> None:
 
 
 def _trim(limit: int) -> None:
-    """Removes the entries used least lately until the rest fit, and what dead writers left behind."""
+    """Removes the least recently used entries until the rest fit, and what dead writers left behind."""
     total = 0
     for file in sorted(_files(), reverse=True):
         if _is_entry(file):

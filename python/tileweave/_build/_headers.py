@@ -1,4 +1,4 @@
-"""The files of the user's that a kernel's CUDA text may include.
+"""The user's files that a kernel's CUDA text may include.
 
 NVRTC does not say which files it read. So every directive counts, whatever the conditions around it, and so does every
 place where its file could be: a new file may hide the one that was found.
@@ -55,10 +55,10 @@ def _stamp(path: str) -> _Stamp | None:
 
 
 class Headers:
-    """As they are now. One that was written after `compiled_ns` may not be what the compiler read, so it has changed.
+    """The present state of the headers. One written after `compiled_ns` counts as changed since the compile.
 
     Attributes:
-        digest: Of their names and contents.
+        digest: A hash of their names and contents.
     """
 
     def __init__(self, source: str, flags: Sequence[str], compiled_ns: int | None = None) -> None:

@@ -46,7 +46,7 @@ class Options:
         options.shmem_library = self.shmem_library
         if self.nvshmem is not None:
             self.nvshmem.add_to(options)
-            options.switches.warp_specialization = False  # Registers cannot be regranted across a call.
+            options.switches.warp_specialization = False  # setmaxnreg does not work across a function call.
         return options
 
 

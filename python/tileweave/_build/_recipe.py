@@ -42,16 +42,16 @@ def register_cuda_postproc_callback(func: _P | None = None, override: bool = Tru
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """What an artifact is made from."""
+    """All the inputs of one compile."""
 
     function: _core.Function
     options: Options
     postprocessor: Postprocessor | None
-    headers: Headers | None = None  # Those that the function was first compiled from.
+    headers: Headers | None = None  # As they were when the first variant was compiled.
 
     @functools.cached_property
     def key(self) -> str | None:
-        """Equal for recipes that give the same code. None if the result must not be cached."""
+        """The cache key, equal for recipes that give the same code. None if the result must not be cached."""
         text = str(self.function)
         if self.postprocessor or not _cache.is_cache_enabled() or may_include_user_files(text, self.options.flags):
             return None

@@ -96,7 +96,7 @@ def _nvrtc(machine: Survey) -> Finding:
     try:
         _compile_an_empty_kernel()
     except (RuntimeError, CompileError) as error:
-        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {_gist(error)}", remedy)
+        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {_first_error(error)}", remedy)
     return Finding("NVRTC", "ok", text)
 
 
@@ -111,7 +111,7 @@ def _nvshmem_library() -> Finding:
         _compile_an_empty_kernel(shmem_library=True, nvshmem=installation)
     except (RuntimeError, ValueError, CompileError) as error:
         remedy = 'pip install "tileweave[nvshmem]"'
-        return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_gist(error)}", remedy)
+        return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_first_error(error)}", remedy)
     return Finding("NVSHMEM", "ok", text)
 
 
@@ -129,8 +129,8 @@ def _compile_an_empty_kernel(**changes: object) -> None:
     _core.compile(func._function, recipe.varied(**changes).core_options())
 
 
-def _gist(error: Exception) -> str:
-    """Of a compiler's log, the first complaint."""
+def _first_error(error: Exception) -> str:
+    """The first error message in a compiler's log."""
     lines = str(error).splitlines() or [type(error).__name__]
     return next((line.partition("error: ")[2] for line in lines if "error: " in line), lines[0])
 

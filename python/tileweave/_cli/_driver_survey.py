@@ -25,7 +25,7 @@ class Survey:
     failure: str = ""  # Why a driver that is there does not work.
 
 
-class _Refusal(Exception):
+class _DriverError(Exception):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(text)
         self.status = status
@@ -39,7 +39,7 @@ class _Driver:
         if status := getattr(self._library, function)(*arguments):
             name = ctypes.c_char_p()
             self._library.cuGetErrorName(status, ctypes.byref(name))
-            raise _Refusal(status, f"{function} gives {name.value.decode() if name.value else f'error {status}'}")
+            raise _DriverError(status, f"{function} gives {name.value.decode() if name.value else f'error {status}'}")
 
     def integer(self, function: str, *arguments: int) -> int:
         value = ctypes.c_int()
@@ -73,5 +73,5 @@ def survey() -> Survey:
         driver.call("cuInit", 0)
         devices = [driver.integer("cuDeviceGet", index) for index in range(driver.integer("cuDeviceGetCount"))]
         return Survey(version, [driver.gpu(device, devices) for device in devices])
-    except _Refusal as refusal:
-        return Survey(version, failure="" if refusal.status == _NO_DEVICE else str(refusal))
+    except _DriverError as error:
+        return Survey(version, failure="" if error.status == _NO_DEVICE else str(error))

@@ -21,8 +21,8 @@ from .._build._headers import Headers
 from .._errors import CompileError
 from .._torch._tokens import new_token
 from ..language._eager import EagerFunction, Slot, live_closure, read_constants
-from ..language._editions import remember_source
 from ..language._program import PrimFunc
+from ..language._source_versions import remember_source
 from ..language._tracer import NotTracingError, tracing
 from ._memo import Attribute, Memo, argument_key, call_key, environment_variable, names_in
 
@@ -226,7 +226,7 @@ class JITFunction(KernelFunction):
             return self._remember(request, compile(function, **self._options), names)
 
     def _remember(self, request: _Request, kernel: Any, names: list[str]) -> _Compiled:
-        """Another thread may have been quicker."""
+        """Stores the kernel, unless another thread has stored one meanwhile."""
         compiled = request.remembered() or _Compiled(_dumped(kernel, self._dumps), names, kernel._program.headers)
         request.variant.kernels[request.key] = compiled
         return compiled

@@ -23,7 +23,7 @@ _READ_ONLY, _COPIED, _PADDED = 1, 2, 4  # DLPack's flags.
 _EXTENSION_TYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
 
-class _MisfitError(Exception):
+class _ArgumentError(Exception):
     """An argument cannot be passed. The message completes "`name` ..."."""
 
 
@@ -33,8 +33,8 @@ def for_launcher(signature: Signature, args: Sequence[Any], stream: int | None) 
     for entry, arg in zip(signature.inputs, args, strict=True):
         try:
             inputs.append(_converted(entry, arg, stream))
-        except _MisfitError as misfit:
-            raise RuntimeError(f"{signature.name}: `{entry.name}` {misfit}") from None
+        except _ArgumentError as error:
+            raise RuntimeError(f"{signature.name}: `{entry.name}` {error}") from None
     return inputs
 
 
@@ -61,7 +61,7 @@ def _number(entry: Parameter, value: Any) -> Any:
     if "float" in entry.dtype and abs(integer) <= sys.float_info.max:
         return float(integer)
     expected = "a tensor" if entry.kind == "tensor" else f"a number that {entry.dtype} can hold"
-    raise _MisfitError(f"must be {expected}, but is the integer {integer}")
+    raise _ArgumentError(f"must be {expected}, but is the integer {integer}")
 
 
 def _torch_tensor(entry: Parameter, tensor: Any) -> Any:
@@ -69,13 +69,13 @@ def _torch_tensor(entry: Parameter, tensor: Any) -> Any:
 
     if tensor.is_nested or tensor.is_quantized or tensor.layout is not torch.strided:
         kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else f"of layout {tensor.layout}"
-        raise _MisfitError(f"must be a dense tensor, but is {kind}")
+        raise _ArgumentError(f"must be a dense tensor, but is {kind}")
     if tensor.numel() > 0 and not tensor._is_zerotensor() and not _has_memory(tensor):
-        raise _MisfitError("has elements, but no memory")
+        raise _ArgumentError("has elements, but no memory")
     if not (tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()):
         return tensor
     if entry.written:
-        raise _MisfitError("is written, but is a negated or conjugate view or a zero tensor\nhelp: pass its .clone()")
+        raise _ArgumentError("is written, but is a negated or conjugate view or a zero tensor\nhelp: pass its .clone()")
     # With the same strides, which the kernel checks. Elements may share memory, so it is the span that is copied.
     span = tensor.detach().as_strided((elements_spanned(tensor.shape, tensor.stride()),), (1,))
     values = torch.empty(span.shape, dtype=span.dtype, device=span.device).copy_(span)
@@ -93,21 +93,21 @@ def numpy_array(entry: Parameter, array: Any) -> Any:
     import numpy
 
     if type(array) is not numpy.ndarray and numpy.ma.is_masked(array):
-        raise _MisfitError("has masked elements, which a kernel would take for values\nhelp: pass its .filled(value)")
+        raise _ArgumentError("has masked elements, which a kernel would take for values\nhelp: pass its .filled(value)")
     if entry.written and not array.flags.writeable:
-        raise _MisfitError("must be writeable, but is read-only")
+        raise _ArgumentError("must be writeable, but is read-only")
     if not array.dtype.isnative:
         if entry.written:
-            raise _MisfitError(
+            raise _ArgumentError(
                 f"is written, so it must have this machine's byte order, but has dtype {array.dtype.str}"
             )
         array = array.astype(array.dtype.newbyteorder("="))
     name = array.dtype.name
     is_extension = name in _EXTENSION_TYPES
     if not is_extension and (array.dtype.isbuiltin == 2 or array.dtype.kind not in "biuf" or array.itemsize > 8):
-        raise _MisfitError(f"has dtype {name}, which kernels cannot use")
+        raise _ArgumentError(f"has dtype {name}, which kernels cannot use")
     if any(stride % array.itemsize for stride in array.strides):
-        raise _MisfitError(f"must have strides of whole elements, but has the byte strides {array.strides}")
+        raise _ArgumentError(f"must have strides of whole elements, but has the byte strides {array.strides}")
     if array.flags.writeable and not is_extension:
         return array
     return _core.retyped(array.view(f"uint{array.itemsize * 8}", numpy.ndarray), name)
@@ -117,7 +117,7 @@ def _dlpack_array(entry: Parameter, array: Any, stream: int | None) -> Any:
     if isinstance(array, ffi().Tensor):
         return array
     if getattr(getattr(array, "dtype", None), "name", None) == "float8_e4m3":
-        raise _MisfitError("has dtype float8_e4m3, whose infinities GPUs lack\nhelp: convert it to float8_e4m3fn")
+        raise _ArgumentError("has dtype float8_e4m3, whose infinities GPUs lack\nhelp: convert it to float8_e4m3fn")
     options = {} if stream is None else {"stream": stream}
     try:
         capsule = array.__dlpack__(**options, max_version=(1, 1))
@@ -125,9 +125,9 @@ def _dlpack_array(entry: Parameter, array: Any, stream: int | None) -> Any:
         capsule = array.__dlpack__(**options)
     flags = _core.dlpack_flags(capsule)
     if entry.written and (flags & (_READ_ONLY | _COPIED) or is_immutable(array)):
-        raise _MisfitError(
+        raise _ArgumentError(
             f"must be writeable, but this {type(array).__name__} is read-only\nhelp: make it an output, with out_idx"
         )
     if flags & _PADDED:
-        raise _MisfitError("must be packed, but has a whole byte for each element")
+        raise _ArgumentError("must be packed, but has a whole byte for each element")
     return ffi().from_dlpack(capsule)

@@ -18,7 +18,7 @@ def _symbols_of(sizes: Sequence[Size]) -> set[int]:
 
 
 def _deciding_inputs(signature: Signature) -> list[tuple[int, bool]] | None:
-    """The inputs that plainly settle the layouts, if some do: each one's position, and whether it is a tensor."""
+    """The inputs that directly determine the layouts, as (position, is a tensor). None if there is no such set."""
     wanted = _symbols_of([size for result in signature.results for size in result.shape + result.strides])
     deciding = []
     for position, entry in enumerate(signature.inputs):

@@ -1,4 +1,4 @@
-"""Launches with results from the library that the inputs come from.
+"""Allocates a call's results with the array library of its inputs, and launches.
 
 Results are allocated here, not by the launcher, so that they are ordinary tensors: one that torch adopts through
 DLPack ignores `record_stream`, and cannot be resized.
@@ -18,12 +18,12 @@ from ._symmetric import symmetric_result
 
 
 def returned(results: Sequence[Any]) -> Any:
-    """As a call gives them: one bare, several as a list."""
+    """What a call returns: None, the one result, or a list of several."""
     return results[0] if len(results) == 1 else list(results) or None
 
 
 def can_adopt(like: Any) -> bool:
-    """Whether the library of this array can make its own of the results that the launcher allocates for it."""
+    """Whether this array's library can import, through DLPack, the results that the launcher allocates."""
     return hasattr(like, "__array_namespace__") and not _arrays.is_numpy(like)
 
 

@@ -54,12 +54,12 @@ def ordered_with(args: Sequence[Any], must_wait: bool) -> Iterator[int | None]:
 
 
 def _foreign_arrays(args: Sequence[Any]) -> list[Any]:
-    """Those on a GPU that are not torch's."""
+    """The arguments that are GPU arrays of other libraries than torch."""
     return [arg for arg in args if is_array(arg) and not is_torch(arg) and gpu_of(arg) is not None]
 
 
 def _torch_gpu(args: Sequence[Any]) -> int | None:
-    """That of the torch tensors. A call without any array uses torch's current one."""
+    """The GPU of the torch tensors. A call without any array uses torch's current GPU."""
     torch = optional_torch()
     if torch is not None and not any(map(is_array, args)) and torch.cuda.is_available():
         return int(torch.cuda.current_device())

@@ -10,7 +10,7 @@ from .._base._ranks import PEER, SHMEM, context
 
 
 def symmetric_input(heaps: int, values: Any) -> Any:
-    """A made-up input that other ranks reach, moved to the heap if there is one."""
+    """A generated input that other ranks access, moved to the heap if there is one."""
     moved = symmetric_result(heaps, values.shape, values.stride(), values.dtype)
     if moved is None or context.world is None:
         return values
@@ -20,7 +20,7 @@ def symmetric_input(heaps: int, values: Any) -> Any:
 
 
 def symmetric_result(heaps: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
-    """An output that other ranks reach. If there is no heap, the launcher says so."""
+    """An output that other ranks access. None if there is no heap, which the launcher then reports."""
     allocator = context.heaps[PEER if heaps & 1 << PEER else SHMEM]
     if allocator is None:
         return None

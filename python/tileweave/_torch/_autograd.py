@@ -45,7 +45,7 @@ def recorded(signature: Signature, args: Sequence[Any], launch: Callable[[], lis
 
 
 def may_be_followed(tensors: Sequence[Any]) -> bool:
-    """If not, `recorded` would only bump versions."""
+    """Whether autograd may track these tensors. If not, `recorded` would only bump versions."""
     return bool(forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)))
 
 
@@ -66,7 +66,7 @@ def without_backward(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 
 def _sources(name: str, tensors: Sequence[Any]) -> list[Any]:
-    """Those of a call's tensors that autograd follows."""
+    """The tensors that require grad, if autograd is recording."""
     if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
         raise RuntimeError(f"the kernel `{name}` has no forward derivative\n{_HELP}")
     return [tensor for tensor in tensors if tensor.requires_grad] if _is_recording() else []

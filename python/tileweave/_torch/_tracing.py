@@ -40,7 +40,7 @@ def call_outside_graph(kernel: Any, args: Sequence[Any], stream: Any) -> Any:
 
 
 def resolve_outside_modes(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any]:
-    """`function._resolve`, of which no tracer must see the work. Reading a size as a constant makes torch guard it."""
+    """`function._resolve`, hidden from torch's tracers. Reading a size as a constant makes torch guard it."""
 
     def fixed(name: str | None, value: Any) -> Any:
         is_constant = type(value) in _SYMBOLIC and name not in function._run_time_names

@@ -14,7 +14,7 @@ from .._base._target import rank_key, resolve_target
 from .._jit._function import SETTINGS, JITFunction, KernelFunction, by_name
 from .._jit._kernel import JITKernel
 from .._jit._memo import Memo, argument_key
-from .._runtime._profiling._supply import TensorSupplyType, make_up_like
+from .._runtime._profiling._supply import TensorSupplyType, generate_like
 from .._torch._tokens import new_token
 from ._measure import Method
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs, name_of
@@ -155,7 +155,7 @@ class AutotunedFunction(KernelFunction):
     def _choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> AutotuneResult | None:
         """None if the caller has chosen."""
         passed = by_name(self._parameters, args, keywords)
-        key = *[(name, self._essence(name, passed[name], None)) for name in sorted(passed)], rank_key()
+        key = *[(name, self._key_of(name, passed[name], None)) for name in sorted(passed)], rank_key()
         choices = self._choices.latest(key) or self._choices.find(key, self._specializing(passed))
         shapes = tuple([(name, value.shape) for name, value in passed.items() if hasattr(value, "__dlpack__")])
         try:
@@ -174,8 +174,8 @@ class AutotunedFunction(KernelFunction):
         omitted = self._ignored | self._run_time_names
         return {name: value for name, value in passed.items() if name not in omitted}
 
-    def _essence(self, name: str, value: Any, axes: Container[tuple[str, int]] | None) -> Hashable:
-        """What of an argument bears on the choice. Of a tensor, that is its type and the sizes of these `axes`."""
+    def _key_of(self, name: str, value: Any, axes: Container[tuple[str, int]] | None) -> Hashable:
+        """The part of an argument that affects the choice: for a tensor, its type and the sizes of these `axes`."""
         if name in self._ignored:
             return None
         if not hasattr(value, "__dlpack__"):
@@ -220,7 +220,7 @@ class AutotunedFunction(KernelFunction):
         return set()
 
     def _identity(self, passed: Mapping[str, Any], axes: Container[tuple[str, int]]) -> tuple[Hashable, object]:
-        arguments = tuple((name, self._essence(name, passed[name], axes)) for name in sorted(passed))
+        arguments = tuple((name, self._key_of(name, passed[name], axes)) for name in sorted(passed))
         return (arguments, rank_key()), self._jit._options
 
     def _tune(
@@ -241,7 +241,7 @@ class AutotunedFunction(KernelFunction):
             if is_traced and kernel._caller.follows_addresses:
                 raise RuntimeError("addresses cannot be made up while torch traces; call the function once beforehand")
             inputs = [arguments[name] for name in names]
-            return [make_up_like(value, self._method.supply_type) for value in inputs] if is_traced else inputs
+            return [generate_like(value, self._method.supply_type) for value in inputs] if is_traced else inputs
 
         search = Search(
             self._jit._function,

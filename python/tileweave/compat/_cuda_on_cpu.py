@@ -17,19 +17,19 @@ from typing import Any
 from .._base._imports import when_imported
 
 _NAME = "tileweave simulator"
-_UNDECEIVED = ("torch", "triton", "tvm_ffi", "tileweave")
+_UNPATCHED = ("torch", "triton", "tvm_ffi", "tileweave")  # Calls from these packages get the real answers.
 
 
 def redirect_when_imported() -> None:
     when_imported("torch", _redirect)
 
 
-def _for_program(pretence: Callable[..., Any], truth: Callable[..., Any]) -> Callable[..., Any]:
+def _for_program(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
     def answer(*args: Any, **kwargs: Any) -> Any:
         package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-        return (truth if package in _UNDECEIVED else pretence)(*args, **kwargs)
+        return (real if package in _UNPATCHED else fake)(*args, **kwargs)
 
-    return functools.wraps(truth)(answer)
+    return functools.wraps(real)(answer)
 
 
 def _always(value: Any) -> Callable[..., Any]:
@@ -43,8 +43,8 @@ def _redirect(torch: Any) -> None:
     torch.Tensor.record_stream = _always(None)
     torch.Tensor.is_cuda = property(_for_program(_always(True), torch._C.TensorBase.is_cuda.__get__))
     torch.Generator = _generator_class(torch.Generator, _placement.on_cpu)
-    for name, pretence in _cuda_calls().items():
-        setattr(torch.cuda, name, _for_program(pretence, getattr(torch.cuda, name)))
+    for name, fake in _cuda_calls().items():
+        setattr(torch.cuda, name, _for_program(fake, getattr(torch.cuda, name)))
     torch.cuda.device.__init__ = torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _always(None)
     torch.cuda.Stream, torch.cuda.ExternalStream, torch.cuda.Event = _Stream, _Stream, _Event
     _Stream.device = torch.device("cpu")
@@ -106,9 +106,9 @@ class _Event:
         self._time = time.perf_counter()
 
     def elapsed_time(self, end: _Event) -> float:
-        from .._runtime._profiling._timing import say_times_are_simulated
+        from .._runtime._profiling._timing import warn_times_are_simulated
 
-        say_times_are_simulated()
+        warn_times_are_simulated()
         return (end._time - self._time) * 1e3
 
     query = _always(True)

@@ -16,7 +16,7 @@ from .._base._ranks import SHMEM, context, shmem_heap
 from ..distributed import Allocator, World, copy, set_signal
 from ..distributed._group import StoreGroup, resolve_timeout
 from ..distributed._job_heap import resolve_nvshmem
-from ..distributed._joining import join_processes
+from ..distributed._rendezvous import join_processes
 from ..distributed._session import symmetric_size
 from ..distributed._world import current_world
 from ..language._shmem import TEAMS, Amo, CmpType, Team
@@ -73,7 +73,7 @@ _own_stores: dict[bytes, Any] = {}  # By their ids.
 
 
 def _open_heap(world: World) -> None:
-    if context.heaps[SHMEM] is None and not world._job_heap_lack:
+    if context.heaps[SHMEM] is None and not world._job_heap_error:
         world._open_job_heap(symmetric_size(), resolve_nvshmem(None))
     _started()
 
@@ -85,7 +85,7 @@ def init_nvshmem_by_uniqueid(group: Any) -> None:
 
 
 def nvshmemx_get_uniqueid() -> bytes:
-    """What rank 0 sends to the others, by any means. If they are not connected yet, it says where to meet."""
+    """What rank 0 sends to the others, by any means. If they are not connected yet, it holds the rendezvous address."""
     if current_world() is not None or dist.is_initialized():
         return _ID_MARK.encode().ljust(_ID_BYTES)
     host = os.environ.get("MASTER_ADDR") or socket.gethostname()

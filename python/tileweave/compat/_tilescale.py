@@ -17,7 +17,7 @@ from .. import _core
 from .._base._target import resolve_target
 from ..distributed import Allocator, get_allocator, set_signal, tensor, wait_eq
 from ..distributed._group import StoreGroup, resolve_timeout
-from ..distributed._joining import join_processes, start_process_group
+from ..distributed._rendezvous import join_processes, start_process_group
 from ..distributed._world import current_world
 from . import _nccl_on_gloo
 from ._shared_tensors import create_dist_tensor, create_tensor
@@ -127,9 +127,9 @@ def create_mapped_tensor(shape: Sequence[int], dtype: Any) -> tuple[Any, Any]:
 
 def _time_calls(fn: Callable[[], Any], count: int, after: Callable[[], Any]) -> list[float]:
     if resolve_target().simulated:
-        from .._runtime._profiling._timing import say_times_are_simulated
+        from .._runtime._profiling._timing import warn_times_are_simulated
 
-        say_times_are_simulated()
+        warn_times_are_simulated()
         times = []
         for _ in range(count):
             start = time.perf_counter()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ._allocation import get_allocator, tensor
 from ._allocator import Allocator
 from ._group import RankError
-from ._joining import init
+from ._rendezvous import init
 from ._run import run
 from ._streams import copy, set_signal, wait_eq
 from ._world import World

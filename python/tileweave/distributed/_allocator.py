@@ -184,7 +184,7 @@ class Allocator:
         return offset
 
     def _compare_allocation(self) -> None:
-        """A program that meets only at torch's barriers would otherwise never learn that its ranks differ."""
+        """A program that uses only torch's barriers would otherwise never learn that its ranks differ."""
         own = (self._group.first + self._group.rank, *self._history())
         earliest = tuple(self._group.earliest(f"{self._name}/{self._allocations}", own))
         if earliest[1:] != own[1:]:

@@ -106,7 +106,7 @@ class SimulatedEngine:
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
-        """A kernel's trap is better told as the assertion that failed."""
+        """Reports a kernel's trap as the assertion that failed."""
         try:
             yield
         except SimulationError:
@@ -124,12 +124,12 @@ class GpuEngine:
         rank: int,
         timeout: float,
         partition: _core.Partition | None = None,
-        meeting: _core.Meeting | None = None,
+        barrier: _core.Meeting | None = None,
     ) -> None:
         import torch
 
         self.gpu, self.timeout, self.device_name = gpu, timeout, f"cuda:{gpu}"
-        self._cuda, self._rank, self._partition, self._meeting = torch.cuda, rank, partition, meeting
+        self._cuda, self._rank, self._partition, self._barrier = torch.cuda, rank, partition, barrier
         self._main: Any = None
         self._side: Any = None
         if partition is not None:
@@ -141,9 +141,9 @@ class GpuEngine:
 
     def activate(self) -> None:
         self._cuda.set_device(self.gpu)
-        if self._partition is not None and self._meeting is not None:
+        if self._partition is not None and self._barrier is not None:
             self._cuda.set_stream(self._main)
-            _core.set_rank_partition(self._meeting, self._rank, self._partition.multiprocessors)
+            _core.set_rank_partition(self._barrier, self._rank, self._partition.multiprocessors)
 
     def deactivate(self) -> None:
         _core.reset_rank()
@@ -153,8 +153,8 @@ class GpuEngine:
 
     def check_peers(self) -> None:
         """Raises if another rank of this process has failed."""
-        if self._meeting is not None:
-            self._meeting.check()
+        if self._barrier is not None:
+            self._barrier.check()
 
     def keep_alive(self, *objects: Any) -> None:
         if self._side is None or self._cuda.current_stream(self.gpu) != self._side:
@@ -225,9 +225,9 @@ class GpuEngine:
         stream = self._stream(stream)
         if waits and self._spare is None:
             self._spare = self._cuda.Stream(self.gpu)
-        if waits and self._meeting is not None:
+        if waits and self._barrier is not None:
             # Streams can share a hardware queue, in which a wait would hold up a signal that came after it.
-            self._meeting.keep_in_step(self._rank)
+            self._barrier.keep_in_step(self._rank)
         _core.use_gpu_flag(waits, self.gpu, flag.address, flag.size, flag.value, stream.cuda_stream)
         if waits:
             self._waits.append(flag)

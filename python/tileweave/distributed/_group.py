@@ -1,4 +1,4 @@
-"""How the hosts of ranks tell each other things. Every wait has a timeout, and names the ranks that are missing."""
+"""Host-side collectives among ranks. Every wait has a timeout, and names the ranks that are missing."""
 
 from __future__ import annotations
 
@@ -56,17 +56,17 @@ class Group:
 
 
 class ThreadGroup(Group):
-    def __init__(self, rank: int, slots: list[list[Any]], meet: Callable[[int], None]) -> None:
-        """The ranks share `slots`, two lists with a place for each. None can be more than one meeting ahead."""
+    def __init__(self, rank: int, slots: list[list[Any]], barrier: Callable[[int], None]) -> None:
+        """The ranks share `slots`, two lists with a place for each. None can be more than one barrier ahead."""
         self.rank, self.size = rank, len(slots[0])
-        self._slots, self._meet = slots, meet
+        self._slots, self._barrier = slots, barrier
         self._turn = 0
 
     def _exchange(self, value: Any) -> list[Any]:
         self._turn ^= 1
         self._slots[self._turn][self.rank] = value
         try:
-            self._meet(self.rank)
+            self._barrier(self.rank)
         except RuntimeError as error:
             if type(error) is not RuntimeError:
                 raise
@@ -75,7 +75,7 @@ class ThreadGroup(Group):
 
 
 class NodeGroup(Group):
-    """The ranks of one node. Those of the other nodes must be at the same meeting."""
+    """The ranks of one node. Those of the other nodes must be at the same barrier."""
 
     def __init__(self, job: Group, size: int) -> None:
         self.rank, self.size, self.shares_process = job.rank % size, size, job.shares_process

@@ -35,13 +35,13 @@ def make_job_heap(size: int, group: Group, engine: Engine, nodes: int, nvshmem: 
 
 
 def _require_nvshmem(group: Group, nvshmem: bool | None) -> None:
-    lack = None
+    problem = None
     if nvshmem is False:
-        lack = "the SHMEM family reaches other hosts through NVSHMEM, which nvshmem=False has turned off"
+        problem = "the SHMEM family reaches other hosts through NVSHMEM, which nvshmem=False has turned off"
     else:
         try:
             _nvshmem.find()
         except RuntimeError as error:
-            lack = f"rank {group.rank} cannot use the SHMEM family: {error}"
-    if first := next(filter(None, group.gather("looking for NVSHMEM", lack)), None):
+            problem = f"rank {group.rank} cannot use the SHMEM family: {error}"
+    if first := next(filter(None, group.gather("looking for NVSHMEM", problem)), None):
         raise NvshmemUnavailable(first)

@@ -17,7 +17,7 @@ from .._base import _simulation, _target
 from .._errors import SimulationError
 from ._engines import make_engine
 from ._group import RankError, StoreGroup, describe_failure
-from ._joining import local_gpu
+from ._rendezvous import local_gpu
 from ._threads import raise_failure
 from ._world import Setup, World
 
@@ -106,6 +106,6 @@ def _be_rank(job: _Job, rank: int, pipe: Connection) -> None:
             world.close()
     except BaseException as error:
         # The parent ends the other ranks. The user's own exception may not survive pickling, so its text goes instead.
-        told = RankError(f"{describe_failure(rank, error)}\n\n{traceback.format_exc()}")
-        message = pickle.dumps((False, SimulationError(str(error)) if isinstance(error, SimulationError) else told))
+        reported = RankError(f"{describe_failure(rank, error)}\n\n{traceback.format_exc()}")
+        message = pickle.dumps((False, SimulationError(str(error)) if isinstance(error, SimulationError) else reported))
     pipe.send_bytes(message)

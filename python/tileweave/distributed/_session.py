@@ -70,7 +70,7 @@ class Session:
 
 @contextlib.contextmanager
 def _own_shared_file(pe: int, takes_turn: bool) -> Iterator[None]:
-    """PEs that share a GPU meet through a file that has one name in all jobs, and stays until NVSHMEM ends.
+    """PEs that share a GPU rendezvous through a file that has one name in all jobs, and stays until NVSHMEM ends.
 
     So jobs take turns to start, and the file goes as soon as all have it open.
     """

@@ -39,9 +39,9 @@ class Threads:
             return
         gpu = torch.cuda.current_device()
         torch.cuda.synchronize(gpu)  # The ranks' streams do not follow the caller's.
-        self._hub = meeting = _core.Meeting(ranks, timeout)
+        self._hub = barrier = _core.Meeting(ranks, timeout)
         partitions = _core.partitions_of(gpu, ranks) if ranks > 1 else [None]
-        self._engines = [GpuEngine(gpu, rank, timeout, partitions[rank], meeting) for rank in range(ranks)]
+        self._engines = [GpuEngine(gpu, rank, timeout, partitions[rank], barrier) for rank in range(ranks)]
 
     def run(self, fn: Callable[[World], Any]) -> list[Any]:
         grace = min(self._setup.timeout, _LONGEST_GRACE)
@@ -87,7 +87,7 @@ class Threads:
             for heap in world._heaps:
                 heap._heap.abandon()
 
-    def _culprit(self) -> int:
+    def _failed_rank(self) -> int:
         if isinstance(self._hub, _core.RankSimulator) and self._hub.failed_rank() in self._errors:
             return self._hub.failed_rank()
         # A trap fails every rank on the GPU at once, and only one of them is told why.
@@ -95,7 +95,7 @@ class Threads:
         return explained[0] if explained else next(iter(self._errors))
 
     def _raise_first_failure(self) -> NoReturn:
-        rank = self._culprit()
+        rank = self._failed_rank()
         details = [heap._heap.timeout_details for world in self._worlds for heap in world._heaps]
         raise_failure(rank, self._errors[rank], [line for line in details if line])
 

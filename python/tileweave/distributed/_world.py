@@ -58,7 +58,7 @@ class World:
         self._node_group = group if nodes == 1 else NodeGroup(group, self.local_size)
         self._node_heap: Allocator | None = None
         self._job_heap: Allocator | None = None
-        self._job_heap_lack = ""  # Why it cannot have one.
+        self._job_heap_error = ""  # Why it cannot have one.
         self._shared_regions: list[list[_core.HeapRegion]] = []  # Memory outside the heaps, as all ranks' copies.
         self._heaps: list[Allocator] = []
         # Ranks that are threads share kernel objects, so what `initialize` says is kept here.
@@ -83,7 +83,7 @@ class World:
     def shmem_allocator(self) -> Allocator:
         """The heap of all ranks, which the SHMEM family uses. On one node and without NVSHMEM it is `allocator`."""
         if self._job_heap is None:
-            raise RuntimeError(self._job_heap_lack or _NO_HEAP)
+            raise RuntimeError(self._job_heap_error or _NO_HEAP)
         return self._job_heap
 
     def synchronize(self) -> None:
@@ -94,7 +94,7 @@ class World:
 
     def barrier(self) -> None:
         """Waits until all ranks have called this and all their work is done."""
-        self._meet("at a barrier")
+        self._barrier("at a barrier")
 
     def side_stream(self) -> contextlib.AbstractContextManager[None]:
         """Work that is queued inside the `with` block follows all earlier work, and runs beside what comes later."""
@@ -109,7 +109,7 @@ class World:
         if context.world is not self:
             return
         try:
-            self._meet("at its end")
+            self._barrier("at its end")
             for heap in self._heaps:
                 heap.close()
             self._unshare_regions()
@@ -131,7 +131,7 @@ class World:
         if earlier and "timed out" in str(error) and earlier not in str(error):
             raise RankError(earlier) from error
 
-    def _meet(self, purpose: str) -> None:
+    def _barrier(self, purpose: str) -> None:
         self.synchronize()
         of_job = [heap._history() for heap in self._heaps if heap._group.size == self.size]
         of_node = [heap._history() for heap in self._heaps if heap._group is self._node_group]
@@ -166,7 +166,7 @@ class World:
             except NvshmemUnavailable as error:
                 if nvshmem:
                     raise
-                self._job_heap_lack = str(error)  # The program may do without the SHMEM family.
+                self._job_heap_error = str(error)  # The program may do without the SHMEM family.
         use_heap(SHMEM, self._job_heap)
 
     def _abandon(self, error: BaseException) -> None:

@@ -9,7 +9,7 @@ from .. import _core
 from .._core import LoopKind
 from ._layouts import thread_map
 from ._math import ceildiv
-from ._tracer import Scope, ScopeKind, Trips, builder, error, tracer
+from ._tracer import LoopInfo, Scope, ScopeKind, builder, error, tracer
 from ._values import Expr, Node, choice, node, nodes, static_int
 
 Annotations = Mapping[str, Any] | None
@@ -19,12 +19,12 @@ class DeviceLoop:
     """What a `for` statement in a kernel loops over."""
 
     def __init__(
-        self, begin: Callable[[_core.Builder], Any], trips: Trips | None = None, values: range | None = None
+        self, begin: Callable[[_core.Builder], Any], info: LoopInfo | None = None, values: range | None = None
     ) -> None:
         self.begin = begin
-        self.trips = trips or Trips()
+        self.info = info or LoopInfo()
         self.values = values
-        """If they are known, and Python could as well loop over them."""
+        """The values of the index, if they are known at compile time, so that Python could run the loop instead."""
 
     def __iter__(self) -> Iterator[Any]:
         raise error(
@@ -44,8 +44,8 @@ def _sequential(kind: LoopKind, start: Any, stop: Any, step: Any, stages: int = 
     by = node(1 if step is None else step)
     bounds: list[Any] = [first.value, end.value, by.value]
     values = range(*bounds) if all(type(bound) is int for bound in bounds) and by.value else None
-    length = None if values is None else max(ceildiv(values.stop - values.start, values.step), 0)
-    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), Trips(length), values)
+    trip_count = None if values is None else max(ceildiv(values.stop - values.start, values.step), 0)
+    return DeviceLoop(lambda b: Expr(b.begin_loop(first, end, by, kind, stages, unroll)), LoopInfo(trip_count), values)
 
 
 def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Annotations = None) -> DeviceLoop:
@@ -84,7 +84,7 @@ def Pipelined(
     group: Any = None,
     annotations: Annotations = None,
 ) -> DeviceLoop:
-    """A sequential loop whose loads from global memory run up to `num_stages` trips ahead.
+    """A sequential loop whose loads from global memory run up to `num_stages` iterations ahead.
 
     The compiler makes its own schedule; of a manual one it takes only the depth.
     """
@@ -118,7 +118,7 @@ def Parallel(
             target.set_loop_layout(indices, owners)
         return one_or_all(indices)
 
-    return DeviceLoop(begin, Trips(is_ordered=False))
+    return DeviceLoop(begin, LoopInfo(is_ordered=False))
 
 
 def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> DeviceLoop:

@@ -40,7 +40,7 @@ class DType(str):
 
     _known: ClassVar[dict[str, DType]] = {}
     bits: int
-    """Of one lane."""
+    """The width of one lane."""
     lanes: int
     _plain_name: str  # torch.compile cannot treat a subclass of `str` as a constant.
 
@@ -58,7 +58,7 @@ class DType(str):
 
     @property
     def bytes(self) -> int:
-        """Of all lanes, rounded up."""
+        """The size of all lanes together, rounded up to whole bytes."""
         return (self.bits * self.lanes + 7) // 8
 
     @property

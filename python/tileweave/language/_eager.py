@@ -63,7 +63,7 @@ def live_closure(function: FunctionType) -> Closure:
     return closure
 
 
-class _Surveyed(BaseException):
+class _SlotsFound(BaseException):
     """Ends the first run. Not an `Exception`, so that the user's handlers let it through."""
 
 
@@ -107,7 +107,7 @@ class Specialization:
 
     def reach_kernel(self) -> None:
         if self.values is None:
-            raise _Surveyed
+            raise _SlotsFound
 
 
 class _Undeclared:
@@ -147,7 +147,7 @@ class EagerFunction:
     def find_slots(self, arguments: Mapping[str, Any]) -> dict[str, list[Slot]]:
         state = Specialization(None, len(self._staged.declared))
         if self._staged.declared:
-            with contextlib.suppress(_Surveyed):
+            with contextlib.suppress(_SlotsFound):
                 self._trace(arguments, state)
         return state.slots
 

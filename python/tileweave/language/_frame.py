@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._errors import CompileError
 from ._control import Block, DeviceLoop, HardwareLoop, If, serial
+from ._decisions import LoopForm
 from ._joins import Join
 from ._merges import is_scalar, resolved
 from ._names import Names
 from ._operators import Operators
 from ._parts import Attributes, Items, is_new_variable, mentioned, sample
 from ._places import is_library
-from ._plan import LoopForm
 from ._staged import StagedFunction
 from ._tracer import Scope, ScopeKind, Tracer, error
 from ._values import (
@@ -37,7 +37,7 @@ from ._values import (
     operand,
 )
 
-MAX_PYTHON_TRIPS = 65536
+MAX_PYTHON_ITERATIONS = 65536
 
 _IMMUTABLE = (int, float, str, Buffer)
 
@@ -119,8 +119,8 @@ class Frame(Operators):
     def site(self) -> Hashable:
         return self._call_site, self._names.line
 
-    def follow(self, scope: Scope) -> Join:
-        return self._names.follow(scope)
+    def listen_to(self, scope: Scope) -> Join:
+        return self._names.listen_to(scope)
 
     def at(self, line: int) -> None:
         self._names.line = line
@@ -220,7 +220,7 @@ class Frame(Operators):
 
     def unpack(self, value: Any, count: int) -> Any:
         # A launch or a loop with one extent gives one index, which may be written as a tuple.
-        values = (value,) if isinstance(value, Expr) else tuple(itertools.islice(value, MAX_PYTHON_TRIPS))
+        values = (value,) if isinstance(value, Expr) else tuple(itertools.islice(value, MAX_PYTHON_ITERATIONS))
         if len(values) != count:
             raise error(f"there are {count} names here, but {len(values)} values for them")
         return values
@@ -232,21 +232,21 @@ class Frame(Operators):
             return _DeviceBranch(self._tracer, node(condition))
         return _StaticBranch(bool(condition))
 
-    def loop(self, trips: Any, has_else: bool) -> Iterator[Any]:
-        if isinstance(trips, range):
-            trips = serial(trips.start, trips.stop, trips.step)
-        if not isinstance(trips, DeviceLoop):
-            if not isinstance(trips, Iterable):
-                raise error(f"cannot loop over {describe(trips)}")
-            return self._python_loop(trips)
-        if trips.values is not None and not self._builder.in_kernel():
-            return self._python_loop(trips.values)  # It repeats the launches in its body.
+    def loop(self, iterable: Any, has_else: bool) -> Iterator[Any]:
+        if isinstance(iterable, range):
+            iterable = serial(iterable.start, iterable.stop, iterable.step)
+        if not isinstance(iterable, DeviceLoop):
+            if not isinstance(iterable, Iterable):
+                raise error(f"cannot loop over {describe(iterable)}")
+            return self._python_loop(iterable)
+        if iterable.values is not None and not self._builder.in_kernel():
+            return self._python_loop(iterable.values)  # It repeats the launches in its body.
         key = self._tracer.next_key(ScopeKind.LOOP, self)
-        if trips.values is not None and self._tracer.plan.loop_forms.get(key) is LoopForm.UNROLLED:
-            return self._python_loop(map(Size, trips.values))
-        scope = self._tracer.push(ScopeKind.LOOP, self, key, trips.trips)
-        indices = trips.begin(self._builder)
-        self._begin_trip(scope)
+        if iterable.values is not None and self._tracer.decisions.loop_forms.get(key) is LoopForm.UNROLLED:
+            return self._python_loop(map(Size, iterable.values))
+        scope = self._tracer.push(ScopeKind.LOOP, self, key, iterable.info)
+        indices = iterable.begin(self._builder)
+        self._begin_iteration(scope)
         return self._device_loop(scope, indices, has_else)
 
     def repeat(self, test: Callable[[], Any], is_literal: bool, has_else: bool) -> Iterator[Any]:
@@ -255,12 +255,12 @@ class Frame(Operators):
             yield from self._python_loop(iter(lambda: bool(self.static(test())), False))
             return
         line, first_key = self._names.line, self._tracer.next_key(ScopeKind.LOOP, self)
-        is_on_device = is_literal or self._tracer.plan.loop_forms.get(first_key) is LoopForm.ON_DEVICE
+        is_on_device = is_literal or self._tracer.decisions.loop_forms.get(first_key) is LoopForm.ON_DEVICE
         for count in itertools.count():
-            self._check_trips(count)
+            self._check_iterations(count)
             scope = self._tracer.push(ScopeKind.LOOP, self, (first_key, count))
             self._builder.begin_aside()
-            self._begin_trip(scope)
+            self._begin_iteration(scope)
             holds = test()
             condition = node(holds if isinstance(holds, Expr) else bool(holds))
             statements = self._builder.end_aside()
@@ -276,9 +276,9 @@ class Frame(Operators):
             self._loops.pop()
             self.at(line)
 
-    def _begin_trip(self, scope: Scope) -> None:
+    def _begin_iteration(self, scope: Scope) -> None:
         self._builder.note_loop()
-        scope.follower.begin_trip()
+        scope.listener.begin_iteration()
 
     def _device_loop(self, scope: Scope, indices: Any, has_else: bool) -> Iterator[Any]:
         if has_else:
@@ -288,19 +288,19 @@ class Frame(Operators):
         self._loops.pop()
         self._tracer.pop(scope)
 
-    def _python_loop(self, trips: Iterable[Any]) -> Iterator[Any]:
+    def _python_loop(self, iterable: Iterable[Any]) -> Iterator[Any]:
         line = self._names.line
         self._loops.append(_Loop(False, self._tracer.scope.controls))
-        for count, item in enumerate(trips):
-            self._check_trips(count)
+        for count, item in enumerate(iterable):
+            self._check_iterations(count)
             yield item
             self.at(line)
         self._loops.pop()
 
-    def _check_trips(self, count: int) -> None:
-        if count == MAX_PYTHON_TRIPS:
+    def _check_iterations(self, count: int) -> None:
+        if count == MAX_PYTHON_ITERATIONS:
             raise error(
-                f"this loop runs while the kernel is traced, and has not ended after {count} trips",
+                f"this loop runs while the kernel is traced, and has not ended after {count} iterations",
                 "to loop on the device, use T.serial, or a condition on a variable from T.alloc_var",
             )
 
@@ -324,7 +324,7 @@ class Frame(Operators):
 
     def _cannot_leave(self, loop: _Loop, cause: str) -> CompileError:
         if loop.while_key:
-            self._tracer.plan.set_form(loop.while_key, LoopForm.ON_DEVICE)
+            self._tracer.decisions.set_form(loop.while_key, LoopForm.ON_DEVICE)
         return error(
             f"a loop over Python values is unrolled, so {cause} cannot leave it",
             "put the rest of the body under an `if`, or loop with T.serial",

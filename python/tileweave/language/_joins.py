@@ -6,7 +6,7 @@ places of Python's state that its body uses, with the values that they had befor
 - A place that holds the same on every path is left alone.
 - Any other gets an `Unmerged`. Most are temporaries, and are never read again. If one is, the next trace puts it in
   variables: they start before the scope, each path stores to them as it ends, and they are loaded after it.
-- A place that a loop reads before it changes it gets variables at once, and each trip starts by loading them.
+- A place that a loop reads before it changes it gets variables at once, and each iteration starts by loading them.
 
 What variables cannot hold, such as a buffer or the length of a list, has its loop unrolled, or else is refused.
 """
@@ -18,12 +18,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
+from ._decisions import LoopForm, Merge, Path
 from ._merges import Unmerged, Variables, ends_with_scope, example_of, is_same, resolved, types_of
 from ._places import CONTENTS, UNBOUND, Place, keys_of, place_in
-from ._plan import LoopForm, Merge, Path
 from ._tracer import Scope, ScopeKind, Tracer, error
 
-MAX_UNROLLED_TRIPS = 256
+MAX_UNROLLED_ITERATIONS = 256
 
 
 class Entry(NamedTuple):
@@ -57,7 +57,7 @@ class Join:
         self._exits: list[_Exit] = []
         self._has_else = False
         is_statement = scope.kind in (ScopeKind.BRANCH, ScopeKind.LOOP)
-        self._has_variables = is_statement and scope.trips.is_ordered and tracer.builder.in_kernel()
+        self._has_variables = is_statement and scope.info.is_ordered and tracer.builder.in_kernel()
 
     def carry(self, place: Place, path: Path, merge: Merge, line: int) -> None:
         """Puts a place in variables. The builder has not yet opened the scope."""
@@ -65,7 +65,7 @@ class Join:
         initial = entry.value if merge.uses_entry else None
         self._variables[place.identity] = Variables(str(path[0]), merge.example, initial), merge
 
-    def begin_trip(self) -> None:
+    def begin_iteration(self) -> None:
         for identity, (variables, merge) in self._variables.items():
             if merge.uses_entry:
                 self.entries[identity].place.set(variables.load())
@@ -116,7 +116,7 @@ class Join:
     def _is_skippable(self) -> bool:
         """Whether the state of before the scope may reach its end untouched."""
         if self._scope.kind is ScopeKind.LOOP:
-            return self._scope.jumps > 0 or not self._scope.trips.length
+            return self._scope.jumps > 0 or not self._scope.info.trip_count
         return self._scope.kind is not ScopeKind.KERNEL and not self._has_else
 
     def _log_growth(self) -> None:
@@ -168,7 +168,7 @@ class Join:
             place.set(Unmerged(merge))
 
     def _is_carried(self, entry: Entry, ends: list[Any]) -> bool:
-        """Whether a later trip may read what an earlier one left."""
+        """Whether a later iteration may read what an earlier one left."""
         if self._scope.kind is not ScopeKind.LOOP or entry.place.identity not in self.exposed:
             return False
         left = [end for end, each in zip(ends, self._exits, strict=True) if not each.breaks]
@@ -177,10 +177,10 @@ class Join:
         return not all(is_same(end, assumed) for end in left)
 
     def _merge(self, entry: Entry, values: list[Any], uses_entry: bool) -> Any:
-        """Plans variables for a place, and gives a value with which this trace can go on."""
-        scope, plan = self._scope, self._tracer.plan
+        """Decides on variables for a place, and returns a value with which this trace can go on."""
+        scope, decisions = self._scope, self._tracer.decisions
         is_loop = scope.kind is ScopeKind.LOOP
-        trips = scope.trips.length if is_loop and not scope.jumps else None
+        trip_count = scope.info.trip_count if is_loop and not scope.jumps else None
         example = None
         if self._has_variables and entry.place.key is not CONTENTS:
             # With the type that it has been given so far, types only widen from trace to trace.
@@ -188,23 +188,23 @@ class Join:
             try:
                 example = example_of([*map(resolved, values), *([known[1].example] if known else [])], is_loop)
             except CompileError:
-                if trips is None or trips > MAX_UNROLLED_TRIPS:
+                if trip_count is None or trip_count > MAX_UNROLLED_ITERATIONS:
                     raise
         if example is not None:
-            plan.merge(scope.key, entry.path, Merge(example, types_of(example), uses_entry))
-            if plan.is_revised or entry.place.identity in self._variables:
+            decisions.merge(scope.key, entry.path, Merge(example, types_of(example), uses_entry))
+            if decisions.is_revised or entry.place.identity in self._variables:
                 return example
-        if trips is not None and trips <= MAX_UNROLLED_TRIPS:
-            plan.set_form(scope.key, LoopForm.UNROLLED)
-        raise self._refusal(entry, values)
+        if trip_count is not None and trip_count <= MAX_UNROLLED_ITERATIONS:
+            decisions.set_form(scope.key, LoopForm.UNROLLED)
+        raise self._merge_error(entry, values)
 
-    def _refusal(self, entry: Entry, values: list[Any]) -> CompileError:
+    def _merge_error(self, entry: Entry, values: list[Any]) -> CompileError:
         kind, name = self._scope.kind, entry.path[0]
         subject = f"`{name}`" if len(entry.path) == 1 else f"what `{name}` holds"
         line = self.store_lines.get(entry.place.identity, entry.line)
         if kind is ScopeKind.KERNEL:
             return error(f"{subject} was bound on line {line}, in a kernel that has ended", "bind it before the kernel")
-        if not self._scope.trips.is_ordered:
+        if not self._scope.info.is_ordered:
             return error(
                 f"{subject} is changed on line {line}, in a T.Parallel loop, whose iterations have no order",
                 "use another name in the loop, or accumulate in a reducer or with T.serial",

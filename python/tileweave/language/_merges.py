@@ -1,4 +1,4 @@
-"""The value of a Python name where run-time paths meet."""
+"""The value of a Python name where run-time paths join."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Unmerged(Expr):
     __slots__ = ("_resolve",)
 
     def __init__(self, resolve: Callable[[], Any]) -> None:
-        self._resolve, self._place, self._birth = resolve, None, None
+        self._resolve, self._place, self._timestamp = resolve, None, None
 
     @property
     def _node(self) -> Node:  # type: ignore[override]
@@ -39,7 +39,7 @@ class Unmerged(Expr):
 
 
 def resolved(value: Any) -> Any:
-    """What to go on with. For an `Unmerged`, this trace is then only good for planning the next."""
+    """The value to go on with. Resolving an `Unmerged` means that the function must be traced again."""
     return value._resolve() if isinstance(value, Unmerged) else value
 
 
@@ -82,14 +82,14 @@ def _placeholder(value: Expr) -> Expr:
     return (PythonFloat if isinstance(value, PythonFloat) else Expr)(Node.variable("example", value._node.dtype))
 
 
-def example_of(values: Sequence[Any], counts: bool) -> Any:
+def example_of(values: Sequence[Any], in_loop: bool) -> Any:
     """A run-time value whose type holds all of `values`, or None if they are not alike.
 
-    With `counts`, they are the first of many in a loop, so Python's numbers get all the room that the device has.
+    With `in_loop` they are only the first of many, so Python's numbers get the widest types: int64 and float64.
     """
     first = values[0]
     if all(type(value) is type(first) and isinstance(value, tuple) and len(value) == len(first) for value in values):
-        items = [example_of([resolved(each) for each in column], counts) for column in zip(*values, strict=True)]
+        items = [example_of([resolved(each) for each in column], in_loop) for column in zip(*values, strict=True)]
         return None if any(each is None for each in items) else _like(first, items)
     if not all(map(is_scalar, values)):
         return None
@@ -100,9 +100,9 @@ def example_of(values: Sequence[Any], counts: bool) -> Any:
         chosen = functools.reduce(either, [*typed, *literals, *(typed or literals)[:1]])
     except CompileError:
         return None
-    if counts and not typed and isinstance(chosen, PythonFloat):
-        tracer().plan.keep_digits()
-    elif counts and not typed and chosen.dtype == "int32":
+    if in_loop and not typed and isinstance(chosen, PythonFloat):
+        tracer().decisions.use_float64()
+    elif in_loop and not typed and chosen.dtype == "int32":
         chosen = DType("int64")(chosen)
     return _placeholder(chosen)
 
@@ -124,7 +124,7 @@ class Variables:
             self._variables.append(Variable(builder().variable(dtype, optional_node(value, dtype))).named(name))
 
     def store(self, value: Any) -> None:
-        """Does nothing for a value of another shape, which is reported where the paths meet."""
+        """Does nothing for a value of another shape, which is reported where the paths join."""
         for variable, scalar in zip(self._variables, _scalars(self._example, value), strict=False):
             assign(variable, scalar)
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from ._decisions import Path
 from ._joins import Entry, Join
 from ._merges import resolved
 from ._places import CONTENTS, UNBOUND, Place, is_stream, keys_of, place_in
-from ._plan import Path
-from ._tracer import Scope, ScopeKind, Tracer, Trips, error
+from ._tracer import LoopInfo, Scope, ScopeKind, Tracer, error
 from ._values import Buffer, Expr, Region
 
 _WITHOUT_PLACES = (int, float, str, bytes, range, type(None), Expr, Buffer, Region, ModuleType)
@@ -30,7 +30,7 @@ class Names:
         # The first logs the whole run. The others are the scopes that this body has opened: for those of a macro's
         # caller, the macro is one more function that can reach places.
         self._joins: list[Join] = []
-        self._joins.append(Join(tracer, Scope(ScopeKind.FUNCTION, None, None, 0, Trips()), self._joins, locate))
+        self._joins.append(Join(tracer, Scope(ScopeKind.FUNCTION, None, None, 0, LoopInfo()), self._joins, locate))
 
     def adopt(self, variables: FunctionType) -> None:
         """`variables` has all the body's variables in its closure."""
@@ -45,9 +45,9 @@ class Names:
             self._places[name] = Place(self._function.__globals__, name)
         return self._places[name]
 
-    def follow(self, scope: Scope) -> Join:
+    def listen_to(self, scope: Scope) -> Join:
         join = Join(self._tracer, scope, self._joins, self._locate)
-        for path, merge in self._tracer.plan.merges.get(scope.key, {}).items():
+        for path, merge in self._tracer.decisions.merges.get(scope.key, {}).items():
             place = self.place(str(path[0]))
             for length in range(1, len(path)):
                 self._log(place, path[:length])
@@ -74,7 +74,7 @@ class Names:
         self._joins[0].release()
 
     def _logs_of_parts(self, name: Hashable) -> list[Join]:
-        """Innermost first, those that began with the object that `name` holds now, and that of the whole run."""
+        """The logs of the scopes that began with `name` holding its present object, innermost first, then the run's."""
         root = self.place(str(name))
         value = root.get()
         whole, *scopes = self._joins
@@ -134,7 +134,7 @@ class Names:
                     join.containers.setdefault(id(value), (value, path, self.line))
 
     def _first_keys(self, holder: Any) -> list[Hashable]:
-        """Those that it had when this body first reached it."""
+        """The keys that `holder` had when this body first reached it."""
         return self._foreign_keys.setdefault(id(holder), (holder, list(keys_of(holder))))[1]
 
     def _is_foreign(self, holder: Any, place: Place) -> bool:

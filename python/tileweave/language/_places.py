@@ -117,7 +117,7 @@ def _refill(holder: Any, contents: Any) -> None:
 
 
 def is_library(module: str | None) -> bool:
-    """Whether the state in that module is its own business."""
+    """Whether the module belongs to a library, whose state the tracer does not track."""
     return (module or "").partition(".")[0] in _LIBRARIES
 
 

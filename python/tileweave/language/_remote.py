@@ -192,7 +192,7 @@ def alloc_barrier_gpu() -> Buffer:
 
 
 def init_barrier_gpu(bar: Any, expected: Any) -> None:
-    """Sets up the uint32 `bar` for one meeting of `expected` blocks. It is a T.sync_grid too."""
+    """Sets up the uint32 `bar` as a single-use barrier of `expected` blocks. It is a T.sync_grid too."""
     _core.initialize_grid_barrier(builder(), operand(bar), node(expected))
 
 
@@ -213,7 +213,7 @@ def sync_barrier_gpu(bar: Any) -> None:
 
 
 def barrier_blocks(bar: Any) -> None:
-    """Meets all blocks of all ranks or, under a condition on the block index, one block of each.
+    """A barrier of all blocks of all ranks or, under a condition on the block index, of one block of each.
 
     `bar` is a symmetric int32 tensor with an element for each rank. It is zero before and after.
     """

@@ -62,7 +62,7 @@ def _stored_names(trees: Iterable[ast.AST]) -> set[str]:
 
 
 def _names_replaced_by(statement: ast.stmt) -> list[str]:
-    """Those that it binds or deletes without an assignment."""
+    """The names that a statement binds or deletes without an assignment."""
     if isinstance(statement, _OWN_NAMESPACES):
         return [statement.name]
     if isinstance(statement, ast.Import | ast.ImportFrom):
@@ -183,17 +183,17 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_For(self, statement: ast.For) -> ast.stmt:
         item = self._temporary()
-        trips = _call("loop", self.visit(statement.iter), bool(statement.orelse))
+        iterable = _call("loop", self.visit(statement.iter), bool(statement.orelse))
         body = self._assignment([statement.target], _load(item), "rebind") + self._block(statement.body)
-        return ast.For(ast.Name(item, ast.Store()), trips, body, self._block(statement.orelse))
+        return ast.For(ast.Name(item, ast.Store()), iterable, body, self._block(statement.orelse))
 
     def visit_While(self, statement: ast.While) -> ast.stmt:
         if _binds_inline(statement.test):
             return ast.Expr(_call("refuse", "the condition of a `while` loop in a kernel cannot use `:=`"))
         is_literal = isinstance(statement.test, ast.Constant)
-        trips = _call("repeat", _deferred(self._test(statement.test)), is_literal, bool(statement.orelse))
+        iterable = _call("repeat", _deferred(self._test(statement.test)), is_literal, bool(statement.orelse))
         item = ast.Name(self._temporary(), ast.Store())
-        return ast.For(item, trips, self._block(statement.body), self._block(statement.orelse))
+        return ast.For(item, iterable, self._block(statement.body), self._block(statement.orelse))
 
     def visit_Break(self, statement: ast.Break) -> ast.stmt:
         return ast.If(_call("leave", True), [statement], [])
@@ -210,7 +210,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_With(self, statement: ast.With) -> ast.stmt:
         match statement.items:
             case [ast.withitem(ast.Call(ast.Attribute(attr="While"), [condition], []), None)]:
-                # `with T.While(c):` is a loop, whose condition is evaluated anew for each trip.
+                # `with T.While(c):` is a loop, whose condition is evaluated anew for each iteration.
                 return self.visit_While(ast.While(condition, statement.body, []))
         body = self._block(statement.body)
         for item in reversed(statement.items):

@@ -11,7 +11,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from .._errors import CompileError
-from ._editions import PARSING, is_compiled_from, is_on_disk, remember_source
+from ._source_versions import PARSING, is_compiled_from, is_on_disk, remember_source
 
 POSTPONED_ANNOTATIONS = __future__.annotations.compiler_flag
 
@@ -67,12 +67,12 @@ def _parse_definition(lines: list[str], code: CodeType) -> ast.FunctionDef | Non
 def read_source(function: FunctionType) -> Source:
     code = function.__code__
     file = code.co_filename.encode(errors="replace").decode()
-    editions = remember_source(function)
-    for lines in editions:
+    versions = remember_source(function)
+    for lines in versions:
         definition = _parse_definition(lines, code)
         if definition and (not is_on_disk(code) or is_compiled_from(code, lines, definition)):
             return Source(file, lines, definition)
-    if is_on_disk(code) and any(editions) and code.co_name != "<lambda>":
+    if is_on_disk(code) and any(versions) and code.co_name != "<lambda>":
         message = f"this file has changed since `{code.co_name}` was imported, and a kernel is traced from its source"
         help = "import the file again, or restart the program"
     else:

@@ -13,10 +13,10 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from .. import _core
-from ._editions import remember_source
 from ._places import Place
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
 from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, parse, postpones_annotations, read_source
+from ._source_versions import remember_source
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -148,7 +148,7 @@ class StagedFunction:
         return self._rewritten.source.file
 
     def location(self, line: int | None = None, caller: _core.Location | None = None) -> _core.Location:
-        """Of the `def`, if no line is given."""
+        """The location of `line`, or by default of the `def`."""
         source, known = self._rewritten.source, self._rewritten.locations
         line = line or source.definition.lineno
         if caller is not None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from .. import _core
 from .._errors import CompileError
-from ._plan import Plan
+from ._decisions import Decisions
 
 MAX_TRACES = 100
 
@@ -34,17 +34,17 @@ class ScopeKind(enum.Enum):
     LOOP = "loop"
 
 
-class Trips(NamedTuple):
+class LoopInfo(NamedTuple):
     """What is known of a loop before its body is traced."""
 
-    length: int | None = None
+    trip_count: int | None = None
     is_ordered: bool = True
 
 
-class Follower(Protocol):
-    """Keeps Python's state in step with one scope."""
+class ScopeListener(Protocol):
+    """Is told of the control flow in one scope, to keep Python's state in step with it."""
 
-    def begin_trip(self) -> None: ...
+    def begin_iteration(self) -> None: ...
     def end_path(self, breaks: bool) -> None: ...
     def begin_else(self) -> None: ...
     def end(self) -> None: ...
@@ -56,7 +56,7 @@ class Namespace(Protocol):
     """The names of one run of a kernel's or macro's body."""
 
     def site(self) -> Hashable: ...
-    def follow(self, scope: Scope) -> Follower: ...
+    def listen_to(self, scope: Scope) -> ScopeListener: ...
     def break_on_device(self) -> bool: ...
 
 
@@ -69,29 +69,31 @@ class EagerState(Protocol):
 class Scope:
     """A block of the traced program."""
 
-    follower: Follower
+    listener: ScopeListener
 
-    def __init__(self, kind: ScopeKind, key: Hashable, parent: Scope | None, builder_depth: int, trips: Trips) -> None:
+    def __init__(
+        self, kind: ScopeKind, key: Hashable, parent: Scope | None, builder_depth: int, info: LoopInfo
+    ) -> None:
         self.kind = kind
         self.key = key  # The same in each trace of the function.
         self.parent = parent
         self.builder_depth = builder_depth
-        self.trips = trips
+        self.info = info
         self.is_open = True
         self.is_else = False
         self.is_reached = True  # False after a jump.
         self.loop: Scope | None = self if kind is ScopeKind.LOOP else parent and parent.loop  # The innermost.
-        self.jumps = 0  # How many statements have left a trip of this loop so far.
+        self.jumps = 0  # How many statements have left an iteration of this loop so far.
         self.children: dict[Hashable, int] = {}
         # How many run-time loops and branches enclose its statements.
         self.controls: int = (parent.controls if parent else 0) + (kind not in (ScopeKind.FUNCTION, ScopeKind.KERNEL))
 
 
 class Tracer:
-    def __init__(self, name: str, location: _core.Location, plan: Plan) -> None:
+    def __init__(self, name: str, location: _core.Location, decisions: Decisions) -> None:
         self.builder = _core.Builder(name, location)
-        self.plan = plan
-        self.scope = Scope(ScopeKind.FUNCTION, None, None, 0, Trips())
+        self.decisions = decisions
+        self.scope = Scope(ScopeKind.FUNCTION, None, None, 0, LoopInfo())
         self.namespaces: list[Namespace] = []  # The kernel's, then those of the macros that are running.
         self.live_cells: dict[int, Any] = {}  # The Python variables that they have assigned, by identity.
         self.undo: Callable[[], None] = lambda: None  # Takes back what the trace did to Python's state.
@@ -112,11 +114,11 @@ class Tracer:
         return self.scope.key, site, count
 
     def push(
-        self, kind: ScopeKind, namespace: Namespace | None = None, key: Hashable = None, trips: Trips | None = None
+        self, kind: ScopeKind, namespace: Namespace | None = None, key: Hashable = None, info: LoopInfo | None = None
     ) -> Scope:
         """Starts a scope, which will take with it whatever the builder opens from now on."""
-        scope = Scope(kind, key or self.next_key(kind, namespace), self.scope, self.builder.depth(), trips or Trips())
-        scope.follower = (namespace or self.namespaces[-1]).follow(scope)
+        scope = Scope(kind, key or self.next_key(kind, namespace), self.scope, self.builder.depth(), info or LoopInfo())
+        scope.listener = (namespace or self.namespaces[-1]).listen_to(scope)
         self.scope = scope
         return scope
 
@@ -124,18 +126,18 @@ class Tracer:
         """Ends `scope` and those within it."""
         while scope.is_open and self.scope.parent:
             ended = self.scope
-            ended.follower.end()
+            ended.listener.end()
             self.builder.end_to(ended.builder_depth)
             ended.is_open, self.scope = False, self.scope.parent
-            ended.follower.resume()
+            ended.listener.resume()
 
     def cancel(self, scope: Scope) -> None:
         """Ends a scope in which the builder has opened nothing, as if it had never begun."""
         scope.is_open, self.scope = False, scope.parent or scope
-        scope.follower.cancel()
+        scope.listener.cancel()
 
     def switch_to_else(self, scope: Scope) -> None:
-        scope.follower.begin_else()
+        scope.listener.begin_else()
         self.builder.end_to(scope.builder_depth + 1)
         self.builder.begin_else()
         scope.is_else = scope.is_reached = True
@@ -144,7 +146,7 @@ class Tracer:
         loop = self.scope.loop
         if loop and kind is not _core.Jump.RETURN and self.scope.is_reached:
             loop.jumps += 1
-            loop.follower.end_path(kind is _core.Jump.BREAK)
+            loop.listener.end_path(kind is _core.Jump.BREAK)
         self.builder.jump(kind)
         self.scope.is_reached = False
 
@@ -188,21 +190,21 @@ def tracing(current: Tracer | None) -> Iterator[None]:
 
 
 def trace(name: str, location: _core.Location, body: Callable[[Tracer], _Result]) -> _Result:
-    """Runs `body` under a new tracer, and again for as long as that revises the plan."""
-    plan, traces = Plan(), 0
+    """Runs `body` under a new tracer, and again for as long as that revises its decisions."""
+    decisions, traces = Decisions(), 0
     while True:
-        current = Tracer(name, location, plan)
+        current = Tracer(name, location, decisions)
         with tracing(current):
             try:
                 result = body(current)
-                if not plan.is_revised:
+                if not decisions.is_revised:
                     return result
             except Exception:
-                if not plan.is_revised:  # Under a plan that has proved wrong, any error may be a consequence.
+                if not decisions.is_revised:  # After a wrong decision, any error may be a consequence.
                     raise
             traces += 1
             if traces == MAX_TRACES:
                 current.builder.set_location(location)
                 raise error(f"`{name}` has been traced {traces} times, and does something else each time")
             current.undo()
-        plan.restart()
+        decisions.restart()

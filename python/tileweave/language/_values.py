@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _core
 from .._core import Op
-from ._births import born
+from ._decisions import Read
 from ._dtypes import DType
-from ._plan import Read
 from ._powers import integer_power
+from ._timestamps import new_timestamp
 from ._tracer import active_tracer, builder, error
 
 Node = _core.Expr
@@ -30,7 +30,7 @@ def _integer(value: int) -> Node:
 
 
 def node(value: Any, beside: str = "int32") -> Node:
-    """The IR for a number or a run-time value. `beside` is the type that it is about to meet."""
+    """The IR for a number or a run-time value. `beside` is the type of the operand that it is promoted with."""
     if isinstance(value, Expr):
         return value._use(beside)
     if isinstance(value, bool):
@@ -65,7 +65,7 @@ def is_run_time(value: Any) -> bool:
 
 
 def compute(build: Callable[..., Node], *operands: Any) -> Expr:
-    """`build` on the IR of `operands`, of which those that Python would hold take their type from the others."""
+    """Calls `build` on the IR of `operands`. Python's own numbers among them take their type from the others."""
     if not any(isinstance(each, float | PythonFloat | IntegerPower) for each in operands):
         return Expr(build(*map(node, operands)))
     typed = [each.dtype for each in operands if isinstance(each, Expr | Region) and not isinstance(each, PythonFloat)]
@@ -73,7 +73,7 @@ def compute(build: Callable[..., Node], *operands: Any) -> Expr:
     current = active_tracer()
     if floats or current is None or not any(isinstance(each, float | PythonFloat) for each in operands):
         return Expr(build(*(node(each, floats[-1] if floats else "int32") for each in operands)))
-    result = build(*(node(each, "float64" if current.plan.keeps_digits else "float32") for each in operands))
+    result = build(*(node(each, "float64" if current.decisions.uses_float64 else "float32") for each in operands))
     return PythonFloat(result) if result.dtype in ("float32", "float64") else Expr(result)
 
 
@@ -193,13 +193,13 @@ class _Arithmetic:
 class Expr(_Arithmetic):
     """A scalar or short vector that is known, unless it is a constant, only when the kernel runs."""
 
-    __slots__ = ("_birth", "_node", "_place")
+    __slots__ = ("_node", "_place", "_timestamp")
 
     def __init__(self, ir: Node, place: Node | None = None) -> None:
         self._node = ir
         # A name bound to `X[i, j]` holds the value read there, and still serves as the corner of a tile.
         self._place = place
-        self._birth, reads = born()
+        self._timestamp, reads = new_timestamp()
         if Read.VALUE in reads:
             self._node, self._place = builder().let("value", ir), self._element()
         if Read.INDICES in reads and (element := self._element()):
@@ -210,8 +210,8 @@ class Expr(_Arithmetic):
         return self._place or (self._node if self._node.is_load else None)
 
     def _use(self, beside: str) -> Node:
-        if self._birth:
-            self._birth.check(self._node, Read.VALUE)
+        if self._timestamp:
+            self._timestamp.check(self._node, Read.VALUE)
         return self._node
 
     def _bound(self, bind: Callable[[Node], Node]) -> Expr:
@@ -219,13 +219,13 @@ class Expr(_Arithmetic):
         kind = PythonFloat if isinstance(self, PythonFloat) else Expr
         bound = kind(bind(Expr._use(self, self.dtype)), self._element())
         if self._place:
-            bound._birth = self._birth  # Which is when the indices of the place were read.
+            bound._timestamp = self._timestamp  # Which is when the indices of the place were read.
         return bound
 
     def _evaluated(self) -> Expr:
         """The same value, for one use that the device reaches before whatever is traced next."""
         value = self._bound(lambda ir: ir)
-        value._birth = None
+        value._timestamp = None
         return value
 
     @property
@@ -313,7 +313,8 @@ class Expr(_Arithmetic):
 class PythonFloat(Expr):
     """A run-time value that is made of Python floats and integers, as `0.1 if c else 0.2` is.
 
-    Like a literal, it is a float32 unless it meets a float64. If one does, the next trace computes them all in float64.
+    Like a literal, it is a float32 unless it is promoted with a float64. If one is, the next trace computes them all
+    in float64.
     """
 
     __slots__ = ()
@@ -325,14 +326,14 @@ class PythonFloat(Expr):
     def _use(self, beside: str) -> Node:
         ir, current = super()._use(beside), active_tracer()
         if current and beside.startswith("float64"):
-            current.plan.keep_digits()
-        elif current and current.plan.keeps_digits:
+            current.decisions.use_float64()
+        elif current and current.decisions.uses_float64:
             return Node.convert("float32", ir, _core.CastMode.DEFAULT, UNSET)
         return ir
 
 
 class IntegerPower(Expr):
-    """An integer to a run-time power. It is exact as an integer, and may be a fraction where it meets a float."""
+    """An integer to a run-time power. It is exact as an integer, and may be a fraction when promoted to a float."""
 
     __slots__ = ("_base", "_exponent")
 
@@ -401,7 +402,7 @@ class Variable(Expr):
     __slots__ = ("_is_named",)
 
     def __init__(self, load: Node, is_named: bool = False) -> None:
-        self._node, self._place, self._birth = load, None, None
+        self._node, self._place, self._timestamp = load, None, None
         self._is_named = is_named
 
     def named(self, name: str) -> Variable:
@@ -564,10 +565,10 @@ class Span(NamedTuple):
 class Region(_Arithmetic):
     """A box within a buffer. As a value, it is the vector of its elements."""
 
-    __slots__ = ("_birth", "_operand")
+    __slots__ = ("_operand", "_timestamp")
 
     def __init__(self, ir: _core.Operand) -> None:
-        self._birth, reads = born()
+        self._timestamp, reads = new_timestamp()
         self._operand = builder().pinned(ir) if Read.INDICES in reads else ir
 
     @property
@@ -603,8 +604,8 @@ def operand(value: Any) -> _core.Operand:
     if not isinstance(value, Expr | Region):
         raise error(f"expected a buffer, a slice or an element, but got {describe(value)}")
     place = value._operand if isinstance(value, Region) else _core.Operand(value._place or value._node)
-    if value._birth:
-        value._birth.check_indices(place)
+    if value._timestamp:
+        value._timestamp.check_indices(place)
     return place
 
 

@@ -27,11 +27,11 @@ from ._sequences import (
     KEYS,
     TILE_WORDS,
     check_lengths,
-    planning_kernel,
+    indexing_kernel,
+    length_check_kernel,
     tile_count,
-    vouching_kernel,
 )
-from ._signals import AGREED, EPOCH, FLAGS, NODE, Flags, State, count_in, sender_count
+from ._signals import AGREED, EPOCH, FLAGS, NODE, Flags, State, arrive, sender_count
 from ._tiles import Tiling, attend, attention_tiling
 from ._workspace import MismatchError
 
@@ -81,14 +81,14 @@ def attention_kernel(dtype: str, dim: int, tiling: Tiling, causal: bool, gathers
                     send_head(k, v, first_head + plane, places, gathered, plane, block, senders)
                     T.sync_threads()
                     for peer in T.serial(thread, T.int32(T.get_num_ranks()), tiling.threads):
-                        count_in(flags, plane, epoch, peer)
+                        arrive(flags, plane, epoch, peer)
             else:
                 work = block - senders
                 plane, tile = work // (tile_places * group), tile_places - 1 - work // group % tile_places
                 head = (first_head + plane) * group + work % group
                 first, end, first_key = tiles[tile, FIRST_QUERY], tiles[tile, END_QUERY], tiles[tile, FIRST_KEY]
                 length, diagonal = tiles[tile, KEYS], tiles[tile, DIAGONAL]
-                if first < end:  # Without agreement there is no plan, and every tile is empty.
+                if first < end:  # If the ranks disagree, the table is not filled, and every tile is empty.
                     q_tile = T.alloc_shared((tiling.rows, tiling.depth), dtype)
                     T.copy(q[first : first + tiling.rows, head, 0 : tiling.depth], q_tile)
                     if gathers and thread == 0:
@@ -141,13 +141,13 @@ def sequence_parallel_attention(
         call.require(0 < scale < math.inf, f"the scale must be positive, but is {scale}")
         parts = 2 if zigzag else 1
         cu_q, cu_k = _offsets(call, cu_seqlens_q, cu_seqlens_k, len(q), len(k), parts)
-        card = call.card(" with the local query and global key lengths").clone()
-        call.launch(vouching_kernel(), cu_q, cu_k, len(q), len(k), parts, world.size, card)
-        call.present(card)
+        descriptor = call.descriptor(" with the local query and global key lengths").clone()
+        call.launch(length_check_kernel(), cu_q, cu_k, len(q), len(k), parts, world.size, descriptor)
+        call.set_descriptor(descriptor)
         try:
             return _attention(call, q, k, v, cu_q, cu_k, parts, causal, scale)
         except MismatchError:
-            check_lengths(call, cu_q.tolist(), cu_k.tolist(), len(q), len(k), parts)  # This words it better.
+            check_lengths(call, cu_q.tolist(), cu_k.tolist(), len(q), len(k), parts)  # It gives a better message.
             raise
 
 
@@ -157,19 +157,19 @@ def _attention(call: Call, q: Any, k: Any, v: Any, cu_q: Any, cu_k: Any, parts: 
     world, state, dtype = call.world, call.workspace.state, name_of(q.dtype)
     (keys, kv_heads, dim), sequences, gathers = k.shape, len(cu_q) - 1, world.nodes == 1
     tiling = attention_tiling(len(q) // (sequences * parts), dim, q.dtype)
-    kernel, plan = attention_kernel(dtype, dim, tiling, causal, gathers), planning_kernel(dtype)
+    kernel, indexing = attention_kernel(dtype, dim, tiling, causal, gathers), indexing_kernel(dtype)
     tiles = q.new_zeros((tile_count(len(q), sequences * parts, tiling), TILE_WORDS), dtype=torch.int32)
     places = q.new_zeros((1 if gathers else world.size, keys), dtype=torch.int32)
     out, group = torch.empty_like(q), q.shape[1] // kv_heads
     head_shape = 2, world.size * keys + sequences * tiling.columns, dim
 
-    def make_plan(gathered: Any) -> None:
+    def fill_tables(gathered: Any) -> None:
         sizes = world.rank, world.size, parts, tiling.rows, tiling.columns
-        call.launch(plan, state, cu_q, cu_k, *sizes, tiles, places, gathered.flatten(0, 1))
+        call.launch(indexing, state, cu_q, cu_k, *sizes, tiles, places, gathered.flatten(0, 1))
 
     if not gathers:  # Between nodes a kernel cannot store rows remotely, so there the gather comes first.
         shards, gathered = gather(call, torch.stack([k, v], dim=2)), q.new_empty(kv_heads, *head_shape)
-        make_plan(gathered)
+        fill_tables(gathered)
         gathered[:, :, places.flatten()] = shards.flatten(0, 1).permute(1, 2, 0, 3)
         call.launch(kernel, state, None, q, k, v, tiles, None, gathered, 0, group, 0, scale, out)
         return out
@@ -178,10 +178,10 @@ def _attention(call: Call, q: Any, k: Any, v: Any, cu_q: Any, cu_k: Any, parts: 
     piece = call.piece(min(kv_heads, FLAGS), head_bytes, "head of gathered keys and values")
     senders = sender_count(call.workspace.multiprocessors, cdiv(keys, tiling.columns))
     for first in range(0, kv_heads, piece):
-        arena = call.meet(piece * head_bytes)
+        arena = call.barrier(piece * head_bytes)
         gathered = arena.view((min(piece, kv_heads - first), *head_shape), q.dtype)
         if first == 0:
-            make_plan(gathered)
+            fill_tables(gathered)
         arguments = q, k, v, tiles, places[0], gathered, first, group, senders, scale, out
         call.launch(kernel, state, arena.flags, *arguments, arena=arena)
     return out

@@ -12,15 +12,15 @@ import torch
 
 from .._base._ranks import context
 from ..distributed import World
+from ._barrier import digest, encode_descriptor
 from ._compiled import name_of
-from ._meeting import digest, write_card
 from ._signals import NODE, Team
 from ._workspace import Arena, Workspace, is_capturing, launch
 
 FLOATS = torch.float16, torch.bfloat16, torch.float32
 VECTOR_BYTES = 16
 
-_card_words = functools.lru_cache(1024)(write_card)
+_descriptor_words = functools.lru_cache(1024)(encode_descriptor)
 
 
 def describe(value: Any) -> str:
@@ -28,10 +28,10 @@ def describe(value: Any) -> str:
 
 
 class Call:
-    """`with Call(world, name, **terms) as call:` is the body of an operator. The terms must be equal on all ranks.
+    """`with Call(world, name, **terms) as call:` is the body of an operator. All ranks must give equal `terms`.
 
-    However the body ends, the rank attends exactly one opening meeting. If it raises before that, it takes its error
-    there, so that the other ranks raise too instead of waiting.
+    However the body ends, the rank arrives at exactly one opening barrier. If it raises before that, its descriptor
+    carries the error, so that the other ranks raise too instead of waiting.
     """
 
     def __init__(self, world: World, name: str, **terms: Any) -> None:
@@ -41,7 +41,7 @@ class Call:
             raise RuntimeError(f"{name}: {world!r} has been closed, or belongs to another thread")
         self.world, self.name = world, name
         self._terms = f"{name}({', '.join(f'{key}={describe(value)}' for key, value in terms.items())})"
-        self._card: Any = None
+        self._descriptor: Any = None
         self._has_opened = False
 
     @property
@@ -59,58 +59,58 @@ class Call:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None:
             if not self._has_opened:
-                self._open(must_know=False)
-            self.workspace.raise_dispute()  # Of an earlier call, perhaps. By now no rank waits for this one.
+                self._open(must_confirm=False)
+            self.workspace.raise_if_mismatched()  # Of an earlier call, perhaps. By now no rank waits for this one.
         elif isinstance(error, Exception) and not self._has_opened:
             with contextlib.suppress(RuntimeError):  # The other ranks may have failed already.
-                card = self.card(f" raised {type(error).__name__}: {error}", balance=digest(str(error)))
-                self.workspace.meet(card, opens_call=True, reports=False)
+                descriptor = self.descriptor(f" raised {type(error).__name__}: {error}", balance=digest(str(error)))
+                self.workspace.barrier(descriptor, opens_call=True, reports=False)
 
-    def card(self, remark: str = "", balance: int = 0) -> Any:
-        return self.workspace.constant(_card_words(self._terms, remark, balance))
+    def descriptor(self, remark: str = "", balance: int = 0) -> Any:
+        return self.workspace.constant(_descriptor_words(self._terms, remark, balance))
 
-    def present(self, card: Any) -> None:
-        """Replaces the plain card, before the first meeting."""
-        self._card = card
+    def set_descriptor(self, descriptor: Any) -> None:
+        """Replaces the default descriptor, before the first barrier."""
+        self._descriptor = descriptor
 
-    def meet(self, size: int = 0, team: Team = NODE, source: Any = None) -> Arena:
+    def barrier(self, size: int = 0, team: Team = NODE, source: Any = None) -> Arena:
         """Comes before each kernel that communicates: gives it a new epoch, and `size` bytes that no rank is using.
 
         If the other ranks can read the tensor `source` in place, they learn its address.
         """
         must_grow = self.workspace.must_grow(team, size)
         if self._has_opened:
-            self.workspace.meet(self._card, opens_call=False, source=source)
+            self.workspace.barrier(self._descriptor, opens_call=False, source=source)
             if must_grow:
                 self.confirm()
         else:
-            self._open(must_know=must_grow, source=source)
+            self._open(must_confirm=must_grow, source=source)
         return self.workspace.arena(team, size)
 
     def confirm(self) -> None:
         """Waits for the device, and raises unless the ranks agree. In a capture, nothing can be known yet."""
         if not self.is_captured:
             self.workspace.wait()
-            if self.workspace.is_in_dispute():
-                self.workspace.raise_dispute()
+            if self.workspace.is_mismatched():
+                self.workspace.raise_if_mismatched()
 
-    def _open(self, must_know: bool, source: Any = None) -> None:
-        if self._card is None:
-            self._card = self.card()
+    def _open(self, must_confirm: bool, source: Any = None) -> None:
+        if self._descriptor is None:
+            self._descriptor = self.descriptor()
         self._has_opened = True
-        self.workspace.meet(self._card, opens_call=True, source=source)
-        if self.workspace.is_new(self._terms) or must_know or self.workspace.is_simulated:
+        self.workspace.barrier(self._descriptor, opens_call=True, source=source)
+        if self.workspace.is_new(self._terms) or must_confirm or self.workspace.is_simulated:
             self.confirm()
 
     def launch(self, kernel: Any, *arguments: Any, arena: Arena | None = None) -> Any:
-        """A kernel that communicates names the `arena` that its meeting gave."""
+        """A kernel that communicates names the `arena` that its barrier gave."""
         if arena is not None and arena.team == NODE:
             kernel.initialize(arena.heap)
         return launch(self.world, kernel, *arguments)
 
-    def require(self, holds: bool, complaint: str) -> None:
+    def require(self, holds: bool, message: str) -> None:
         if not holds:
-            raise ValueError(f"{self.name}: {complaint}")
+            raise ValueError(f"{self.name}: {message}")
 
     def share(self, total: int, what: str) -> int:
         """Each rank's part of `total`."""

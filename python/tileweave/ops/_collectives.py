@@ -10,10 +10,10 @@ import torch
 
 from .._torch._autograd import without_backward
 from ..distributed import World
+from ._barrier import digest
 from ._call import Call, describe
 from ._compiled import name_of
 from ._exchange import exchange, exchange_rows
-from ._meeting import digest
 from ._reduction import SUMMABLE, sum_everywhere, sum_segments
 from ._signals import NODE, Team
 
@@ -95,7 +95,7 @@ def all_to_all(
             coming = swap_counts(call, torch.tensor(going, device="cpu").to(world.device).view(-1, 1))
             return exchange_rows(call, x, going, [count for (count,) in coming])
         expected = _counts(call, "output_splits", output_splits)
-        present_counts(call, going, expected)
+        declare_counts(call, going, expected)
         return exchange_rows(call, x, going, expected)
 
 
@@ -115,12 +115,12 @@ def swap_counts(call: Call, counts: Any) -> list[list[int]]:
     return rows
 
 
-def present_counts(call: Call, going: Sequence[int], coming: Sequence[int]) -> None:
-    """Has the meeting check that each rank expects what the others send: then every term here cancels one there."""
+def declare_counts(call: Call, going: Sequence[int], coming: Sequence[int]) -> None:
+    """Has the barrier check that each rank expects what the others send. If so, the balances add up to zero."""
     me = call.world.rank
     balance = sum(digest(f"{me} {peer} {count}") for peer, count in enumerate(going))
     balance -= sum(digest(f"{peer} {me} {count}") for peer, count in enumerate(coming))
-    call.present(call.card(f" sends {list(going)} rows and expects {list(coming)}", balance))
+    call.set_descriptor(call.descriptor(f" sends {list(going)} rows and expects {list(coming)}", balance))
 
 
 def _with_rows(call: Call, x: Any, dtypes: Sequence[Any] | None = None) -> Any:

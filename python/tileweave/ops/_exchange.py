@@ -1,4 +1,4 @@
-"""Pure data movement: every rank sends a message to every other. Each block serves one lane of one pair of ranks.
+"""Pure data movement: every rank sends a message to every other. Each block serves one channel of one pair of ranks.
 
 Kernels move units of 16, 4, 2 or 1 bytes, whatever the type of the data, and learn the sizes from a table. A pair of
 ranks that can read each other's sources does so, and any other goes through slots.
@@ -17,11 +17,11 @@ import tileweave.language as T
 from .._base._arrays import elements_spanned
 from ..math import cdiv
 from ._call import Call
+from ._channels import BULK_COPY, BlockConfig, Channel, config_for, open_channels, slots_type
 from ._compiled import compiled, name_of
-from ._lanes import MOVING, Lane, Pace, open_lanes, pace_for, slots_type
 from ._signals import AGREED, EPOCH, Flags, State, Team
 
-_MOST_UNITS = 2**31 - 2**26  # Kernels count a message's units in 32 bits, and a lane may look past the end.
+_MOST_UNITS = 2**31 - 2**26  # Kernels count a message's units in 32 bits, and a channel may look past the end.
 _UNGUARDED = {"tl.disable_safe_memory_legalize": True}  # Every access is under a test of its own.
 
 
@@ -71,64 +71,64 @@ class Message(NamedTuple):
 
 
 @T.macro
-def fetch(lane: Lane, theirs: Message, incoming: Message) -> None:
-    """This lane's share of a message that can be read where it is."""
-    lanes, _, _, units, width = lane.slots.shape
-    tile = T.alloc_fragment((units, width), lane.slots.dtype)
-    for first in T.serial(lane.index * units, incoming.count, lanes * units):
+def fetch(channel: Channel, theirs: Message, incoming: Message) -> None:
+    """This channel's share of a message that can be read where it is."""
+    channels, _, _, units, width = channel.slots.shape
+    tile = T.alloc_fragment((units, width), channel.slots.dtype)
+    for first in T.serial(channel.index * units, incoming.count, channels * units):
         theirs.read(first, tile)
         incoming.write(tile, first)
 
 
 @T.macro
-def swap(lane: Lane, partner: Any, outgoing: Message, incoming: Message) -> None:
-    """This lane's share of the two messages between this rank and `partner`, through their slots."""
-    lanes, _, _, units, width = lane.slots.shape
-    leaving = T.alloc_fragment((units, width), lane.slots.dtype)
-    arriving = T.alloc_fragment((units, width), lane.slots.dtype)
-    start, stride = lane.index * units, lanes * units
+def swap(channel: Channel, partner: Any, outgoing: Message, incoming: Message) -> None:
+    """This channel's share of the two messages between this rank and `partner`, through their slots."""
+    channels, _, _, units, width = channel.slots.shape
+    leaving = T.alloc_fragment((units, width), channel.slots.dtype)
+    arriving = T.alloc_fragment((units, width), channel.slots.dtype)
+    start, stride = channel.index * units, channels * units
 
     T.clear(leaving)
     outgoing.read(start, leaving)
     for step in T.serial(T.ceildiv(T.max(outgoing.count, incoming.count) - start, stride)):
         first = start + step * stride
-        lane.send(leaving, partner, step)
-        lane.signal(step, partner, 1)
+        channel.send(leaving, partner, step)
+        channel.signal(step, partner, 1)
         outgoing.read(first + stride, leaving)  # These loads run while the signals travel.
-        lane.wait(step, partner, 1)
-        lane.receive(partner, step, arriving)
+        channel.wait(step, partner, 1)
+        channel.receive(partner, step, arriving)
         incoming.write(arriving, first)
 
 
 @compiled(pass_configs=_UNGUARDED)
-def _strided_kernel(team: Team, unit: Unit, pace: Pace, axes: int) -> Any:
-    lanes, members = T.dynamic("lanes, members")
+def _strided_kernel(team: Team, unit: Unit, config: BlockConfig, axes: int) -> Any:
+    channels, members = T.dynamic("channels, members")
 
     @T.prim_func
     def exchange(
         state: State,
         flags: Flags,
-        slots: slots_type(team, lanes, members, (pace.accesses, unit.width), name_of(unit.word)),
+        slots: slots_type(team, channels, members, (config.accesses, unit.width), name_of(unit.word)),
         layout: T.Tensor((3, 1 + axes), "int64"),  # Extents, then the strides of each side. Axis 0 is the partner.
         offered: T.Tensor((T.dynamic("ranks"),), "int64"),
         source: unit.tensor_type("source_units"),
         result: unit.tensor_type("result_units"),
     ) -> None:
-        with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
-            T.annotate_min_blocks_per_sm(pace.blocks_per_sm)
+        with T.Kernel(members, channels, threads=config.threads) as (partner, index):
+            T.annotate_min_blocks_per_sm(config.blocks_per_sm)
             extents = [_named(T.uint32(layout[0, axis])) for axis in range(1, 1 + axes)]
             count = T.int32(math.prod(extents))
-            lane = Lane(team, slots, flags, state[EPOCH], index)
+            channel = Channel(team, slots, flags, state[EPOCH], index)
             incoming = Message(result, count, _strided(layout, 2, partner, extents))
             if state[AGREED] != 0:
-                if partner == lane.me or (offered[partner] != 0 and offered[lane.me] != 0):
+                if partner == channel.me or (offered[partner] != 0 and offered[channel.me] != 0):
                     # The partner's source is this one's, some way off.
-                    distance = (offered[partner] - offered[lane.me]) // unit.bytes
-                    fetch(lane, Message(source, count, _strided(layout, 1, lane.me, extents, distance)), incoming)
-                    lane.signal(0, partner, 1)  # Neither rank goes on while the other still reads its source.
-                    lane.wait(0, partner, 1)
+                    distance = (offered[partner] - offered[channel.me]) // unit.bytes
+                    fetch(channel, Message(source, count, _strided(layout, 1, channel.me, extents, distance)), incoming)
+                    channel.signal(0, partner, 1)  # Neither rank goes on while the other still reads its source.
+                    channel.wait(0, partner, 1)
                 else:
-                    swap(lane, partner, Message(source, count, _strided(layout, 1, partner, extents)), incoming)
+                    swap(channel, partner, Message(source, count, _strided(layout, 1, partner, extents)), incoming)
 
     return exchange
 
@@ -153,33 +153,33 @@ def _strided(layout: Any, side: int, member: Any, extents: Sequence[Any], origin
 
 
 @compiled(pass_configs=_UNGUARDED)
-def _rows_kernel(team: Team, unit: Unit, pace: Pace, picks: bool) -> Any:
-    lanes, members, picked = T.dynamic("lanes, members, picked")
+def _rows_kernel(team: Team, unit: Unit, config: BlockConfig, picks: bool) -> Any:
+    channels, members, picked = T.dynamic("channels, members, picked")
 
     @T.prim_func
     def exchange_rows(
         state: State,
         flags: Flags,
-        slots: slots_type(team, lanes, members, (pace.accesses, unit.width), name_of(unit.word)),
+        slots: slots_type(team, channels, members, (config.accesses, unit.width), name_of(unit.word)),
         offsets: T.Tensor((2, members + 1), "int64"),  # Of each partner's rows: those that go, and those that come.
         row_units: T.uint32,
         rows: T.Tensor((members, picked), "int32"),
         source: unit.tensor_type("source_units"),
         result: unit.tensor_type("result_units"),
     ) -> None:
-        with T.Kernel(members, lanes, threads=pace.threads) as (partner, index):
-            T.annotate_min_blocks_per_sm(pace.blocks_per_sm)
+        with T.Kernel(members, channels, threads=config.threads) as (partner, index):
+            T.annotate_min_blocks_per_sm(config.blocks_per_sm)
             sent, received = offsets[0, partner] * row_units, offsets[1, partner] * row_units
             going = T.int32(offsets[0, partner + 1] * row_units - sent)
             coming = T.int32(offsets[1, partner + 1] * row_units - received)
             place = _picked(rows, partner, row_units) if picks else lambda i: sent + i
             outgoing, incoming = Message(source, going, place), Message(result, coming, lambda i: received + i)
-            lane = Lane(team, slots, flags, state[EPOCH], index)
+            channel = Channel(team, slots, flags, state[EPOCH], index)
             if state[AGREED] != 0:
-                if partner == lane.me:
-                    fetch(lane, outgoing, incoming)
+                if partner == channel.me:
+                    fetch(channel, outgoing, incoming)
                 else:
-                    swap(lane, partner, outgoing, incoming)
+                    swap(channel, partner, outgoing, incoming)
 
     return exchange_rows
 
@@ -218,11 +218,11 @@ def exchange(call: Call, source: Any, result: Any, team: Team | None = None) -> 
     team, members = call.workspace.everyone if team is None else team, source.shape[0]
     unit, units, layout = _layout_in_units(source.shape, source.stride(), result.stride(), source.element_size())
     _check_length(call, units, unit)
-    pace = pace_for(call, members * units * unit.bytes, MOVING)
-    kernel = _strided_kernel(team, unit, pace, len(layout) // 3 - 1)
+    config = config_for(call, members * units * unit.bytes, BULK_COPY)
+    kernel = _strided_kernel(team, unit, config, len(layout) // 3 - 1)
     table = call.workspace.constant(layout).view(3, -1)
-    lanes = min(cdiv(units, pace.accesses), call.workspace.multiprocessors * pace.blocks_per_sm // members)
-    arena, slots = open_lanes(call, team, members, lanes, (pace.accesses, unit.width), unit.word, source)
+    channels = min(cdiv(units, config.accesses), call.workspace.multiprocessors * config.blocks_per_sm // members)
+    arena, slots = open_channels(call, team, members, channels, (config.accesses, unit.width), unit.word, source)
     arguments = table, call.workspace.offered, unit.view(source), unit.view(result)
     call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)
 
@@ -238,11 +238,11 @@ def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequenc
         return result
     team, members, unit = call.workspace.everyone, call.world.size, Unit.dividing(row_bytes)
     _check_length(call, max(*going, *coming) * row_bytes // unit.bytes, unit)
-    kernel = _rows_kernel(team, unit, MOVING, rows is not None)
+    kernel = _rows_kernel(team, unit, BULK_COPY, rows is not None)
     offsets = call.workspace.constant((0, *itertools.accumulate(going), 0, *itertools.accumulate(coming))).view(2, -1)
-    # A rank knows only its own messages, so the lanes cannot depend on their lengths.
-    lanes = call.workspace.multiprocessors * MOVING.blocks_per_sm // members
-    arena, slots = open_lanes(call, team, members, lanes, (MOVING.accesses, unit.width), unit.word)
+    # A rank knows only its own messages, so the channels cannot depend on their lengths.
+    channels = call.workspace.multiprocessors * BULK_COPY.blocks_per_sm // members
+    arena, slots = open_channels(call, team, members, channels, (BULK_COPY.accesses, unit.width), unit.word)
     rows = source.new_empty((members, 0), dtype=torch.int32) if rows is None else rows
     arguments = offsets, row_bytes // unit.bytes, rows, unit.view(source), unit.view(result)
     call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)

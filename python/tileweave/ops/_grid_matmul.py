@@ -1,6 +1,6 @@
 """Matrix products on a square grid of ranks. In each round, one kernel multiplies a pair of blocks and sends the next.
 
-Each operand has two slots that take turns. The meeting between two rounds says that one is full and the other free.
+Each operand has two slots that take turns. The barrier between two rounds says that one is full and the other free.
 """
 
 import math
@@ -115,7 +115,7 @@ def _run_rounds(call: Call, a: Any, b: Any, total: Any, rounds: Iterator[_Round]
     shape = _SLOTS, M + N, cdiv(K, group) * group  # Rows are padded with zeros, so that TMA can load them.
     size = math.prod(shape) * a.element_size()
     for number, step in enumerate(rounds):
-        arena = call.meet(size, team)
+        arena = call.barrier(size, team)
         slots = arena.view(shape, a.dtype)
         if number == 0:
             slots[_OWN, :M, :K], slots[_OWN, M:, :K], slots[_OWN, :, K:] = a, b, 0

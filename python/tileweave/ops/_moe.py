@@ -13,7 +13,7 @@ from .._torch._autograd import without_backward
 from ..distributed import World
 from ..math import cdiv
 from ._call import Call
-from ._collectives import describe_rows, present_counts, swap_counts
+from ._collectives import declare_counts, describe_rows, swap_counts
 from ._compiled import compiled, name_of
 from ._exchange import exchange_rows
 from ._reduction import SUMMABLE, sum_type
@@ -185,7 +185,7 @@ def moe_dispatch(
         with Call(world, "moe_dispatch", x=describe_rows(x), has_handle=True) as call:
             call.require(topk_idx is None and topk_weights is None, "a handle takes the place of the experts' choices")
             x = _rows(call, "x", x, _checked(call, handle)._places.shape[1], "tokens of the handle")
-            present_counts(call, handle.send_counts, handle.recv_counts)
+            declare_counts(call, handle.send_counts, handle.recv_counts)
             return exchange_rows(call, x, handle.send_counts, handle.recv_counts, handle._tokens)
 
     terms = {"x": describe_rows(x), "topk_idx": describe_rows(topk_idx), "topk_weights": describe_rows(topk_weights)}
@@ -233,7 +233,7 @@ def moe_combine(world: World, x: torch.Tensor, handle: MoeHandle, topk_weights: 
         rows = sum(_checked(call, handle).recv_counts)
         given = {"x": x} if topk_weights is None else {"x": x, "topk_weights": topk_weights}
         parts = [_rows(call, name, part, rows, "tokens that arrived", SUMMABLE) for name, part in given.items()]
-        present_counts(call, handle.recv_counts, handle.send_counts)
+        declare_counts(call, handle.recv_counts, handle.send_counts)
         sums = [_combine(call, part, handle) for part in parts]
         return sums[0] if topk_weights is None else tuple(sums)
 

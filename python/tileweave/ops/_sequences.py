@@ -1,4 +1,4 @@
-"""Where the parts of packed sequences are. Their lengths stay on the device, so kernels check them and make the plan.
+"""Where the parts of packed sequences are. Their lengths stay on the device, so kernels check and index them.
 
 The gathered keys of a sequence lie in their global order, and are followed by a tile of zeros. So attention over them
 is the ordinary kind, and its last tile reads nothing of the next sequence.
@@ -10,9 +10,9 @@ from typing import Any
 
 import tileweave.language as T
 
+from ._barrier import BALANCE, DESCRIPTOR_WORDS, DIGEST, NUMBER_COUNT, NUMBERS, TEXT
 from ._call import Call
 from ._compiled import compiled
-from ._meeting import BALANCE, CARD_WORDS, DIGEST, NUMBER_COUNT, NUMBERS, TEXT
 from ._signals import AGREED, State
 from ._tiles import Tiling
 
@@ -32,40 +32,40 @@ def check_lengths(call: Call, cu_q: Sequence[int], cu_k: Sequence[int], queries:
         ends = f"from {offsets[0]} to {offsets[-1]}"
         call.require((offsets[0], offsets[-1]) == (0, rows), f"`{name}` runs {ends}, not from 0 to {whose} {rows} rows")
         for number, (begin, end) in enumerate(itertools.pairwise(offsets)):
-            complaint = f"`{name}` gives sequence {number} {end - begin} rows, which are not {chunks} equal chunks"
-            call.require(end >= begin and (end - begin) % chunks == 0, complaint)
+            message = f"`{name}` gives sequence {number} {end - begin} rows, which are not {chunks} equal chunks"
+            call.require(end >= begin and (end - begin) % chunks == 0, message)
 
 
 @compiled()
-def vouching_kernel() -> Any:
-    """Does on the device what `check_lengths` does, and writes the lengths and the verdict on the rank's card."""
+def length_check_kernel() -> Any:
+    """`check_lengths` on the device. It writes the lengths and the result into the rank's descriptor."""
     sequences = T.dynamic("sequences")
 
     @T.prim_func
-    def vouch(
+    def check_device_lengths(
         cu_q: T.Tensor((sequences + 1,), "int64"),
         cu_k: T.Tensor((sequences + 1,), "int64"),
         queries: T.int64,
         keys: T.int64,
         parts: T.int32,
         ranks: T.int32,
-        card: T.Tensor((CARD_WORDS,), "int64"),
+        descriptor: T.Tensor((DESCRIPTOR_WORDS,), "int64"),
     ) -> None:
         with T.Kernel(1, threads=_THREADS):
             thread = T.get_thread_binding()
             for s in T.serial(thread, sequences, _THREADS):
                 q_length, k_length = cu_q[s + 1] - cu_q[s], cu_k[s + 1] - cu_k[s]
                 if T.min(q_length, k_length) < 0 or q_length % parts != 0 or k_length % (ranks * parts) != 0:
-                    T.atomic_add(card[BALANCE], 1)
-                T.atomic_add(card[DIGEST], T.int64(_mix(_mix(_mix(T.uint64(0), s), q_length), k_length) >> 24))
+                    T.atomic_add(descriptor[BALANCE], 1)
+                T.atomic_add(descriptor[DIGEST], T.int64(_mix(_mix(_mix(T.uint64(0), s), q_length), k_length) >> 24))
                 if NUMBERS + 2 * s + 1 < TEXT:
-                    card[NUMBERS + 2 * s], card[NUMBERS + 2 * s + 1] = q_length, k_length
+                    descriptor[NUMBERS + 2 * s], descriptor[NUMBERS + 2 * s + 1] = q_length, k_length
             if thread == 0:
-                card[NUMBER_COUNT] = 2 * sequences
+                descriptor[NUMBER_COUNT] = 2 * sequences
                 if cu_q[0] != 0 or cu_k[0] != 0 or cu_q[sequences] != queries or cu_k[sequences] != ranks * keys:
-                    T.atomic_add(card[BALANCE], 1)
+                    T.atomic_add(descriptor[BALANCE], 1)
 
-    return vouch
+    return check_device_lengths
 
 
 def _mix(state: Any, value: Any) -> Any:
@@ -79,13 +79,14 @@ def tile_count(queries: int, chunks: int, tiling: Tiling) -> int:
 
 
 @compiled()
-def planning_kernel(dtype: str) -> Any:
+def indexing_kernel(dtype: str) -> Any:
+    """Fills the table of query tiles and that of gathered rows, and zeros the padding after each sequence."""
     sequences, tile_places, shards, keys, planes, padded, dim = T.dynamic(
         "sequences, tile_places, shards, keys, planes, padded, dim"
     )
 
     @T.prim_func
-    def plan(
+    def index_sequences(
         state: State,
         cu_q: T.Tensor((sequences + 1,), "int64"),
         cu_k: T.Tensor((sequences + 1,), "int64"),
@@ -120,7 +121,7 @@ def planning_kernel(dtype: str) -> Any:
                         tiles[place, FIRST_KEY], tiles[place, KEYS] = first_key, k_length
                         tiles[place, DIAGONAL] = diagonal + t * tile_rows
 
-    return plan
+    return index_sequences
 
 
 def _chunk(rank: Any, ranks: Any, part: Any) -> Any:

@@ -10,7 +10,7 @@ import tileweave.language as T
 EPOCH_STEP = 1 << 22  # How far one kernel may count.
 FLAGS = 4096
 
-# The words of a rank's state, which only meetings write.
+# The words of a rank's state, which only barriers write.
 EPOCH, AGREED = 0, 1
 State = T.Tensor((2,), "int64")
 Flags = T.Tensor((FLAGS,), "int64")
@@ -57,7 +57,7 @@ NODE, JOB = Team(), Team(stride=1)
 
 
 @T.macro
-def count_in(flags: Any, index: Any, epoch: Any, peer: Any) -> None:
+def arrive(flags: Any, index: Any, epoch: Any, peer: Any) -> None:
     """One thread publishes its block's writes, as one of n. The peer waits for `epoch + n`."""
     T.atomic_max(flags[index], epoch, dst_pe=peer)
     T.atomic_add(flags[index], 1, memory_order="release", dst_pe=peer)

@@ -14,7 +14,7 @@ from ._call import FLOATS, Call
 from ._collectives import gather
 from ._compiled import compiled, name_of
 from ._reduction import sum_segments
-from ._signals import AGREED, EPOCH, NODE, Flags, State, count_in, sender_count
+from ._signals import AGREED, EPOCH, NODE, Flags, State, arrive, sender_count
 from ._tiles import Product, Tiling, gemm_tiling
 
 _SENT_ROW_BYTES = 1024  # Of the tiles that a sending block has in flight.
@@ -44,7 +44,7 @@ def _all_gather_matmul_kernel(dtype: Any, tiling: Tiling) -> Any:
                     T.copy(tile, shards[me, row, column], dst_pe=(me + ranks - back) % ranks)
             if T.get_thread_binding() == 0:
                 for back in T.serial(nearest, beyond):
-                    count_in(flags, me, epoch, (me + ranks - back) % ranks)
+                    arrive(flags, me, epoch, (me + ranks - back) % ranks)
 
     @T.prim_func
     def all_gather_matmul(
@@ -114,7 +114,7 @@ def all_gather_matmul(world: World, a: torch.Tensor, b: torch.Tensor, *, persist
                 grid = blocks, senders, blocks - senders, blocks
             else:
                 grid = senders + world.size * tiles, senders, tiles, (world.size - 1) * tiles
-            arena = call.meet(world.size * a_piece.nbytes)
+            arena = call.barrier(world.size * a_piece.nbytes)
             shards = arena.view((world.size, *a_piece.shape), a.dtype)
             call.launch(kernel, call.workspace.state, arena.flags, shards, a_piece, b, c, top, *grid, arena=arena)
         return c.flatten(0, 1)
@@ -179,10 +179,10 @@ def matmul_reduce_scatter(world: World, a: torch.Tensor, b: torch.Tensor) -> tor
         scatter, add_slots = _matmul_scatter_kernel(a.dtype, tiling), _add_slots_kernel(a.dtype)
         piece = call.piece(rows, world.size * N * a.element_size(), "row of each shard", multiple=tiling.rows)
         for a_piece, c_piece in zip(a.view(world.size, rows, K).split(piece, dim=1), c.split(piece), strict=True):
-            arena = call.meet(world.size * c_piece.nbytes)
+            arena = call.barrier(world.size * c_piece.nbytes)
             slots = arena.view((world.size, *c_piece.shape), a.dtype)
             call.launch(scatter, a_piece, b, slots, arena=arena)
-            call.meet()  # Now every slot is full.
+            call.barrier()  # Now every slot is full.
             call.launch(add_slots, slots.flatten(1), world.rank, c_piece.flatten())
         return c
 

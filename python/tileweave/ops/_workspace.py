@@ -12,7 +12,7 @@ from .. import _core
 from ..distributed import Allocator, RankError, World, get_allocator
 from ..distributed._engines import SimulatedEngine
 from ..utils.device import get_num_sms
-from ._meeting import CARD_WORDS, NO_OFFER, meeting_kernel, read_card
+from ._barrier import DESCRIPTOR_WORDS, NO_OFFER, barrier_kernel, decode_descriptor
 from ._signals import AGREED, FLAGS, JOB, NODE, Team
 
 _LEAST_BYTES = 4 << 20
@@ -56,8 +56,8 @@ class Workspace:
     Attributes:
         everyone: The team of all ranks.
         multiprocessors: The fewest that any rank has, so that all ranks choose the same grids.
-        state: The current epoch, and whether the ranks agreed at the last meeting.
-        offered: The address at which each rank's source can be read, or 0, as of the last meeting.
+        state: The current epoch, and whether the ranks agreed at the last barrier.
+        offered: The address at which each rank's source can be read, or 0, as of the last barrier.
         shares_addresses: Whether the other ranks can read any tensor of this one, and not only those in the heap.
     """
 
@@ -74,19 +74,19 @@ class Workspace:
         self._heaps = torch.tensor(self._bases, dtype=torch.int64, device=world.device)
         self.everyone = NODE if world.nodes == 1 else JOB
         self._heap = (
-            self._new_heap((2 * CARD_WORDS + 1) * world.size * 8) if world.nodes == 1 else world.shmem_allocator
+            self._new_heap((2 * DESCRIPTOR_WORDS + 1) * world.size * 8) if world.nodes == 1 else world.shmem_allocator
         )
-        self._boards = self._heap.tensor((2, world.size, CARD_WORDS), torch.int64)
+        self._mailboxes = self._heap.tensor((2, world.size, DESCRIPTOR_WORDS), torch.int64)
         self._arrived = self._heap.tensor(world.size, torch.int64)
         across_nodes = min(self._heap.size // 4, _MOST_BYTES_ACROSS_NODES)
         self._job_arena = None if world.nodes == 1 else Arena(JOB, self._heap, across_nodes)
-        self._report, self._mapped_report = self._host_memory((world.size + 1, CARD_WORDS))
+        self._report, self._mapped_report = self._host_memory((world.size + 1, DESCRIPTOR_WORDS))
         self._arena: Arena | None = None
         self._constants: collections.OrderedDict[tuple[int, ...], Any] = collections.OrderedDict()
         self._in_graphs: dict[int, Any] = {}
         self._known_calls: set[str] = set()
         self._last_stream: Any = None
-        world._checks.append(self.raise_dispute)
+        world._checks.append(self.raise_if_mismatched)
 
     @staticmethod
     def of(world: World) -> Workspace:
@@ -131,9 +131,9 @@ class Workspace:
             self._constants.popitem(last=False)
         return tensor
 
-    def meet(self, card: Any, opens_call: bool, reports: bool = True, source: Any = None) -> None:
-        tensors = self.state, card, self._boards, self._arrived, self._mapped_report, self._heaps, self.offered
-        kernel = meeting_kernel(self.everyone)
+    def barrier(self, descriptor: Any, opens_call: bool, reports: bool = True, source: Any = None) -> None:
+        tensors = self.state, descriptor, self._mailboxes, self._arrived, self._mapped_report, self._heaps, self.offered
+        kernel = barrier_kernel(self.everyone)
         if self.everyone == NODE:
             kernel.initialize(self._heap)
         launch(self.world, kernel, *tensors, self._offer(source), opens_call, reports)
@@ -154,16 +154,16 @@ class Workspace:
                 raise
             self.world._engine.check_peers()
 
-    def is_in_dispute(self) -> bool:
-        """Whether the last meeting failed, and not only an earlier one. The device must be idle."""
+    def is_mismatched(self) -> bool:
+        """Whether the last barrier failed, and not only an earlier one. The device must be idle."""
         return bool(self._report[0, 0] != 0 and self.state[AGREED].item() == 0)
 
-    def raise_dispute(self) -> None:
+    def raise_if_mismatched(self) -> None:
         if self._report[0, 0] == 0:
             return
         calls: dict[str, list[str]] = {}
-        for rank, card in enumerate(self._report[1:].tolist()):
-            calls.setdefault(read_card(card), []).append(str(rank))
+        for rank, descriptor in enumerate(self._report[1:].tolist()):
+            calls.setdefault(decode_descriptor(descriptor), []).append(str(rank))
         self._report[0, 0] = 0
         lines = "".join(f"\n  rank {' and rank '.join(ranks)}: {call}" for call, ranks in calls.items())
         raise MismatchError(f"the ranks' calls differ, or do not fit together:{lines}")

@@ -29,7 +29,7 @@ NAMES = {
         putmem_warp quiet sync_all sync_all_warp sync_grid arrive_barrier_gpu wait_barrier_gpu""",
 }
 
-MEETING_BY_ID = """
+RENDEZVOUS_BY_ID = """
 import multiprocessing, pynvshmem, torch
 
 def worker(rank, pipe):
@@ -59,8 +59,8 @@ def test_every_name_resolves(command):
     assert done.returncode == 0, done.stderr
 
 
-def test_ranks_without_a_process_group_meet_by_a_unique_id(command):
-    done = command("run", MEETING_BY_ID, MASTER_ADDR="127.0.0.1", NVSHMEM_SYMMETRIC_SIZE="1M")
+def test_ranks_without_a_process_group_rendezvous_by_a_unique_id(command):
+    done = command("run", RENDEZVOUS_BY_ID, MASTER_ADDR="127.0.0.1", NVSHMEM_SYMMETRIC_SIZE="1M")
     assert done.returncode == 0, done.stderr
 
 

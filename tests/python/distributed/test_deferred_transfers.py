@@ -89,7 +89,7 @@ def test_the_data_of_a_get_is_there_only_after_a_quiet_which_any_later_thread_ma
 
 
 @pytest.mark.parametrize("barrier", [T.sync_all_block, T.barrier_all_block])
-def test_a_blocking_put_to_another_node_is_delivered_by_a_barrier_but_not_by_a_mere_meeting(run, barrier):
+def test_a_blocking_put_to_another_node_is_delivered_by_barrier_all_but_not_by_sync_all(run, barrier):
     @T.macro
     def body(mine, inbox, flag, peer):
         T.putmem_block(T.address_of(inbox), T.address_of(mine), 256, peer)

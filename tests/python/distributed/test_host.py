@@ -25,21 +25,21 @@ def mark_next_rank():
     return tileweave.compile(mark)
 
 
-def meet_blocks(blocks):
+def block_barrier(blocks):
     @T.prim_func
-    def meet(bar: T.Tensor((2,), "int32")):
+    def barrier(bar: T.Tensor((2,), "int32")):
         with T.Kernel(blocks, threads=1024):
             T.barrier_blocks(bar)
 
-    return meet
+    return barrier
 
 
 def test_blocks_that_wait_for_each_other_must_fit_the_ranks_multiprocessors(run):
     def rank(world):
         bar, room = world.allocator.tensor(2, torch.int32), 2 * get_num_sms()
         with pytest.raises(RuntimeError, match=f"{room + 1} blocks that wait for each other cannot be resident"):
-            tileweave.compile(meet_blocks(room + 1))(bar)
-        tileweave.compile(meet_blocks(get_num_sms()))(bar)
+            tileweave.compile(block_barrier(room + 1))(bar)
+        tileweave.compile(block_barrier(get_num_sms()))(bar)
 
     run(rank)
 
@@ -125,7 +125,7 @@ def test_offsets_beyond_32_bits_reach_the_right_place(run):
         world.allocator.tensor(5 << 30, torch.int8)
         mark = world.allocator.tensor(1, torch.int32)
         mark_next_rank()(mark)
-        tileweave.compile(meet_blocks(2))(world.allocator.tensor(2, torch.int32))
+        tileweave.compile(block_barrier(2))(world.allocator.tensor(2, torch.int32))
         return mark.item()
 
     assert run(rank, heap_bytes=6 << 30) == [11, 10]

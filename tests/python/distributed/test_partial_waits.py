@@ -11,7 +11,7 @@ def request_and_reply(extra):
     @T.prim_func
     def kernel(
         A: T.Tensor((64, 128), "float16"),
-        trips: T.Tensor((1,), "int32"),
+        iterations: T.Tensor((1,), "int32"),
         flag: T.Tensor((1,), "int32"),
         C: T.Tensor((64, 64), "float32"),
     ):
@@ -28,11 +28,11 @@ def request_and_reply(extra):
             elif tx == 0:
                 T.wait_ge(flag[0], 1)
             if "load between" in extra:
-                n = trips[0]
+                n = iterations[0]
             if tx == 32:
                 T.st(flag[0], 1, scope="sys", sem="release", dst_pe=1 - T.get_rank())
             if "load between" not in extra:
-                n = trips[0]
+                n = iterations[0]
             for k in T.Pipelined(n, num_stages=2):
                 T.copy(A[0, k * 32], a)
                 T.gemm(a, a, c, transpose_B=True)
@@ -47,8 +47,8 @@ def test_the_compiler_does_not_hold_the_sender_back(run, extra):
     a = torch.randint(-3, 4, (64, 128), generator=torch.Generator().manual_seed(0)).half()
 
     def rank(world):
-        trips = torch.tensor([4], dtype=torch.int32, device=world.device)
-        return kernel(a.to(world.device), trips, world.allocator.tensor(1, torch.int32)).cpu()
+        iterations = torch.tensor([4], dtype=torch.int32, device=world.device)
+        return kernel(a.to(world.device), iterations, world.allocator.tensor(1, torch.int32)).cpu()
 
     torch.testing.assert_close(run(rank), [a.float() @ a.float().T] * 2)
     lacks_producer = "threads that signal wait for those that wait" in str(kernel.explain())

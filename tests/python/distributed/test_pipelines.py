@@ -50,7 +50,7 @@ def gathering_matmul(ranks, K, waits):
                 T.clear(c)
                 for k in T.Pipelined(K // TILE, num_stages=3):
                     T.copy(B[k * TILE, 0], b)
-                    if waits == "in every trip" or (waits == "in the first trip" and k == 0):
+                    if waits == "in every iteration" or (waits == "in the first iteration" and k == 0):
                         T.wait_eq(arrived[block - 1], 1)
                     T.copy(A[(block - 1) * TILE, k * TILE], a)
                     T.gemm(a, b, c)
@@ -69,7 +69,7 @@ def gather_and_multiply(run, kernel, ranks, K):
     return run(rank, ranks)
 
 
-@pytest.mark.parametrize("waits", ["all threads", "one thread", "in every trip", "in the first trip"])
+@pytest.mark.parametrize("waits", ["all threads", "one thread", "in every iteration", "in the first iteration"])
 def test_a_wait_holds_back_the_producer(run, waits):
     ranks, K = 3, 5 * TILE
     kernel = gathering_matmul(ranks, K, waits)
@@ -91,7 +91,7 @@ def test_what_a_signal_frees_has_been_read_by_the_producer(target, device):
 
     @T.prim_func
     def kernel(
-        trips: T.Tensor((1,), "int32"),
+        iterations: T.Tensor((1,), "int32"),
         A: T.Tensor((TILE, 4 * TILE), "float16"),
         B: T.Tensor((TILE, TILE), "float16"),
         free: T.Tensor((1,), "int32"),
@@ -100,7 +100,7 @@ def test_what_a_signal_frees_has_been_read_by_the_producer(target, device):
         with T.Kernel(2, threads=128) as block:
             a, b, c = tiles()
             if block == 0:
-                count = trips[0]
+                count = iterations[0]
                 T.copy(B, b)
                 T.sync_threads()
                 if T.get_thread_binding() == 0:
@@ -114,14 +114,14 @@ def test_what_a_signal_frees_has_been_read_by_the_producer(target, device):
                 T.wait_eq(free[0], 1)
                 T.clear(B)
                 if T.get_thread_binding() == 0:
-                    trips[0] = 4
+                    iterations[0] = 4
 
     compiled = tileweave.compile(kernel, out_idx=-1)
     assert LOADS.format(2) in compiled.get_kernel_source()
     for count in (0, 3):
         a, b = numbers((TILE, 4 * TILE), 0), numbers((TILE, TILE), 1)
-        trips, free = torch.tensor([count], dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
-        result = compiled(*(tensor.clone().to(device) for tensor in (trips, a, b, free)))
+        iterations, free = torch.tensor([count], dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
+        result = compiled(*(tensor.clone().to(device) for tensor in (iterations, a, b, free)))
         assert_close(result.cpu(), a.float().view(TILE, 4, TILE)[:, :count].sum(1) @ b.float())
 
 
@@ -230,13 +230,13 @@ def test_a_load_that_nobody_reads_does_not_overtake_the_store_before_it(target, 
         A: T.Tensor((TILE, 3 * TILE), "float16"),
         Kept: T.Tensor((TILE, TILE), "float16"),
         C: T.Tensor((TILE, TILE), "float32"),
-        trips: T.int32,
+        iterations: T.int32,
     ):
         with T.Kernel(1, threads=128):
             a, unread, c = tiles()
             T.clear(c)
-            for _ in T.serial(trips):
-                if trips > 0:
+            for _ in T.serial(iterations):
+                if iterations > 0:
                     T.fence_gpu()
                     T.copy(c, Kept)
                     T.copy(Kept, unread)

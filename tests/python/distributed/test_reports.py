@@ -51,8 +51,8 @@ def test_a_scope_that_ends_at_the_gpu_is_too_narrow(run, mistake):
         run(hand_over(**mistake))
 
 
-@pytest.mark.parametrize("meets", [False, True])
-def test_only_a_barrier_orders_the_kernels_of_two_ranks(run, meets):
+@pytest.mark.parametrize("has_barrier", [False, True])
+def test_only_a_barrier_orders_the_kernels_of_two_ranks(run, has_barrier):
     @T.prim_func
     def send(inbox: T.Tensor((1,), "int32")):
         with T.Kernel(1, threads=1):
@@ -66,11 +66,11 @@ def test_only_a_barrier_orders_the_kernels_of_two_ranks(run, meets):
     def rank(world):
         inbox = world.allocator.tensor(1, torch.int32)
         tileweave.compile(send)(inbox)
-        if meets:
+        if has_barrier:
             world.barrier()
         return tileweave.compile(receive, out_idx=1)(inbox).item()
 
-    if meets:
+    if has_barrier:
         assert run(rank) == [4, 4]
     else:
         with pytest.raises(SimulationError, match="no barrier orders the two ranks"):
@@ -163,15 +163,15 @@ def test_a_report_depends_on_the_seed_alone(run):
     assert len(reports) == 1
 
 
-@pytest.mark.parametrize("meets_blocks", [False, True])
-def test_two_kernels_of_a_rank_that_meet_at_once_are_a_race(run, meets_blocks):
+@pytest.mark.parametrize("is_block_barrier", [False, True])
+def test_two_kernels_of_a_rank_that_are_in_barriers_at_once_are_a_race(run, is_block_barrier):
     @T.prim_func
-    def meet(slots: T.Tensor((2,), "int32")):
-        with T.Kernel(2 if meets_blocks else 1, threads=1):
-            T.barrier_blocks(slots) if meets_blocks else T.barrier_all()
+    def barrier(slots: T.Tensor((2,), "int32")):
+        with T.Kernel(2 if is_block_barrier else 1, threads=1):
+            T.barrier_blocks(slots) if is_block_barrier else T.barrier_all()
 
     def rank(world):
-        kernel, first, second = tileweave.compile(meet), *(world.allocator.tensor(2, torch.int32) for _ in range(2))
+        kernel, first, second = tileweave.compile(barrier), *(world.allocator.tensor(2, torch.int32) for _ in range(2))
         with world.side_stream():
             kernel(first)
         kernel(second)

@@ -55,7 +55,7 @@ TEST_OF_ROW = {
         "test_lookups_take_run_time_keys"
     ),
     "a name, item or attribute that changes in a run-time branch or loop": (
-        "test_a_name_carries_its_value_into_the_next_trip_and_out_of_the_loop"
+        "test_a_name_carries_its_value_into_the_next_iteration_and_out_of_the_loop"
     ),
     "a load in a container, or before a macro in one expression": (
         "test_containers_and_plain_functions_hold_the_values_that_were_read"

@@ -131,14 +131,16 @@ class Generator:
     @contextlib.contextmanager
     def repeated(self, counter):
         p = self.program
-        trips, variable = self.trip_count(counter.extent), p.name("trip") if p.oddly(0.1) else None
+        iterations, variable = self.trip_count(counter.extent), p.name("trip") if p.oddly(0.1) else None
         kind = (
-            f"T.Pipelined({trips}, num_stages={p.pick([0, 1, 2, 2, 3, 3, 4])})" if p.chance(0.8) else f"range({trips})"
+            f"T.Pipelined({iterations}, num_stages={p.pick([0, 1, 2, 2, 3, 3, 4])})"
+            if p.chance(0.8)
+            else f"range({iterations})"
         )
         if variable:
             p.emit(f"{variable} = T.alloc_var('int32')")
         p.loops.append(counter)
-        with self.nested(f"while {variable} < {trips}:" if variable else f"for {counter.name} in {kind}:"):
+        with self.nested(f"while {variable} < {iterations}:" if variable else f"for {counter.name} in {kind}:"):
             if variable:
                 p.emit(f"{counter.name} = {variable} + 0")
                 p.emit(f"{variable} += 1")

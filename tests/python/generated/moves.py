@@ -114,7 +114,7 @@ def output_region(p, shape, dtype, counters):
 def store(p, tile=None):
     tile = tile or p.pick(p.tiles)
     dtype = tile.dtype if p.chance(0.7) else any_dtype(p)
-    # Later trips overwrite earlier ones, unless each has its own place.
+    # Later iterations overwrite earlier ones, unless each has its own place.
     target, lead, starts = output_region(p, tile.shape, dtype, p.blocks + (p.loops if p.chance(0.8) else []))
     if p.chance(0.15):
         header, names = parallel(tile.shape)

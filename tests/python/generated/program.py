@@ -187,7 +187,7 @@ class Program:
         return tile
 
     def try_to_accumulate(self, tile, increment):
-        """Whether `increment` can be added to `tile` on every trip of the loops that it is outside of."""
+        """Whether `increment` can be added to `tile` on every iteration of the loops that it is outside of."""
         total = increment * math.prod(loop.extent for loop in self.loops[tile.depth :])
         fits = tile.spent + total <= tile.headroom and tile not in self.read_only
         tile.spent += total if fits else 0

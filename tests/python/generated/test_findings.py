@@ -30,13 +30,13 @@ def test_a_branch_gets_its_barriers_inside_a_while_loop_of_one_thread_range(chec
             tx = T.get_thread_binding()
             if tx < 64:
                 tile = T.alloc_shared((64,), "int32")
-                trip = T.alloc_var("int32")
-                while trip < 2:
+                iteration = T.alloc_var("int32")
+                while iteration < 2:
                     T.clear(tile)
                     if tx % 3 != 0:
-                        tile[tx] = tx + trip
-                        y[trip, tx] = tile[(tx + 33) % 64]
-                    trip += 1
+                        tile[tx] = tx + iteration
+                        y[iteration, tx] = tile[(tx + 33) % 64]
+                    iteration += 1
 
     check(rotate, ((2, 64), torch.int32))
 

@@ -125,7 +125,7 @@ def test_a_pipelined_loop_keeps_its_producer_when_its_author_waits_for_the_gemm(
         (lambda: T.no_set_max_nreg(), []),
     ],
 )
-def test_an_added_producer_follows_the_authors_register_wishes(hint, counts):
+def test_an_added_producer_follows_the_authors_register_hints(hint, counts):
     source = tileweave.compile(pipelined_gemm(hint)).get_kernel_source()
     assert re.findall(r"_registers<(\d+)>", source) == counts
 

@@ -10,12 +10,12 @@ from host_kernels import add
 from tileweave.autotuner import AutoTuner, set_autotune_inputs
 from tileweave.autotuner._measure import Bench
 
-FAST, SLOW = {"trips": 1}, {"trips": 3000}
-TRIPS = {}  # By the text of the function.
+FAST, SLOW = {"iterations": 1}, {"iterations": 3000}
+ITERATIONS = {}  # By the text of the function.
 
 
-def trips_of(kernel):
-    return TRIPS.get(str(kernel.prim_func), 1)
+def iterations_of(kernel):
+    return ITERATIONS.get(str(kernel.prim_func), 1)
 
 
 @pytest.fixture(autouse=True)
@@ -25,27 +25,27 @@ def _time_by_work(target, monkeypatch):
 
     def by_work(bench, profiler, *rest):
         assert measure(bench, profiler, *rest) > 0
-        return float(trips_of(profiler.func))
+        return float(iterations_of(profiler.func))
 
     if target == "sim":
         monkeypatch.setattr(Bench, "_time", by_work)
 
 
-def increment(n, trips=7, step=1):
-    """Adds `step` in place, after `trips` rounds of futile work."""
-    if trips < 0:
-        raise ValueError("no negative trips")
+def increment(n, iterations=7, step=1):
+    """Adds `step` in place, after `iterations` rounds of futile work."""
+    if iterations < 0:
+        raise ValueError("no negative iterations")
 
     @T.prim_func
     def increment(x: T.Tensor((n,), "float32")):
         with T.Kernel(1, threads=32):
             for i in T.Parallel(n):
                 futile = T.alloc_var("float32", x[i])
-                for _ in T.serial(trips):
+                for _ in T.serial(iterations):
                     futile = T.sqrt(T.abs(futile) + 1)
                 x[i] += T.if_then_else(futile > 0, step, 0)
 
-    TRIPS[str(increment)] = trips
+    ITERATIONS[str(increment)] = iterations
     return increment
 
 
@@ -54,11 +54,11 @@ def tuned(configs, **options):
 
 
 def test_the_fastest_right_candidate_wins_and_the_others_are_explained(cache, capsys):
-    configs = [SLOW, {"trips": -1}, {"trips": 1, "step": 2}, {"trips": 2}]
+    configs = [SLOW, {"iterations": -1}, {"iterations": 1, "step": 2}, {"iterations": 2}]
     kernel = tuned(configs, ref_prog=lambda x: x + 1)(32)
-    assert kernel.get_tuner_result()["config"] == {"trips": 2} and kernel.latency > 0 and kernel.ref_latency > 0
+    assert kernel.get_tuner_result()["config"] == {"iterations": 2} and kernel.latency > 0 and kernel.ref_latency > 0
     table = capsys.readouterr().err
-    assert "failed: ValueError: no negative trips" in table and "failed: AssertionError: 32 of 32" in table
+    assert "failed: ValueError: no negative iterations" in table and "failed: AssertionError: 32 of 32" in table
 
 
 def test_the_callers_tensors_are_left_alone(cache, device):
@@ -78,8 +78,8 @@ def test_a_result_is_stored_for_its_arguments(cache, capsys):
 
 def test_a_result_outlasts_an_upgrade_but_not_a_change_of_what_the_function_captures(cache, capsys, monkeypatch):
     def tunes(step):
-        function = tileweave.jit(lambda trips: increment(32, trips, step))
-        tileweave.autotune(configs=[FAST, {"trips": 2}], warmup=1, rep=5)(function)()
+        function = tileweave.jit(lambda iterations: increment(32, iterations, step))
+        tileweave.autotune(configs=[FAST, {"iterations": 2}], warmup=1, rep=5)(function)()
         return "tileweave: tuned" in capsys.readouterr().err
 
     assert tunes(1)
@@ -117,7 +117,7 @@ def test_an_eager_function_is_tuned_on_its_arguments_and_launched_once(cache, de
 @pytest.mark.sim
 def test_numpy_inputs_are_checked_like_tensors(cache, capsys):
     with set_autotune_inputs(np.zeros(32, np.float32)):
-        assert tuned([{"trips": 1, "step": 2}, SLOW], ref_prog=lambda x: x + 1)(32).config == SLOW
+        assert tuned([{"iterations": 1, "step": 2}, SLOW], ref_prog=lambda x: x + 1)(32).config == SLOW
     assert "AssertionError: 32 of 32" in capsys.readouterr().err
 
 
@@ -127,8 +127,8 @@ def test_a_method_can_be_tuned(cache):
 
         @tileweave.autotune(configs=[SLOW, FAST], warmup=1, rep=5)
         @tileweave.jit
-        def kernel(self, trips):
-            return increment(self.width, trips)
+        def kernel(self, iterations):
+            return increment(self.width, iterations)
 
     assert Layer().kernel().config == FAST
 
@@ -150,10 +150,10 @@ def test_a_candidate_that_takes_too_long_is_dropped(cache, capsys, monkeypatch):
 
     def sparing_the_fast(bench, kernel):
         patient = Bench(dataclasses.replace(bench._method, timeout=1000), bench._call_inputs)
-        return measure(patient if trips_of(kernel) == 1 else bench, kernel)
+        return measure(patient if iterations_of(kernel) == 1 else bench, kernel)
 
     monkeypatch.setattr(Bench, "latency", sparing_the_fast)
-    assert tuned([FAST, {"trips": 2**30}], timeout=0.2)(32).config == FAST
+    assert tuned([FAST, {"iterations": 2**30}], timeout=0.2)(32).config == FAST
     assert "TimeoutError: it took more than 0.2 s" in capsys.readouterr().err
 
 
@@ -162,7 +162,7 @@ def test_a_candidate_that_takes_too_long_is_dropped(cache, capsys, monkeypatch):
     [
         ([], ValueError, "no configs"),
         ([{"blocks": 1}], ValueError, "'blocks' is not a parameter of increment"),
-        ([{"trips": -1}], RuntimeError, "every configuration of increment failed"),
+        ([{"iterations": -1}], RuntimeError, "every configuration of increment failed"),
     ],
 )
 def test_bad_configs_are_explained(cache, configs, error, words):

@@ -279,9 +279,9 @@ def test_python_may_exit_while_a_daemon_thread_simulates(tmp_path):
             import threading, time, numpy, tileweave, tileweave.language as T
 
             @T.prim_func
-            def count(out: T.Tensor((1,), "int64"), trips: T.int64):
+            def count(out: T.Tensor((1,), "int64"), iterations: T.int64):
                 with T.Kernel(1, threads=1):
-                    for i in range(trips):
+                    for i in range(iterations):
                         T.atomic_add(out[0], 1)
 
             out = numpy.zeros(1, "int64")

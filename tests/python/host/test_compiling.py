@@ -155,9 +155,9 @@ def test_the_simulators_settings_hold_inside_the_block():
 @pytest.mark.sim
 def test_a_signal_interrupts_a_simulation():
     @T.prim_func
-    def slow(x: T.Tensor((32,), "float32"), trips: T.int32):
+    def slow(x: T.Tensor((32,), "float32"), iterations: T.int32):
         with T.Kernel(1000, threads=32) as bx:
-            for _ in T.serial(trips):
+            for _ in T.serial(iterations):
                 T.atomic_add(x[T.get_thread_binding()], 1)
 
     kernel, x = tileweave.compile(slow), torch.zeros(32)

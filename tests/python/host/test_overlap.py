@@ -110,7 +110,7 @@ def test_a_library_fills_an_output_that_is_also_its_input(device, tmp_path, misa
 
 def test_ranks_may_need_different_variants(target):
     @T.prim_func
-    def meet_and_shift(a: T.Tensor((5, 128), "float32"), b: T.Tensor((5, 128), "float32")):
+    def sync_and_shift(a: T.Tensor((5, 128), "float32"), b: T.Tensor((5, 128), "float32")):
         with T.Kernel(1, threads=32):
             T.barrier_all()
             for k in range(4):
@@ -118,7 +118,7 @@ def test_ranks_may_need_different_variants(target):
                     b[k + 1, j] = a[k, j] + 1
 
     def rank(world):
-        kernel, (x, y) = tileweave.compile(meet_and_shift), torch.zeros(2, 5, 128, device=world.device)
+        kernel, (x, y) = tileweave.compile(sync_and_shift), torch.zeros(2, 5, 128, device=world.device)
         kernel(x, y)
         kernel(x, x if world.rank == 0 else y)
         return (x if world.rank == 0 else y)[:, 0].tolist()

@@ -219,12 +219,12 @@ def test_compile_keeps_a_write_through_a_table_of_addresses(device):
 
 def test_compile_keeps_a_barrier_between_ranks(target):
     @T.prim_func
-    def meet(x: T.Tensor((1,), "int32")):
+    def barrier(x: T.Tensor((1,), "int32")):
         with T.Kernel(1, threads=1):
             T.barrier_all()
 
     def rank(world):
-        kernel, x = tileweave.compile(meet), torch.zeros(1, dtype=torch.int32, device=world.device)
+        kernel, x = tileweave.compile(barrier), torch.zeros(1, dtype=torch.int32, device=world.device)
 
         def step(x):
             kernel(x)

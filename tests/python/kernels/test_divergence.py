@@ -92,7 +92,7 @@ def rows_by_warp(x, flags, y, tx):
 
 
 @T.macro
-def trips_by_thread(x, flags, y, tx):
+def iterations_by_thread(x, flags, y, tx):
     for row in range(tx % 4):
         T.copy(x[row, :], y[row, :])
 
@@ -126,7 +126,7 @@ def break_by_thread(x, flags, y, tx):
     [
         (corner_by_warp, "T.copy(x[tx // 32, :]"),
         (rows_by_warp, "T.Parallel(128)"),
-        (trips_by_thread, "range(tx % 4)"),
+        (iterations_by_thread, "range(tx % 4)"),
         (fill_by_thread, "T.fill(y, tx)"),
         (extent_by_thread, "T.Parallel(tx + 1)"),
         (atomic_by_warp, "T.atomic_add"),

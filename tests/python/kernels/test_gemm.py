@@ -100,8 +100,8 @@ def test_constant_sizes_need_not_divide_the_tile(target, device, size):
 def test_stage_count_changes_nothing_for_any_trip_count(target, device, path, stages):
     case = Gemm(dynamic=True, stages=stages)
     kernel = compile_on(path, target, case.function())
-    for trips in (0, 1, 2, 4, 5, 11):
-        case.run(kernel, device, (64, 64, 32 * trips))
+    for iterations in (0, 1, 2, 4, 5, 11):
+        case.run(kernel, device, (64, 64, 32 * iterations))
 
 
 @pytest.mark.parametrize(("path", "m"), [("tuned", 64), ("ampere", 64), ("tuned", 5)])

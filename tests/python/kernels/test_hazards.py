@@ -122,16 +122,16 @@ def test_a_pipelined_tile_may_be_read_before_its_refill_and_after_the_loop(targe
                 Y[i] = acc[i] + 100 * kept[511 - i]
 
     kernel = compile_on(path, target, lagging)
-    for trips in (0, 1, 2, 7):
-        x = small_integers((trips, 512), "float32", device)
-        expected = x.sum(0) + 100 * (x[-1].flip(0) if trips else 2)
-        for k in range(trips):
+    for iterations in (0, 1, 2, 7):
+        x = small_integers((iterations, 512), "float32", device)
+        expected = x.sum(0) + 100 * (x[-1].flip(0) if iterations else 2)
+        for k in range(iterations):
             expected += (x[k - 1].flip(0) if k else 1) * (k + 1)
         assert_same(kernel(x), expected)
 
 
 @pytest.mark.parametrize("path", PIPELINES)
-def test_a_pipelined_load_sees_what_the_trip_before_stored(target, device, path):
+def test_a_pipelined_load_sees_what_the_iteration_before_stored(target, device, path):
     @T.prim_func
     def chain(X: T.Tensor((6, 512))):
         with T.Kernel(1):
@@ -229,13 +229,13 @@ def test_packed_and_scalar_casts_give_the_same_bits_for_every_input(target, devi
 
 
 @pytest.mark.parametrize("threads", [128, 512])
-def test_a_producer_serves_skipped_trips_outer_loops_block_barriers_and_unaligned_loads(target, device, threads):
+def test_a_producer_serves_skipped_iterations_outer_loops_block_barriers_and_unaligned_loads(target, device, threads):
     @T.prim_func
     def irregular(
         A: T.Tensor((3, 64, 256), "float16"),
         B: T.Tensor((256, 67), "float16"),
         Wanted: T.Tensor((3, 8), "int32"),
-        Trips: T.Tensor((3,), "int32"),
+        Iterations: T.Tensor((3,), "int32"),
         C: T.Tensor((3, 64, 64)),
     ):
         with T.Kernel(1, threads=threads):
@@ -244,7 +244,7 @@ def test_a_producer_serves_skipped_trips_outer_loops_block_barriers_and_unaligne
             acc = T.alloc_fragment((64, 64), "float32")
             for job in T.serial(3):
                 T.clear(acc)
-                for k in T.Pipelined(Trips[job], num_stages=3):
+                for k in T.Pipelined(Iterations[job], num_stages=3):
                     if Wanted[job, k] != 0:
                         T.copy(A[job, 0, k * 32], A_tile)
                         T.copy(B[k * 32, 3], B_tile)
@@ -254,10 +254,10 @@ def test_a_producer_serves_skipped_trips_outer_loops_block_barriers_and_unaligne
 
     a, b = small_integers((3, 64, 256), "float16", device), small_integers((256, 67), "float16", device)
     wanted = torch.tensor([[1] * 8, [1] * 8, [0, 1, 1, 0, 1, 1, 1, 0]], dtype=torch.int32, device=device)
-    trips = torch.tensor([1, 0, 8], dtype=torch.int32, device=device)
-    used = (wanted * (torch.arange(8, device=device) < trips[:, None])).repeat_interleave(32, dim=1)
+    iterations = torch.tensor([1, 0, 8], dtype=torch.int32, device=device)
+    used = (wanted * (torch.arange(8, device=device) < iterations[:, None])).repeat_interleave(32, dim=1)
     kernel = compile_on("tuned", target, irregular)
-    assert_same(kernel(a, b, wanted, trips), (a * used[:, None]).double() @ b[:, 3:].double())
+    assert_same(kernel(a, b, wanted, iterations), (a * used[:, None]).double() @ b[:, 3:].double())
     assert "mbarrier_wait" in kernel.get_kernel_source()
 
 

@@ -140,7 +140,7 @@ def test_each_iteration_and_each_thread_may_make_its_own_tensor(target, device):
     assert_equal(out[1, ::2, 0], rows[::2, 0].flip(0) + (rows[index, index % 3] * (index % 3 < 2))[::2])
 
 
-def test_tensors_that_successive_trips_make_may_overlap(target, device):
+def test_tensors_that_successive_iterations_make_may_overlap(target, device):
     @T.prim_func
     def kernel(table: T.Tensor((3,), T.ptr)):
         with T.Kernel(1, threads=128):

@@ -135,7 +135,7 @@ def test_masks_and_guards_may_compare_with_the_ends_of_int32(target, device, win
     assert_equal(c.cpu(), torch.where(i[:, None] - 5 < end, total, -7))
 
 
-def test_a_strided_loop_with_the_same_trips_in_all_threads_gets_barriers():
+def test_a_strided_loop_with_the_same_iterations_in_all_threads_gets_barriers():
     @T.prim_func
     def main(x: T.Tensor((384,), "float32"), out: T.Tensor((384,), "float32")):
         with T.Kernel(1, threads=128):

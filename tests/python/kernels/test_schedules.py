@@ -8,7 +8,7 @@ import tileweave.language as T
 from gemm_cases import whole_numbers
 
 
-def chained_products(trips):
+def chained_products(iterations):
     """Out = sum over k of (Q @ K[k]^T) @ V[k]. The output leaves through Q's tile, and a sum follows the last gemm."""
 
     @T.prim_func
@@ -28,7 +28,7 @@ def chained_products(trips):
             T.copy(Q, Q_tile)
             T.clear(acc)
             T.clear(sums)
-            for k in T.Pipelined(trips, num_stages=2):
+            for k in T.Pipelined(iterations, num_stages=2):
                 T.copy(K[k, :, :], K_tile)
                 T.gemm(Q_tile, K_tile, scores, transpose_B=True, clear_accum=True)
                 T.copy(scores, weights)
@@ -42,16 +42,16 @@ def chained_products(trips):
     return chain
 
 
-@pytest.mark.parametrize("trips", [1, 3, 8])
-def test_a_last_gemm_runs_under_the_next_trip_and_a_reused_tile_still_comes_by_tma(target, device, trips):
-    kernel = tileweave.compile(chained_products(trips), out_idx=[3, 4], target=target)
+@pytest.mark.parametrize("iterations", [1, 3, 8])
+def test_a_last_gemm_runs_under_the_next_iteration_and_a_reused_tile_still_comes_by_tma(target, device, iterations):
+    kernel = tileweave.compile(chained_products(iterations), out_idx=[3, 4], target=target)
     q, (k, v) = whole_numbers(64, 32, device=device), whole_numbers(2, 8, 32, 32, device=device)
-    scores = q.float() @ k[:trips].float().mT
+    scores = q.float() @ k[:iterations].float().mT
     out, sums = kernel(q, k, v)
-    assert torch.equal(out, (scores @ v[:trips].float()).sum(0).half())
+    assert torch.equal(out, (scores @ v[:iterations].float()).sum(0).half())
     assert torch.equal(sums, scores.sum((0, 2)))
     assert "Q_map" in kernel.get_kernel_source()
-    assert ("wgmma_wait<1>" in kernel.get_kernel_source()) == (trips > 2)
+    assert ("wgmma_wait<1>" in kernel.get_kernel_source()) == (iterations > 2)
 
 
 def test_accumulators_are_added_to_memory_by_tma_from_within_a_loop(target, device):
@@ -87,14 +87,14 @@ def test_persistent_blocks_cover_a_grid_of_any_size(target, device, examples, m,
 
 def test_blocks_of_uneven_length_are_renumbered_one_to_one(target, device):
     @T.prim_func
-    def count_trips(Trips: T.Tensor((3, 7, 5), "int32")):
+    def count_iterations(Iterations: T.Tensor((3, 7, 5), "int32")):
         with T.Kernel(5, 7, 3, threads=32) as (x, y, z):
             for _ in T.Pipelined(x + 1, num_stages=2):
                 if T.get_thread_binding() == 0:
-                    T.atomic_add(Trips[z, y, x], 1)
+                    T.atomic_add(Iterations[z, y, x], 1)
 
-    kernel = tileweave.compile(count_trips, target=target)
-    trips = torch.zeros(3, 7, 5, dtype=torch.int32, device=device)
-    kernel(trips)
-    assert torch.equal(trips.cpu(), torch.arange(1, 6, dtype=torch.int32).expand(3, 7, 5))
+    kernel = tileweave.compile(count_iterations, target=target)
+    iterations = torch.zeros(3, 7, 5, dtype=torch.int32, device=device)
+    kernel(iterations)
+    assert torch.equal(iterations.cpu(), torch.arange(1, 6, dtype=torch.int32).expand(3, 7, 5))
     assert "block_number" in kernel.get_kernel_source()

@@ -51,8 +51,8 @@ def test_a_plain_loop_of_loads_and_gemms_is_pipelined(target, device, loop):
 
 
 def test_a_small_grid_gets_stages_and_a_large_one_blocks():
-    def loop(trips):
-        return T.Pipelined(trips, num_stages=2)
+    def loop(iterations):
+        return T.Pipelined(iterations, num_stages=2)
 
     assert stages_and_blocks(product(512, 512, 4096, loop)) == (8, 1)
     assert stages_and_blocks(product(4096, 4096, 4096, loop)) == (2, 4)
@@ -92,7 +92,7 @@ def running_sums(in_place):
 
 
 @pytest.mark.parametrize("n", [0, 8, 128, 1000])
-def test_fragments_are_loaded_a_trip_ahead(target, device, n):
+def test_fragments_are_loaded_an_iteration_ahead(target, device, n):
     kernel = tileweave.compile(running_sums(False), out_idx=1, target=target)
     x = whole_numbers(4, n, device=device)
     assert_close(kernel(x), x.float().sum(1))
@@ -117,13 +117,13 @@ def test_lanes_take_neighbouring_elements_of_rows_that_allow_no_vectors():
 
 def test_slots_that_lanes_read_are_not_overwritten_early(target, device):
     """On a crowded SM, a warp's release of a slot overtakes its own loads unless a proxy fence parts them."""
-    blocks, trips = (8192, 4) if target == "cuda" else (2, 4)
+    blocks, iterations = (8192, 4) if target == "cuda" else (2, 4)
 
     @T.prim_func
     def kernel(
-        A: T.Tensor((trips * 64, 64), "float16"),
-        S: T.Tensor((trips, 64), "float16"),
-        B: T.Tensor((trips * 64, 64), "float16"),
+        A: T.Tensor((iterations * 64, 64), "float16"),
+        S: T.Tensor((iterations, 64), "float16"),
+        B: T.Tensor((iterations * 64, 64), "float16"),
         C: T.Tensor((blocks, 64, 64), "float32"),
     ):
         with T.Kernel(blocks, threads=128) as block:
@@ -131,7 +131,7 @@ def test_slots_that_lanes_read_are_not_overwritten_early(target, device):
             scales = T.alloc_shared((64,), "float16")
             scaled, c = T.alloc_fragment((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
             T.clear(c)
-            for k in T.Pipelined(trips, num_stages=2):
+            for k in T.Pipelined(iterations, num_stages=2):
                 T.copy(A[k * 64, 0], a)
                 T.copy(a, scaled)
                 T.copy(S[k, :], scales)
@@ -141,9 +141,9 @@ def test_slots_that_lanes_read_are_not_overwritten_early(target, device):
                 T.gemm(scaled, b, c)
             T.copy(c, C[block, :, :])
 
-    a, s = whole_numbers(trips * 64, 64, device=device), whole_numbers(trips, 64, device=device)
+    a, s = whole_numbers(iterations * 64, 64, device=device), whole_numbers(iterations, 64, device=device)
     b = a.flip(0)
-    expected = ((a.view(trips, 64, 64) * s[:, None]).float() @ b.view(trips, 64, 64).float()).sum(0)
+    expected = ((a.view(iterations, 64, 64) * s[:, None]).float() @ b.view(iterations, 64, 64).float()).sum(0)
     assert_close(tileweave.compile(kernel, out_idx=3, target=target)(a, s, b), expected.expand(blocks, 64, 64))
 
 

@@ -61,10 +61,10 @@ def test_a_loop_with_run_time_bounds_counts_as_range_does(dtype, step):
     def main(bounds: T.Tensor((len(ranges), 3), dtype), out: T.Tensor((len(ranges), 2), dtype)):
         with T.Kernel(1, threads=128):
             for i in T.Parallel(len(ranges)):
-                trips, last = 0, 0
+                iterations, last = 0, 0
                 for value in range(bounds[i, 0], bounds[i, 1], step or bounds[i, 2]):
-                    trips, last = trips + 1, value
-                out[i, 0], out[i, 1] = trips, last
+                    iterations, last = iterations + 1, value
+                out[i, 0], out[i, 1] = iterations, last
 
     bounds = torch.tensor([(each.start, each.stop, each.step) for each in ranges], dtype=dtype)
     expected = [[len(each), each[-1] if each else 0] for each in ranges]

@@ -16,7 +16,7 @@ Row = T.Tensor((32,), T.int32)
 lanes = torch.arange(32, dtype=torch.int32)
 
 
-def test_a_name_carries_its_value_into_the_next_trip_and_out_of_the_loop():
+def test_a_name_carries_its_value_into_the_next_iteration_and_out_of_the_loop():
     @T.prim_func
     def main(x: Row, out: Row):
         with T.Kernel(1, threads=1):
@@ -87,10 +87,10 @@ def test_an_offset_advances_through_a_pipelined_loop():
 
 def test_python_numbers_keep_their_range_and_digits_in_a_loop():
     @T.prim_func
-    def main(trips: T.int32, out: T.Tensor((2,), T.float64)):
+    def main(iterations: T.int32, out: T.Tensor((2,), T.float64)):
         with T.Kernel(1, threads=1):
             power, tenths = 1, 0
-            for _ in T.vectorized(trips):
+            for _ in T.vectorized(iterations):
                 power *= 3
                 tenths += 0.1
             out[0], out[1] = power, tenths
@@ -156,13 +156,13 @@ def test_an_eager_function_carries_values_too():
 
 
 def test_buffers_swap_in_a_loop_of_known_length():
-    def make(trips):
+    def make(iterations):
         @T.prim_func
         def main(n: T.int32, out: Row):
             with T.Kernel(1, threads=32):
                 old, new = T.alloc_shared((32,), T.int32), T.alloc_shared((32,), T.int32)
                 T.copy(out, old)
-                for _ in range(trips(n)):
+                for _ in range(iterations(n)):
                     for i in T.Parallel(32):
                         new[i] = old[(i + 1) % 32]
                     old, new = new, old  # here
@@ -175,8 +175,8 @@ def test_buffers_swap_in_a_loop_of_known_length():
         make(lambda n: n)
 
 
-def test_a_list_grows_once_for_each_trip_however_often_the_kernel_is_traced():
-    trips = []
+def test_a_list_grows_once_for_each_iteration_however_often_the_kernel_is_traced():
+    iterations = []
 
     @T.prim_func
     def main(out: T.Tensor((4,), T.int32)):
@@ -184,11 +184,11 @@ def test_a_list_grows_once_for_each_trip_however_often_the_kernel_is_traced():
             kept = []
             for i in T.serial(4):
                 kept.append(out[i])
-                trips.append(i)
+                iterations.append(i)
             for i, value in enumerate(reversed(kept)):
                 out[i] = value
 
-    assert trips == [0, 1, 2, 3]
+    assert iterations == [0, 1, 2, 3]
     assert_equal(run(main, lanes[:4].clone()), [3, 2, 1, 0])
 
 

@@ -74,7 +74,7 @@ def test_signed_and_unsigned_integers_add_with_wrapping_but_compare_by_value():
     assert (value_of("int32") + value_of("uint32")).dtype == "uint32"
 
 
-def test_a_narrow_float_does_not_round_the_integer_that_it_meets():
+def test_a_narrow_float_does_not_round_the_integer_that_it_is_promoted_with():
     x, n = torch.tensor([32768, 2048, 0.25]).half(), torch.tensor([65536, 2049, 100000], dtype=torch.int32)
     functions = [lambda x, n: x / 65536, lambda x, n: x < 2049, lambda x, n: x == n, lambda x, n: x / n]
     functions.append(lambda x, n: T.if_then_else(x < 1, 70001, x))

@@ -79,7 +79,7 @@ def test_spelled_out_branches():
     assert_equal(run(main, ints(32)), [(1 if 3 < t <= 9 else 2) + 10 * (t in (0, 5)) for t in range(32)])
 
 
-def test_a_spelled_out_while_evaluates_its_condition_for_each_trip():
+def test_a_spelled_out_while_evaluates_its_condition_for_each_iteration():
     @T.prim_func
     def main(out: Row):
         with T.Kernel(1, threads=32):
@@ -187,10 +187,10 @@ def test_loops_count_right_at_and_beyond_the_ends_of_int32(bounds):
     @T.prim_func
     def main(out: T.Tensor((10,), T.int64)):
         with T.Kernel(1, threads=1):
-            trip = T.alloc_var(T.int32)
+            iteration = T.alloc_var(T.int32)
             for i in T.serial(*bounds):
-                out[trip] = i
-                trip += 1
+                out[iteration] = i
+                iteration += 1
 
     expected = list(range(*bounds))
     assert run(main, ints(10, dtype=torch.int64)).tolist() == expected + [-7] * (10 - len(expected))
@@ -263,7 +263,7 @@ def test_while_break_and_continue():
     assert_equal(run(main, ints(32)), [s // 4 * 4 + 4 for s in sums])
 
 
-def test_the_test_of_a_while_loop_takes_effect_on_every_trip():
+def test_the_test_of_a_while_loop_takes_effect_on_every_iteration():
     @T.prim_func
     def main(next_item: T.Tensor((1,), T.int32), done: T.Tensor((1,), T.int32)):
         with T.Kernel(2, threads=32):

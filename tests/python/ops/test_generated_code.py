@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tileweave
-from tileweave.ops import _attention, _exchange, _grid_matmul, _lanes, _reduction, _tensor_parallel, _tiles
+from tileweave.ops import _attention, _channels, _exchange, _grid_matmul, _reduction, _tensor_parallel, _tiles
 from tileweave.ops._signals import NODE
 
 HALF = torch.float16
@@ -40,8 +40,8 @@ def test_products_have_a_producer_and_overlapping_wgmma_without_spills(kernel):
     "kernel",
     [
         (_tensor_parallel._all_gather_matmul_kernel, HALF, GEMM),
-        (_exchange._strided_kernel, NODE, _exchange.Unit.dividing(16), _lanes.MOVING, 4),
-        (_reduction._reduce_scatter_kernel, NODE, HALF, _lanes.SUMMING),
+        (_exchange._strided_kernel, NODE, _exchange.Unit.dividing(16), _channels.BULK_COPY, 4),
+        (_reduction._reduce_scatter_kernel, NODE, HALF, _channels.BULK_SUM),
     ],
     ids=lambda kernel: kernel[0].__name__,
 )

@@ -252,7 +252,7 @@ def test_inline_ptx_may_compute_its_constants(target, text):
     assert_array_equal(results(target, "", body), VALUES + eval(text))
 
 
-def test_shuffles_and_votes_in_different_branches_meet(target):
+def test_shuffles_and_votes_in_different_branches_synchronise(target):
     functions = """
       __device__ __noinline__ int odd(int x) { return __shfl_sync(~0u, x, 4) + __popc(__ballot_sync(~0u, x > 9)); }
       __device__ __noinline__ int even(int x) { return __shfl_sync(~0u, -x, 7) - __popc(__ballot_sync(~0u, !x)); }"""

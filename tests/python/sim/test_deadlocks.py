@@ -112,7 +112,7 @@ def test_blocks_that_wait_for_one_that_cannot_be_resident():
         if (blockIdx.x == 0) { while (!*(volatile u32*)flags) atomicAdd(flags + 1, 1); return; }
         while (((volatile u32*)flags)[1] < 100000) {}
         atomicExch(flags, 4);""",
-        # One warp goes round with another, which alone counts the trips.
+        # One warp goes round with another, which alone counts the iterations.
         """__shared__ u32 done; if (blockIdx.x > 0) return;
         if (t < 32) for (u32 i = 1; i <= 40000; ++i) { done = i == 40000; PTX("barrier.sync 0; barrier.sync 0;"); }
         else for (u32 seen = 0; !seen;) { PTX("barrier.sync 0;"); seen = done; PTX("barrier.sync 0;"); }

@@ -107,7 +107,7 @@ def attention(length, *arguments):
 
 
 # Every loop goes round its ring more than once, and the one multiprocessor gets more than one tile. With cp.async, a
-# loop must also end on the slot that the next one fills first, as four trips round three slots do.
+# loop must also end on the slot that the next one fills first, as four iterations round three slots do.
 KERNELS = {
     "gemm-sm_90": (*GEMM, "sm_90"),
     "gemm-sm_80": (*GEMM, "sm_80"),

@@ -340,7 +340,7 @@ DELIBERATE = {
         "in_block(tile, 1 - blockIdx.x)[t] = 1; cluster_sync();",
         PAIR,
     ),
-    "atomics meet": ("atomicAdd(data, t); atomicMax(data, 5);", {"block": 64, "grid": 3}),
+    "concurrent atomics": ("atomicAdd(data, t); atomicMax(data, 5);", {"block": 64, "grid": 3}),
     "the last block sums what all wrote": (
         "data[blockIdx.x] = blockIdx.x; __threadfence(); if (atomicAdd(flags, 1) != gridDim.x - 1) return;"
         "__threadfence(); for (u32 i = 0; i < gridDim.x; ++i) flags[1] += data[i];",

@@ -77,7 +77,7 @@ def _has_users_equality(kind: type) -> bool:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """Those in its `__dict__` and its slots."""
+    """The attributes in its `__dict__` and its slots."""
     found = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():

@@ -36,7 +36,7 @@ ALL = Use("all")
 
 @dataclass
 class Names:
-    """Of one function with those nested in it, or of many functions together."""
+    """What one function and those nested in it mention, or many functions together."""
 
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
@@ -60,7 +60,7 @@ _known: dict[int, Names] = {}
 def names_in(function: FunctionType) -> Names:
     code = function.__code__
     if id(code) not in _known:
-        names = Names(digest=hashlib.sha256(ascii(_essence(code)).encode()).hexdigest())
+        names = Names(digest=hashlib.sha256(ascii(_without_locations(code)).encode()).hexdigest())
         for nested in _with_nested(code):
             _scan(nested, names)
         _add_annotations(function, names)
@@ -76,14 +76,14 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _essence(constant: object) -> object:
+def _without_locations(constant: object) -> object:
     if isinstance(constant, CodeType):
-        return constant.co_code, constant.co_names, [*map(_essence, constant.co_consts)]
+        return constant.co_code, constant.co_names, [*map(_without_locations, constant.co_consts)]
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
 def _add_annotations(function: FunctionType, names: Names) -> None:
-    """Python compiles neither those of variables nor postponed ones, but the tracer evaluates them."""
+    """Python does not compile postponed annotations or those of local variables, but the tracer evaluates them."""
     with contextlib.suppress(CompileError, SyntaxError):
         nodes = [node for statement in read_source(function).definition.body for node in ast.walk(statement)]
         annotations = [node.annotation for node in nodes if isinstance(node, ast.AnnAssign | ast.arg)]

@@ -15,11 +15,11 @@ from ._guards import Guard, Reader, all_hold
 from ._keys import argument_key
 from ._origins import origin_of
 from ._values import describe, is_array, is_constant
-from ._walk import Knowledge, Place, Walk
+from ._walk import Mentions, Place, Walk
 
 
 class Snapshot:
-    """Of what `roots` reach, and what `settings` give. The `ignored` places are left out.
+    """The values that `roots` reach and that `settings` give. The `ignored` places are left out.
 
     Installed packages are taken to stay as they are, except that of `function` and those that define macros.
     """
@@ -31,14 +31,14 @@ class Snapshot:
         settings: Mapping[str, Reader],
         ignored: Container[Place] = (),
     ) -> None:
-        knowledge = Knowledge()
+        mentions = Mentions()
         if isinstance(function := inspect.unwrap(function), FunctionType):
-            knowledge.packages.add(origin_of(function).package)
+            mentions.packages.add(origin_of(function).package)
         while True:  # A function that is found late may mention more of an object that was found early.
-            size = knowledge.size()
-            walk = Walk(knowledge, ignored)
+            size = mentions.size()
+            walk = Walk(mentions, ignored)
             walk.run(roots, settings)
-            if knowledge.size() == size:
+            if mentions.size() == size:
                 break
         self.state, self.guards, self._found = walk.state, walk.guards, walk.found
         self.ignore(())

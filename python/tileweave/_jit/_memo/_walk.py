@@ -42,7 +42,7 @@ _TORCH_SETTINGS = frozenset(
 )
 
 
-class Knowledge:
+class Mentions:
     """What the functions found so far mention."""
 
     def __init__(self) -> None:
@@ -77,11 +77,11 @@ class _Visit(NamedTuple):
 
 
 class Walk:
-    def __init__(self, knowledge: Knowledge, ignored: Container[Place]) -> None:
+    def __init__(self, mentions: Mentions, ignored: Container[Place]) -> None:
         self.state: dict[str, Hashable] = {}
         self.guards: dict[Place, Guard] = {}
         self.found: dict[str, tuple[object, bool]] = {}
-        self._known, self._ignored = knowledge, ignored
+        self._known, self._ignored = mentions, ignored
         self._pending: collections.deque[_Visit] = collections.deque()
         self._first_paths: dict[int, str] = {}
         self._opened: set[tuple[int, str | None]] = set()

@@ -27,7 +27,7 @@ def protected(kernel: Subject, arguments: Sequence[Any], copies_all: bool = Fals
     """Copies the arguments that `kernel` may write. What it may reach by address is restored afterwards instead."""
     entries = kernel._signature.inputs
     if len(arguments) != len(entries):
-        yield Protected(list(arguments), [])  # The kernel words the error.
+        yield Protected(list(arguments), [])  # The call reports the wrong count.
         return
     reached = _reached_by_address(kernel, arguments)
     wanted = [copies_all or entry.written or entry.kind == "pointer" for entry in entries]

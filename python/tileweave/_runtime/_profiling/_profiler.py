@@ -11,7 +11,7 @@ from . import _checking, _timing
 from ._compare import as_tensor, assert_outputs_close
 from ._copies import protected
 from ._subject import Subject
-from ._supply import TensorSupplyType, make_up
+from ._supply import TensorSupplyType, generate_arguments
 
 
 class Profiler:
@@ -29,7 +29,7 @@ class Profiler:
     ) -> list[Any]:
         signature = self.func._signature
         parameters = signature.parameters if with_output else signature.inputs
-        return make_up(signature, parameters, self.supply_type, dynamic_symbolic_constraints or {})
+        return generate_arguments(signature, parameters, self.supply_type, dynamic_symbolic_constraints or {})
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         """Calls the kernel, or `func`, on made-up inputs."""

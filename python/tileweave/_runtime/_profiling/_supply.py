@@ -1,4 +1,4 @@
-"""Made-up inputs for kernels."""
+"""Generated inputs for kernels."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def get_tensor_supply(supply_type: TensorSupplyType = TensorSupplyType.Integer) 
     return supply
 
 
-def make_up(
+def generate_arguments(
     signature: Signature, parameters: Sequence[Parameter], supply_type: TensorSupplyType, sizes: Mapping[str, int]
 ) -> list[Any]:
     """An argument for each of `parameters`. `sizes` gives dynamic sizes and scalar parameters by name."""
@@ -50,13 +50,13 @@ def make_up(
     return [_argument(signature, entry, supply_type, sizes, symbols) for entry in parameters]
 
 
-def make_up_like(fake: Any, supply_type: TensorSupplyType) -> Any:
+def generate_like(fake: Any, supply_type: TensorSupplyType) -> Any:
     """A real argument for one that torch traces with. It has the present sizes, which torch does not guard."""
     import torch
 
     if not isinstance(fake, torch.Tensor):
         return fake.node.hint if isinstance(fake, torch.SymInt | torch.SymFloat | torch.SymBool) else fake
-    shape, strides = ([make_up_like(size, supply_type) for size in sizes] for sizes in (fake.shape, fake.stride()))
+    shape, strides = ([generate_like(size, supply_type) for size in sizes] for sizes in (fake.shape, fake.stride()))
     values = _values(supply_type, [_arrays.elements_spanned(shape, strides)], fake.dtype, fake.device)
     return values.as_strided(shape, strides)
 

@@ -75,12 +75,12 @@ def summarize(times: Sequence[float], quantiles: Sequence[float] | None, return_
 
 
 @functools.cache
-def say_times_are_simulated() -> None:
+def warn_times_are_simulated() -> None:
     logger.warning("tileweave: kernels run on the simulator, so each is timed once and the times mean nothing")
 
 
 def time_simulated(fn: Work) -> float:
-    say_times_are_simulated()
+    warn_times_are_simulated()
     start = time.perf_counter()
     fn()
     return (time.perf_counter() - start) * 1e3

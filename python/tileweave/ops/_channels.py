@@ -1,10 +1,11 @@
 """Streams a message of any length through a little symmetric memory.
 
-A message is cut into tiles, which are dealt out to lanes. In each step, a lane's block stores a tile into a slot on
-another rank, signals, waits for that rank's signal, and reads its own slot. Steps alternate between two slots. That
-needs no further flag: a rank signals step s only after it has read step s - 1, whose slot step s + 1 refills.
+A message is cut into tiles, which are spread over channels, as in NCCL. In each step, a channel's block stores a tile
+into a slot on another rank, signals, waits for that rank's signal, and reads its own slot. Steps alternate between two
+slots. That needs no further flag: a rank signals step s only after it has read step s - 1, whose slot step s + 1
+refills.
 
-A block waits only for blocks of its own lane, and blocks start in order, so the grid need not be resident at once.
+A block waits only for blocks of its own channel, and blocks start in order, so the grid need not be resident at once.
 """
 
 import math
@@ -19,7 +20,7 @@ from ._workspace import Arena
 _OUTBOX = 2  # The SHMEM family sends from memory, and not from registers.
 
 
-class Pace(NamedTuple):
+class BlockConfig(NamedTuple):
     """A block's threads, the accesses that each has in flight, and the blocks for each multiprocessor."""
 
     threads: int
@@ -31,35 +32,35 @@ class Pace(NamedTuple):
         return self.threads * self.depth
 
 
-QUICK, MOVING, SUMMING = Pace(128, 1, 4), Pace(256, 4, 4), Pace(256, 4, 3)
+LOW_LATENCY, BULK_COPY, BULK_SUM = BlockConfig(128, 1, 4), BlockConfig(256, 4, 4), BlockConfig(256, 4, 3)
 
 
-def pace_for(call: Call, message_bytes: int, bulk: Pace) -> Pace:
+def config_for(call: Call, message_bytes: int, bulk: BlockConfig) -> BlockConfig:
     """Small tiles spread a short message over more multiprocessors."""
-    one_step = call.workspace.multiprocessors * QUICK.blocks_per_sm * QUICK.accesses * VECTOR_BYTES
-    return QUICK if message_bytes <= 2 * one_step else bulk
+    one_step = call.workspace.multiprocessors * LOW_LATENCY.blocks_per_sm * LOW_LATENCY.accesses * VECTOR_BYTES
+    return LOW_LATENCY if message_bytes <= 2 * one_step else bulk
 
 
 def _slot_count(team: Team) -> int:
     return 2 if team.stride is None else _OUTBOX + 1
 
 
-def slots_type(team: Team, lanes: Any, members: Any, tile: tuple[int, ...], dtype: str) -> Any:
-    return T.Tensor((lanes, members, _slot_count(team), *tile), dtype)
+def slots_type(team: Team, channels: Any, members: Any, tile: tuple[int, ...], dtype: str) -> Any:
+    return T.Tensor((channels, members, _slot_count(team), *tile), dtype)
 
 
-def open_lanes(
+def open_channels(
     call: Call, team: Team, members: int, wanted: int, tile: tuple[int, ...], dtype: Any, source: Any = None
 ) -> tuple[Arena, Any]:
-    """Meets the other ranks, and gives the slots of as many of the `wanted` lanes as there is room for."""
-    lane_bytes = members * _slot_count(team) * math.prod(tile) * dtype.itemsize
-    lanes = call.piece(max(min(wanted, FLAGS // members), 1), lane_bytes, "lane", team)
-    arena = call.meet(lanes * lane_bytes, team, source)
-    return arena, arena.view((lanes, members, _slot_count(team), *tile), dtype)
+    """Runs the barrier, and returns the slots of as many of the `wanted` channels as there is room for."""
+    channel_bytes = members * _slot_count(team) * math.prod(tile) * dtype.itemsize
+    channels = call.piece(max(min(wanted, FLAGS // members), 1), channel_bytes, "channel", team)
+    arena = call.barrier(channels * channel_bytes, team, source)
+    return arena, arena.view((channels, members, _slot_count(team), *tile), dtype)
 
 
-class Lane:
-    """One block's end of a lane, inside a kernel."""
+class Channel:
+    """One block's end of a channel, inside a kernel."""
 
     def __init__(self, team: Team, slots: Any, flags: Any, epoch: Any, index: Any) -> None:
         self.team, self.slots, self.flags, self.epoch, self.index = team, slots, flags, epoch, index

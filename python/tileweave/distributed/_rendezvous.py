@@ -1,4 +1,4 @@
-"""Makes a world of processes that something else has started."""
+"""Rendezvous: makes a world of processes that something else has started."""
 
 from __future__ import annotations
 

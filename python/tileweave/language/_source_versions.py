@@ -21,7 +21,7 @@ PARSING = threading.RLock()
 _WITH_OPERAND = frozenset((*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree))
 _FUTURE_FLAGS = sum({getattr(__future__, name).compiler_flag for name in __future__.all_feature_names})
 
-_editions: dict[str, list[list[str]]] = {}
+_versions: dict[str, list[list[str]]] = {}
 """Each text that a file on disk has been seen to have, newest first."""
 
 
@@ -36,10 +36,10 @@ def remember_source(function: FunctionType) -> list[list[str]]:
             lines = inspect.findsource(code)[0]
     if not is_on_disk(code):
         return [lines]
-    editions = _editions.setdefault(code.co_filename, [])
-    if lines not in editions[:1]:
-        editions.insert(0, lines)
-    return editions
+    versions = _versions.setdefault(code.co_filename, [])
+    if lines not in versions[:1]:
+        versions.insert(0, lines)
+    return versions
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -77,7 +77,7 @@ def _steps(code: CodeType, skipped_lines: set[int]) -> dict[int, list[str]]:
 
 def is_on_disk(code: CodeType) -> bool:
     """Whether it comes from a file, and not from a notebook cell or a prompt, which cannot change."""
-    return code.co_filename in _editions or os.path.isfile(code.co_filename)
+    return code.co_filename in _versions or os.path.isfile(code.co_filename)
 
 
 def is_compiled_from(code: CodeType, lines: list[str], definition: ast.FunctionDef) -> bool:
@@ -88,7 +88,7 @@ def is_compiled_from(code: CodeType, lines: list[str], definition: ast.FunctionD
     # pytest rewrites `assert` statements as it imports a file.
     asserts = [part for part in ast.walk(definition) if isinstance(part, ast.Assert)]
     skipped = {line for part in asserts for line in range(part.lineno, (part.end_lineno or part.lineno) + 1)}
-    namesakes = (
+    candidates = (
         each for each in compiled if (each.co_name, each.co_firstlineno) == (code.co_name, code.co_firstlineno)
     )
-    return bool(skipped) and any(_steps(each, skipped) == _steps(code, skipped) for each in namesakes)
+    return bool(skipped) and any(_steps(each, skipped) == _steps(code, skipped) for each in candidates)

@@ -2,7 +2,7 @@
 
 Some choices must be made before the code that decides them has run: that a number has to be a variable from before a
 loop that changes it, or that a load has to happen before a store that overwrites it. The first trace chooses what is
-cheapest. If that proves wrong, it revises the plan, and the function is traced again.
+cheapest. If that proves wrong, it revises its decisions, and the function is traced again.
 """
 
 from __future__ import annotations
@@ -33,14 +33,16 @@ class Read(enum.Enum):
     INDICES = enum.auto()
 
 
-class Plan:
+class Decisions:
+    """The choices that carry over from one trace to the next."""
+
     def __init__(self) -> None:
         # By the key of a scope.
         self.merges: dict[Hashable, dict[Path, Merge]] = {}
         self.loop_forms: dict[Hashable, LoopForm] = {}
         self.samples: dict[int, set[Read]] = {}
         """What to read at once, by the number of the expression or region in order of creation."""
-        self.keeps_digits = False
+        self.uses_float64 = False
         """Whether arithmetic on Python floats is done in float64."""
         self.is_revised = False
         self._shifts_numbers = False
@@ -65,6 +67,6 @@ class Plan:
         self.samples.setdefault(number, set()).add(read)
         self.is_revised = True
 
-    def keep_digits(self) -> None:
-        if not self.keeps_digits:
-            self.keeps_digits = self.is_revised = self._shifts_numbers = True
+    def use_float64(self) -> None:
+        if not self.uses_float64:
+            self.uses_float64 = self.is_revised = self._shifts_numbers = True
