@@ -15,6 +15,7 @@ from .._build import _cache
 from .._jit._compile import map_in_parallel
 from .._jit._kernel import JITKernel
 from .._jit._memo import MEMBERS, Snapshot
+from ._keys import stable_key
 from ._measure import Bench, Method
 from ._report import Progress, Trial, table
 
@@ -119,14 +120,14 @@ class Search:
         roots = {**self.method.checks, **({} if self.same_code else {"function": self.function})}
         supply = Snapshot(self.function, {"supply_prog": self.method.supply_prog}, {}).describe(with_arrays=False)
         described = Snapshot(self.function, roots, {}).describe() | supply
-        return {path: _cache.make_key(text)[:16] for path, text in described.items()}
+        return {path: stable_key(text)[:16] for path, text in described.items()}
 
     def _key(self, identity: object) -> str:
         """It holds nothing that an upgrade changes: not the build, and no option that has its default."""
         gpu = None if self.target.simulated else _core.find_gpu()
         given, usual = ({name: _describe(value) for name, value in vars(m).items()} for m in (self.method, Method()))
         what = (_describe(self.function), identity, self.configs, sorted(given.items() - usual.items()))
-        return _cache.make_key("tuning", str(self.target), gpu and gpu.name, *what)
+        return stable_key("tuning", str(self.target), gpu and gpu.name, *what)
 
     def _recall(self, stored: bytes | None, reads: Mapping[str, str]) -> AutotuneResult | None:
         if stored is None:
@@ -173,7 +174,7 @@ class Search:
 
 
 def _code_of(kernel: JITKernel) -> str:
-    return _cache.make_key(str(kernel.prim_func))
+    return stable_key(str(kernel.prim_func))
 
 
 def _headers_of(kernel: JITKernel) -> str:

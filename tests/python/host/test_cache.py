@@ -95,6 +95,16 @@ def test_eight_processes_compile_one_kernel_once(cache):
     assert "".join(logs).count("compiled matmul") == 1
 
 
+def test_a_lock_that_is_held_too_long_costs_only_the_wait(cache, monkeypatch):
+    monkeypatch.setattr(_cache, "_LONGEST_WAIT_SECONDS", 0.05)
+    key = _cache.make_key()
+    with _cache.exclusively(key):
+        with _cache.exclusively(key):
+            _cache.write(key, b"entry")
+        assert (cache / f"{key}.lock").exists()
+    assert [entry.name for entry in cache.iterdir()] == [key]
+
+
 def test_the_entries_used_least_lately_go_first(cache, monkeypatch):
     monkeypatch.setenv("TILEWEAVE_CACHE_LIMIT_MB", "1")
     a, b, c, d = map(_cache.make_key, "abcd")

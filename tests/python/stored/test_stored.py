@@ -11,6 +11,7 @@ import tileweave.language as T
 from kernel_runner import assert_equal, random
 from tileweave._runtime._library import write_library
 from tileweave.autotuner import AutoTuner
+from tileweave.utils.tensor import map_torch_type, torch_assert_close
 
 pytestmark = pytest.mark.sim
 
@@ -87,8 +88,30 @@ def tuned_on_a_dynamic_axis():
     return kernel.config["threads"], kernel.latency
 
 
+def tuned_with_tileweaves_own_names():
+    """Its text is part of the key of a stored result, and so are the names of what it takes from tileweave.
+
+    The record leaves out the hashes of bytecode, which depend on the file's path and on Python's version.
+    """
+    baseline = tileweave.jit(double, out_idx=[-1])
+
+    @tileweave.autotune(
+        configs=CONFIGS,
+        rep=5,
+        ref_prog=lambda x: baseline((4, 64))(x).to(map_torch_type("float32")),
+        manual_check_prog=lambda got, expected: torch_assert_close(got[0], expected[0]),
+    )
+    @tileweave.jit(out_idx=[-1])
+    def for_target(target, threads=32):
+        return double((4, 64), threads)
+
+    kernel = for_target(tileweave.Target("sim", "sm_90"))
+    return kernel.config["threads"], kernel.latency
+
+
 def test_tuning_results_are_recalled(tmp_path, monkeypatch):
     shutil.copytree(HERE / "tuning-1", tmp_path / "tileweave-v1")
     monkeypatch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path))
     assert tuned_in_both_forms() == [(64, 0.25), (64, 0.25)]
     assert tuned_on_a_dynamic_axis() == (64, 0.25)
+    assert tuned_with_tileweaves_own_names() == (64, 0.25)
