@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import socket
 
-from .. import _core, _nvshmem
-from .._settings import switched_on
+from .. import _core
+from .._base._settings import switched_on
+from .._build import _nvshmem
 from ._allocator import Allocator
 from ._engines import Engine
 from ._group import Group
@@ -34,13 +35,13 @@ def make_job_heap(size: int, group: Group, engine: Engine, nodes: int, nvshmem: 
 
 
 def _require_nvshmem(group: Group, nvshmem: bool | None) -> None:
-    lack = None
+    problem = None
     if nvshmem is False:
-        lack = "the SHMEM family reaches other hosts through NVSHMEM, which nvshmem=False has turned off"
+        problem = "the SHMEM family reaches other hosts through NVSHMEM, which nvshmem=False has turned off"
     else:
         try:
             _nvshmem.find()
         except RuntimeError as error:
-            lack = f"rank {group.rank} cannot use the SHMEM family: {error}"
-    if first := next(filter(None, group.gather("looking for NVSHMEM", lack)), None):
+            problem = f"rank {group.rank} cannot use the SHMEM family: {error}"
+    if first := next(filter(None, group.gather("looking for NVSHMEM", problem)), None):
         raise NvshmemUnavailable(first)

@@ -9,7 +9,8 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
-from tileweave.compat import _language, _sparse
+from tileweave.compat import _sparse
+from tileweave.language import _spellings
 
 TESTS = Path(__file__).parents[1]
 PAGE = (TESTS.parents[1] / "docs/compatibility.md").read_text()
@@ -54,7 +55,7 @@ TEST_OF_ROW = {
         "test_lookups_take_run_time_keys"
     ),
     "a name, item or attribute that changes in a run-time branch or loop": (
-        "test_a_name_carries_its_value_into_the_next_trip_and_out_of_the_loop"
+        "test_a_name_carries_its_value_into_the_next_iteration_and_out_of_the_loop"
     ),
     "a load in a container, or before a macro in one expression": (
         "test_containers_and_plain_functions_hold_the_values_that_were_read"
@@ -93,7 +94,7 @@ def test_every_row_has_a_test():
 
 def test_the_list_of_missing_names_is_true():
     listed = {feature: re.findall(r"`(\w+)`", names) for feature, names in table("Missing")}
-    assert listed == {feature: names.split() for feature, names in _language.MISSING.items()}
+    assert listed == {feature: names.split() for feature, names in _spellings.MISSING.items()}
     assert not [name for names in listed.values() for name in names if hasattr(T, name)]
 
 

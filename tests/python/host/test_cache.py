@@ -10,7 +10,8 @@ import torch
 import tileweave
 import tileweave.language as T
 from host_kernels import add, python_environment, run_python
-from tileweave import _cache, _program
+from tileweave._build import _cache
+from tileweave._jit import _program
 
 
 def compile_as_a_new_process(*args, **options):
@@ -92,6 +93,16 @@ def test_eight_processes_compile_one_kernel_once(cache):
     logs = [process.communicate(timeout=200)[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * 8, logs
     assert "".join(logs).count("compiled matmul") == 1
+
+
+def test_a_lock_that_is_held_too_long_costs_only_the_wait(cache, monkeypatch):
+    monkeypatch.setattr(_cache, "_LONGEST_WAIT_SECONDS", 0.05)
+    key = _cache.make_key()
+    with _cache.exclusively(key):
+        with _cache.exclusively(key):
+            _cache.write(key, b"entry")
+        assert (cache / f"{key}.lock").exists()
+    assert [entry.name for entry in cache.iterdir()] == [key]
 
 
 def test_the_entries_used_least_lately_go_first(cache, monkeypatch):
