@@ -34,18 +34,18 @@ TEST_OF_ROW = {
     ),
     "`a < b < c`": "test_a_chain_of_comparisons_evaluates_each_operand_once",
     "`T.print`": "test_print_shows_values_and_tiles",
-    "using a buffer, string or container that differs by run-time branch, or by trip of a loop that "
+    "using a buffer, string or container that depends on a run-time branch, or on the iteration of a loop that "
     "cannot be unrolled": "test_only_numbers_can_differ_by_branch",
     "a name that carries a value between iterations of `T.Parallel`": "test_a_parallel_loop_cannot_carry_a_value",
-    "`==` on values that the kernel computes, tested by an undecorated function; such a value in a set "
-    "or as the key of a dict": "test_a_plain_function_cannot_decide_on_a_run_time_value",
-    "a `break` or `continue` on the device past a `finally`, or out of a `with` block whose exit stores "
+    "branching on `==` of run-time values in an undecorated function, or using a run-time value in a set "
+    "or as a dict key": "test_a_plain_function_cannot_decide_on_a_run_time_value",
+    "a run-time `break` or `continue` that skips a `finally`, or leaves a `with` block whose exit stores "
     "or synchronises": "test_a_jump_on_the_device_cannot_skip_a_clean_up",
-    "a tile operation on whose condition, trip count or operands its threads are known to disagree": (
+    "a tile operation whose threads are known to disagree on its condition, trip count or operands": (
         "test_threads_that_are_known_to_disagree_are_refused"
     ),
     "`T.thread_return()` inside `T.Parallel`": "test_a_return_from_a_parallel_loop_is_refused",
-    "a destination slice whose constant end is short of the tile": (
+    "a destination slice with a constant end that is too short for the tile": (
         "test_a_slice_that_is_too_short_for_its_tile_is_refused_unless_the_tensor_ends_there"
     ),
     "`x in (1, y)` for a run-time `x` or `y`": "test_searches_and_comparisons_of_containers",
@@ -63,10 +63,12 @@ TEST_OF_ROW = {
     "float16 with bfloat16; a narrow float with an integer that it cannot hold": (
         "test_float16_and_bfloat16_keep_each_other_s_range_and_digits"
     ),
-    "a signed with an unsigned integer": "test_signed_and_unsigned_integers_add_with_wrapping_but_compare_by_value",
+    "comparing a signed with an unsigned integer": (
+        "test_signed_and_unsigned_integers_add_with_wrapping_but_compare_by_value"
+    ),
     "`T.ceildiv` by a negative number; a negative run-time step": "test_ceildiv_is_the_ceiling",
     "a destination slice whose end is known only at run time": "test_a_store_stops_at_the_end_of_its_slice",
-    "a copy onto itself": "test_a_copy_within_a_tensor_reads_before_it_writes",
+    "a copy whose source and destination overlap": "test_a_copy_within_a_tensor_reads_before_it_writes",
     "`tl.disable_thread_storage_sync`": "test_without_automatic_barriers_operations_keep_their_own",
 }
 
@@ -175,7 +177,7 @@ def test_a_slice_is_reduced_and_three_axes_are_scanned():
     assert_equal(run(main, x, floats(4)), x.cumsum(1)[1, :, 2:6].sum(-1))
 
 
-@row("a Python float that meets a float64", "`T.ceildiv` and `T.align_up` of Python ints")
+@row("a Python float combined with a float64", "`T.ceildiv` and `T.align_up` of Python ints")
 def test_python_numbers_keep_their_digits_and_their_type():
     @T.prim_func
     def main(x: T.Tensor((1,), "float64")):
