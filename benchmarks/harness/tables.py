@@ -19,13 +19,13 @@ def ratio_cell(ratio):
     return "" if ratio is None else f"**{round_down(ratio)}**" if ratio < 1 else round_down(ratio)
 
 
-def rate_cell(row, contestant, tuned=True):
-    rate = row.rate(contestant, tuned)
+def rate_cell(row, contestant):
+    rate = row.rate(contestant)
     return f"{rate:.0f}" if rate else "fails" if contestant in row.contestants else ""
 
 
-def library_ratio(row, tuned=True):
-    return row.ratio(row.libraries[0], tuned) if row.libraries else None
+def library_ratio(row):
+    return row.ratio(row.libraries[0]) if row.libraries else None
 
 
 def machine(header, _rows):
@@ -33,8 +33,8 @@ def machine(header, _rows):
     spelled = header["machine"]["versions"] | {"cuDNN": f"{cudnn // 10000}.{cudnn // 100 % 100}"}
     versions = ", ".join(f"{name} {version}" for name, version in spelled.items())
     return paragraph(
-        f"One {header['machine']['gpu']}, with {versions}. Each compiler had up to {header['budget']} configurations "
-        f"for a row, and each figure is the median of {header['samples']} samples."
+        f"The measurements are from one {header['machine']['gpu']}, with {versions}. Each compiler was tuned over up "
+        f"to {header['budget']} configurations per row, and each figure is the median of {header['samples']} samples."
     )
 
 
@@ -47,19 +47,31 @@ def target_table(_header, rows):
     return table(["Work", "Target", "Measured", "Met"], map(line, targets(rows)))
 
 
-def speeds(rows, tuned, rivals):
+def speeds(_header, rows):
+    rivals = TILELANG, TRITON
+
     def line(row):
         libraries = "; ".join(f"{name} {row.rate(name):.0f}" for name in row.libraries)
-        cells = [row.name, row.unit, rate_cell(row, TILEWEAVE, tuned), libraries, ratio_cell(library_ratio(row, tuned))]
+        cells = [row.name, row.unit, rate_cell(row, TILEWEAVE), libraries, ratio_cell(library_ratio(row))]
         for rival in rivals:
-            cells += [rate_cell(row, rival, tuned), ratio_cell(row.ratio(rival, tuned))]
+            cells += [rate_cell(row, rival), ratio_cell(row.ratio(rival))]
         return cells
 
     titles, means = ["Work", "Unit", TILEWEAVE, "Libraries", "Ratio"], ["Geometric mean, by example", "", "", "", ""]
     for rival in rivals:
         titles += [rival, "Ratio"]
-        means += ["", ratio_cell(mean_by_example(rows, lambda row: row.ratio(rival, tuned)))]
+        means += ["", ratio_cell(mean_by_example(rows, lambda row: row.ratio(rival)))]
     return table(titles, [*map(line, rows), means])
+
+
+def untuned(_header, rows):
+    mean = mean_by_example(rows, lambda row: row.ratio(TILELANG, tuned=False))
+    if mean is None:
+        return "No example ran with its default configuration on both tileweave and TileLang."
+    return paragraph(
+        f"Without tuning, the geometric mean of the ratio to TileLang is {round_down(mean)}. Both compilers then use "
+        "each example's default configuration, which was chosen for tileweave."
+    )
 
 
 def losses(_header, rows):
@@ -103,9 +115,9 @@ def failures(_header, rows):
 SECTIONS = {
     "machine": machine,
     "targets": target_table,
-    "tuned": lambda _, rows: speeds(rows, True, (TILELANG, TRITON)),
+    "tuned": speeds,
+    "untuned": untuned,
     "losses": losses,
-    "defaults": lambda _, rows: speeds(rows, False, (TILELANG,)),
     "choices": choices,
     "failures": failures,
 }

@@ -45,6 +45,12 @@ def test_a_near_miss_is_not_rounded_up_to_the_target():
     assert "| 0.94 | **no** |" in SECTIONS["targets"]({}, [row("a", [timed(1000)], [timed(949)])])
 
 
+def test_the_untuned_mean_compares_the_default_configurations():
+    rows = [row("a", [timed(2), timed(1)], [timed(3), timed(1)])]
+    assert "TileLang is 1.50." in SECTIONS["untuned"]({}, rows)
+    assert "No example ran" in SECTIONS["untuned"]({}, [row("a", [timed(1)], [{"config": {}, "error": "wrong"}])])
+
+
 def test_results_are_read_back_as_written_and_other_versions_are_refused(tmp_path):
     path, rows = tmp_path / "results.json", [row("a", [timed(1)], [{"config": {}, "error": '{"config"\n     }'}])]
     results.save(path, {"budget": 4}, rows)
