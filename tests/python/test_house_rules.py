@@ -38,7 +38,7 @@ def test_the_public_headers_and_the_layers_meet_only_in_the_facade():
 
 
 def test_links_between_the_documents_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]
     prose = {page: re.sub("```.*?```", "", page.read_text(), flags=re.DOTALL) for page in pages}
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", prose[page])]
     assert links
