@@ -47,6 +47,10 @@ void bind_enumerations(nb::module_& module) {
       .value("SQUARE", WarpPolicy::Square)
       .value("FULL_ROW", WarpPolicy::FullRow)
       .value("FULL_COL", WarpPolicy::FullCol);
+  nb::enum_<Gemm::Completion>(module, "Completion")
+      .value("IN_ORDER", Gemm::Completion::InOrder)
+      .value("AT_WAIT", Gemm::Completion::AtWait)
+      .value("AT_WAIT_ON_WGMMA", Gemm::Completion::AtWaitOnWgmma);
   nb::enum_<Combiner>(module, "Combiner")
       .value("SUM", Combiner::Sum)
       .value("MAX", Combiner::Max)
@@ -230,7 +234,7 @@ void bind_thread_operations(nb::class_<Builder>& builder) {
 void bind_builder(nb::module_& module) {
   bind_enumerations(module);
   nb::class_<Statements>(module, "Statements").def("__bool__", [](const Statements& s) { return !s.block.empty(); });
-  nb::class_<GemmOptions>(module, "GemmOptions").def(nb::init<bool, bool, Expr, WarpPolicy>());
+  nb::class_<GemmOptions>(module, "GemmOptions").def(nb::init<bool, bool, Expr, WarpPolicy, Gemm::Completion>());
   nb::class_<Builder> builder(module, "Builder");
   bind_declarations(builder);
   bind_control(builder);

@@ -51,7 +51,6 @@ void bind_manual_scheduling(nb::module_& module) {
       .def("async_copy_run", &async_copy_run)
       .def("use_copy_groups", &use_copy_groups)
       .def("fence_async_proxy", [](Builder& b) { b.emit(AsyncProxyFence{}); })
-      .def("detach_gemm", &detach_gemm)
       .def("wait_for_gemms", &wait_for_gemms)
       .def("request_registers", &request_registers)
       .def("wish_for_registers", &wish_for_registers)

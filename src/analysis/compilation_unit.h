@@ -57,6 +57,8 @@ struct CompilationUnit {
   std::set<ir::Buffer> temporaries;  // The compiler's own; none carries a value from one loop iteration to the next.
   std::set<ir::Buffer> unwritten;    // Fragments and local arrays that may be read where nothing has written them.
 
+  int staged_tiles = 0;  // That come through shared memory only so that they can be loaded ahead.
+
   std::map<ir::Buffer, int64_t> shared_offsets;
   int64_t shared_bytes = 0;
   RegisterBudget registers;

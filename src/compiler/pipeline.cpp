@@ -1,15 +1,12 @@
 #include "compiler/pipeline.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
 #include "compiler/fallbacks.h"
 #include "compiler/spare_stages.h"
 #include "ir/control.h"
-#include "ir/printer.h"
 #include "ir/visit.h"
-#include "nvidia/passes/passes.h"
 
 namespace tileweave::compiler {
 namespace {
@@ -18,79 +15,13 @@ using analysis::CompilationUnit;
 using passes::Setup;
 using passes::Strategy;
 
-struct Pass {
-  const char* name;
-  void (*run)(CompilationUnit&, const Setup&);
-};
-
-constexpr auto kDistribution = std::to_array<Pass>({
-    {"order-clusters", passes::order_clusters},
-    {"elect-updaters", passes::elect_updaters},
-    {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
-    {"check-uniformity", passes::check_uniformity},
-    {"separate-overlaps", passes::separate_overlaps},
-    {"frame-barriers", nvidia::frame_barriers},
-    {"settle-gemm-waits", nvidia::settle_gemm_waits},
-    {"localize-fragments", passes::localize_fragments},
-    {"find-unwritten-registers", passes::find_unwritten_registers},
-    {"pipeline-plain-loops", passes::pipeline_plain_loops},
-    {"stage-loads", passes::stage_loads},
-    {"split-masked-iterations", passes::split_masked_iterations},
-    {"choose-shared-layouts", passes::choose_shared_layouts},
-    {"split-lifetimes", passes::split_lifetimes},
-    {"choose-manual-copies", nvidia::choose_manual_copies},
-    {"fold-clears", passes::fold_clears},
-    {"pad-gemms", nvidia::pad_gemms},
-    {"choose-gemms", nvidia::choose_gemms},
-    {"expand-tile-ops", passes::expand_tile_ops},
-    {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
-    {"distribute-loops", passes::distribute_loops},
-    {"avoid-bank-conflicts", passes::avoid_bank_conflicts},
-    {"follow-gemm-waits", nvidia::follow_gemm_waits},
-});
-
-// These alone depend on the strategy, and run again for each that is tried.
-constexpr auto kScheduling = std::to_array<Pass>({
-    {"specialize-warps", nvidia::specialize_warps},
-    {"expand-unfolds", passes::expand_unfolds},
-    {"prefetch-loads", passes::prefetch_loads},
-    {"batch-loads", passes::batch_loads},
-    {"choose-stores", nvidia::choose_stores},
-    {"expand-copies", passes::expand_copies},
-    {"persist-blocks", passes::persist_blocks},
-    {"defer-store-waits", nvidia::defer_store_waits},
-    {"overlap-gemms", nvidia::overlap_gemms},
-    {"place-wgmma-waits", nvidia::place_wgmma_waits},
-    {"place-proxy-fences", nvidia::place_proxy_fences},
-    {"allocate-shared-memory", passes::allocate_shared_memory},
-    {"budget-registers", nvidia::budget_registers},
-    {"grant-registers", nvidia::grant_registers},
-});
-
-constexpr auto kOrdering = std::to_array<Pass>({
-    {"drop-idle-channel-ops", passes::drop_idle_channel_ops},
-    {"split-branches", passes::split_branches},
-    {"place-barriers", passes::place_barriers},
-    {"emulate-barriers", nvidia::emulate_barriers},
-    {"widen-indices", passes::widen_indices},
-});
-
-CompilationUnit run(std::span<const Pass> list, CompilationUnit unit, const Setup& setup, StepTimer& timer) {
-  for (const Pass& pass : list) {
-    pass.run(unit, setup);
-    timer.finish(pass.name, [&] { return to_text(unit.kernel.body); });
-  }
-  return unit;
-}
-
 int deepest_pipeline(const ir::Block& body) {
-  constexpr int kMostStages = 16;
   int stages = 1;
   ir::walk(body, [&](const ir::Stmt& stmt) {
     const auto* loop = stmt.as<ir::For>();
     if (loop != nullptr && loop->stages > 0) stages = std::max({stages, loop->stages, 2});
   });
-  return std::min(stages, kMostStages);
+  return stages;
 }
 
 /// Each depth is tried with staged stores and then without.
@@ -105,7 +36,7 @@ std::optional<Strategy> with_less_shared_memory(Strategy strategy) {
 }
 
 std::optional<Strategy> with_more_registers(Strategy strategy, const CompilationUnit& unit) {
-  if (std::exchange(strategy.overlap_gemms, false)) return strategy;
+  if (std::exchange(strategy.overlap_products, false)) return strategy;
   // Up to two warpgroups get nearly all that a thread can have, producer or not.
   const bool producer_costs = unit.producer_threads > 0 && unit.threads().count > 2 * layout::kWarpgroupSize;
   strategy.producer_threads = 0;
@@ -117,12 +48,11 @@ std::optional<Strategy> with_more_registers(Strategy strategy, const Compilation
 std::optional<CompilationUnit> persistent(const CompilationUnit& distributed, const CompilationUnit& plain, Setup setup,
                                           StepTimer& timer) {
   if (plain.producer_threads == 0 || plain.registers.blocks_per_sm != 1) return std::nullopt;
-  constexpr int kEnoughStages = 3;
-  const int fewest = std::min(deepest_pipeline(distributed.kernel.body), kEnoughStages);
+  const int fewest = std::min(deepest_pipeline(distributed.kernel.body), setup.target.tuning.enough_stages);
   setup.strategy.persist = true;
   std::vector<Attempt> attempts;
   do {
-    CompilationUnit unit = run(kScheduling, distributed, setup, timer);
+    CompilationUnit unit = run(Phase::Scheduling, distributed, setup, timer);
     if (!unit.workers || !unit.registers.suffices()) break;
     attempts.push_back({setup.strategy, unit.shared_bytes, unit.registers});
     if (unit.shared_bytes > setup.target.limits.shared_bytes) continue;
@@ -137,7 +67,7 @@ CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit uni
   if (const std::optional<int> stages = stages_worth_having(distributed, unit, setup.target)) {
     Setup deeper = setup;
     deeper.strategy.min_stages = deeper.strategy.max_stages = *stages;
-    CompilationUnit trial = run(kScheduling, distributed, deeper, timer);
+    CompilationUnit trial = run(Phase::Scheduling, distributed, deeper, timer);
     if (trial.shared_bytes <= setup.target.limits.shared_bytes) {
       unit = std::move(trial);
       setup.strategy = deeper.strategy;
@@ -146,17 +76,22 @@ CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit uni
   return persistent(distributed, unit, setup, timer).value_or(unit);
 }
 
-/// The unit of the first strategy that fits, or else of the last that was tried.
-CompilationUnit schedule(const CompilationUnit& start, const target::Target& target, StepTimer& timer) {
-  Strategy strategy{.producer_threads =
-                        start.switches.warp_specialization && start.switches.tma ? layout::kWarpgroupSize : 0};
-  const CompilationUnit distributed = run(kDistribution, start, {target, strategy}, timer);
-  strategy.max_stages = deepest_pipeline(distributed.kernel.body);
+/// The result of the first strategy that fits, or else of the last that was tried.
+CompilationUnit schedule(const CompilationUnit& start, const target::Target& target, StepTimer& timer,
+                         int most_staged_tiles = Strategy().most_staged_tiles) {
+  const bool may_specialize = start.switches.warp_specialization && start.switches.tma;
+  Strategy strategy{.producer_threads = may_specialize ? layout::kWarpgroupSize : 0,
+                    .most_staged_tiles = most_staged_tiles};
+  const CompilationUnit distributed = run(Phase::Distribution, start, {target, strategy}, timer);
+  strategy.max_stages = std::min(deepest_pipeline(distributed.kernel.body), target.tuning.most_stages);
   std::vector<Attempt> attempts;
   while (true) {
-    CompilationUnit unit = run(kScheduling, distributed, {target, strategy}, timer);
+    CompilationUnit unit = run(Phase::Scheduling, distributed, {target, strategy}, timer);
     attempts.push_back({strategy, unit.shared_bytes, unit.registers});
     const bool fits = unit.shared_bytes <= target.limits.shared_bytes;
+    // Tiles that the compiler chose to stage are not worth a stage of those that the author did.
+    if (!fits && !strategy.stage_stores && unit.staged_tiles > 0)
+      return schedule(start, target, timer, unit.staged_tiles / 2);
     std::optional<Strategy> lesser;
     if (!fits) {
       lesser = with_less_shared_memory(strategy);
@@ -201,13 +136,6 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
 
 }  // namespace
 
-void StepTimer::finish(const std::string& step, const std::function<std::string()>& dump) {
-  if (!options_.observer) return;
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
-  options_.observer(step, taken.count(), options_.dump_ir && dump ? dump() : "");
-  start_ = std::chrono::steady_clock::now();
-}
-
 CompilationUnit run_passes(CompilationUnit start, const target::Target& target, StepTimer& timer) {
   CompilationUnit unit = schedule(start, target, timer);
 
@@ -224,7 +152,7 @@ CompilationUnit run_passes(CompilationUnit start, const target::Target& target, 
       unit = std::move(wider);
     }
   }
-  unit = run(kOrdering, std::move(unit), {target}, timer);
+  unit = run(Phase::Ordering, std::move(unit), {target}, timer);
   if (unit.shared_bytes > target.limits.shared_bytes) throw too_much_shared_memory(unit, target);
   return unit;
 }

@@ -4,8 +4,9 @@
 
 #include "analysis/dependence.h"
 #include "ir/control.h"
+#include "ir/tile_ops.h"
+#include "ir/unfold.h"
 #include "ir/visit.h"
-#include "nvidia/passes/find_channels.h"
 #include "support/math.h"
 
 namespace tileweave::compiler {
@@ -13,17 +14,14 @@ namespace {
 
 using ir::Stmt;
 
-constexpr int kUsualDepth = 4;
-// A grid that leaves SMs idle is bound by the latency of its loads, and not by their bandwidth.
-constexpr int kSmallGridDepth = 8;
-constexpr int64_t kSmallGridBytesInFlight = 128 << 10;
-
-bool does_scalar_work(const Stmt& stmt) {
-  const auto* loop = stmt.as<ir::For>();
-  const auto loads_or_multiplies = [](const Stmt& nested) {
-    return nvidia::fill_identity(nested) != nullptr || nvidia::is_wgmma(nested) || !has_collective(nested);
+/// Whether the threads do work of their own in a pipelined loop, which hides latency as well as a further stage would.
+bool keeps_threads_busy(const Stmt& stmt) {
+  const auto only_issues = [](const Stmt& nested) {
+    return nested.is<ir::Copy>() || nested.is<ir::Unfold>() || !has_collective(nested) ||
+           (nested.is_collective() && effects_of(nested).computes_asynchronously);
   };
-  return loop != nullptr && loop->stages > 0 && !std::all_of(loop->body.begin(), loop->body.end(), loads_or_multiplies);
+  const auto* loop = stmt.as<ir::For>();
+  return loop != nullptr && loop->stages > 0 && !std::ranges::all_of(loop->body, only_issues);
 }
 
 }  // namespace
@@ -31,7 +29,7 @@ bool does_scalar_work(const Stmt& stmt) {
 std::optional<int> stages_worth_having(const analysis::CompilationUnit& distributed,
                                        const analysis::CompilationUnit& unit, const target::Target& target) {
   if (unit.producer_threads == 0 || unit.registers.blocks_per_sm != 1 ||
-      contains(distributed.kernel.body, does_scalar_work)) {
+      contains(distributed.kernel.body, keeps_threads_busy)) {
     return std::nullopt;
   }
   int stages = 0;
@@ -41,9 +39,11 @@ std::optional<int> stages_worth_having(const analysis::CompilationUnit& distribu
     if (ring.slots > 1) stage_bytes += unit.slot_bytes(buffer);
   }
   if (stage_bytes == 0) return std::nullopt;
-  int64_t wanted = kUsualDepth;
-  if (analysis::block_count(unit.kernel).value_or(INT64_MAX) <= target.tuning.multiprocessors)
-    wanted = std::clamp<int64_t>(1 + ceil_div(kSmallGridBytesInFlight, stage_bytes), kUsualDepth, kSmallGridDepth);
+  const target::Tuning& tuning = target.tuning;
+  int64_t wanted = tuning.usual_stages;
+  if (analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors)
+    wanted = std::clamp<int64_t>(1 + ceil_div(tuning.small_grid_bytes_in_flight, stage_bytes), tuning.usual_stages,
+                                 tuning.small_grid_stages);
   wanted = std::min(wanted, stages + (target.limits.shared_bytes - unit.shared_bytes) / stage_bytes);
   return wanted > stages ? std::optional(static_cast<int>(wanted)) : std::nullopt;
 }

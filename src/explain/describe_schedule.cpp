@@ -52,7 +52,6 @@ void remark_on_gemm(const nvidia::TensorGemm& op, const Location& at, Remarks& r
 void remark_on(const Stmt& stmt, Remarks& remarks) {
   const Location& at = stmt.location();
   if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) remark_on_gemm(*gemm, at, remarks);
-  if (const auto* detached = stmt.as<nvidia::DetachedGemm>()) remark_on_gemm(detached->gemm, at, remarks);
   if (const auto* wait = stmt.as<nvidia::WgmmaWait>(); wait != nullptr && !wait->accumulators.empty())
     remarks.add(Kind::Schedule, at, "waits for the wgmma into {}", quoted(wait->accumulators));
   if (const auto* load = stmt.as<nvidia::ChannelLoad>()) {
@@ -74,9 +73,9 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
                 fence->written.empty() ? "TMA does not overwrite what is being read"
                                        : "TMA and wgmma see the writes to " + quoted(fence->written));
   }
-  if (const auto* meeting = stmt.as<ir::RoleBarrier>(); meeting != nullptr && !meeting->as_producer)
+  if (const auto* barrier = stmt.as<ir::RoleBarrier>(); barrier != nullptr && !barrier->as_producer)
     remarks.add(Kind::Inserted, at,
-                "meeting with the producer, whose reads must keep their order with waits and signals");
+                "barrier with the producer, whose reads must keep their order with waits and signals");
 }
 
 void list_roles(const CompilationUnit& unit, KernelReport& report) {

@@ -26,8 +26,8 @@ Channel make_channel(const std::string& name, int slots, int consumer_warps, con
 }
 
 void Roles::fields(Fields& f) {
-  f.block("producer", producer);
-  f.block("consumer", consumer);
+  for (Block& role : added) f.block("added", role);
+  f.block("users", users);
 }
 
 void ChannelReserve::fields(Fields& f) const {
@@ -40,7 +40,11 @@ void ChannelAcquire::effects(Effects& e) const {
   for (const Buffer& buffer : channel->buffers) e.hand_over(buffer);
 }
 
-void ChannelRelease::fields(Fields& f) const { f.data("barrier", channel->empty->name); }
+void ChannelRelease::fields(Fields& f) const {
+  f.data("barrier", channel->empty->name);
+  f.data("is_late", is_late);
+}
+
 void ChannelRelease::effects(Effects& e) const {
   for (const Buffer& buffer : channel->buffers) e.hand_over(buffer);
 }

@@ -4,7 +4,7 @@
 
 #include "ir/stmt.h"
 
-/// A channel carries tiles from the producer thread to the user's threads.
+/// A channel carries tiles from one role of a block, its producer, to another, its consumer.
 ///
 /// Its buffers are rings of `slots` copies. Each slot has two mbarriers: `full` completes when the slot's bytes have
 /// landed, and `empty` when every consumer warp has released it. Both sides count their way round the ring, so all that
@@ -14,6 +14,7 @@ namespace tileweave::ir {
 struct Channel {
   std::vector<Buffer> buffers;
   int slots = 1;
+  int producer = 1, consumer = 0;  // As `Roles` numbers them.
   int consumer_warps = 0;
   bool read_by_lanes = false;  // Lanes read it one by one, so a warp must gather before it releases.
   Buffer full, empty;
@@ -25,11 +26,13 @@ struct Channel {
 
 using ChannelRef = std::shared_ptr<const Channel>;
 
-/// Splits the block: an added warpgroup, numbered after the user's threads, runs `producer` on one of its threads.
+/// Splits the block into roles. Role 0 is the user's threads. Each further one is a single thread in a warp of its own,
+/// numbered after theirs.
 struct Roles {
   static constexpr std::string_view kName = "roles";
   std::vector<ChannelRef> channels;
-  Block producer, consumer;
+  std::vector<Block> added;  // Roles 1, 2 and so on.
+  Block users;
 
   void fields(Fields& f);
 };
@@ -58,6 +61,7 @@ struct ChannelRelease {
   static constexpr std::string_view kName = "channel_release";
   static constexpr bool kCollective = true;
   ChannelRef channel;
+  bool is_late = false;  // It is the slot of the previous iteration; that of this one has been acquired too.
 
   void fields(Fields& f) const;
   void effects(Effects& e) const;

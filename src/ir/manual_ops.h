@@ -104,15 +104,7 @@ struct CopyGroupOp {
   void effects(Effects& e) const;
 };
 
-/// The `Gemm` just before this is one group, and need not be complete until a `GemmWait` says so.
-struct DetachGemm {
-  static constexpr std::string_view kName = "detach_gemm";
-  bool needs_wgmma = false;
-
-  void fields(Fields& f) { f.data("needs_wgmma", needs_wgmma); }
-};
-
-/// Waits until at most `pending` detached gemms are under way.
+/// Waits until at most `pending` of the gemms that are left to a wait are under way.
 struct GemmWait {
   static constexpr std::string_view kName = "gemm_wait";
   static constexpr bool kCollective = true;

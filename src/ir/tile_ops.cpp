@@ -166,6 +166,7 @@ void Gemm::fields(Fields& f) {
   f.data("transpose_b", transpose_b);
   f.expr("clear", clear);
   f.data("policy", policy);
+  f.data("completion", completion);
 }
 
 void Gemm::effects(Effects& e) const {

@@ -56,6 +56,11 @@ struct Gemm {
   bool transpose_a = false, transpose_b = false;
   Expr clear = bool_constant(false);  // Overwrite `c` instead.
   WarpPolicy policy = WarpPolicy::Square;
+  enum class Completion : uint8_t {
+    InOrder,        // Before the next statement, for all that the program can tell.
+    AtWait,         // It is one group, and need not be complete until a `GemmWait` says so.
+    AtWaitOnWgmma,  // The same, and it is an error if wgmma cannot do it.
+  } completion = Completion::InOrder;
 
   int64_t m() const;
   int64_t n() const;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "analysis/compilation_unit.h"
 #include "target/target.h"
 
@@ -14,8 +16,9 @@ struct Strategy {
   int max_stages = 1;        // Of any pipelined loop.
   int min_stages = 2;        // Whatever its author asks for, since one slot overlaps nothing. `max_stages` goes first.
   int producer_threads = 0;  // That a block may be launched with beyond the user's.
+  int most_staged_tiles = std::numeric_limits<int>::max();
   bool stage_stores = true;
-  bool overlap_gemms = true;
+  bool overlap_products = true;
   bool persist = false;
 };
 
@@ -79,16 +82,18 @@ void order_blocks(CompilationUnit& unit, const Setup& setup);
 /// `order_blocks`, keeping the blocks of each cluster together if there are clusters.
 void order_clusters(CompilationUnit& unit, const Setup& setup);
 
-/// Loads ahead in loops that did not ask for it: through stages for a gemm, and elsewhere into registers.
-void pipeline_plain_loops(CompilationUnit& unit, const Setup& setup);
+/// Lets the scheduler load ahead in loops that did not ask for it: gives them stages for a gemm, or else landing
+/// buffers.
+void prepare_prefetching(CompilationUnit& unit, const Setup& setup);
 
-/// Where there is room, brings the tiles that a pipelined gemm loop reads into registers through shared memory instead.
+/// Brings the tiles that a pipelined gemm loop reads into registers through shared memory instead.
 void stage_loads(CompilationUnit& unit, const Setup& setup);
 
-/// Has the remaining loads of pipelined loops run ahead with cp.async.
-void prefetch_loads(CompilationUnit& unit, const Setup& setup);
+/// Gives each loop a schedule and expands it: loads run ahead, and products and waits behind. See schedule/schedule.h.
+void schedule_loops(CompilationUnit& unit, const Setup& setup);
 
-/// In a kernel without pipelines, has large loads of the whole block use cp.async, so that all are in flight at once.
+/// In a kernel without pipelines, has large loads of the whole block run asynchronously, so that all are in flight at
+/// once.
 void batch_loads(CompilationUnit& unit, const Setup& setup);
 
 /// Has one block for each SM loop over the grid, so that the producer loads the next tile under this one's epilogue.

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
-from .._core import CopyGroupOp, MbarrierOp
+from .._core import Completion, CopyGroupOp, MbarrierOp
 from ._control import Annotations
 from ._remote import paired
-from ._tiles import GemmWarpPolicy, check_eviction_policy, gemm
+from ._tiles import GemmWarpPolicy, check_eviction_policy, gemm_options
 from ._tracer import builder, error, tracer
 from ._values import UNSET, Buffer, Expr, node, operand, optional_node, static_int
 
@@ -127,8 +127,8 @@ def wgmma_gemm(
     annotations: Annotations = None,
 ) -> None:
     """Starts a T.gemm with wgmma, as one group for T.wait_wgmma."""
-    gemm(A, B, C, transpose_A, transpose_B, policy, clear_accum)
-    builder().detach_gemm(True)
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum, Completion.AT_WAIT_ON_WGMMA)
+    builder().gemm(operand(A), operand(B), operand(C), options)
 
 
 def wait_wgmma(id: int) -> None:

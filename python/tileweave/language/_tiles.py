@@ -6,6 +6,7 @@ import enum
 from typing import Any
 
 from .. import _core
+from .._core import Completion
 from ._control import Annotations
 from ._remote import on_peer, paired
 from ._tracer import builder
@@ -98,9 +99,11 @@ _POLICIES = {
 }
 
 
-def _options(transpose_a: Any, transpose_b: Any, policy: Any, clear_accum: Any) -> _core.GemmOptions:
+def gemm_options(
+    transpose_a: Any, transpose_b: Any, policy: Any, clear_accum: Any, completion: Completion = Completion.IN_ORDER
+) -> _core.GemmOptions:
     return _core.GemmOptions(
-        bool(transpose_a), bool(transpose_b), node(clear_accum), choice("policy", policy, _POLICIES)
+        bool(transpose_a), bool(transpose_b), node(clear_accum), choice("policy", policy, _POLICIES), completion
     )
 
 
@@ -122,10 +125,10 @@ def gemm(
     float32 operands are multiplied as TF32. A `wg_wait` of -1 leaves the wait to T.wait_wgmma, and a positive one
     waits until at most that many gemms are under way.
     """
-    builder().gemm(operand(A), operand(B), operand(C), _options(transpose_A, transpose_B, policy, clear_accum))
     pending = static_int(wg_wait, "wg_wait")
-    if pending != 0:
-        builder().detach_gemm(False)
+    completion = Completion.AT_WAIT if pending else Completion.IN_ORDER
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
+    builder().gemm(operand(A), operand(B), operand(C), options)
     if pending not in (0, -1):
         builder().wait_for_gemms(pending)
 
@@ -144,7 +147,7 @@ def gemm_sp(
     wg_wait: int = 0,
 ) -> None:
     """T.gemm for an A that keeps two of every four elements along K; E has four bits that locate each pair."""
-    options = _options(transpose_A, transpose_B, policy, clear_accum)
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum)
     builder().sparse_gemm(operand(A_sparse), operand(E), bool(transpose_E), operand(B), operand(C), options)
 
 

@@ -26,7 +26,7 @@ Region rows_first(const Builder& builder, const Operand& operand, bool transpose
 
 void gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options) {
   builder.emit(Gemm{matrix(builder, a), matrix(builder, b), matrix(builder, c), options.transpose_a,
-                    options.transpose_b, scalar::condition(options.clear), options.policy});
+                    options.transpose_b, scalar::condition(options.clear), options.policy, options.completion});
 }
 
 void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bool transpose_metadata, const Operand& b,

@@ -10,6 +10,7 @@ struct GemmOptions {
   bool transpose_a = false, transpose_b = false;
   Expr clear = bool_constant(false);
   WarpPolicy policy = WarpPolicy::Square;
+  Gemm::Completion completion = Gemm::Completion::InOrder;
 };
 
 /// `c += a @ b`. Axes of extent 1 around an operand's matrix do not count.

@@ -148,8 +148,6 @@ void use_copy_groups(Builder& b, CopyGroupOp::Kind kind, int pending) {
   b.emit(CopyGroupOp{kind, pending});
 }
 
-void detach_gemm(Builder& b, bool needs_wgmma) { b.emit(DetachGemm{needs_wgmma}); }
-
 void wait_for_gemms(Builder& b, int pending) {
   check_pending(b, pending, kMostPendingGemms);
   b.emit(GemmWait{pending});

@@ -33,8 +33,6 @@ void async_copy(Builder& b, const Operand& src, const Operand& dst, int vector_w
 void async_copy_run(Builder& b, const Expr& dst, const Expr& src, int elements, const Expr& wanted);
 void use_copy_groups(Builder& b, CopyGroupOp::Kind kind, int pending = 0);
 
-/// The gemm that was just emitted need not be complete until `wait_for_gemms`.
-void detach_gemm(Builder& b, bool needs_wgmma);
 void wait_for_gemms(Builder& b, int pending);
 
 void request_registers(Builder& b, int registers, bool grows);

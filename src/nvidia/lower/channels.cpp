@@ -76,9 +76,9 @@ Block release(const Channel& channel, const Expr& thread, const Location& at) {
 }
 
 /// The producer fills the slot with nothing and waits to get it back.
-Block meet(const ir::RoleBarrier& meeting, const Expr& thread, const Location& at) {
-  const Channel& channel = *meeting.channel;
-  if (!meeting.as_producer) {
+Block pass_barrier(const ir::RoleBarrier& barrier, const Expr& thread, const Location& at) {
+  const Channel& channel = *barrier.channel;
+  if (!barrier.as_producer) {
     Block block = acquire(channel, at);
     append(block, release(channel, thread, at));
     return block;
@@ -97,7 +97,7 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
   if (const auto* op = stmt.as<ir::ChannelReserve>()) return reserve(*op->channel, op->is_first, at);
   if (const auto* op = stmt.as<ir::ChannelAcquire>()) return acquire(*op->channel, at);
   if (const auto* op = stmt.as<ir::ChannelRelease>()) return release(*op->channel, context.unit.thread, at);
-  if (const auto* op = stmt.as<ir::RoleBarrier>()) return meet(*op, context.unit.thread, at);
+  if (const auto* op = stmt.as<ir::RoleBarrier>()) return pass_barrier(*op, context.unit.thread, at);
   if (const auto* op = stmt.as<nvidia::ChannelLoad>()) {
     return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), at, context);
   }

@@ -44,9 +44,9 @@ class KernelLowering {
 
   LoweredKernel lower() && {
     const ir::Kernel& kernel = unit_.kernel;
-    const auto* roles = kernel.body.empty() ? nullptr : kernel.body.back().as<ir::Roles>();
-    const Block work =
-        roles != nullptr ? lower_roles(*roles, {kernel.body.begin(), kernel.body.end() - 1}) : lower_block(kernel.body);
+    const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
+    const Block work = split != kernel.body.end() ? lower_roles(*split->as<ir::Roles>(), {kernel.body.begin(), split})
+                                                  : lower_block(kernel.body);
     Block body = unit_.prologue;
     if (uses(work, context_.warp)) {
       body.emplace_back(kernel.at,
@@ -94,12 +94,15 @@ class KernelLowering {
       return lower_block(block);
     };
     const int consumers = unit_.threads().count;
-    const ir::Var elected = ir::make_var("elected", kBool);
-    const Block first_warp{invoke(at, "elect_lane", kElect, {}, {}, elected),
-                           {at, ir::If{elected, side(roles.producer)}}};
-    Block producer =
-        with_cluster_barriers(roles, {{at, ir::If{equals(context_.warp, consumers / kWarpSize), first_warp}}});
-    Block consumer = side(roles.consumer);
+    TW_INVARIANT(std::ssize(roles.added) * kWarpSize <= unit_.producer_threads);
+    Block added;
+    for (int warp = consumers / kWarpSize; const Block& role : roles.added) {
+      const ir::Var elected = ir::make_var("elected", kBool);
+      const Block one_lane{invoke(at, "elect_lane", kElect, {}, {}, elected), {at, ir::If{elected, side(role)}}};
+      added.emplace_back(at, ir::If{equals(context_.warp, warp++), one_lane});
+    }
+    Block producer = with_cluster_barriers(roles, added);
+    Block consumer = side(roles.users);
     if (unit_.registers.producer > 0) {
       producer.insert(producer.begin(),
                       invoke(at, "give_up_registers", kGiveRegisters, {}, {unit_.registers.producer}));

@@ -54,7 +54,6 @@ std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context
   if (const auto* op = stmt.as<ir::AsyncRunCopy>()) return Block{lower_run_copy(*op, at, site, context)};
   if (const auto* op = stmt.as<ir::CopyGroupOp>()) return lower_copy_group(*op, at, site, context);
   if (const auto* op = stmt.as<nvidia::BoxedTmaCopy>()) return lower_tma_copy(*op, at, context);
-  if (const auto* op = stmt.as<nvidia::DetachedGemm>()) return lower_wgmma(op->gemm, at, site, context);
   if (const auto* op = stmt.as<ir::RegisterRequest>()) {
     return Block{op->grows ? counted(at, "raise_registers", "setmaxnreg.inc.sync.aligned.u32", op->registers)
                            : counted(at, "lower_registers", "setmaxnreg.dec.sync.aligned.u32", op->registers)};

@@ -105,7 +105,7 @@ Block with_cluster_barriers(const ir::Roles& roles, const Block& work) {
   Block before;
   Block after;
   bool has_loaded = false;
-  for (const Stmt& stmt : roles.consumer) {
+  for (const Stmt& stmt : roles.users) {
     has_loaded = has_loaded || ir::contains({stmt}, [](const Stmt& nested) { return nested.is<ir::ChannelAcquire>(); });
     if (const auto* barrier = stmt.as<ir::ClusterBarrier>())
       append(has_loaded ? after : before, lower_cluster_barrier(*barrier, stmt.location()));

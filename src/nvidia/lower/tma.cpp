@@ -162,8 +162,8 @@ Block lower_tma_store(const nvidia::TmaStore& store, const Location& at, const S
 }
 
 Block lower_tma_store_wait(const nvidia::TmaStoreWait& wait, const Location& at, const Site& site) {
-  const Stmt call = wait.for_writes ? plain_instruction(at, "tma_store_await_writes", "cp.async.bulk.wait_group 0")
-                                    : plain_instruction(at, "tma_store_await_reads", "cp.async.bulk.wait_group.read 0");
+  const Stmt call = wait.written ? plain_instruction(at, "tma_store_await_writes", "cp.async.bulk.wait_group 0")
+                                 : plain_instruction(at, "tma_store_await_reads", "cp.async.bulk.wait_group.read 0");
   return {{at, ir::If{equals(site.thread, site.threads.begin), {call}}}};
 }
 

@@ -12,13 +12,17 @@ void TensorGemm::fields(ir::Fields& f) {
 
 void TensorGemm::effects(ir::Effects& e) const {
   const bool async = tiling.is_wgmma();
+  if (async && gemm.completion == ir::Gemm::Completion::InOrder) e.computes_asynchronously = true;
   for (const Region& operand : {gemm.a, gemm.b}) {
     e.accesses.push_back({.region = operand, .kind = Access::Kind::Read, .async_proxy = async, .ends = !async});
   }
   e.accesses.push_back({gemm.c, is_int(gemm.clear, 1) ? Access::Kind::Write : Access::Kind::Update});
 }
 
-bool is_wgmma(const ir::Stmt& stmt) { return stmt.is<TensorGemm>() && stmt.as<TensorGemm>()->tiling.is_wgmma(); }
+bool is_wgmma(const ir::Stmt& stmt) {
+  const auto* op = stmt.as<TensorGemm>();
+  return op != nullptr && op->tiling.is_wgmma() && op->gemm.completion == ir::Gemm::Completion::InOrder;
+}
 
 void WgmmaWait::fields(ir::Fields& f) {
   f.data("pending", pending);
@@ -51,13 +55,12 @@ void ChannelLoad::effects(ir::Effects& e) const {
 
 void TmaStoreWait::fields(ir::Fields& f) {
   f.buffer("source", source);
-  f.data("for_writes", for_writes);
-  if (ordered) f.buffer("ordered", ordered);
+  if (written) f.buffer("written", written);
 }
 
 void TmaStoreWait::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = Region::whole(source), .async_proxy = true, .begins = false});
-  if (ordered) e.end_write(ordered);
+  if (written) e.end_write(written);
 }
 
 void TmaStore::fields(ir::Fields& f) {

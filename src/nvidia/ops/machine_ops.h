@@ -23,6 +23,7 @@ struct TensorGemm {
   void effects(ir::Effects& e) const;
 };
 
+/// Whether `stmt` starts a wgmma whose wait is the compiler's to place.
 bool is_wgmma(const ir::Stmt& stmt);
 
 /// Waits until at most `pending` wgmma groups are under way, which ends the older ones.
@@ -80,8 +81,7 @@ struct TmaStoreWait {
   static constexpr std::string_view kName = "tma_store_wait";
   static constexpr bool kCollective = true;
   ir::Buffer source;
-  bool for_writes = false;  // And until the data is in global memory.
-  ir::Buffer ordered;       // The tensor, if this ends an ordered store.
+  ir::Buffer written;  // If set, also until the data is in this tensor.
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;

@@ -2,6 +2,7 @@
 
 #include "analysis/site.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
@@ -49,6 +50,9 @@ class GemmChooser {
     if (!chosen && widen_operands(target)) chosen = best_instruction(target);
     const Stmt product = chosen ? on_tensor_cores(*chosen) : as_loop();
     before_.push_back(product);
+    // One that is no group, or whose result must be copied, would upset its author's count of those under way.
+    if (gemm_.completion != Gemm::Completion::InOrder && (!chosen || !chosen->is_wgmma() || !after_.empty()))
+      before_.emplace_back(at_, ir::GemmWait{0});
     append(before_, after_);
     return std::move(before_);
   }

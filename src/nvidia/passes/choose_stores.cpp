@@ -9,6 +9,7 @@
 #include "nvidia/passes/box_store.h"
 #include "nvidia/passes/passes.h"
 #include "nvidia/passes/tma_transfers.h"
+#include "passes/schedule/pipelining.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -34,7 +35,15 @@ class StoreChooser {
         strategy_(strategy),
         effects_(effects_of(unit.kernel.body)),
         variance_(analysis::Variance::among_threads(unit)),
-        communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)) {}
+        communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)) {
+    for (const auto& [buffer, ring] : unit.rings) stages_.insert(buffer);
+    ir::walk(unit.kernel.body, [&](const Stmt& loop) {
+      if (passes::pipeline_depth(loop, strategy) < 2) return;
+      for (const Stmt& stmt : loop.as<ir::For>()->body) {
+        if (const Buffer tile = passes::tile_loaded_by(stmt)) stages_.insert(tile);
+      }
+    });
+  }
 
   std::optional<Block> choose(const Stmt& stmt, const Site& site) {
     if (const auto* copy = stmt.as<ir::Copy>();
@@ -105,7 +114,7 @@ class StoreChooser {
     const Refusal refuse = unit_.remarks.against(at, "TMA");
     if (accesses != 1 && !communicates_)
       return refuse("other accesses to `{}` would have to wait for it", global.buffer->name);
-    if (unit_.rings.contains(shared.buffer)) return refuse("`{}` is a stage of a pipeline", shared.buffer->name);
+    if (stages_.contains(shared.buffer)) return refuse("`{}` is a stage of a pipeline", shared.buffer->name);
     analysis::Alignment alignment = unit_.alignment;
     const auto transfer = tma_transfer_for(global, shared, layout, site.facts, alignment, refuse);
     if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts, refuse)) return std::nullopt;
@@ -113,7 +122,7 @@ class StoreChooser {
     // A later trip of a loop may store to the same place; additions can land in any order.
     const bool for_writes = manner.is_ordered || (site.loop_depth > 0 && !manner.adds);
     return Block{{at, TmaStore{*transfer, manner.adds, manner.is_ordered}},
-                 {at, TmaStoreWait{shared.buffer, for_writes, manner.is_ordered ? global.buffer : Buffer()}}};
+                 {at, TmaStoreWait{shared.buffer, for_writes ? global.buffer : Buffer()}}};
   }
 
   CompilationUnit& unit_;
@@ -121,6 +130,7 @@ class StoreChooser {
   ir::Effects effects_;
   analysis::Variance variance_;
   bool communicates_;
+  std::set<Buffer> stages_;  // The tiles that pipelined loops load. Waiting for a store would stall the pipeline.
 };
 
 }  // namespace

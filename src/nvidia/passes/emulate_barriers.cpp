@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/control.h"
@@ -24,7 +26,7 @@ class BarrierEmulator {
   Block run(const Block& body) && {
     Block result = rewrite(body, analysis::Site::at_start(unit_), [&](const Stmt& stmt, const analysis::Site& site) {
       const bool is_ours = stmt.is<ir::RangeBarrier>() && !has_hardware_barrier(site.threads);
-      return is_ours ? std::optional(meet(site.threads, stmt.location())) : std::nullopt;
+      return is_ours ? std::optional(arrive_and_wait(site.threads, stmt.location())) : std::nullopt;
     });
     if (setup_.empty()) return result;
     setup_.emplace_back(unit_.kernel.at, ir::RangeBarrier{});
@@ -33,7 +35,7 @@ class BarrierEmulator {
   }
 
  private:
-  struct Meeting {
+  struct Emulation {
     Buffer barrier, parity;
   };
 
@@ -42,29 +44,29 @@ class BarrierEmulator {
            threads.begin / kWarpSize == (threads.end() - 1) / kWarpSize;
   }
 
-  Block meet(ThreadRange threads, const Location& at) {
-    if (!meetings_.contains(threads)) meetings_.emplace(threads, allocate(threads, at));
-    const auto& [barrier, parity] = meetings_.at(threads);
+  Block arrive_and_wait(ThreadRange threads, const Location& at) {
+    if (!emulations_.contains(threads)) emulations_.emplace(threads, allocate(threads, at));
+    const auto& [barrier, parity] = emulations_.at(threads);
     const ir::Region element = ir::Region::element(barrier, {0});
     return {{at, MbarrierOp{MbarrierOp::Kind::Arrive, element}},
             {at, MbarrierOp{MbarrierOp::Kind::Wait, element, load(parity, {})}},
             {at, ir::Store{parity, {}, 1 - load(parity, {})}}};
   }
 
-  Meeting allocate(ThreadRange threads, const Location& at) {
+  Emulation allocate(ThreadRange threads, const Location& at) {
     const Buffer barrier = ir::make_on_chip_buffer("range_barrier", kUInt64, ir::Scope::Shared, {1}, at);
     const Buffer parity = unit_.add_temporary("parity", kInt32, ir::Scope::Local, {}, at);
     unit_.shared_offsets[barrier] = unit_.shared_bytes;
     unit_.shared_bytes += round_up(unit_.storage_bytes(barrier), 16);
     setup_.emplace_back(at, ir::If{equals(unit_.thread, 0), {{at, ir::MbarrierInit{barrier, {threads.count}}}}});
     setup_.emplace_back(at, ir::Store{parity, {}, 0});
-    unit_.remarks.against(at, "hardware barrier")("{} are not whole warps, and meet at an mbarrier", threads)
+    unit_.remarks.against(at, "hardware barrier")("{} are not whole warps, and synchronise on an mbarrier", threads)
         .help("branch on the thread index at multiples of {}", kWarpSize);
     return {barrier, parity};
   }
 
   CompilationUnit& unit_;
-  std::map<ThreadRange, Meeting> meetings_;
+  std::map<ThreadRange, Emulation> emulations_;
   Block setup_;
 };
 
@@ -72,13 +74,14 @@ class BarrierEmulator {
 
 void emulate_barriers(CompilationUnit& unit, const Setup& /*setup*/) {
   Block& body = unit.kernel.body;
-  if (body.empty() || !body.back().is<ir::Roles>()) {
+  const auto split = std::ranges::find_if(body, &Stmt::is<ir::Roles>);
+  if (split == body.end()) {
     body = BarrierEmulator(unit).run(body);
     return;
   }
-  ir::Roles roles = *body.back().as<ir::Roles>();
-  roles.consumer = BarrierEmulator(unit).run(roles.consumer);
-  body.back() = {body.back().location(), std::move(roles)};
+  ir::Roles roles = *split->as<ir::Roles>();
+  roles.users = BarrierEmulator(unit).run(roles.users);
+  *split = {split->location(), std::move(roles)};
 }
 
 }  // namespace tileweave::nvidia

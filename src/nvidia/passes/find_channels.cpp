@@ -7,7 +7,7 @@
 #include "analysis/manual.h"
 #include "ir/visit.h"
 #include "nvidia/passes/tma_transfers.h"
-#include "passes/schedule/pipeline_depth.h"
+#include "passes/schedule/pipelining.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -34,9 +34,15 @@ ir::Copy as_copy(const Stmt& stmt) {
   return unfold != nullptr ? ir::Copy{ir::Region::whole(unfold->image), unfold->dst} : *stmt.as<ir::Copy>();
 }
 
+struct Fill {
+  Stmt copy;
+  TmaTransfer transfer;
+  size_t first_reader = 0, last_reader = 0;
+};
+
 struct Candidate {
   Location at;  // Of a fill.
-  std::vector<std::pair<const void*, ChannelFill>> fills;
+  std::vector<Fill> fills;
   /// The block and readers of each fill. Buffers that agree on these share their barriers.
   std::vector<std::tuple<int, size_t, size_t>> timing;
   int64_t accesses = 0;
@@ -80,12 +86,13 @@ class ChannelFinder {
     std::map<decltype(Candidate::timing), std::shared_ptr<ir::Channel>> by_timing;
     for (auto& [buffer, candidate] : candidates_) {
       std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing];
-      if (!channel) found_.channels.push_back(channel = make_channel(buffer, std::max(candidate.depth, 1)));
+      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, std::max(candidate.depth, 1)));
       channel->buffers.push_back(buffer);
       channel->read_by_lanes = channel->read_by_lanes || candidate.read_by_lanes;
-      for (auto& [copy, fill] : candidate.fills) {
-        fill.channel = channel;
-        found_.fills.emplace(copy, fill);
+      for (const auto& [copy, transfer, first, last] : candidate.fills) {
+        const Stmt load(copy.location(), ChannelLoad{channel, transfer});
+        found_.assignment.handoffs.emplace(copy.identity(),
+                                           passes::Handoff{channel, load, transfer.global.buffer, first, last});
       }
     }
     return std::move(found_);
@@ -168,7 +175,7 @@ class ChannelFinder {
 
     Candidate& candidate = candidates_[buffer];
     candidate.at = fill.location();
-    candidate.fills.emplace_back(fill_identity(fill), ChannelFill{nullptr, *transfer, readers.front(), readers.back()});
+    candidate.fills.push_back({fill, *transfer, readers.front(), readers.back()});
     candidate.timing.emplace_back(block_number, readers.front(), readers.back());
     candidate.accesses += accesses;
     candidate.depth = std::max(candidate.depth, depth);
@@ -195,13 +202,8 @@ class ChannelFinder {
 
 }  // namespace
 
-const void* fill_identity(const Stmt& stmt) {
-  if (stmt.is<ir::Unfold>()) return stmt.as<ir::Unfold>();
-  return stmt.as<ir::Copy>();
-}
-
 bool fills_shared_tile(const Stmt& stmt) {
-  if (fill_identity(stmt) == nullptr) return false;
+  if (!stmt.is<ir::Copy>() && !stmt.is<ir::Unfold>()) return false;
   const ir::Copy copy = as_copy(stmt);
   return copy.src.buffer->scope == ir::Scope::Global && copy.dst.buffer->scope == ir::Scope::Shared;
 }

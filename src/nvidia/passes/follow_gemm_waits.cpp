@@ -15,6 +15,7 @@ using ir::Block;
 using ir::Buffer;
 using ir::Stmt;
 using layout::ThreadRange;
+using Completion = ir::Gemm::Completion;
 
 constexpr int kOldest = 8;  // No wait leaves a group of this age running.
 
@@ -35,23 +36,16 @@ class WaitFollower {
  public:
   Block follow(const Block& block, ThreadRange threads, State& state) {
     Block result;
-    for (size_t i = 0; i < block.size(); ++i) {
-      const Stmt& stmt = block[i];
+    for (const Stmt& stmt : block) {
       const Location& at = stmt.location();
-      const bool is_detached = i + 1 < block.size() && block[i + 1].is<ir::DetachGemm>();
-      if (is_wgmma(stmt)) {
-        start(stmt.as<TensorGemm>()->gemm, threads, state);
-        result.emplace_back(at, DetachedGemm{*stmt.as<TensorGemm>()});
-        if (is_detached) {
-          ++i;
-        } else {
-          wait(0, threads, at, state, result);
-        }
+      if (const auto* op = stmt.as<TensorGemm>(); op != nullptr && op->tiling.is_wgmma()) {
+        start(op->gemm, threads, state);
+        TensorGemm detached = *op;
+        detached.gemm.completion = Completion::AtWait;
+        result.emplace_back(at, detached);
+        if (op->gemm.completion == Completion::InOrder) wait(0, threads, at, state, result);
       } else if (const auto* given = stmt.as<ir::GemmWait>()) {
         wait(given->pending, threads, at, state, result);
-      } else if (stmt.is<ir::DetachGemm>()) {
-        // Its gemm is complete and was no group, which would upset the author's count of them.
-        wait(0, threads, at, state, result);
       } else {
         result.push_back(enter(stmt, threads, state));
       }
@@ -126,8 +120,11 @@ class WaitFollower {
 }  // namespace
 
 void follow_gemm_waits(CompilationUnit& unit, const Setup& /*setup*/) {
-  // `settle_gemm_waits` has left no wait without one.
-  if (!contains(unit.kernel.body, [](const Stmt& stmt) { return stmt.is<ir::DetachGemm>(); })) return;
+  const auto is_authors = [](const Stmt& stmt) {
+    return stmt.is<ir::GemmWait>() ||
+           (stmt.is<TensorGemm>() && stmt.as<TensorGemm>()->gemm.completion != Completion::InOrder);
+  };
+  if (!contains(unit.kernel.body, is_authors)) return;
   State state;
   unit.kernel.body = WaitFollower().follow(unit.kernel.body, unit.threads(), state);
 }

@@ -1,4 +1,5 @@
 #include "analysis/site.h"
+#include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "nvidia/ops/gemm_tiling.h"
 #include "nvidia/passes/passes.h"
@@ -48,12 +49,15 @@ class Padder {
     const int64_t rest = original_.k() % step_k;
     const int64_t whole = original_.k() - rest;
     Gemm gemm = original_;
+    gemm.completion = Gemm::Completion::InOrder;
     gemm.c = padded(gemm.c, round_up(gemm.m(), kStepM), round_up(gemm.n(), kStepN), false);
     const bool pads_result = gemm.c.buffer != original_.c.buffer;
     if (!pads_result && rest == 0) return std::nullopt;
     if (whole > 0 && !multiply(slice_depth(gemm, 0, whole), whole)) return std::nullopt;
     if (rest > 0 && !multiply(slice_depth(gemm, whole, rest), step_k)) return std::nullopt;
     if (pads_result) block_.emplace_back(at_, ir::Copy{corner(gemm.c, original_.c), original_.c});
+    // Its parts are no group, which would upset its author's count of those under way.
+    if (original_.completion != gemm.completion) block_.emplace_back(at_, ir::GemmWait{0});
     return block_;
   }
 

@@ -25,7 +25,7 @@ void pad_gemms(CompilationUnit& unit, const Setup& setup);
 /// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
 void choose_gemms(CompilationUnit& unit, const Setup& setup);
 
-/// Where the author's waits for gemms remain, makes each wgmma a `DetachedGemm`, and each wait a `WgmmaWait`.
+/// Where the author's waits for gemms remain, leaves every wgmma to them, and makes each a `WgmmaWait`.
 void follow_gemm_waits(CompilationUnit& unit, const Setup& setup);
 
 /// Moves the loads that TMA can do ahead of time to a producer warpgroup.
@@ -33,12 +33,6 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup);
 
 /// Stores shared tiles and accumulators with TMA, and adds accumulators to memory with it.
 void choose_stores(CompilationUnit& unit, const Setup& setup);
-
-/// Lets a TMA store in a loop run on into the next trip.
-void defer_store_waits(CompilationUnit& unit, const Setup& setup);
-
-/// Delays a loop's last wgmma into the next iteration, where it runs under that iteration's scalar work.
-void overlap_gemms(CompilationUnit& unit, const Setup& setup);
 
 /// Ends each wgmma as late as its results and operands allow.
 void place_wgmma_waits(CompilationUnit& unit, const Setup& setup);

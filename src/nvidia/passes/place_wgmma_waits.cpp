@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "analysis/dependence.h"
+#include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -11,6 +12,7 @@
 namespace tileweave::nvidia {
 namespace {
 
+using analysis::Site;
 using ir::Block;
 using ir::Buffer;
 using ir::Stmt;
@@ -90,52 +92,48 @@ class WaitPlacer {
   Block result_;
 };
 
-/// Whether a loop's wgmmas may still run during the next iteration, which then needs slots of its own.
-bool can_run_across_iterations(const Block& body, const Block& gemms, const ir::Kernel& kernel) {
-  constexpr int kSlotsNeeded = 3;  // One running, one starting and one loading.
-  std::set<const ir::Channel*> acquired;
-  return !gemms.empty() && std::all_of(body.begin(), body.end(), [&](const Stmt& stmt) {
-    if (const auto* acquire = stmt.as<ir::ChannelAcquire>()) {
-      return acquire->channel->slots >= kSlotsNeeded && acquired.insert(acquire->channel.get()).second;
-    }
-    if (stmt.is<ir::ChannelRelease>()) return true;
-    return (stmt.is_collective() || !has_collective(stmt)) &&
-           std::none_of(gemms.begin(), gemms.end(), [&](const Stmt& gemm) { return must_wait(stmt, gemm, kernel); });
-  });
+/// Whether all that `stmt` does is to give back slots of the previous iteration.
+bool releases_late(const Stmt& stmt) {
+  if (const auto* branch = stmt.as<ir::If>())
+    return has_collective(stmt) && branch->otherwise.empty() && std::ranges::all_of(branch->then, releases_late);
+  return stmt.is<ir::ChannelRelease>() && stmt.as<ir::ChannelRelease>()->is_late;
 }
 
-/// Each iteration waits for the gemms of the one before, and releases that one's slots.
-std::optional<Block> run_across_iterations(const Stmt& stmt, const ir::Kernel& kernel) {
+/// If nothing in a loop needs the wgmmas of its own iteration, each iteration waits only for those of the one before.
+std::optional<Block> wait_one_iteration_late(const Stmt& stmt, const Site& site, const ir::Kernel& kernel) {
   ir::For loop = *stmt.as<ir::For>();
   Block gemms;
-  std::copy_if(loop.body.begin(), loop.body.end(), std::back_inserter(gemms), is_wgmma);
-  if (has_load(loop.extent) || !can_run_across_iterations(loop.body, gemms, kernel)) return std::nullopt;
+  std::ranges::copy_if(loop.body, std::back_inserter(gemms), is_wgmma);
+  const auto lets_them_run = [&](const Stmt& nested) {
+    if (nested.is<ir::ChannelAcquire>() || releases_late(nested)) return true;
+    return (nested.is_collective() || !has_collective(nested)) &&
+           std::ranges::none_of(gemms, [&](const Stmt& gemm) { return must_wait(nested, gemm, kernel); });
+  };
+  if (gemms.empty() || has_load(loop.extent) || !std::ranges::all_of(loop.body, lets_them_run)) return std::nullopt;
 
-  const auto releases_begin = std::stable_partition(
-      loop.body.begin(), loop.body.end(), [](const Stmt& nested) { return !nested.is<ir::ChannelRelease>(); });
-  const Block releases(releases_begin, loop.body.end());
-  loop.body.erase(releases_begin, loop.body.end());
   const Location& at = gemms.back().location();
-  loop.body.emplace_back(at, WgmmaWait{.pending = static_cast<int>(gemms.size())});
-  loop.body.emplace_back(at, ir::If{ir::Expr(loop.var) > 0, releases});
+  const auto release = std::ranges::find_if(loop.body, releases_late);
+  const auto started = static_cast<int>(std::count_if(loop.body.begin(), release, is_wgmma));
+  loop.body.insert(release, {at, WgmmaWait{.pending = started}});
   WgmmaWait last;
   for (const Stmt& gemm : gemms) end_gemm(gemm, true, last);
-  Block result{{stmt.location(), loop}, {at, last}};
-  append(result, releases);
+  const Block result{{stmt.location(), loop}, {at, last}};
   // A path that skipped the loop and joined before the wait could define accumulators, which serialises the wgmmas.
-  return as_int(loop.extent) > 0 ? result : Block{{at, ir::If{loop.extent > 0, result}}};
+  return site.facts.proves(loop.extent > 0) ? result : Block{{at, ir::If{loop.extent > 0, result}}};
 }
 
-Block place_waits(const Block& block, const ir::Kernel& kernel) {
+Block place_waits(const Block& block, Site site, const ir::Kernel& kernel) {
   WaitPlacer placer(kernel);
   for (const Stmt& stmt : block) {
     if (stmt.is_collective() || !ir::contains({stmt}, is_wgmma)) {
       placer.add(stmt);
-    } else if (const auto overlapped = stmt.is<ir::For>() ? run_across_iterations(stmt, kernel) : std::nullopt) {
-      for (const Stmt& part : *overlapped) placer.add(part);
+    } else if (const auto late = stmt.is<ir::For>() ? wait_one_iteration_late(stmt, site, kernel) : std::nullopt) {
+      for (const Stmt& part : *late) placer.add(part);
     } else {
-      placer.add(map_blocks(stmt, [&](const Block& nested) { return place_waits(nested, kernel); }));
+      placer.add(map_blocks(
+          stmt, site, [&](const Block& nested, const Site& inside) { return place_waits(nested, inside, kernel); }));
     }
+    site.step_over(stmt);
   }
   return std::move(placer).finish();
 }
@@ -143,7 +141,7 @@ Block place_waits(const Block& block, const ir::Kernel& kernel) {
 }  // namespace
 
 void place_wgmma_waits(CompilationUnit& unit, const Setup& /*setup*/) {
-  unit.kernel.body = place_waits(unit.kernel.body, unit.kernel);
+  unit.kernel.body = place_waits(unit.kernel.body, Site::at_start(unit), unit.kernel);
 }
 
 }  // namespace tileweave::nvidia

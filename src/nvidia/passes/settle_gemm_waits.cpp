@@ -3,7 +3,6 @@
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
-#include "layout/distributed_ops.h"
 #include "nvidia/ops/manual_ops.h"
 #include "nvidia/passes/passes.h"
 
@@ -12,23 +11,22 @@ namespace {
 
 using analysis::Site;
 using ir::Block;
+using ir::Gemm;
 using ir::Stmt;
 
-bool is_manual(const Stmt& stmt) { return stmt.is<ir::DetachGemm>() || stmt.is<ir::GemmWait>(); }
+bool is_detached(const Stmt& stmt) {
+  return stmt.is<Gemm>() && stmt.as<Gemm>()->completion != Gemm::Completion::InOrder;
+}
 
-void require_wgmma(const Block& block, const Site& site, const target::Target& target) {
-  for (size_t i = 0; i < block.size(); ++i) {
-    const auto* detach = block[i].as<ir::DetachGemm>();
-    const auto* gemm = detach != nullptr && detach->needs_wgmma && i > 0 ? block[i - 1].as<ir::Gemm>() : nullptr;
-    if (gemm != nullptr && (gemm->b.buffer->scope != ir::Scope::Shared ||
-                            !tile_for_wgmma(*gemm, site.threads, target, target.limits.registers_per_thread))) {
-      throw CompileError(block[i].location(), "wgmma cannot do this {} x {} x {} product of {} on {} of {}", gemm->m(),
-                         gemm->n(), gemm->k(), gemm->a.buffer->dtype, site.threads, target.arch)
-          .help("it needs sm_90, whole warp groups, a shared B, and multiples of 64 x 8 x 32 bytes; T.gemm does not");
-    }
-    const Site inner = block[i].is<layout::ThreadScope>() ? site.inside(block[i]) : site;
-    for_each_block(block[i], [&](const Block& nested) { require_wgmma(nested, inner, target); });
-  }
+void require_wgmma(const Stmt& stmt, const Site& site, const target::Target& target) {
+  const auto* gemm = stmt.as<Gemm>();
+  if (gemm == nullptr || gemm->completion != Gemm::Completion::AtWaitOnWgmma) return;
+  if (gemm->b.buffer->scope == ir::Scope::Shared &&
+      tile_for_wgmma(*gemm, site.threads, target, target.limits.registers_per_thread))
+    return;
+  throw CompileError(stmt.location(), "wgmma cannot do this {} x {} x {} product of {} on {} of {}", gemm->m(),
+                     gemm->n(), gemm->k(), gemm->a.buffer->dtype, site.threads, target.arch)
+      .help("it needs sm_90, whole warp groups, a shared B, and multiples of 64 x 8 x 32 bytes; T.gemm does not");
 }
 
 /// Whether the compiler is asked to run loads ahead, into buffers whose reuse it then has to time itself.
@@ -54,11 +52,17 @@ bool is_pipelined_load(const Stmt& stmt) {
 
 void settle_gemm_waits(CompilationUnit& unit, const Setup& setup) {
   Block& body = unit.kernel.body;
-  if (!contains(body, is_manual)) return;
-  require_wgmma(body, Site::at_start(unit), setup.target);
-  const bool detaches = contains(body, [](const Stmt& stmt) { return stmt.is<ir::DetachGemm>(); });
+  const bool detaches = contains(body, is_detached);
+  if (!detaches && !contains(body, &Stmt::is<ir::GemmWait>)) return;
+  walk(body, Site::at_start(unit),
+       [&](const Stmt& stmt, const Site& site) { require_wgmma(stmt, site, setup.target); });
   if (detaches && !contains(body, is_pipelined_load)) return;
-  body = ir::rewrite(body, [](const Stmt& stmt) { return is_manual(stmt) ? std::optional(Block()) : std::nullopt; });
+  body = ir::rewrite(body, [](const Stmt& stmt) -> std::optional<Block> {
+    if (!is_detached(stmt)) return stmt.is<ir::GemmWait>() ? std::optional(Block()) : std::nullopt;
+    Gemm gemm = *stmt.as<Gemm>();
+    gemm.completion = Gemm::Completion::InOrder;
+    return Block{{stmt.location(), gemm}};
+  });
 }
 
 }  // namespace tileweave::nvidia

@@ -51,8 +51,8 @@ void drop_idle_channel_ops(CompilationUnit& unit, const Setup& /*setup*/) {
   for (Stmt& stmt : unit.kernel.body) {
     if (!stmt.is<ir::Roles>()) continue;
     ir::Roles roles = *stmt.as<ir::Roles>();
-    roles.producer = without_first_waits(roles.producer);
-    roles.consumer = without_last_releases(roles.consumer, {});
+    for (Block& role : roles.added) role = without_first_waits(role);
+    roles.users = without_last_releases(roles.users, {});
     stmt = {stmt.location(), roles};
   }
 }

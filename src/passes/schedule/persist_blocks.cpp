@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/channel.h"
@@ -59,9 +61,10 @@ Block enter_tile(const CompilationUnit& unit, const Expr& tile) {
 
 void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   ir::Kernel& kernel = unit.kernel;
-  if (!setup.strategy.persist || unit.producer_threads == 0 || !analysis::blocks_are_independent(kernel)) return;
-  ir::Roles roles = *kernel.body.back().as<ir::Roles>();
-  if (effects_of(kernel.body).jumps || !tiles_are_alike(unit, roles.consumer)) return;
+  const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
+  if (!setup.strategy.persist || split == kernel.body.end() || !analysis::blocks_are_independent(kernel)) return;
+  ir::Roles roles = *split->as<ir::Roles>();
+  if (effects_of(kernel.body).jumps || !tiles_are_alike(unit, roles.users)) return;
 
   const Expr tiles = cast(kInt32, kernel.grid[0]) * cast(kInt32, kernel.grid[1]) * cast(kInt32, kernel.grid[2]);
   const ir::Var worker = ir::make_var("worker");
@@ -74,10 +77,10 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
     return ir::with_fresh_bindings(
         {{kernel.at, ir::For{.var = round, .extent = rounds, .body = body, .unroll_factor = 1}}});
   };
-  roles.producer = over_tiles(roles.producer);
-  roles.consumer = over_tiles(roles.consumer);
+  for (Block& role : roles.added) role = over_tiles(role);
+  roles.users = over_tiles(roles.users);
 
-  kernel.body.back() = {kernel.at, roles};
+  *split = {kernel.at, roles};
   kernel.grid = {tiles, 1, 1};
   unit.remarks.add(Remark::Kind::Schedule, kernel.at,
                    "persistent: one block on each SM loops over the grid, and loads its next tile under the epilogue");

@@ -20,8 +20,6 @@ using ir::Region;
 using ir::Scope;
 using ir::Stmt;
 
-constexpr int64_t kLeastTileBytes = 4096;
-
 int64_t bytes_of(const Buffer& buffer) { return buffer->dtype.bytes(product(constants_of(buffer->shape))); }
 
 const ir::For* as_pipelined_gemm_loop(const Stmt& stmt) {
@@ -30,33 +28,15 @@ const ir::For* as_pipelined_gemm_loop(const Stmt& stmt) {
   return loop != nullptr && loop->stages > 0 && std::ranges::any_of(loop->body, is_gemm) ? loop : nullptr;
 }
 
-/// What shared memory is left if nothing is reused, and pipelined loops get the stages that they ask for.
-int64_t spare_bytes(const Block& body, const target::Target& target) {
-  constexpr int64_t kForBarriers = 1024;
-  std::map<Buffer, int> slots;
-  for (const Buffer& buffer : buffers_of(body)) {
-    if (buffer->scope == Scope::Shared) slots[storage_of(buffer)] = 1;
-  }
-  ir::walk(body, [&](const Stmt& stmt) {
-    const auto* loop = stmt.as<ir::For>();
-    if (loop == nullptr || loop->stages == 0) return;
-    const ir::Effects effects = effects_of(stmt);
-    for (auto& [buffer, count] : slots) count = effects.writes(buffer) ? std::max({count, loop->stages, 2}) : count;
-  });
-  int64_t spare = target.limits.shared_bytes - kForBarriers;
-  for (const auto& [buffer, count] : slots) spare -= count * bytes_of(buffer);
-  return spare;
-}
-
 class LoadStager {
  public:
-  LoadStager(CompilationUnit& unit, const target::Target& target)
-      : unit_(unit), effects_(analysis::summary_of(unit.kernel.body)), spare_(spare_bytes(unit.kernel.body, target)) {}
+  LoadStager(CompilationUnit& unit, const Setup& setup)
+      : unit_(unit), effects_(analysis::summary_of(unit.kernel.body)), setup_(setup) {}
 
   Block stage_in(ir::For loop, const Location& at, Site site) {
     Block body;
     for (const Stmt& stmt : loop.body) {
-      body.push_back(staged(stmt, site, loop, body));
+      body.push_back(staged(stmt, site, body));
       site.step_over(stmt);
     }
     loop.body = std::move(body);
@@ -65,10 +45,10 @@ class LoadStager {
 
  private:
   /// `stmt`, reading from shared memory what the copies that are added to `before` bring there.
-  Stmt staged(const Stmt& stmt, const Site& site, const ir::For& outer, Block& before) {
+  Stmt staged(const Stmt& stmt, const Site& site, Block& before) {
     const Location& at = stmt.location();
     if (const auto* copy = stmt.as<ir::Copy>(); copy != nullptr && copy->dst.buffer->scope == Scope::Fragment) {
-      const Buffer tile = stage(copy->src, outer, at, before);
+      const Buffer tile = stage(copy->src, at, before);
       return tile ? Stmt(at, ir::Copy{Region::whole(tile), copy->dst}) : stmt;
     }
     const auto* loop = stmt.as<ir::Parallel>();
@@ -79,7 +59,7 @@ class LoadStager {
     if (loop == nullptr || std::ranges::any_of(effects_of(stmt).accesses, writes_memory)) return stmt;
     const auto redirect = [&](const Expr& expr) {
       const std::optional<Region> box = expr->op == ir::Op::Load ? box_read_by(expr, stmt, site) : std::nullopt;
-      const Buffer tile = box ? stage(*box, outer, at, before) : Buffer();
+      const Buffer tile = box ? stage(*box, at, before) : Buffer();
       return tile ? load(tile, {loop->vars.begin(), loop->vars.end()}) : expr;
     };
     return ir::transform({stmt}, redirect).front();
@@ -97,7 +77,7 @@ class LoadStager {
     return mentions(box->buffer, is_inner) || std::ranges::any_of(box->origin, moves) ? std::nullopt : box;
   }
 
-  Buffer stage(const Region& source, const ir::For& outer, const Location& at, Block& before) {
+  Buffer stage(const Region& source, const Location& at, Block& before) {
     const Buffer& tensor = source.buffer;
     const std::vector<Expr> shape = source.tile_shape();
     const auto is_private = [&](const Expr& index) { return has_load(index) || uses(index, unit_.thread); };
@@ -110,9 +90,10 @@ class LoadStager {
     }
     Buffer tile =
         ir::make_on_chip_buffer(tensor->name + "_staged", tensor->dtype, Scope::Shared, constants_of(shape), at);
-    const int64_t ring_bytes = std::max(outer.stages, 2) * bytes_of(tile);
-    if (bytes_of(tile) < kLeastTileBytes || ring_bytes > spare_) return {};
-    spare_ -= ring_bytes;
+    if (bytes_of(tile) < setup_.target.tuning.least_staged_tile_bytes ||
+        unit_.staged_tiles == setup_.strategy.most_staged_tiles)
+      return {};
+    ++unit_.staged_tiles;
     before.emplace_back(at, ir::Copy{source, Region::whole(tile)});
     unit_.remarks.add(Remark::Kind::Inserted, at, "`{}` comes through shared memory, where it can be loaded ahead",
                       tensor->name);
@@ -121,7 +102,7 @@ class LoadStager {
 
   CompilationUnit& unit_;
   ir::Effects effects_;
-  int64_t spare_;
+  const Setup& setup_;
 };
 
 }  // namespace
@@ -133,7 +114,7 @@ void stage_loads(CompilationUnit& unit, const Setup& setup) {
       !contains(body, as_pipelined_gemm_loop)) {
     return;
   }
-  LoadStager stager(unit, setup.target);
+  LoadStager stager(unit, setup);
   unit.kernel.body =
       rewrite(body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
         const ir::For* loop = as_pipelined_gemm_loop(stmt);

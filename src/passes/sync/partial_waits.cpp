@@ -16,11 +16,11 @@ namespace {
 using ir::Block;
 using ir::Stmt;
 
-bool is_meeting(const Stmt& stmt) { return stmt.is<ir::RoleBarrier>(); }
+bool is_role_barrier(const Stmt& stmt) { return stmt.is<ir::RoleBarrier>(); }
 
-class MeetingCounter {
+class RoleBarrierCounter {
  public:
-  explicit MeetingCounter(const analysis::Variance& variance) : variance_(variance) {}
+  explicit RoleBarrierCounter(const analysis::Variance& variance) : variance_(variance) {}
 
   bool blocks_a_signal(const Block& body) {
     advance(body, kNobodyWaits);
@@ -28,31 +28,31 @@ class MeetingCounter {
   }
 
  private:
-  /// The state is the number of meetings since some threads began to wait.
+  /// The state is the number of barriers since some threads began to wait.
   static constexpr int kNobodyWaits = -1, kAllHeld = 2;
 
-  int advance(const Block& block, int meetings) {
-    for (const Stmt& stmt : block) meetings = advance(stmt, meetings);
-    return meetings;
+  int advance(const Block& block, int barriers) {
+    for (const Stmt& stmt : block) barriers = advance(stmt, barriers);
+    return barriers;
   }
 
-  int advance(const Stmt& stmt, int meetings) {
-    if (is_meeting(stmt)) return meetings == kNobodyWaits ? meetings : std::min(meetings + 1, kAllHeld);
+  int advance(const Stmt& stmt, int barriers) {
+    if (is_role_barrier(stmt)) return barriers == kNobodyWaits ? barriers : std::min(barriers + 1, kAllHeld);
     if (analysis::is_loop(stmt) && !variance_.diverges(stmt)) {
-      for (int before = kNobodyWaits - 1; before != meetings;) {
-        before = meetings;
-        for_each_block(stmt, [&](const Block& body) { meetings = std::max(meetings, advance(body, before)); });
+      for (int before = kNobodyWaits - 1; before != barriers;) {
+        before = barriers;
+        for_each_block(stmt, [&](const Block& body) { barriers = std::max(barriers, advance(body, before)); });
       }
-      return gathers_threads(stmt) && !some_threads_wait(stmt, variance_) ? kNobodyWaits : meetings;
+      return gathers_threads(stmt) && !some_threads_wait(stmt, variance_) ? kNobodyWaits : barriers;
     }
     if (stmt.is<ir::If>() && !variance_.diverges(stmt)) {
       int most = kNobodyWaits;
-      for_each_block(stmt, [&](const Block& arm) { most = std::max(most, advance(arm, meetings)); });
+      for_each_block(stmt, [&](const Block& arm) { most = std::max(most, advance(arm, barriers)); });
       return most;
     }
     if (gathers_threads(stmt)) return kNobodyWaits;
-    found_ = found_ || (meetings == kAllHeld && ir::contains({stmt}, ir::sends_signal));
-    return some_threads_wait(stmt, variance_) ? std::max(meetings, 0) : meetings;
+    found_ = found_ || (barriers == kAllHeld && ir::contains({stmt}, ir::sends_signal));
+    return some_threads_wait(stmt, variance_) ? std::max(barriers, 0) : barriers;
   }
 
   const analysis::Variance& variance_;
@@ -80,7 +80,7 @@ bool synchronizes_with_others(const Stmt& stmt, layout::ThreadRange threads) {
   ir::Effects own;
   stmt.declare_effects(own);
   // These wait for the hardware, another grid or the producer, and never for a thread of the author's.
-  return own.synchronizes && !stmt.is<ir::CopyGroupOp>() && !stmt.is<ir::LaunchDependency>() && !is_meeting(stmt);
+  return own.synchronizes && !stmt.is<ir::CopyGroupOp>() && !stmt.is<ir::LaunchDependency>() && !is_role_barrier(stmt);
 }
 
 bool never_waits(const Stmt& stmt) {
@@ -91,12 +91,12 @@ bool never_waits(const Stmt& stmt) {
 
 bool gathers_threads(const Stmt& stmt) {
   return ir::contains({stmt}, [](const Stmt& nested) {
-    return nested.is<ir::SyncThreads>() || (nested.is_collective() && !is_meeting(nested));
+    return nested.is<ir::SyncThreads>() || (nested.is_collective() && !is_role_barrier(nested));
   });
 }
 
-bool meetings_block_a_signal(const Block& body, const analysis::Variance& among_threads) {
-  return MeetingCounter(among_threads).blocks_a_signal(body);
+bool role_barriers_block_a_signal(const Block& body, const analysis::Variance& among_threads) {
+  return RoleBarrierCounter(among_threads).blocks_a_signal(body);
 }
 
 }  // namespace tileweave::passes

@@ -22,8 +22,8 @@ bool never_waits(const ir::Stmt& stmt);
 /// Whether `stmt` has a barrier or a tile operation, for which the author expects all threads to come.
 bool gathers_threads(const ir::Stmt& stmt);
 
-/// Whether meetings with the producer could keep a thread from signalling while another waits. A thread passes the
-/// first meeting alone, but not the second.
-bool meetings_block_a_signal(const ir::Block& body, const analysis::Variance& among_threads);
+/// Whether barriers with the producer could keep a thread from signalling while another waits. A thread passes the
+/// first barrier alone, but not the second.
+bool role_barriers_block_a_signal(const ir::Block& body, const analysis::Variance& among_threads);
 
 }  // namespace tileweave::passes

@@ -1,0 +1,68 @@
+#include "compiler/pass_list.h"
+
+#include "nvidia/passes/passes.h"
+
+namespace tileweave::compiler {
+namespace {
+
+constexpr auto kDistribution = std::to_array<Pass>({
+    {"order-clusters", passes::order_clusters},
+    {"elect-updaters", passes::elect_updaters},
+    {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
+    {"check-uniformity", passes::check_uniformity},
+    {"separate-overlaps", passes::separate_overlaps},
+    {"frame-barriers", nvidia::frame_barriers},
+    {"settle-gemm-waits", nvidia::settle_gemm_waits},
+    {"localize-fragments", passes::localize_fragments},
+    {"find-unwritten-registers", passes::find_unwritten_registers},
+    {"prepare-prefetching", passes::prepare_prefetching},
+    {"stage-loads", passes::stage_loads},
+    {"split-masked-iterations", passes::split_masked_iterations},
+    {"choose-shared-layouts", passes::choose_shared_layouts},
+    {"split-lifetimes", passes::split_lifetimes},
+    {"choose-manual-copies", nvidia::choose_manual_copies},
+    {"fold-clears", passes::fold_clears},
+    {"pad-gemms", nvidia::pad_gemms},
+    {"choose-gemms", nvidia::choose_gemms},
+    {"expand-tile-ops", passes::expand_tile_ops},
+    {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
+    {"distribute-loops", passes::distribute_loops},
+    {"avoid-bank-conflicts", passes::avoid_bank_conflicts},
+    {"follow-gemm-waits", nvidia::follow_gemm_waits},
+});
+
+constexpr auto kScheduling = std::to_array<Pass>({
+    {"specialize-warps", nvidia::specialize_warps},
+    {"expand-unfolds", passes::expand_unfolds},
+    {"choose-stores", nvidia::choose_stores},
+    {"persist-blocks", passes::persist_blocks},
+    {"schedule-loops", passes::schedule_loops},  // No other pass moves work across iterations.
+    {"batch-loads", passes::batch_loads},
+    {"expand-copies", passes::expand_copies},
+    {"place-wgmma-waits", nvidia::place_wgmma_waits},
+    {"place-proxy-fences", nvidia::place_proxy_fences},
+    {"allocate-shared-memory", passes::allocate_shared_memory},
+    {"budget-registers", nvidia::budget_registers},
+    {"grant-registers", nvidia::grant_registers},
+});
+
+constexpr auto kOrdering = std::to_array<Pass>({
+    {"drop-idle-channel-ops", passes::drop_idle_channel_ops},
+    {"split-branches", passes::split_branches},
+    {"place-barriers", passes::place_barriers},
+    {"emulate-barriers", nvidia::emulate_barriers},
+    {"widen-indices", passes::widen_indices},
+});
+
+}  // namespace
+
+std::span<const Pass> passes_of(Phase phase) {
+  switch (phase) {
+    case Phase::Distribution: return kDistribution;
+    case Phase::Scheduling: return kScheduling;
+    case Phase::Ordering: break;
+  }
+  return kOrdering;
+}
+
+}  // namespace tileweave::compiler

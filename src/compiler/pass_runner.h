@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+
+#include "compiler/compile.h"
+#include "compiler/pass_list.h"
+
+namespace tileweave::compiler {
+
+/// Tells `Options::observer` of each step as it ends.
+class StepTimer {
+ public:
+  explicit StepTimer(const Options& options) : options_(options) {}
+
+  /// `dump` gives the IR after the step, and is called only if that is wanted.
+  void finish(const std::string& step, const std::function<std::string()>& dump = {});
+
+ private:
+  const Options& options_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const passes::Setup& setup,
+                              StepTimer& timer);
+
+}  // namespace tileweave::compiler

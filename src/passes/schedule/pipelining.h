@@ -1,0 +1,13 @@
+#pragma once
+
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+
+/// The slots that the loads of a loop get; 0 if the loop is not pipelined.
+int pipeline_depth(const ir::Stmt& stmt, const Strategy& strategy);
+
+/// The shared buffer that `stmt` overwrites from global memory, if that is all that it does.
+ir::Buffer tile_loaded_by(const ir::Stmt& stmt);
+
+}  // namespace tileweave::passes

@@ -1,0 +1,294 @@
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/dependence.h"
+#include "analysis/liveness.h"
+#include "analysis/manual.h"
+#include "ir/async_ops.h"
+#include "ir/channel.h"
+#include "ir/visit.h"
+#include "passes/schedule/pipelining.h"
+#include "passes/schedule/schedule.h"
+
+/// Three kinds of work take long and leave the threads free: loads, asynchronous products and asynchronous stores. Each
+/// heuristic here puts more distance between the start of one and what has to wait for it. None decides what is safe.
+namespace tileweave::passes {
+namespace {
+
+using analysis::Site;
+using ir::Access;
+using ir::Block;
+using ir::Buffer;
+using ir::Scope;
+using ir::Stmt;
+using Node = DependenceGraph::Node;
+
+bool is_product(const Stmt& stmt) { return stmt.is_collective() && effects_of(stmt).computes_asynchronously; }
+
+/// What the loops of one kernel have in common.
+struct Surroundings {
+  ir::Effects effects;
+  std::set<Buffer> fixed;  // Shared buffers that cannot become rings.
+};
+
+class LoopScheduler {
+ public:
+  LoopScheduler(const Stmt& loop, const Site& site, CompilationUnit& unit, const Setup& setup,
+                const Surroundings& around)
+      : stmt_(loop),
+        loop_(*loop.as<ir::For>()),
+        site_(site),
+        unit_(unit),
+        setup_(setup),
+        around_(around),
+        graph_(loop_, site.inside(loop), unit, around.effects),
+        schedule_(Schedule::sequential(graph_)) {
+    for (Node node = 0; node < graph_.size(); ++node) {
+      analysis::summarize(effects_, graph_.effects(node));
+      if (is_product(graph_.statement(node))) products_.push_back(node);
+    }
+  }
+
+  Block run() && {
+    prefetch_shared_tiles();
+    prefetch_registers();
+    defer_waits();
+    if (!products_.empty() && !effects_.synchronizes && !defer_releases()) defer_last_product();
+    if (schedule_.is_sequential()) return {stmt_};
+    record();
+    return expand(schedule_, graph_, stmt_, unit_);
+  }
+
+ private:
+  bool adopt(Schedule proposal, const std::vector<Node>& moved) {
+    if (effects_.jumps || !is_legal(proposal, graph_, moved)) return false;
+    schedule_ = std::move(proposal);
+    return true;
+  }
+
+  bool try_move(const Step& step, size_t position) {
+    Schedule proposal = schedule_;
+    proposal.move(step, position);
+    return adopt(std::move(proposal), {step.node});
+  }
+
+  /// Loads into shared memory start as many iterations ahead as their ring has spare slots.
+  void prefetch_shared_tiles() {
+    const int depth = pipeline_depth(stmt_, setup_.strategy);
+    if (depth < 2 || !unit_.switches.async_copy || !unit_.switches.insert_barriers) return;
+    const Location& at = stmt_.location();
+    const Refusal refuse = reads_global_memory(effects_) ? unit_.remarks.against(at, "prefetching") : Refusal();
+    if (!admits_prefetching(refuse)) return;
+    ir::Effects so_far;
+    for (Node node = 0; node < graph_.size(); analysis::summarize(so_far, graph_.effects(node++))) {
+      const Buffer tile = tile_filled_by(node);
+      if (!tile || so_far.touches(tile)) continue;
+      Schedule proposal = schedule_;
+      proposal.move({.node = node, .stage = 1 - depth, .is_asynchronous = true}, schedule_.depths.size());
+      proposal.depths[tile] = depth;
+      if (!adopt(std::move(proposal), {node})) continue;
+      remark(node, format("runs ahead, into a ring of {} slots", depth));
+    }
+    if (!schedule_.depths.empty()) {
+      unit_.remarks.add(Remark::Kind::Schedule, at, "{} stages: the threads prefetch for themselves", depth);
+      unit_.remarks.add(Remark::Kind::Inserted, at,
+                        "barrier in each iteration, which publishes one slot and frees another");
+    } else if (unit_.producer_threads == 0) {
+      refuse("no statement of the loop's own fills a whole shared buffer from memory that the loop leaves alone")
+          .help("copy each tile into a shared buffer first");
+    }
+  }
+
+  bool admits_prefetching(const Refusal& refuse) const {
+    if (effects_.jumps) return refuse("the loop has a break, a continue or a return");
+    // Groups of copies are counted, so those of an inner loop would upset this one.
+    if (contains(loop_.body, [](const Stmt& nested) { return nested.is<ir::AsyncCopyCommit>(); }))
+      return refuse("an inner loop prefetches already");
+    if (analysis::synchronizes_beyond_block(loop_.body))
+      return refuse("loads cannot move above the loop's waits and fences");
+    return true;
+  }
+
+  /// The buffer that could become a ring, if all that the node does is to overwrite it from global memory.
+  Buffer tile_filled_by(Node node) const {
+    const Buffer tile = tile_loaded_by(graph_.statement(node));
+    const auto reads_ring = [&](const Access& access) {
+      return access.reads() && unit_.rings.contains(access.region.buffer);
+    };
+    const bool qualifies = tile && !around_.fixed.contains(storage_of(tile)) && !unit_.temporaries.contains(tile) &&
+                           std::ranges::none_of(graph_.effects(node).accesses, reads_ring);
+    return qualifies ? tile : Buffer();
+  }
+
+  /// A load into a landing buffer starts one iteration ahead, as soon as the buffer has been emptied.
+  void prefetch_registers() {
+    for (const Buffer& buffer : unit_.landing_buffers) {
+      std::vector<Node> users;
+      for (Node node = 0; node < graph_.size(); ++node) {
+        if (graph_.effects(node).touches(buffer)) users.push_back(node);
+      }
+      if (users.size() < 2 || graph_.effects(users.front()).reads(buffer)) continue;
+      if (try_move({.node = users.front(), .stage = -1}, schedule_.position_of(users.back()) + 1))
+        remark(users.front(), "loaded into registers one iteration ahead");
+    }
+  }
+
+  /// The wait for an asynchronous store to have read its source moves to where the next iteration needs it.
+  void defer_waits() {
+    const auto ends_read = [](const Access& access) { return !access.begins && !access.writes(); };
+    for (Node node = 0; node < graph_.size(); ++node) {
+      const ir::Effects& wait = graph_.effects(node);
+      if (wait.synchronizes || wait.accesses.size() != 1 || !ends_read(wait.accesses.front())) continue;
+      const auto needs_it = [&](const Step& step) {
+        const ir::Effects& effects = graph_.effects(step.node);
+        // A barrier precedes a write to shared memory anyway, and can publish the end of the wait as well.
+        return effects.touches(wait.accesses.front().region.buffer) ||
+               (graph_.statement(step.node).is_collective() && std::ranges::any_of(effects.accesses, writes_shared));
+      };
+      const size_t position = std::ranges::find_if(schedule_.steps, needs_it) - schedule_.steps.begin();
+      try_move({.node = node, .stage = 1, .is_harmless = true}, position);
+    }
+  }
+
+  /// If nothing in an iteration needs its products, they need not end before the next one's have started. Their slots
+  /// are then released one iteration late.
+  bool defer_releases() {
+    Schedule proposal = schedule_;
+    std::vector<Node> releases;
+    std::set<ir::ChannelRef> channels;
+    for (Node node = 0; node < graph_.size(); ++node) {
+      const Stmt& stmt = graph_.statement(node);
+      if (const auto* release = stmt.as<ir::ChannelRelease>()) {
+        // Holding one more slot must leave the producer one to fill.
+        if (release->channel->slots < setup_.target.tuning.enough_stages || !channels.insert(release->channel).second)
+          return false;
+        proposal.move({.node = node, .stage = 1}, proposal.steps.size());
+        releases.push_back(node);
+      } else if (!stmt.is<ir::ChannelAcquire>() && waits_for_a_product(node)) {
+        return false;
+      }
+    }
+    return adopt(std::move(proposal), releases);
+  }
+
+  bool waits_for_a_product(Node node) const {
+    const Stmt& stmt = graph_.statement(node);
+    if (!stmt.is_collective() && has_collective(stmt)) return true;
+    return std::ranges::any_of(products_, [&](Node product) {
+      // Products queue up on one accumulator.
+      const auto takes_result = [&](const Access& access) {
+        return access.kind == Access::Kind::Read && graph_.effects(product).writes(access.region.buffer);
+      };
+      return is_product(stmt) ? std::ranges::any_of(graph_.effects(node).accesses, takes_result)
+                              : graph_.orders(product, node, 1);
+    });
+  }
+
+  /// Work between the first product and the last leaves the tensor cores idle. If the last runs one iteration late, it
+  /// can be issued right after the first, and run under that work.
+  void defer_last_product() {
+    if (!setup_.strategy.overlap_products || loop_.kind != ir::LoopKind::Pipelined ||
+        site_.facts.proves(loop_.extent <= 2)) {
+      return;
+    }
+    Node begin = products_.front() + 1;
+    while (begin < graph_.size() && graph_.statement(begin).is<ir::ChannelRelease>()) ++begin;
+    Node end = products_.back();
+    while (end > begin && graph_.statement(end - 1).is<ir::ChannelAcquire>()) --end;
+    if (end <= begin) return;
+
+    // In each round: what comes before `begin`, the deferred steps, what can run under them, and what waits for them.
+    std::vector<Step> issued;
+    std::vector<Step> deferred;
+    std::vector<Step> covered;
+    std::vector<Step> waiting;
+    const auto follows = [&](const std::vector<Step>& earlier, const Step& step, int distance) {
+      return std::ranges::any_of(earlier, [&](const Step& other) {
+        return (distance > 0 || other.node < step.node) && graph_.orders(other.node, step.node, distance);
+      });
+    };
+    std::vector<Step> rest;
+    for (Step step : schedule_.steps) {
+      const bool is_seed = step.node >= end && step.node <= products_.back();
+      if (step.stage != 0 || step.node < begin) {
+        (rest.empty() ? issued : rest).push_back(step);
+      } else if (is_seed || follows(deferred, step, 0)) {
+        deferred.push_back({.node = step.node, .stage = 1});
+      } else {
+        rest.push_back(step);
+      }
+    }
+    for (const Step& step : rest)
+      (follows(waiting, step, 0) || follows(deferred, step, 1) ? waiting : covered).push_back(step);
+
+    Schedule proposal{issued, schedule_.depths, true};
+    for (const std::vector<Step>& part : {deferred, covered, waiting})
+      proposal.steps.insert(proposal.steps.end(), part.begin(), part.end());
+    std::vector<Node> all(graph_.size());
+    std::iota(all.begin(), all.end(), 0);
+    if (adopt(std::move(proposal), all))
+      remark(products_.back(), "runs one iteration late, under that iteration's scalar work");
+  }
+
+  static bool writes_shared(const Access& access) {
+    return access.writes() && access.begins && access.region.buffer->scope == Scope::Shared;
+  }
+
+  static bool reads_global_memory(const ir::Effects& effects) {
+    return std::ranges::any_of(effects.accesses, [](const Access& access) {
+      return access.reads() && access.region.buffer->scope == Scope::Global;
+    });
+  }
+
+  void remark(Node node, const std::string& text) {
+    unit_.remarks.add(Remark::Kind::Schedule, graph_.statement(node).location(), "{}", text);
+  }
+
+  void record() {
+    if (!unit_.remarks.wanted) return;
+    auto& [at, statements] = unit_.schedules.emplace_back();
+    at = stmt_.location();
+    for (const Step& step : schedule_.steps) {
+      const Stmt& stmt = graph_.statement(step.node);
+      if (has_collective(stmt)) statements.push_back({stmt.location(), std::string(stmt.name()), step.stage});
+    }
+  }
+
+  const Stmt& stmt_;
+  const ir::For& loop_;
+  const Site& site_;
+  CompilationUnit& unit_;
+  const Setup& setup_;
+  const Surroundings& around_;
+  DependenceGraph graph_;
+  Schedule schedule_;
+  ir::Effects effects_;
+  std::vector<Node> products_;
+};
+
+}  // namespace
+
+void schedule_loops(CompilationUnit& unit, const Setup& setup) {
+  Block& body = unit.kernel.body;
+  Surroundings around{analysis::summary_of(body), analysis::exposed_buffers(body)};
+  around.fixed.merge(analysis::manually_timed_buffers(body));
+  for (const auto& [buffer, ring] : unit.rings) around.fixed.insert(buffer);
+
+  // Inner loops go first, since they run most often.
+  const std::function<Block(const Block&, const Site&)> schedule_in = [&](const Block& block, const Site& start) {
+    return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+      if (stmt.is_collective() || !has_collective(stmt)) return Block{stmt};
+      if (!stmt.is<ir::For>()) return std::nullopt;
+      const Stmt loop = map_blocks(stmt, site, schedule_in);
+      return LoopScheduler(loop, site, unit, setup, around).run();
+    });
+  };
+  body = schedule_in(body, Site::at_start(unit));
+
+  // The buffer may be read after a loop that has no iterations.
+  for (const auto& [buffer, ring] : unit.rings) {
+    if (!around.fixed.contains(buffer)) body.insert(body.begin(), {buffer->declared_at, ir::Store{ring.slot, {}, 0}});
+  }
+}
+
+}  // namespace tileweave::passes
