@@ -16,8 +16,11 @@ std::string respelled(std::string_view line) {
                   operands.substr(operands.find(' ') + 1), operands);
   }
   if (line.starts_with("\tneg.s32 \t") || line.starts_with("\tneg.s16 \t")) {
-    const size_t type = line.find('.'), comma = line.find(',');
-    return format("\tsub{}, 0{}", line.substr(type, comma - type), line.substr(comma));
+    // A subtraction from zero would become a negation again.
+    const std::string_view bits = line.substr(line.find(' ') - 2, 2), operands = line.substr(line.rfind('\t') + 1);
+    const std::string_view result = operands.substr(0, operands.find(','));
+    return format("\tadd.s{} {}, -1; not.b{} {}, {};", bits, operands.substr(0, operands.size() - 1), bits, result,
+                  result);
   }
   return std::string(line);
 }

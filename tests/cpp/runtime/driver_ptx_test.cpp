@@ -10,8 +10,8 @@ TEST(DriverPtxTest, AMaximumWithZeroBecomesAMask) {
             "{\n\t{ .reg .s32 sign; shr.s32 sign, %r12, 31; lop3.b32 %r3, %r12, sign, 0, 0x30; }\n\tret;\n");
 }
 
-TEST(DriverPtxTest, ANegationBecomesASubtraction) {
-  EXPECT_EQ(safe_for_driver("\tneg.s32 \t%r2, %r1;\n"), "\tsub.s32 \t%r2, 0, %r1;\n");
+TEST(DriverPtxTest, ANegationBecomesADecrementAndAComplement) {
+  EXPECT_EQ(safe_for_driver("\tneg.s32 \t%r2, %r1;\n"), "\tadd.s32 %r2, %r1, -1; not.b32 %r2, %r2;\n");
 }
 
 TEST(DriverPtxTest, OtherInstructionsStay) {
