@@ -119,7 +119,7 @@ class Expander {
       const std::span<const Step> run(rest.begin(), std::ranges::find_if_not(rest, is_alike));
       rest = rest.subspan(run.size());
       if (first.stage < first_stage || first.stage > last_stage) continue;
-      append(block, first.stage == 0 ? statements(run) : displaced(run, facts.simplify(number - first.stage), facts));
+      append(block, first.stage == 0 ? statements(run) : displaced(run, number, facts));
       // Groups are counted, so a round closes one even if it has nothing to load.
       if (first.is_asynchronous && std::ranges::none_of(rest, &Step::is_asynchronous))
         block.emplace_back(at_, ir::AsyncCopyCommit{});
@@ -127,8 +127,9 @@ class Expander {
     return block;
   }
 
-  /// A run of steps that works on `iteration`, which is not that of its round and may not exist.
-  Block displaced(std::span<const Step> run, const Expr& iteration, const arith::Facts& facts) const {
+  /// A run of steps that works on another iteration than that of its round, which may not exist.
+  Block displaced(std::span<const Step> run, const Expr& number, const arith::Facts& facts) const {
+    const int stage = run.front().stage;
     const Block work = statements(run);
     if (run.front().is_harmless) return work;
     Block block;
@@ -139,10 +140,11 @@ class Expander {
       }
     }
     append(block, work);
+    const ir::Var iteration = ir::make_var(loop_.var->name + (stage < 0 ? "_ahead" : "_behind"), loop_.var->type);
     block = with_fresh_bindings(substitute(block, {{loop_.var, iteration}}));
-    for (const Expr& exists : {iteration >= 0, iteration < count_}) {
-      if (!facts.proves(exists)) block = {{at_, ir::If{exists, block}}};
-    }
+    if (!facts.proves(number >= stage)) block = {{at_, ir::If{number > stage - 1, block}}};
+    if (!facts.proves(number - stage < count_)) block = {{at_, ir::If{Expr(iteration) < count_, block}}};
+    block.insert(block.begin(), {at_, ir::Let{iteration, facts.simplify(number - stage)}});
     return block;
   }
 

@@ -286,9 +286,11 @@ void schedule_loops(CompilationUnit& unit, const Setup& setup) {
   body = schedule_in(body, Site::at_start(unit));
 
   // The buffer may be read after a loop that has no iterations.
+  Block first;
   for (const auto& [buffer, ring] : unit.rings) {
-    if (!around.fixed.contains(buffer)) body.insert(body.begin(), {buffer->declared_at, ir::Store{ring.slot, {}, 0}});
+    if (!around.fixed.contains(buffer)) first.emplace_back(buffer->declared_at, ir::Store{ring.slot, {}, 0});
   }
+  body.insert(body.begin(), first.begin(), first.end());
 }
 
 }  // namespace tileweave::passes
