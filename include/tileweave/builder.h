@@ -91,9 +91,9 @@ class Builder : public detail::Handle<detail::BuilderState> {
   /// A loop from 0 up to `extent`.
   void serial(const Expr& extent, const std::function<void(Expr)>& body, Where at = Where::current());
   void unrolled(const Expr& extent, const std::function<void(Expr)>& body, Where at = Where::current());
-  /// Means the same as `serial`, with loads from global memory running up to `stages` trips ahead.
+  /// Means the same as `serial`, with loads from global memory running up to `stages` iterations ahead.
   void pipelined(const Expr& extent, int stages, const std::function<void(Expr)>& body, Where at = Where::current());
-  /// The elements that `condition` reads are read again before each trip.
+  /// The elements that `condition` reads are read again before each iteration.
   void while_loop(const std::function<Expr()>& condition, const std::function<void()>& body,
                   Where at = Where::current());
   void break_loop(Where at = Where::current());

@@ -29,7 +29,7 @@ class Expr : public detail::Handle<const detail::ExprState> {
       : Handle(std::same_as<T, bool> ? detail::literal(number != 0)
                : std::is_signed_v<T> ? detail::literal(static_cast<int64_t>(number))
                                      : detail::literal(static_cast<uint64_t>(number))) {}
-  /// A float32, unless it meets a float64.
+  /// A float32, unless the other operand is a float64.
   Expr(std::floating_point auto number) : Handle(detail::literal(static_cast<double>(number))) {}
   /// Reads the element, here and now.
   Expr(const Region& element, Where at = Where::current());
@@ -52,7 +52,7 @@ struct Operand {
 
 }  // namespace detail
 
-// Operands meet in a common type as they do in the Python language. As in C++, `/` and `%` of integers truncate.
+// Mixed operands are promoted as in the Python language. As in C++, `/` and `%` of integers truncate.
 // Unlike in C++, `&&` and `||` have read the elements on both their sides.
 Expr operator+(const detail::Operand& a, const detail::Operand& b);
 Expr operator-(const detail::Operand& a, const detail::Operand& b);

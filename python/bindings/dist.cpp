@@ -7,7 +7,7 @@
 
 #include "bindings.h"
 #include "dist/cuda_calls.h"
-#include "dist/meeting.h"
+#include "dist/rendezvous.h"
 #include "dist/symmetric_heap.h"
 #include "runtime/cuda_device.h"
 #include "sim/ranks/rank_simulator.h"
@@ -33,7 +33,7 @@ struct Shared {
 using HeapHandle = Shared<SymmetricHeap>;
 using NvshmemHandle = Shared<dist::Nvshmem>;
 using Simulation = Shared<RankSimulator>;
-using MeetingHandle = Shared<dist::Meeting>;
+using RendezvousHandle = Shared<dist::Rendezvous>;
 
 void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
 uintptr_t address_of(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
@@ -178,7 +178,7 @@ void bind_simulation(nb::module_& module) {
           "remove_heap", [](const Simulation& s, const Shared<Region>& region) { s->remove_heap(region->base()); },
           WithoutGil())
       .def(
-          "meet", [](const Simulation& s, int rank) { s->meet(rank); }, WithoutGil())
+          "barrier", [](const Simulation& s, int rank) { s->barrier(rank); }, WithoutGil())
       .def(
           "leave", [](const Simulation& s, int rank) { s->leave(rank); }, WithoutGil())
       .def(
@@ -207,18 +207,20 @@ void bind_gpu(nb::module_& module) {
         runtime::cuda_platform().device(gpu)->copy(pointer(to), pointer(from), bytes, pointer(stream));
       },
       WithoutGil());
-  nb::class_<MeetingHandle>(module, "Meeting")
+  nb::class_<RendezvousHandle>(module, "Rendezvous")
       .def("__init__",
-           [](MeetingHandle* self, int ranks, double timeout) {
-             new (self) MeetingHandle{std::make_shared<dist::Meeting>(ranks, timeout)};
+           [](RendezvousHandle* self, int ranks, double timeout) {
+             new (self) RendezvousHandle{std::make_shared<dist::Rendezvous>(ranks, timeout)};
            })
       .def(
-          "meet", [](const MeetingHandle& meeting, int rank) { meeting->meet(rank); }, WithoutGil())
+          "barrier", [](const RendezvousHandle& rendezvous, int rank) { rendezvous->barrier(rank); }, WithoutGil())
       .def(
-          "keep_in_step", [](const MeetingHandle& meeting, int rank) { meeting->keep_in_step(rank); }, WithoutGil())
-      .def("leave", [](const MeetingHandle& meeting, int rank) { meeting->leave(rank); })
-      .def("check", [](const MeetingHandle& meeting) { meeting->check(); })
-      .def("abandon", [](const MeetingHandle& meeting, const std::string& reason) { meeting->abandon(reason); });
+          "keep_in_step", [](const RendezvousHandle& rendezvous, int rank) { rendezvous->keep_in_step(rank); },
+          WithoutGil())
+      .def("leave", [](const RendezvousHandle& rendezvous, int rank) { rendezvous->leave(rank); })
+      .def("check", [](const RendezvousHandle& rendezvous) { rendezvous->check(); })
+      .def("abandon",
+           [](const RendezvousHandle& rendezvous, const std::string& reason) { rendezvous->abandon(reason); });
 }
 
 void bind_rank_context(nb::module_& module) {
@@ -235,9 +237,9 @@ void bind_rank_context(nb::module_& module) {
     this_rank().simulator = simulation.pointer;
     this_rank().simulated_stream = pointer(stream);
   });
-  module.def("set_rank_partition", [](const MeetingHandle& meeting, int rank, int multiprocessors) {
+  module.def("set_rank_partition", [](const RendezvousHandle& rendezvous, int rank, int multiprocessors) {
     this_rank().multiprocessors = multiprocessors;
-    this_rank().keep_in_step = [meeting, rank] { meeting->keep_in_step(rank); };
+    this_rank().keep_in_step = [rendezvous, rank] { rendezvous->keep_in_step(rank); };
   });
   module.def("rank_multiprocessors", [] { return this_rank().multiprocessors; });
   module.def(

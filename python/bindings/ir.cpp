@@ -12,13 +12,14 @@
 #include "ir/printer.h"
 #include "ir/scalar.h"
 #include "ir/visit.h"
+#include "layout/swizzle.h"
 
 // The IR's values. An optional expression that is not set is a false `Expr`, never None.
 namespace tileweave::python {
 namespace {
 
 namespace nb = nanobind;
-using namespace ir;  // NOLINT(google-build-using-namespace)
+using namespace frontend;  // NOLINT(google-build-using-namespace)
 
 void bind_enumerations(nb::module_& module) {
   nb::enum_<Op>(module, "Op")
@@ -118,9 +119,9 @@ void bind_memory(nb::module_& module) {
       .def_prop_ro("serial", [](const Buffer& buffer) { return buffer->serial; });
   nb::class_<IndexMap>(module, "IndexMap")
       .def_static("make", &make_index_map)
-      .def_static("swizzled", &swizzled_map)
-      .def_static("swizzle_position", &swizzle_position)
-      .def_static("widest_swizzle", &widest_swizzle)
+      .def_static("swizzled", &layout::swizzled_map)
+      .def_static("swizzle_position", &layout::swizzle_position)
+      .def_static("widest_swizzle", &layout::widest_swizzle)
       .def_ro("shape", &IndexMap::shape)
       .def("apply", &IndexMap::apply)
       .def("output_shape", &IndexMap::output_shape)

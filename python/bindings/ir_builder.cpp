@@ -13,10 +13,8 @@
 #include "frontend/ops/gemm.h"
 #include "frontend/ops/hints.h"
 #include "frontend/ops/layouts.h"
-#include "frontend/ops/owners.h"
 #include "frontend/ops/random.h"
 #include "frontend/ops/reduce.h"
-#include "frontend/ops/reducer.h"
 #include "frontend/ops/threads.h"
 #include "frontend/ops/tile_order.h"
 #include "ir/scalar.h"
@@ -26,7 +24,7 @@ namespace tileweave::python {
 namespace {
 
 namespace nb = nanobind;
-using namespace ir;  // NOLINT(google-build-using-namespace)
+using namespace frontend;  // NOLINT(google-build-using-namespace)
 
 /// Opaque to Python, which a plain `Block` would not be.
 struct Statements {
@@ -185,7 +183,7 @@ void bind_tile_operations(nb::class_<Builder>& builder) {
              copy(b, src, dst, {allow_tma, vector_width});
            })
       .def("transpose", &transpose)
-      .def("fill", nb::overload_cast<Builder&, const Operand&, const Expr&>(&ir::fill))
+      .def("fill", nb::overload_cast<Builder&, const Operand&, const Expr&>(&frontend::fill))
       .def("im2col",
            [](Builder& b, const Buffer& image, const Operand& tile, const Expr& row_step, const Expr& column_step,
               const std::array<Expr, 4>& window) {
@@ -216,7 +214,7 @@ void bind_thread_operations(nb::class_<Builder>& builder) {
       .def("sync_warp", &sync_warp)
       .def("shuffle",
            nb::overload_cast<Builder&, WarpExchange::Kind, const Expr&, const Expr&, const Expr&, const Expr&>(
-               &ir::shuffle))
+               &frontend::shuffle))
       .def("vote", &vote)
       .def("warp_reduce", &warp_reduce)
       .def("all_reduce", &all_reduce)

@@ -12,7 +12,7 @@ namespace tileweave::python {
 namespace {
 
 namespace nb = nanobind;
-using namespace ir;  // NOLINT(google-build-using-namespace)
+using namespace frontend;  // NOLINT(google-build-using-namespace)
 
 void bind_enumerations(nb::module_& module) {
   nb::enum_<MbarrierOp::Kind>(module, "MbarrierOp")
@@ -53,7 +53,7 @@ void bind_manual_scheduling(nb::module_& module) {
       .def("fence_async_proxy", [](Builder& b) { b.emit(AsyncProxyFence{}); })
       .def("wait_for_gemms", &wait_for_gemms)
       .def("request_registers", &request_registers)
-      .def("wish_for_registers", &wish_for_registers)
+      .def("hint_registers", &hint_registers)
       .def("keep_registers", [](Builder& b) { b.hints().register_hints.rebalance = false; })
       .def("set_cluster", &set_cluster)
       .def("cluster_size", &cluster_size)

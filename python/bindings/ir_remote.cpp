@@ -3,13 +3,13 @@
 
 #include "bindings.h"
 #include "dtype_caster.h"
-#include "frontend/ops/meetings.h"
+#include "frontend/ops/barriers.h"
 
 // The operations on other ranks, as functions whose first argument is the builder.
 namespace tileweave::python {
 
 namespace nb = nanobind;
-using namespace ir;  // NOLINT(google-build-using-namespace)
+using namespace frontend;  // NOLINT(google-build-using-namespace)
 
 void bind_remote(nb::module_& module) {
   nb::enum_<Family>(module, "Family").value("PEER", Family::Peer).value("SHMEM", Family::Shmem);
@@ -63,8 +63,8 @@ void bind_remote(nb::module_& module) {
       .def("initialize_grid_barrier", initialize_grid_barrier)
       .def("arrive_at_grid_barrier", arrive_at_grid_barrier)
       .def("wait_at_grid_barrier", wait_at_grid_barrier)
-      .def("meet_team", meet_team)
-      .def("meet_blocks", meet_blocks)
+      .def("team_barrier", team_barrier)
+      .def("blocks_barrier", blocks_barrier)
       .def("broadcast_from", broadcast_from)
       .def("collect_from_all", collect_from_all);
 }

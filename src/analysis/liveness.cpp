@@ -40,18 +40,6 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
   return std::none_of(body.begin(), body.end(), escapes) && std::any_of(body.begin(), body.end(), covers);
 }
 
-std::set<Buffer> addressed_buffers(const Block& block) {
-  std::set<Buffer> addressed;
-  ir::walk(block, [&](const Stmt& stmt) {
-    for_each_expr(stmt, [&](const Expr& root) {
-      walk(root, [&](const Expr& expr) {
-        if (expr->op == ir::Op::AddressOf) addressed.insert(storage_of(expr->buffer));
-      });
-    });
-  });
-  return addressed;
-}
-
 class LifetimeScan {
  public:
   LifetimeScan(const CompilationUnit& unit, ir::Scope scope) : unit_(unit), scope_(scope) { scan(unit.kernel.body); }
@@ -162,6 +150,18 @@ bool reads_before_storing(const Block& block, const Buffer& cell) {
     if (stores_everywhere({}, {}, {stmt}, cell)) return false;
   }
   return false;
+}
+
+std::set<Buffer> addressed_buffers(const Block& block) {
+  std::set<Buffer> addressed;
+  ir::walk(block, [&](const Stmt& stmt) {
+    for_each_expr(stmt, [&](const Expr& root) {
+      walk(root, [&](const Expr& expr) {
+        if (expr->op == ir::Op::AddressOf) addressed.insert(storage_of(expr->buffer));
+      });
+    });
+  });
+  return addressed;
 }
 
 std::set<Buffer> exposed_buffers(const Block& block) {

@@ -30,7 +30,9 @@ bool is_cell(const ir::Buffer& buffer);
 /// Whether scalar code may see what `cell` held before it.
 bool reads_before_storing(const ir::Block& block, const ir::Buffer& cell);
 
-/// The storages whose addresses the user's code takes, or that it sees under more than one shape or type.
+/// The storages whose addresses the user's code takes.
+std::set<ir::Buffer> addressed_buffers(const ir::Block& block);
+/// Those, and the ones that it sees under more than one shape or type.
 std::set<ir::Buffer> exposed_buffers(const ir::Block& block);
 
 /// The most 32-bit registers that a thread needs at one time: its fragments and local arrays, and an allowance for

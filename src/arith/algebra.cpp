@@ -38,7 +38,7 @@ int64_t remainder_factor(const Sum& sum, const Term& quotient) {
   if (step == 0 || quotient.coefficient % step != 0) return 0;
   const int64_t factor = -quotient.coefficient / step;
   for (const Term& term : quotient.atom->operands[0].terms) {
-    if (sum.coefficient_of(*term.atom) != checked_product(term.coefficient, factor)) return 0;
+    if (coefficient_of(sum, *term.atom) != checked_product(term.coefficient, factor)) return 0;
   }
   return factor;
 }
@@ -105,7 +105,7 @@ std::optional<Sum> Algebra::join_digits(const Sum& sum, const Term& low) const {
     const Sum joined = is_top ? whole : modulo_constant(whole, checked_product(radix, next_radix));
     // Modulo may take the joined digit apart again.
     const Sum change = joined - Sum(low.atom) - upper * radix;
-    if (joined.coefficient_of(*low.atom) == 0 && joined.coefficient_of(*high.atom) == 0)
+    if (coefficient_of(joined, *low.atom) == 0 && coefficient_of(joined, *high.atom) == 0)
       return change * low.coefficient;
   }
   return std::nullopt;

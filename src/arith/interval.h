@@ -33,7 +33,7 @@ Interval operator*(Interval a, int64_t factor);
 /// `divisor` is positive.
 Interval floor_div(Interval a, int64_t divisor);
 Interval hull(Interval a, Interval b);
-/// Gives `b` if they do not meet. That happens only in code that never runs, where any answer is right.
+/// Gives `b` if they are disjoint. That happens only in code that never runs, where any answer is right.
 Interval intersect(Interval a, Interval b);
 
 }  // namespace tileweave::arith

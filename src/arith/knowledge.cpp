@@ -27,7 +27,7 @@ int64_t divisor_of_terms(const Sum& sum) {
 
 /// The factor that makes the term of `fact` in this atom equal to `term`, or 0 if no integer does.
 int64_t ratio(const Term& term, const Sum& fact) {
-  const int64_t own = fact.coefficient_of(*term.atom);
+  const int64_t own = coefficient_of(fact, *term.atom);
   return term.coefficient % own == 0 ? term.coefficient / own : 0;
 }
 

@@ -105,7 +105,7 @@ class Search {
     std::vector<Sum> facts;
     if (const Record* record = known_.find(atom)) {
       for (const auto& fact : record->non_negative) {
-        if ((fact->coefficient_of(atom) > 0) == positive) facts.push_back(*fact);
+        if ((coefficient_of(*fact, atom) > 0) == positive) facts.push_back(*fact);
       }
     }
     if (atom.leaf) return facts;
@@ -124,7 +124,7 @@ class Search {
   }
 
   static Sum cancel(const Sum& goal, const Term& term, const Sum& fact) {
-    const int64_t own = std::abs(fact.coefficient_of(*term.atom));
+    const int64_t own = std::abs(coefficient_of(fact, *term.atom));
     if (own == 0) return goal;
     const int64_t common = std::gcd(own, term.coefficient);
     const int64_t scale = own / common;

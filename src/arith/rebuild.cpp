@@ -75,7 +75,7 @@ Expr cheapest_division(Op op, const Expr& a, const Expr& b, bool non_negative) {
 }
 
 bool Rebuilder::fits(const Sum& value, DType type) {
-  const AtomNode* lone = value.as_atom();
+  const AtomNode* lone = as_atom(value);
   if (lone && !lone->is(Op::Mul)) return true;  // `atom` answers for it.
   const Interval range = known_.range(value);
   const Interval limits = interval_of(type);
@@ -95,7 +95,7 @@ bool Rebuilder::fits(const Sum& value, DType type) {
 
 Expr Rebuilder::sum(const Sum& value, DType type) {
   if (value.is_constant()) return holds(type, rough_range(value)) ? ir::int_constant(type, value.constant) : Expr();
-  if (value.as_atom()) return atom(value.terms[0].atom, type);
+  if (as_atom(value)) return atom(value.terms[0].atom, type);
   if (!for_emission_) return term_by_term(value, type);
   if (type == kInt64 && has_room(value, kInt32)) {
     if (const Expr narrow = sum(value, kInt32)) return ir::cast(type, narrow);
@@ -196,7 +196,7 @@ Expr Rebuilder::with_narrow_part(const Sum& value) {
     part.terms.push_back(term);
     if (!has_room(part, kInt32)) part.terms.pop_back();
   }
-  if (part.is_constant() || part.as_atom()) return {};
+  if (part.is_constant() || as_atom(part)) return {};
   const Expr narrow = sum(part, kInt32);
   return narrow ? complete(value, part, ir::cast(kInt64, narrow), false) : Expr();
 }

@@ -28,7 +28,7 @@ Expr Simplifier::rewrite(const Expr& expr) {
   if (!is_integral(type)) return as_written(expr);
   const Sum& sum = normal_form(expr);
   if (sum.is_constant()) return ir::int_constant(type, sum.constant);
-  if (const AtomNode* atom = sum.as_atom(); atom && atom->leaf && atom->leaf->type == type) return atom->leaf;
+  if (const AtomNode* atom = as_atom(sum); atom && atom->leaf && atom->leaf->type == type) return atom->leaf;
   try {
     if (Expr rebuilt = is_index(type) ? rebuilder_for(expr).sum(sum, type) : Expr()) return rebuilt;
   } catch (const TooLarge&) {

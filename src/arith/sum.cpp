@@ -11,14 +11,6 @@
 namespace tileweave::arith {
 namespace {
 
-constexpr int64_t kLargestNumber = (int64_t{1} << 62) - 1;
-constexpr size_t kMostTerms = 64;
-
-int64_t checked(int64_t value) {
-  if (value > kLargestNumber || value < -kLargestNumber) throw TooLarge();
-  return value;
-}
-
 size_t mix(size_t seed, uint64_t value) { return (std::rotl(seed, 29) ^ value) * 0x9E3779B97F4A7C15ULL; }
 
 template <class T>
@@ -47,14 +39,13 @@ int compare_exprs(const ir::Expr& a, const ir::Expr& b) {
 
 }  // namespace
 
-Sum::Sum(int64_t value) : constant(checked(value)) {}
-
-const AtomNode* Sum::as_atom() const {
-  return constant == 0 && terms.size() == 1 && terms[0].coefficient == 1 ? terms[0].atom.get() : nullptr;
+const AtomNode* as_atom(const Sum& sum) {
+  return sum.constant == 0 && sum.terms.size() == 1 && sum.terms[0].coefficient == 1 ? sum.terms[0].atom.get()
+                                                                                     : nullptr;
 }
 
-int64_t Sum::coefficient_of(const AtomNode& atom) const {
-  for (const Term& term : terms) {
+int64_t coefficient_of(const Sum& sum, const AtomNode& atom) {
+  for (const Term& term : sum.terms) {
     if (same(*term.atom, atom)) return term.coefficient;
   }
   return 0;
@@ -75,12 +66,6 @@ AtomNode identified(AtomNode node) {
   return node;
 }
 
-int64_t checked_product(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) throw TooLarge();
-  return checked(result);
-}
-
 int compare(const AtomNode& a, const AtomNode& b) {
   if (&a == &b) return 0;
   if (a.leaf && b.leaf) return compare_exprs(a.leaf, b.leaf);
@@ -97,24 +82,6 @@ int compare(const Sum& a, const Sum& b) {
     return atoms != 0 ? atoms : order(x.coefficient, y.coefficient);
   });
   return result != 0 ? result : order(a.constant, b.constant);
-}
-
-Sum add_scaled(const Sum& a, const Sum& b, int64_t factor) {
-  if (factor == 0) return a;
-  Sum result(a.constant + checked_product(b.constant, factor));
-  result.terms.reserve(a.terms.size() + b.terms.size());
-  auto next = a.terms.begin();
-  for (const Term& term : b.terms) {
-    int place = 1;
-    while (next != a.terms.end() && (place = compare(*next->atom, *term.atom)) < 0) result.terms.push_back(*next++);
-    int64_t coefficient = checked_product(term.coefficient, factor);
-    const Atom& atom = place == 0 ? next->atom : term.atom;
-    if (place == 0) coefficient = checked(coefficient + (next++)->coefficient);
-    if (coefficient != 0) result.terms.push_back({atom, coefficient});
-  }
-  result.terms.insert(result.terms.end(), next, a.terms.end());
-  if (result.terms.size() > kMostTerms) throw TooLarge();
-  return result;
 }
 
 Sum divide_terms(Sum sum, int64_t factor) {
@@ -135,7 +102,7 @@ int64_t common_coefficient(const Sum& sum) {
 
 int64_t product_divisor(int64_t a, int64_t b) {
   int64_t product = 0;
-  return __builtin_mul_overflow(a, b, &product) || product > kLargestNumber ? std::max(a, b) : product;
+  return __builtin_mul_overflow(a, b, &product) || product > kLargestCoefficient ? std::max(a, b) : product;
 }
 
 int64_t divisor_of(const Term& term) { return product_divisor(std::abs(term.coefficient), term.atom->divisor); }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <exception>
 #include <memory>
 #include <vector>
 
 #include "arith/interval.h"
 #include "ir/expr.h"
+#include "support/linear_form.h"
 
 /// The normal form of integer expressions.
 ///
@@ -15,26 +15,8 @@ namespace tileweave::arith {
 
 struct AtomNode;
 using Atom = std::shared_ptr<const AtomNode>;
-
-struct Term {
-  Atom atom;
-  int64_t coefficient = 0;
-};
-
-/// `constant` plus the terms, which are sorted by atom, distinct and not zero.
-struct Sum {
-  std::vector<Term> terms;
-  int64_t constant = 0;
-
-  Sum() = default;
-  Sum(int64_t value);  // NOLINT(google-explicit-constructor)
-  explicit Sum(Atom atom, int64_t coefficient = 1) : terms{{std::move(atom), coefficient}} {}
-
-  bool is_constant() const { return terms.empty(); }
-  /// The atom, if the sum is exactly one; else null.
-  const AtomNode* as_atom() const;
-  int64_t coefficient_of(const AtomNode& atom) const;
-};
+using Sum = LinearForm<Atom>;
+using Term = Sum::Term;
 
 /// Either a leaf, which is an expression that the rules do not look into, or `op` applied to `operands`.
 struct AtomNode {
@@ -61,20 +43,15 @@ struct AtomNode {
 /// Fills in `hash` and `loads`.
 AtomNode identified(AtomNode node);
 
-/// Thrown when a coefficient leaves 62 bits or a sum grows too long. The caller then does without the normal form.
-struct TooLarge : std::exception {};
-int64_t checked_product(int64_t a, int64_t b);
-
 /// A total order that depends only on structure and on the order in which variables were made.
 int compare(const AtomNode& a, const AtomNode& b);
 int compare(const Sum& a, const Sum& b);
+inline int compare_atoms(const Atom& a, const Atom& b) { return compare(*a, *b); }
 inline bool same(const AtomNode& a, const AtomNode& b) { return &a == &b || (a.hash == b.hash && compare(a, b) == 0); }
 
-/// `a + b * factor`.
-Sum add_scaled(const Sum& a, const Sum& b, int64_t factor);
-inline Sum operator+(const Sum& a, const Sum& b) { return add_scaled(a, b, 1); }
-inline Sum operator-(const Sum& a, const Sum& b) { return add_scaled(a, b, -1); }
-inline Sum operator*(const Sum& a, int64_t factor) { return add_scaled({}, a, factor); }
+/// The atom, if the sum is exactly one; else null.
+const AtomNode* as_atom(const Sum& sum);
+int64_t coefficient_of(const Sum& sum, const AtomNode& atom);
 /// `factor` divides every coefficient; the constant rounds down.
 Sum divide_terms(Sum sum, int64_t factor);
 /// `sum` with `value` in the place of the atom of `term`, which is one of its terms.

@@ -5,6 +5,7 @@
 #include "compiler/initial_unit.h"
 #include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
+#include "ir/annotations.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 #include "nvidia/codegen/cuda_emitter.h"
@@ -13,6 +14,15 @@
 
 namespace tileweave::compiler {
 namespace {
+
+/// The launch plan and the report describe this form, in which effects show all that a kernel does.
+ir::Function expanded(ir::Function function, const target::Target& target, StepTimer& timer) {
+  for (ir::Kernel& kernel : function.kernels)
+    kernel = run(Phase::Expansion, {.kernel = kernel}, {target}, timer).kernel;
+  ir::verify(function);
+  timer.finish("verify-expansion", [&] { return to_text(function); });
+  return function;
+}
 
 plan::KernelInfo describe(const analysis::CompilationUnit& unit) {
   plan::KernelInfo info;
@@ -96,11 +106,12 @@ struct Caution {
 
 }  // namespace
 
-Lowered lower(const ir::Function& function, const Options& options, const KernelListener& listen) {
+Lowered lower(const ir::Function& recorded, const Options& options, const KernelListener& listen) {
   const target::Target& target = target::Target::named(options.arch);
   StepTimer timer(options);
-  ir::verify(function);
-  timer.finish("verify", [&] { return to_text(function); });
+  ir::verify_annotated(recorded);
+  timer.finish("verify", [&] { return to_text(recorded); });
+  const ir::Function function = expanded(recorded, target, timer);
 
   PlanBuilder builder(function, options.outputs);
   plan::ModuleImage image{.arch = std::string(target.arch)};

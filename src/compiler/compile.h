@@ -55,7 +55,7 @@ struct Compiled {
   std::string log;  // The CUDA compiler's.
 };
 
-/// Is shown each kernel as it was written, as the passes left it, and as thread IR. They then also make remarks.
+/// Is shown each kernel once expanded, as the passes left it, and as thread IR. They then also make remarks.
 using KernelListener =
     std::function<void(const ir::Kernel&, const analysis::CompilationUnit&, const ir::ThreadKernel&)>;
 

@@ -5,6 +5,15 @@
 namespace tileweave::compiler {
 namespace {
 
+/// These carry out what the author declared. They see the kernel as it was recorded, and know no facts about it.
+constexpr auto kExpansion = std::to_array<Pass>({
+    {"initialize-statics", passes::initialize_statics},
+    {"scope-block-barriers", passes::scope_block_barriers},
+    {"expand-reducers", passes::expand_reducers},  // Needs the parallel loops that a thread layout may replace.
+    {"apply-thread-layouts", passes::apply_thread_layouts},
+    {"apply-memory-layouts", passes::apply_memory_layouts},
+});
+
 constexpr auto kDistribution = std::to_array<Pass>({
     {"order-clusters", passes::order_clusters},
     {"elect-updaters", passes::elect_updaters},
@@ -58,6 +67,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
 
 std::span<const Pass> passes_of(Phase phase) {
   switch (phase) {
+    case Phase::Expansion: return kExpansion;
     case Phase::Distribution: return kDistribution;
     case Phase::Scheduling: return kScheduling;
     case Phase::Ordering: break;

@@ -82,7 +82,7 @@ bool append_steps(const Expr& source, const std::map<ir::Var, int>& symbols, Int
 }
 
 /// Whether it is the wait in `T.barrier_blocks` for all of the rank's own blocks.
-bool meets_whole_grid(const ir::Stmt& stmt) {
+bool waits_for_whole_grid(const ir::Stmt& stmt) {
   const auto* wait = stmt.as<ir::Wait>();
   return wait != nullptr && wait->relation == ir::Wait::Relation::SignDiffers &&
          is_rank_table(storage_of(wait->buffer));
@@ -279,7 +279,7 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::Compilati
     launch.arguments.push_back({Argument::Kind::GridBarrier});
     launch.cooperative = true;
   }
-  launch.resident_together = launch.cooperative || contains(source.body, meets_whole_grid);
+  launch.resident_together = launch.cooperative || contains(source.body, waits_for_whole_grid);
   // The hardware does not combine the two, and a late start is always right.
   launch.programmatic = lowered.starts_early && !launch.cooperative;
   if (contains(lowered.kernel.body, [](const ir::Stmt& stmt) { return stmt.is<ir::Assert>(); })) {

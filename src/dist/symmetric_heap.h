@@ -26,7 +26,7 @@ struct HeapSetup {
 
 /// One rank's part of a symmetric heap: the rank table, and then `capacity` zeroed bytes.
 ///
-/// It does not communicate. Whoever starts the ranks takes each one's region to the others, and has them meet before
+/// It does not communicate. Whoever starts the ranks takes each one's region to the others, and runs a barrier before
 /// the heap is used and before it is disconnected.
 class SymmetricHeap final : public runtime::Heap {
  public:

@@ -4,9 +4,12 @@
 #include <numeric>
 
 #include "eval/evaluator.h"
+#include "eval/thread_layouts.h"
 #include "eval/tile_ops.h"
 #include "ir/control.h"
+#include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
+#include "ir/scalar.h"
 #include "ir/thread_ops.h"
 #include "ir/unfold.h"
 
@@ -27,7 +30,9 @@ class LocatedError : public EvaluationError {
 
 class BlockRunner {
  public:
-  BlockRunner(State& state, int threads) : state_(state), jumps_(threads) {}
+  BlockRunner(State& state, const ir::Kernel& kernel) : state_(state), kernel_(kernel), jumps_(kernel.thread_count()) {
+    ir::walk(kernel.body, [&](const ir::Stmt& stmt) { annotate(stmt); });
+  }
 
   void run(const ir::Block& block, Threads active) {
     for (const ir::Stmt& stmt : block) {
@@ -38,6 +43,19 @@ class BlockRunner {
   }
 
  private:
+  /// An annotation holds for the whole kernel, whether or not any thread reaches it.
+  void annotate(const ir::Stmt& stmt) {
+    if (const auto* reducer = stmt.as<ir::DeclareReducer>()) reducers_[reducer->buffer].combiner = reducer->combiner;
+    if (const auto* layout = stmt.as<ir::AnnotateThreads>()) thread_layouts_.push_back(*layout);
+    // The order of a shared buffer shows only through its address, which cannot be evaluated.
+    if (const auto* layout = stmt.as<ir::AnnotateMemory>(); layout && layout->buffer->scope == ir::Scope::Global)
+      state_.set_layout(layout->buffer, layout->function.map());
+    if (const auto* declaration = stmt.as<ir::DeclareStatic>()) {
+      for (int thread = 0; thread < kernel_.thread_count(); ++thread)
+        state_.element(declaration->variable, {}, thread, 0).write(0);
+    }
+  }
+
   template <class... Kinds>
   bool dispatch(const ir::Stmt& stmt, const Threads& active) {
     return ((stmt.is<Kinds>() && (step(*stmt.as<Kinds>(), active), true)) || ...);
@@ -46,10 +64,12 @@ class BlockRunner {
   void run(const ir::Stmt& stmt, const Threads& active) {
     if (stmt.is<ir::SyncThreads>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
       return;
+    if (is_annotation(stmt)) return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
-                    ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce>(stmt, active)) {
+                    ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce, ir::ReducerStep,
+                    ir::BlocksBarrier>(stmt, active)) {
         throw EvaluationError(format("`{}` cannot be evaluated", stmt.name()));
       }
     } catch (const LocatedError&) {
@@ -67,6 +87,13 @@ class BlockRunner {
     return chosen;
   }
 
+  /// Of the replicas of an iteration, only the first writes memory.
+  Threads writers(const ir::Buffer& buffer, Threads active) const {
+    if (first_replica_ && buffer->scope != ir::Scope::Local)
+      std::erase_if(active, [&](int thread) { return thread != first_replica_; });
+    return active;
+  }
+
   template <class TileOp>
   void step(const TileOp& op, const Threads& active) {
     eval::run(state_, op, active[0]);
@@ -79,8 +106,43 @@ class BlockRunner {
     }
   }
 
-  /// All threads read before any writes, so that each replica of a fragment's element is updated once.
+  void step(const ir::Fill& fill, const Threads& active) {
+    eval::run(state_, fill, active[0]);
+    if (reducers_.contains(fill.dst.buffer) && fill.dst.is_whole()) reducers_[fill.dst.buffer].is_open = true;
+  }
+
+  void step(const ir::ReducerStep& op, const Threads& active) {
+    Reducer& reducer = reducers_.at(op.reducer);
+    const DType type = op.reducer->dtype;
+    if (op.kind == ir::ReducerStep::Kind::Close) {
+      reducer.is_open = false;
+      return;
+    }
+    const ir::Expr value = op.value ? ir::scalar::convert(type, op.value) : identity_of(reducer.combiner, type);
+    if (op.kind == ir::ReducerStep::Kind::Open) return step(ir::Fill{ir::Region::whole(op.reducer), value}, active);
+    for (const int thread : writers(op.reducer, active)) {
+      for (int lane = 0; lane < type.lanes; ++lane) {
+        const Place place = state_.element(op.reducer, op.indices, thread, lane);
+        place.write(combine(reducer.combiner, type.element(), place.read(), state_.value(value, thread, lane)));
+      }
+    }
+  }
+
+  /// There is one rank, so a lone block has nothing to wait for.
+  void step(const ir::BlocksBarrier& /*barrier*/, const Threads& active) {
+    if (state_.integers({kernel_.grid.begin(), kernel_.grid.end()}, active[0]) != Indices{1, 1, 1})
+      throw EvaluationError("blocks run one after another, so a barrier among several cannot be evaluated");
+  }
+
   void step(const ir::Store& store, const Threads& active) {
+    const auto reducer = reducers_.find(store.buffer);
+    if (reducer == reducers_.end() || !reducer->second.is_open)
+      return store_together(store, writers(store.buffer, active));
+    for (const int thread : writers(store.buffer, active)) store_together(store, {thread});
+  }
+
+  /// All threads read before any writes, so that each replica of a fragment's element is updated once.
+  void store_together(const ir::Store& store, const Threads& active) {
     std::vector<std::pair<Place, Bits>> writes;
     for (const int thread : active) {
       for (int lane = 0; lane < store.value->type.lanes; ++lane) {
@@ -112,9 +174,9 @@ class BlockRunner {
   void step(const ir::For& loop, Threads active) {
     Indices extents(jumps_.size());
     for (const int thread : active) extents[thread] = state_.integer(loop.extent, thread);
-    for (int64_t trip = 0; !active.empty(); ++trip) {
-      std::erase_if(active, [&](int thread) { return trip >= extents[thread]; });
-      state_.bind_uniform(loop.var, trip);
+    for (int64_t iteration = 0; !active.empty(); ++iteration) {
+      std::erase_if(active, [&](int thread) { return iteration >= extents[thread]; });
+      state_.bind_uniform(loop.var, iteration);
       iterate(loop.body, active);
     }
   }
@@ -124,11 +186,17 @@ class BlockRunner {
   }
 
   void step(const ir::Parallel& loop, const Threads& active) {
+    const auto assigned = threads_of_iterations(state_, loop, thread_layouts_, active);
+    size_t iteration = 0;
     for_each_point(state_.integers(loop.extents, active[0]), [&](const Indices& point) {
       for (size_t i = 0; i < point.size(); ++i) state_.bind_uniform(loop.vars[i], point[i]);
-      Threads one{active[0]};
-      iterate(loop.body, one);
+      const Threads replicas = assigned ? (*assigned)[iteration++] : Threads{active[0]};
+      first_replica_ = replicas.at(0);
+      const std::set<int> distinct(replicas.begin(), replicas.end());
+      Threads threads(distinct.begin(), distinct.end());
+      iterate(loop.body, threads);
     });
+    first_replica_.reset();
   }
 
   void step(const ir::Jump& jump, const Threads& active) {
@@ -152,7 +220,7 @@ class BlockRunner {
                       : atomic.kind == Kind::And ? ir::Op::BitAnd
                       : atomic.kind == Kind::Xor ? ir::Op::BitXor
                                                  : ir::Op::BitOr;
-    for (const int thread : active) {
+    for (const int thread : writers(atomic.buffer, active)) {
       for (int lane = 0; lane < type.lanes; ++lane) {
         const Place place = state_.element(atomic.buffer, atomic.indices, thread, lane);
         const Bits old = state_.read(place, atomic.buffer, thread);
@@ -207,7 +275,16 @@ class BlockRunner {
     }
   }
 
+  struct Reducer {
+    ir::Combiner combiner = ir::Combiner::Sum;
+    bool is_open = false;
+  };
+
   State& state_;
+  const ir::Kernel& kernel_;
+  std::map<ir::Buffer, Reducer> reducers_;
+  std::vector<ir::AnnotateThreads> thread_layouts_;
+  std::optional<int> first_replica_;        // Set in a parallel loop.
   std::vector<std::optional<Jump>> jumps_;  // What each thread is in the middle of.
 };
 
@@ -225,7 +302,7 @@ void run_block(State& state, const ir::Kernel& kernel, const Indices& block) {
     for (const int thread : all) state.bind(kernel.thread_index[axis], thread, 0, thread / step % kernel.threads[axis]);
     step *= kernel.threads[axis];
   }
-  BlockRunner(state, kernel.thread_count()).run(kernel.body, all);
+  BlockRunner(state, kernel).run(kernel.body, all);
 }
 
 }  // namespace tileweave::eval

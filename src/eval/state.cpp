@@ -42,6 +42,11 @@ void State::start_block(int threads, std::map<ir::Buffer, Expr> safe_values) {
   threads_ = threads;
   safe_values_ = std::move(safe_values);
   on_chip_.clear();
+  layouts_.clear();
+}
+
+void State::set_layout(const ir::Buffer& tensor, const ir::IndexMap& map) {
+  layouts_[storage_of(tensor)] = {map, map.output_shape()};
 }
 
 Bits State::variable(const ir::Var& var, int thread, int lane) const {
@@ -106,6 +111,25 @@ Indices State::integers(const std::vector<Expr>& exprs, int thread) {
   return values;
 }
 
+Indices State::apply_map(const ir::IndexMap& map, const Indices& inputs, int thread) {
+  for (size_t axis = 0; axis < inputs.size(); ++axis) bind_uniform(map.inputs[axis], inputs[axis]);
+  return integers(map.outputs, thread);
+}
+
+int64_t State::stored_offset(const Layout& layout, int64_t position, int thread) {
+  Indices indices = integers(layout.map.shape, thread);
+  for (size_t axis = indices.size(); axis-- > 0;) {
+    const int64_t extent = indices[axis];
+    indices[axis] = position % extent;
+    position /= extent;
+  }
+  const Indices image = apply_map(layout.map, indices, thread);
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < image.size(); ++axis)
+    offset = offset * integer(layout.output_shape[axis], thread) + image[axis];
+  return offset;
+}
+
 uint8_t* State::storage(const ir::Buffer& buffer, int thread) {
   const ir::Buffer& owner = storage_of(buffer);
   if (owner->pointer) return std::bit_cast<uint8_t*>(variable(owner->pointer, thread, 0));
@@ -125,6 +149,8 @@ Place State::find(const ir::Buffer& buffer, Indices indices, int thread, int lan
     offset = buffer->strides.empty() ? offset * extent + indices[axis]
                                      : offset + indices[axis] * integer(buffer->strides[axis], thread);
   }
+  if (const auto layout = layouts_.find(storage_of(buffer)); layout != layouts_.end())
+    offset = stored_offset(layout->second, offset, thread);
   return {storage(buffer, thread), offset * lanes + lane % lanes, buffer->dtype.element()};
 }
 

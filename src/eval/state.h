@@ -5,6 +5,7 @@
 
 #include "eval/scalars.h"
 #include "ir/buffer.h"
+#include "ir/index_map.h"
 
 namespace tileweave::eval {
 
@@ -31,10 +32,13 @@ class State {
   void bind_tensor(const ir::Buffer& buffer, void* data) { tensors_[buffer] = static_cast<uint8_t*>(data); }
   /// Forgets what is on chip.
   void start_block(int threads, std::map<ir::Buffer, ir::Expr> safe_values);
+  /// Until the next block starts, `tensor` and its views are stored in the order of `map`.
+  void set_layout(const ir::Buffer& tensor, const ir::IndexMap& map);
 
   Bits value(const ir::Expr& expr, int thread, int lane = 0);
   int64_t integer(const ir::Expr& expr, int thread) { return static_cast<int64_t>(value(expr, thread)); }
   Indices integers(const std::vector<ir::Expr>& exprs, int thread);
+  Indices apply_map(const ir::IndexMap& map, const Indices& inputs, int thread);
 
   /// Lane `lane` of the run that starts at `indices`; nowhere if that is out of range.
   Place find(const ir::Buffer& buffer, Indices indices, int thread, int lane);
@@ -49,6 +53,13 @@ class State {
     std::vector<Bits> values;
   };
 
+  struct Layout {
+    ir::IndexMap map;
+    std::vector<ir::Expr> output_shape;
+  };
+
+  /// Where the element lies that has this position in row-major order.
+  int64_t stored_offset(const Layout& layout, int64_t position, int thread);
   uint8_t* storage(const ir::Buffer& buffer, int thread);
   Bits variable(const ir::Var& var, int thread, int lane) const;
   Bits reinterpreted(const ir::Expr& expr, int thread, int lane);
@@ -58,6 +69,7 @@ class State {
   std::map<ir::Buffer, uint8_t*> tensors_;
   std::map<std::pair<ir::Buffer, int>, std::vector<uint8_t>> on_chip_;  // By thread, for a local buffer.
   std::map<ir::Buffer, ir::Expr> safe_values_;
+  std::map<ir::Buffer, Layout> layouts_;  // By storage.
   int threads_ = 1;
 };
 

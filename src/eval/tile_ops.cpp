@@ -41,6 +41,8 @@ std::vector<double> read_factors(State& state, const ir::Region& region, int thr
   return factors;
 }
 
+}  // namespace
+
 Bits combine(Combiner combiner, DType type, Bits a, Bits b) {
   switch (combiner) {
     case Combiner::Sum: return apply(Op::Add, type, a, b);
@@ -54,8 +56,6 @@ Bits combine(Combiner combiner, DType type, Bits a, Bits b) {
   }
   return apply(Op::BitXor, type, a, b);
 }
-
-}  // namespace
 
 void for_each_point(const Indices& extents, const std::function<void(const Indices&)>& visit) {
   if (std::any_of(extents.begin(), extents.end(), [](int64_t extent) { return extent <= 0; })) return;

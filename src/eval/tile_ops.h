@@ -8,6 +8,8 @@
 /// The collective operations. Their operands are the same in all active threads; `thread` is any of those.
 namespace tileweave::eval {
 
+Bits combine(ir::Combiner combiner, DType type, Bits a, Bits b);
+
 /// Visits the points of a box in row-major order.
 void for_each_point(const Indices& extents, const std::function<void(const Indices&)>& visit);
 

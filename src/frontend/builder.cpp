@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/annotations.h"
 #include "ir/scalar.h"
-#include "ir/verifier.h"
 #include "ir/visit.h"
 
 // Declarations, names and plain statements. Scopes are in builder_scopes.cpp.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int64_t kMaxTileElements = int64_t{1} << 24;
@@ -156,7 +156,7 @@ void Builder::emit(Stmt stmt) {
   if (!in_kernel()) throw error("this statement runs on the device, so it must be inside `with T.Kernel(...)`");
   if (++statements_ > kMaxStatements) throw error("the function has more than {} statements", kMaxStatements);
   stmt.verify();
-  if (!stmt.is<Let>()) {
+  if (!stmt.is<Let>() && !is_annotation(stmt)) {
     facts_.forget_memory();
     writes_.note(stmt);
   }
@@ -215,28 +215,10 @@ Kernel& Builder::current_kernel(std::string_view user) {
   return *kernel_;
 }
 
-void Builder::expand_at_kernel_end(const Buffer& buffer, std::function<void(Kernel&)> expand) {
-  std::erase_if(expansions_, [&](const auto& entry) { return buffer && entry.first == buffer; });
-  expansions_.emplace_back(buffer, std::move(expand));
-}
-
-bool Builder::is_expanded_at_kernel_end(const Buffer& buffer) const {
-  return std::any_of(expansions_.begin(), expansions_.end(), [&](const auto& entry) { return entry.first == buffer; });
-}
-
-Expr Builder::flat_thread_index() {
-  const Kernel& kernel = current_kernel("the thread index");
-  Expr index = 0;
-  for (int axis = 2; axis >= 0; --axis) {
-    if (axis == 0 || kernel.threads[axis] > 1) index = index * kernel.threads[axis] + kernel.thread_index[axis];
-  }
-  return index;
-}
-
 Function Builder::finish() {
   end_to(0);
-  verify(function_);
+  verify_annotated(function_);
   return function_;
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -10,9 +10,11 @@
 #include "ir/control.h"
 #include "ir/function.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
-/// The trips of a sequential loop, as Python's `range` counts them.
+using namespace ir;  // NOLINT(google-build-using-namespace): nearly every line here writes IR.
+
+/// The iterations of a sequential loop, as Python's `range` counts them.
 struct LoopRange {
   Expr start = 0;
   Expr stop;
@@ -41,7 +43,7 @@ class Builder {
  public:
   static constexpr int kMaxNesting = 200;
   static constexpr int64_t kMaxStatements = 200000;
-  static constexpr int64_t kMaxUnrolledTrips = 65536;
+  static constexpr int64_t kMaxUnrolledIterations = 65536;
 
   using Indices = std::vector<Expr>;
 
@@ -96,7 +98,7 @@ class Builder {
   void begin_else();
   Expr begin_loop(const LoopRange& range, const LoopHints& hints = {});
   Indices begin_parallel(const Indices& extents, int vector_width = 0);
-  /// `test` is whatever `condition` needs to run before each trip.
+  /// `test` is whatever `condition` needs to run before each iteration.
   void begin_while(const Expr& condition, Block test = {});
   /// Statements go to the block that `end_aside` returns, and not into the kernel.
   void begin_aside();
@@ -124,12 +126,7 @@ class Builder {
   Kernel& current_kernel(std::string_view user);
   /// Where hints go: to the open kernel, or else to all later ones.
   Kernel& hints() { return kernel_ ? *kernel_ : hints_; }
-  /// For what depends on all of the open kernel: has `expand` edit it once it is complete, in order of request.
-  /// If `buffer` is set, this replaces an earlier request about it.
-  void expand_at_kernel_end(const Buffer& buffer, std::function<void(Kernel&)> expand);
-  bool is_expanded_at_kernel_end(const Buffer& buffer) const;
-  /// The thread's number in its block, x fastest.
-  Expr flat_thread_index();
+  Expr flat_thread_index() { return current_kernel("the thread index").flat_thread_index(); }
   const LinearFacts& facts() const { return facts_; }
   WriteClock& writes() { return writes_; }
 
@@ -144,7 +141,7 @@ class Builder {
     /// The statements that stand for the scope, given its body.
     std::function<Block(const Location&, Block)> close;
     Expr condition;
-    int64_t unrolled_trips = 1;  // Of this loop and those around it.
+    int64_t unrolled_iterations = 1;  // Of this loop and those around it.
     Block body;
   };
 
@@ -163,7 +160,6 @@ class Builder {
   Kernel hints_;
   Block preamble_;  // Assumptions and checks from outside any kernel, which start all later ones.
   std::vector<OpenScope> scopes_;
-  std::vector<std::pair<Buffer, std::function<void(Kernel&)>>> expansions_;
   LinearFacts facts_;
   WriteClock writes_;
   std::set<uint64_t> unnamed_;  // Serials.
@@ -173,4 +169,4 @@ class Builder {
   int64_t statements_ = 0;
 };
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,21 +4,22 @@
 #include "frontend/builder.h"
 #include "frontend/trip_count.h"
 #include "ir/promotion.h"
+#include "ir/reducer_ops.h"
 #include "ir/scalar.h"
-#include "ir/tile_ops.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
-/// Joins a loop with one that is all of its body, but for lets that mean the same when each iteration repeats them.
+/// Fuses directly nested parallel loops. Only annotations, and lets that each iteration may repeat, can come between.
 Parallel fused(Parallel outer) {
   const auto* inner = outer.body.empty() ? nullptr : outer.body.back().as<Parallel>();
   if (inner == nullptr) return outer;
   Block lets(outer.body.begin(), outer.body.end() - 1);
   std::vector<Var> bound = outer.vars;
   for (const Stmt& stmt : lets) {
+    if (is_annotation(stmt)) continue;
     if (!stmt.is<Let>()) return outer;
     bound.push_back(stmt.as<Let>()->var);
   }
@@ -37,26 +38,26 @@ Parallel fused(Parallel outer) {
   return outer;
 }
 
-/// Whether two accesses of a loop with `trips` iterations can meet only within one iteration, if either steps along
-/// its last axis.
-bool stay_apart(const LinearFacts& facts, const Region& a, const Region& b, int64_t trips) {
+/// Whether two accesses of a loop with `iterations` iterations can overlap only within one iteration, if either steps
+/// along its last axis.
+bool stay_apart(const LinearFacts& facts, const Region& a, const Region& b, int64_t iterations) {
   if (a.buffer != b.buffer) return storage_of(a.buffer) != storage_of(b.buffer);
   for (size_t axis = 0; axis < a.origin.size(); ++axis) {
     const std::optional<int64_t> gap = as_int(facts.difference(a.origin[axis], b.origin[axis]));
     if (!gap) continue;
-    if (axis + 1 < a.origin.size() ? *gap != 0 : *gap == 0 || *gap >= trips || *gap <= -trips) return true;
+    if (axis + 1 < a.origin.size() ? *gap != 0 : *gap == 0 || *gap >= iterations || *gap <= -iterations) return true;
   }
   return a.origin.empty();
 }
 
 /// Whether the loop means the same with its loads from memory before its iterations, and its stores after them.
-bool can_use_vectors(const LinearFacts& facts, const Block& body, int64_t trips) {
+bool can_use_vectors(const LinearFacts& facts, const Block& body, int64_t iterations) {
   const std::vector<Access> accesses = effects_of(body).accesses;
   return std::ranges::all_of(accesses, [&](const Access& write) {
     const Scope scope = write.region.buffer->scope;
     if (!write.writes() || (scope != Scope::Global && scope != Scope::Shared)) return true;
     return std::ranges::all_of(accesses, [&](const Access& other) {
-      return &other == &write || stay_apart(facts, write.region, other.region, trips);
+      return &other == &write || stay_apart(facts, write.region, other.region, iterations);
     });
   });
 }
@@ -72,9 +73,9 @@ Block conditional(const Location& at, const Expr& condition, Block then, Block o
 Builder::OpenScope& Builder::open(OpenScope::Kind kind, std::function<Block(const Location&, Block)> close) {
   if (depth() >= kMaxNesting) throw error("branches and loops nest more than {} deep", kMaxNesting);
   facts_.forget_memory();
-  const int64_t unrolled_trips = scopes_.empty() ? 1 : scopes_.back().unrolled_trips;
+  const int64_t unrolled_iterations = scopes_.empty() ? 1 : scopes_.back().unrolled_iterations;
   return scopes_.emplace_back(
-      OpenScope{.kind = kind, .at = at_, .close = std::move(close), .unrolled_trips = unrolled_trips});
+      OpenScope{.kind = kind, .at = at_, .close = std::move(close), .unrolled_iterations = unrolled_iterations});
 }
 
 Builder::OpenScope Builder::pop() {
@@ -131,7 +132,7 @@ Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<in
 
 Block Builder::close_kernel(Block body) {
   kernel_->body = std::move(body);
-  for (const auto& [buffer, expand] : std::exchange(expansions_, {})) expand(*kernel_);
+  verify_reducers(kernel_->body);
   function_.kernels.push_back(std::move(*kernel_));
   kernel_.reset();
   kernel_values_.clear();
@@ -177,12 +178,12 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
   LoopKind kind = hints.kind == LoopKind::Pipelined && hints.stages == 0 ? LoopKind::Serial : hints.kind;
   const bool unrolls = (kind == LoopKind::Unrolled && hints.unroll_factor == 0) || kind == LoopKind::Vectorized;
   int64_t copies = unrolls ? std::max<int64_t>(as_int(extent).value_or(1), 1) : 1;
-  if (copies > kMaxUnrolledTrips / scopes_.back().unrolled_trips) {
+  if (copies > kMaxUnrolledIterations / scopes_.back().unrolled_iterations) {
     if (kind == LoopKind::Unrolled) {
-      throw error("this loop would be unrolled more than {} times in all", kMaxUnrolledTrips)
+      throw error("this loop would be unrolled more than {} times in all", kMaxUnrolledIterations)
           .help("use T.serial, or give an unroll_factor");
     }
-    // Vectors are only wished for.
+    // Vectorising is only a hint.
     kind = LoopKind::Serial;
     copies = 1;
   }
@@ -190,9 +191,9 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
     if (kind == LoopKind::Vectorized && copies > 1 && !can_use_vectors(facts_, body, copies)) kind = LoopKind::Unrolled;
     return Block{Stmt(at, For{var, extent, std::move(body), kind, hints.stages, hints.unroll_factor})};
   });
-  scope.unrolled_trips *= copies;
+  scope.unrolled_iterations *= copies;
   facts_.count(var, extent);
-  return let("", value_in_trip(facts_, bounds, var));
+  return let("", value_in_iteration(facts_, bounds, var));
 }
 
 Builder::Indices Builder::begin_parallel(const Indices& extents, int vector_width) {
@@ -279,4 +280,4 @@ void Builder::parallel(const Indices& extents, const std::function<void(const In
   end();
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,85 +4,56 @@
 
 #include "ir/visit.h"
 
-namespace tileweave::ir {
-namespace {
+namespace tileweave::frontend {
 
-constexpr size_t kMaxTerms = 32;
+using ir::Expr, ir::Op, ir::Var;
 
-/// Only these types are taken not to wrap.
-bool is_index(const Expr& expr) { return expr->type == kInt32 || expr->type == kInt64; }
-
-}  // namespace
-
-int64_t LinearFacts::Sum::multiply_add(int64_t a, int64_t b, int64_t c) {
-  int64_t result = 0;
-  overflowed |= __builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result);
-  return result;
-}
-
-void LinearFacts::Sum::add(const Term& term, int64_t scale) {
-  auto same = std::find_if(terms.begin(), terms.end(), [&](const Term& other) {
-    return other.epoch == term.epoch && equal(other.atom, term.atom);
-  });
-  if (same == terms.end()) same = terms.insert(terms.end(), {term.atom, term.epoch, 0});
-  same->scale = multiply_add(term.scale, scale, same->scale);
-  if (same->scale == 0) terms.erase(same);
-}
-
-void LinearFacts::accumulate(Sum& sum, const Expr& expr, int64_t scale) const {
+LinearFacts::Sum LinearFacts::sum_of(const Expr& expr) const {
   const std::vector<Expr>& args = expr->args;
-  const auto definition = expr->var ? definitions_.find(expr->var) : definitions_.end();
   // An unsigned slice such as `u:u + 8` reaches here under the cast that makes an index of it.
   const bool widens = expr->op == Op::Cast && args[0]->type.is_int() && args[0]->type.bits() >= 32 &&
                       args[0]->type.bits() <= expr->type.bits();
-  if (as_int(expr)) {
-    sum.constant = sum.multiply_add(expr->int_value, scale, sum.constant);
-  } else if (expr->op == Op::Add || expr->op == Op::Sub) {
-    accumulate(sum, args[0], scale);
-    accumulate(sum, args[1], expr->op == Op::Add ? scale : sum.multiply_add(scale, -1, 0));
-  } else if (expr->op == Op::Neg) {
-    accumulate(sum, args[0], sum.multiply_add(scale, -1, 0));
-  } else if (expr->op == Op::Mul && (as_int(args[0]) || as_int(args[1]))) {
-    const int factor = as_int(args[1]) ? 1 : 0;
-    accumulate(sum, args[1 - factor], sum.multiply_add(scale, args[factor]->int_value, 0));
-  } else if (widens) {
-    accumulate(sum, args[0], scale);
-  } else if (definition != definitions_.end()) {
-    sum.constant = sum.multiply_add(definition->second.constant, scale, sum.constant);
-    for (const Term& term : definition->second.terms) sum.add(term, scale);
-  } else {
-    sum.add({expr, has_load(expr) ? epoch_ : 0, 1}, scale);
+  if (widens) return sum_of(args[0]);
+  if (expr->var && definitions_.contains(expr->var)) return definitions_.at(expr->var);
+  try {
+    if (as_int(expr)) return expr->int_value;
+    if (expr->op == Op::Add) return sum_of(args[0]) + sum_of(args[1]);
+    if (expr->op == Op::Sub) return sum_of(args[0]) - sum_of(args[1]);
+    if (expr->op == Op::Neg) return sum_of(args[0]) * -1;
+    if (expr->op == Op::Mul && as_int(args[1])) return sum_of(args[0]) * args[1]->int_value;
+    if (expr->op == Op::Mul && as_int(args[0])) return sum_of(args[1]) * args[0]->int_value;
+  } catch (const TooLarge&) {  // NOLINT(bugprone-empty-catch): it is then an atom.
   }
+  return Sum(Atom{expr, has_load(expr) ? epoch_ : 0});
 }
 
 void LinearFacts::define(const Var& var, const Expr& value) {
-  if (!is_index(value) && value->type != kUInt32) return;
-  Sum sum;
-  accumulate(sum, value, 1);
-  if (!sum.overflowed && sum.terms.size() <= kMaxTerms) definitions_.insert_or_assign(var, std::move(sum));
+  // Only these types are taken not to wrap.
+  if (value->type == kInt32 || value->type == kInt64 || value->type == kUInt32) definitions_[var] = sum_of(value);
 }
 
 void LinearFacts::count(const Var& var, const Expr& extent) { counters_[var] = extent ? as_int(extent) : std::nullopt; }
 
 Expr LinearFacts::difference(const Expr& hi, const Expr& lo) const {
-  Sum sum;
-  accumulate(sum, hi, 1);
-  accumulate(sum, lo, -1);
-  if (sum.terms.empty() && !sum.overflowed) return sum.constant;
+  // A bare node, since `hi - lo` would fold constants in a type in which they may wrap.
+  const Sum sum = sum_of(Expr(ir::ExprNode{Op::Sub, hi->type, {hi, lo}}));
+  if (sum.is_constant()) return sum.constant;
   return hi->op == Op::Add && equal(hi->args[0], lo) ? hi->args[1] : hi - lo;
 }
 
 bool LinearFacts::is_negative(const Expr& value) const {
   if (as_int(value)) return value->int_value < 0;
-  Sum sum;
-  accumulate(sum, value, 1);
-  int64_t highest = sum.constant;
-  for (const Term& term : sum.terms) {
-    const auto counter = term.atom->var ? counters_.find(term.atom->var) : counters_.end();
-    if (counter == counters_.end() || (term.scale > 0 && !counter->second)) return false;
-    if (term.scale > 0) highest = sum.multiply_add(term.scale, std::max<int64_t>(*counter->second - 1, 0), highest);
+  const Sum sum = sum_of(value);
+  int64_t room = -1 - sum.constant;  // What the terms may add.
+  for (const auto& [atom, coefficient] : sum.terms) {
+    const auto counter = atom.expr->var ? counters_.find(atom.expr->var) : counters_.end();
+    if (counter == counters_.end()) return false;
+    if (coefficient < 0) continue;
+    const int64_t last = std::max<int64_t>(counter->second.value_or(INT64_MAX), 1) - 1;
+    if (last > room / coefficient) return false;
+    room -= last * coefficient;
   }
-  return highest < 0 && !sum.overflowed;
+  return room >= 0;
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -2,46 +2,44 @@
 
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "ir/expr.h"
+#include "support/linear_form.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// The little arithmetic that the meaning of a subscript depends on: that `k * B:(k + 1) * B` has `B` elements, and
-/// that `-1 - i` counts from the end. It follows a kernel as it is built, and sees through its lets.
+/// that `-1 - i` counts from the end. It follows a kernel as it is built, and sees through its lets. It does not ask
+/// the prover, so that a stronger prover cannot change what a program means.
 class LinearFacts {
  public:
-  void define(const Var& var, const Expr& value);
+  void define(const ir::Var& var, const ir::Expr& value);
   /// `var` counts from zero, up to `extent` if that is set and constant.
-  void count(const Var& var, const Expr& extent);
+  void count(const ir::Var& var, const ir::Expr& extent);
   /// Loads from now on may differ from earlier ones.
   void forget_memory() { ++epoch_; }
 
   /// `hi - lo`, as a constant if the terms cancel.
-  Expr difference(const Expr& hi, const Expr& lo) const;
-  bool is_negative(const Expr& value) const;
+  ir::Expr difference(const ir::Expr& hi, const ir::Expr& lo) const;
+  bool is_negative(const ir::Expr& value) const;
 
  private:
-  struct Term {
-    Expr atom;
+  struct Atom {
+    ir::Expr expr;
     int epoch = 0;  // When its loads were made; 0 if it has none.
-    int64_t scale = 0;
+
+    friend int compare_atoms(const Atom& a, const Atom& b) {
+      if (a.epoch == b.epoch && equal(a.expr, b.expr)) return 0;
+      return std::pair(a.expr->hash, a.epoch) < std::pair(b.expr->hash, b.epoch) ? -1 : 1;
+    }
   };
-  struct Sum {
-    std::vector<Term> terms;
-    int64_t constant = 0;
-    bool overflowed = false;
+  using Sum = LinearForm<Atom>;
 
-    void add(const Term& term, int64_t scale);
-    int64_t multiply_add(int64_t a, int64_t b, int64_t c);
-  };
+  Sum sum_of(const ir::Expr& expr) const;
 
-  void accumulate(Sum& sum, const Expr& expr, int64_t scale) const;
-
-  std::map<Var, Sum> definitions_;
-  std::map<Var, std::optional<int64_t>> counters_;
+  std::map<ir::Var, Sum> definitions_;
+  std::map<ir::Var, std::optional<int64_t>> counters_;
   int epoch_ = 1;
 };
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

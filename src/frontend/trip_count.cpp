@@ -5,7 +5,7 @@
 #include "ir/promotion.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 bool is_non_negative(const LinearFacts& facts, const Expr& value) {
@@ -44,9 +44,9 @@ Expr unsigned_count(const LoopRange& range) {
     return select(scalar::apply(Op::Less, low, high), scalar::ceil_div(span, stride), 0);
   };
   const Expr step = cast(kUInt64, range.step);
-  const Expr trips = select(scalar::apply(Op::Less, 0, range.step), count(range.start, range.stop, step),
-                            count(range.stop, range.start, scalar::apply(Op::Neg, step)));
-  return cast(kInt64, scalar::apply(Op::Min, trips, scalar::finite_extreme(kInt64, true)));
+  const Expr iterations = select(scalar::apply(Op::Less, 0, range.step), count(range.start, range.stop, step),
+                                 count(range.stop, range.start, scalar::apply(Op::Neg, step)));
+  return cast(kInt64, scalar::apply(Op::Min, iterations, scalar::finite_extreme(kInt64, true)));
 }
 
 /// The type of the loop's values.
@@ -71,15 +71,16 @@ Expr trip_count(const LinearFacts& facts, const LoopRange& range) {
   return cast(kInt32, min(max(count, scalar::finite_extreme(kInt32, false)), scalar::finite_extreme(kInt32, true)));
 }
 
-Expr value_in_trip(const LinearFacts& facts, const LoopRange& range, const Expr& trip) {
+Expr value_in_iteration(const LinearFacts& facts, const LoopRange& range, const Expr& iteration) {
   const DType type = value_type(facts, range);
   const auto computed_in = [&](DType kind) {
-    return cast(type, cast(kind, range.start) + cast(kind, trip) * cast(kind, range.step));
+    return cast(type, cast(kind, range.start) + cast(kind, iteration) * cast(kind, range.step));
   };
   const bool is_unit = is_int(range.step, 1) || is_int(range.step, -1);
   if (is_unit || type == kUInt64 || is_int(range.start, 0)) return computed_in(type);
 
-  // Every value fits, but `trip * step` alone may not if the loop crosses zero. Unsigned arithmetic then wraps back.
+  // Every value fits, but `iteration * step` alone may not if the loop crosses zero. Unsigned arithmetic then wraps
+  // back.
   const auto is_above_zero = [&](const Expr& bound) {
     return is_non_negative(facts, bound) ? bool_constant(true) : scalar::apply(Op::LessEqual, 0, bound);
   };
@@ -92,4 +93,4 @@ Expr value_in_trip(const LinearFacts& facts, const LoopRange& range, const Expr&
                   : select(stays, computed_in(type), computed_in(type == kInt32 ? kUInt32 : kUInt64));
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,33 +4,35 @@
 
 #include "ir/visit.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
-bool is_in_registers(const Buffer& buffer) { return buffer->scope == Scope::Local || buffer->scope == Scope::Fragment; }
+bool is_in_registers(const ir::Buffer& buffer) {
+  return buffer->scope == ir::Scope::Local || buffer->scope == ir::Scope::Fragment;
+}
 
 }  // namespace
 
-void WriteClock::note(const Stmt& stmt) {
-  const Effects effects = effects_of(stmt);
+void WriteClock::note(const ir::Stmt& stmt) {
+  const ir::Effects effects = effects_of(stmt);
   if (effects.synchronizes || effects.opaque) memory_at_ = ++now_;
-  for (const Access& access : effects.accesses) {
+  for (const ir::Access& access : effects.accesses) {
     if (!access.writes()) continue;
-    const Buffer storage = storage_of(access.region.buffer);
+    const ir::Buffer storage = storage_of(access.region.buffer);
     (is_in_registers(storage) ? registers_at_[storage->serial] : memory_at_) = ++now_;
   }
 }
 
-int64_t WriteClock::written_at(const Buffer& buffer) const {
+int64_t WriteClock::written_at(const ir::Buffer& buffer) const {
   if (!is_in_registers(buffer)) return memory_at_;
   const auto found = registers_at_.find(storage_of(buffer)->serial);
   return found == registers_at_.end() ? 0 : found->second;
 }
 
-bool WriteClock::may_have_changed(const Expr& value, int64_t since) const {
-  return since < now_ && contains(value, [&](const Expr& part) {
-           return part->op == Op::Load && std::max(written_at(part->buffer), loop_at_) > since;
+bool WriteClock::may_have_changed(const ir::Expr& value, int64_t since) const {
+  return since < now_ && contains(value, [&](const ir::Expr& part) {
+           return part->op == ir::Op::Load && std::max(written_at(part->buffer), loop_at_) > since;
          });
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

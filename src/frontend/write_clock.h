@@ -5,22 +5,22 @@
 
 #include "ir/stmt.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// Knows when each buffer may last have changed, while a kernel is built. A load in an expression happens in the
 /// statement that uses it, so a front end asks here whether that is still the value that its author saw.
 class WriteClock {
  public:
   int64_t now() const { return now_; }
-  void note(const Stmt& stmt);
-  /// A loop starts. What it writes comes before all of its next trip, and is not yet known.
+  void note(const ir::Stmt& stmt);
+  /// A loop starts. Its next iteration sees what it writes, which is not yet known.
   void note_loop() { loop_at_ = ++now_; }
 
   /// Whether `value` reads memory that may have been written after the time `since`.
-  bool may_have_changed(const Expr& value, int64_t since) const;
+  bool may_have_changed(const ir::Expr& value, int64_t since) const;
 
  private:
-  int64_t written_at(const Buffer& buffer) const;
+  int64_t written_at(const ir::Buffer& buffer) const;
 
   int64_t now_ = 0;
   int64_t loop_at_ = 0;
@@ -29,4 +29,4 @@ class WriteClock {
   std::map<uint64_t, int64_t> registers_at_;  // By the serial of their storage.
 };
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -56,6 +56,12 @@ std::vector<int64_t> constants_of(const std::vector<Expr>& exprs) {
   return values;
 }
 
+Expr element_count(const std::vector<Expr>& shape) {
+  Expr count = int_constant(kInt64, 1);
+  for (const Expr& extent : shape) count = count * cast(kInt64, extent);
+  return count;
+}
+
 Region Region::whole(const Buffer& buffer) {
   std::vector<int> axes(buffer->shape.size());
   std::iota(axes.begin(), axes.end(), 0);

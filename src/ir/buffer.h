@@ -51,6 +51,9 @@ Buffer respelled(const Buffer& buffer, const std::function<Expr(const Expr&)>& c
 /// Each of `exprs`, which must all be constant.
 std::vector<int64_t> constants_of(const std::vector<Expr>& exprs);
 
+/// The product of `shape`, as an int64.
+Expr element_count(const std::vector<Expr>& shape);
+
 /// A box within a buffer. In global memory it may reach past the buffer's edges.
 struct Region {
   Buffer buffer;

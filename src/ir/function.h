@@ -15,7 +15,7 @@ struct BlockOrder {
   bool by_column = false;
 };
 
-/// The registers that the author wants for each thread if the compiler adds a producer warpgroup; 0 for no wish.
+/// The registers that the author wants for each thread if the compiler adds a producer warpgroup; 0 for no hint.
 struct RegisterHints {
   int producer = 0, consumer = 0;
   bool rebalance = true;  // Otherwise every thread keeps what it is launched with.
@@ -44,6 +44,14 @@ struct Kernel {
   std::vector<Buffer> may_alias;           // Tensors that may overlap others.
 
   int thread_count() const { return threads[0] * threads[1] * threads[2]; }
+  /// The thread's number in its block, x fastest.
+  Expr flat_thread_index() const {
+    Expr index = 0;
+    for (int axis = 2; axis >= 0; --axis) {
+      if (axis == 0 || threads[axis] > 1) index = index * threads[axis] + thread_index[axis];
+    }
+    return index;
+  }
 };
 
 /// A tensor, or else a scalar or (with handle type) an untyped pointer.

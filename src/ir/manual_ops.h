@@ -130,4 +130,9 @@ struct RegisterRequest {
   void fields(Fields& f);
 };
 
+/// Whether `stmt` is a copy that the hardware makes as a whole, and which therefore has no form as a loop.
+inline bool is_hardware_copy(const Stmt& stmt) {
+  return stmt.is<TmaCopy>() || stmt.is<PeerCopy>() || stmt.is<AsyncRunCopy>();
+}
+
 }  // namespace tileweave::ir

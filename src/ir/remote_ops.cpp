@@ -21,7 +21,7 @@ bool is_rank_table(const Buffer& tensor) { return tensor == kTables[0] || tensor
 
 bool reads_fixed_word(const Expr& expr) {
   if (expr->op != Op::Load || !is_rank_table(expr->buffer)) return false;
-  const int64_t team = as_int(expr->args[0]).value_or(0) - rank_table::kMeetings;
+  const int64_t team = as_int(expr->args[0]).value_or(0) - rank_table::kBarrierCounts;
   return team < 0 || team >= rank_table::kTeams;
 }
 

@@ -65,7 +65,7 @@ struct Fence {
 /// One thread's share of a copy of contiguous bytes that `threads` threads make together. It holds no barrier.
 struct Transfer {
   static constexpr std::string_view kName = "transfer";
-  /// Only the SHMEM family may meet a rank that is not mapped.
+  /// Only the SHMEM family may reach a rank that is not mapped.
   enum class Route : uint8_t { Mapped, ShmemPut, ShmemGet };
   Expr to, from;  // Handles.
   Expr bytes;     // int64; nothing is copied unless it is positive.
@@ -77,6 +77,18 @@ struct Transfer {
 
   void fields(Fields& f);
   void effects(Effects& e) const;
+};
+
+/// `T.barrier_blocks`. Under control flow that depends on the block index it is a barrier over one block of each rank,
+/// and elsewhere over all blocks of all ranks. It holds the code for both.
+struct BlocksBarrier {
+  static constexpr std::string_view kName = "blocks_barrier";
+  Block one_block, all_blocks;
+
+  void fields(Fields& f) {
+    f.block("one_block", one_block);
+    f.block("all_blocks", all_blocks);
+  }
 };
 
 /// Whether the statement itself may learn of other blocks' writes, or tell other blocks of this one's.

@@ -8,20 +8,13 @@ using ir::Expr;
 
 namespace {
 
-constexpr int kChunkBytes = 16;
-constexpr int kBankRowBytes = 128;
+constexpr int kChunkBytes = Swizzle::kChunkBytes;
 constexpr int kRowGroup = 8;
-
-int standard_rows_per_twist(int swizzle_bytes) { return swizzle_bytes == 0 ? 1 : kBankRowBytes / swizzle_bytes; }
 
 }  // namespace
 
 MemoryLayout::MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes)
-    : shape_(constants_of(buffer->shape)),
-      element_bits_(buffer->dtype.bits()),
-      swizzle_bytes_(swizzle_bytes),
-      chunk_bytes_(kChunkBytes),
-      rows_per_twist_(standard_rows_per_twist(swizzle_bytes)) {}
+    : shape_(constants_of(buffer->shape)), element_bits_(buffer->dtype.bits()), swizzle_{swizzle_bytes} {}
 
 MemoryLayout MemoryLayout::row_major(const ir::Buffer& buffer) { return {buffer, 0}; }
 
@@ -29,51 +22,44 @@ std::optional<MemoryLayout> MemoryLayout::swizzled(const ir::Buffer& buffer) {
   const std::vector<int64_t> shape = constants_of(buffer->shape);
   const int bits = buffer->dtype.bits();
   if (shape.size() < 2 || shape[shape.size() - 2] % kRowGroup != 0 || kChunkBytes * 8 % bits != 0) return std::nullopt;
-  for (const int bytes : {128, 64, 32}) {
-    if (shape.back() * bits % (int64_t{bytes} * 8) == 0) return MemoryLayout(buffer, bytes);
-  }
-  return std::nullopt;
+  const int bytes = widest_swizzle(shape.back(), buffer->dtype);
+  return bytes == 0 ? std::nullopt : std::optional(MemoryLayout(buffer, bytes));
 }
 
 MemoryLayout MemoryLayout::twisted(int chunk_bytes, int rows) const {
-  TW_INVARIANT(swizzle_bytes_ != 0 && rows > 0 && kChunkBytes % chunk_bytes == 0 && chunk_bytes * 8 >= element_bits_);
+  TW_INVARIANT(swizzle_.bytes != 0 && rows > 0 && kChunkBytes % chunk_bytes == 0 && chunk_bytes * 8 >= element_bits_);
   MemoryLayout layout = *this;
-  layout.chunk_bytes_ = chunk_bytes;
-  layout.rows_per_twist_ = rows;
+  layout.swizzle_ = {swizzle_.bytes, chunk_bytes, rows};
   return layout;
 }
 
-bool MemoryLayout::is_standard() const {
-  return chunk_bytes_ == kChunkBytes && rows_per_twist_ == standard_rows_per_twist(swizzle_bytes_);
-}
-
 int64_t MemoryLayout::panel_width() const {
-  return swizzle_bytes_ == 0 ? shape_.back() : swizzle_bytes_ * 8 / element_bits_;
+  return swizzle_.bytes == 0 ? shape_.back() : swizzle_.bytes * 8 / element_bits_;
 }
 
-int64_t MemoryLayout::alignment() const { return swizzle_bytes_ == 0 ? kChunkBytes : kRowGroup * swizzle_bytes_; }
+int64_t MemoryLayout::alignment() const { return swizzle_.bytes == 0 ? kChunkBytes : kRowGroup * swizzle_.bytes; }
 
 Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
-  if (swizzle_bytes_ == 0) return row_major_offset(shape_, indices);
+  if (swizzle_.bytes == 0) return row_major_offset(shape_, indices);
   const size_t leading = shape_.size() - 2;
-  const Expr row = cast(kInt32, indices[leading]);
-  const Expr column = cast(kInt32, indices.back());
   const int64_t width = panel_width();
-  const int64_t chunk = chunk_bytes_ * 8 / element_bits_;
-  const Expr twist = row / rows_per_twist_ % (swizzle_bytes_ / chunk_bytes_);
+  const int64_t chunk = chunk_bytes() * 8 / element_bits_;
+  const std::vector<Expr> digits =
+      swizzle_.digits(cast(kInt32, indices[leading]), cast(kInt32, indices.back()), element_bits_);
 
   std::vector<int64_t> shape(shape_.begin(), shape_.end() - 2);
   std::vector<Expr> stored(indices.begin(), indices.end() - 2);
   shape.insert(shape.end(), {shape_.back() / width, shape_[leading], width / chunk, chunk});
-  stored.insert(stored.end(), {column / width, row, (column % width / chunk) ^ twist, column % chunk});
+  stored.insert(stored.end(), digits.begin(), digits.end());
   return row_major_offset(shape, stored);
 }
 
 std::string to_text(const MemoryLayout& layout) {
-  if (layout.swizzle_bytes_ == 0) return "row-major";
-  if (layout.is_standard()) return format("{}-byte swizzle", layout.swizzle_bytes_);
-  return format("swizzle of {}-byte chunks that changes every {}", layout.chunk_bytes_,
-                layout.rows_per_twist_ == 1 ? "row" : format("{} rows", layout.rows_per_twist_));
+  const auto [bytes, chunk_bytes, rows] = layout.swizzle_;
+  if (bytes == 0) return "row-major";
+  if (layout.is_standard()) return format("{}-byte swizzle", bytes);
+  return format("swizzle of {}-byte chunks that changes every {}", chunk_bytes,
+                rows == 1 ? "row" : format("{} rows", rows));
 }
 
 Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<Expr>& indices) {

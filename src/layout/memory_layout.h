@@ -4,19 +4,12 @@
 #include <vector>
 
 #include "ir/buffer.h"
+#include "layout/swizzle.h"
 
 namespace tileweave::layout {
 
-/// Where the elements of a shared buffer lie.
-///
-/// A swizzled buffer cuts its rows into panels `swizzle_bytes` wide, and stores one panel after another. Within a
-/// panel, the number of each 16-byte chunk is XORed with bits of the row number, so that a column of chunks touches
-/// every bank. TMA and wgmma apply the same XOR to absolute addresses, which is why the buffer is aligned to eight
-/// panel rows.
-///
-/// That suits lanes that read neighbouring rows. Lanes that are eight rows apart, as in a transpose, would all get the
-/// same XOR, so a layout may take it from higher bits of the row number, and may have smaller chunks. TMA and wgmma
-/// cannot follow such a one.
+/// Where the elements of a shared buffer lie. TMA and wgmma apply a swizzle's XOR to absolute addresses, which is why a
+/// swizzled buffer is aligned to eight panel rows.
 class MemoryLayout {
  public:
   static MemoryLayout row_major(const ir::Buffer& buffer);
@@ -27,13 +20,13 @@ class MemoryLayout {
   MemoryLayout twisted(int chunk_bytes, int rows) const;
 
   /// Whether TMA and wgmma know this layout.
-  bool is_standard() const;
+  bool is_standard() const { return swizzle_.is_standard(); }
   /// 0 when row-major.
-  int swizzle_bytes() const { return swizzle_bytes_; }
+  int swizzle_bytes() const { return swizzle_.bytes; }
   /// The elements of a row that are stored together.
   int64_t panel_width() const;
   /// The widest access that finds its elements side by side.
-  int chunk_bytes() const { return chunk_bytes_; }
+  int chunk_bytes() const { return swizzle_.chunk_bytes; }
   int64_t alignment() const;
 
   /// In elements from the buffer's start.
@@ -47,9 +40,7 @@ class MemoryLayout {
 
   std::vector<int64_t> shape_;
   int element_bits_;
-  int swizzle_bytes_;
-  int chunk_bytes_;
-  int rows_per_twist_;
+  Swizzle swizzle_;
 };
 
 ir::Expr row_major_offset(const std::vector<int64_t>& shape, const std::vector<ir::Expr>& indices);

@@ -5,7 +5,7 @@
 #include "analysis/compilation_unit.h"
 #include "target/target.h"
 
-/// The passes that name no vendor's instruction. Each has a file of its own name; compiler/pipeline.cpp orders them.
+/// The passes that name no vendor's instruction. Each has a file of its own name; compiler/pass_list.cpp orders them.
 namespace tileweave::passes {
 
 using analysis::CompilationUnit;
@@ -28,6 +28,22 @@ struct Setup {
 };
 
 // In normalize/, the passes that check the program, and bring it to the forms that later passes expect.
+
+/// Replaces each `DeclareStatic` with a store of zero at the start of the kernel.
+void initialize_statics(CompilationUnit& unit, const Setup& setup);
+
+/// Replaces each `BlocksBarrier` with the code for one block of each rank, or for all.
+void scope_block_barriers(CompilationUnit& unit, const Setup& setup);
+
+/// Turns reducers into plain fragments, with reductions or atomics that collect the contributions.
+void expand_reducers(CompilationUnit& unit, const Setup& setup);
+
+/// Removes each `AnnotateThreads`. A parallel loop that could observe it becomes a sequential one in each thread.
+void apply_thread_layouts(CompilationUnit& unit, const Setup& setup);
+
+/// Removes each `AnnotateMemory`, and replaces its buffer with a flat one in that order. A shared buffer whose address
+/// is never taken keeps the compiler's layout if the annotation is a hint, or following it would need an extra copy.
+void apply_memory_layouts(CompilationUnit& unit, const Setup& setup);
 
 /// Has one thread make an update of memory that all would make alike, such as `total[0] += tile_sum[0]`.
 void elect_updaters(CompilationUnit& unit, const Setup& setup);
@@ -104,13 +120,13 @@ void drop_idle_channel_ops(CompilationUnit& unit, const Setup& setup);
 
 // In memory/, the passes that lay out, allocate and address memory.
 
-/// Swizzles the shared tiles that meet fragments.
+/// Swizzles the shared tiles that a gemm reads, or that one statement uses together with a fragment.
 void choose_shared_layouts(CompilationUnit& unit, const Setup& setup);
 
-/// Gives a shared buffer a twin from where the kernel overwrites it, so that each use is planned by itself.
+/// Renames a shared buffer from where the kernel overwrites it, so that each live range is allocated by itself.
 void split_lifetimes(CompilationUnit& unit, const Setup& setup);
 
-/// Swizzles each shared tile that only lanes and copies touch in the way that spreads its accesses over the banks.
+/// Swizzles each shared tile that only threads and copies touch in the way that spreads its accesses over the banks.
 void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup);
 
 /// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap.
@@ -124,7 +140,7 @@ void widen_indices(CompilationUnit& unit, const Setup& setup);
 /// Cuts up the thread-dependent branches that need a barrier inside them.
 void split_branches(CompilationUnit& unit, const Setup& setup);
 
-/// Orders conflicting accesses of different threads. It must see every access, at its planned address.
+/// Orders conflicting accesses of different threads. It must see every access, at its allocated address.
 void place_barriers(CompilationUnit& unit, const Setup& setup);
 
 }  // namespace tileweave::passes

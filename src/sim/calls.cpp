@@ -144,7 +144,7 @@ std::vector<uint32_t> ProgramBuilder::add_routines() {
   return starts;
 }
 
-/// The lanes that are furthest behind run first. With callees before their callers, lanes meet again after a call.
+/// The lanes that are furthest behind run first. With callees before their callers, lanes reconverge after a call.
 void ProgramBuilder::put_deepest_first(std::vector<uint32_t> starts) {
   if (starts.empty()) return;
   std::vector<Instruction> old = std::exchange(program_.code, {jump_to(0)});

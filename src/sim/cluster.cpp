@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/launch.h"
 #include "sim/machine.h"
 
@@ -11,7 +11,7 @@ Block::Block(Cluster& cluster, int rank)
   const Launch& launch = cluster.launch;
   const size_t bytes = launch.program.dynamic_shared_start + launch.dynamic_shared_bytes;
   shared.assign(bytes, kPoison);
-  shared_twin.assign(bytes, kTwinPoisons[launch.options.seed % kTwinPoisons.size()]);
+  second_shared.assign(bytes, kSecondPoisons[launch.options.seed % kSecondPoisons.size()]);
   live_warps = static_cast<int>(launch.warps_per_block());
   for (int i = 0; i < live_warps; ++i) cluster.warps.push_back(&warps.emplace_back(*this, i));
 }

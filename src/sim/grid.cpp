@@ -80,7 +80,7 @@ class Speculation {
         outputs_[position] = std::exchange(launch.output, {});
       }
     } catch (const std::exception&) {
-      stopped_ = true;  // If it is an error, the run on one thread will meet it again, or an earlier one.
+      stopped_ = true;  // If it is an error, the run on one thread will find it again, or an earlier one.
     }
   }
 

@@ -56,9 +56,9 @@ class Random {
 
 /// What fresh memory holds: NaN in every float format, and -1.
 inline constexpr uint8_t kPoison = 0xff;
-/// What the twin of fresh shared memory holds, by seed: a large number in every format, zero, or a large negative one.
-/// No single value shows up in a maximum, a test for zero and a minimum. See check/twin.h.
-inline constexpr std::array<uint8_t, 3> kTwinPoisons{0x77, 0, 0xf7};
+/// Fresh shared memory in the second run, by seed: a large number in every format, zero, or a large negative one.
+/// No single value shows up in a maximum, a test for zero and a minimum. See check/second_run.h.
+inline constexpr std::array<uint8_t, 3> kSecondPoisons{0x77, 0, 0xf7};
 
 enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers };
 
@@ -110,8 +110,8 @@ struct UninitializedRead {
   Source source = Source::SharedMemory;
 };
 
-/// A warp's registers as they would be had whatever is undefined held other bits. See check/twin.h.
-struct Twin {
+/// A warp's registers in a second run, in which all that is undefined holds other bits. See check/second_run.h.
+struct SecondRun {
   std::vector<Slot> registers;
   std::vector<uint8_t> local;
   std::vector<UninitializedRead> origins;               // Of each slot.
@@ -163,7 +163,7 @@ class Warp {
   /// Writes the result of any other instruction.
   void set(const Operand& operand, int lane, uint64_t value) const {
     put(registers, operand, lane, value);
-    if (twin) put(twin->registers.data(), operand, lane, value);
+    if (second_run) put(second_run->registers.data(), operand, lane, value);
   }
   static void put(Slot* file, const Operand& operand, int lane, uint64_t value) {
     file[operand.slot].lane[lane] = static_cast<uint32_t>(value);
@@ -196,9 +196,9 @@ class Warp {
   const int index;  // Within the block.
   const Party party;
 
-  Slot* registers = nullptr;  // The twin's, while that executes.
+  Slot* registers = nullptr;  // Those of the second run, while that executes.
   std::vector<uint8_t> local;
-  std::unique_ptr<Twin> twin;
+  std::unique_ptr<SecondRun> second_run;
 
   Mask live = 0;
   uint32_t pc = 0;
@@ -225,7 +225,7 @@ class Warp {
  private:
   bool select_strand();
   bool converge(const Instruction& instruction, Mask& lanes);
-  void meet_across_branches(const Instruction& instruction, Mask members);
+  void join_across_branches(const Instruction& instruction, Mask members);
   void step();
 
   std::vector<Slot> register_file_;
@@ -263,7 +263,7 @@ struct Mbarrier {
   Knowledge peers_arrivals, peers_completed;
 };
 
-/// The values that threads must agree on, in the order in which each meets them. See check/uniformity.h.
+/// The values that threads must agree on, in the order in which each reaches them. See check/uniformity.h.
 struct UniformValues {
   struct Entry {
     uint64_t value = 0;
@@ -281,7 +281,7 @@ struct Block {
   Cluster& cluster;
   const int rank;
   std::array<uint32_t, 3> index{};
-  std::vector<uint8_t> shared, shared_twin;
+  std::vector<uint8_t> shared, second_shared;
   std::deque<Warp> warps;
   int live_warps = 0;
   int spare_registers = 0;  // Summed over warps.

@@ -18,7 +18,7 @@ std::optional<Place> find_shared(Warp& warp, const Request& request) {
   Block& block = named == 0 ? warp.block : warp.cluster.blocks[named - 1];
   if (offset < kSharedStart || !fits(offset, request.bytes, block.shared.size())) return std::nullopt;
   return Place{Space::Shared, in_block(block.rank, offset), block.shared.data() + offset,
-               block.shared_twin.data() + offset, &block};
+               block.second_shared.data() + offset, &block};
 }
 
 std::optional<Place> find_global(Launch& launch, const Request& request) {
@@ -37,7 +37,7 @@ std::optional<Place> find(Warp& warp, int lane, const Request& request) {
   if (request.space == Space::Local && fits(address, request.bytes, launch.program.local_bytes)) {
     const size_t offset = size_t{launch.program.local_bytes} * lane + address;
     return Place{Space::Local, address, warp.local.data() + offset,
-                 warp.twin ? warp.twin->local.data() + offset : nullptr};
+                 warp.second_run ? warp.second_run->local.data() + offset : nullptr};
   }
   if (request.space == Space::Param && !request.writes && fits(address, request.bytes, launch.parameters.size())) {
     return Place{Space::Param, address, launch.parameters.data() + address};
@@ -119,14 +119,14 @@ Run locate_run(Warp& warp, const Instruction& instruction, Mask& lanes, uint64_t
   return run;
 }
 
-void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value) {
+void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* second_value) {
   const Place& place = run.place;
   const auto is_silent = [&](int i) {
     const auto holds = [&, offset = i * run.step](const uint8_t* memory, const void* wanted) {
       const uint8_t* bytes = static_cast<const uint8_t*>(wanted) + offset;
       return memory[offset] == bytes[0] && std::memcmp(memory + offset, bytes, run.step) == 0;
     };
-    return holds(place.data, value) && (place.twin == nullptr || holds(place.twin, twin_value));
+    return holds(place.data, value) && (place.second_data == nullptr || holds(place.second_data, second_value));
   };
   for (int first = 0, end = 0; first < run.lanes; first = end) {
     const bool silent = is_silent(end++);
@@ -136,7 +136,7 @@ void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void*
     if (!silent && place.space != Space::Local) ++warp.launch.progress;
   }
   std::memcpy(place.data, value, run.lanes * run.step);
-  if (place.twin != nullptr) std::memcpy(place.twin, twin_value, run.lanes * run.step);
+  if (place.second_data != nullptr) std::memcpy(place.second_data, second_value, run.lanes * run.step);
 }
 
 void note_read(Warp& warp, Mask lanes, const Place& place, size_t bytes, bool polls) {

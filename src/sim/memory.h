@@ -34,11 +34,11 @@ struct Place {
   Space space;
   uint64_t address;  // A shared one names its block.
   uint8_t* data;
-  uint8_t* twin = nullptr;  // Of shared memory, and of local memory if the warp has a twin.
-  Block* block = nullptr;   // Of shared memory.
+  uint8_t* second_data = nullptr;  // The same bytes in the second run: of shared memory, and of local if there is one.
+  Block* block = nullptr;          // Of shared memory.
 
   Place operator+(uint64_t offset) const {
-    return {space, address + offset, data + offset, twin != nullptr ? twin + offset : nullptr, block};
+    return {space, address + offset, data + offset, second_data != nullptr ? second_data + offset : nullptr, block};
   }
 };
 
@@ -98,8 +98,8 @@ class AccessRecorder {
   Conflict conflict_{};
 };
 
-/// Stores `value`, and `twin_value` in the twin of the place if it has one. The run's step is not 0.
-void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* twin_value);
+/// Stores `value`, and `second_value` for the second run if the place has one. The run's step is not 0.
+void write_run(Warp& warp, AccessRecorder& recorder, const Run& run, const void* value, const void* second_value);
 
 /// Notes that the lanes have read `place`. If they did so atomically and left it as it was, they poll it.
 void note_read(Warp& warp, Mask lanes, const Place& place, size_t bytes, bool polls);

@@ -4,7 +4,7 @@
 
 #include "sim/check/lifetime.h"
 #include "sim/check/register_holds.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/launch.h"
 #include "sim/machine.h"
 #include "sim/special_registers.h"
@@ -96,7 +96,7 @@ bool Warp::run(int budget) {
   return executed != start;
 }
 
-/// Running the strand that is furthest behind lets the lanes meet again where their paths do.
+/// Running the strand that is furthest behind lets the lanes reconverge where their paths join.
 bool Warp::select_strand() {
   active_ = 0;
   pc = rival_pc_ = kNowhere;
@@ -119,8 +119,8 @@ inline void Warp::step() {
   Mask lanes = instruction.guarded ? active_ & holds(instruction.guard) : active_;
   if (instruction.convergence != Convergence::None && lanes != 0 && !converge(instruction, lanes)) return;
   if (instruction.watched && lanes != 0) check_register_holds(*this, instruction, lanes);
-  if (twin) {
-    execute_with_twin(*this, instruction, active_);
+  if (second_run) {
+    execute_twice(*this, instruction, active_);
   } else if (lanes != 0) {
     instruction.run(*this, instruction, lanes);
   }
@@ -144,12 +144,12 @@ bool Warp::converge(const Instruction& instruction, Mask& lanes) {
   Strand& waiting = suspend(active_, Wait::Lanes);
   waiting.pc = pc;
   waiting.members = members;
-  if (instruction.pure && instruction.convergence == Convergence::Members) meet_across_branches(instruction, members);
+  if (instruction.pure && instruction.convergence == Convergence::Members) join_across_branches(instruction, members);
   return false;
 }
 
 /// Shuffles, votes and their kin pair up with like ones elsewhere in the code, if the masks are the same.
-void Warp::meet_across_branches(const Instruction& instruction, Mask members) {
+void Warp::join_across_branches(const Instruction& instruction, Mask members) {
   std::vector<Strand*> parts;
   Mask arrived = 0;
   for (Strand& strand : strands) {
@@ -187,11 +187,11 @@ void Warp::meet_across_branches(const Instruction& instruction, Mask members) {
         copy(gathered.data(), joint.outputs[i], registers, code_[part->pc].outputs[i], part->lanes);
     }
   };
-  if (twin) as_twin(*this, execute);
+  if (second_run) in_second_run(*this, execute);
   execute();
   for (Strand* part : parts) {
     for (const Operand& output : code_[part->pc].outputs) {
-      if (twin) twin->origins[output.slot] = twin->latest;
+      if (second_run) second_run->origins[output.slot] = second_run->latest;
     }
     part->wait = Wait::None;
     ++part->pc;

@@ -21,8 +21,8 @@ inline constexpr int kWaitRecord = 3;    // The address of a `WaitRecord`.
 inline constexpr int kExpired = 4;       // Claimed by the first thread whose wait times out.
 inline constexpr int kNodeSize = 5;      // Each node has this many consecutive ranks.
 inline constexpr int kGridArrivals = 6;  // Counts blocks, for a barrier of all blocks of all ranks.
-/// For each of the teams that can meet, how many of its barriers this rank has entered.
-inline constexpr int kMeetings = 8, kTeams = 3;
+/// For each team of more than one rank, how many of its barriers this rank has entered.
+inline constexpr int kBarrierCounts = 8, kTeams = 3;
 /// For each rank, how many granules its heap lies beyond this one, or a tag; see shmem_library.h.
 inline constexpr int kDistances = 32;
 /// For each team and rank, the last barrier that the rank has entered.

@@ -124,7 +124,7 @@ class GpuEngine:
         rank: int,
         timeout: float,
         partition: _core.Partition | None = None,
-        barrier: _core.Meeting | None = None,
+        barrier: _core.Rendezvous | None = None,
     ) -> None:
         import torch
 

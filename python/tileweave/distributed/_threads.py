@@ -30,7 +30,7 @@ class Threads:
         self._results: list[Any] = [None] * ranks
         self._errors: dict[int, BaseException] = {}  # In the order they came.
         self._ended: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._hub: _core.RankSimulator | _core.Meeting
+        self._hub: _core.RankSimulator | _core.Rendezvous
         self._engines: list[Engine]
         if setup.target.simulated:
             _simulation.current()
@@ -39,7 +39,7 @@ class Threads:
             return
         gpu = torch.cuda.current_device()
         torch.cuda.synchronize(gpu)  # The ranks' streams do not follow the caller's.
-        self._hub = barrier = _core.Meeting(ranks, timeout)
+        self._hub = barrier = _core.Rendezvous(ranks, timeout)
         partitions = _core.partitions_of(gpu, ranks) if ranks > 1 else [None]
         self._engines = [GpuEngine(gpu, rank, timeout, partitions[rank], barrier) for rank in range(ranks)]
 
@@ -66,7 +66,7 @@ class Threads:
     def _be_rank(self, rank: int, fn: Callable[[World], Any]) -> None:
         world, setup = None, self._setup
         try:
-            group = ThreadGroup(rank, self._slots, self._hub.meet)
+            group = ThreadGroup(rank, self._slots, self._hub.barrier)
             world = World(group, self._engines[rank], setup.target, setup.nodes)
             self._worlds.append(world)
             world._open_heaps(setup.heap_bytes, setup.nvshmem)

@@ -158,12 +158,12 @@ def dec_max_nreg(reg_count: int) -> None:
 
 def annotate_producer_reg_dealloc(reg_count: int = 24) -> None:
     """The registers that a producer which the compiler adds should keep."""
-    builder().wish_for_registers(static_int(reg_count, "a number of registers"), True)
+    builder().hint_registers(static_int(reg_count, "a number of registers"), True)
 
 
 def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
     """The most registers that the kernel's own threads should take when the compiler adds a producer."""
-    builder().wish_for_registers(static_int(reg_count, "a number of registers"), False)
+    builder().hint_registers(static_int(reg_count, "a number of registers"), False)
 
 
 def no_set_max_nreg() -> None:

@@ -217,4 +217,4 @@ def barrier_blocks(bar: Any) -> None:
 
     `bar` is a symmetric int32 tensor with an element for each rank. It is zero before and after.
     """
-    _core.meet_blocks(builder(), operand(bar))
+    _core.blocks_barrier(builder(), operand(bar))

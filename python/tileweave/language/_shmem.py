@@ -160,7 +160,7 @@ def quiet() -> None:
 
 def _barrier(callers: Callers, completes: bool) -> Callable[[], None]:
     def barrier() -> None:
-        _core.meet_team(builder(), _core.Team.JOB, callers, completes)
+        _core.team_barrier(builder(), _core.Team.JOB, callers, completes)
 
     doc = f"{'T.quiet, and then a' if completes else 'A'} barrier of one such caller on each rank. Not a grid barrier."
     return named(barrier, f"{'barrier' if completes else 'sync'}_all{_SUFFIXES[callers]}", doc)

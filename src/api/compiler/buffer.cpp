@@ -6,20 +6,20 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-ir::Subscript lowered(const Subscript& subscript) {
+frontend::Subscript lowered(const Subscript& subscript) {
   const auto end = [](const std::optional<Expr>& given) { return given ? unwrap(*given) : ir::Expr(); };
   if (subscript.index) return unwrap(*subscript.index);
   return {end(subscript.slice.start), end(subscript.slice.stop)};
 }
 
-const ir::Region& element_of(const ir::Builder& b, const ir::Operand& operand) {
-  if (operand.form == ir::Operand::Form::Element) return operand.region;
+const ir::Region& element_of(const frontend::Builder& b, const frontend::Operand& operand) {
+  if (operand.form == frontend::Operand::Form::Element) return operand.region;
   throw b.error("`{}` is a tile, but only an element can be read or assigned", operand.region)
       .help("copy and fill work on tiles, and a parallel loop visits their elements");
 }
 
 Expr read(const RegionState& region, Where at) {
-  return region.owner->write(at, [&](ir::Builder& b) {
+  return region.owner->write(at, [&](frontend::Builder& b) {
     const ir::Region& element = element_of(b, region.operand);
     return wrap(b.let(element.buffer->name + "_value", load(element.buffer, element.origin)));
   });
@@ -29,10 +29,10 @@ Expr read(const RegionState& region, Where at) {
 
 Region Buffer::operator[](const Subscripts& subscripts) const {
   const auto& [owner, buffer] = *state_of(*this);
-  std::vector<ir::Subscript> items;
+  std::vector<frontend::Subscript> items;
   for (const Subscript& item : subscripts.items) items.push_back(lowered(item));
-  ir::Operand operand =
-      owner->write(subscripts.at, [&, &buffer = buffer](ir::Builder& b) { return slice(b, buffer, items); });
+  frontend::Operand operand =
+      owner->write(subscripts.at, [&, &buffer = buffer](frontend::Builder& b) { return slice(b, buffer, items); });
   return Region(std::make_shared<const RegionState>(RegionState{owner, std::move(operand), subscripts.at}));
 }
 
@@ -46,7 +46,7 @@ Region::Region(const Buffer& whole, Where at)
 
 void Region::operator=(const Operand& value) const& {
   const RegionState& region = *state_of(*this);
-  region.owner->write(value.at, [&](ir::Builder& b) {
+  region.owner->write(value.at, [&](frontend::Builder& b) {
     const ir::Buffer& buffer = element_of(b, region.operand).buffer;
     store(b, region.operand, unwrap(value.value, buffer->dtype));
   });

@@ -16,13 +16,14 @@ Buffer declared(const Builder& builder, Where at, const Declare& declare) {
 
 Buffer allocated(const Builder& builder, ir::Scope scope, const std::string& name, const Builder::Shape& shape,
                  DType dtype, Where at) {
-  return declared(builder, at, [&](ir::Builder& b) { return b.allocate(scope, unwrap(shape), internal(dtype), name); });
+  return declared(builder, at,
+                  [&](frontend::Builder& b) { return b.allocate(scope, unwrap(shape), internal(dtype), name); });
 }
 
-void loop(BuilderState& state, const Expr& extent, ir::LoopHints hints, const std::function<void(Expr)>& body,
+void loop(BuilderState& state, const Expr& extent, frontend::LoopHints hints, const std::function<void(Expr)>& body,
           Where at) {
   const Expr index =
-      wrap(state.write(at, [&](ir::Builder& b) { return b.begin_loop({.stop = unwrap(extent)}, hints); }));
+      wrap(state.write(at, [&](frontend::Builder& b) { return b.begin_loop({.stop = unwrap(extent)}, hints); }));
   state.run_and_end([&] { body(index); }, at);
 }
 
@@ -48,7 +49,7 @@ void BuilderState::run(const std::function<void()>& body, Where at) {
 
 void BuilderState::run_and_end(const std::function<void()>& body, Where at) {
   run(body, at);
-  write(at, [](ir::Builder& b) { b.end(); });
+  write(at, [](frontend::Builder& b) { b.end(); });
 }
 
 const ir::Buffer& BuilderState::own(const Buffer& buffer) const {
@@ -57,7 +58,7 @@ const ir::Buffer& BuilderState::own(const Buffer& buffer) const {
   return declared.buffer;
 }
 
-const ir::Operand& BuilderState::own(const Region& region) const {
+const frontend::Operand& BuilderState::own(const Region& region) const {
   const RegionState& place = *state_of(region);
   check_owner(*this, *place.owner, place.operand.buffer());
   return place.operand;
@@ -69,7 +70,7 @@ Builder::Builder(const std::string& name, Where at) : Handle(std::make_shared<Bu
 
 Function Builder::finish(Where at) {
   BuilderState& state = *state_of(*this);
-  ir::Function function = state.write(at, [](ir::Builder& b) {
+  ir::Function function = state.write(at, [](frontend::Builder& b) {
     if (b.depth() > 0) throw b.error("a function cannot be finished inside one of its kernels or branches");
     return b.finish();
   });
@@ -78,13 +79,13 @@ Function Builder::finish(Where at) {
 }
 
 Expr Builder::size(const std::string& name, Where at) {
-  return state_of(*this)->write(at, [&](ir::Builder&) { return wrap(ir::make_var(name)); });
+  return state_of(*this)->write(at, [&](frontend::Builder&) { return wrap(ir::make_var(name)); });
 }
 
 Buffer Builder::tensor(const std::string& name, const Shape& shape, DType dtype, const Shape& strides, Where at) {
   ++state_of(*this)->parameters;
-  return declared(*this, at,
-                  [&](ir::Builder& b) { return b.tensor(name, unwrap(shape), internal(dtype), unwrap(strides)); });
+  return declared(
+      *this, at, [&](frontend::Builder& b) { return b.tensor(name, unwrap(shape), internal(dtype), unwrap(strides)); });
 }
 
 Buffer Builder::output(const std::string& name, const Shape& shape, DType dtype, Where at) {
@@ -95,8 +96,8 @@ Buffer Builder::output(const std::string& name, const Shape& shape, DType dtype,
 
 Expr Builder::scalar(const std::string& name, DType dtype, Where at) {
   ++state_of(*this)->parameters;
-  return state_of(*this)->write(at,
-                                [&](ir::Builder& b) { return wrap(b.scalar(ir::make_var(name, internal(dtype)))); });
+  return state_of(*this)->write(
+      at, [&](frontend::Builder& b) { return wrap(b.scalar(ir::make_var(name, internal(dtype)))); });
 }
 
 Buffer Builder::shared(const std::string& name, const Shape& shape, DType dtype, Where at) {
@@ -116,27 +117,29 @@ Buffer Builder::scratch(const std::string& name, const Shape& shape, DType dtype
 }
 
 Buffer Builder::reshape(const Buffer& buffer, const Shape& shape, Where at) {
-  return declared(*this, at, [&](ir::Builder& b) {
+  return declared(*this, at, [&](frontend::Builder& b) {
     const ir::Buffer& storage = state_of(*this)->own(buffer);
     return view(b, storage, unwrap(shape), storage->dtype);
   });
 }
 
 Region Builder::variable(const std::string& name, DType dtype, const Expr& initial, Where at) {
-  const Buffer buffer = declared(
-      *this, at, [&](ir::Builder& b) { return b.variable(internal(dtype), unwrap(initial, internal(dtype)), name); });
+  const Buffer buffer = declared(*this, at, [&](frontend::Builder& b) {
+    return b.variable(internal(dtype), unwrap(initial, internal(dtype)), name);
+  });
   return buffer[Subscripts(std::initializer_list<Subscript>(), at)];
 }
 
 void Builder::kernel_of(const Shape& grid, int threads, const IndexedBody& body, Where at) {
   BuilderState& state = *state_of(*this);
-  const Shape indices = wrap(state.write(at, [&](ir::Builder& b) { return b.begin_kernel(unwrap(grid), {threads}); }));
+  const Shape indices =
+      wrap(state.write(at, [&](frontend::Builder& b) { return b.begin_kernel(unwrap(grid), {threads}); }));
   state.run_and_end([&] { body(indices); }, at);
 }
 
 void Builder::parallel_of(const Shape& extents, const IndexedBody& body, Where at) {
   BuilderState& state = *state_of(*this);
-  const Shape indices = wrap(state.write(at, [&](ir::Builder& b) { return b.begin_parallel(unwrap(extents)); }));
+  const Shape indices = wrap(state.write(at, [&](frontend::Builder& b) { return b.begin_parallel(unwrap(extents)); }));
   state.run_and_end([&] { body(indices); }, at);
 }
 
@@ -154,27 +157,27 @@ void Builder::pipelined(const Expr& extent, int stages, const std::function<void
 
 void Builder::while_loop(const std::function<Expr()>& condition, const std::function<void()>& body, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [](ir::Builder& b) {
+  state.write(at, [](frontend::Builder& b) {
     b.current_kernel("a `while` loop");
     b.begin_aside();
   });
   ir::Expr holds;
   state.run([&] { holds = unwrap(condition()); }, at);
-  state.write(at, [&](ir::Builder& b) { b.begin_while(holds, b.end_aside()); });
+  state.write(at, [&](frontend::Builder& b) { b.begin_while(holds, b.end_aside()); });
   state.run_and_end(body, at);
 }
 
 void Builder::break_loop(Where at) {
-  state_of(*this)->write(at, [](ir::Builder& b) { b.emit(ir::Jump{ir::Jump::Kind::Break}); });
+  state_of(*this)->write(at, [](frontend::Builder& b) { b.emit(ir::Jump{ir::Jump::Kind::Break}); });
 }
 
 void Builder::when(const Expr& condition, const std::function<void()>& then, const std::function<void()>& otherwise,
                    Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) { b.begin_if(unwrap(condition)); });
+  state.write(at, [&](frontend::Builder& b) { b.begin_if(unwrap(condition)); });
   if (!otherwise) return state.run_and_end(then, at);
   state.run(then, at);
-  state.write(at, [](ir::Builder& b) { b.begin_else(); });
+  state.write(at, [](frontend::Builder& b) { b.begin_else(); });
   state.run_and_end(otherwise, at);
 }
 

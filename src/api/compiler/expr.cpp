@@ -15,11 +15,11 @@ Expr made(Where at, const Make& make) {
   return wrap(translating<CompileError>(at, make));
 }
 
-/// `a` as it is when it meets `b`.
-ir::Expr meeting(const Expr& a, const Expr& b) { return unwrap(a, unwrap(b)->type); }
+/// `a` as an operand beside `b`, whose type may promote a literal.
+ir::Expr promoted(const Expr& a, const Expr& b) { return unwrap(a, unwrap(b)->type); }
 
 Expr apply(Op op, const Expr& a, const Expr& b, Where at) {
-  return made(at, [&] { return ir::scalar::apply(op, meeting(a, b), meeting(b, a)); });
+  return made(at, [&] { return ir::scalar::apply(op, promoted(a, b), promoted(b, a)); });
 }
 
 Expr apply(Op op, const Operand& a) {
@@ -103,7 +103,7 @@ Expr ceil_div(const Expr& a, const Expr& b, Where at) {
 
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise, Where at) {
   return made(
-      at, [&] { return ir::scalar::select(unwrap(condition), meeting(then, otherwise), meeting(otherwise, then)); });
+      at, [&] { return ir::scalar::select(unwrap(condition), promoted(then, otherwise), promoted(otherwise, then)); });
 }
 
 Expr cast(DType dtype, const Expr& x, Where at) {
@@ -136,7 +136,7 @@ Expr round(const Expr& x, Where at) { return call(MathFunction::RoundAway, x, at
 Expr isnan(const Expr& x, Where at) { return call(MathFunction::IsNan, x, at); }
 
 Expr pow(const Expr& x, const Expr& y, Where at) {
-  return made(at, [&] { return ir::scalar::call(MathFunction::Pow, {meeting(x, y), meeting(y, x)}); });
+  return made(at, [&] { return ir::scalar::call(MathFunction::Pow, {promoted(x, y), promoted(y, x)}); });
 }
 
 }  // namespace tw

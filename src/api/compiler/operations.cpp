@@ -15,46 +15,46 @@ namespace {
 
 void fold(BuilderState& state, ir::Combiner combiner, const Region& src, const Region& dst,
           const ReduceOptions& options, Where at) {
-  state.write(at, [&](ir::Builder& b) {
-    ir::reduce(b, combiner, state.own(src), state.own(dst), {.dim = options.dim, .clear = options.clear});
+  state.write(at, [&](frontend::Builder& b) {
+    frontend::reduce(b, combiner, state.own(src), state.own(dst), {.dim = options.dim, .clear = options.clear});
   });
 }
 
 ir::Expr update(BuilderState& state, ir::Atomic::Kind kind, const Region& dst, const Expr& value, Where at,
-                const ir::AtomicOptions& options = {}) {
-  return state.write(at, [&](ir::Builder& b) {
-    const ir::Operand& target = state.own(dst);
-    return ir::atomic(b, kind, target, unwrap(value, target.buffer()->dtype), options);
+                const frontend::AtomicOptions& options = {}) {
+  return state.write(at, [&](frontend::Builder& b) {
+    const frontend::Operand& target = state.own(dst);
+    return frontend::atomic(b, kind, target, unwrap(value, target.buffer()->dtype), options);
   });
 }
 
-bool is_element(const Region& region) { return state_of(region)->operand.form == ir::Operand::Form::Element; }
+bool is_element(const Region& region) { return state_of(region)->operand.form == frontend::Operand::Form::Element; }
 
 }  // namespace
 
 void Builder::copy(const Region& src, const Region& dst, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) { ir::copy(b, state.own(src), state.own(dst)); });
+  state.write(at, [&](frontend::Builder& b) { frontend::copy(b, state.own(src), state.own(dst)); });
 }
 
 void Builder::transpose(const Region& src, const Region& dst, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) { ir::transpose(b, state.own(src), state.own(dst)); });
+  state.write(at, [&](frontend::Builder& b) { frontend::transpose(b, state.own(src), state.own(dst)); });
 }
 
 void Builder::fill(const Region& dst, const Expr& value, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) {
-    const ir::Operand& target = state.own(dst);
-    ir::fill(b, target, unwrap(value, target.buffer()->dtype));
+  state.write(at, [&](frontend::Builder& b) {
+    const frontend::Operand& target = state.own(dst);
+    frontend::fill(b, target, unwrap(value, target.buffer()->dtype));
   });
 }
 
 void Builder::gemm(const Region& a, const Region& b, const Region& c, const GemmOptions& options, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& builder) {
-    ir::gemm(builder, state.own(a), state.own(b), state.own(c),
-             {options.transpose_a, options.transpose_b, ir::bool_constant(options.clear)});
+  state.write(at, [&](frontend::Builder& builder) {
+    frontend::gemm(builder, state.own(a), state.own(b), state.own(c),
+                   {options.transpose_a, options.transpose_b, ir::bool_constant(options.clear)});
   });
 }
 
@@ -72,7 +72,9 @@ void Builder::reduce_min(const Region& src, const Region& dst, const ReduceOptio
 
 void Builder::cumsum(const Region& src, const Region& dst, int dim, Where at) {
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) { ir::scan(b, ir::Combiner::Sum, state.own(src), state.own(dst), dim, false); });
+  state.write(at, [&](frontend::Builder& b) {
+    frontend::scan(b, ir::Combiner::Sum, state.own(src), state.own(dst), dim, false);
+  });
 }
 
 void Builder::atomic_add(const Region& dst, const Expr& value, Where at) {
@@ -90,7 +92,9 @@ void Builder::atomic_min(const Region& dst, const Expr& value, Where at) {
 void Builder::atomic_add(const Region& dst, const Region& src, Where at) {
   if (is_element(src)) return atomic_add(dst, Expr(src, at), at);
   BuilderState& state = *state_of(*this);
-  state.write(at, [&](ir::Builder& b) { ir::tile_atomic(b, ir::Atomic::Kind::Add, state.own(dst), state.own(src)); });
+  state.write(at, [&](frontend::Builder& b) {
+    frontend::tile_atomic(b, ir::Atomic::Kind::Add, state.own(dst), state.own(src));
+  });
 }
 
 Expr Builder::fetch_add(const Region& dst, const Expr& value, Where at) {
@@ -98,23 +102,23 @@ Expr Builder::fetch_add(const Region& dst, const Expr& value, Where at) {
 }
 
 Expr Builder::thread_index(Where at) {
-  return state_of(*this)->write(at, [](ir::Builder& b) { return wrap(b.flat_thread_index()); });
+  return state_of(*this)->write(at, [](frontend::Builder& b) { return wrap(b.flat_thread_index()); });
 }
 
 void Builder::sync_threads(Where at) {
-  state_of(*this)->write(at, [](ir::Builder& b) { ir::sync_threads(b, {}, {}); });
+  state_of(*this)->write(at, [](frontend::Builder& b) { frontend::sync_threads(b, {}, {}); });
 }
 
 void Builder::use_swizzle(int panel, Where at) {
-  state_of(*this)->write(at, [&](ir::Builder& b) { ir::set_block_order(b, panel, false); });
+  state_of(*this)->write(at, [&](frontend::Builder& b) { frontend::set_block_order(b, panel, false); });
 }
 
 void Builder::require(const Expr& condition, const std::string& message, Where at) {
-  state_of(*this)->write(at, [&](ir::Builder& b) { b.require(unwrap(condition), message); });
+  state_of(*this)->write(at, [&](frontend::Builder& b) { b.require(unwrap(condition), message); });
 }
 
 void Builder::print(const std::string& message, const Expr& value, Where at) {
-  state_of(*this)->write(at, [&](ir::Builder& b) { ir::print_value(b, message, unwrap(value)); });
+  state_of(*this)->write(at, [&](frontend::Builder& b) { frontend::print_value(b, message, unwrap(value)); });
 }
 
 }  // namespace tw

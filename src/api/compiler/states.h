@@ -16,11 +16,11 @@ namespace ir = tileweave::ir;
 /// It never holds a load: reading an element binds a name, so that the value is not changed by later stores.
 struct ExprState {
   ir::Expr expr;
-  std::optional<double> digits;  // Of a float literal, in case it meets a float64.
+  std::optional<double> digits;  // Of a float literal, in case it is promoted to float64.
 };
 
 Expr wrap(ir::Expr expr);
-/// `other` is the type that the value meets.
+/// `other` is the type of the other operand.
 ir::Expr unwrap(const Expr& expr, tileweave::DType other = tileweave::kFloat32);
 std::vector<ir::Expr> unwrap(const std::vector<Expr>& exprs);
 std::vector<Expr> wrap(const std::vector<ir::Expr>& exprs);
@@ -48,9 +48,9 @@ struct BuilderState {
 
   /// Both refuse what another builder declared.
   const ir::Buffer& own(const Buffer& buffer) const;
-  const ir::Operand& own(const Region& region) const;
+  const frontend::Operand& own(const Region& region) const;
 
-  ir::Builder builder;
+  frontend::Builder builder;
   int parameters = 0;
   std::vector<int> outputs;
   std::string_view closed;  // Why nothing more can be written.
@@ -63,7 +63,7 @@ struct BufferState {
 
 struct RegionState {
   std::shared_ptr<BuilderState> owner;
-  ir::Operand operand;
+  frontend::Operand operand;
   Where at;
 };
 

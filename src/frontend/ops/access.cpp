@@ -6,7 +6,7 @@
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 void check_rank(const Builder& b, const Buffer& buffer, size_t subscripts) {
@@ -109,12 +109,6 @@ struct Product {
   }
 };
 
-Expr total_bits(const std::vector<Expr>& shape, DType dtype) {
-  Expr bits = int_constant(kInt64, dtype.bits());
-  for (const Expr& size : shape) bits = bits * cast(kInt64, size);
-  return bits;
-}
-
 void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
   const Product from(buffer->shape, buffer->dtype.bits());
   const Product to(other->shape, other->dtype.bits());
@@ -124,7 +118,8 @@ void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
       format("`{}`, {} of shape ({}), cannot be viewed as {} of shape ({}): the sizes differ", buffer->name,
              buffer->dtype, join(buffer->shape), other->dtype, join(other->shape));
   if (same_factors) throw b.error("{}", complaint);
-  b.require(equals(total_bits(buffer->shape, buffer->dtype), total_bits(other->shape, other->dtype)), complaint);
+  const auto bits = [](const Buffer& each) { return element_count(each->shape) * each->dtype.bits(); };
+  b.require(equals(bits(buffer), bits(other)), complaint);
 }
 
 }  // namespace
@@ -252,4 +247,4 @@ Expr address(const Builder& b, const Operand& operand, const Expr& offset) {
   return address_of(buffer, scalar::unflatten(flat, buffer->shape));
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

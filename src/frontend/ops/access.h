@@ -3,7 +3,7 @@
 #include "frontend/builder.h"
 
 /// Subscripts, loads, stores, views and addresses.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// One subscript: an index, or a slice whose missing ends are those of the axis.
 struct Subscript {
@@ -56,4 +56,4 @@ Buffer tensor_at(Builder& b, const Expr& address, const std::vector<Expr>& shape
 /// The address of the element `offset` places, in row-major order, after the operand's first.
 Expr address(const Builder& b, const Operand& operand, const Expr& offset = 0);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,7 +4,7 @@
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 Expr emit_atomic(Builder& b, Atomic::Kind kind, const Buffer& buffer, const std::vector<Expr>& indices,
@@ -62,4 +62,4 @@ Expr atomic_load(Builder& b, const Operand& src, MemoryOrder order) {
   return emit_atomic(b, Atomic::Kind::Load, src.buffer(), src.region.origin, {}, {order, true});
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

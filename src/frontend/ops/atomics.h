@@ -4,7 +4,7 @@
 #include "ir/thread_ops.h"
 
 /// Atomic operations on elements and tiles. Values are converted to the destination's type.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 struct AtomicOptions {
   MemoryOrder order = MemoryOrder::Relaxed;
@@ -20,4 +20,4 @@ void tile_atomic(Builder& b, Atomic::Kind kind, const Operand& dst, const Operan
 Expr atomic_add_run(Builder& b, const Operand& dst, const Expr& value, int lanes, bool return_previous);
 Expr atomic_load(Builder& b, const Operand& src, MemoryOrder order);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

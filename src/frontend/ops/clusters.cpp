@@ -5,21 +5,13 @@
 
 #include "frontend/ops/manual.h"
 #include "frontend/ops/tiles.h"
+#include "ir/annotations.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int kLargestCluster = 16;
-
-/// A variable that keeps its value from one execution of the code here to the next. It starts as zero.
-Buffer lasting_variable(Builder& b, std::string name) {
-  Buffer variable = b.allocate(Scope::Local, {}, kInt32, std::move(name));
-  b.expand_at_kernel_end(variable, [variable](Kernel& kernel) {
-    kernel.body.insert(kernel.body.begin(), Stmt(variable->declared_at, Store{variable, {}, 0}));
-  });
-  return variable;
-}
 
 }  // namespace
 
@@ -106,15 +98,13 @@ void multicast(Builder& b, const Operand& src, const Operand& dst, int mask) {
   using Kind = MbarrierOp::Kind;
   check_cluster_mask(b, mask);
   const auto [from, to] = pair_up(b, src, dst, "T.copy_cluster");
-  if (from.buffer->scope != Scope::Global || to.buffer->scope != Scope::Shared) {
-    throw b.error("a multicast copies from global to shared memory, but `{}` is {} and `{}` is {}", from.buffer->name,
-                  from.buffer->scope, to.buffer->name, to.buffer->scope);
-  }
+  check_direction(b, from.buffer, to.buffer, "a multicast");
   const int leader = std::countr_zero(static_cast<unsigned>(mask));
   const Buffer vacated =
       allocate_mbarriers(b, {std::popcount(static_cast<unsigned>(mask))}, to.buffer->name + "_vacated");
   const Buffer landed = allocate_mbarriers(b, {1}, to.buffer->name + "_landed");
-  const Buffer phase = lasting_variable(b, to.buffer->name + "_phase");
+  const Buffer phase = b.allocate(Scope::Local, {}, kInt32, to.buffer->name + "_phase");
+  b.emit(DeclareStatic{phase});
 
   // The leader may overwrite a block's tile only once that block has got this far too.
   b.begin_aside();
@@ -127,4 +117,4 @@ void multicast(Builder& b, const Operand& src, const Operand& dst, int mask) {
   b.emit(Store{phase, {}, load(phase, {}) ^ 1});
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

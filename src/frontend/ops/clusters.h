@@ -4,7 +4,7 @@
 #include "ir/manual_ops.h"
 
 /// Thread-block clusters. Each function but the first throws in a kernel that has no cluster.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// Has the open kernel launched in clusters of one to three extents, x first.
 void set_cluster(Builder& b, const std::vector<int>& extents);
@@ -27,4 +27,4 @@ void copy_to_peer(Builder& b, const Operand& src, const Operand& dst, const Expr
 /// The lowest rank in `mask` loads its tile into all those in the mask; other blocks load their own. Each waits for it.
 void multicast(Builder& b, const Operand& src, const Operand& dst, int mask);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

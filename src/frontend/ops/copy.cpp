@@ -7,7 +7,7 @@
 #include "ir/tile_ops.h"
 #include "ir/unfold.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 bool is_empty(const Region& region) {
@@ -120,4 +120,4 @@ void im2col(Builder& b, const Buffer& image, const Operand& tile, const Expr& ro
   b.emit(is_for_tma ? Stmt(b.location(), Unfold{image, dst, first_row, first_column, *fixed, loop}) : loop.front());
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

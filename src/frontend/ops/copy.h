@@ -3,7 +3,7 @@
 #include "frontend/ops/access.h"
 
 /// Moving and setting tiles.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 struct CopyHints {
   bool allow_tma = true;
@@ -26,4 +26,4 @@ struct Window {
 void im2col(Builder& b, const Buffer& image, const Operand& tile, const Expr& row_step, const Expr& column_step,
             const Window& window);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

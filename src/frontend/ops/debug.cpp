@@ -4,7 +4,7 @@
 #include "frontend/ops/threads.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 /// A line that is put together from left to right.
@@ -92,4 +92,4 @@ Expr call_extern(Builder& b, DType type, const std::string& callee, const std::v
   return {};
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -3,7 +3,7 @@
 #include "frontend/ops/access.h"
 
 /// Printing from a kernel, and calling the user's own CUDA code.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// Each thread that gets here prints a line. `value` is optional.
 void print_value(Builder& b, const std::string& message, const Expr& value);
@@ -14,4 +14,4 @@ void print_tile(Builder& b, const std::string& message, const Operand& tile, int
 /// skipped if it would be given an address beyond the edge of a tensor.
 Expr call_extern(Builder& b, DType type, const std::string& callee, const std::vector<Expr>& args);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -3,7 +3,7 @@
 #include "frontend/ops/tiles.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 Region matrix(const Builder& builder, const Operand& operand) {
@@ -77,4 +77,4 @@ void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c
   store(builder, total, sum);
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,7 +4,7 @@
 #include "ir/tile_ops.h"
 
 /// Matrix products.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 struct GemmOptions {
   bool transpose_a = false, transpose_b = false;
@@ -24,4 +24,4 @@ void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bo
 /// Adds to the int32 element `c` the dot product of the four bytes that start at `a` and at `b`.
 void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

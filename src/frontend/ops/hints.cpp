@@ -4,7 +4,7 @@
 
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 void check_global(const Builder& b, const Buffer& buffer, std::string_view operation) {
@@ -52,4 +52,4 @@ void import_source(Builder& b, const std::string& text) {
   if (std::find(prelude.begin(), prelude.end(), text) == prelude.end()) prelude.push_back(text);
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

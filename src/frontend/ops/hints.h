@@ -3,7 +3,7 @@
 #include "frontend/builder.h"
 
 /// Options of a kernel. Outside one, they apply to all that follow.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 void set_block_order(Builder& b, int panel, bool by_column);
 void set_min_blocks_per_sm(Builder& b, int blocks);
@@ -14,4 +14,4 @@ void allow_aliasing(Builder& b, const Buffer& tensor);
 /// Places CUDA text ahead of the kernel, once however often it is given.
 void import_source(Builder& b, const std::string& text);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -10,7 +10,7 @@
 #include "ir/scalar.h"
 #include "support/math.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int kMostInPhase = (1 << 20) - 1;  // Arrivals, and bytes.
@@ -24,12 +24,6 @@ void check_pending(const Builder& b, int pending, int most) {
 void check_registers(const Builder& b, int registers) {
   if (registers >= 24 && registers <= 256 && registers % 8 == 0) return;
   throw b.error("a thread's registers are a multiple of 8 from 24 to 256, not {}", registers);
-}
-
-void check_direction(const Builder& b, const Buffer& from, const Buffer& to, std::string_view operation) {
-  if (from->scope == Scope::Global && to->scope == Scope::Shared) return;
-  throw b.error("{} copies from global to shared memory, but `{}` is {} and `{}` is {}", operation, from->name,
-                from->scope, to->name, to->scope);
 }
 
 void check_not_empty(const Builder& b, const Region& tile) {
@@ -48,6 +42,12 @@ Region run_at(const Builder& b, const Expr& address, int elements) {
 }
 
 }  // namespace
+
+void check_direction(const Builder& b, const Buffer& from, const Buffer& to, std::string_view operation) {
+  if (from->scope == Scope::Global && to->scope == Scope::Shared) return;
+  throw b.error("{} copies from global to shared memory, but `{}` is {} and `{}` is {}", operation, from->name,
+                from->scope, to->name, to->scope);
+}
 
 Buffer allocate_mbarriers(Builder& b, const std::vector<int>& arrivals, std::string name) {
   b.current_kernel("T.alloc_barrier");
@@ -158,10 +158,10 @@ void request_registers(Builder& b, int registers, bool grows) {
   b.emit(RegisterRequest{registers, grows});
 }
 
-void wish_for_registers(Builder& b, int registers, bool for_producer) {
+void hint_registers(Builder& b, int registers, bool for_producer) {
   check_registers(b, registers);
   RegisterHints& hints = b.hints().register_hints;
   (for_producer ? hints.producer : hints.consumer) = registers;
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

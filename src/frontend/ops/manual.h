@@ -4,7 +4,10 @@
 #include "ir/manual_ops.h"
 
 /// Scheduling by hand: mbarriers, copies and gemms that their author waits for, and register budgets.
-namespace tileweave::ir {
+namespace tileweave::frontend {
+
+/// Throws unless `operation` copies from global to shared memory.
+void check_direction(const Builder& b, const Buffer& from, const Buffer& to, std::string_view operation);
 
 /// One mbarrier for each count of arrivals.
 Buffer allocate_mbarriers(Builder& b, const std::vector<int>& arrivals, std::string name = "");
@@ -36,6 +39,6 @@ void use_copy_groups(Builder& b, CopyGroupOp::Kind kind, int pending = 0);
 void wait_for_gemms(Builder& b, int pending);
 
 void request_registers(Builder& b, int registers, bool grows);
-void wish_for_registers(Builder& b, int registers, bool for_producer);
+void hint_registers(Builder& b, int registers, bool for_producer);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -5,7 +5,7 @@
 
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 // From Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
@@ -81,4 +81,4 @@ Expr RandomStream::normal(Builder& b, DType type) const {
   return b.let("", math(MathFunction::Sqrt, {radius}) * math(MathFunction::Sin, {angle}));
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -2,7 +2,7 @@
 
 #include "frontend/builder.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// Each thread's own stream of Philox-4x32-10 numbers. Word `n` of sequence `s` is word `n % 4` of the block that the
 /// key `seed` makes of the counter (`n / 4`, `s`), which is how cuRAND numbers them too.
@@ -24,4 +24,4 @@ class RandomStream {
   Buffer block_;                       // The four words around the position.
 };
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -4,10 +4,11 @@
 
 #include "frontend/ops/copy.h"
 #include "frontend/ops/tiles.h"
+#include "ir/reducer_ops.h"
 #include "ir/scalar.h"
 #include "support/math.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int64_t kShortestSplitScan = 16;
@@ -169,4 +170,24 @@ Expr test_elements(Builder& b, const Operand& operand, bool all) {
   return b.let("", load(result, {}));
 }
 
-}  // namespace tileweave::ir
+Buffer allocate_reducer(Builder& b, const std::vector<Expr>& shape, DType dtype, Combiner combiner) {
+  b.current_kernel("T.alloc_reducer");
+  verify_combiner(combiner, dtype, "a reducer", b.location());
+  if (shape.empty()) throw b.error("a reducer needs at least one axis");
+  Buffer reducer = b.allocate(Scope::Fragment, shape, dtype);
+  b.emit(DeclareReducer{reducer, combiner});
+  return reducer;
+}
+
+void open_reducer(Builder& b, const Buffer& reducer, const Expr& initial) {
+  b.emit(ReducerStep{ReducerStep::Kind::Open, reducer, {}, initial});
+}
+
+void update_reducer(Builder& b, const Operand& element, const Expr& value) {
+  if (element.form != Operand::Form::Element) throw b.error("T.reducer_update takes one element of a reducer");
+  b.emit(ReducerStep{ReducerStep::Kind::Update, element.buffer(), element.region.origin, value});
+}
+
+void close_reducer(Builder& b, const Buffer& reducer) { b.emit(ReducerStep{ReducerStep::Kind::Close, reducer}); }
+
+}  // namespace tileweave::frontend

@@ -3,8 +3,8 @@
 #include "frontend/ops/access.h"
 #include "ir/tile_ops.h"
 
-/// Reductions and scans along one axis. A negative `dim` counts from the last.
-namespace tileweave::ir {
+/// Reductions and scans along one axis, where a negative `dim` counts from the last; and reducers (ir/reducer_ops.h).
+namespace tileweave::frontend {
 
 struct ReduceOptions {
   int dim = -1;
@@ -21,4 +21,12 @@ void scan(Builder& b, Combiner combiner, const Operand& src, const Operand& dst,
 /// Whether any element of `operand` is not zero, or (if `all`) every one; each thread tests them all.
 Expr test_elements(Builder& b, const Operand& operand, bool all);
 
-}  // namespace tileweave::ir
+/// To open it, `fill` it or call `open_reducer`; to update it, store `r[k] + v` (or the like) or call `update_reducer`.
+Buffer allocate_reducer(Builder& b, const std::vector<Expr>& shape, DType dtype, Combiner combiner);
+/// `initial` is optional, and counts once.
+void open_reducer(Builder& b, const Buffer& reducer, const Expr& initial);
+void update_reducer(Builder& b, const Operand& element, const Expr& value);
+/// From here on the reducer reads as a fragment.
+void close_reducer(Builder& b, const Buffer& reducer);
+
+}  // namespace tileweave::frontend

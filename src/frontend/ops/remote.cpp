@@ -4,7 +4,7 @@
 #include "frontend/ops/tiles.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int kMaxUnroll = 16;
@@ -44,7 +44,7 @@ Expr address_on_peer(Builder& b, const TransferEnd& end) {
   if (local->op != Op::AddressOf) {
     return reinterpret(kHandle, reinterpret(kInt64, local) + distance_to(b, end.peer) * rank_table::kGranule);
   }
-  const Operand there = on_peer(b, {Operand::Form::Element, Region::element(local->buffer, local->args)}, end.peer);
+  const Operand there = on_peer(b, load(local->buffer, local->args), end.peer);
   return address_of(there.buffer(), there.region.origin);
 }
 
@@ -118,14 +118,12 @@ std::pair<Operand, Operand> paired_on_peers(Builder& b, const Operand& src, cons
 
 Operand element_at(Builder& b, const Expr& address, DType type) {
   const Expr pointer = as_address(b, address);
-  if (pointer->op != Op::AddressOf) {
-    return {Operand::Form::Element, Region::element(tensor_at(b, pointer, {1}, type), {0})};
-  }
+  if (pointer->op != Op::AddressOf) return load(tensor_at(b, pointer, {1}, type), {0});
   const Buffer& buffer = pointer->buffer;
   if (!buffer->dtype.is_int() || buffer->dtype.bits() != type.bits()) {
     throw b.error("this operation takes the address of a {}, but `{}` is {}", type, buffer->name, buffer->dtype);
   }
-  return {Operand::Form::Element, Region::element(buffer, pointer->args)};
+  return load(buffer, pointer->args);
 }
 
 Expr load_element(Builder& b, const Operand& source, std::optional<Ordering> ordering) {
@@ -200,4 +198,4 @@ Expr is_leader(Builder& b, Callers callers) {
   return is_elected(b, callers == Callers::Warp ? kLanesPerWarp : 0);
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

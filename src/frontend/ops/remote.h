@@ -4,7 +4,7 @@
 #include "ir/remote_ops.h"
 
 /// Reading, writing and signalling other ranks. Both families of primitives come down to these.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// A rank of a family's heap. Without a rank, or with the constant -1, it means local memory as it is.
 struct Peer {
@@ -62,4 +62,4 @@ void synchronize(Builder& b, Callers callers);
 /// True in the first of the callers.
 Expr is_leader(Builder& b, Callers callers);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -5,7 +5,7 @@
 #include "ir/scalar.h"
 #include "support/math.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int kHardwareBarriers = 16;
@@ -160,4 +160,4 @@ Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fol
   return b.let("", load(total, {}));
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

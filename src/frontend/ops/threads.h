@@ -5,7 +5,7 @@
 #include "ir/tile_ops.h"
 
 /// Naming threads, and exchanging values among them.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 inline constexpr int kLanesPerWarp = 32;
 inline constexpr int kThreadsPerWarpGroup = 128;
@@ -29,4 +29,4 @@ Expr warp_reduce(Builder& b, Combiner combiner, const Expr& value);
 Expr all_reduce(Builder& b, const Expr& value, const Expr& axis,
                 const std::function<Expr(const Expr&, const Expr&)>& fold);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

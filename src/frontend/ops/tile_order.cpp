@@ -2,7 +2,7 @@
 
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 /// The product of `digits`. Sizes of 32 bits keep it to 32 bits, in which splitting a tile's number is quick.
@@ -60,4 +60,4 @@ std::vector<Expr> panel_coordinates(const Expr& id, const Expr& rows, const Expr
   return of_columns ? std::vector{along, across} : std::vector{across, along};
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

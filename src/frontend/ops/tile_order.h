@@ -3,7 +3,7 @@
 #include "frontend/builder.h"
 
 /// The orders in which long-lived blocks walk a grid of tiles.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// Opens the loop over the tiles of `domain` that fall to worker `index` of `workers`, and returns a tile's
 /// coordinates. Tiles are numbered through panels that are `group_size` wide along the last axis.
@@ -15,4 +15,4 @@ std::vector<Expr> begin_persistent(Builder& b, const std::vector<Expr>& domain, 
 std::vector<Expr> panel_coordinates(const Expr& id, const Expr& rows, const Expr& columns, const Expr& panel,
                                     bool of_columns);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -5,7 +5,7 @@
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 constexpr int64_t kMaxUnrolledElements = 256;
@@ -221,4 +221,4 @@ void for_each_element(Builder& b, const Region& src, const Region& dst,
   b.end_to(outer);
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

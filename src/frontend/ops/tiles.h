@@ -3,7 +3,7 @@
 #include "frontend/ops/access.h"
 
 /// What the elementwise tile operations share: how two operands agree on a tile, and loops over its elements.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// The region with its axes of extent 1 left out of the tile. A tile of one element keeps the last.
 Region squeezed(Region region);
@@ -33,4 +33,4 @@ void for_each_element(Builder& b, const Region& src, const Region& dst,
 /// arrays that they index stay in registers.
 std::vector<Expr> begin_private_loops(Builder& b, const std::vector<Expr>& shape, bool vectorize);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -30,9 +30,9 @@ void mark_steering_instructions(Program& program) {
 }
 
 void CircleWatch::note_results(const Warp& warp, const Instruction& instruction, Mask lanes) {
-  trip_ = mixed(trip_, uint64_t{warp.pc} << 32 | lanes);
+  iteration_ = mixed(iteration_, uint64_t{warp.pc} << 32 | lanes);
   for (const Operand& output : instruction.outputs) {
-    for (const int lane : LanesOf{lanes}) trip_ = mixed(trip_, warp.get(output, lane));
+    for (const int lane : LanesOf{lanes}) iteration_ = mixed(iteration_, warp.get(output, lane));
   }
 }
 
@@ -41,16 +41,16 @@ bool CircleWatch::jump_back(uint64_t executed) {
     watching_ = !watching_;
     deadline_ = jumps_ + (watching_ ? jumps_ / 8 : jumps_);
     repeats_ = false;
-    trip_ = 0;
-    first_trip_.reset();
+    iteration_ = 0;
+    first_iteration_.reset();
     last_reading.reset();
     return false;
   }
   if (!watching_) return false;
-  const uint64_t trip = std::exchange(trip_, 0);
-  lap_ = mixed(lap_, trip);
-  if (!first_trip_) first_trip_ = trip;
-  if (trip != *first_trip_) return false;
+  const uint64_t iteration = std::exchange(iteration_, 0);
+  lap_ = mixed(lap_, iteration);
+  if (!first_iteration_) first_iteration_ = iteration;
+  if (iteration != *first_iteration_) return false;
 
   repeats_ = lap_ == last_lap_ && executed - lap_start_ == lap_length_;
   last_lap_ = std::exchange(lap_, 0);

@@ -42,9 +42,9 @@ class CircleWatch {
   bool watching_ = false, repeats_ = false;
   uint64_t jumps_ = 0;
   uint64_t deadline_ = kFirstWatch;  // The jump at which watching starts, or stops.
-  // Hashes. A trip lasts from one jump to the next, and a lap until the first trip comes again.
-  uint64_t trip_ = 0, lap_ = 0, last_lap_ = 0;
-  std::optional<uint64_t> first_trip_;
+  // Hashes. An iteration lasts from one jump to the next, and a lap until the first iteration recurs.
+  uint64_t iteration_ = 0, lap_ = 0, last_lap_ = 0;
+  std::optional<uint64_t> first_iteration_;
   uint64_t lap_start_ = 0, lap_length_ = 0;
 };
 

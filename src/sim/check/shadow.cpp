@@ -213,10 +213,10 @@ bool Shadow::touch(const Operation& operation, const Touch& touch, Conflict& con
       const int lane = touch.lane + static_cast<int>((address - touch.address) >> touch.lane_shift);
       if (histories_[cell->history].plainly_seen_by[touch.silent] == operation.serial) {
         advance(*cell, operation.access.writes, lane, touch.silent);
-      } else if (const auto met = touch_cell(operation, *cell, lane, touch.silent)) {
-        conflict = {met->kind, met->earlier, address, lane};
+      } else if (const auto hit = touch_cell(operation, *cell, lane, touch.silent)) {
+        conflict = {hit->kind, hit->earlier, address, lane};
         found = true;
-        if (met->kind != Conflict::Kind::Lockstep) return true;
+        if (hit->kind != Conflict::Kind::Lockstep) return true;
       }
     }
   }

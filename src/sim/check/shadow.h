@@ -61,7 +61,7 @@ struct Touch {
 /// Remembers, for each byte touched, the accesses that a later one could race with.
 ///
 /// Bytes with the same past share one immutable `History`, and an instruction works out once what becomes of each
-/// history it meets. So a bulk copy or a coalesced load costs a comparison per cell, and not a check. A cell covers 16
+/// history it finds. So a bulk copy or a coalesced load costs a comparison per cell, and not a check. A cell covers 16
 /// bytes until an access splits it; pages of cells exist only where memory was touched.
 class Shadow {
  public:

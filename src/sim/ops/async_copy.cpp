@@ -41,7 +41,7 @@ void copy(Warp& warp, const Instruction& instruction, Mask lanes) {
     } else {
       queue.late_effects.emplace_back(queue.issued, [to, value, bytes] {
         std::memcpy(to.data, value.data(), bytes);
-        std::memcpy(to.twin, value.data(), bytes);
+        std::memcpy(to.second_data, value.data(), bytes);
       });
     }
   }

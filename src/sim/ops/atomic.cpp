@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "sim/check/ordering.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/memory.h"
 #include "sim/ops/floats.h"
 
@@ -42,19 +42,19 @@ bool update(Warp& warp, const Instruction& instruction, int lane, const Place& p
     return reduce(reduction, instruction.type, old, a, place.space);
   };
   const uint64_t old = read_bits(place.data + offset, bytes);
-  const uint64_t twin_old = place.twin != nullptr ? read_bits(place.twin + offset, bytes) : old;
-  if (twin_old != old && place.space == Space::Shared) note_uninitialized_read(warp, lane, place.address);
+  const uint64_t second_old = place.second_data != nullptr ? read_bits(place.second_data + offset, bytes) : old;
+  if (second_old != old && place.space == Space::Shared) note_uninitialized_read(warp, lane, place.address);
   const uint64_t value = apply(old, warp.get(first, lane), warp.get(last, lane));
-  const uint64_t twin =
-      warp.twin ? apply(twin_old, twin_value(warp, first, lane), twin_value(warp, last, lane)) : value;
-  if (twin != value && place.space == Space::Global)
-    report_uninitialized(warp, lane, warp.twin->origins[(first.constant ? last : first).slot], "a result");
+  const uint64_t second =
+      warp.second_run ? apply(second_old, second_value(warp, first, lane), second_value(warp, last, lane)) : value;
+  if (second != value && place.space == Space::Global)
+    report_uninitialized(warp, lane, warp.second_run->origins[(first.constant ? last : first).slot], "a result");
 
   std::memcpy(place.data + offset, &value, bytes);
-  if (place.twin != nullptr) std::memcpy(place.twin + offset, &twin, bytes);
+  if (place.second_data != nullptr) std::memcpy(place.second_data + offset, &second, bytes);
   if (!instruction.outputs.empty()) {
     warp.put(instruction.outputs[element], lane, old);
-    if (warp.twin) Warp::put(warp.twin->registers.data(), instruction.outputs[element], lane, twin_old);
+    if (warp.second_run) Warp::put(warp.second_run->registers.data(), instruction.outputs[element], lane, second_old);
   }
   return value != old;
 }
@@ -91,19 +91,19 @@ void reduce_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
   AccessRecorder recorder(warp, lanes, true, instruction.scope);
   for (const int lane : LanesOf{lanes}) {
     const uint64_t address = warp.address(instruction.inputs[0], lane), masks = warp.get(operand, lane);
-    const uint64_t twin_masks = warp.twin ? twin_value(warp, operand, lane) : masks;
+    const uint64_t second_masks = warp.second_run ? second_value(warp, operand, lane) : masks;
     if (address % bytes != 0) locate(warp, lane, {instruction.space, address, bytes, bytes, true});
     for (uint64_t i = 0; i < bytes; ++i) {
-      const auto mask = static_cast<uint8_t>(masks >> 8 * i), twin_mask = static_cast<uint8_t>(twin_masks >> 8 * i);
-      if (mask == neutral && twin_mask == neutral) continue;
+      const auto mask = static_cast<uint8_t>(masks >> 8 * i), second_mask = static_cast<uint8_t>(second_masks >> 8 * i);
+      if (mask == neutral && second_mask == neutral) continue;
       const Place place = locate(warp, lane, {instruction.space, address + i, 1, 1, true});
-      if (twin_mask != mask && place.space == Space::Global)
-        report_uninitialized(warp, lane, warp.twin->origins[operand.slot], "a result");
+      if (second_mask != mask && place.space == Space::Global)
+        report_uninitialized(warp, lane, warp.second_run->origins[operand.slot], "a result");
       recorder.touch(place, 1, lane);
       order_before_write(warp, instruction, place);
       const uint8_t old = *place.data;
       apply(*place.data, mask);
-      if (place.twin != nullptr) apply(*place.twin, twin_mask);
+      if (place.second_data != nullptr) apply(*place.second_data, second_mask);
       if (*place.data != old) ++warp.launch.progress;
     }
   }

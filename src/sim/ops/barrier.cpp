@@ -66,7 +66,7 @@ void named_barrier(Warp& warp, const Instruction& instruction, Mask lanes) {
     barrier.first_arrival = access_by(warp, lanes);
   } else if (count_of(barrier.expected) != count_of(expected)) {
     fail(warp.launch,
-         format("invalid barrier: threads disagree on how many meet at barrier {}{}{}", id,
+         format("invalid barrier: threads disagree on how many arrive at barrier {}{}{}", id,
                 party_text(warp.launch, format("{} expected", count_of(barrier.expected)), barrier.first_arrival),
                 party_text(warp.launch, format("{} expected", count_of(expected)), access_by(warp, lanes))));
   }

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "sim/check/report.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/ops/atomic.h"
 #include "sim/ops/mbarrier.h"
 #include "sim/tensor_map.h"
@@ -123,7 +123,8 @@ void land_load(const Box& box, const Place& shared) {
       std::memcpy(unit.data(), row.far.data + (byte - row.begin), present);
     }
     std::memcpy(shared.data + offset, unit.data(), kUnit);
-    std::memcpy(shared.twin + offset, row.far.twin != nullptr ? row.far.twin + byte : unit.data(), kUnit);
+    std::memcpy(shared.second_data + offset, row.far.second_data != nullptr ? row.far.second_data + byte : unit.data(),
+                kUnit);
   });
 }
 
@@ -179,9 +180,9 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
 }
 
 void require_initialized(Warp& warp, int lane, const Box& box, const Place& shared) {
-  if (std::memcmp(shared.data, shared.twin, box.footprint()) == 0) return;
+  if (std::memcmp(shared.data, shared.second_data, box.footprint()) == 0) return;
   box.for_each_unit(shared, [&](uint32_t offset, const Box::Row& row, uint32_t byte) {
-    if (std::memcmp(shared.data + offset, shared.twin + offset, present_bytes(row, byte)) == 0) return;
+    if (std::memcmp(shared.data + offset, shared.second_data + offset, present_bytes(row, byte)) == 0) return;
     report_uninitialized(warp, lane, origin_of(warp, lane, shared.address + offset), "a result");
   });
 }

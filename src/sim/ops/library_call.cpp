@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "sim/check/report.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/check/uniformity.h"
 #include "sim/decoder.h"
 #include "sim/ptx/lexer.h"
@@ -105,7 +105,7 @@ void print(Warp& warp, const Instruction& call, Mask lanes) {
     }
     const Place result = locate(warp, lane, {Space::Local, warp.get(call.inputs[0], lane), 4, 4, true});
     std::memcpy(result.data, &arguments, sizeof arguments);
-    if (result.twin != nullptr) std::memcpy(result.twin, &arguments, sizeof arguments);
+    if (result.second_data != nullptr) std::memcpy(result.second_data, &arguments, sizeof arguments);
   }
 }
 
@@ -137,22 +137,22 @@ void check_uniform(Warp& warp, const Instruction& call, Mask lanes) {
   }
 }
 
-/// Returns bits that differ in the twin.
+/// Returns bits that differ in the second run.
 void give_unwritten(Warp& warp, const Instruction& call, Mask lanes) {
   const Reader reader{warp, first_lane(lanes)};
   std::vector<std::string>& names = warp.cluster.unwritten_buffers;
   const std::string name = ptx::printable(reader.text(reader.argument<uint64_t>(call, 1)));
   const auto number = static_cast<uint64_t>(std::ranges::find(names, name) - names.begin());
   if (number == names.size()) names.push_back(name);
-  // Floats mostly meet a sum, a maximum or a minimum, and integers may be flags.
+  // Floats mostly go into a sum, a maximum or a minimum, and integers may be flags.
   const bool tries_zero = (reader.argument<int>(call, 2) == 0) == (warp.launch.options.seed % 2 == 0);
-  Twin& twin = twin_of(warp);
+  SecondRun& second = second_run_of(warp);
   const uint64_t result = warp.get(call.inputs[0], reader.lane);
-  twin.local_origins[result] = {access_by(warp, lanes), number, UninitializedRead::Source::Registers};
+  second.local_origins[result] = {access_by(warp, lanes), number, UninitializedRead::Source::Registers};
   for (const int lane : LanesOf{lanes}) {
     const Place place = locate(warp, lane, {Space::Local, result, sizeof result, sizeof result, true});
-    std::memset(place.data, tries_zero ? 0 : kTwinPoisons[2], sizeof result);
-    std::memset(place.twin, kTwinPoisons[0], sizeof result);
+    std::memset(place.data, tries_zero ? 0 : kSecondPoisons[2], sizeof result);
+    std::memset(place.second_data, kSecondPoisons[0], sizeof result);
   }
 }
 

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "sim/check/ordering.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/decoder.h"
 #include "sim/memory.h"
 
@@ -27,14 +27,14 @@ void unpack(Slot* registers, const Instruction& instruction, const Run& run, con
 
 void note_if_uninitialized(Warp& warp, const Run& run, uint64_t bytes) {
   const uint8_t *end = run.place.data + bytes + (run.lanes - 1) * run.step, *start = run.place.data;
-  if (run.place.twin == nullptr || std::memcmp(start, run.place.twin, end - start) == 0) return;
-  const uint64_t offset = std::mismatch(start, end, run.place.twin).first - start;
+  if (run.place.second_data == nullptr || std::memcmp(start, run.place.second_data, end - start) == 0) return;
+  const uint64_t offset = std::mismatch(start, end, run.place.second_data).first - start;
   if (run.place.space == Space::Shared)
     return note_uninitialized_read(warp, run.lane + static_cast<int>(offset / bytes), run.place.address + offset);
-  auto store = warp.twin->local_origins.upper_bound(run.place.address + offset);
-  if (store != warp.twin->local_origins.begin()) warp.twin->latest = (--store)->second;
+  auto store = warp.second_run->local_origins.upper_bound(run.place.address + offset);
+  if (store != warp.second_run->local_origins.begin()) warp.second_run->latest = (--store)->second;
   for (const Operand& output : warp.launch.program.code[warp.pc].outputs)
-    warp.twin->origins[output.slot] = warp.twin->latest;
+    warp.second_run->origins[output.slot] = warp.second_run->latest;
 }
 
 template <class Element>
@@ -48,7 +48,9 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
     recorder.touch(place, {place.address, extent, run.lane, std::countr_zero(bytes)});
     note_if_uninitialized(warp, run, bytes);
     unpack<Element>(warp.registers, instruction, run, place.data);
-    if (warp.twin) unpack<Element>(warp.twin->registers.data(), instruction, run, place.twin ? place.twin : place.data);
+    if (warp.second_run)
+      unpack<Element>(warp.second_run->registers.data(), instruction, run,
+                      place.second_data ? place.second_data : place.data);
     const bool is_strong = instruction.scope != Scope::None;
     for (uint64_t offset = 0; is_strong && offset < extent; offset += bytes)
       order_after_read(warp, instruction, place + offset);
@@ -72,16 +74,16 @@ void pack(const Warp& warp, const Instruction& instruction, const Run& run, RunB
 
 /// What comes from uninitialised memory must not reach global memory. Elsewhere it keeps its origin.
 void follow_uninitialized(Warp& warp, const Instruction& instruction, const Run& run, const RunBytes& value,
-                          const RunBytes& twin) {
+                          const RunBytes& second) {
   const size_t extent = run.lanes * run.step;
-  const size_t byte = std::mismatch(value.begin(), value.begin() + extent, twin.begin()).first - value.begin();
+  const size_t byte = std::mismatch(value.begin(), value.begin() + extent, second.begin()).first - value.begin();
   if (byte == extent) return;
   const Operand& input = instruction.inputs[1 + byte % run.step * instruction.data_inputs / run.step];
-  const UninitializedRead& origin = warp.twin->origins[input.slot];
+  const UninitializedRead& origin = warp.second_run->origins[input.slot];
   if (run.place.space == Space::Global)
     report_uninitialized(warp, run.lane + static_cast<int>(byte / run.step), origin, "a result");
   if (run.place.space == Space::Local) {
-    warp.twin->local_origins[run.place.address] = origin;
+    warp.second_run->local_origins[run.place.address] = origin;
   } else {
     warp.cluster.passed_on[run.place.address] = {run.place.address + extent, origin};
   }
@@ -92,14 +94,14 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
   AccessRecorder recorder(warp, lanes, true, instruction.scope);
   for (Mask rest = lanes; rest != 0;) {
     const Run run = locate_run(warp, instruction, rest, sizeof(Element) * instruction.data_inputs, true);
-    RunBytes value, twin;
+    RunBytes value, second;
     pack<Element>(warp, instruction, run, value);
-    if (warp.twin) as_twin(warp, [&] { pack<Element>(warp, instruction, run, twin); });
-    if (warp.twin) follow_uninitialized(warp, instruction, run, value, twin);
+    if (warp.second_run) in_second_run(warp, [&] { pack<Element>(warp, instruction, run, second); });
+    if (warp.second_run) follow_uninitialized(warp, instruction, run, value, second);
     for (int i = 0; i < run.lanes && instruction.scope != Scope::None; ++i) {
       order_before_write(warp, instruction, run.place + i * run.step);
     }
-    write_run(warp, recorder, run, value.data(), warp.twin ? twin.data() : value.data());
+    write_run(warp, recorder, run, value.data(), warp.second_run ? second.data() : value.data());
   }
 }
 

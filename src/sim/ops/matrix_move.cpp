@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "sim/check/report.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/ops/lanewise.h"
 #include "sim/ops/matrix.h"
 
@@ -34,19 +34,19 @@ Place locate_row(Warp& warp, const Instruction& instruction, int lane, bool writ
 void load_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
   require_whole_warp(warp, lanes);
   AccessRecorder recorder(warp, lanes, false);
-  std::array<Matrix, 4> own, twin;
+  std::array<Matrix, 4> own, second;
   for (int lane = 0; lane < static_cast<int>(8 * instruction.count); ++lane) {
     const Place place = locate_row(warp, instruction, lane, false);
     recorder.touch(place, kRowBytes, lane);
-    auto &row = own[lane / 8][lane % 8], &twin_row = twin[lane / 8][lane % 8];
+    auto &row = own[lane / 8][lane % 8], &second_row = second[lane / 8][lane % 8];
     std::memcpy(row.data(), place.data, kRowBytes);
-    std::memcpy(twin_row.data(), place.twin, kRowBytes);
-    if (row != twin_row) note_uninitialized_read(warp, lane, place.address);
+    std::memcpy(second_row.data(), place.second_data, kRowBytes);
+    if (row != second_row) note_uninitialized_read(warp, lane, place.address);
   }
   for (size_t i = 0; i < instruction.count; ++i) {
     const uint32_t slot = instruction.outputs[i].slot;
     warp.registers[slot] = std::bit_cast<Slot>(oriented(own[i], instruction));
-    if (warp.twin) warp.twin->registers[slot] = std::bit_cast<Slot>(oriented(twin[i], instruction));
+    if (warp.second_run) warp.second_run->registers[slot] = std::bit_cast<Slot>(oriented(second[i], instruction));
   }
 }
 
@@ -58,16 +58,16 @@ void store_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
       return oriented(std::bit_cast<Matrix>(*warp.source(instruction.inputs[1 + i])), instruction);
     };
     const Matrix own = matrix();
-    Matrix twin = own;
-    if (warp.twin) as_twin(warp, [&] { twin = matrix(); });
+    Matrix second = own;
+    if (warp.second_run) in_second_run(warp, [&] { second = matrix(); });
     for (int row = 0; row < 8; ++row) {
       const int lane = 8 * i + row;
       const Place place = locate_row(warp, instruction, lane, true);
-      if (own[row] != twin[row]) {
+      if (own[row] != second[row]) {
         warp.cluster.passed_on[place.address] = {place.address + kRowBytes,
-                                                 warp.twin->origins[instruction.inputs[1 + i].slot]};
+                                                 warp.second_run->origins[instruction.inputs[1 + i].slot]};
       }
-      write_run(warp, recorder, {place, lane, 1, kRowBytes}, own[row].data(), twin[row].data());
+      write_run(warp, recorder, {place, lane, 1, kRowBytes}, own[row].data(), second[row].data());
     }
   }
 }

@@ -1,5 +1,5 @@
 #include "sim/check/report.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/ops/atomic.h"
 #include "sim/ops/lanewise.h"
 
@@ -17,16 +17,17 @@ Mask members_of(const Warp& warp, const Instruction& instruction, Mask lanes, in
   return members & lanes;
 }
 
-/// What `readers` have got from a lane that is not there differs in the twin.
+/// What `readers` have got from a lane that is not there differs in the second run.
 void mark_undefined(Warp& warp, const Instruction& instruction, Mask readers, int source) {
-  // The twin's own run of the instruction comes first, and parts that meet across branches use other registers.
-  const bool is_twin = warp.twin && warp.registers == warp.twin->registers.data();
-  if (is_twin || &instruction != &warp.launch.program.code[warp.pc]) return;
-  Twin& twin = twin_of(warp);
+  // The second run executes an instruction ahead of the first, and lanes joined across branches use other registers.
+  const bool is_second = warp.second_run && warp.registers == warp.second_run->registers.data();
+  if (is_second || &instruction != &warp.launch.program.code[warp.pc]) return;
+  SecondRun& second = second_run_of(warp);
   const Operand& result = instruction.outputs[0];
-  twin.origins[result.slot] = {access_by(warp, readers), static_cast<uint64_t>(source),
-                               UninitializedRead::Source::AbsentLane};
-  for (const int lane : LanesOf{readers}) Warp::put(twin.registers.data(), result, lane, kTwinPoisons[0] * 0x01010101U);
+  second.origins[result.slot] = {access_by(warp, readers), static_cast<uint64_t>(source),
+                                 UninitializedRead::Source::AbsentLane};
+  for (const int lane : LanesOf{readers})
+    Warp::put(second.registers.data(), result, lane, kSecondPoisons[0] * 0x01010101U);
 }
 
 void shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {

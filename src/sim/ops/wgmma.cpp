@@ -2,7 +2,7 @@
 
 #include "sim/check/register_holds.h"
 #include "sim/check/report.h"
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 #include "sim/ops/lanewise.h"
 #include "sim/ops/matrix.h"
 #include "sim/tensor_map.h"
@@ -81,7 +81,7 @@ void check_reads(Warp& warp, const SharedOperand& operand, AccessRecorder& recor
       report_out_of_bounds(warp, 0, {Space::Shared, address, kUnit, kUnit, false});
     }
     recorder.touch({Space::Shared, in_block(block.rank, address), nullptr, nullptr, &block}, kUnit, 0);
-    if (std::memcmp(&block.shared[address], &block.shared_twin[address], kUnit) != 0)
+    if (std::memcmp(&block.shared[address], &block.second_shared[address], kUnit) != 0)
       note_uninitialized_read(warp, 0, address);
   }
 }
@@ -148,7 +148,7 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   hold_registers(warp, instruction);
 
   compute(warp, instruction, warp.block.shared.data(), a, b);
-  if (warp.twin) as_twin(warp, [&] { compute(warp, instruction, warp.block.shared_twin.data(), a, b); });
+  if (warp.second_run) in_second_run(warp, [&] { compute(warp, instruction, warp.block.second_shared.data(), a, b); });
 }
 
 void fence(Warp& warp, const Instruction& /*instruction*/, Mask /*lanes*/) { ++warp.wgmma_fences; }

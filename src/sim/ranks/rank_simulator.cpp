@@ -41,7 +41,7 @@ class FileLock {
 struct Host {
   std::function<bool()> can_go_on;  // Set while it waits.
   bool at_barrier = false, has_left = false;
-  uint64_t meetings = 0;
+  uint64_t barriers = 0;
   Knowledge known;
   Launch::Output output;
 
@@ -135,16 +135,16 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     common_.remove_heap(base);
   }
 
-  void meet(int rank) override {
+  void barrier(int rank) override {
     for (const bool side : {false, true}) synchronize(stream_of(rank, side));
     Lock lock(mutex_);
     Host& host = host_of(rank);
-    known_at_meetings_ = common_.timeline.condensed(merged(known_at_meetings_, host.known));
-    ++host.meetings;
+    known_at_barriers_ = common_.timeline.condensed(merged(known_at_barriers_, host.known));
+    ++host.barriers;
     host.at_barrier = true;
-    wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::meetings)->meetings >= host.meetings; });
+    wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::barriers)->barriers >= host.barriers; });
     host.at_barrier = false;
-    host.known = known_at_meetings_;
+    host.known = known_at_barriers_;
   }
 
   void leave(int rank) override {
@@ -301,7 +301,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   std::deque<Host> hosts_;
   CommonMemory common_;
   Streams streams_;
-  Knowledge known_at_meetings_;
+  Knowledge known_at_barriers_;
   uint64_t activity_ = 0;
   int failed_rank_ = -1;
   std::exception_ptr failure_;

@@ -40,7 +40,7 @@ class RankSimulator : public runtime::Device {
   virtual void remove_heap(const void* base) = 0;
 
   /// Waits for the rank's streams, and then for the other ranks of this process to do the same.
-  virtual void meet(int rank) = 0;
+  virtual void barrier(int rank) = 0;
   /// The rank's thread will not call again.
   virtual void leave(int rank) = 0;
   /// Ends the simulation for a reason of the host's. Any thread may call it.

@@ -32,7 +32,7 @@ struct Call {
   void give(uint64_t result) const {
     const Place place = parameter(0, sizeof result, true);
     std::memcpy(place.data, &result, sizeof result);
-    if (place.twin != nullptr) std::memcpy(place.twin, &result, sizeof result);
+    if (place.second_data != nullptr) std::memcpy(place.second_data, &result, sizeof result);
   }
 
   Membership& membership() const {
@@ -60,7 +60,8 @@ Remote untagged(const Call& call, uint64_t address) {
 void move(const Call& call, const Place& to, const Place& from, uint64_t bytes, Transfers::Route route, bool deferred) {
   Warp& warp = call.warp;
   Transfers& transfers = call.membership().transfers;
-  if (to.space == Space::Global && from.twin != nullptr && std::memcmp(from.data, from.twin, bytes) != 0) {
+  if (to.space == Space::Global && from.second_data != nullptr &&
+      std::memcmp(from.data, from.second_data, bytes) != 0) {
     fail_at(warp, lane_bit(call.lane), "a put sends uninitialised memory");
   }
   const Transfers::Ticket ticket = transfers.issue(warp, route);
@@ -69,14 +70,14 @@ void move(const Call& call, const Place& to, const Place& from, uint64_t bytes, 
     if (lasts) recorder.by(ticket.party, ticket.time);
     recorder.touch(place, bytes, call.lane, silent);
   };
-  const bool silent = to.twin == nullptr && std::memcmp(to.data, from.data, bytes) == 0;
+  const bool silent = to.second_data == nullptr && std::memcmp(to.data, from.data, bytes) == 0;
   touch(from, false, deferred, false);
   const Clock own = warp.clock;
   if (!route.gets) warp.clock.learn(transfers.delivered_before(warp, route.rank, false), warp.cluster.number);
   touch(to, true, deferred || !route.gets, silent);
   warp.clock = own;
   std::memmove(to.data, from.data, bytes);
-  if (to.twin != nullptr) std::memcpy(to.twin, to.data, bytes);
+  if (to.second_data != nullptr) std::memcpy(to.second_data, to.data, bytes);
   ++warp.launch.progress;
 }
 

@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "dist/meeting.h"
+#include "dist/rendezvous.h"
 #include "dist/symmetric_heap.h"
 #include "runtime/peer_failure.h"
 
@@ -80,38 +80,38 @@ TEST(SymmetricHeap, RefusesMoreRanksThanItsTableHolds) {
   EXPECT_THROW(SymmetricHeap({.capacity = 256, .ranks = rank_table::kMaxRanks + 1}), std::invalid_argument);
 }
 
-std::string failure_of(Meeting& meeting, int rank) {
+std::string failure_of(Rendezvous& rendezvous, int rank) {
   try {
-    meeting.meet(rank);
+    rendezvous.barrier(rank);
   } catch (const runtime::PeerFailure& failure) {
     return failure.what();
   }
   return "none";
 }
 
-TEST(Meeting, NamesTheRankThatDoesNotCome) {
-  Meeting late(2, 0.01);
+TEST(Rendezvous, NamesTheRankThatDoesNotCome) {
+  Rendezvous late(2, 0.01);
   EXPECT_EQ(failure_of(late, 0), "timed out after 0.01 s of waiting for rank 1");
-  Meeting left(3, 60);
+  Rendezvous left(3, 60);
   left.leave(2);
   EXPECT_EQ(failure_of(left, 0), "rank 2 has returned, while others wait at a barrier");
 }
 
-TEST(Meeting, KeepsRanksInStepButNotWithOneThatIsAtABarrier) {
-  Meeting meeting(2, 60);
+TEST(Rendezvous, KeepsRanksInStepButNotWithOneThatIsAtABarrier) {
+  Rendezvous rendezvous(2, 60);
   std::atomic<int> launched = 0;
   std::thread other([&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     ++launched;
-    meeting.keep_in_step(1);
-    meeting.meet(1);
+    rendezvous.keep_in_step(1);
+    rendezvous.barrier(1);
   });
-  meeting.keep_in_step(0);
+  rendezvous.keep_in_step(0);
   EXPECT_EQ(launched, 1);
   const auto start = std::chrono::steady_clock::now();
-  meeting.keep_in_step(0);
+  rendezvous.keep_in_step(0);
   EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));  // Half the timeout.
-  meeting.meet(0);
+  rendezvous.barrier(0);
   other.join();
 }
 

@@ -8,7 +8,7 @@
 #include "ir/scalar.h"
 #include "ir/verifier.h"
 
-namespace tileweave::ir {
+namespace tileweave::frontend {
 namespace {
 
 Function tiled_gemm(int stages) {
@@ -97,4 +97,4 @@ TEST(Verifier, RefusesFunctionsThatNoBuilderWouldMake) {
 }
 
 }  // namespace
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

@@ -1,4 +1,4 @@
-#include "dist/meeting.h"
+#include "dist/rendezvous.h"
 
 #include <algorithm>
 
@@ -12,27 +12,27 @@ constexpr std::chrono::duration<double> kPatienceForStep{2};
 
 }  // namespace
 
-Meeting::Meeting(int ranks, double timeout_seconds) : timeout_(timeout_seconds), ranks_(ranks) {}
+Rendezvous::Rendezvous(int ranks, double timeout_seconds) : timeout_(timeout_seconds), ranks_(ranks) {}
 
-void Meeting::meet(int rank) {
+void Rendezvous::barrier(int rank) {
   std::unique_lock lock(mutex_);
-  const uint64_t meeting = meetings_;
+  const uint64_t generation = generation_;
   ranks_.at(rank).at_barrier = true;
   if (failure_.empty() && std::ranges::all_of(ranks_, &Rank::at_barrier)) {
     std::ranges::fill(ranks_, Rank{});
-    ++meetings_;
+    ++generation_;
   }
   changed_.notify_all();
   changed_.wait_for(lock, timeout_, [&] {
-    return meetings_ != meeting || !failure_.empty() || std::ranges::any_of(ranks_, &Rank::has_left);
+    return generation_ != generation || !failure_.empty() || std::ranges::any_of(ranks_, &Rank::has_left);
   });
-  if (meetings_ != meeting) return;
+  if (generation_ != generation) return;
   if (failure_.empty()) failure_ = absence_report();
   changed_.notify_all();
   throw runtime::PeerFailure(failure_);
 }
 
-std::string Meeting::absence_report() const {
+std::string Rendezvous::absence_report() const {
   std::vector<size_t> absent;
   for (size_t rank = 0; rank < ranks_.size(); ++rank) {
     if (ranks_[rank].has_left) return format("rank {} has returned, while others wait at a barrier", rank);
@@ -41,24 +41,24 @@ std::string Meeting::absence_report() const {
   return format("timed out after {} s of waiting for rank {}", timeout_.count(), join(absent, " and rank "));
 }
 
-void Meeting::leave(int rank) {
+void Rendezvous::leave(int rank) {
   const std::scoped_lock lock(mutex_);
   ranks_.at(rank).has_left = true;
   changed_.notify_all();
 }
 
-void Meeting::abandon(const std::string& reason) {
+void Rendezvous::abandon(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
   if (failure_.empty()) failure_ = reason;
   changed_.notify_all();
 }
 
-void Meeting::check() {
+void Rendezvous::check() {
   const std::scoped_lock lock(mutex_);
   if (!failure_.empty()) throw runtime::PeerFailure(failure_);
 }
 
-void Meeting::keep_in_step(int rank) {
+void Rendezvous::keep_in_step(int rank) {
   std::unique_lock lock(mutex_);
   const uint64_t step = ++ranks_.at(rank).steps;
   changed_.notify_all();

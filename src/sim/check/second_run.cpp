@@ -1,4 +1,4 @@
-#include "sim/check/twin.h"
+#include "sim/check/second_run.h"
 
 #include "sim/check/report.h"
 #include "support/text.h"
@@ -10,7 +10,7 @@ Mask disagreeing_lanes(const Warp& warp, const Operand& operand) {
   if (operand.constant) return 0;
   Mask lanes = 0;
   for (uint32_t slot = operand.slot; slot <= operand.slot + (operand.wide ? 1 : 0); ++slot) {
-    const auto &own = warp.registers[slot].lane, &other = warp.twin->registers[slot].lane;
+    const auto &own = warp.registers[slot].lane, &other = warp.second_run->registers[slot].lane;
     if (own == other) continue;
     for (int lane = 0; lane < kWarpSize; ++lane) lanes |= own[lane] != other[lane] ? lane_bit(lane) : 0;
   }
@@ -19,13 +19,15 @@ Mask disagreeing_lanes(const Warp& warp, const Operand& operand) {
 
 void require_agreement(const Warp& warp, const Operand& operand, Mask lanes, std::string_view use) {
   const Mask disagreeing = disagreeing_lanes(warp, operand) & lanes;
-  if (disagreeing != 0) report_uninitialized(warp, first_lane(disagreeing), warp.twin->origins[operand.slot], use);
+  if (disagreeing != 0)
+    report_uninitialized(warp, first_lane(disagreeing), warp.second_run->origins[operand.slot], use);
 }
 
 void pass_on_origin(Warp& warp, const Instruction& instruction) {
   for (const Operand& input : instruction.inputs) {
     if (disagreeing_lanes(warp, input) == 0) continue;
-    for (const Operand& output : instruction.outputs) warp.twin->origins[output.slot] = warp.twin->origins[input.slot];
+    for (const Operand& output : instruction.outputs)
+      warp.second_run->origins[output.slot] = warp.second_run->origins[input.slot];
     return;
   }
 }
@@ -40,37 +42,37 @@ UninitializedRead origin_of(const Warp& warp, int lane, uint64_t address) {
   return {access_by(warp, lane_bit(lane)), address};
 }
 
-Twin& twin_of(Warp& warp) {
+SecondRun& second_run_of(Warp& warp) {
   const Program& program = warp.launch.program;
-  if (!warp.twin) {
-    warp.twin = std::make_unique<Twin>();
-    warp.twin->registers.assign(warp.registers, warp.registers + program.register_slots);
-    warp.twin->local = warp.local;
-    warp.twin->origins.resize(program.register_slots);
+  if (!warp.second_run) {
+    warp.second_run = std::make_unique<SecondRun>();
+    warp.second_run->registers.assign(warp.registers, warp.registers + program.register_slots);
+    warp.second_run->local = warp.local;
+    warp.second_run->origins.resize(program.register_slots);
   }
-  return *warp.twin;
+  return *warp.second_run;
 }
 
 void note_uninitialized_read(Warp& warp, int lane, uint64_t address) {
-  twin_of(warp).latest = origin_of(warp, lane, address);
+  second_run_of(warp).latest = origin_of(warp, lane, address);
   for (const Operand& output : warp.launch.program.code[warp.pc].outputs)
-    warp.twin->origins[output.slot] = warp.twin->latest;
+    warp.second_run->origins[output.slot] = warp.second_run->latest;
 }
 
-uint64_t twin_value(const Warp& warp, const Operand& operand, int lane) {
-  if (!warp.twin || operand.constant) return warp.get(operand, lane);
-  const Slot* slot = &warp.twin->registers[operand.slot];
+uint64_t second_value(const Warp& warp, const Operand& operand, int lane) {
+  if (!warp.second_run || operand.constant) return warp.get(operand, lane);
+  const Slot* slot = &warp.second_run->registers[operand.slot];
   return slot[0].lane[lane] | (operand.wide ? uint64_t{slot[1].lane[lane]} << 32 : 0);
 }
 
-void execute_with_twin(Warp& warp, const Instruction& instruction, Mask active) {
+void execute_twice(Warp& warp, const Instruction& instruction, Mask active) {
   const auto execute = [&] {
     const Mask lanes = instruction.guarded ? active & warp.holds(instruction.guard) : active;
     if (lanes != 0) instruction.run(warp, instruction, lanes);
   };
   if (instruction.pure) {
     pass_on_origin(warp, instruction);
-    as_twin(warp, execute);
+    in_second_run(warp, execute);
   } else {
     if (instruction.guarded) require_agreement(warp, instruction.guard, active, "a branch");
     const Mask lanes = instruction.guarded ? active & warp.holds(instruction.guard) : active;

@@ -1,4 +1,4 @@
-#include "frontend/index_map.h"
+#include "ir/index_map.h"
 
 #include <algorithm>
 #include <bit>

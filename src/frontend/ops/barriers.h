@@ -3,7 +3,7 @@
 #include "frontend/ops/remote.h"
 
 /// Barriers across blocks and ranks, and the collectives that are built on them.
-namespace tileweave::ir {
+namespace tileweave::frontend {
 
 /// A barrier for one use among `blocks` blocks of one GPU. The whole grid sets it up.
 void initialize_grid_barrier(Builder& b, const Operand& word, const Expr& blocks);
@@ -14,12 +14,11 @@ void wait_at_grid_barrier(Builder& b, const Operand& word);
 /// nodes, or itself.
 enum class Team : uint8_t { Job, Node, Counterparts, Self };
 
-/// Meets one thread, warp or block of each member. If it `completes`, earlier puts and gets are then complete.
-void meet_team(Builder& b, Team team, Callers callers, bool completes);
+/// A barrier over one thread, warp or block of each member. If it `completes`, earlier puts and gets are then complete.
+void team_barrier(Builder& b, Team team, Callers callers, bool completes);
 
-/// Meets the other ranks through `slots`, a symmetric int32 for each rank that is zero before and after. Under a
-/// condition on the block index it joins one block of each rank, and otherwise all blocks of all ranks.
-void meet_blocks(Builder& b, const Operand& slots);
+/// A `BlocksBarrier`. `slots` has a symmetric int32 for each rank, which is zero before and after.
+void blocks_barrier(Builder& b, const Operand& slots);
 
 /// Gives every member's `to` the bytes at `from` of the member numbered `root`.
 void broadcast_from(Builder& b, Team team, const Expr& to, const Expr& from, const Expr& bytes, const Expr& root,
@@ -27,4 +26,4 @@ void broadcast_from(Builder& b, Team team, const Expr& to, const Expr& from, con
 /// Gives every member's `to` the `count` elements at each member's `from`, in their order.
 void collect_from_all(Builder& b, Team team, const Expr& to, const Expr& from, const Expr& count, Callers callers);
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::frontend

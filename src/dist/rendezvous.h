@@ -8,17 +8,17 @@
 
 namespace tileweave::dist {
 
-/// Where the threads meet that are ranks on one GPU.
-class Meeting {
+/// Synchronises the host threads that are the ranks of one GPU.
+class Rendezvous {
  public:
-  Meeting(int ranks, double timeout_seconds);
+  Rendezvous(int ranks, double timeout_seconds);
 
-  /// A barrier. Throws `runtime::PeerFailure`, with the rank at fault, if one has failed, has left or is too late.
-  void meet(int rank);
+  /// Throws `runtime::PeerFailure`, with the rank at fault, if one has failed, has left or is too late.
+  void barrier(int rank);
   /// The rank's thread will not call again.
   void leave(int rank);
   void abandon(const std::string& reason);
-  /// Throws `runtime::PeerFailure` if the meeting has been abandoned.
+  /// Throws `runtime::PeerFailure` once `abandon` has been called, or a barrier has failed.
   void check();
 
   /// Waits until the others have called this as often, or are at a barrier; but not long, and it never fails.
@@ -41,7 +41,7 @@ class Meeting {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Rank> ranks_;
-  uint64_t meetings_ = 0;
+  uint64_t generation_ = 0;
   std::string failure_;
 };
 

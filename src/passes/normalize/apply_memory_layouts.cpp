@@ -1,0 +1,178 @@
+#include <algorithm>
+
+#include "analysis/liveness.h"
+#include "ir/annotations.h"
+#include "ir/control.h"
+#include "ir/manual_ops.h"
+#include "ir/remote_ops.h"
+#include "ir/scalar.h"
+#include "ir/unfold.h"
+#include "passes/distribute/loop_forms.h"
+#include "passes/passes.h"
+
+namespace tileweave::passes {
+namespace {
+
+using ir::Atomic, ir::Block, ir::Buffer, ir::Expr, ir::Op, ir::Scope, ir::Stmt;
+
+/// Replaces a buffer, and the others that share its storage, with a flat one in the layout's order.
+class Relayout {
+ public:
+  Relayout(Buffer buffer, ir::IndexMap map, Location at)
+      : logical_(std::move(buffer)), map_(std::move(map)), at_(std::move(at)) {
+    ir::BufferNode flat{.name = logical_->name, .dtype = logical_->dtype, .scope = logical_->scope};
+    flat.shape = {ir::scalar::index(element_count(is_global() ? logical_->shape : map_.output_shape()), "a size")};
+    if (is_global()) flat.view_of = storage_of(logical_);
+    flat.declared_at = logical_->declared_at;
+    physical_ = make_buffer(std::move(flat));
+  }
+
+  void run(CompilationUnit& unit, bool is_hint) {
+    Block& body = unit.kernel.body;
+    const bool is_observable = is_global() || analysis::addressed_buffers(body).contains(storage_of(logical_));
+    if (!is_observable && (is_hint || is_awkward(body))) return;
+    safe_value_ = unit.safe_value(logical_);
+    const Block loops = rewrite(body, [&](const Stmt& stmt) { return as_loops(stmt); });
+    const Block read = transform(loops, [&](const Expr& expr) { return redirect_read(expr); });
+    body = rewrite(read, [&](const Stmt& stmt) { return redirect_statement(stmt); });
+  }
+
+ private:
+  bool is_global() const { return logical_->scope == Scope::Global; }
+  bool is_alias(const Buffer& buffer) const { return buffer && storage_of(buffer) == storage_of(logical_); }
+
+  /// Whether following the layout would take an extra copy, or cannot be done.
+  bool is_awkward(const Block& body) const {
+    const auto is_retyped = [&](const Buffer& each) { return is_alias(each) && each->dtype != logical_->dtype; };
+    const std::set<Buffer> buffers = buffers_of(body);
+    return std::any_of(buffers.begin(), buffers.end(), is_retyped) || contains(body, [&](const Stmt& stmt) {
+             return (stmt.is<ir::Gemm>() || stmt.is<ir::Reduce>() || is_hardware_copy(stmt)) &&
+                    effects_of(stmt).touches(logical_);
+           });
+  }
+
+  /// Turns tile operations on the buffer into accesses to its elements.
+  std::optional<Block> as_loops(const Stmt& stmt) const {
+    ir::Effects effects;
+    stmt.declare_effects(effects);
+    if (stmt.is<ir::Unfold>() && effects_of(stmt).touches(logical_)) return stmt.as<ir::Unfold>()->body;
+    if (is_hardware_copy(stmt) && effects.touches(logical_)) {
+      throw CompileError(stmt.location(), "this copy cannot follow the layout that `{}` is given", logical_->name)
+          .help("use T.copy, or leave the layout to the compiler");
+    }
+    if (!stmt.is_collective() || !effects.touches(logical_)) return std::nullopt;
+    const Location& at = stmt.location();
+    if (const auto* copy = stmt.as<ir::Copy>()) return Block{copy_as_loop({copy->src, copy->dst}, at, {})};
+    if (const auto* fill = stmt.as<ir::Fill>()) return Block{fill_as_loop(*fill, at, {})};
+    Block before;
+    Block after;
+    std::map<Buffer, Buffer> stand_ins;
+    for (const ir::Access& access : effects.accesses) {
+      const Buffer& buffer = access.region.buffer;
+      if (!is_alias(buffer)) continue;
+      const Buffer plain = ir::make_on_chip_buffer(buffer->name + "_plain", buffer->dtype, Scope::Shared,
+                                                   constants_of(buffer->shape), buffer->declared_at);
+      ir::Region staged = access.region;
+      staged.buffer = stand_ins.try_emplace(buffer, plain).first->second;
+      if (access.reads()) before.push_back(copy_as_loop({access.region, staged}, at, {}));
+      if (access.writes()) after.push_back(copy_as_loop({staged, access.region}, at, {}));
+    }
+    append(before, replace_buffers({stmt}, stand_ins));
+    append(before, after);
+    return before;
+  }
+
+  /// An element in the flat buffer, which has one axis to guard where the tensor had several.
+  struct Place {
+    Buffer buffer;
+    std::vector<Expr> indices;
+    Expr inside = ir::bool_constant(true);
+  };
+
+  Place place_of(const Buffer& buffer, std::vector<Expr> indices) const {
+    if (buffer->dtype != logical_->dtype) {
+      throw CompileError(at_, "`{}` has a layout of its own, so `{}` cannot view it as {}", logical_->name,
+                         buffer->name, buffer->dtype);
+    }
+    Place place{physical_};
+    std::vector<Expr> shape = buffer->shape;
+    if (const std::optional<ir::Family> family = peer_family(buffer)) {
+      place = {make_peer_view(physical_, *family), {indices.front()}};
+      indices.erase(indices.begin());
+      shape.erase(shape.begin());
+    }
+    for (size_t axis = 0; is_global() && axis < indices.size(); ++axis) {
+      place.inside = logical_and(place.inside, logical_and(indices[axis] >= 0, indices[axis] < shape[axis]));
+    }
+    if (!equal(shape, logical_->shape))
+      indices = ir::scalar::unflatten(ir::scalar::flatten(indices, shape), logical_->shape);
+    place.indices.push_back(map_.offset(indices));
+    return place;
+  }
+
+  Expr redirect_read(const Expr& expr) const {
+    if (!is_alias(expr->buffer)) return expr;
+    const Place place = place_of(expr->buffer, expr->args);
+    if (expr->op == Op::AddressOf) return address_of(place.buffer, place.indices);
+    return select(place.inside, load(place.buffer, place.indices), safe_value_);
+  }
+
+  std::optional<Block> redirect_statement(const Stmt& stmt) const {
+    const Location& at = stmt.location();
+    if (const auto* store = stmt.as<ir::Store>(); store != nullptr && is_alias(store->buffer))
+      return redirected(at, *store, false);
+    if (const auto* wait = stmt.as<ir::Wait>(); wait != nullptr && is_alias(wait->buffer))
+      return redirected(at, *wait, true);
+    const auto* atomic = stmt.as<Atomic>();
+    if (atomic == nullptr || !is_alias(atomic->buffer)) return std::nullopt;
+    if (atomic->value && atomic->value->type.lanes > 1 && logical_->dtype.lanes == 1 && !atomic->indices.empty())
+      return lane_by_lane(at, *atomic);
+    return redirected(at, *atomic, static_cast<bool>(atomic->result));
+  }
+
+  /// A result must stay in scope, so it gets no branch around it: an index of -1 leaves the guard to the flat buffer.
+  template <class Operation>
+  Block redirected(const Location& at, Operation op, bool has_result) const {
+    const Place place = place_of(op.buffer, op.indices);
+    op.buffer = place.buffer;
+    op.indices = place.indices;
+    if (has_result) op.indices.back() = select(place.inside, place.indices.back(), -1);
+    const Block block = {Stmt(at, std::move(op))};
+    return has_result || is_int(place.inside, 1) ? block : Block{Stmt(at, ir::If{place.inside, block, {}})};
+  }
+
+  /// The neighbours in a run need not be neighbours under the layout.
+  Block lane_by_lane(const Location& at, const Atomic& run) const {
+    const ir::Var values = ir::make_var("values", run.value->type);
+    Block block = {Stmt(at, ir::Let{values, run.value})};
+    std::vector<Expr> results;
+    for (int lane = 0; lane < values->type.lanes; ++lane) {
+      Atomic one = run;
+      one.indices.back() = one.indices.back() + lane;
+      one.value = ir::scalar::lane(values, lane);
+      if (run.result) results.emplace_back(one.result = ir::make_var(run.result->name, logical_->dtype));
+      append(block, redirected(at, one, static_cast<bool>(run.result)));
+    }
+    if (run.result) block.emplace_back(at, ir::Let{run.result, ir::scalar::pack(values->type, results)});
+    return block;
+  }
+
+  Buffer logical_, physical_;
+  ir::IndexMap map_;
+  Location at_;
+  Expr safe_value_;
+};
+
+}  // namespace
+
+void apply_memory_layouts(CompilationUnit& unit, const Setup& /*setup*/) {
+  std::map<Buffer, Stmt> last;
+  for (const Stmt& stmt : ir::extract<ir::AnnotateMemory>(unit.kernel.body))
+    last.insert_or_assign(storage_of(stmt.as<ir::AnnotateMemory>()->buffer), stmt);
+  for (const auto& [storage, stmt] : last) {
+    const auto& layout = *stmt.as<ir::AnnotateMemory>();
+    Relayout(layout.buffer, layout.function.map(), stmt.location()).run(unit, layout.is_hint);
+  }
+}
+
+}  // namespace tileweave::passes
