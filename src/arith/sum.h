@@ -5,7 +5,7 @@
 
 #include "arith/interval.h"
 #include "ir/expr.h"
-#include "support/linear_form.h"
+#include "support/linear_sum.h"
 
 /// The normal form of integer expressions.
 ///
@@ -15,7 +15,7 @@ namespace tileweave::arith {
 
 struct AtomNode;
 using Atom = std::shared_ptr<const AtomNode>;
-using Sum = LinearForm<Atom>;
+using Sum = LinearSum<Atom>;
 using Term = Sum::Term;
 
 /// Either a leaf, which is an expression that the rules do not look into, or `op` applied to `operands`.

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "ir/expr.h"
-#include "support/linear_form.h"
+#include "support/linear_sum.h"
 
 namespace tileweave::frontend {
 
@@ -33,7 +33,7 @@ class LinearFacts {
       return std::pair(a.expr->hash, a.epoch) < std::pair(b.expr->hash, b.epoch) ? -1 : 1;
     }
   };
-  using Sum = LinearForm<Atom>;
+  using Sum = LinearSum<Atom>;
 
   Sum sum_of(const ir::Expr& expr) const;
 

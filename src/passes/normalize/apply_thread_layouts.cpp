@@ -66,7 +66,7 @@ class Assignment {
  private:
   static std::set<Buffer> locals_of(const Stmt& stmt) {
     std::set<Buffer> locals;
-    for (const Buffer& buffer : buffers_of({without_blocks(stmt)})) {
+    for (const Buffer& buffer : ir::buffers_of({without_blocks(stmt)})) {
       if (buffer->scope == Scope::Local && !buffer->shape.empty()) locals.insert(storage_of(buffer));
     }
     return locals;
@@ -169,7 +169,7 @@ class Assignment {
     std::map<Buffer, Buffer> stand_ins;
     Block before;
     Block after;
-    for (const Buffer& buffer : buffers_of({loop})) {
+    for (const Buffer& buffer : ir::buffers_of({loop})) {
       if (buffer->scope != Scope::Fragment) continue;
       const Buffer shared = ir::make_on_chip_buffer(buffer->name + "_shared", buffer->dtype, Scope::Shared,
                                                     constants_of(buffer->shape), buffer->declared_at);

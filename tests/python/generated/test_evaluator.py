@@ -80,3 +80,53 @@ def test_an_index_beyond_an_on_chip_buffer_is_an_error_at_its_line():
 
     with pytest.raises(EvaluationError, match=r"`tile\[4\]` is out of range\n\s+y\[0\] = tile\[n\]"):
         evaluate(overrun, torch.zeros(4, dtype=torch.int32), 4)
+
+
+def test_an_open_reducer_counts_each_iteration_and_each_thread():
+    @T.prim_func
+    def collect(y: T.Tensor((2, 2), "int32")):
+        with T.Kernel(1, threads=32):
+            total, peak = T.alloc_reducer((2,), "int32"), T.alloc_reducer((2,), "int32", op="max")
+            T.fill(total, 100)
+            T.reducer_init(peak)
+            for i in T.Parallel(10):
+                total[i % 2] += i
+                T.reducer_update(peak[i // 5], -i)
+            total[0] += 1
+            T.finalize_reducer(total, y[0, :])
+            T.finalize_reducer(peak, y[1, :])
+
+    y = torch.zeros(2, 2, dtype=torch.int32)
+    evaluate(collect, y)
+    assert y.tolist() == [[100 + 20 + 32, 100 + 25], [0, -5]]
+
+
+def test_a_layout_orders_a_tensor_and_its_views_throughout_the_kernel():
+    @T.prim_func
+    def count(y: T.Tensor((2, 3), "int32")):
+        with T.Kernel(1):
+            for n in T.Parallel(6):
+                T.reshape(y, (6,))[n] = n
+            T.annotate_layout({y: lambda i, j: (j, i)})
+
+    y = torch.zeros(2, 3, dtype=torch.int32)
+    evaluate(count, y)
+    assert y.flatten().tolist() == [0, 3, 1, 4, 2, 5]
+
+
+def test_every_replica_runs_an_iteration_and_the_first_writes_memory():
+    owners = T.Fragment((4,), forward_thread_fn=lambda i, copy: 7 - i - 4 * copy, replicate=2)
+
+    @T.prim_func
+    def record(writers: T.Tensor((4,), "int32"), seen: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=8):
+            tx, own = T.get_thread_binding(), T.alloc_var("int32")
+            for i in T.Parallel(4, loop_layout=owners):
+                own = i
+                T.atomic_add(writers[i], tx)
+            seen[tx] = own
+
+    writers, seen = torch.zeros(4, dtype=torch.int32), torch.zeros(8, dtype=torch.int32)
+    evaluate(record, writers, seen)
+    assert writers.tolist() == [7, 6, 5, 4]
+    assert seen.tolist() == [3, 2, 1, 0] * 2

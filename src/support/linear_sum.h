@@ -6,7 +6,7 @@
 
 namespace tileweave {
 
-/// Thrown when a coefficient leaves 62 bits or a linear form grows too long. The caller then does without the form.
+/// Thrown when a coefficient leaves 62 bits or a sum grows too long. The caller then does without it.
 struct TooLarge : std::exception {};
 
 inline constexpr int64_t kLargestCoefficient = (int64_t{1} << 62) - 1;
@@ -26,7 +26,7 @@ inline int64_t checked_product(int64_t a, int64_t b) {
 ///
 /// Its user decides what an atom is, and supplies `int compare_atoms(const Atom&, const Atom&)`.
 template <class Atom>
-struct LinearForm {
+struct LinearSum {
   static constexpr size_t kMostTerms = 64;
 
   struct Term {
@@ -37,16 +37,16 @@ struct LinearForm {
   std::vector<Term> terms;
   int64_t constant = 0;
 
-  LinearForm() = default;
-  LinearForm(int64_t value) : constant(checked_coefficient(value)) {}  // NOLINT(google-explicit-constructor)
-  explicit LinearForm(Atom atom, int64_t coefficient = 1) : terms{{std::move(atom), coefficient}} {}
+  LinearSum() = default;
+  LinearSum(int64_t value) : constant(checked_coefficient(value)) {}  // NOLINT(google-explicit-constructor)
+  explicit LinearSum(Atom atom, int64_t coefficient = 1) : terms{{std::move(atom), coefficient}} {}
 
   bool is_constant() const { return terms.empty(); }
 
   /// `a + b * factor`.
-  friend LinearForm add_scaled(const LinearForm& a, const LinearForm& b, int64_t factor) {
+  friend LinearSum add_scaled(const LinearSum& a, const LinearSum& b, int64_t factor) {
     if (factor == 0) return a;
-    LinearForm result(a.constant + checked_product(b.constant, factor));
+    LinearSum result(a.constant + checked_product(b.constant, factor));
     result.terms.reserve(a.terms.size() + b.terms.size());
     auto next = a.terms.begin();
     for (const Term& term : b.terms) {
@@ -63,9 +63,9 @@ struct LinearForm {
     return result;
   }
 
-  friend LinearForm operator+(const LinearForm& a, const LinearForm& b) { return add_scaled(a, b, 1); }
-  friend LinearForm operator-(const LinearForm& a, const LinearForm& b) { return add_scaled(a, b, -1); }
-  friend LinearForm operator*(const LinearForm& a, int64_t factor) { return add_scaled({}, a, factor); }
+  friend LinearSum operator+(const LinearSum& a, const LinearSum& b) { return add_scaled(a, b, 1); }
+  friend LinearSum operator-(const LinearSum& a, const LinearSum& b) { return add_scaled(a, b, -1); }
+  friend LinearSum operator*(const LinearSum& a, int64_t factor) { return add_scaled({}, a, factor); }
 };
 
 }  // namespace tileweave
