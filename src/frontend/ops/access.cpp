@@ -109,6 +109,12 @@ struct Product {
   }
 };
 
+Expr total_bits(const Buffer& buffer) {
+  Expr bits = int_constant(kInt64, buffer->dtype.bits());
+  for (const Expr& size : buffer->shape) bits = bits * cast(kInt64, size);
+  return bits;
+}
+
 void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
   const Product from(buffer->shape, buffer->dtype.bits());
   const Product to(other->shape, other->dtype.bits());
@@ -118,8 +124,7 @@ void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
       format("`{}`, {} of shape ({}), cannot be viewed as {} of shape ({}): the sizes differ", buffer->name,
              buffer->dtype, join(buffer->shape), other->dtype, join(other->shape));
   if (same_factors) throw b.error("{}", complaint);
-  const auto bits = [](const Buffer& each) { return element_count(each->shape) * each->dtype.bits(); };
-  b.require(equals(bits(buffer), bits(other)), complaint);
+  b.require(equals(total_bits(buffer), total_bits(other)), complaint);
 }
 
 }  // namespace
