@@ -50,7 +50,7 @@ def compile_case(case, target, folder):
 
 
 def check(seed, target, folder):
-    case = Generator(seed)
+    case = Generator(seed, with_layouts=True)
     program = case.program
     function, kernel = compile_case(case, target, folder)
     random = torch.Generator().manual_seed(seed)
@@ -66,7 +66,7 @@ def check(seed, target, folder):
 
 
 def _show(seed, target, folder):
-    case = Generator(seed)
+    case = Generator(seed, with_layouts=True)
     print(case.program.source(), case.program.scalars, case.pass_configs, case.arch or "", flush=True)
     print(compile_case(case, target, folder)[1].get_kernel_source())
 

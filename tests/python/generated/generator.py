@@ -3,7 +3,7 @@
 import contextlib
 import random
 
-from generated import computations, integers, moves, products, simt
+from generated import computations, integers, layouts, moves, products, simt
 from generated.program import INPUT_BOUND, Counter, Program, bound_after_cast
 
 SWITCHES = [
@@ -17,7 +17,7 @@ SWITCHES = [
 
 
 class Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, *, with_layouts=False):
         p = self.program = Program(seed)
         # Some programs keep close to what the tuned path takes; otherwise few would reach it.
         self.is_tuned = p.chance(0.4)
@@ -35,6 +35,7 @@ class Generator:
         self.fences = random.Random(f"fences {seed}")
         self.fence_rate = self.fences.choice([0, 0, 0, 0, 0.15, 0.5])
         p.alias_rate = random.Random(f"aliases {seed}").choice([0, 0, 0, 0, 0.2, 0.6])
+        self.layout_rate = random.Random(f"layouts {seed}").choice([0, 0, 0, 0.4]) if with_layouts else 0
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
         self.statements(p.pick([1, 2, 3, 4, 6]), first=self.loop if self.is_tuned else None)
@@ -85,6 +86,8 @@ class Generator:
             if self.fences.random() < self.fence_rate:
                 p.emit(self.fences.choice(["T.fence_gpu()", "T.pdl_sync()"]))
             first() if position == special else self.statement()
+            if self.layout_rate and p.chance(self.layout_rate):
+                p.pick([layouts.loop_with_thread_layout, layouts.store_with_memory_layout])(p)
         made = [tile for tile in p.tiles if tile not in outer]
         for tile in made:
             if p.chance(stored * (1 if tile is made[-1] else 0.5)):
