@@ -70,6 +70,13 @@ void bind_report(nb::module_& module) {
   using codegen::AssemblerAccount;
   bind_remarks(module);
   bind_storage(module);
+  nb::class_<analysis::ScheduledStatement>(module, "ScheduledStatement")
+      .def_ro("at", &analysis::ScheduledStatement::at)
+      .def_ro("operation", &analysis::ScheduledStatement::operation)
+      .def_ro("stage", &analysis::ScheduledStatement::stage);
+  nb::class_<LoopSchedule>(module, "LoopSchedule")
+      .def_ro("at", &LoopSchedule::at)
+      .def_ro("steps", &LoopSchedule::steps);
   nb::class_<Role>(module, "Role")
       .def_ro("at", &Role::at)
       .def_ro("name", &Role::name)
@@ -88,6 +95,7 @@ void bind_report(nb::module_& module) {
       .def_ro("threads", &KernelReport::threads)
       .def_ro("roles", &KernelReport::roles)
       .def_ro("pipelines", &KernelReport::pipelines)
+      .def_ro("schedules", &KernelReport::schedules)
       .def_ro("assembled", &KernelReport::assembled)
       .def_ro("shared_bytes", &KernelReport::shared_bytes)
       .def_ro("shared_limit", &KernelReport::shared_limit)

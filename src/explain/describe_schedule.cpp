@@ -114,6 +114,7 @@ void list_pipelines(const CompilationUnit& unit, KernelReport& report) {
 void describe_schedule(const CompilationUnit& unit, KernelReport& report) {
   list_roles(unit, report);
   list_pipelines(unit, report);
+  for (const auto& [at, steps] : unit.schedules) report.schedules.push_back({at, steps});
   Remarks remarks{.wanted = true};
   ir::walk(unit.kernel.body, [&](const Stmt& stmt) { remark_on(stmt, remarks); });
   report.remarks.insert(report.remarks.end(), remarks.list.begin(), remarks.list.end());

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/compilation_unit.h"
 #include "compiler/compile.h"
 #include "nvidia/codegen/assembler_log.h"
 #include "support/remarks.h"
@@ -52,6 +53,12 @@ struct Pipeline {
   bool by_producer = false;  // With TMA. Otherwise the user's threads prefetch them.
 };
 
+/// The statements of a loop, in the order of one round of its schedule.
+struct LoopSchedule {
+  Location at;
+  std::vector<analysis::ScheduledStatement> steps;
+};
+
 /// Threads with a job of their own.
 struct Role {
   Location at;
@@ -67,6 +74,7 @@ struct KernelReport {
   int threads = 0;  // Of all roles.
   std::vector<Role> roles;
   std::vector<Pipeline> pipelines;
+  std::vector<LoopSchedule> schedules;  // Of the loops that move work across iterations.
 
   codegen::AssemblerAccount assembled;
   int64_t shared_bytes = 0, shared_limit = 0;

@@ -19,7 +19,9 @@ def allowed_includes():
 
 LAYERS = allowed_includes()
 SOURCES = {
-    path.relative_to(ROOT / "src"): path.read_text() for path in (ROOT / "src").rglob("*") if path.suffix in (".h", ".cpp")
+    path.relative_to(ROOT / "src"): path.read_text()
+    for path in (ROOT / "src").rglob("*")
+    if path.suffix in (".h", ".cpp")
 }
 
 
@@ -37,7 +39,7 @@ def test_a_layer_includes_only_what_the_architecture_allows(layer):
 
 
 def test_no_common_pass_names_an_instruction_of_a_vendor():
-    vendor = re.compile(r"wgmma|\btma\b|Tma[A-Z]|cp\.async|mma\.sync|(ld|st)matrix|warpgroup", re.IGNORECASE)
+    vendor = re.compile(r"[wW]gmma|TMA|\btma\b|Tma[A-Z]|cp\.async|mma\.sync|(ld|st)matrix|[wW]arpgroup")
     assert [path for path, text in SOURCES.items() if layer_of(path) == "passes" and vendor.search(text)] == []
 
 

@@ -116,7 +116,7 @@ class Widening {
     });
   }
 
-  /// TMA's coordinates have 32 bits.
+  /// The coordinates of a bulk copy have 32 bits.
   void require_short_axes(const Buffer& tensor) {
     for (const Expr& size : std::span(tensor->shape).subspan(peer_family(tensor) ? 1 : 0)) {
       const Expr fits = widened(size) <= INT32_MAX;

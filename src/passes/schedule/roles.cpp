@@ -58,7 +58,7 @@ class Projection {
       } else if (const auto* barrier = stmt.as<ir::RoleBarrier>();
                  barrier != nullptr && role_ == barrier->channel->producer) {
         result.emplace_back(stmt.location(), ir::RoleBarrier{.channel = barrier->channel, .as_producer = true});
-      } else if (runs(stmt)) {
+      } else if (role_ == 0 || all_roles_repeat(stmt, unknown_) || guards_peer_load(stmt)) {
         result.push_back(map_blocks(stmt, [&](const Block& nested) { return of(nested); }));
       }
       append(result, after[position]);
@@ -67,12 +67,6 @@ class Projection {
   }
 
  private:
-  bool runs(const Stmt& stmt) const {
-    if (const auto assigned = assignment_.roles.find(stmt.identity()); assigned != assignment_.roles.end())
-      return assigned->second == role_;
-    return role_ == 0 || all_roles_repeat(stmt, unknown_) || guards_peer_load(stmt);
-  }
-
   /// The assertion that a peer exists is all that keeps a load from it in bounds.
   bool guards_peer_load(const Stmt& stmt) const {
     const auto* assertion = stmt.as<ir::Assert>();

@@ -22,15 +22,14 @@ namespace tileweave::passes {
 struct Handoff {
   ir::ChannelRef channel;
   ir::Stmt fill;                             // What the producer runs in its place.
-  ir::Buffer source;                         // The tensor that it reads.
+  ir::Buffer source;                         // What it reads.
   size_t first_reader = 0, last_reader = 0;  // The statements of its block that need the slot.
 };
 
-/// Statements are named by `Stmt::identity`.
+/// Handoffs are keyed by `Stmt::identity`. Every other statement stays with the user's threads.
 struct RoleAssignment {
   std::vector<ir::ChannelRef> channels;
   std::map<const void*, Handoff> handoffs;
-  std::map<const void*, int> roles;  // Of any other statement that leaves the user's threads.
 
   const Handoff* handoff_of(const ir::Stmt& stmt) const;
 };

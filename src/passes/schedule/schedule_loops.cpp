@@ -25,6 +25,23 @@ using Node = DependenceGraph::Node;
 
 bool is_product(const Stmt& stmt) { return stmt.is_collective() && effects_of(stmt).computes_asynchronously; }
 
+/// A few words on what a step does, for `explain`.
+std::string summary(const Stmt& stmt) {
+  const ir::Effects effects = analysis::summary_of({stmt});
+  const bool only_reads = std::ranges::none_of(effects.accesses, &Access::writes);
+  std::vector<std::string> names;
+  for (const Access& access : effects.accesses) {
+    const std::string name = format("`{}`", access.region.buffer->name);
+    if ((only_reads || access.writes()) && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  const char* verb = stmt.is<ir::ChannelAcquire>()   ? "acquire"
+                     : stmt.is<ir::ChannelRelease>() ? "release"
+                     : is_product(stmt)              ? "start a gemm into"
+                     : only_reads                    ? "finish reading"
+                                                     : "write";
+  return names.empty() ? std::string(stmt.name()) : format("{} {}", verb, join(names));
+}
+
 /// What the loops of one kernel have in common.
 struct Surroundings {
   ir::Effects effects;
@@ -250,7 +267,7 @@ class LoopScheduler {
     at = stmt_.location();
     for (const Step& step : schedule_.steps) {
       const Stmt& stmt = graph_.statement(step.node);
-      if (has_collective(stmt)) statements.push_back({stmt.location(), std::string(stmt.name()), step.stage});
+      if (has_collective(stmt)) statements.push_back({stmt.location(), summary(stmt), step.stage});
     }
   }
 

@@ -76,7 +76,7 @@ def test_a_wait_holds_back_the_producer(run, waits):
     expected = torch.cat([numbers((TILE, K), rank) for rank in range(ranks)]).float() @ numbers((K, TILE), 99).float()
     assert_close(gather_and_multiply(run, kernel, ranks, K), [expected] * ranks)
     assert kernel.get_kernel_source().count("tma_load_2d(") == 3  # The definition, and a call for each operand.
-    assert "meeting with the producer" in str(kernel.explain())
+    assert "barrier with the producer" in str(kernel.explain())
 
 
 @pytest.mark.sim

@@ -54,6 +54,25 @@ def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_impro
 
 
 @pytest.mark.parametrize(
+    ("arch", "steps"),
+    [
+        (
+            "sm_90",
+            [(0, "acquire `A_tile`, `B_tile`"), (0, "start a gemm into `acc`"), (1, "release `A_tile`, `B_tile`")],
+        ),
+        ("sm_80", [(-2, "write `A_tile`"), (-2, "write `B_tile`"), (0, "write `acc`")]),
+    ],
+)
+def test_the_schedule_gives_each_step_its_stage(arch, steps):
+    report = explain(matmul(tile=SMALL), target=f"sim -arch={arch}")
+    (schedule,) = only_kernel(report).schedules
+    assert [(step.stage, step.operation) for step in schedule.steps] == steps
+    iteration = "i - 1" if arch == "sm_90" else "i + 2"
+    assert re.search(rf"^ +{re.escape(iteration)} +test_remarks.py:\d+ +\w+ `A_tile`", str(report), re.MULTILINE)
+    assert f"<td>{iteration}</td>" in report.to_html()
+
+
+@pytest.mark.parametrize(
     ("shape", "options", "line", "words"),
     [
         (

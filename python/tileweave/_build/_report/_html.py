@@ -79,6 +79,9 @@ def _kernel(kernel: _core.KernelReport, titled: bool) -> Iterator[Content]:
     yield tag("h2", "Line by line", legend), tag("div.panel.listing", map(_statement, _listing.listing(kernel)))
     if kernel.roles or kernel.pipelines:
         yield tag("h2", "Roles and pipelines"), tag("div.panel.schedule", _schedule(kernel))
+    for schedule in kernel.schedules:
+        yield tag("h2", "Schedule", tag("small", f"one round of the loop at {_listing.place(schedule.at)}"))
+        yield tag("div.panel.memory", _loop_schedule(schedule))
     if kernel.shared_buffers:
         yield tag("h2", "Shared memory", tag("small", "addresses run down, and the kernel runs from left to right"))
         yield tag("div.panel.memory", _pictures.shared_memory(kernel), _buffer_table(kernel))
@@ -151,6 +154,12 @@ def _schedule(kernel: _core.KernelReport) -> Iterator[Content]:
         yield tag("div.rings", map(_pipeline, kernel.pipelines))
     everyone = tag("div.role", tag("strong", "the block"), tag("span", _listing.thread_range(0, kernel.threads)))
     yield tag("div.roles" if kernel.pipelines else "div.roles.abreast", others or everyone)
+
+
+def _loop_schedule(schedule: _core.LoopSchedule) -> Markup:
+    head = tag("tr", [tag("th", name) for name in ("iteration", "line", "step")])
+    rows = [tag("tr", [tag("td", _with_code(cell)) for cell in row]) for row in _listing.schedule_rows(schedule)]
+    return tag("table", head, rows)
 
 
 def _buffer_table(kernel: _core.KernelReport) -> Markup:

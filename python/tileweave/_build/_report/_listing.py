@@ -175,3 +175,11 @@ def holding(fragment: _core.FragmentPicture) -> str:
     copies = f", and each element is in {fragment.replicas} threads" if fragment.replicas > 1 else ""
     threads = thread_range(fragment.first_thread, fragment.threads)
     return f"{times(fragment.shape)} on {threads}; each holds {fragment.elements_per_thread}{copies}"
+
+
+def schedule_rows(schedule: _core.LoopSchedule) -> list[tuple[str, str, str]]:
+    """For each step: the iteration that it works on while the loop is at `i`, its place, and what it does."""
+    return [
+        (f"i {'+' if step.stage < 0 else '-'} {abs(step.stage)}" if step.stage else "i", place(step.at), step.operation)
+        for step in schedule.steps
+    ]

@@ -23,6 +23,7 @@ def describe(report: _core.Report) -> str:
             ),
             "Source": list(_source(kernel)),
             "Roles and pipelines": _schedule(kernel),
+            "Schedules, with the iteration that each step works on": list(_loop_schedules(kernel)),
             "Shared memory": _shared_memory(kernel),
             "Fragments, with the thread that holds each of their first elements": list(_fragments(kernel)),
         }
@@ -73,6 +74,12 @@ def _schedule(kernel: _core.KernelReport) -> list[str]:
             )
         )
     return _table(rows)
+
+
+def _loop_schedules(kernel: _core.KernelReport) -> Iterator[str]:
+    for schedule in kernel.schedules:
+        yield f"Loop at {_listing.place(schedule.at)}"
+        yield from (f"  {row}" for row in _table(_listing.schedule_rows(schedule)))
 
 
 def _shared_memory(kernel: _core.KernelReport) -> list[str]:
