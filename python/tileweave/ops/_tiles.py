@@ -13,6 +13,7 @@ from ..math import cdiv
 _PANEL = 16  # Rows of tiles that share their columns' operands in L2.
 _TF32_BITS = ~0x1FFF
 _LOWEST = torch.finfo(torch.float32).min
+_HUGE = 2.0**27  # From here on, two float32 values are at least 8 apart.
 
 Corner = Callable[[Any], Any]  # Gives the first element of the tile that lies this far along an axis.
 
@@ -112,16 +113,18 @@ def attend(tiling: Tiling, q: Any, k_at: Corner, v_at: Corner, keys: Any, last: 
     scores, weights = T.alloc_fragment((rows, columns), "float32"), T.alloc_fragment((rows, columns), q.dtype)
     acc = T.alloc_fragment((rows, depth), "float32")
     peak, total = T.alloc_fragment((rows,), "float32"), T.alloc_fragment((rows,), "float32")
+    offset = T.alloc_fragment((rows,), "float32")
 
     T.clear(acc)
     T.fill(peak, _LOWEST)  # Finite, so that a tile with every score masked gives weights of 0 and not NaN.
+    T.fill(offset, _LOWEST)
     T.clear(total)
     for step in T.Pipelined(T.ceildiv(keys, columns), num_stages=tiling.stages):
         T.copy(k_at(step * columns), k)
         for i, j in T.Parallel(rows, columns):
             scores[i, j] = T.if_then_else(step * columns + j <= last(i), 0, -T.infinity("float32"))
         multiply(q, k, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
-        _update_softmax(scores, acc, peak, total, scale * math.log2(math.e))
+        _update_softmax(scores, acc, peak, offset, total, scale * math.log2(math.e))
         T.copy(scores, weights)
         T.copy(v_at(step * columns), v)
         multiply(weights, v, acc, policy=T.GemmWarpPolicy.FullRow)
@@ -131,15 +134,24 @@ def attend(tiling: Tiling, q: Any, k_at: Corner, v_at: Corner, keys: Any, last: 
 
 
 @T.macro
-def _update_softmax(scores: Any, acc: Any, peak: Any, total: Any, scale: Any) -> None:
-    """Turns `scores` into weights, and brings the sums so far to the same footing."""
+def _update_softmax(scores: Any, acc: Any, peak: Any, offset: Any, total: Any, scale: Any) -> None:
+    """Turns `scores` into weights, and brings the sums so far to the same footing.
+
+    Subtracting the peak before scaling would cost 6%, so a weight takes one fused multiply-add with the scaled peak,
+    `offset`. Its rounding cancels in the end, but could overflow a weight if the peak is huge. Only the peak itself has
+    any weight then, and a power of two, whose products are exact, serves as the scale.
+    """
     decay, row_sum = T.alloc_fragment(peak.shape, "float32"), T.alloc_fragment(peak.shape, "float32")
-    T.copy(peak, decay)
+    rate = T.alloc_fragment(peak.shape, "float32")
+    exact_scale = T.exp2(T.ceil(T.log2(T.float32(scale))))
     T.reduce_max(scores, peak, dim=1, clear=False)
     for i in T.Parallel(*peak.shape):
-        decay[i] = T.exp2((decay[i] - peak[i]) * scale)
+        rate[i] = scale if T.abs(peak[i] * scale) < _HUGE else exact_scale
+        scaled = T.max(peak[i] * rate[i], _LOWEST)
+        decay[i] = T.exp2(offset[i] - scaled)
+        offset[i] = scaled
     for i, j in T.Parallel(*scores.shape):
-        scores[i, j] = T.exp2((scores[i, j] - peak[i]) * scale)
+        scores[i, j] = T.exp2(T.ieee_fmaf(scores[i, j], rate[i], -offset[i]))
     T.reduce_sum(scores, row_sum, dim=1)
     for i in T.Parallel(*peak.shape):
         total[i] = total[i] * decay[i] + row_sum[i]
