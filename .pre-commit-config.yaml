@@ -19,6 +19,12 @@ repos:
         language: system
         files: ^python/tileweave/.*\.py$
         pass_filenames: false
+      - id: import-linter
+        name: import-linter
+        entry: .venv/bin/lint-imports
+        language: system
+        files: ^python/tileweave/.*\.py$
+        pass_filenames: false
       - id: clang-format
         name: clang-format
         entry: .venv/bin/clang-format -i
