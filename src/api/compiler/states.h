@@ -11,6 +11,7 @@
 /// What the handles of <tileweave/builder.h> refer to.
 namespace tw::detail {
 
+namespace frontend = tileweave::frontend;
 namespace ir = tileweave::ir;
 
 /// It never holds a load: reading an element binds a name, so that the value is not changed by later stores.
