@@ -61,7 +61,7 @@ using KernelListener =
 
 /// Both throw `CompileError` if the function has no meaning or does not fit the target. They may run on many threads
 /// at once, and need no GPU.
-Lowered lower(const ir::Function& function, const Options& options, const KernelListener& listen = {});
+Lowered lower(const ir::Function& recorded, const Options& options, const KernelListener& listen = {});
 Compiled compile(const ir::Function& function, const Options& options);
 
 }  // namespace tileweave::compiler

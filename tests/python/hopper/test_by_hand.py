@@ -319,6 +319,8 @@ def test_a_layout_that_tma_cannot_follow_is_refused():
                 T.annotate_layout({x: T.Layout((32, 32), lambda i, j: (j, i))})
                 T.tma_copy(x, T.alloc_shared((32, 32), "float16"), barrier=T.alloc_barrier(1))  # here
 
+        tileweave.lower(kernel, target="cuda -arch=sm_90")
+
 
 def test_an_added_producer_is_not_counted_by_the_authors_mbarriers():
     def count_every_thread():
