@@ -8,7 +8,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from ._joins import Entry, Join
-from ._merges import resolved
+from ._merges import is_scalar, resolved
 from ._places import CONTENTS, UNBOUND, Place, is_stream, keys_of, place_in
 from ._plan import Path
 from ._tracer import Scope, ScopeKind, Tracer, Trips, error
@@ -26,6 +26,7 @@ class Names:
         self._locate = locate
         self._places: dict[str, Place] = {}
         self._foreign_keys: dict[int, tuple[Any, list[Hashable]]] = {}  # By the identity of their holder.
+        self._found_empty: set[Hashable] = set()  # The places of other modules that have held None.
         self.line = 0
         # The first logs the whole run. The others are the scopes that this body has opened: for those of a macro's
         # caller, the macro is one more function that can reach places.
@@ -127,11 +128,17 @@ class Names:
             for key in self._first_keys(value) if is_foreign else keys_of(value):
                 place, inner = place_in(value, key), (*path, key)
                 is_foreign_part = is_foreign or self._is_foreign(value, place)
-                if not is_foreign_part or (key is not CONTENTS and place.get() is not None):
+                if not is_foreign_part or (key is not CONTENTS and not self._is_made_on_first_use(place)):
                     pending.append((self.load(place, inner), inner, is_foreign_part))
             if not is_foreign and not isinstance(value, tuple | FunctionType):
                 for join in self._logs_of_parts(path[0]):
                     join.containers.setdefault(id(value), (value, path, self.line))
+
+    def _is_made_on_first_use(self, place: Place) -> bool:
+        value = place.get()
+        if value is None:
+            self._found_empty.add(place.identity)
+        return place.identity in self._found_empty and not is_scalar(value)
 
     def _first_keys(self, holder: Any) -> list[Hashable]:
         """Those that it had when this body first reached it."""

@@ -293,6 +293,29 @@ def test_another_module_may_keep_a_stack_of_open_blocks():
     assert_equal(run(main, ints(2, value=0)), [1, 1])
 
 
+def test_another_module_may_make_its_record_on_first_use():
+    markers = types.ModuleType("markers")
+    exec(
+        "import contextlib\nrecord = None\n"
+        "def stack():\n    global record\n    record = record or ['kernel']\n    return record\n"
+        "def depth(): return len(stack())\n"
+        "@contextlib.contextmanager\ndef section(name): stack().append(name); yield; stack().pop()",
+        vars(markers),
+    )
+    section, depth = markers.section, markers.depth
+
+    @T.prim_func
+    def main(out: T.Tensor((2,), T.int32)):
+        with T.Kernel(1, threads=1):
+            if out[0] > 0:
+                with section("positive"):
+                    for _ in range(out[0]):
+                        out[0] = depth()
+            out[1] = depth()
+
+    assert_equal(run(main, ints(2, value=3)), [2, 1])
+
+
 def test_what_is_cached_on_first_use_outlives_its_loop():
     class Kernel:
         def __init__(self):
