@@ -25,8 +25,8 @@ int64_t CompilationUnit::storage_bytes(const Buffer& buffer) const {
 }
 
 ir::Expr CompilationUnit::safe_value(const Buffer& tensor) const {
-  const auto found = std::find_if(kernel.safe_values.begin(), kernel.safe_values.end(),
-                                  [&](const ir::BufferValue& safe) { return safe.buffer == tensor; });
+  const auto found =
+      std::ranges::find_if(kernel.safe_values, [&](const ir::BufferValue& safe) { return safe.buffer == tensor; });
   return found == kernel.safe_values.end() ? ir::constant(tensor->dtype, 0) : cast(tensor->dtype, found->value);
 }
 

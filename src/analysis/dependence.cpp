@@ -12,8 +12,7 @@ using ir::Buffer;
 
 bool may_overlap(const Buffer& a, const Buffer& b, const ir::Kernel& kernel) {
   const auto is_loose = [&](const Buffer& tensor) {
-    return tensor->pointer ||
-           std::find(kernel.may_alias.begin(), kernel.may_alias.end(), tensor) != kernel.may_alias.end();
+    return tensor->pointer || std::ranges::find(kernel.may_alias, tensor) != kernel.may_alias.end();
   };
   if (storage_of(a) == storage_of(b)) return true;
   return a->scope == ir::Scope::Global && b->scope == ir::Scope::Global &&
@@ -21,7 +20,7 @@ bool may_overlap(const Buffer& a, const Buffer& b, const ir::Kernel& kernel) {
 }
 
 bool may_be_written(const Buffer& buffer, const ir::Effects& effects, const ir::Kernel& kernel) {
-  return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+  return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
     return access.writes() && may_overlap(access.region.buffer, buffer, kernel);
   });
 }
@@ -46,8 +45,8 @@ ir::Effects summary_of(const ir::Block& block) {
 
 bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel) {
   const auto is_disturbed = [&](const ir::Effects& one, const ir::Effects& other) {
-    return std::any_of(one.accesses.begin(), one.accesses.end(),
-                       [&](const ir::Access& access) { return may_be_written(access.region.buffer, other, kernel); });
+    return std::ranges::any_of(
+        one.accesses, [&](const ir::Access& access) { return may_be_written(access.region.buffer, other, kernel); });
   };
   return a.synchronizes || b.synchronizes || a.jumps || b.jumps || is_disturbed(a, b) || is_disturbed(b, a);
 }

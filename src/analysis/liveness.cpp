@@ -32,12 +32,12 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
     std::set<ir::Var> used;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] == 1) continue;
-      const auto var = std::find(vars.begin(), vars.end(), store->indices[axis]->var);
+      const auto var = std::ranges::find(vars, store->indices[axis]->var);
       if (var == vars.end() || extents[var - vars.begin()] != shape[axis] || !used.insert(*var).second) return false;
     }
     return true;
   };
-  return std::none_of(body.begin(), body.end(), escapes) && std::any_of(body.begin(), body.end(), covers);
+  return std::ranges::none_of(body, escapes) && std::ranges::any_of(body, covers);
 }
 
 class LifetimeScan {
@@ -63,7 +63,7 @@ class LifetimeScan {
 
   void extend_over_loop(const Stmt& loop, Lifetime span) {
     for_each_block(loop, [&](const Block& body) {
-      std::map<Buffer, const Stmt*> first_uses;  // Among the statements that every trip reaches.
+      std::map<Buffer, const Stmt*> first_uses;  // Among the statements that every iteration reaches.
       for (const Stmt& stmt : body) {
         for (const ir::Access& access : effects_of(stmt).accesses)
           first_uses.emplace(storage_of(access.region.buffer), &stmt);
@@ -133,7 +133,7 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer) {
     const bool is_static = std::all_of(loop->extents.begin(), loop->extents.end(), ir::as_int);
     return is_static && stores_everywhere(loop->vars, constants_of(loop->extents), loop->body, buffer);
   }
-  return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+  return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
     return access.region.buffer == buffer && access.region.is_whole();
   });
 }

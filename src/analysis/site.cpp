@@ -18,9 +18,8 @@ bool has_jump_out(const Stmt& stmt, bool inside_loop) {
   if (const auto* jump = stmt.as<ir::Jump>()) return !inside_loop || jump->kind == ir::Jump::Kind::Return;
   bool found = false;
   for_each_block(stmt, [&](const Block& block) {
-    found = found || std::any_of(block.begin(), block.end(), [&](const Stmt& nested) {
-              return has_jump_out(nested, inside_loop || is_loop(stmt));
-            });
+    found = found || std::ranges::any_of(
+                         block, [&](const Stmt& nested) { return has_jump_out(nested, inside_loop || is_loop(stmt)); });
   });
   return found;
 }

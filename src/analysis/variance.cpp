@@ -79,7 +79,7 @@ bool Variance::varies(const Expr& expr) const {
 }
 
 bool Variance::has_divergent_jump(const Block& block) const {
-  return std::any_of(block.begin(), block.end(), [&](const Stmt& stmt) {
+  return std::ranges::any_of(block, [&](const Stmt& stmt) {
     if (is_loop(stmt) || !escapes(stmt)) return false;
     bool found = diverges(stmt);
     for_each_block(stmt, [&](const Block& nested) { found = found || has_divergent_jump(nested); });

@@ -66,7 +66,7 @@ void WarpValues::store(const ir::Buffer& buffer, const WarpValue& value, LaneMas
     held = opaque(held.is_uniform() && value.is_uniform());
     return;
   }
-  // Its value in one trip of a loop, or after one arm of a branch, is no more than a sample.
+  // Its value in one iteration of a loop, or after one arm of a branch, is no more than a sample.
   held.trust = std::max({value.trust, Trust::Sample, active == ~LaneMask{0} ? Trust::Sample : held.trust});
   for (int lane = 0; lane < kWarpSize; ++lane) {
     if ((active >> lane & 1) != 0) held.lanes[lane] = value.lanes[lane];
@@ -79,9 +79,9 @@ WarpValue WarpValues::evaluate(const Expr& expr) const {
   std::vector<WarpValue> args;
   args.reserve(expr->args.size());
   for (const Expr& arg : expr->args) args.push_back(evaluate(arg));
-  const bool lanes_agree = std::all_of(args.begin(), args.end(), std::mem_fn(&WarpValue::is_uniform));
+  const bool lanes_agree = std::ranges::all_of(args, std::mem_fn(&WarpValue::is_uniform));
   if (expr->op == Op::Load && lanes_agree && locals_.contains(expr->buffer)) return locals_.at(expr->buffer);
-  if (!is_integer(expr) || !std::all_of(expr->args.begin(), expr->args.end(), is_integer)) return opaque(lanes_agree);
+  if (!is_integer(expr) || !std::ranges::all_of(expr->args, is_integer)) return opaque(lanes_agree);
 
   WarpValue result;
   for (const WarpValue& arg : args) result.trust = std::max(result.trust, arg.trust);

@@ -34,7 +34,7 @@ void remark_on_fallbacks(const std::vector<Attempt>& attempts, const target::Tar
   const int stages = chosen.strategy.max_stages;
   remark_on(&passes::Strategy::max_stages, format("no {} stages: they", stages + 1));
   remark_on(&passes::Strategy::stage_stores, "no TMA store of accumulators: staging them");
-  remark_on(&passes::Strategy::overlap_products, "no gemm under the next trip's scalar work: that");
+  remark_on(&passes::Strategy::overlap_products, "no gemm under the next iteration's scalar work: that");
   remark_on(&passes::Strategy::producer_threads, "no producer warpgroup: with one, the kernel");
 }
 

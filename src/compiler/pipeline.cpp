@@ -110,7 +110,7 @@ CompilationUnit schedule(const CompilationUnit& start, const target::Target& tar
 
 /// Whether the number of threads can make no difference to what the kernel does.
 bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
-  return std::all_of(block.begin(), block.end(), [&](const ir::Stmt& stmt) {
+  return std::ranges::all_of(block, [&](const ir::Stmt& stmt) {
     const ir::Effects effects = effects_of(stmt);
     if (effects.opaque || effects.synchronizes || ir::uses({stmt}, thread)) return false;
     const auto outlasts_iteration = [&](const ir::Access& access) {
@@ -118,7 +118,7 @@ bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
                                   : access.kind == ir::Access::Kind::Atomic;
     };
     const ir::Effects own = stmt.is_collective() ? effects : effects_of(without_blocks(stmt));
-    bool ignores = std::none_of(own.accesses.begin(), own.accesses.end(), outlasts_iteration);
+    bool ignores = std::ranges::none_of(own.accesses, outlasts_iteration);
     if (!stmt.is_collective())
       for_each_block(stmt, [&](const ir::Block& nested) { ignores = ignores && ignores_its_threads(nested, thread); });
     return ignores;

@@ -25,10 +25,10 @@ LaneMask first_lanes(int count) { return count >= kWarpSize ? ~LaneMask{0} : (La
 
 bool uses_shared_memory(const Block& block) {
   const std::set<Buffer> buffers = buffers_of(block);
-  return std::any_of(buffers.begin(), buffers.end(), [](const Buffer& b) { return b->scope == ir::Scope::Shared; });
+  return std::ranges::any_of(buffers, [](const Buffer& b) { return b->scope == ir::Scope::Shared; });
 }
 
-/// Takes one warp through the code, and through a few trips of each loop.
+/// Takes one warp through the code, and through a few iterations of each loop.
 class WarpWalk {
  public:
   WarpWalk(const ir::ThreadKernel& kernel, const std::array<int, 3>& block, int warp, std::vector<MemoryAccess>& found)
@@ -39,38 +39,38 @@ class WarpWalk {
       for (int64_t& lane : index.lanes) lane = lane / pitch % block[axis];
       if (kernel.thread_index[axis]) values_.bind(kernel.thread_index[axis], index);
     }
-    constexpr int64_t kMostTrips = 64;
-    walk(kernel.body, first_lanes(kernel.threads - warp * kWarpSize), kMostTrips);
+    constexpr int64_t kMostIterations = 64;
+    walk(kernel.body, first_lanes(kernel.threads - warp * kWarpSize), kMostIterations);
   }
 
  private:
-  /// The loops in `block` may repeat a statement `trips` times between them.
-  void walk(const Block& block, LaneMask active, int64_t trips) {
+  /// The loops in `block` may repeat a statement `iterations` times between them.
+  void walk(const Block& block, LaneMask active, int64_t iterations) {
     if (active == 0) return;
     for (const Stmt& stmt : block) {
       at_ = stmt.location();
       for_each_expr(stmt, [&](const Expr& expr) { note_loads(expr, active); });
       if (const auto* branch = stmt.as<ir::If>()) {
         const LaneMask others = active & values_.may_be(branch->condition, false);
-        walk(branch->then, active & values_.may_be(branch->condition, true), trips);
-        walk(branch->otherwise, others, trips);
+        walk(branch->then, active & values_.may_be(branch->condition, true), iterations);
+        walk(branch->otherwise, others, iterations);
       } else if (const auto* loop = stmt.as<ir::For>()) {
-        walk_loop(*loop, active, trips);
+        walk_loop(*loop, active, iterations);
       } else {
         note_statement(stmt, active);
         bind_results(stmt, active);
-        for_each_block(stmt, [&](const Block& nested) { walk(nested, active, trips); });
+        for_each_block(stmt, [&](const Block& nested) { walk(nested, active, iterations); });
       }
     }
   }
 
-  void walk_loop(const ir::For& loop, LaneMask active, int64_t trips) {
-    constexpr int64_t kTripsOfOneLoop = 8;
+  void walk_loop(const ir::For& loop, LaneMask active, int64_t iterations) {
+    constexpr int64_t kIterationsOfOneLoop = 8;
     const int64_t extent = as_int(loop.extent).value_or(INT64_MAX);
-    const int64_t taken = std::min({extent, trips, uses_shared_memory(loop.body) ? kTripsOfOneLoop : 1});
-    for (int64_t trip = 0; trip < taken; ++trip) {
-      values_.bind(loop.var, WarpValue::uniform(trip, taken == extent ? Trust::Exact : Trust::Sample));
-      walk(loop.body, active & values_.may_be(Expr(loop.var) < loop.extent, true), trips / taken);
+    const int64_t taken = std::min({extent, iterations, uses_shared_memory(loop.body) ? kIterationsOfOneLoop : 1});
+    for (int64_t iteration = 0; iteration < taken; ++iteration) {
+      values_.bind(loop.var, WarpValue::uniform(iteration, taken == extent ? Trust::Exact : Trust::Sample));
+      walk(loop.body, active & values_.may_be(Expr(loop.var) < loop.extent, true), iterations / taken);
     }
   }
 
@@ -119,7 +119,7 @@ class WarpWalk {
                               is_shared,
                               static_cast<int>(bytes),
                               is_shared ? conflict_ways(buffer, index, static_cast<int>(bytes), active) : 0};
-    const auto same = std::find_if(found_.begin(), found_.end(), [&](const MemoryAccess& other) {
+    const auto same = std::ranges::find_if(found_, [&](const MemoryAccess& other) {
       return other.instruction == instruction && other.buffer == access.buffer && other.is_shared == is_shared &&
              other.at == at_;
     });

@@ -43,7 +43,7 @@ std::vector<Remark> distinct(const std::vector<Remark>& remarks) {
   std::vector<Remark> kept;
   for (const Remark& remark : remarks) {
     const auto same = [&](const Remark& other) { return other.text == remark.text && other.at == remark.at; };
-    if (std::none_of(kept.begin(), kept.end(), same)) kept.push_back(remark);
+    if (std::ranges::none_of(kept, same)) kept.push_back(remark);
   }
   std::stable_sort(kept.begin(), kept.end(), [](const Remark& a, const Remark& b) { return a.kind < b.kind; });
   return kept;

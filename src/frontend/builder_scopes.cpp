@@ -24,7 +24,7 @@ Parallel fused(Parallel outer) {
     bound.push_back(stmt.as<Let>()->var);
   }
   for (const Expr& extent : inner->extents) {
-    if (std::any_of(bound.begin(), bound.end(), [&](const Var& var) { return uses(extent, var); })) return outer;
+    if (std::ranges::any_of(bound, [&](const Var& var) { return uses(extent, var); })) return outer;
   }
   const Effects inner_effects = effects_of(inner->body);
   for (const Access& access : effects_of(lets).accesses) {
@@ -98,8 +98,7 @@ void Builder::end_to(int depth) {
 }
 
 bool Builder::in_parallel() const {
-  return std::any_of(scopes_.begin(), scopes_.end(),
-                     [](const OpenScope& scope) { return scope.kind == OpenScope::Kind::Parallel; });
+  return std::ranges::any_of(scopes_, [](const OpenScope& scope) { return scope.kind == OpenScope::Kind::Parallel; });
 }
 
 Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<int>& threads) {

@@ -143,7 +143,7 @@ bool equal(const Expr& a, const Expr& b);
 bool equal(const std::vector<Expr>& a, const std::vector<Expr>& b);
 
 // The compiler's own way to write expressions. Operands must have one type, except that integers of different types
-// meet at the wider, and an integer constant adapts to the other side. Integer constants and identities fold.
+// are promoted to the wider, and an integer constant adapts to the other side. Integer constants and identities fold.
 // The language's promotion rules are in ir/scalar.h.
 Expr binary(Op op, Expr a, Expr b);
 Expr operator+(const Expr& a, const Expr& b);

@@ -17,10 +17,11 @@ inline constexpr int kMaxDepth = 1000;
 /// `expr`, if it is within those. Reusing an unnamed value doubles the tree, so a short loop could exhaust any pass.
 Expr limited(Expr expr);
 
-/// The type in which two operands meet.
+/// The type to which two operands are promoted.
 DType promote(DType a, DType b);
 
-/// A float literal that meets a value of type `other`: float32, unless that would lose digits that a float64 has.
+/// A float literal that is combined with a value of type `other`: float32, unless that would lose digits that a float64
+/// has.
 Expr literal(double value, DType other = kFloat32);
 
 /// Any operation from `Add` to `Or`, with one operand or two.

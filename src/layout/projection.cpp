@@ -24,7 +24,7 @@ std::vector<Expr> declare_digits(const Digits& digits, arith::Facts& facts) {
 /// The position of the variable that `atom` is, widened or not.
 std::optional<size_t> position_of(const Expr& atom, const std::vector<Expr>& vars) {
   const Expr& bare = atom->op == ir::Op::Cast && atom->type == kInt64 ? atom->args[0] : atom;
-  const auto found = std::find_if(vars.begin(), vars.end(), [&](const Expr& var) { return equal(var, bare); });
+  const auto found = std::ranges::find_if(vars, [&](const Expr& var) { return equal(var, bare); });
   return found == vars.end() ? std::nullopt : std::optional<size_t>(found - vars.begin());
 }
 
@@ -77,7 +77,7 @@ void share_out_unused_axes(Digits& digits, const Subscript& subscript, const std
   digits = split_into_primes(digits);
   for (int axis = static_cast<int>(extents.size()) - 1; axis >= 0; --axis) {
     const auto mentions = [&](const Expr& index) { return uses(index, subscript.vars[axis]); };
-    if (std::any_of(subscript.indices.begin(), subscript.indices.end(), mentions)) continue;
+    if (std::ranges::any_of(subscript.indices, mentions)) continue;
     int64_t covered = axis + 1 == std::ssize(extents) ? width : 1;
     for (Digit& digit : digits) {
       if (!digit.replicates() || covered >= extents[axis]) continue;
@@ -90,7 +90,7 @@ void share_out_unused_axes(Digits& digits, const Subscript& subscript, const std
 }  // namespace
 
 bool Projection::fixes_owners() const {
-  return std::all_of(thread_digits.begin(), thread_digits.end(), [&](const Digit& digit) {
+  return std::ranges::all_of(thread_digits, [&](const Digit& digit) {
     return digit.replicates() || is_int(facts.simplify(rest[digit.axis] / digit.stride % digit.extent), 0);
   });
 }

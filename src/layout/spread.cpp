@@ -30,8 +30,8 @@ class ThreadSplit {
     }
     for (const int64_t share : shares(axis, threads)) {
       trial_[axis] = share;
-      const auto trips = static_cast<double>(ceil_div(extents_[axis], share));
-      search(axis + 1, threads / share, cost * trips * (axis == 0 ? scatter_penalty(share) : 1));
+      const auto iterations = static_cast<double>(ceil_div(extents_[axis], share));
+      search(axis + 1, threads / share, cost * iterations * (axis == 0 ? scatter_penalty(share) : 1));
     }
   }
 

@@ -2,13 +2,20 @@
 
 #include <limits>
 
-#include "analysis/compilation_unit.h"
+#include "analysis/site.h"
 #include "target/target.h"
 
 /// The passes that name no vendor's instruction. Each has a file of its own name; compiler/pass_list.cpp orders them.
 namespace tileweave::passes {
 
 using analysis::CompilationUnit;
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Region;
+using ir::Scope;
+using ir::Stmt;
 
 /// The choices that trade speed against shared memory and registers. When the kernel does not fit, the driver tries
 /// again with a lesser strategy.

@@ -39,14 +39,14 @@ bool is_aligned(const plan::Assumptions& assumptions, const Binding& binding) {
   return std::ranges::all_of(assumptions.aligned_bases, aligned) && std::ranges::all_of(assumptions.conditions, holds);
 }
 
-bool spans_meet(const Binding::Value& a, const Binding::Value& b) {
+bool spans_overlap(const Binding::Value& a, const Binding::Value& b) {
   return a.bytes > 0 && b.bytes > 0 && a.bits < b.bits + b.bytes && b.bits < a.bits + a.bytes;
 }
 
 bool is_broken(const plan::Assumptions::Disjoint& pair, const Binding& binding) {
   const Binding::Value& first = binding.parameters[pair.first];
   const Binding::Value& second = binding.parameters[pair.second];
-  return spans_meet(first, second) && (first.bits == second.bits || may_overlap(*first.tensor, *second.tensor));
+  return spans_overlap(first, second) && (first.bits == second.bits || may_overlap(*first.tensor, *second.tensor));
 }
 
 /// A graph may be replayed at any time, whatever has become of the launcher.
@@ -175,8 +175,9 @@ class Launcher::Call {
     const Binding::Value& value = binding_.parameters[index];
     const Parameter& parameter = plan_.parameters[index];
     if (parameter.role == Parameter::Role::Input || parameter.heaps != 0 || value.has_gaps) return false;
-    return std::ranges::none_of(
-        binding_.parameters, [&](const Binding::Value& other) { return &other != &value && spans_meet(value, other); });
+    return std::ranges::none_of(binding_.parameters, [&](const Binding::Value& other) {
+      return &other != &value && spans_overlap(value, other);
+    });
   }
 
   /// A call that is over when it returns has its own, so that it never sees what another has written, or half written.

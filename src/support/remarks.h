@@ -10,9 +10,9 @@
 
 /// What the compiler says of its own decisions. The code that takes a decision says so itself:
 ///
-///     const Refusal refuse = plan.remarks.against(at, "TMA");
+///     const Refusal refuse = unit.remarks.against(at, "TMA");
 ///     if (rank > kMaxRank) return refuse("`{}` has {} axes", name, rank).help("merge axes with T.view");
-///     plan.remarks.add(Remark::Kind::Instruction, at, "TMA, in {} boxes", boxes);
+///     unit.remarks.add(Remark::Kind::Instruction, at, "TMA, in {} boxes", boxes);
 ///
 /// Unless somebody has asked for remarks, no text is formatted.
 namespace tileweave {

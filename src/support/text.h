@@ -38,7 +38,10 @@ struct CheckedFormat {
     [[maybe_unused]] const fmt::format_string<Texts...> parsed(pattern);
     // {fmt} itself lets surplus arguments pass.
     size_t fields = 0;
-    for (size_t i = 0; i < text.size(); ++i) fields += text[i] == '{' && text[++i] != '{';
+    for (size_t i = 0; i < text.size(); ++i) {
+      if (text[i] != '{') continue;
+      if (text[++i] != '{') ++fields;
+    }
     if (fields != sizeof...(Texts)) fmt::report_error("more arguments than fields");
   }
 

@@ -84,9 +84,9 @@ def Pipelined(
     group: Any = None,
     annotations: Annotations = None,
 ) -> DeviceLoop:
-    """A sequential loop whose loads from global memory run up to `num_stages` iterations ahead.
+    """A sequential loop whose loads from global memory run ahead of their use.
 
-    The compiler makes its own schedule; of a manual one it takes only the depth.
+    `num_stages` is a hint. The compiler makes its own schedule; of a manual one it takes only the depth.
     """
     stages = static_int(num_stages or 0, "num_stages")
     if stages == 0 and stage:

@@ -11,7 +11,7 @@ namespace tileweave::frontend {
 namespace {
 
 bool is_empty(const Region& region) {
-  return std::any_of(region.extents.begin(), region.extents.end(), [](const Expr& size) { return is_int(size, 0); });
+  return std::ranges::any_of(region.extents, [](const Expr& size) { return is_int(size, 0); });
 }
 
 void copy_regions(Builder& b, const Region& src, const Region& dst, const CopyHints& hints) {

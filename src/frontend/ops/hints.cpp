@@ -49,7 +49,7 @@ void allow_aliasing(Builder& b, const Buffer& tensor) {
 
 void import_source(Builder& b, const std::string& text) {
   std::vector<std::string>& prelude = b.hints().prelude;
-  if (std::find(prelude.begin(), prelude.end(), text) == prelude.end()) prelude.push_back(text);
+  if (std::ranges::find(prelude, text) == prelude.end()) prelude.push_back(text);
 }
 
 }  // namespace tileweave::frontend

@@ -27,7 +27,7 @@ void check_registers(const Builder& b, int registers) {
 }
 
 void check_not_empty(const Builder& b, const Region& tile) {
-  if (std::none_of(tile.extents.begin(), tile.extents.end(), [](const Expr& size) { return is_int(size, 0); })) return;
+  if (std::ranges::none_of(tile.extents, [](const Expr& size) { return is_int(size, 0); })) return;
   throw b.error("TMA cannot copy `{}`, which has no elements", tile);
 }
 

@@ -133,7 +133,7 @@ Expr warp_reduce(Builder& b, Combiner combiner, const Expr& value) {
 
 Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fold) {
   const Kernel& kernel = b.current_kernel("T.tvm_thread_allreduce");
-  const auto* const found = std::find(kernel.thread_index.begin(), kernel.thread_index.end(), axis->var);
+  const auto* const found = std::ranges::find(kernel.thread_index, axis->var);
   if (found == kernel.thread_index.end()) throw b.error("an all-reduce runs along a thread index, not `{}`", axis);
   const auto dim = static_cast<size_t>(found - kernel.thread_index.begin());
   const int count = kernel.threads[dim];

@@ -169,7 +169,7 @@ RegionPair pair_up(const Builder& b, const Operand& src, const Operand& dst, std
 
 bool is_collective_operand(const Region& region) {
   const Scope scope = region.buffer->scope;
-  return scope != Scope::Local && std::all_of(region.axes.begin(), region.axes.end(), [&](int axis) {
+  return scope != Scope::Local && std::ranges::all_of(region.axes, [&](int axis) {
            return !overruns(region, axis) && (scope != Scope::Fragment || as_int(region.extents[axis]));
          });
 }

@@ -122,9 +122,9 @@ Code ExprWriter::math(const Expr& expr) {
 
 Code ExprWriter::pack(const Expr& expr) {
   const std::vector<Expr>& lanes = expr->args;
-  if (std::all_of(lanes.begin(), lanes.end(), is_zero_bits)) return {prelude_.type(expr->type) + "{}", expr->type};
+  if (std::ranges::all_of(lanes, is_zero_bits)) return {prelude_.type(expr->type) + "{}", expr->type};
   if (lanes.size() == 1) return broadcast(prelude_, write(lanes[0]), expr->type.lanes);
-  if (!is_narrow_float(expr->type) || !std::all_of(lanes.begin(), lanes.end(), is_float32_cast)) {
+  if (!is_narrow_float(expr->type) || !std::ranges::all_of(lanes, is_float32_cast)) {
     return concatenate(prelude_, write(lanes));
   }
   // One instruction converts and packs two.

@@ -68,7 +68,7 @@ void ExternCode::note_words(std::string_view text) {
 }
 
 void ExternCode::add_source(const std::string& source) {
-  if (source.empty() || std::find(sources_.begin(), sources_.end(), source) != sources_.end()) return;
+  if (source.empty() || std::ranges::find(sources_, source) != sources_.end()) return;
   sources_.push_back(source);
   note_words(source);
 }

@@ -180,8 +180,7 @@ class KernelWriter {
     for (const ir::Buffer& buffer : own_buffers(stmt)) {
       const std::string& name = storage_of(buffer)->name;
       auto& names = entry.shared_buffers;
-      if (buffer->scope == ir::Scope::Shared && std::find(names.begin(), names.end(), name) == names.end())
-        names.push_back(name);
+      if (buffer->scope == ir::Scope::Shared && std::ranges::find(names, name) == names.end()) names.push_back(name);
     }
     begin_statement(std::move(entry));
     for (auto [local, end] = locals_.equal_range(statements_++); local != end; ++local) declare(local->second);

@@ -70,7 +70,7 @@ class Program {
 std::vector<std::string> options_for(const NvrtcRequest& request, int version) {
   std::vector<std::string> options = translate_nvcc_flags(request.flags);
   const auto given = [&](std::string_view name) {
-    return std::any_of(options.begin(), options.end(), [&](const std::string& o) { return o.starts_with(name); });
+    return std::ranges::any_of(options, [&](const std::string& o) { return o.starts_with(name); });
   };
   const bool uses_headers = request.source.find("#include") != std::string::npos || given("--pre-include");
   const std::string number = request.arch.substr(request.arch.find('_') + 1);
@@ -103,7 +103,7 @@ NvrtcResult compile_cuda(const NvrtcRequest& request) {
   NvrtcResult result{.log = program.compile(options)};
   result.ptx = program.text(library.ptx);
   if (request.assemble) result.cubin = program.bytes(library.cubin);
-  erase_folders(result, std::find(options.begin(), options.end(), "--device-debug") != options.end());
+  erase_folders(result, std::ranges::find(options, "--device-debug") != options.end());
   return result;
 }
 

@@ -35,7 +35,7 @@ TW_INLINE void fail(volatile unsigned* record, unsigned assertion) {
 })";
 
 bool is_literal(const Code& code) {
-  return std::all_of(code.text.begin(), code.text.end(), [](char c) { return c >= '0' && c <= '9'; });
+  return std::ranges::all_of(code.text, [](char c) { return c >= '0' && c <= '9'; });
 }
 
 Code shuffle(Prelude& prelude, std::string_view variant, std::vector<Code> args) {

@@ -11,13 +11,7 @@
 
 namespace tileweave::lower {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Op;
-using ir::Scope;
-using ir::Stmt;
 
 namespace {
 

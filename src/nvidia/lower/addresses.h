@@ -9,22 +9,21 @@ class Addresser {
  public:
   explicit Addresser(Context& context) : context_(context) {}
 
-  ir::Block flatten(const ir::Block& block, analysis::Site site);
+  Block flatten(const Block& block, Site site);
   /// The one-dimensional buffer that stands for `buffer`.
-  const ir::Buffer& flat(const ir::Buffer& buffer);
+  const Buffer& flat(const Buffer& buffer);
   /// Those of the buffers met so far.
-  const std::map<ir::Buffer, ir::Buffer>& flat_buffers() const { return flat_; }
+  const std::map<Buffer, Buffer>& flat_buffers() const { return flat_; }
 
  private:
-  ir::Block flatten(const ir::Stmt& original, const analysis::Site& site);
-  ir::Expr flatten(const ir::Expr& root, const analysis::Site& site);
-  ir::Block flatten_atomic(const ir::Stmt& stmt, const analysis::Site& site);
-  ir::Expr offset(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const analysis::Site& site) const;
-  ir::Expr guard(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, DType type,
-                 const analysis::Site& site) const;
+  Block flatten(const Stmt& original, const Site& site);
+  Expr flatten(const Expr& root, const Site& site);
+  Block flatten_atomic(const Stmt& stmt, const Site& site);
+  Expr offset(const Buffer& buffer, const std::vector<Expr>& indices, const Site& site) const;
+  Expr guard(const Buffer& buffer, const std::vector<Expr>& indices, DType type, const Site& site) const;
 
   Context& context_;
-  std::map<ir::Buffer, ir::Buffer> flat_;
+  std::map<Buffer, Buffer> flat_;
 };
 
 }  // namespace tileweave::lower

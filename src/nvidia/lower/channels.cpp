@@ -4,11 +4,7 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
 using ir::Channel;
-using ir::Expr;
-using ir::Stmt;
 
 constexpr const char* kInit = R"(TW_INLINE void mbarrier_init(unsigned barrier, unsigned arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");

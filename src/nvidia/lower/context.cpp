@@ -9,14 +9,11 @@
 
 namespace tileweave::lower {
 
-using ir::Block;
-using ir::Buffer;
-
 Context::Context(analysis::CompilationUnit& compilation_unit, target::Target architecture)
     : unit(compilation_unit), target(architecture) {
   unit.facts.bind_interval(warp, {0, (unit.threads().count - 1) / layout::kWarpSize});
   for (int id = 1; id < target.limits.named_barriers; ++id) free_barriers_.push_back(id);
-  walk(unit.kernel.body, analysis::Site::at_start(unit), [&](const ir::Stmt& stmt, const analysis::Site& site) {
+  walk(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     const auto* sync = stmt.as<ir::SyncThreads>();
     if (sync == nullptr || !sync->id) return;
     // An id that cannot be bounded is taken to be among the low ones that people choose.
@@ -29,7 +26,7 @@ Context::Context(analysis::CompilationUnit& compilation_unit, target::Target arc
 const Buffer& Context::registers_of(const Buffer& fragment) {
   Buffer& registers = registers_[fragment];
   if (!registers) {
-    registers = ir::make_on_chip_buffer(fragment->name, fragment->dtype, ir::Scope::Local,
+    registers = ir::make_on_chip_buffer(fragment->name, fragment->dtype, Scope::Local,
                                         {unit.fragment_layouts.at(fragment).registers()}, fragment->declared_at);
   }
   return registers;
@@ -37,7 +34,7 @@ const Buffer& Context::registers_of(const Buffer& fragment) {
 
 const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
                                    const std::optional<ir::FixedWindow>& window) {
-  const auto found = std::find_if(tensor_maps_.begin(), tensor_maps_.end(), [&](const TensorMap& map) {
+  const auto found = std::ranges::find_if(tensor_maps_, [&](const TensorMap& map) {
     return map.tensor == tensor && map.box == box && map.swizzle_bytes == swizzle_bytes && map.window == window;
   });
   if (found != tensor_maps_.end()) return found->var;
@@ -46,7 +43,7 @@ const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64
 }
 
 int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
-  const auto is_partial_zero = [](const ir::Stmt& stmt) {
+  const auto is_partial_zero = [](const Stmt& stmt) {
     const auto* sync = stmt.as<ir::SyncThreads>();
     return sync != nullptr && sync->count && as_int(sync->id).value_or(0) == 0;
   };
@@ -67,24 +64,24 @@ int Context::take_barrier(const Location& at) {
   return id;
 }
 
-ir::Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<ir::Expr> args,
-                std::vector<int64_t> template_args, ir::Var result) {
+Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<Expr> args,
+            std::vector<int64_t> template_args, ir::Var result) {
   auto function =
       std::make_shared<const ir::DeviceFunction>(ir::DeviceFunction{std::move(name), std::move(definition)});
   return {at, ir::Invoke{std::move(function), std::move(args), std::move(template_args), std::move(result)}};
 }
 
-ir::Stmt with_access(const ir::Stmt& call, ir::LaneAccess access) {
+Stmt with_access(const Stmt& call, ir::LaneAccess access) {
   ir::Invoke invocation = *call.as<ir::Invoke>();
   invocation.access = access;
   return {call.location(), std::move(invocation)};
 }
 
-Block unrolled(const Location& at, const std::string& name, int64_t trips,
-               const std::function<Block(const ir::Expr&)>& body) {
-  if (trips == 1) return body(0);
+Block unrolled(const Location& at, const std::string& name, int64_t iterations,
+               const std::function<Block(const Expr&)>& body) {
+  if (iterations == 1) return body(0);
   const ir::Var var = ir::make_var(name);
-  return {{at, ir::For{var, trips, body(var), ir::LoopKind::Unrolled}}};
+  return {{at, ir::For{var, iterations, body(var), ir::LoopKind::Unrolled}}};
 }
 
 std::string operand_list(int64_t first, int64_t count) {

@@ -5,6 +5,14 @@
 
 namespace tileweave::lower {
 
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Region;
+using ir::Scope;
+using ir::Stmt;
+
 /// What the lowerings of one kernel share.
 class Context {
  public:
@@ -42,8 +50,8 @@ ir::Stmt invoke(const Location& at, std::string name, std::string definition, st
 /// The `Invoke` in `call`, with how it uses shared memory.
 ir::Stmt with_access(const ir::Stmt& call, ir::LaneAccess access);
 
-/// `body(var)` in an unrolled loop, or just `body(0)` if there is one trip.
-ir::Block unrolled(const Location& at, const std::string& name, int64_t trips,
+/// `body(var)` in an unrolled loop, or just `body(0)` if there is one iteration.
+ir::Block unrolled(const Location& at, const std::string& name, int64_t iterations,
                    const std::function<ir::Block(const ir::Expr&)>& body);
 
 /// The text `%first, %first + 1, ...` of `count` operands in inline PTX.

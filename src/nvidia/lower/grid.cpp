@@ -6,8 +6,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-
 // The arrivals of one round add up to 2^31, so the counter's top bit flips each time and it never needs a reset.
 constexpr const char* kGridBarrier = R"(TW_INLINE void arrive_and_wait_for_grid(void* counter) {
   const bool is_first = blockIdx.x == 0 && blockIdx.y == 0 && blockIdx.z == 0;
@@ -21,20 +19,20 @@ constexpr const char* kGridBarrier = R"(TW_INLINE void arrive_and_wait_for_grid(
 
 Block sync_grid(const Location& at, const Site& site, Context& context) {
   const int threads = context.unit.threads().count;
-  const ir::Expr thread = context.unit.thread;
+  const Expr thread = context.unit.thread;
   if (site.facts.proves(thread > 0) || (threads > 1 && site.facts.proves(thread < threads - 1))) {
     throw CompileError(at, "T.sync_grid must be reached by all {} threads of each block", threads)
         .help("move it out of the branch on the thread index");
   }
   if (!context.grid_barrier) context.grid_barrier = ir::make_var("grid_barrier", kHandle);
-  const ir::Stmt sync_block(at, ir::SyncThreads{0, threads});
-  const ir::Stmt meet = invoke(at, "arrive_and_wait_for_grid", kGridBarrier, {context.grid_barrier});
-  return {sync_block, {at, ir::If{equals(thread, 0), {meet}}}, sync_block};
+  const Stmt sync_block(at, ir::SyncThreads{0, threads});
+  const Stmt arrive = invoke(at, "arrive_and_wait_for_grid", kGridBarrier, {context.grid_barrier});
+  return {sync_block, {at, ir::If{equals(thread, 0), {arrive}}}, sync_block};
 }
 
 }  // namespace
 
-std::optional<Block> lower_grid_op(const ir::Stmt& stmt, const Site& site, Context& context) {
+std::optional<Block> lower_grid_op(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
   if (stmt.is<ir::SyncGrid>()) return sync_grid(at, site, context);
   const auto* dependency = stmt.as<ir::LaunchDependency>();

@@ -7,10 +7,6 @@
 
 namespace tileweave::lower {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
 using layout::Digit;
 using layout::Digits;
 
@@ -28,20 +24,20 @@ Digits cut(Digit digit, const Digits& inner) {
   return pieces;
 }
 
-bool is_fragment(const Buffer& buffer) { return buffer && buffer->scope == ir::Scope::Fragment; }
+bool is_fragment(const Buffer& buffer) { return buffer && buffer->scope == Scope::Fragment; }
 
 /// Registers cannot be indexed at run time, so the serial loops that pick them must unroll.
 Block unroll_register_loops(const Block& block) {
-  constexpr int64_t kMostTrips = 256;
+  constexpr int64_t kMostIterations = 256;
   return ir::rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
     const auto* loop = stmt.as<ir::For>();
     if (loop == nullptr || loop->kind != ir::LoopKind::Serial ||
-        as_int(loop->extent).value_or(kMostTrips + 1) > kMostTrips)
+        as_int(loop->extent).value_or(kMostIterations + 1) > kMostIterations)
       return std::nullopt;
     for (const ir::Access& access : effects_of(loop->body).accesses) {
       const std::vector<Expr>& indices = access.region.origin;
       const auto is_picked = [&](const Expr& index) { return uses(index, loop->var); };
-      if (is_fragment(access.region.buffer) && std::any_of(indices.begin(), indices.end(), is_picked)) {
+      if (is_fragment(access.region.buffer) && std::ranges::any_of(indices, is_picked)) {
         return Block{{stmt.location(), ir::For{loop->var, loop->extent, loop->body, ir::LoopKind::Unrolled}}};
       }
     }
@@ -51,13 +47,13 @@ Block unroll_register_loops(const Block& block) {
 
 }  // namespace
 
-LoopNest::LoopNest(const layout::DistributedLoop& loop, const Digits& inner, const analysis::Site& site)
+LoopNest::LoopNest(const layout::DistributedLoop& loop, const Digits& inner, const Site& site)
     : loop_(loop), site_(site), inner_vars_(inner.size()) {
   Digits digits;
   std::vector<Expr> values;
   for (const Digit& whole : loop.layout.register_digits()) {
     for (const Digit& digit : cut(whole, inner)) {
-      const auto position = std::find(inner.begin(), inner.end(), digit);
+      const auto position = std::ranges::find(inner, digit);
       const ir::Var var = ir::make_var(loop.vars[digit.axis]->name + (position == inner.end() ? "" : "_lane"));
       site_.facts.bind_range(var, digit.extent);
       digits.push_back(digit);
@@ -71,7 +67,7 @@ LoopNest::LoopNest(const layout::DistributedLoop& loop, const Digits& inner, con
   }
   by_register_ = layout::coordinates(digits, values, loop.vars.size());
   const std::set<Buffer> buffers = buffers_of(loop.body);
-  indexes_fragments_ = std::any_of(buffers.begin(), buffers.end(), is_fragment);
+  indexes_fragments_ = std::ranges::any_of(buffers, is_fragment);
 }
 
 std::vector<Expr> LoopNest::coordinates() const {
@@ -115,13 +111,13 @@ Block LoopNest::body(const Location& at, Context& context) const {
 
 Block LoopNest::wrap(Block body, const Location& at) const {
   // A loop that needs no registers by name unrolls only enough to keep several accesses in flight.
-  constexpr int64_t kUnrolledTrips = 16;
+  constexpr int64_t kUnrolledIterations = 16;
   constexpr int kPartialUnroll = 4;
-  int64_t trips = 1;
+  int64_t iterations = 1;
   for (const auto& [var, extent] : outer_) {
-    const int factor = trips >= kPartialUnroll ? 1 : kPartialUnroll;
-    trips *= extent;
-    const bool whole = indexes_fragments_ || trips <= (inner_vars_.empty() ? 2 : 1) * kUnrolledTrips;
+    const int factor = iterations >= kPartialUnroll ? 1 : kPartialUnroll;
+    iterations *= extent;
+    const bool whole = indexes_fragments_ || iterations <= (inner_vars_.empty() ? 2 : 1) * kUnrolledIterations;
     body = {{at, ir::For{.var = var,
                          .extent = extent,
                          .body = body,

@@ -9,23 +9,23 @@ namespace tileweave::lower {
 class LoopNest {
  public:
   /// Each of `inner`, which must divide a register digit of the loop, gets a variable but no loop.
-  LoopNest(const layout::DistributedLoop& loop, const layout::Digits& inner, const analysis::Site& site);
+  LoopNest(const layout::DistributedLoop& loop, const layout::Digits& inner, const Site& site);
 
   const ir::Var& inner_var(size_t index) const { return inner_vars_[index]; }
   /// Knows the ranges of all the variables.
-  const analysis::Site& site() const { return site_; }
+  const Site& site() const { return site_; }
   /// The loop's body in terms of the thread index and those variables, with fragments as arrays and padding skipped.
-  ir::Block body(const Location& at, Context& context) const;
+  Block body(const Location& at, Context& context) const;
   /// The values of the loop's own variables.
-  std::vector<ir::Expr> coordinates() const;
-  ir::Block wrap(ir::Block body, const Location& at) const;
+  std::vector<Expr> coordinates() const;
+  Block wrap(Block body, const Location& at) const;
 
  private:
   const layout::DistributedLoop& loop_;
-  analysis::Site site_;
+  Site site_;
   std::vector<ir::Var> inner_vars_;
   std::vector<std::pair<ir::Var, int64_t>> outer_;  // Innermost first.
-  std::vector<ir::Expr> by_register_;
+  std::vector<Expr> by_register_;
   bool indexes_fragments_ = false;
 };
 

@@ -8,16 +8,13 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Expr;
-
 /// What the kernel has to test for itself, since the launcher cannot: that the tensors which it made ahead of `loop`
 /// have aligned rows.
-Expr made_tensors_are_aligned(const ir::Stmt& loop, const Site& site, const analysis::Alignment& alignment) {
+Expr made_tensors_are_aligned(const Stmt& loop, const Site& site, const analysis::Alignment& alignment) {
   constexpr int kVectorBytes = 16;
   const std::set<ir::Var> inner = ir::bound_in({loop});
   Expr all = ir::bool_constant(true);
-  for (const ir::Buffer& tensor : ir::buffers_of({loop})) {
+  for (const Buffer& tensor : ir::buffers_of({loop})) {
     if (description_of(tensor).empty() || tensor->shape.empty() || !is_int(tensor->strides.back(), 1) ||
         mentions(tensor, [&](const ir::Var& var) { return inner.contains(var); })) {
       continue;

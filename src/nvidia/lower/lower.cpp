@@ -19,10 +19,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
 using layout::kWarpSize;
 
 constexpr const char* kGiveRegisters = R"(template <int kKept>
@@ -147,16 +143,16 @@ class KernelLowering {
     loop.body = expand(loop.body, site.inside(stmt), asynchronous);
     // Copies of a pipelined body cost compile time and gain nothing.
     if (loop.kind == ir::LoopKind::Pipelined && has_collectives) loop.unroll_factor = 1;
-    const int64_t trips = as_int(loop.extent).value_or(1);
-    if (loop.kind != ir::LoopKind::Vectorized || has_collectives || trips <= 0 || trips % 2 != 0 ||
+    const int64_t iterations = as_int(loop.extent).value_or(1);
+    if (loop.kind != ir::LoopKind::Vectorized || has_collectives || iterations <= 0 || iterations % 2 != 0 ||
         !unit_.switches.vectorize || std::ranges::any_of(loop.body, analysis::escapes)) {
       return {{at, loop}};
     }
-    const int64_t lanes = lanes_within(trips);
+    const int64_t lanes = lanes_within(iterations);
     const ir::Var lane = ir::make_var(loop.var->name + "_lane");
-    return unrolled(at, loop.var->name, trips / lanes, [&](const Expr& run) {
+    return unrolled(at, loop.var->name, iterations / lanes, [&](const Expr& run) {
       Site inner = site;
-      if (run->var) inner.facts.bind_range(run->var, trips / lanes);
+      if (run->var) inner.facts.bind_range(run->var, iterations / lanes);
       return vectorize(substitute(loop.body, {{loop.var, run * lanes + lane}}), lane, lanes, at, inner, false,
                        context_);
     });
@@ -169,9 +165,9 @@ class KernelLowering {
     for (const Buffer& buffer : buffers_of(result.kernel.body)) used.insert(storage_of(buffer));
     const bool orders_memory = effects.synchronizes || effects.touches(ir::rank_table_of(ir::Family::Peer)) ||
                                effects.touches(ir::rank_table_of(ir::Family::Shmem)) ||
-                               contains(kernel.body, [](const Stmt& stmt) { return stmt.is<ir::Atomic>(); });
+                               contains(kernel.body, &Stmt::is<ir::Atomic>);
     for (const auto& [tensor, flat] : addresser_.flat_buffers()) {
-      if (tensor->scope != ir::Scope::Global || tensor->view_of || tensor->pointer || !used.contains(flat)) continue;
+      if (tensor->scope != Scope::Global || tensor->view_of || tensor->pointer || !used.contains(flat)) continue;
       const bool written = effects.writes(tensor);
       const bool is_alone = kernel.may_alias.empty() && written == analysis::may_be_written(tensor, effects, kernel);
       result.kernel.tensors.push_back(

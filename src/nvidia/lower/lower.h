@@ -30,7 +30,8 @@ struct Libraries {
   bool simulator = false;  // It takes the calls of shared_checks.h and simulator_checks.h.
 };
 
-/// Turns a fully planned kernel into thread IR. Adds what its vector accesses assume to `unit.alignment`.
+/// Turns a kernel that has been through all passes into thread IR. Adds what its vector accesses assume to
+/// `unit.alignment`.
 LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries);
 
 }  // namespace tileweave::lower

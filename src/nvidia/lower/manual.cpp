@@ -7,9 +7,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Stmt;
-
 constexpr const char* kCounted = R"(template <int kCount>
 TW_INLINE void {}() {{ asm volatile("{} %0;" ::"n"(kCount) : "memory"); }})";
 
@@ -27,9 +24,9 @@ std::optional<Block> lower_copy_group(const ir::CopyGroupOp& op, const Location&
 }
 
 Stmt lower_run_copy(const ir::AsyncRunCopy& copy, const Location& at, const Site& site, const Context& context) {
-  const ir::Buffer& tensor = copy.src.buffer;
+  const Buffer& tensor = copy.src.buffer;
   const int64_t width = copy.src.extents.back()->int_value;
-  const ir::Expr inside = logical_and(copy.wanted, is_inside(tensor, copy.src.origin, width, site, context));
+  const Expr inside = logical_and(copy.wanted, is_inside(tensor, copy.src.origin, width, site, context));
   return copy_run_asynchronously(at, shared_address_of(copy.dst), address_of(tensor, copy.src.origin), inside,
                                  tensor->dtype.bytes(width));
 }

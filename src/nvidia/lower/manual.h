@@ -7,20 +7,20 @@
 namespace tileweave::lower {
 
 /// Any of them but `AsyncTileCopy`, which only wraps an ordinary copy.
-std::optional<ir::Block> lower_manual_op(const ir::Stmt& stmt, const Site& site, Context& context);
+std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context& context);
 
-ir::Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel);
-ir::Stmt lower_mbarrier_op(const ir::MbarrierOp& op, const Location& at, const target::Target& target);
-ir::Block lower_cluster_barrier(const ir::ClusterBarrier& barrier, const Location& at);
-ir::Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& site, Context& context);
-ir::Block lower_tma_copy(const nvidia::BoxedTmaCopy& planned, const Location& at, Context& context);
+Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel);
+Stmt lower_mbarrier_op(const ir::MbarrierOp& op, const Location& at, const target::Target& target);
+Block lower_cluster_barrier(const ir::ClusterBarrier& barrier, const Location& at);
+Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& site, Context& context);
+Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Context& context);
 
 /// `work`, between the cluster barriers that all the producer's threads must join before and after it.
-ir::Block with_cluster_barriers(const ir::Roles& roles, const ir::Block& work);
+Block with_cluster_barriers(const ir::Roles& roles, const Block& work);
 
 /// A call of a function `name` that is the one PTX instruction `text`.
-ir::Stmt plain_instruction(const Location& at, const std::string& name, std::string_view text);
+Stmt plain_instruction(const Location& at, const std::string& name, std::string_view text);
 
-inline ir::Expr shared_address_of(const ir::Region& region) { return shared_address(region.buffer, region.origin); }
+inline Expr shared_address_of(const Region& region) { return shared_address(region.buffer, region.origin); }
 
 }  // namespace tileweave::lower

@@ -4,9 +4,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
 using Kind = ir::MbarrierOp::Kind;
 
 constexpr const char* kLocal = R"(TW_INLINE void {}(unsigned barrier, unsigned value) {{
@@ -48,8 +45,8 @@ Stmt arrive_on_peer(const ir::MbarrierOp& op, const Location& at) {
                 {shared_address_of(op.barrier), expects ? op.operand : 1, op.block});
 }
 
-ir::Buffer last_initialized(const ir::Kernel& kernel) {
-  ir::Buffer last;
+Buffer last_initialized(const ir::Kernel& kernel) {
+  Buffer last;
   ir::walk(kernel.body, [&](const Stmt& stmt) {
     if (const auto* init = stmt.as<ir::MbarrierInit>()) last = init->barriers;
   });
@@ -106,7 +103,7 @@ Block with_cluster_barriers(const ir::Roles& roles, const Block& work) {
   Block after;
   bool has_loaded = false;
   for (const Stmt& stmt : roles.users) {
-    has_loaded = has_loaded || ir::contains({stmt}, [](const Stmt& nested) { return nested.is<ir::ChannelAcquire>(); });
+    has_loaded = has_loaded || ir::contains({stmt}, &Stmt::is<ir::ChannelAcquire>);
     if (const auto* barrier = stmt.as<ir::ClusterBarrier>())
       append(has_loaded ? after : before, lower_cluster_barrier(*barrier, stmt.location()));
   }

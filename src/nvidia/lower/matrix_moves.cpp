@@ -12,10 +12,6 @@
 namespace tileweave::lower {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
 using layout::Digit;
 
 constexpr const char* kLoadMatrix = R"(TW_INLINE void {}(void* registers, unsigned row) {{
@@ -47,7 +43,7 @@ bool holds_block(const layout::RegisterLayout& layout, const layout::Digits& blo
 
 /// An element of shared memory that every iteration of a loop touches, in terms of the loop's variables alone.
 struct SharedElement {
-  ir::Buffer buffer;
+  Buffer buffer;
   std::vector<Expr> indices;
   Site site;
 
@@ -65,7 +61,7 @@ const ir::Store* only_store(const layout::DistributedLoop& loop) {
 
 /// Fails if the indices depend on who runs the iteration, since a lane gives the address of what other lanes hold.
 std::optional<SharedElement> shared_element(const layout::DistributedLoop& loop, SharedElement element, int bits) {
-  if (element.buffer->scope != ir::Scope::Shared || element.buffer->dtype.bits() != bits) return std::nullopt;
+  if (element.buffer->scope != Scope::Shared || element.buffer->dtype.bits() != bits) return std::nullopt;
   std::vector<ir::Var> per_thread{element.site.thread};
   for (size_t i = 0; i + 1 < loop.body.size(); ++i) {
     per_thread.push_back(loop.body[i].as<ir::Let>()->var);
@@ -90,7 +86,7 @@ std::optional<SharedElement> stored_element(const layout::DistributedLoop& loop,
 std::optional<SharedElement> loaded_element(const layout::DistributedLoop& loop, const Site& inside,
                                             const analysis::CompilationUnit& unit) {
   const ir::Store* store = only_store(loop);
-  if (store == nullptr || store->buffer->scope != ir::Scope::Fragment) return std::nullopt;
+  if (store == nullptr || store->buffer->scope != Scope::Fragment) return std::nullopt;
   const Expr& source = store->value->op == ir::Op::Cast ? store->value->args[0] : store->value;
   if (source->op != ir::Op::Load || source->type != source->buffer->dtype || unit.temporaries.contains(source->buffer))
     return std::nullopt;
@@ -140,20 +136,19 @@ std::optional<MatrixMove> as_matrix_move(const layout::DistributedLoop& loop,
 }
 
 /// Runs the iterations of one block, and keeps the eight values that they would store, not yet packed.
-std::pair<Block, ir::Buffer> gather_block(const LoopNest& nest, const Location& at, Context& context) {
+std::pair<Block, Buffer> gather_block(const LoopNest& nest, const Location& at, Context& context) {
   Block body = nest.body(at, context);
   const ir::Store store = *body.back().as<ir::Store>();
   const Expr& value = is_packing(store.value) ? store.value->args[0] : store.value;
-  const ir::Buffer values =
-      ir::make_on_chip_buffer(store.buffer->name + "_out", value->type, ir::Scope::Local, {8}, at);
+  const Buffer values = ir::make_on_chip_buffer(store.buffer->name + "_out", value->type, Scope::Local, {8}, at);
   body.back() = {at, ir::Store{values, {place_in_block(nest)}, value}};
   return {for_whole_block(nest, body, at), values};
 }
 
 bool could_use_stmatrix(const layout::DistributedLoop& loop) {
   const auto writes_halves = [](const ir::Access& access) {
-    const ir::Buffer& buffer = access.region.buffer;
-    return access.writes() && buffer->scope == ir::Scope::Shared && buffer->dtype.bits() == 16;
+    const Buffer& buffer = access.region.buffer;
+    return access.writes() && buffer->scope == Scope::Shared && buffer->dtype.bits() == 16;
   };
   const auto axes = nvidia::matrix_axes(loop.layout);
   return axes && holds_block(loop.layout, four_matrices(*axes)) &&
@@ -162,7 +157,7 @@ bool could_use_stmatrix(const layout::DistributedLoop& loop) {
 
 /// Barriers were placed as if each thread moved its own elements, but in `moves` the warp moves them together. That
 /// matters if lanes touch `buffer` elsewhere too. TMA and wgmma do not count, since a barrier always comes between.
-Block among_warp_barriers(Block moves, const ir::Buffer& buffer, const Location& at,
+Block among_warp_barriers(Block moves, const Buffer& buffer, const Location& at,
                           const analysis::CompilationUnit& unit) {
   const auto by_lanes = [&](const ir::Access& access) {
     return access.begins && !access.async_proxy && storage_of(access.region.buffer) == storage_of(buffer);
@@ -188,8 +183,8 @@ std::optional<Block> lower_matrix_load(const layout::DistributedLoop& loop, cons
       as_matrix_move(loop, loaded_element(loop, site.inside({at, loop}), context.unit), context);
   if (!move) return std::nullopt;
   const LoopNest nest(loop, four_matrices(move->axes), site);
-  const ir::Buffer& buffer = move->element.buffer;
-  const ir::Buffer values = ir::make_on_chip_buffer(buffer->name + "_in", buffer->dtype, ir::Scope::Local, {8}, at);
+  const Buffer& buffer = move->element.buffer;
+  const Buffer values = ir::make_on_chip_buffer(buffer->name + "_in", buffer->dtype, Scope::Local, {8}, at);
   Block copy = nest.body(at, context);
   copy.back() = map_exprs(copy.back(), [&](const Expr& root) {
     return transform(
@@ -209,7 +204,7 @@ std::optional<Block> lower_matrix_store(const layout::DistributedLoop& loop, con
     context.unit.remarks.against(at, "stmatrix")("the loop does more than one store, into aligned runs of 16 bytes");
   if (!move) return std::nullopt;
   const LoopNest nest(loop, four_matrices(move->axes), site);
-  const ir::Buffer& buffer = move->element.buffer;
+  const Buffer& buffer = move->element.buffer;
   auto [body, values] = gather_block(nest, at, context);
   std::vector<Expr> args{move->row_address(loop, nest)};
   for (int first = 0; first < 8; first += 2)
@@ -228,7 +223,7 @@ std::optional<Block> lower_staggered_store(const layout::DistributedLoop& loop, 
   const layout::Digits block{{2, column, 1}, {2, column, 8}, {2, column, 16}};
   const std::optional<SharedElement> stored = stored_element(loop, 32, site.inside({at, loop}));
   if (!stored || !holds_block(loop.layout, block) || !stored->runs_along(loop, column, 2, context)) return std::nullopt;
-  const ir::Buffer& buffer = stored->buffer;
+  const Buffer& buffer = stored->buffer;
   const layout::MemoryLayout memory = context.unit.memory_layout(buffer);
   if (!memory.is_standard() || memory.swizzle_bytes() != 128) return std::nullopt;
 

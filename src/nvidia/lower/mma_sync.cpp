@@ -7,10 +7,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
 using nvidia::GemmTiling;
 
 constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, const void* left, const void* right) {{
@@ -58,7 +54,7 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
 /// the group varying fastest, and one from B.
 class Operand {
  public:
-  Operand(const ir::Region& region, bool k_is_last, Expr first_line, int64_t lines, int64_t groups_per_tile,
+  Operand(const Region& region, bool k_is_last, Expr first_line, int64_t lines, int64_t groups_per_tile,
           const GemmTiling& tiling, Context& context)
       : region_(region),
         k_is_last_(k_is_last),
@@ -70,7 +66,7 @@ class Operand {
         per_word_(tiling.step_k / 8),
         registers_(in_registers()
                        ? context.registers_of(region.buffer)
-                       : ir::make_on_chip_buffer(region.buffer->name + "_step", region.buffer->dtype, ir::Scope::Local,
+                       : ir::make_on_chip_buffer(region.buffer->name + "_step", region.buffer->dtype, Scope::Local,
                                                  {words() * per_word_}, region.buffer->declared_at)) {}
 
   int64_t tiles() const { return tiles_; }
@@ -100,7 +96,7 @@ class Operand {
   }
 
  private:
-  bool in_registers() const { return region_.buffer->scope == ir::Scope::Fragment; }
+  bool in_registers() const { return region_.buffer->scope == Scope::Fragment; }
   int64_t words() const { return 2 * groups_per_tile_ * tiles_; }
 
   /// The element `line` and `depth` into the block of this word.
@@ -126,7 +122,7 @@ class Operand {
     return refuse("the rows of the tile in `{}` are not known to start at multiples of 16 bytes", buffer->name);
   }
 
-  ir::Region region_;
+  Region region_;
   bool k_is_last_;
   Expr first_line_;
   int64_t groups_per_tile_, tiles_, step_k_, k_steps_, per_word_;

@@ -9,10 +9,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
-
 constexpr int64_t kWidestBytes = 16;
 
 constexpr const char* kBulk =
@@ -53,7 +49,7 @@ int64_t common_run(const ir::PeerCopy& copy, const std::vector<int64_t>& shape, 
     site.facts.bind_range(coordinates.back()->var, extent);
   }
   int64_t width = std::gcd(shape.back(), std::max<int64_t>(kWidestBytes / copy.src.buffer->dtype.bytes(), 1));
-  const auto has_runs = [&](const ir::Region& side) {
+  const auto has_runs = [&](const Region& side) {
     return is_run(side.buffer, side.indices(coordinates), coordinates.back()->var, shape.back(), width, site, context);
   };
   while (width > 1 && !(has_runs(copy.src) && has_runs(copy.dst))) width /= 2;
@@ -68,18 +64,20 @@ Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& 
   const int64_t width = common_run(copy, runs, site, context);
   runs.back() /= width;
 
-  const ir::Var trip = ir::make_var("trip");
-  const Expr run = Expr(trip) * site.threads.count + (Expr(site.thread) - site.threads.begin);
+  const ir::Var iteration = ir::make_var("iteration");
+  const Expr run = Expr(iteration) * site.threads.count + (Expr(site.thread) - site.threads.begin);
   std::vector<Expr> coordinates = layout::row_major_indices(runs, run);
   coordinates.back() = coordinates.back() * width;
-  const auto address = [&](const ir::Region& side) { return shared_address(side.buffer, side.indices(coordinates)); };
+  const auto address = [&](const Region& side) { return shared_address(side.buffer, side.indices(coordinates)); };
   const int64_t bytes = copy.src.buffer->dtype.bytes(width);
   Block moves;
   for (int64_t done = 0; done < bytes; done += kWidestBytes) {
     moves.push_back(
         copy_run(std::min(bytes, kWidestBytes), {address(copy.dst) + done, address(copy.src) + done, copy.block}, at));
   }
-  return {{at, ir::For{trip, ceil_div(product(runs), site.threads.count), {{at, ir::If{run < product(runs), moves}}}}}};
+  return {
+      {at,
+       ir::For{iteration, ceil_div(product(runs), site.threads.count), {{at, ir::If{run < product(runs), moves}}}}}};
 }
 
 }  // namespace tileweave::lower

@@ -11,9 +11,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using Relation = ir::Wait::Relation;
 
 constexpr const char* kTransfer =
@@ -99,7 +96,7 @@ std::string timeout_message(const ir::Wait& wait) {
 Block lower_wait(const ir::Wait& wait, const Location& at) {
   const DType type = wait.buffer->dtype;
   const auto variable = [&](const char* name, DType dtype) {
-    return ir::make_on_chip_buffer(name, dtype, ir::Scope::Local, {1}, at);
+    return ir::make_on_chip_buffer(name, dtype, Scope::Local, {1}, at);
   };
   const Buffer latest = variable("flag", type);
   const Buffer looks = variable("looks", kUInt32);
@@ -130,7 +127,7 @@ Block lower_wait(const ir::Wait& wait, const Location& at) {
   return result;
 }
 
-ir::Stmt lower_fence(const ir::Fence& fence, const Location& at) {
+Stmt lower_fence(const ir::Fence& fence, const Location& at) {
   const std::string name = "fence_" + to_text(fence.scope);
   return invoke(
       at, name,
@@ -140,7 +137,7 @@ ir::Stmt lower_fence(const ir::Fence& fence, const Location& at) {
 }  // namespace
 
 Block lower_remote_ops(const Block& block) {
-  return ir::rewrite(hoist_table_reads(block), [](const ir::Stmt& stmt) -> std::optional<Block> {
+  return ir::rewrite(hoist_table_reads(block), [](const Stmt& stmt) -> std::optional<Block> {
     const Location& at = stmt.location();
     if (const auto* wait = stmt.as<ir::Wait>()) return lower_wait(*wait, at);
     if (const auto* fence = stmt.as<ir::Fence>()) return Block{lower_fence(*fence, at)};

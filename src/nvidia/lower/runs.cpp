@@ -7,10 +7,6 @@
 
 namespace tileweave::lower {
 
-using analysis::Site;
-using ir::Buffer;
-using ir::Expr;
-
 namespace {
 
 constexpr int kWidestAccessBits = 128;
@@ -36,7 +32,7 @@ bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Va
   facts.bind_range(run, lanes / width);
   facts.bind_range(within, width);
   std::vector<Expr> each = substitute_all(indices, {{lane, Expr(run) * width + within}});
-  const bool is_global = buffer->scope == ir::Scope::Global;
+  const bool is_global = buffer->scope == Scope::Global;
   if (!is_global) each = {context.unit.memory_layout(buffer).offset(each)};
 
   const Expr along_row = each.back();
@@ -56,7 +52,7 @@ bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Va
 
 int64_t widest_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes,
                    const Site& site, Context& context, const Refusal& refuse) {
-  if (std::none_of(indices.begin(), indices.end(), [&](const Expr& index) { return uses(index, lane); })) return 1;
+  if (std::ranges::none_of(indices, [&](const Expr& index) { return uses(index, lane); })) return 1;
   int64_t width = std::min<int64_t>(lanes, kWidestAccessBits / buffer->dtype.bits());
   const int64_t widest = width;
   while (width > 1 && !is_run(buffer, indices, lane, lanes, width, site, context, width == widest ? refuse : Refusal()))
@@ -67,7 +63,7 @@ int64_t widest_run(const Buffer& buffer, const std::vector<Expr>& indices, const
 Expr is_inside(const Buffer& buffer, const std::vector<Expr>& indices, int64_t width, const Site& site,
                const Context& context) {
   Expr inside = ir::bool_constant(true);
-  if (buffer->scope != ir::Scope::Global || !context.unit.switches.guard_global_accesses) return inside;
+  if (buffer->scope != Scope::Global || !context.unit.switches.guard_global_accesses) return inside;
   for (size_t axis = ir::peer_family(buffer) ? 1 : 0; axis < indices.size(); ++axis) {
     const int64_t beyond = axis + 1 == indices.size() ? width - 1 : 0;
     const Expr index = indices[axis]->type.is_signed_int() ? indices[axis] : cast(kInt64, indices[axis]);

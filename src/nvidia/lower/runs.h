@@ -8,20 +8,20 @@ namespace tileweave::lower {
 
 /// Whether each `width` consecutive values of `lane`, starting from a multiple of `width`, index an aligned run.
 /// `lane` ranges over `lanes` values.
-bool is_run(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const ir::Var& lane, int64_t lanes,
-            int64_t width, const analysis::Site& site, Context& context, const Refusal& refuse = {});
+bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes, int64_t width,
+            const Site& site, Context& context, const Refusal& refuse = {});
 
 /// The greatest such width that one instruction can move; 1 if there is none. `refuse` hears why it is not wider.
-int64_t widest_run(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, const ir::Var& lane, int64_t lanes,
-                   const analysis::Site& site, Context& context, const Refusal& refuse = {});
+int64_t widest_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes,
+                   const Site& site, Context& context, const Refusal& refuse = {});
 
 /// Whether the `width` elements from `indices` on lie inside a tensor; true where guards are off or needless.
-ir::Expr is_inside(const ir::Buffer& buffer, const std::vector<ir::Expr>& indices, int64_t width,
-                   const analysis::Site& site, const Context& context);
+Expr is_inside(const Buffer& buffer, const std::vector<Expr>& indices, int64_t width, const Site& site,
+               const Context& context);
 
 /// Whether `value` is a conversion that the hardware makes for two elements at once.
-bool is_packing(const ir::Expr& value);
+bool is_packing(const Expr& value);
 
-std::vector<ir::Expr> substitute_all(std::vector<ir::Expr> exprs, const ir::Substitution& values);
+std::vector<Expr> substitute_all(std::vector<Expr> exprs, const ir::Substitution& values);
 
 }  // namespace tileweave::lower

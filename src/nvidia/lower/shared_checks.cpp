@@ -9,12 +9,7 @@
 namespace tileweave::lower {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Op;
-using ir::Stmt;
 
 constexpr const char* kReport = R"(extern "C" void tw_outside_shared_buffer(unsigned, int, long long, int, int);
 TW_INLINE void outside_shared_buffer(unsigned start, int size, long long offset, int bytes, int writes) {
@@ -24,7 +19,7 @@ TW_INLINE void outside_shared_buffer(unsigned start, int size, long long offset,
 /// An index may run on into the next row, as it does in C.
 Block check_access(const Buffer& buffer, const std::vector<Expr>& indices, DType type, bool writes, const Location& at,
                    const Site& site) {
-  if (buffer->scope != ir::Scope::Shared) return {};
+  if (buffer->scope != Scope::Shared) return {};
   const std::vector<int64_t> shape = constants_of(buffer->shape);
   const int64_t run = std::max(type.lanes / buffer->dtype.lanes, 1);
   Expr offset = ir::int_constant(kInt64, 0);

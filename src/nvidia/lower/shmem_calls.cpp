@@ -8,11 +8,6 @@
 namespace tileweave::lower {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
-
 constexpr const char* kTransfer = R"(extern "C" void* tw_shmem_transfer(void*, const void*, long long, int, int, int);
 TW_INLINE void* shmem_transfer(void* to, const void* from, long long bytes, int thread, int threads, int flags) {
   return bytes > 0 ? tw_shmem_transfer(to, from, bytes, thread, threads, flags) : nullptr;

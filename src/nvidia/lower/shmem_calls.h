@@ -6,6 +6,6 @@ namespace tileweave::lower {
 
 /// Sends the SHMEM family's transfers, stores, fences and waits through the functions of support/shmem_library.h.
 /// What is left for the kernel to do itself stays as the statements that `lower_remote_ops` takes.
-ir::Block call_shmem_library(const ir::Block& block, const analysis::Site& start, const Context& context);
+Block call_shmem_library(const Block& block, const Site& start, const Context& context);
 
 }  // namespace tileweave::lower

@@ -8,11 +8,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
-
 constexpr const char* kRequireUniform = R"(extern "C" void tw_require_uniform(int, int, unsigned long long);
 TW_INLINE void require_uniform(int sequence, int threads, unsigned long long value) {
   tw_require_uniform(sequence, threads, value);
@@ -47,8 +42,8 @@ Expr fingerprint(const Expr& value) {
 
 }  // namespace
 
-Block check_promises(const Block& block, const analysis::Site& start) {
-  return rewrite(block, start, [](const Stmt& stmt, const analysis::Site& site) -> std::optional<Block> {
+Block check_promises(const Block& block, const Site& start) {
+  return rewrite(block, start, [](const Stmt& stmt, const Site& site) -> std::optional<Block> {
     const Location& at = stmt.location();
     if (const auto* uniform = stmt.as<layout::RequireUniform>()) {
       const Stmt call = invoke(at, "require_uniform", kRequireUniform,

@@ -7,9 +7,9 @@
 namespace tileweave::lower {
 
 /// Turns each `RequireUniform` into a call, and tests each `Assume` that is not proved.
-ir::Block check_promises(const ir::Block& block, const analysis::Site& start);
+Block check_promises(const Block& block, const Site& start);
 
 /// Marks as undefined the registers of `block` that may be read before they are written. The result is thread IR.
-ir::Block mark_unwritten(const ir::Block& block, Context& context, Addresser& addresser);
+Block mark_unwritten(const Block& block, Context& context, Addresser& addresser);
 
 }  // namespace tileweave::lower

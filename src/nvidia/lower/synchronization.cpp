@@ -6,8 +6,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Stmt;
 using layout::kWarpSize;
 
 constexpr const char* kCopyWait = R"(template <int kPending>
@@ -47,7 +45,7 @@ std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, C
     return Block{invoke(at, "cp_async_wait", kCopyWait, {}, {wait->pending})};
   if (const auto* sync = stmt.as<ir::SyncThreads>()) {
     // The user's barriers do not count the producer's threads.
-    const ir::Expr count = sync->count ? sync->count : context.unit.threads().count;
+    const Expr count = sync->count ? sync->count : context.unit.threads().count;
     return Block{{at, ir::SyncThreads{sync->id ? sync->id : 0, count, sync->arrive_only}}};
   }
   return std::nullopt;

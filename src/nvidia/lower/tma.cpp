@@ -5,9 +5,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
 using nvidia::TmaTransfer;
 
 constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
@@ -65,8 +62,8 @@ Stmt transfer_box(const Location& at, const char* verb, TransferTemplate pattern
 }
 
 /// The first coordinate in a map that spans the heaps: see `plan::TensorMap::spans_heaps`.
-Expr page_on_peer(const ir::Region& global) {
-  const ir::Buffer tensor = storage_of(global.buffer);
+Expr page_on_peer(const Region& global) {
+  const Buffer tensor = storage_of(global.buffer);
   const Expr own = reinterpret(kInt64, address_of(tensor, std::vector<Expr>(tensor->rank(), 0)));
   const Expr there = own + global.origin.front() * rank_table::kGranule;
   return binary(ir::Op::ShiftRight, there, ir::int_constant(kInt64, rank_table::kPageBits)) - 1;
@@ -135,17 +132,17 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Loc
                       });
 }
 
-Block lower_tma_copy(const nvidia::BoxedTmaCopy& planned, const Location& at, Context& context) {
-  const ir::TmaCopy& copy = *planned.copy.front().as<ir::TmaCopy>();
+Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Context& context) {
+  const ir::TmaCopy& copy = *boxed.copy.front().as<ir::TmaCopy>();
   if (!copy.is_store() && copy.cluster_mask == 0)
-    return lower_tma_load(planned.transfer, shared_address_of(copy.barrier), at, context);
+    return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), at, context);
   const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
     if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
     const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
     return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
                         coordinates);
   };
-  Block block = for_each_box(planned.transfer, at, context, start);
+  Block block = for_each_box(boxed.transfer, at, context, start);
   if (copy.is_store()) block.push_back(plain_instruction(at, "commit_stores", "cp.async.bulk.commit_group"));
   return block;
 }

@@ -11,13 +11,7 @@
 namespace tileweave::lower {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Op;
-using ir::Scope;
-using ir::Stmt;
 
 constexpr const char* kCopyAsync = R"(template <int kBytes>
 TW_INLINE void cp_async(unsigned to, const void* from, bool inside) {
@@ -43,7 +37,7 @@ class Vectorizer {
 
   Block run(const Block& body) && {
     Block unchecked = body;
-    std::erase_if(unchecked, [](const Stmt& stmt) { return stmt.is<ir::Assert>(); });
+    std::erase_if(unchecked, &Stmt::is<ir::Assert>);
     effects_ = analysis::summary_of(unchecked);
     if (effects_.opaque || effects_.synchronizes || effects_.jumps) return one_by_one(body);
     const Block rest = hoist_lets(body);
@@ -249,7 +243,7 @@ class Vectorizer {
   }
 
   bool is_touched(const Buffer& buffer, const ir::Effects& effects) const {
-    return std::any_of(effects.accesses.begin(), effects.accesses.end(), [&](const ir::Access& access) {
+    return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
       return analysis::may_overlap(access.region.buffer, buffer, context_.unit.kernel);
     });
   }

@@ -8,10 +8,6 @@
 namespace tileweave::lower {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
 using nvidia::GemmTiling;
 
 constexpr const char* kDescriptor = R"(template <unsigned kLeadingBytes, unsigned kStrideBytes, unsigned kSwizzleMode>
@@ -58,7 +54,7 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
   const ir::Gemm& gemm = op.gemm;
   const DType input = gemm.a.buffer->dtype;
   const DType result = gemm.c.buffer->dtype;
-  const bool from_registers = gemm.a.buffer->scope == ir::Scope::Fragment;
+  const bool from_registers = gemm.a.buffer->scope == Scope::Fragment;
   const std::string shape =
       format("m64n{}k{}.{}.{}.{}", op.tiling.step_n, op.tiling.step_k, nvidia::accumulator_type_name(result),
              nvidia::operand_type_name(input), nvidia::operand_type_name(gemm.b.buffer->dtype));
@@ -87,7 +83,7 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
 /// The descriptors of one team's part of a shared operand. A line is a row of A or a column of B.
 class SharedOperand {
  public:
-  SharedOperand(ir::Region region, bool k_is_last, Expr first_line, const Context& context)
+  SharedOperand(Region region, bool k_is_last, Expr first_line, const Context& context)
       : region_(std::move(region)),
         layout_(context.unit.memory_layout(region_.buffer)),
         k_is_last_(k_is_last),
@@ -112,7 +108,7 @@ class SharedOperand {
     return k_is_last_ ? region_.indices({first_line_ + line, depth}) : region_.indices({depth, first_line_ + line});
   }
 
-  ir::Region region_;
+  Region region_;
   layout::MemoryLayout layout_;
   bool k_is_last_;
   Expr first_line_;
@@ -123,7 +119,7 @@ class SharedOperand {
 Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {
   const int per_word = 32 / registers->dtype.bits();
   const int64_t words = constants_of(registers->shape)[0] / per_word;
-  Buffer packed = ir::make_on_chip_buffer(registers->name + "_words", kUInt32, ir::Scope::Local, {words}, at);
+  Buffer packed = ir::make_on_chip_buffer(registers->name + "_words", kUInt32, Scope::Local, {words}, at);
   append(block, unrolled(at, "word", words, [&](const Expr& word) {
            return Block{
                {at, ir::Store{packed, {word}, reinterpret(kUInt32, load(registers, {word * per_word}, per_word))}}};
@@ -144,7 +140,7 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
 
   std::optional<SharedOperand> a;
   Buffer a_words;
-  if (gemm.a.buffer->scope == ir::Scope::Fragment) {
+  if (gemm.a.buffer->scope == Scope::Fragment) {
     a_words = pack_operand(context.registers_of(gemm.a.buffer), at, block);
   } else {
     block.push_back(

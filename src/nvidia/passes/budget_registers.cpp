@@ -23,7 +23,7 @@ std::pair<int, int> shares(const CompilationUnit& unit, int blocks, const target
 
 int64_t needed_at_launch(const CompilationUnit& unit) {
   int64_t most = 0;
-  ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
+  ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
     if (const auto* gemm = stmt.as<TensorGemm>()) most = std::max(most, least_registers(gemm->tiling));
   });
   return most;

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
 #include "ir/visit.h"
@@ -12,14 +11,7 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Gemm;
-using ir::Region;
-using ir::Scope;
-using ir::Stmt;
 
 /// What each thread is launched with, in a block that has the threads that the strategy reserves for a producer.
 int registers_for_gemms(const CompilationUnit& unit, const Setup& setup) {

@@ -12,13 +12,8 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
 using ir::CopyGroupOp;
 using ir::MbarrierOp;
-using ir::Region;
-using ir::Stmt;
 
 constexpr int64_t kBulkGranuleBytes = 16;
 
@@ -69,12 +64,12 @@ class CopyChooser {
     for (const ir::Access& access : effects.accesses) {
       const Buffer& buffer = access.region.buffer;
       // Blocks may hand each other data through any tensor that the kernel both writes and reads.
-      if (buffer->scope == ir::Scope::Global && access.kind == ir::Access::Kind::Read && unit_.kernel.cluster)
+      if (buffer->scope == Scope::Global && access.kind == ir::Access::Kind::Read && unit_.kernel.cluster)
         peers_exchange_ = peers_exchange_ || analysis::may_be_written(buffer, effects, unit_.kernel);
     }
     ir::walk(body, [&](const Stmt& stmt) {
       if (const auto* gemm = stmt.as<ir::Gemm>()) read_asynchronously_.insert({gemm->a.buffer, gemm->b.buffer});
-      if (const auto* copy = stmt.as<ir::Copy>(); copy != nullptr && copy->dst.buffer->scope == ir::Scope::Global)
+      if (const auto* copy = stmt.as<ir::Copy>(); copy != nullptr && copy->dst.buffer->scope == Scope::Global)
         read_asynchronously_.insert(copy->src.buffer);
     });
     for (const ir::Access& access : effects.accesses) {
@@ -99,7 +94,7 @@ class CopyChooser {
       const bool for_copies = waits && signalled_by_copies_.contains(op.barrier.buffer);
       op.orders_cluster = peers_exchange_ && (op.block || for_peers);
       const auto needs_fence = [&](const auto& entry) { return read_asynchronously_.contains(entry.first); };
-      const bool copies_need_fence = for_copies && std::any_of(loaded_.begin(), loaded_.end(), needs_fence);
+      const bool copies_need_fence = for_copies && std::ranges::any_of(loaded_, needs_fence);
       return fenced_if(copies_need_fence || (for_peers && peer_stores_need_fence()), {at, op});
     }
     if (const auto* barrier = stmt.as<ir::ClusterBarrier>())
@@ -141,8 +136,8 @@ class CopyChooser {
   }
 
   bool peer_stores_need_fence() const {
-    return std::any_of(stored_by_peers_.begin(), stored_by_peers_.end(),
-                       [&](const Buffer& buffer) { return read_asynchronously_.contains(buffer); });
+    return std::ranges::any_of(stored_by_peers_,
+                               [&](const Buffer& buffer) { return read_asynchronously_.contains(buffer); });
   }
 
   /// The writer cannot fence data that lands later or elsewhere, so whoever waits for it does.

@@ -14,17 +14,11 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Region;
-using ir::Stmt;
 using layout::DistributedLoop;
 
 bool writes_global_memory(const Stmt& stmt) {
   return std::ranges::any_of(effects_of(stmt).accesses, [](const ir::Access& access) {
-    return access.writes() && access.region.buffer->scope == ir::Scope::Global;
+    return access.writes() && access.region.buffer->scope == Scope::Global;
   });
 }
 
@@ -47,7 +41,7 @@ class StoreChooser {
 
   std::optional<Block> choose(const Stmt& stmt, const Site& site) {
     if (const auto* copy = stmt.as<ir::Copy>();
-        copy != nullptr && copy->allow_tma && copy->src.buffer->scope == ir::Scope::Shared) {
+        copy != nullptr && copy->allow_tma && copy->src.buffer->scope == Scope::Shared) {
       return stored(*copy, stmt.location(), site);
     }
     if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
@@ -63,7 +57,7 @@ class StoreChooser {
     const Region& global = copy.dst;
     const auto starts_inside = [&](const Expr& origin) { return site.facts.proves(origin >= 0); };
     const auto own_axes = global.origin.begin() + (peer_family(global.buffer) ? 1 : 0);
-    if (global.buffer->scope == ir::Scope::Global && !std::all_of(own_axes, global.origin.end(), starts_inside)) {
+    if (global.buffer->scope == Scope::Global && !std::all_of(own_axes, global.origin.end(), starts_inside)) {
       return unit_.remarks.against(at, "TMA")("the tile may start at a negative index of `{}`", global.buffer->name)
           .help("rule that out with T.assume");
     }
@@ -86,12 +80,12 @@ class StoreChooser {
   std::optional<Block> through_staging(const BoxStore& whole, DistributedLoop loop, const Location& at,
                                        const Site& site) {
     const Buffer staging = ir::make_on_chip_buffer(whole.box.buffer->name + "_staging", whole.box.buffer->dtype,
-                                                   ir::Scope::Shared, loop.layout.shape(), at);
+                                                   Scope::Shared, loop.layout.shape(), at);
     const auto layout = layout::MemoryLayout::swizzled(staging);
     if (!layout)
       return unit_.remarks.against(at,
                                    "TMA")("staging the tile takes a multiple of 8 rows, each a multiple of 32 bytes");
-    // In a loop, the trips that do not use TMA may write the same place.
+    // In a loop, the iterations that do not use TMA may write the same place.
     const bool is_ordered = communicates_ || (site.loop_depth > 0 && !is_int(whole.condition, 1));
     std::optional<Block> store = by_tma(whole.box, Region::whole(staging), *layout, {whole.adds, is_ordered}, at, site);
     if (!store) return std::nullopt;
@@ -107,10 +101,9 @@ class StoreChooser {
   std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
                               Manner manner, const Location& at, const Site& site) {
     // Ordering a TMA store means waiting for it to land, which pays only where others are told of it anyway.
-    const auto accesses =
-        std::count_if(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
-          return analysis::may_overlap(access.region.buffer, global.buffer, unit_.kernel);
-        });
+    const auto accesses = std::ranges::count_if(effects_.accesses, [&](const ir::Access& access) {
+      return analysis::may_overlap(access.region.buffer, global.buffer, unit_.kernel);
+    });
     const Refusal refuse = unit_.remarks.against(at, "TMA");
     if (accesses != 1 && !communicates_)
       return refuse("other accesses to `{}` would have to wait for it", global.buffer->name);
@@ -119,7 +112,7 @@ class StoreChooser {
     const auto transfer = tma_transfer_for(global, shared, layout, site.facts, alignment, refuse);
     if (!transfer || !alignment.rows_are_whole(global.buffer, 16, site.facts, refuse)) return std::nullopt;
     unit_.alignment = std::move(alignment);
-    // A later trip of a loop may store to the same place; additions can land in any order.
+    // A later iteration of a loop may store to the same place; additions can land in any order.
     const bool for_writes = manner.is_ordered || (site.loop_depth > 0 && !manner.adds);
     return Block{{at, TmaStore{*transfer, manner.adds, manner.is_ordered}},
                  {at, TmaStoreWait{shared.buffer, for_writes ? global.buffer : Buffer()}}};

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
@@ -12,10 +11,7 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
 using ir::MbarrierOp;
-using ir::Stmt;
 using layout::kWarpSize;
 using layout::ThreadRange;
 
@@ -24,7 +20,7 @@ class BarrierEmulator {
   explicit BarrierEmulator(CompilationUnit& unit) : unit_(unit) {}
 
   Block run(const Block& body) && {
-    Block result = rewrite(body, analysis::Site::at_start(unit_), [&](const Stmt& stmt, const analysis::Site& site) {
+    Block result = rewrite(body, Site::at_start(unit_), [&](const Stmt& stmt, const Site& site) {
       const bool is_ours = stmt.is<ir::RangeBarrier>() && !has_hardware_barrier(site.threads);
       return is_ours ? std::optional(arrive_and_wait(site.threads, stmt.location())) : std::nullopt;
     });
@@ -47,15 +43,15 @@ class BarrierEmulator {
   Block arrive_and_wait(ThreadRange threads, const Location& at) {
     if (!emulations_.contains(threads)) emulations_.emplace(threads, allocate(threads, at));
     const auto& [barrier, parity] = emulations_.at(threads);
-    const ir::Region element = ir::Region::element(barrier, {0});
+    const Region element = Region::element(barrier, {0});
     return {{at, MbarrierOp{MbarrierOp::Kind::Arrive, element}},
             {at, MbarrierOp{MbarrierOp::Kind::Wait, element, load(parity, {})}},
             {at, ir::Store{parity, {}, 1 - load(parity, {})}}};
   }
 
   Emulation allocate(ThreadRange threads, const Location& at) {
-    const Buffer barrier = ir::make_on_chip_buffer("range_barrier", kUInt64, ir::Scope::Shared, {1}, at);
-    const Buffer parity = unit_.add_temporary("parity", kInt32, ir::Scope::Local, {}, at);
+    const Buffer barrier = ir::make_on_chip_buffer("range_barrier", kUInt64, Scope::Shared, {1}, at);
+    const Buffer parity = unit_.add_temporary("parity", kInt32, Scope::Local, {}, at);
     unit_.shared_offsets[barrier] = unit_.shared_bytes;
     unit_.shared_bytes += round_up(unit_.storage_bytes(barrier), 16);
     setup_.emplace_back(at, ir::If{equals(unit_.thread, 0), {{at, ir::MbarrierInit{barrier, {threads.count}}}}});

@@ -12,26 +12,21 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
-
 int64_t count_accesses(const ir::Effects& effects, const Buffer& buffer) {
-  return std::count_if(effects.accesses.begin(), effects.accesses.end(),
-                       [&](const ir::Access& access) { return storage_of(access.region.buffer) == buffer; });
+  return std::ranges::count_if(effects.accesses,
+                               [&](const ir::Access& access) { return storage_of(access.region.buffer) == buffer; });
 }
 
 bool only_wgmma_reads(const Stmt& stmt, const Buffer& buffer) {
   const ir::Effects effects = effects_of(stmt);
-  return std::all_of(effects.accesses.begin(), effects.accesses.end(),
-                     [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
+  return std::ranges::all_of(
+      effects.accesses, [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
 }
 
 /// What a `Copy` or an `Unfold` reads and writes.
 ir::Copy as_copy(const Stmt& stmt) {
   const auto* unfold = stmt.as<ir::Unfold>();
-  return unfold != nullptr ? ir::Copy{ir::Region::whole(unfold->image), unfold->dst} : *stmt.as<ir::Copy>();
+  return unfold != nullptr ? ir::Copy{Region::whole(unfold->image), unfold->dst} : *stmt.as<ir::Copy>();
 }
 
 struct Fill {
@@ -75,8 +70,7 @@ class ChannelFinder {
           .help("give the copy a buffer of its own");
       return true;
     });
-    if (std::none_of(candidates_.begin(), candidates_.end(),
-                     [](const auto& entry) { return entry.second.depth > 0; })) {
+    if (std::ranges::none_of(candidates_, [](const auto& entry) { return entry.second.depth > 0; })) {
       for (const auto& [buffer, candidate] : candidates_)
         remarks_.against(candidate.at,
                          "TMA")("it takes a producer, which only a pipelined loop that TMA can feed is worth");
@@ -132,7 +126,7 @@ class ChannelFinder {
     const Buffer& tensor = copy.src.buffer;
     const Buffer& buffer = copy.dst.buffer;
     bool is_known = true;
-    for_each_expr(stmt, [&](const ir::Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
+    for_each_expr(stmt, [&](const Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
     if (!copy.allow_tma) return refuse("the copy asks for none");
     if (!is_known) return refuse("the tile's position depends on the thread, or on what the kernel computes");
     if (unknown_.varies(tensor)) return refuse("the kernel may write `{}`, and the producer runs ahead", tensor->name);
@@ -205,7 +199,7 @@ class ChannelFinder {
 bool fills_shared_tile(const Stmt& stmt) {
   if (!stmt.is<ir::Copy>() && !stmt.is<ir::Unfold>()) return false;
   const ir::Copy copy = as_copy(stmt);
-  return copy.src.buffer->scope == ir::Scope::Global && copy.dst.buffer->scope == ir::Scope::Shared;
+  return copy.src.buffer->scope == Scope::Global && copy.dst.buffer->scope == Scope::Shared;
 }
 
 ChannelSet find_channels(const CompilationUnit& unit, const Strategy& strategy, const analysis::Variance& unknown,

@@ -11,7 +11,7 @@ struct ChannelSet {
 };
 
 /// Whether `stmt` is a `Copy` or an `Unfold` from global to shared memory.
-bool fills_shared_tile(const ir::Stmt& stmt);
+bool fills_shared_tile(const Stmt& stmt);
 
 /// The shared buffers that TMA can fill as channels: every access to one follows, in the same block, a copy that fills
 /// it whole and that the producer can work out alone. `unknown` tells what it cannot. Empty unless a pipelined loop

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -11,9 +10,6 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
 using layout::ThreadRange;
 using Completion = ir::Gemm::Completion;
 
@@ -105,9 +101,9 @@ class WaitFollower {
     size_t known = 0;
     do {
       known = state.size();
-      State trip = state;
-      result = follow(body, threads, trip);
-      state.merge(trip);
+      State iteration = state;
+      result = follow(body, threads, iteration);
+      state.merge(iteration);
       state.merge(escaped_);
     } while (state.size() != known);
     escaped_ = escaped_before;

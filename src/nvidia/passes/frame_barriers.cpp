@@ -10,10 +10,8 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
 using ir::ClusterBarrier;
 using ir::MbarrierOp;
-using ir::Stmt;
 
 void check_target(const ir::Kernel& kernel, const target::Target& target) {
   if (target.has.tma) return;
@@ -33,7 +31,7 @@ void check_target(const ir::Kernel& kernel, const target::Target& target) {
 /// Takes the initialisations out of the body.
 Block hoist_initializations(Block& body) {
   Block hoisted;
-  std::set<ir::Buffer> declared;
+  std::set<Buffer> declared;
   body = ir::rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
     if (const auto* init = stmt.as<ir::MbarrierInit>()) {
       if (declared.insert(init->barriers).second) hoisted.push_back(stmt);
@@ -41,7 +39,7 @@ Block hoist_initializations(Block& body) {
     }
     const auto* op = stmt.as<MbarrierOp>();
     const auto* copy = stmt.as<ir::PeerCopy>();
-    const ir::Buffer used = op != nullptr ? op->barrier.buffer : copy != nullptr ? copy->barrier.buffer : ir::Buffer();
+    const Buffer used = op != nullptr ? op->barrier.buffer : copy != nullptr ? copy->barrier.buffer : Buffer();
     if (!used || declared.contains(used)) return std::nullopt;
     throw CompileError(stmt.location(), "`{}` is not a barrier", used->name).help("make it with T.alloc_barrier");
   });
@@ -66,8 +64,7 @@ void keep_cluster_together(Block& body, const Location& at) {
   });
   if (!ends_in_cluster_sync(body)) body.emplace_back(at, ClusterBarrier{ClusterBarrier::Kind::Sync});
   // The wait comes as late as it can, so that work of the block's own hides it.
-  const auto first =
-      std::find_if(body.begin(), body.end(), [](const Stmt& stmt) { return effects_of(stmt).synchronizes; });
+  const auto first = std::ranges::find_if(body, [](const Stmt& stmt) { return effects_of(stmt).synchronizes; });
   body.insert(first, Stmt(at, ClusterBarrier{ClusterBarrier::Kind::Wait}));
   body.insert(body.begin(), Stmt(at, ClusterBarrier{ClusterBarrier::Kind::ArriveRelaxed}));
 }

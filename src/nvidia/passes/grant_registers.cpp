@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/site.h"
 #include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
@@ -11,9 +10,6 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Stmt;
 using layout::kWarpgroupSize;
 
 int warpgroups(const CompilationUnit& unit) {
@@ -75,7 +71,7 @@ void grant_requests(CompilationUnit& unit, const target::Target& target) {
 }  // namespace
 
 void grant_registers(CompilationUnit& unit, const Setup& setup) {
-  if (contains(unit.kernel.body, [](const Stmt& stmt) { return stmt.is<ir::RegisterRequest>(); })) {
+  if (contains(unit.kernel.body, &Stmt::is<ir::RegisterRequest>)) {
     grant_requests(unit, setup.target);
   } else {
     apply_hints(unit, setup.target.limits);

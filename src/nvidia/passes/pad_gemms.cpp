@@ -1,4 +1,3 @@
-#include "analysis/site.h"
 #include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "nvidia/ops/gemm_tiling.h"
@@ -10,9 +9,7 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
 using ir::Gemm;
-using ir::Region;
 
 constexpr int64_t kStepM = 16;
 constexpr int64_t kStepN = 8;
@@ -41,7 +38,7 @@ Region corner(const Region& padded, const Region& original) {
 
 class Padder {
  public:
-  Padder(const ir::Stmt& stmt, layout::ThreadRange threads, const target::Target& target)
+  Padder(const Stmt& stmt, layout::ThreadRange threads, const target::Target& target)
       : original_(*stmt.as<Gemm>()), at_(stmt.location()), threads_(threads), target_(target) {}
 
   std::optional<Block> run() {
@@ -61,14 +58,14 @@ class Padder {
     return block_;
   }
 
-  const std::vector<ir::Buffer>& fragments() const { return fragments_; }
+  const std::vector<Buffer>& fragments() const { return fragments_; }
 
  private:
   /// The gemm's result is padded already.
   bool multiply(Gemm gemm, int64_t depth) {
     const std::vector<int64_t> result = constants_of(gemm.c.tile_shape());
-    const ir::Buffer a = gemm.a.buffer;
-    const ir::Buffer b = gemm.b.buffer;
+    const Buffer a = gemm.a.buffer;
+    const Buffer b = gemm.b.buffer;
     gemm.a = padded(gemm.a, result[0], depth, gemm.transpose_a);
     gemm.b = padded(gemm.b, depth, result[1], gemm.transpose_b);
     const std::optional<GemmTiling> tiling = tile_for_mma_sync(gemm, threads_, target_);
@@ -82,9 +79,8 @@ class Padder {
   Region padded(const Region& region, int64_t rows, int64_t columns, bool transposed) {
     const std::vector<int64_t> shape = transposed ? std::vector{columns, rows} : std::vector{rows, columns};
     if (shape == constants_of(region.tile_shape())) return region;
-    const ir::Buffer& buffer = region.buffer;
-    fragments_.push_back(
-        ir::make_on_chip_buffer(buffer->name + "_padded", buffer->dtype, ir::Scope::Fragment, shape, at_));
+    const Buffer& buffer = region.buffer;
+    fragments_.push_back(ir::make_on_chip_buffer(buffer->name + "_padded", buffer->dtype, Scope::Fragment, shape, at_));
     Region larger = Region::whole(fragments_.back());
     block_.emplace_back(at_, ir::Fill{larger, ir::constant(buffer->dtype, 0)});
     block_.emplace_back(at_, ir::Copy{region, corner(larger, region)});
@@ -95,11 +91,11 @@ class Padder {
   Location at_;
   layout::ThreadRange threads_;
   const target::Target& target_;
-  std::vector<ir::Buffer> fragments_;
+  std::vector<Buffer> fragments_;
   Block block_;
 };
 
-std::optional<Block> pad_gemm(CompilationUnit& unit, const ir::Stmt& stmt, layout::ThreadRange threads,
+std::optional<Block> pad_gemm(CompilationUnit& unit, const Stmt& stmt, layout::ThreadRange threads,
                               const target::Target& target) {
   const Gemm& gemm = *stmt.as<Gemm>();
   const auto is_result = [&](const Region& operand) { return storage_of(operand.buffer) == storage_of(gemm.c.buffer); };
@@ -122,10 +118,10 @@ std::optional<Block> pad_gemm(CompilationUnit& unit, const ir::Stmt& stmt, layou
 }  // namespace
 
 void pad_gemms(CompilationUnit& unit, const Setup& setup) {
-  const auto pad = [&](const ir::Stmt& stmt, const analysis::Site& site) {
+  const auto pad = [&](const Stmt& stmt, const Site& site) {
     return stmt.is<Gemm>() ? pad_gemm(unit, stmt, site.threads, setup.target) : std::nullopt;
   };
-  unit.kernel.body = rewrite(unit.kernel.body, analysis::Site::at_start(unit), pad);
+  unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit), pad);
 }
 
 }  // namespace tileweave::nvidia

@@ -6,6 +6,13 @@
 namespace tileweave::nvidia {
 
 using analysis::CompilationUnit;
+using analysis::Site;
+using ir::Block;
+using ir::Buffer;
+using ir::Expr;
+using ir::Region;
+using ir::Scope;
+using ir::Stmt;
 using passes::Setup;
 using passes::Strategy;
 
@@ -16,7 +23,7 @@ void frame_barriers(CompilationUnit& unit, const Setup& setup);
 /// Drops the author's waits for gemms where the compiler pipelines the loads, and so must place them itself.
 void settle_gemm_waits(CompilationUnit& unit, const Setup& setup);
 
-/// Plans the author's asynchronous and remote copies, and tells each wait what it has to order.
+/// Chooses instructions for the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
 
 /// Pads with zeros each gemm whose shape alone keeps it from tensor cores, unless a plain loop would do as well.

@@ -7,10 +7,6 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
-
 /// The ordinary accesses that a fence has yet to follow.
 struct Unfenced {
   std::set<Buffer> written;
@@ -23,7 +19,7 @@ class FencePlacer {
  public:
   explicit FencePlacer(const Block& body) {
     for (const ir::Access& access : effects_of(body).accesses) {
-      if (!access.async_proxy || access.region.buffer->scope != ir::Scope::Shared) continue;
+      if (!access.async_proxy || access.region.buffer->scope != Scope::Shared) continue;
       used_.insert(storage_of(access.region.buffer));
       if (access.writes()) overwritten_.insert(storage_of(access.region.buffer));
     }

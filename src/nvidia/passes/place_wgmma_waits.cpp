@@ -2,7 +2,6 @@
 #include <deque>
 
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -11,11 +10,6 @@
 
 namespace tileweave::nvidia {
 namespace {
-
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
 
 /// Whether `later` must wait for the wgmma `running`. Instructions of one shape may queue up on one accumulator.
 bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel) {
@@ -29,7 +23,7 @@ bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel)
 }
 
 void add_once(std::vector<Buffer>& buffers, const Buffer& buffer) {
-  if (std::find(buffers.begin(), buffers.end(), buffer) == buffers.end()) buffers.push_back(buffer);
+  if (std::ranges::find(buffers, buffer) == buffers.end()) buffers.push_back(buffer);
 }
 
 void end_gemm(const Stmt& stmt, bool frees_accumulator, WgmmaWait& wait) {
@@ -80,7 +74,7 @@ class WaitPlacer {
       const auto shares_accumulator = [&](const Running& other) {
         return other.gemm.as<TensorGemm>()->gemm.c.buffer == oldest.gemm.as<TensorGemm>()->gemm.c.buffer;
       };
-      end_gemm(oldest.gemm, std::none_of(running_.begin(), running_.end(), shares_accumulator), wait);
+      end_gemm(oldest.gemm, std::ranges::none_of(running_, shares_accumulator), wait);
       append(releases, oldest.releases);
     }
     result_.emplace_back(at, wait);

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "nvidia/ops/manual_ops.h"
@@ -9,10 +8,7 @@
 namespace tileweave::nvidia {
 namespace {
 
-using analysis::Site;
-using ir::Block;
 using ir::Gemm;
-using ir::Stmt;
 
 bool is_detached(const Stmt& stmt) {
   return stmt.is<Gemm>() && stmt.as<Gemm>()->completion != Gemm::Completion::InOrder;
@@ -21,7 +17,7 @@ bool is_detached(const Stmt& stmt) {
 void require_wgmma(const Stmt& stmt, const Site& site, const target::Target& target) {
   const auto* gemm = stmt.as<Gemm>();
   if (gemm == nullptr || gemm->completion != Gemm::Completion::AtWaitOnWgmma) return;
-  if (gemm->b.buffer->scope == ir::Scope::Shared &&
+  if (gemm->b.buffer->scope == Scope::Shared &&
       tile_for_wgmma(*gemm, site.threads, target, target.limits.registers_per_thread))
     return;
   throw CompileError(stmt.location(), "wgmma cannot do this {} x {} x {} product of {} on {} of {}", gemm->m(),
@@ -33,15 +29,15 @@ void require_wgmma(const Stmt& stmt, const Site& site, const target::Target& tar
 bool is_pipelined_load(const Stmt& stmt) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined) return false;
-  return std::any_of(loop->body.begin(), loop->body.end(), [](const Stmt& outer) {
+  return std::ranges::any_of(loop->body, [](const Stmt& outer) {
     return ir::contains({outer}, [](const Stmt& nested) {
       if (!nested.is<ir::Copy>() && !nested.is<ir::Parallel>()) return false;
       bool reads_global = false;
       bool writes_shared = false;
       for (const ir::Access& access : effects_of(nested).accesses) {
-        const ir::Scope scope = access.region.buffer->scope;
-        reads_global = reads_global || (access.reads() && scope == ir::Scope::Global);
-        writes_shared = writes_shared || (access.writes() && scope == ir::Scope::Shared);
+        const Scope scope = access.region.buffer->scope;
+        reads_global = reads_global || (access.reads() && scope == Scope::Global);
+        writes_shared = writes_shared || (access.writes() && scope == Scope::Shared);
       }
       return reads_global && writes_shared;
     });

@@ -6,9 +6,6 @@
 namespace tileweave::nvidia {
 namespace {
 
-using ir::Block;
-using ir::Stmt;
-
 bool can_add_producer(const CompilationUnit& unit, const Setup& setup, const Refusal& refuse) {
   const int threads = unit.threads().count;
   if (!setup.target.tuning.prefers_tma) return false;
@@ -61,7 +58,7 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
   }
 
   for (const ir::ChannelRef& channel : set.assignment.channels) {
-    for (const ir::Buffer& buffer : channel->buffers) unit.rings[buffer] = {channel->slots, channel->slot};
+    for (const Buffer& buffer : channel->buffers) unit.rings[buffer] = {channel->slots, channel->slot};
   }
   unit.alignment = set.alignment;
   unit.producer_threads = layout::kWarpgroupSize;

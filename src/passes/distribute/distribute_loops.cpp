@@ -14,18 +14,13 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Scope;
-using ir::Stmt;
 using layout::DistributedLoop;
 using layout::RegisterLayout;
 
 bool writes_to(const ir::Effects& effects, Scope scope) {
-  return std::any_of(effects.accesses.begin(), effects.accesses.end(),
-                     [&](const ir::Access& access) { return access.writes() && access.region.buffer->scope == scope; });
+  return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
+    return access.writes() && access.region.buffer->scope == scope;
+  });
 }
 
 /// Every replica updates its own registers; what others can see happens in the `first` alone.
@@ -58,15 +53,15 @@ class Distributor {
   Block loop(const Stmt& parallel, const Site& site) {
     const LoopSummary summary(parallel, site);
     const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
-    const LayoutConversion spill(unit_, summary.unserved(layout, unit_.fragment_layouts), parallel, site);
+    const LayoutConversion conversion(unit_, summary.unserved(layout, unit_.fragment_layouts), parallel, site);
     const Location& at = parallel.location();
     if (summary.misaligned() && unit_.remarks.wanted) {
       analysis::Alignment(unit_.alignment)
           .rows_are_aligned(summary.misaligned(), 16, site.facts, unit_.remarks.against(at, "wider access"));
     }
-    Block body = replace_buffers(parallel.as<ir::Parallel>()->body, spill.stand_ins());
+    Block body = replace_buffers(parallel.as<ir::Parallel>()->body, conversion.stand_ins());
     if (layout.replicas() > 1) body = elect_one_replica(body, layout.is_first_replica(site.thread), at);
-    return spill.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});
+    return conversion.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});
   }
 
   /// Each thread folds its own elements, the threads combine their results, and an ordinary loop delivers them.
@@ -85,15 +80,15 @@ class Distributor {
     const Stmt gathering(at, gather);
     const LoopSummary summary(gathering, site);
     const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
-    const LayoutConversion spill(unit_, summary.unserved(layout, unit_.fragment_layouts), gathering, site);
+    const LayoutConversion conversion(unit_, summary.unserved(layout, unit_.fragment_layouts), gathering, site);
     const RegisterLayout partial_layout = tile_layout_for(layout, {gather.vars, element, site.facts}, shape).value();
     unit_.fragment_layouts.emplace(partial, partial_layout);
 
     Block steps = ir::with_fresh_bindings(
         {{at, DistributedLoop{
                   gather.vars, partial_layout.with_padding(), {{at, ir::Store{partial, element, fold.identity}}}}}});
-    append(steps,
-           spill.around({at, DistributedLoop{gather.vars, layout, replace_buffers(gather.body, spill.stand_ins())}}));
+    append(steps, conversion.around({at, DistributedLoop{gather.vars, layout,
+                                                         replace_buffers(gather.body, conversion.stand_ins())}}));
     append(steps, all_reduce(unit_, partial, layout, fold.dim, fold.combiner, at));
     const Expr result = fold.clear ? so_far : combine(fold.combiner, load(store.buffer, store.indices), so_far);
     const Stmt deliver(
@@ -115,8 +110,8 @@ class Distributor {
       return buffer->scope != Scope::Fragment || (is_at_hand(buffer, site) && !must_share);
     });
     if (remote.empty()) return {stmt};
-    const LayoutConversion spill(unit_, remote, stmt, site);
-    return spill.around(replace_buffers(store_once({stmt}, remote, site), spill.stand_ins()).front());
+    const LayoutConversion conversion(unit_, remote, stmt, site);
+    return conversion.around(replace_buffers(store_once({stmt}, remote, site), conversion.stand_ins()).front());
   }
 
   /// A store that all threads would make to their own copies is made once to the one copy that they share.
@@ -125,8 +120,7 @@ class Distributor {
     for (const Stmt& stmt : block) {
       const auto* store = stmt.as<ir::Store>();
       const auto varies = [&](const Expr& index) { return variance_.varies(index); };
-      if (store != nullptr && fragments.contains(store->buffer) &&
-          std::none_of(store->indices.begin(), store->indices.end(), varies)) {
+      if (store != nullptr && fragments.contains(store->buffer) && std::ranges::none_of(store->indices, varies)) {
         result.emplace_back(stmt.location(), ir::If{equals(site.thread, site.threads.begin), {stmt}});
       } else if (variance_.diverges(stmt)) {
         result.push_back(stmt);

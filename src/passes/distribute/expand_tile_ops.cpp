@@ -6,13 +6,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Scope;
-using ir::Stmt;
-
 std::optional<Block> as_loops(const Stmt& stmt, const Site& site) {
   const Location& at = stmt.location();
   if (const auto* fill = stmt.as<ir::Fill>()) return Block{fill_as_loop(*fill, at, site)};
@@ -22,7 +15,7 @@ std::optional<Block> as_loops(const Stmt& stmt, const Site& site) {
   const std::set<Buffer> buffers = ir::buffers_of({stmt});
   const auto is_fragment = [](const Buffer& buffer) { return buffer->scope == Scope::Fragment; };
   const bool is_on_chip = copy->src.buffer->scope == Scope::Shared && copy->dst.buffer->scope == Scope::Shared;
-  if (!is_on_chip && std::none_of(buffers.begin(), buffers.end(), is_fragment)) return std::nullopt;
+  if (!is_on_chip && std::ranges::none_of(buffers, is_fragment)) return std::nullopt;
   return Block{copy_as_loop(*copy, at, site)};
 }
 

@@ -12,10 +12,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
 using layout::RegisterLayout;
 
 /// Beyond this a fragment is no longer a matter of registers, and unrolling its loops would take minutes.
@@ -31,10 +27,9 @@ struct Survey {
 void note_scalar_accesses(const Stmt& stmt, const analysis::Variance& variance, Survey& survey) {
   for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
     const Buffer& buffer = access.region.buffer;
-    const std::vector<ir::Expr>& indices = access.region.origin;
-    const bool picks =
-        std::any_of(indices.begin(), indices.end(), [&](const ir::Expr& index) { return variance.varies(index); });
-    const bool is_scalar = buffer->scope == ir::Scope::Fragment && access.region.axes.empty() && !picks;
+    const std::vector<Expr>& indices = access.region.origin;
+    const bool picks = std::ranges::any_of(indices, [&](const Expr& index) { return variance.varies(index); });
+    const bool is_scalar = buffer->scope == Scope::Fragment && access.region.axes.empty() && !picks;
     if (is_scalar && (access.writes() || product(constants_of(buffer->shape)) == 1)) survey.held_by_all.insert(buffer);
   }
 }
@@ -80,7 +75,7 @@ void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
     const ptrdiff_t number = -queue.top().second;
     queue.pop();
     const std::vector<FragmentAccess>& accesses = loops[number].accesses();
-    if (!done.insert(number).second || std::all_of(accesses.begin(), accesses.end(), is_known)) continue;
+    if (!done.insert(number).second || std::ranges::all_of(accesses, is_known)) continue;
     const RegisterLayout layout = loops[number].choose_layout(known);
     for (const FragmentAccess& access : accesses) {
       if (is_known(access)) continue;
@@ -114,7 +109,7 @@ void infer_layouts(CompilationUnit& unit, const Setup& setup) {
   propagate(survey.loops, known);
 
   for (const Buffer& buffer : buffers_of(unit.kernel.body)) {
-    if (buffer->scope != ir::Scope::Fragment) continue;
+    if (buffer->scope != Scope::Fragment) continue;
     if (!known.contains(buffer)) {
       known.emplace(buffer, layout::spread(constants_of(buffer->shape), range_of(buffer),
                                            {.contiguous_axis = buffer->rank() - 1}));

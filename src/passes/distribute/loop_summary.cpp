@@ -70,7 +70,7 @@ void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
     if (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) note_memory_access(access, site);
     if (buffer->scope != Scope::Fragment) continue;
 
-    const auto same = std::find_if(accesses_.begin(), accesses_.end(), [&](const FragmentAccess& other) {
+    const auto same = std::ranges::find_if(accesses_, [&](const FragmentAccess& other) {
       return other.fragment == buffer && equal(other.subscript.indices, indices);
     });
     if (same != accesses_.end()) {
@@ -80,7 +80,7 @@ void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
     bool covers = elements_of(buffer) >= iterations();
     for (size_t i = 0; i < vars_.size(); ++i) {
       const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]); };
-      covers = covers && (extents_[i] == 1 || std::any_of(indices.begin(), indices.end(), mentions));
+      covers = covers && (extents_[i] == 1 || std::ranges::any_of(indices, mentions));
     }
     accesses_.push_back({buffer, {vars_, indices, site.facts}, access.writes(), covers});
   }
@@ -93,7 +93,7 @@ bool LoopSummary::spans_loop(const std::vector<Expr>& indices, const Site& site)
   const auto is_opaque = [&](const Expr& part) { return part->var && inner_names_.contains(part->var); };
   for (size_t i = 0; i < vars_.size(); ++i) {
     const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]) || contains(index, is_opaque); };
-    if (extents_[i] > 1 && std::none_of(plain.begin(), plain.end(), mentions)) return false;
+    if (extents_[i] > 1 && std::ranges::none_of(plain, mentions)) return false;
   }
   return true;
 }
@@ -104,7 +104,7 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
   const arith::LinearForm last = site.facts.linear_form(access.region.origin.back());
   for (const arith::LinearForm::Term& term : last.terms) {
     const Expr& atom = term.atom->op == ir::Op::Cast ? term.atom->args[0] : term.atom;
-    const auto var = std::find(vars_.begin(), vars_.end(), atom->var);
+    const auto var = std::ranges::find(vars_, atom->var);
     if (var == vars_.end() || term.coefficient != 1) continue;
     touches_memory_ = true;
     const int64_t width = std::clamp<int64_t>(kVectorBits / buffer->dtype.bits(), 1, kMaxVectorWidth);
@@ -123,18 +123,17 @@ void LoopSummary::note_memory_access(const ir::Access& access, const Site& site)
 }
 
 /// Replicas must agree. Only the first writes memory, so the others must not need anything that depends on that.
-bool LoopSummary::may_replicate(const std::set<Buffer>& spilled) const {
+bool LoopSummary::may_replicate(const std::set<Buffer>& converted) const {
   const auto stays_in_registers = [&](const FragmentAccess& access) {
-    return access.writes && !spilled.contains(access.fragment);
+    return access.writes && !converted.contains(access.fragment);
   };
-  if (std::none_of(accesses_.begin(), accesses_.end(), stays_in_registers)) return true;
-  return !binds_effect_ && !carries_state_ &&
-         std::none_of(effects_.accesses.begin(), effects_.accesses.end(), [&](const ir::Access& access) {
-           const Buffer& buffer = access.region.buffer;
-           const bool in_memory =
-               buffer->scope == Scope::Global || buffer->scope == Scope::Shared || spilled.contains(buffer);
-           return in_memory && access.writes() && effects_.reads(buffer);
-         });
+  if (std::ranges::none_of(accesses_, stays_in_registers)) return true;
+  return !binds_effect_ && !carries_state_ && std::ranges::none_of(effects_.accesses, [&](const ir::Access& access) {
+    const Buffer& buffer = access.region.buffer;
+    const bool in_memory =
+        buffer->scope == Scope::Global || buffer->scope == Scope::Shared || converted.contains(buffer);
+    return in_memory && access.writes() && effects_.reads(buffer);
+  });
 }
 
 std::set<Buffer> LoopSummary::unserved(const RegisterLayout& loop, const FragmentLayouts& known) const {
@@ -153,10 +152,10 @@ RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
   int64_t best_cost = 0;
   const auto is_settled = [&] { return best && best_cost == 0; };
   const auto consider = [&](const RegisterLayout& loop) {
-    const std::set<Buffer> spilled = unserved(loop, known);
-    if (loop.replicas() > 1 && !may_replicate(spilled)) return;
+    const std::set<Buffer> converted = unserved(loop, known);
+    if (loop.replicas() > 1 && !may_replicate(converted)) return;
     int64_t cost = 0;
-    for (const Buffer& fragment : spilled) cost += fragment->dtype.bytes(elements_of(fragment));
+    for (const Buffer& fragment : converted) cost += fragment->dtype.bytes(elements_of(fragment));
     if (best && cost >= best_cost) return;
     best = loop;
     best_cost = cost;

@@ -37,7 +37,7 @@ class LoopSummary {
   void note_accesses(const ir::Stmt& stmt, const analysis::Site& site);
   bool spans_loop(const std::vector<ir::Expr>& indices, const analysis::Site& site) const;
   void note_memory_access(const ir::Access& access, const analysis::Site& site);
-  bool may_replicate(const std::set<ir::Buffer>& spilled) const;
+  bool may_replicate(const std::set<ir::Buffer>& converted) const;
 
   std::vector<ir::Var> vars_;
   std::set<ir::Var> contiguous_vars_;  // Each walks along the rows of some tile in memory; two make a transpose.

@@ -10,8 +10,6 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Buffer;
-
 struct Allocation {
   Buffer buffer;
   analysis::Lifetime lifetime;
@@ -24,12 +22,12 @@ std::vector<Allocation> list_allocations(const CompilationUnit& unit) {
     return unit.switches.insert_barriers && (unit.switches.reuse_shared_memory || unit.temporaries.contains(buffer));
   };
   std::vector<Allocation> allocations;
-  for (const auto& [buffer, lifetime] : analysis::lifetimes(unit, ir::Scope::Shared)) {
+  for (const auto& [buffer, lifetime] : analysis::lifetimes(unit, Scope::Shared)) {
     const int64_t bytes = unit.storage_bytes(buffer);
     const int64_t alignment = std::max(unit.memory_layout(buffer).alignment(), analysis::kSlotAlignment);
     allocations.push_back({buffer, may_reuse(buffer) ? lifetime : analysis::kForever, bytes, alignment});
   }
-  ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
+  ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
     const auto* roles = stmt.as<ir::Roles>();
     if (roles == nullptr) return;
     for (const ir::ChannelRef& channel : roles->channels) {

@@ -2,7 +2,6 @@
 
 #include "analysis/liveness.h"
 #include "analysis/manual.h"
-#include "analysis/site.h"
 #include "analysis/warp_values.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"
@@ -12,22 +11,17 @@
 #include "layout/distributed_ops.h"
 #include "passes/passes.h"
 
-/// One warp's first trip stands for each access. Every layout that a buffer could have is priced by the passes that
-/// those accesses would take through the banks.
+/// One warp's first iteration stands for each access. Every layout that a buffer could have is priced by the passes
+/// that those accesses would take through the banks.
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
 using analysis::WarpValue;
 using analysis::WarpValues;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Stmt;
 using layout::MemoryLayout;
 
 constexpr int kWidestBytes = 16;
-constexpr double kUnknownTrips = 8;
+constexpr double kUnknownIterations = 8;
 
 struct Sample {
   std::vector<WarpValue> indices;
@@ -40,8 +34,8 @@ struct Usage {
   double copied_bytes = 0;  // Row by row, from or to global memory.
 };
 
-/// Where a walk is: at one trip, and at the next of the innermost loop, with which an access may form a vector.
-struct Trip {
+/// Where a walk is: at one iteration, and at the next of the innermost loop, with which an access may form a vector.
+struct Iteration {
   WarpValues now, next;
   int64_t run = 1;
   double count = 1;
@@ -50,71 +44,73 @@ struct Trip {
     now.bind(var, now.evaluate(value));
     next.bind(var, next.evaluate(value));
   }
-  void step_along(const ir::Var& var, int64_t trips) {
+  void step_along(const ir::Var& var, int64_t iterations) {
     next = now;
     next.bind(var, now.evaluate(Expr(var) + 1));
-    run = trips & -trips;
+    run = iterations & -iterations;
   }
 };
 
 class Survey {
  public:
   Survey(const CompilationUnit& unit, std::map<Buffer, Usage>& usages) : usages_(usages) {
-    Trip trip;
-    trip.now.bind(unit.thread, WarpValue::counting_from(0));
-    trip.next = trip.now;
-    visit(unit.kernel.body, Site::at_start(unit), trip);
+    Iteration iteration;
+    iteration.now.bind(unit.thread, WarpValue::counting_from(0));
+    iteration.next = iteration.now;
+    visit(unit.kernel.body, Site::at_start(unit), iteration);
   }
 
  private:
-  void visit(const Block& block, Site site, Trip trip) {
+  void visit(const Block& block, Site site, Iteration iteration) {
     for (const Stmt& stmt : block) {
-      note_accesses(stmt, site, trip);
-      if (const auto* let = stmt.as<ir::Let>()) trip.bind(let->var, let->value);
+      note_accesses(stmt, site, iteration);
+      if (const auto* let = stmt.as<ir::Let>()) iteration.bind(let->var, let->value);
       int index = 0;
-      for_each_block(stmt,
-                     [&](const Block& nested) { visit(nested, site.inside(stmt, index++), inside(stmt, site, trip)); });
+      for_each_block(
+          stmt, [&](const Block& nested) { visit(nested, site.inside(stmt, index++), inside(stmt, site, iteration)); });
       site.step_over(stmt);
     }
   }
 
-  static Trip inside(const Stmt& stmt, const Site& site, Trip trip) {
+  static Iteration inside(const Stmt& stmt, const Site& site, Iteration iteration) {
     if (const auto* scope = stmt.as<layout::ThreadScope>()) {
-      for (WarpValues* values : {&trip.now, &trip.next})
+      for (WarpValues* values : {&iteration.now, &iteration.next})
         values->bind(site.thread, WarpValue::counting_from(scope->threads.begin));
     }
     if (const auto* loop = stmt.as<ir::For>()) {
-      const std::optional<int64_t> trips = as_int(loop->extent);
-      trip.count *= trips ? static_cast<double>(*trips) : kUnknownTrips;
-      trip.bind(loop->var, 0);
-      trip.step_along(loop->var, loop->kind == ir::LoopKind::Vectorized ? std::max<int64_t>(trips.value_or(1), 1) : 1);
+      const std::optional<int64_t> iterations = as_int(loop->extent);
+      iteration.count *= iterations ? static_cast<double>(*iterations) : kUnknownIterations;
+      iteration.bind(loop->var, 0);
+      iteration.step_along(loop->var,
+                           loop->kind == ir::LoopKind::Vectorized ? std::max<int64_t>(iterations.value_or(1), 1) : 1);
     }
     if (const auto* loop = stmt.as<layout::DistributedLoop>()) {
       const std::vector<Expr> origin = loop->layout.thread_origin(site.thread);
-      for (size_t axis = 0; axis < origin.size(); ++axis) trip.bind(loop->vars[axis], origin[axis]);
-      trip.count *= static_cast<double>(loop->layout.registers());
-      trip.run = 1;
-      if (const auto lanes = loop->layout.vector_digit()) trip.step_along(loop->vars[lanes->axis], lanes->extent);
+      for (size_t axis = 0; axis < origin.size(); ++axis) iteration.bind(loop->vars[axis], origin[axis]);
+      iteration.count *= static_cast<double>(loop->layout.registers());
+      iteration.run = 1;
+      if (const auto lanes = loop->layout.vector_digit()) iteration.step_along(loop->vars[lanes->axis], lanes->extent);
     }
-    return trip;
+    return iteration;
   }
 
-  void note_accesses(const Stmt& stmt, const Site& site, const Trip& trip) {
+  void note_accesses(const Stmt& stmt, const Site& site, const Iteration& iteration) {
     for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
-      const ir::Region& region = access.region;
+      const Region& region = access.region;
       const auto usage = usages_.find(region.buffer);
       if (usage == usages_.end()) continue;
       if (stmt.is<ir::Copy>() && !region.axes.empty() && region.axes.back() + 1 == region.buffer->rank()) {
-        usage->second.copied_bytes += trip.count * static_cast<double>(region.buffer->dtype.bytes(elements_in(region)));
+        usage->second.copied_bytes +=
+            iteration.count * static_cast<double>(region.buffer->dtype.bytes(elements_in(region)));
       } else if (is_plain_element(stmt, region, site)) {
-        usage->second.samples.push_back(sample_of(region, site, trip));
+        usage->second.samples.push_back(sample_of(region, site, iteration));
       } else {
         usages_.erase(usage);
       }
     }
   }
 
-  static int64_t elements_in(const ir::Region& region) {
+  static int64_t elements_in(const Region& region) {
     int64_t elements = 1;
     for (int axis = 0; axis < region.buffer->rank(); ++axis)
       elements *= as_int(region.extents[axis]).value_or(region.buffer->shape[axis]->int_value);
@@ -122,7 +118,7 @@ class Survey {
   }
 
   /// Vectors of the user's own, and indices that may run on into the next row, count on the order of the elements.
-  static bool is_plain_element(const Stmt& stmt, const ir::Region& region, const Site& site) {
+  static bool is_plain_element(const Stmt& stmt, const Region& region, const Site& site) {
     bool has_vectors = false;
     for_each_expr(stmt, [&](const Expr& root) {
       has_vectors = has_vectors || contains(root, [](const Expr& part) { return part->type.lanes > 1; });
@@ -137,12 +133,12 @@ class Survey {
     return is_inside && !has_vectors && !declared.touches(region.buffer);
   }
 
-  static Sample sample_of(const ir::Region& region, const Site& site, const Trip& trip) {
-    Sample sample{.run = trip.run, .count = trip.count * site.threads.count / layout::kWarpSize};
+  static Sample sample_of(const Region& region, const Site& site, const Iteration& iteration) {
+    Sample sample{.run = iteration.run, .count = iteration.count * site.threads.count / layout::kWarpSize};
     for (const Expr& index : region.origin) {
-      sample.indices.push_back(trip.now.evaluate(index));
+      sample.indices.push_back(iteration.now.evaluate(index));
       const int step = sample.indices.size() == region.origin.size() ? 1 : 0;
-      if (trip.next.evaluate(index).lanes[0] != sample.indices.back().lanes[0] + step) sample.run = 1;
+      if (iteration.next.evaluate(index).lanes[0] != sample.indices.back().lanes[0] + step) sample.run = 1;
     }
     return sample;
   }
@@ -199,7 +195,7 @@ void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup) {
   std::map<Buffer, Usage> usages;
   for (const Buffer& buffer : buffers_of(body)) {
     const bool is_plain = !buffer->view_of && buffer->dtype.lanes == 1 && buffer->dtype.bits() >= 8;
-    if (buffer->scope == ir::Scope::Shared && is_plain && MemoryLayout::swizzled(buffer)) usages[buffer];
+    if (buffer->scope == Scope::Shared && is_plain && MemoryLayout::swizzled(buffer)) usages[buffer];
   }
   if (usages.empty()) return;
   for (const Buffer& buffer : analysis::exposed_buffers(body)) usages.erase(buffer);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <span>
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
@@ -16,12 +15,7 @@ namespace tileweave::passes {
 namespace {
 
 using analysis::kLongestOrdinaryAxis;
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Op;
-using ir::Stmt;
 using ir::Var;
 
 /// Beyond the sum of a few int32 values: only a product gets this far.
@@ -70,7 +64,7 @@ struct IndexFields final : ir::Fields {
   void exprs(std::string_view name, std::vector<Expr>& values) override {
     name == "indices" && last ? indices(values) : Fields::exprs(name, values);
   }
-  void region(std::string_view name, ir::Region& value) override {
+  void region(std::string_view name, Region& value) override {
     last = value.buffer;
     indices(value.origin);
     Fields::exprs(name, value.extents);
@@ -134,7 +128,7 @@ class Widening {
     if (expr->var || expr->buffer || (expr->op == Op::Cast && expr->args[0]->type != kInt32)) {
       risk.unbounded = !range.within(-kLongestOrdinaryAxis / 64, kLongestOrdinaryAxis / 64);
       risk.loaded =
-          contains(expr, [](const Expr& part) { return part->buffer && part->buffer->scope != ir::Scope::Local; });
+          contains(expr, [](const Expr& part) { return part->buffer && part->buffer->scope != Scope::Local; });
       return risk;
     }
     for (const Expr& operand : expr->args) risk.add(risk_of(operand, site));
@@ -146,7 +140,7 @@ class Widening {
   }
 
   bool must_be_wide(const Buffer& tensor, size_t axis, const Expr& index, const Site& site) {
-    if (tensor->scope != ir::Scope::Global || as_int(index) || (axis == 0 && peer_family(tensor))) return false;
+    if (tensor->scope != Scope::Global || as_int(index) || (axis == 0 && peer_family(tensor))) return false;
     const auto [elements, is_new] = most_elements_.try_emplace(tensor, 1);
     for (size_t i = peer_family(tensor) ? 1 : 0; is_new && i < tensor->shape.size(); ++i)
       elements->second *= static_cast<double>(site.facts.interval(tensor->shape[i]).max);
@@ -163,14 +157,14 @@ class Widening {
     for (const Expr& operand : expr->args) widen_names_in(operand);
     const Var& var = expr->var;
     if (!var || !risks_.contains(var) || !risks_.at(var).overflows || !followed_.insert(var).second) return;
-    if (var->type == kInt32) twins_.emplace(var, ir::make_var(var->name, kInt64));
+    if (var->type == kInt32) widened_.emplace(var, ir::make_var(var->name, kInt64));
     for (auto [entry, end] = definitions_.equal_range(var); entry != end; ++entry) widen_names_in(entry->second);
   }
 
-  bool has_twin(const Expr& expr) const {
-    if (expr->var) return twins_.contains(expr->var);
+  bool is_widened(const Expr& expr) const {
+    if (expr->var) return widened_.contains(expr->var);
     return is_widenable(expr) &&
-           std::ranges::any_of(expr->args, [&](const Expr& operand) { return has_twin(operand); });
+           std::ranges::any_of(expr->args, [&](const Expr& operand) { return is_widened(operand); });
   }
 
   /// The integer `expr` as an int64 that cannot overflow.
@@ -183,16 +177,16 @@ class Widening {
       return expr->op == Op::Cast ? cast(kInt64, operands[0]) : with_args(expr, operands);
     }
     return widened(expr, [&](const Expr& part) {
-      if (part->var && twins_.contains(part->var)) return Expr(twins_.at(part->var));
-      return is_widenable(part) && (has_twin(part) || risk_of(part, site).overflows) ? Expr() : same(part, site);
+      if (part->var && widened_.contains(part->var)) return Expr(widened_.at(part->var));
+      return is_widenable(part) && (is_widened(part) || risk_of(part, site).overflows) ? Expr() : same(part, site);
     });
   }
 
   /// `expr` in its own type.
   Expr same(const Expr& expr, const Site& site) {
-    if (has_twin(expr)) return cast(kInt32, wide(expr, site));
+    if (is_widened(expr)) return cast(kInt32, wide(expr, site));
     const auto is_at_risk = [&](const Expr& side) {
-      return has_twin(side) || (has_long_axis_ && risk_of(side, site).overflows);
+      return is_widened(side) || (has_long_axis_ && risk_of(side, site).overflows);
     };
     const bool takes_wide = (is_comparison(expr) || (expr->op == Op::Cast && expr->args[0]->type == kInt32)) &&
                             std::ranges::any_of(expr->args, is_at_risk);
@@ -223,19 +217,19 @@ class Widening {
     return result;
   }
 
-  /// A name keeps its int32 beside its twin, for the tensors that it may describe.
+  /// A name keeps its int32 beside its int64, for the tensors that it may describe.
   Block with_own_fields_rewritten(const Stmt& stmt, const Site& site) {
     const Location& at = stmt.location();
     if (const auto [var, value] = definition_in(stmt); var && followed_.contains(var)) {
-      const Var twin = var->type == kInt32 ? twins_.at(var) : var;
+      const Var widened = var->type == kInt32 ? widened_.at(var) : var;
       Block narrow;
-      if (twin != var) narrow.emplace_back(at, ir::Let{var, cast(kInt32, twin)});
+      if (widened != var) narrow.emplace_back(at, ir::Let{var, cast(kInt32, widened)});
       if (stmt.is<ir::Let>()) {
-        narrow.insert(narrow.begin(), {at, ir::Let{twin, wide(value, site)}});
+        narrow.insert(narrow.begin(), {at, ir::Let{widened, wide(value, site)}});
         return narrow;
       }
       ir::For loop = *stmt.as<ir::For>();
-      loop.var = twin;
+      loop.var = widened;
       loop.extent = wide(value, site);
       loop.body.insert(loop.body.begin(), narrow.begin(), narrow.end());
       return {{at, loop}};
@@ -252,8 +246,8 @@ class Widening {
   std::map<Var, Risk> risks_;
   std::multimap<Var, Expr> definitions_;
   std::map<Buffer, double> most_elements_;
-  std::set<Var> followed_;    // The names that wide indices come from, if they may overflow.
-  std::map<Var, Var> twins_;  // An int64 for each int32 among those.
+  std::set<Var> followed_;      // The names that wide indices come from, if they may overflow.
+  std::map<Var, Var> widened_;  // An int64 for each int32 among those.
   bool has_wide_index_ = false, has_long_axis_ = false;
 };
 

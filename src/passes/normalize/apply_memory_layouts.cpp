@@ -13,7 +13,7 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Atomic, ir::Block, ir::Buffer, ir::Expr, ir::Op, ir::Scope, ir::Stmt;
+using ir::Atomic, Block, Buffer, Expr, ir::Op, Scope, Stmt;
 
 /// Replaces a buffer, and the others that share its storage, with a flat one in the layout's order.
 class Relayout {
@@ -45,7 +45,7 @@ class Relayout {
   bool is_awkward(const Block& body) const {
     const auto is_retyped = [&](const Buffer& each) { return is_alias(each) && each->dtype != logical_->dtype; };
     const std::set<Buffer> buffers = buffers_of(body);
-    return std::any_of(buffers.begin(), buffers.end(), is_retyped) || contains(body, [&](const Stmt& stmt) {
+    return std::ranges::any_of(buffers, is_retyped) || contains(body, [&](const Stmt& stmt) {
              return (stmt.is<ir::Gemm>() || stmt.is<ir::Reduce>() || is_hardware_copy(stmt)) &&
                     effects_of(stmt).touches(logical_);
            });
@@ -72,7 +72,7 @@ class Relayout {
       if (!is_alias(buffer)) continue;
       const Buffer plain = ir::make_on_chip_buffer(buffer->name + "_plain", buffer->dtype, Scope::Shared,
                                                    constants_of(buffer->shape), buffer->declared_at);
-      ir::Region staged = access.region;
+      Region staged = access.region;
       staged.buffer = stand_ins.try_emplace(buffer, plain).first->second;
       if (access.reads()) before.push_back(copy_as_loop({access.region, staged}, at, {}));
       if (access.writes()) after.push_back(copy_as_loop({staged, access.region}, at, {}));

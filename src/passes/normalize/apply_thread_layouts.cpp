@@ -17,8 +17,7 @@ namespace tileweave::passes {
 namespace {
 
 using analysis::accesses_of, analysis::is_own_function, analysis::iterations_interact;
-using ir::Access, ir::Atomic, ir::Block, ir::Buffer, ir::Expr, ir::IndexMap, ir::Parallel, ir::Region, ir::Scope,
-    ir::Stmt, ir::Var;
+using ir::Access, ir::Atomic, Block, Buffer, Expr, ir::IndexMap, ir::Parallel, Region, Scope, Stmt, ir::Var;
 
 constexpr int64_t kMaxUnrolledIterations = 256;
 
@@ -105,7 +104,7 @@ class Assignment {
       for (const Buffer& buffer : locals_of(stmt)) ++uses_inside[buffer];
     });
     const ir::Effects effects = effects_of(loop.body);
-    return std::any_of(uses_inside.begin(), uses_inside.end(), [&](const auto& entry) {
+    return std::ranges::any_of(uses_inside, [&](const auto& entry) {
       return effects.writes(entry.first) && entry.second < local_uses_.at(entry.first);
     });
   }
@@ -136,7 +135,7 @@ class Assignment {
   std::vector<int64_t> checked_owners(const Location& at, const IndexMap& iterations, const Expr& owner) const {
     const auto is_foreign = [&](const Expr& part) {
       const std::vector<Var>& inputs = iterations.inputs;
-      return part->buffer || (part->var && std::find(inputs.begin(), inputs.end(), part->var) == inputs.end());
+      return part->buffer || (part->var && std::ranges::find(inputs, part->var) == inputs.end());
     };
     if (!analysis::can_enumerate(iterations.shape) || contains(owner, is_foreign)) {
       throw CompileError(at,

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include "analysis/site.h"
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/scalar.h"
@@ -15,12 +14,7 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Jump;
-using ir::Stmt;
 using layout::RequireUniform;
 using layout::ThreadRange;
 
@@ -141,7 +135,7 @@ class UniformityCheck {
         append(before, checks);
         continue;
       }
-      // Its condition is read before each trip, so each thread tells what it has found.
+      // Its condition is read before each iteration, so each thread tells what it has found.
       const RequireUniform& check = *checks.front().as<RequireUniform>();
       const auto found = [&](bool value) {
         return Stmt(stmt.location(), RequireUniform{check.sequence, check.threads, ir::bool_constant(value)});
@@ -214,7 +208,7 @@ class UniformityCheck {
       for (const ir::Access& access : effects_of(without_blocks(stmt)).accesses) {
         const Buffer& buffer = access.region.buffer;
         const std::vector<Expr> corner = swept_corner(loop, access.region.origin, here);
-        if (buffer->scope == ir::Scope::Local || corner.empty()) continue;
+        if (buffer->scope == Scope::Local || corner.empty()) continue;
         corners.insert(corners.end(), corner.begin(), corner.end());
         if (!mentions(buffer, [&](const ir::Var& var) { return inner.contains(var); }))
           std::ranges::copy(description_of(buffer), std::back_inserter(corners));

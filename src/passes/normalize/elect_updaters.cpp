@@ -1,6 +1,5 @@
 #include <algorithm>
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
@@ -13,12 +12,7 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
 using analysis::Variance;
-using ir::Block;
-using ir::Expr;
-using ir::Scope;
-using ir::Stmt;
 
 class Election {
  public:
@@ -74,7 +68,7 @@ class Election {
   bool is_common_update(const Stmt& stmt) const {
     const auto* store = stmt.as<ir::Store>();
     if (store == nullptr) return false;
-    const ir::Buffer& buffer = store->buffer;
+    const Buffer& buffer = store->buffer;
     if (buffer->scope != Scope::Shared && buffer->scope != Scope::Global) return false;
     // The old value may have a name. In shared memory a barrier follows its load, and a flag is its author's affair.
     const bool may_be_named = buffer->scope == Scope::Global && !signals_ && effects_.reads(buffer);

@@ -17,7 +17,7 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Atomic, ir::Block, ir::Buffer, ir::Combiner, ir::Expr, ir::Fill, ir::ReducerStep, ir::Region, ir::Stmt;
+using ir::Atomic, Block, Buffer, ir::Combiner, Expr, ir::Fill, ir::ReducerStep, Region, Stmt;
 
 /// Beyond this many elements for each thread, a loop's contributions are folded as soon as it ends.
 constexpr int64_t kMaxPendingPerThread = 32;
@@ -93,7 +93,7 @@ class Expansion {
       if (step == nullptr) return std::nullopt;
       const auto axes = loop_axes(loop, step->indices);
       if (!axes) return general_update(stmt.location(), *step);
-      auto found = std::find_if(own.begin(), own.end(), [&](const Partials& each) { return each.axes == *axes; });
+      auto found = std::ranges::find_if(own, [&](const Partials& each) { return each.axes == *axes; });
       if (found == own.end()) found = own.insert(own.end(), {fragment("_partial", constants_of(loop.extents)), *axes});
       const std::vector<Expr> here(loop.vars.begin(), loop.vars.end());
       const Expr value = combine(combiner_, load(found->fragment, here), ir::scalar::convert(type(), step->value));
@@ -116,9 +116,9 @@ class Expansion {
     if (!analysis::can_enumerate(loop.extents, kMaxContributionsPerThread * threads_)) return std::nullopt;
     std::vector<int> axes;
     for (size_t axis = 0; axis < indices.size(); ++axis) {
-      const auto var = std::find(loop.vars.begin(), loop.vars.end(), indices[axis]->var);
+      const auto var = std::ranges::find(loop.vars, indices[axis]->var);
       const int source = var == loop.vars.end() ? -1 : static_cast<int>(var - loop.vars.begin());
-      const bool repeats = source >= 0 && std::find(axes.begin(), axes.end(), source) != axes.end();
+      const bool repeats = source >= 0 && std::ranges::find(axes, source) != axes.end();
       const bool covers = source < 0 ? is_int(indices[axis], 0) && is_int(reducer_->shape[axis], 1)
                                      : equal(loop.extents[source], reducer_->shape[axis]);
       if (repeats || !covers) return std::nullopt;
@@ -128,7 +128,7 @@ class Expansion {
   }
 
   Buffer fragment(const std::string& suffix, const std::vector<int64_t>& shape) const {
-    return ir::make_on_chip_buffer(reducer_->name + suffix, type(), ir::Scope::Fragment, shape, reducer_->declared_at);
+    return ir::make_on_chip_buffer(reducer_->name + suffix, type(), Scope::Fragment, shape, reducer_->declared_at);
   }
 
   /// For any subscript. Atomics serve where the order of the terms cannot show.
@@ -140,7 +140,7 @@ class Expansion {
 
   Stmt atomic_update(const Location& at, const ReducerStep& step) {
     if (!shared_) {
-      shared_ = ir::make_on_chip_buffer(reducer_->name + "_shared", atomic_type(type()), ir::Scope::Shared,
+      shared_ = ir::make_on_chip_buffer(reducer_->name + "_shared", atomic_type(type()), Scope::Shared,
                                         constants_of(reducer_->shape), reducer_->declared_at);
     }
     return {at,
@@ -161,7 +161,7 @@ class Expansion {
     Block block;
     Buffer rest = partials.fragment;
     for (int dim = rest->rank() - 1; dim >= 0; --dim) {
-      if (std::find(partials.axes.begin(), partials.axes.end(), dim) != partials.axes.end()) continue;
+      if (std::ranges::find(partials.axes, dim) != partials.axes.end()) continue;
       std::vector<int64_t> shape = constants_of(rest->shape);
       shape[dim] = 1;
       const Buffer folded = fragment("_folded", shape);

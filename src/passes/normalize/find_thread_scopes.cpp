@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -10,10 +9,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
 using layout::ThreadRange;
 
 /// The indices of the threads that reach a point, in order.
@@ -52,7 +47,7 @@ Block scope_block(const Block& block, const ThreadSet& threads, Site site);
 Block scope_arm(const Block& arm, const ThreadSet& threads, const Site& site) {
   if (threads.empty()) return {};
   const std::optional<ThreadRange> range = as_range(threads);
-  const bool has_collectives = std::any_of(arm.begin(), arm.end(), ir::has_collective);
+  const bool has_collectives = std::ranges::any_of(arm, ir::has_collective);
   const bool is_role = range && range->is_aligned_to(layout::kWarpSize) && effects_of(arm).synchronizes;
   if (!range || *range == site.threads || !(has_collectives || is_role)) return scope_block(arm, threads, site);
   return {{arm.front().location(), layout::ThreadScope{*range, scope_block(arm, threads, site.narrowed_to(*range))}}};
@@ -114,9 +109,9 @@ Block with_rest_in_arms(const Block& block, Site site) {
   return result;
 }
 
-/// A loop from the thread index in steps of the block may make the same trips in all threads, and can then hold
+/// A loop from the thread index in steps of the block may make the same iterations in all threads, and can then hold
 /// barriers.
-Block with_common_trips(const Block& block, const Site& start) {
+Block with_common_iterations(const Block& block, const Site& start) {
   return rewrite(block, start, [](const Stmt& stmt, const Site& site) -> std::optional<Block> {
     if (stmt.is_collective()) return Block{stmt};
     const auto* loop = stmt.as<ir::For>();
@@ -124,7 +119,7 @@ Block with_common_trips(const Block& block, const Site& start) {
     ir::For common = *loop;
     common.extent = site.facts.simplify(loop->extent);
     if (uses(common.extent, site.thread)) return std::nullopt;
-    common.body = with_common_trips(loop->body, site.inside(stmt));
+    common.body = with_common_iterations(loop->body, site.inside(stmt));
     return Block{{stmt.location(), common}};
   });
 }
@@ -135,7 +130,7 @@ void find_thread_scopes(CompilationUnit& unit, const Setup& /*setup*/) {
   ThreadSet all(unit.threads().count);
   std::iota(all.begin(), all.end(), 0);
   const Site start = Site::at_start(unit);
-  unit.kernel.body = scope_block(with_rest_in_arms(with_common_trips(unit.kernel.body, start), start), all, start);
+  unit.kernel.body = scope_block(with_rest_in_arms(with_common_iterations(unit.kernel.body, start), start), all, start);
 }
 
 }  // namespace tileweave::passes

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include "analysis/liveness.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
@@ -8,13 +7,7 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
-
-bool is_in_registers(const Buffer& buffer) {
-  return buffer->scope == ir::Scope::Fragment || buffer->scope == ir::Scope::Local;
-}
+bool is_in_registers(const Buffer& buffer) { return buffer->scope == Scope::Fragment || buffer->scope == Scope::Local; }
 
 /// Whether `stmt` is a loop such as `for i in range(8): x[i] = ...`, over all of `x`.
 bool fills_array(const Stmt& stmt, const Buffer& array) {
@@ -45,7 +38,7 @@ void scan(const Block& block, std::set<Buffer>& written, CompilationUnit& unit) 
       if (!is_in_registers(buffer) || written.contains(storage_of(buffer))) continue;
       const auto* store = stmt.as<ir::Store>();
       const bool sets_cell = store != nullptr && store->buffer == buffer && analysis::is_cell(buffer);
-      const bool sets_tile = buffer->scope == ir::Scope::Fragment && analysis::overwrites(stmt, buffer);
+      const bool sets_tile = buffer->scope == Scope::Fragment && analysis::overwrites(stmt, buffer);
       if (sets_cell || sets_tile || fills_array(stmt, buffer)) written.insert(storage_of(buffer));
     }
   }

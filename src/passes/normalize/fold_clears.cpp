@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analysis/liveness.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -10,13 +9,7 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
 using ir::Gemm;
-using ir::Scope;
-using ir::Stmt;
 
 bool is_zero(const Expr& value) {
   return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));

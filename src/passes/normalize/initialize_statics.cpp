@@ -5,9 +5,9 @@
 namespace tileweave::passes {
 
 void initialize_statics(CompilationUnit& unit, const Setup& /*setup*/) {
-  ir::Block& body = unit.kernel.body;
-  for (const ir::Stmt& stmt : ir::extract<ir::DeclareStatic>(body)) {
-    const ir::Buffer& variable = stmt.as<ir::DeclareStatic>()->variable;
+  Block& body = unit.kernel.body;
+  for (const Stmt& stmt : ir::extract<ir::DeclareStatic>(body)) {
+    const Buffer& variable = stmt.as<ir::DeclareStatic>()->variable;
     body.emplace(body.begin(), stmt.location(), ir::Store{variable, {}, ir::constant(variable->dtype, 0)});
   }
 }

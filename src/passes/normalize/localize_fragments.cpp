@@ -1,5 +1,4 @@
 #include "analysis/liveness.h"
-#include "analysis/site.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -8,10 +7,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
 using layout::ThreadRange;
 
 struct Usage {
@@ -30,7 +25,7 @@ struct Usage {
     const auto is_foreign = [&](const ThreadRange& range) {
       return !collective.contains(range) && (collective.size() > 1 || !range.contains(*collective.begin()));
     };
-    return !collective.empty() && (repacked || std::any_of(scalar.begin(), scalar.end(), is_foreign));
+    return !collective.empty() && (repacked || std::ranges::any_of(scalar, is_foreign));
   }
 };
 
@@ -45,7 +40,7 @@ void note_usage(const Block& block, const Site& site, std::map<Buffer, Usage>& u
   for (const Stmt& stmt : block) {
     const Stmt own = stmt.is_collective() ? stmt : without_blocks(stmt);
     for (const Buffer& buffer : ir::buffers_of({own})) {
-      if (buffer->scope != ir::Scope::Fragment) continue;
+      if (buffer->scope != Scope::Fragment) continue;
       const Buffer& storage = storage_of(buffer);
       Usage& usage = usages[storage];
       (stmt.is_collective() ? usage.collective : usage.scalar).insert(site.threads);
@@ -61,13 +56,13 @@ void note_usage(const Block& block, const Site& site, std::map<Buffer, Usage>& u
 }
 
 /// A storage comes before its views, having been made before them.
-void add_twins(const Usage& usage, ir::Scope scope, std::map<Buffer, Buffer>& twins) {
+void add_replacements(const Usage& usage, Scope scope, std::map<Buffer, Buffer>& replacements) {
   for (const Buffer& buffer : usage.names) {
     ir::BufferNode node = *buffer;
     node.scope = scope;
     node.internal = true;
-    if (node.view_of) node.view_of = twins.at(node.view_of);
-    twins[buffer] = make_buffer(std::move(node));
+    if (node.view_of) node.view_of = replacements.at(node.view_of);
+    replacements[buffer] = make_buffer(std::move(node));
   }
 }
 
@@ -81,14 +76,14 @@ void localize_fragments(CompilationUnit& unit, const Setup& /*setup*/) {
   std::map<ThreadRange, std::map<Buffer, Buffer>> by_range;
   for (const auto& [storage, usage] : usages) {
     if (usage.collective.empty() || usage.temporary) {
-      add_twins(usage, ir::Scope::Local, moved);
+      add_replacements(usage, Scope::Local, moved);
     } else if (usage.needs_shared_memory()) {
       unit.remarks.add(
           Remark::Kind::Missed, storage->declared_at, "`{}` lives in shared memory, since {}", storage->name,
           usage.repacked ? "a view cuts it into elements of another size" : "different ranges of threads use it");
-      add_twins(usage, ir::Scope::Shared, moved);
+      add_replacements(usage, Scope::Shared, moved);
     } else if (usage.collective.size() > 1) {
-      for (const ThreadRange& range : usage.collective) add_twins(usage, ir::Scope::Fragment, by_range[range]);
+      for (const ThreadRange& range : usage.collective) add_replacements(usage, Scope::Fragment, by_range[range]);
     }
   }
   if (!moved.empty()) unit.kernel.body = replace_buffers(unit.kernel.body, moved);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/tile_ops.h"
@@ -12,13 +11,7 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
 using ir::Copy;
-using ir::Expr;
-using ir::Region;
-using ir::Stmt;
 
 /// What each thread holds at once of a tile that is moved piece by piece.
 constexpr int64_t kElementsPerThread = 32;
@@ -74,12 +67,12 @@ class Separation {
     for (size_t i = 0; i < copy.src.axes.size(); ++i) {
       int64_t bound = site.facts.interval(copy.src.extents[copy.src.axes[i]]).max;
       for (const Region* side : {&copy.src, &copy.dst}) {
-        if (side->buffer->scope != ir::Scope::Global)
+        if (side->buffer->scope != Scope::Global)
           bound = std::min(bound, side->buffer->shape[side->axes[i]]->int_value);
       }
       elements *= static_cast<double>(bounds.emplace_back(std::max<int64_t>(bound, 1)));
     }
-    const bool is_large = copy.src.buffer->scope == ir::Scope::Global &&
+    const bool is_large = copy.src.buffer->scope == Scope::Global &&
                           elements > static_cast<double>(kElementsPerThread * site.threads.count);
     if (is_large && is_shift(copy)) return piece_by_piece(copy, at, site);
     constexpr double kMostElementsPerThread = 4096;
@@ -96,7 +89,7 @@ class Separation {
   /// `shape` bounds that of the tile.
   Block through_registers(const Copy& copy, const std::vector<int64_t>& shape, const Location& at) {
     const Buffer& source = copy.src.buffer;
-    const Buffer held = unit_.add_temporary(source->name + "_moved", source->dtype, ir::Scope::Fragment, shape, at);
+    const Buffer held = unit_.add_temporary(source->name + "_moved", source->dtype, Scope::Fragment, shape, at);
     if (equal(copy.src.tile_shape(), held->shape))
       return {{at, Copy{copy.src, Region::whole(held)}}, {at, Copy{Region::whole(held), copy.dst}}};
     const auto masked = [&](const Region& from, const Region& to) {

@@ -1,4 +1,3 @@
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -7,16 +6,12 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Expr;
 using ir::Op;
-using ir::Stmt;
 
-/// A comparison has this value for every element in the first `trips` iterations.
+/// A comparison has this value for every element in the first `iterations` iterations.
 struct EarlyValue {
   bool value = false;
-  Expr trips;  // int64.
+  Expr iterations;  // int64.
 };
 
 Expr refold(const Expr& expr) {
@@ -38,9 +33,9 @@ class MaskFolder {
     });
   }
 
-  /// The loop's body for its first `trips()` iterations; those are not set if it has no masks.
+  /// The loop's body for its first `iterations()` iterations; those are not set if it has no masks.
   const Block& folded() const { return folded_; }
-  const Expr& trips() const { return trips_; }
+  const Expr& iterations() const { return iterations_; }
 
  private:
   Block fold(const Block& block, Site site) {
@@ -57,8 +52,8 @@ class MaskFolder {
 
   Expr fold(const Expr& expr, const Site& site) {
     const std::optional<EarlyValue> early = early_value(expr, site);
-    if (!early || site.facts.proves(early->trips <= 0)) return refold(expr);
-    trips_ = trips_ ? min(trips_, early->trips) : early->trips;
+    if (!early || site.facts.proves(early->iterations <= 0)) return refold(expr);
+    iterations_ = iterations_ ? min(iterations_, early->iterations) : early->iterations;
     return ir::bool_constant(early->value);
   }
 
@@ -90,35 +85,34 @@ class MaskFolder {
   ir::Var counter_;
   std::set<ir::Var> inner_vars_;
   Block folded_;
-  Expr trips_;
+  Expr iterations_;
 };
 
 bool is_worth_splitting(const Stmt& stmt) {
   const auto* loop = stmt.as<ir::For>();
   return loop != nullptr && loop->kind == ir::LoopKind::Pipelined && loop->extent->type == kInt32 &&
-         !has_load(loop->extent) && !effects_of(stmt).jumps &&
-         std::any_of(loop->body.begin(), loop->body.end(), [](const Stmt& nested) { return nested.is<ir::Gemm>(); });
+         !has_load(loop->extent) && !effects_of(stmt).jumps && std::ranges::any_of(loop->body, &Stmt::is<ir::Gemm>);
 }
 
 std::optional<Block> split(const Stmt& stmt, const Site& site, Remarks& remarks) {
   if (!is_worth_splitting(stmt)) return std::nullopt;
   const MaskFolder masks(stmt, site);
-  if (!masks.trips()) return std::nullopt;
+  if (!masks.iterations()) return std::nullopt;
   const Location& at = stmt.location();
   ir::For early = *stmt.as<ir::For>();
   ir::For late = early;
   early.body = masks.folded();
-  if (site.facts.proves(early.extent <= masks.trips())) return Block{{at, early}};
+  if (site.facts.proves(early.extent <= masks.iterations())) return Block{{at, early}};
 
-  const ir::Var trips = ir::make_var("unmasked_trips");
-  const Expr count = site.facts.simplify(cast(kInt32, max(min(masks.trips(), early.extent), 0)));
+  const ir::Var iterations = ir::make_var("unmasked_iterations");
+  const Expr count = site.facts.simplify(cast(kInt32, max(min(masks.iterations(), early.extent), 0)));
   remarks.add(Remark::Kind::Schedule, at,
-              "the leading trips, in which the masks are known, have a loop of their own without them");
-  early.extent = trips;
+              "the leading iterations, in which the masks are known, have a loop of their own without them");
+  early.extent = iterations;
   late.var = ir::make_var(early.var->name + "_masked");
-  late.extent = late.extent - trips;
-  late.body.insert(late.body.begin(), {at, ir::Let{early.var, Expr(trips) + late.var}});
-  return Block{{at, ir::Let{trips, count}}, {at, early}, ir::with_fresh_bindings({{at, late}}).front()};
+  late.extent = late.extent - iterations;
+  late.body.insert(late.body.begin(), {at, ir::Let{early.var, Expr(iterations) + late.var}});
+  return Block{{at, ir::Let{iterations, count}}, {at, early}, ir::with_fresh_bindings({{at, late}}).front()};
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "analysis/manual.h"
-#include "analysis/site.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
@@ -12,10 +11,6 @@
 
 namespace tileweave::passes {
 namespace {
-
-using ir::Block;
-using ir::Buffer;
-using ir::Stmt;
 
 class Batcher {
  public:
@@ -54,9 +49,9 @@ class Batcher {
  private:
   Buffer filled_by(const Stmt& stmt) const {
     const auto* copy = stmt.as<ir::Copy>();
-    if (copy == nullptr || copy->src.buffer->scope != ir::Scope::Global) return {};
+    if (copy == nullptr || copy->src.buffer->scope != Scope::Global) return {};
     const Buffer& buffer = copy->dst.buffer;
-    if (buffer->scope != ir::Scope::Shared || buffer->dtype != copy->src.buffer->dtype ||
+    if (buffer->scope != Scope::Shared || buffer->dtype != copy->src.buffer->dtype ||
         timed_.contains(storage_of(buffer)) ||
         !std::all_of(copy->dst.extents.begin(), copy->dst.extents.end(), ir::as_int)) {
       return {};

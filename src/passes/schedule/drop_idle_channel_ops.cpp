@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
@@ -8,8 +7,6 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Block;
-using ir::Stmt;
 using Channels = std::set<const ir::Channel*>;
 
 template <class Op>

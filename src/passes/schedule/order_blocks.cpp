@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
@@ -9,13 +8,9 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Expr;
-using ir::Stmt;
-
 /// How the work of a kernel's pipelined loops depends on its block indices.
 struct Workload {
-  std::optional<int> growing_axis;  // Later blocks along it make more trips.
+  std::optional<int> growing_axis;  // Later blocks along it make more iterations.
   /// Some tiles are the same for a whole row of blocks, and others for a whole column.
   bool rows_share = false, columns_share = false;
 };
@@ -26,17 +21,18 @@ Workload survey(const CompilationUnit& unit) {
   walk(kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     const auto* loop = stmt.as<ir::For>();
     if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined) return;
-    const Expr trips = site.facts.simplify(loop->extent);
+    const Expr iterations = site.facts.simplify(loop->extent);
     for (int axis = 0; axis < 3; ++axis) {
-      const auto trips_at = [&](int index) { return substitute(trips, {{kernel.block_index[axis], index}}); };
+      const auto iterations_at = [&](int index) { return substitute(iterations, {{kernel.block_index[axis], index}}); };
       constexpr int kFar = 1 << 12;
-      const bool grows = uses(trips, kernel.block_index[axis]) && !site.facts.proves(trips_at(kFar) <= trips_at(0));
-      if (grows && !has_load(trips) && !workload.growing_axis) workload.growing_axis = axis;
+      const bool grows =
+          uses(iterations, kernel.block_index[axis]) && !site.facts.proves(iterations_at(kFar) <= iterations_at(0));
+      if (grows && !has_load(iterations) && !workload.growing_axis) workload.growing_axis = axis;
     }
     for (const ir::Access& access : effects_of(loop->body).accesses) {
-      if (access.region.buffer->scope != ir::Scope::Global || access.writes() || access.region.axes.empty()) continue;
+      if (access.region.buffer->scope != Scope::Global || access.writes() || access.region.axes.empty()) continue;
       const auto depends_on = [&](int axis) {
-        return std::any_of(access.region.origin.begin(), access.region.origin.end(), [&](const Expr& index) {
+        return std::ranges::any_of(access.region.origin, [&](const Expr& index) {
           return uses(site.facts.simplify(index), kernel.block_index[axis]);
         });
       };
@@ -68,7 +64,7 @@ class Renumbering {
 
   /// The longest blocks of each `lines` lines start first, so that short ones fill the gaps at the end.
   void longest_first(int axis, int lines) {
-    unit_.remarks.add(Remark::Kind::Schedule, unit_.kernel.at, "the blocks with the most trips start first");
+    unit_.remarks.add(Remark::Kind::Schedule, unit_.kernel.at, "the blocks with the most iterations start first");
     const int second = axis == 0 ? 1 : 0;
     const int third = axis == 2 ? 1 : 2;
     const Expr number = (index(2) * extent(1) + index(1)) * extent(0) + index(0);

@@ -20,14 +20,14 @@ void order_clusters(CompilationUnit& unit, const Setup& setup) {
 
   for (int axis = 0; axis < 3; ++axis) {
     unit.hardware_block[axis] = ir::make_var("hardware_block");
-    unit.prologue.emplace_back(
-        kernel.at, ir::Let{coarse.hardware_block[axis], ir::Expr(unit.hardware_block[axis]) / cluster[axis]});
+    unit.prologue.emplace_back(kernel.at,
+                               ir::Let{coarse.hardware_block[axis], Expr(unit.hardware_block[axis]) / cluster[axis]});
   }
   append(unit.prologue, coarse.prologue);
   for (int axis = 0; axis < 3; ++axis) {
-    const ir::Expr first = ir::Expr(coarse.kernel.block_index[axis]) * cluster[axis];
+    const Expr first = Expr(coarse.kernel.block_index[axis]) * cluster[axis];
     unit.prologue.emplace_back(
-        kernel.at, ir::Let{kernel.block_index[axis], first + ir::Expr(unit.hardware_block[axis]) % cluster[axis]});
+        kernel.at, ir::Let{kernel.block_index[axis], first + Expr(unit.hardware_block[axis]) % cluster[axis]});
   }
 }
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -10,14 +9,10 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
-
 /// Blocks get equal shares of the tiles, which is fair only if every tile is as much work as the next.
 bool tiles_are_alike(const CompilationUnit& unit, const Block& body) {
   bool alike = true;
-  walk(body, analysis::Site::at_start(unit), [&](const Stmt& stmt, const analysis::Site& site) {
+  walk(body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     if (stmt.is_collective() || !has_collective(stmt)) return;
     for_each_expr(
         stmt, [&](const Expr& expr) { alike = alike && unit.alignment.is_known_at_launch(site.facts.simplify(expr)); });

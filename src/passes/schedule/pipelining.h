@@ -5,9 +5,9 @@
 namespace tileweave::passes {
 
 /// The slots that the loads of a loop get; 0 if the loop is not pipelined.
-int pipeline_depth(const ir::Stmt& stmt, const Strategy& strategy);
+int pipeline_depth(const Stmt& stmt, const Strategy& strategy);
 
 /// The shared buffer that `stmt` overwrites from global memory, if that is all that it does.
-ir::Buffer tile_loaded_by(const ir::Stmt& stmt);
+Buffer tile_loaded_by(const Stmt& stmt);
 
 }  // namespace tileweave::passes

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -10,11 +9,6 @@
 
 namespace tileweave::passes {
 namespace {
-
-using analysis::Site;
-using ir::Block;
-using ir::Scope;
-using ir::Stmt;
 
 bool is_gemm(const Stmt& stmt) { return stmt.is<ir::Gemm>(); }
 
@@ -43,8 +37,7 @@ bool hides_own_latency(const Stmt& loop, const CompilationUnit& unit, const targ
     return access.writes() && access.region.buffer->scope != Scope::Fragment;
   };
   return analysis::block_count(unit.kernel).value_or(crowd) >= crowd &&
-         std::ranges::none_of(effects_of(loop).accesses, writes_memory) &&
-         !ir::contains({loop}, [](const Stmt& nested) { return nested.is<ir::Reduce>(); });
+         std::ranges::none_of(effects_of(loop).accesses, writes_memory) && !ir::contains({loop}, &Stmt::is<ir::Reduce>);
 }
 
 /// Cuts each load of a whole fragment in two: into spare registers, as the data is in memory, and from there.
@@ -55,7 +48,7 @@ Block with_landing_buffers(const Stmt& stmt, const Site& site, CompilationUnit& 
   int64_t room = tuning.prefetch_bytes_per_thread * site.threads.count;
   loop.body = rewrite(loop.body, site.inside(stmt), [&](const Stmt& nested, const Site& here) -> std::optional<Block> {
     if (!loads_into(nested, Scope::Fragment)) return Block{nested};
-    const Stmt plain = map_exprs(nested, [&](const ir::Expr& expr) { return here.facts.simplify(expr); });
+    const Stmt plain = map_exprs(nested, [&](const Expr& expr) { return here.facts.simplify(expr); });
     const auto [src, dst] = std::pair(plain.as<ir::Copy>()->src, plain.as<ir::Copy>()->dst);
     // Registers are spent only on a load that moves with the loop, and on nothing else in it.
     if (!dst.is_whole() || src.buffer->dtype.bits() < 8 || !ir::uses({plain}, loop.var) ||
@@ -68,7 +61,7 @@ Block with_landing_buffers(const Stmt& stmt, const Site& site, CompilationUnit& 
     room -= bytes;
     const Location& at = nested.location();
     ir::Copy load = *plain.as<ir::Copy>();
-    load.dst = ir::Region::whole(
+    load.dst = Region::whole(
         ir::make_on_chip_buffer(dst.buffer->name + "_next", src.buffer->dtype, Scope::Fragment, shape, at));
     unit.landing_buffers.insert(load.dst.buffer);
     return Block{{at, load}, {at, ir::Copy{load.dst, dst}}};

@@ -70,8 +70,8 @@ class RoleBarrierPlacer {
 
   bool overwrites(const std::set<Buffer>& tensors, const Stmt& stmt) const {
     const ir::Effects effects = effects_of(stmt);
-    return std::any_of(tensors.begin(), tensors.end(),
-                       [&](const Buffer& tensor) { return analysis::may_be_written(tensor, effects, kernel_); });
+    return std::ranges::any_of(
+        tensors, [&](const Buffer& tensor) { return analysis::may_be_written(tensor, effects, kernel_); });
   }
 
   /// Whether reads after it may see new values.

@@ -15,12 +15,7 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
 using ir::Access;
-using ir::Block;
-using ir::Buffer;
-using ir::Scope;
-using ir::Stmt;
 using Node = DependenceGraph::Node;
 
 bool is_product(const Stmt& stmt) { return stmt.is_collective() && effects_of(stmt).computes_asynchronously; }
@@ -119,8 +114,7 @@ class LoopScheduler {
   bool admits_prefetching(const Refusal& refuse) const {
     if (effects_.jumps) return refuse("the loop has a break, a continue or a return");
     // Groups of copies are counted, so those of an inner loop would upset this one.
-    if (contains(loop_.body, [](const Stmt& nested) { return nested.is<ir::AsyncCopyCommit>(); }))
-      return refuse("an inner loop prefetches already");
+    if (contains(loop_.body, &Stmt::is<ir::AsyncCopyCommit>)) return refuse("an inner loop prefetches already");
     if (analysis::synchronizes_beyond_block(loop_.body))
       return refuse("loads cannot move above the loop's waits and fences");
     return true;

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
-#include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
@@ -11,14 +10,6 @@
 
 namespace tileweave::passes {
 namespace {
-
-using analysis::Site;
-using ir::Block;
-using ir::Buffer;
-using ir::Expr;
-using ir::Region;
-using ir::Scope;
-using ir::Stmt;
 
 int64_t bytes_of(const Buffer& buffer) { return buffer->dtype.bytes(product(constants_of(buffer->shape))); }
 

@@ -116,10 +116,10 @@ bool storages_overlap(const ir::Buffer& a, const ir::Buffer& b, const analysis::
 const Touch* TouchPool::intern(Touch touch) {
   constexpr size_t kMostWithBounds = 128;
   std::deque<Touch>& known = touches_[touch.buffer];
-  auto found = std::find(known.begin(), known.end(), touch);
+  auto found = std::ranges::find(known, touch);
   if (found == known.end() && known.size() >= kMostWithBounds) {
     touch.bounds.clear();
-    found = std::find(known.begin(), known.end(), touch);
+    found = std::ranges::find(known, touch);
   }
   return found != known.end() ? &*found : &known.emplace_back(std::move(touch));
 }
@@ -143,7 +143,7 @@ bool is_hazard(const Touch& earlier, const Touch& later, const analysis::Compila
   const bool is_authors =
       !earlier.collective && !later.collective && !earlier.buffer->internal && !later.buffer->internal;
   if (is_authors && (later.buffer->scope == ir::Scope::Global || !unit.switches.insert_barriers)) return false;
-  // Indices say nothing of addresses in a tensor that each trip of a loop may lay out anew.
+  // Indices say nothing of addresses in a tensor that each iteration of a loop may lay out anew.
   const auto is_fixed = [&](const Expr& part) { return unit.alignment.is_known_at_launch(part); };
   if (earlier.buffer != later.buffer || !std::ranges::all_of(description_of(later.buffer), is_fixed))
     return storages_overlap(storage_of(earlier.buffer), storage_of(later.buffer), unit);

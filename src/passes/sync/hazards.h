@@ -37,7 +37,7 @@ class TouchPool {
 /// The touches of `stmt`, with those of the statements in it.
 std::vector<Touch> touches_of(const ir::Stmt& stmt, const analysis::Site& site);
 
-/// Whether two different threads may touch one address, in an order that matters. Shared memory must be planned.
+/// Whether two different threads may touch one address, in an order that matters. Shared memory must be allocated.
 bool is_hazard(const Touch& earlier, const Touch& later, const analysis::CompilationUnit& unit);
 
 }  // namespace tileweave::passes

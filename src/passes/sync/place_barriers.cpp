@@ -20,9 +20,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Stmt;
 using layout::ThreadRange;
 
 using Pending = std::set<const Touch*>;
@@ -42,14 +39,12 @@ std::string to_text(const Hazard& hazard) {
   return format("since `{}` is {} here, and other threads have {} it", later->buffer->name, verb(later), verb(earlier));
 }
 
-bool has_scope(const Stmt& stmt) {
-  return ir::contains({stmt}, [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); });
-}
+bool has_scope(const Stmt& stmt) { return ir::contains({stmt}, &Stmt::is<layout::ThreadScope>); }
 
 bool has_own_barrier(const Stmt& stmt) {
   const auto* loop = stmt.as<ir::For>();
   const auto is_barrier = [](const Stmt& nested) { return nested.is<ir::RangeBarrier>(); };
-  return loop != nullptr && std::any_of(loop->body.begin(), loop->body.end(), is_barrier);
+  return loop != nullptr && std::ranges::any_of(loop->body, is_barrier);
 }
 
 Stmt with_blocks(const Stmt& stmt, const std::vector<Block>& blocks) {
@@ -109,9 +104,8 @@ class BarrierPlacer {
   static bool has_unscoped_collective(const Stmt& stmt) {
     bool found = stmt.is_collective();
     if (stmt.is<layout::ThreadScope>()) return false;
-    for_each_block(stmt, [&](const Block& nested) {
-      found = found || std::any_of(nested.begin(), nested.end(), has_unscoped_collective);
-    });
+    for_each_block(stmt,
+                   [&](const Block& nested) { found = found || std::ranges::any_of(nested, has_unscoped_collective); });
     return found;
   }
 
@@ -120,7 +114,7 @@ class BarrierPlacer {
     if (pending.empty()) return std::nullopt;
     if (const auto hazard = hazard_during_wait(block, position, site, pending)) return hazard;
     if (is_open(stmt)) {
-      // A barrier ahead of a loop is cheaper than one in it, unless each trip has one anyway.
+      // A barrier ahead of a loop is cheaper than one in it, unless each iteration has one anyway.
       const bool hoists = analysis::is_loop(stmt) && !has_own_barrier(stmt);
       return first_hazard(hoists ? touches(stmt, site) : header_touches(stmt, site), site, pending);
     }
@@ -168,7 +162,7 @@ class BarrierPlacer {
   bool is_handover(const Touch& earlier, const Touch& later, const Site& site, const Pending& pending) const {
     const auto writes = [](const Touch& touch) { return touch.kind != ir::Access::Kind::Read; };
     // Ranges that only store to a tensor each have their part of it.
-    const bool is_output = later.buffer->scope == ir::Scope::Global && writes(earlier) && writes(later);
+    const bool is_output = later.buffer->scope == Scope::Global && writes(earlier) && writes(later);
     if (is_output || earlier.signal != Touch::Signal::None || later.signal != Touch::Signal::None) return false;
     const auto holds_some_up = [&](const Touch* touch) {
       return touch->signal == Touch::Signal::Awaited && site.threads.overlaps(touch->threads) &&
@@ -253,7 +247,7 @@ class BarrierPlacer {
         known = pending.size();
         Pending state = pending;
         placed = place(body, site.inside(stmt), state, converged);
-        // A `while` reads its condition again after each trip.
+        // A `while` reads its condition again after each iteration.
         if (converged && stmt.is<ir::While>() && first_hazard(header_touches(stmt, site), site, state)) {
           note(stmt, first_hazard(header_touches(stmt, site), site, state));
           placed.emplace_back(stmt.location(), ir::RangeBarrier{});

@@ -9,11 +9,6 @@
 namespace tileweave::passes {
 namespace {
 
-using analysis::Site;
-using ir::Block;
-using ir::Expr;
-using ir::Stmt;
-
 /// Whether one statement of `arm` needs a barrier before another, or before itself in a loop.
 bool has_inner_hazard(const Block& arm, const Site& start, const CompilationUnit& unit) {
   TouchPool pool;
@@ -26,7 +21,7 @@ bool has_inner_hazard(const Block& arm, const Site& start, const CompilationUnit
     };
     if (site.loop_depth > start.loop_depth) remember();
     for (const Touch& touch : touches) {
-      found = found || std::any_of(earlier.begin(), earlier.end(), [&](const Touch* other) {
+      found = found || std::ranges::any_of(earlier, [&](const Touch* other) {
                 return (other->kind == ir::Access::Kind::Read) != (touch.kind == ir::Access::Kind::Read) &&
                        is_hazard(*other, touch, unit);
               });
@@ -92,7 +87,7 @@ class BranchSplitter {
     Block arm{stmt};
     Block result;
     for (const ir::Var& var : stmt.is<ir::For>() ? std::vector<ir::Var>() : bindings_of(stmt)) {
-      const ir::Buffer kept = unit_.add_temporary(var->name, var->type, ir::Scope::Local, {}, at);
+      const Buffer kept = unit_.add_temporary(var->name, var->type, Scope::Local, {}, at);
       arm.emplace_back(at, ir::Store{kept, {}, var});
       saved[var] = load(kept, {});
       result.emplace_back(at, ir::Let{var, saved[var]});
