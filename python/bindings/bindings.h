@@ -16,6 +16,7 @@ void bind_ir(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
 void bind_manual_scheduling(nanobind::module_& module);
 void bind_compiler(nanobind::module_& module);
+void bind_ir_text(nanobind::module_& module);
 void bind_report(nanobind::module_& module);
 void bind_eval(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);

@@ -117,7 +117,8 @@ void bind_options(nb::module_& module) {
       .def_rw("flags", &Options::flags)
       .def_rw("postprocess", &Options::postprocess)
       .def_rw("observer", &Options::observer)
-      .def_rw("dump_ir", &Options::dump_ir);
+      .def_rw("dump_ir", &Options::dump_ir)
+      .def_rw("verify_passes", &Options::verify_passes);
 }
 
 }  // namespace

@@ -78,6 +78,7 @@ NB_MODULE(_core, module) {
              nb::arg("executable") = false);
   bind_ir(module);
   bind_compiler(module);
+  bind_ir_text(module);
   bind_report(module);
   bind_eval(module);
   bind_runtime(module);

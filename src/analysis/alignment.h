@@ -4,7 +4,7 @@
 #include <set>
 
 #include "arith/facts.h"
-#include "ir/buffer.h"
+#include "ir/fields.h"
 #include "support/remarks.h"
 
 namespace tileweave::analysis {
@@ -38,6 +38,12 @@ class Alignment {
 
   const std::map<ir::Buffer, int64_t>& assumed_bases() const { return bases_; }
   const std::vector<ir::Expr>& assumed_conditions() const { return conditions_; }
+  bool may_assume() const { return may_assume_; }
+  /// What has been assumed, in the text form.
+  void spell_assumptions(ir::Syntax& s) {
+    s.attributes("@assumed_base ", bases_);
+    s.attribute("@assumed_conditions ", conditions_, !conditions_.empty());
+  }
 
  private:
   bool may_assume_ = false;

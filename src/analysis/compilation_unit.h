@@ -38,7 +38,9 @@ struct ScheduledStatement {
 };
 
 /// A kernel on its way through the passes, with all that they have decided about it.
+/// compiler/unit_text.cpp must list each decision.
 struct CompilationUnit {
+  const ir::Function* function = nullptr;  // Which the kernel came from.
   ir::Kernel kernel;
   Switches switches;
   Alignment alignment;

@@ -42,6 +42,7 @@ struct Options {
   std::function<std::string(const std::string& source)> postprocess;
   PassObserver observer;
   bool dump_ir = false;
+  bool verify_passes = false;  // Run the verifier after each. For tests of the compiler.
 };
 
 /// A function as CUDA text and a launch plan: all of a compile that is tileweave's own work.

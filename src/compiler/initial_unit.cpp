@@ -82,7 +82,10 @@ std::vector<Var> dynamic_sizes(const ir::Function& function) {
 }
 
 CompilationUnit initial_unit(const ir::Function& function, const ir::Kernel& kernel, const Options& options) {
-  CompilationUnit unit{.kernel = kernel, .switches = options.switches, .alignment = alignment_of(function, options)};
+  CompilationUnit unit{.function = &function,
+                       .kernel = kernel,
+                       .switches = options.switches,
+                       .alignment = alignment_of(function, options)};
   for (const Var& size : dynamic_sizes(function)) unit.facts.assume(Expr(size) >= 0);
   for (const ir::Requirement& requirement : function.requirements) unit.facts.assume(requirement.condition);
   assume_ordinary_axes(function, unit);

@@ -1,6 +1,7 @@
 #include "compiler/pass_runner.h"
 
-#include "ir/printer.h"
+#include "compiler/unit_text.h"
+#include "ir/verifier.h"
 
 namespace tileweave::compiler {
 
@@ -15,9 +16,35 @@ analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const
                               StepTimer& timer) {
   for (const Pass& pass : passes_of(phase)) {
     pass.run(unit, setup);
-    timer.finish(pass.name, [&] { return to_text(unit.kernel.body); });
+    timer.finish(pass.name, [&] { return to_text(unit, setup); });
+    if (timer.options().verify_passes) verify_after(pass, unit);
   }
   return unit;
+}
+
+std::vector<Pass> all_passes() {
+  std::vector<Pass> all;
+  for (size_t phase = 0; phase < enumerators<Phase>().size(); ++phase) {
+    for (const Pass& pass : passes_of(static_cast<Phase>(phase))) all.push_back(pass);
+  }
+  return all;
+}
+
+void verify(const analysis::CompilationUnit& unit) {
+  ir::Kernel kernel = unit.kernel;
+  kernel.body.insert(kernel.body.begin(), unit.prologue.begin(), unit.prologue.end());
+  const auto& block = unit.hardware_block[0] ? unit.hardware_block : kernel.block_index;
+  std::vector<ir::Var> indices{block[0], block[1], block[2], unit.workers};
+  std::erase(indices, ir::Var());
+  ir::verify(*unit.function, kernel, indices);
+}
+
+void verify_after(const Pass& pass, const analysis::CompilationUnit& unit) {
+  try {
+    verify(unit);
+  } catch (const CompileError& error) {
+    throw InternalError(format("the IR is invalid after the pass {}: {}", pass.name, error.what()));
+  }
 }
 
 }  // namespace tileweave::compiler

@@ -14,6 +14,7 @@ class StepTimer {
 
   /// `dump` gives the IR after the step, and is called only if that is wanted.
   void finish(const std::string& step, const std::function<std::string()>& dump = {});
+  const Options& options() const { return options_; }
 
  private:
   const Options& options_;
@@ -22,5 +23,12 @@ class StepTimer {
 
 analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const passes::Setup& setup,
                               StepTimer& timer);
+
+/// Of all phases, in order.
+std::vector<Pass> all_passes();
+
+void verify(const analysis::CompilationUnit& unit);
+/// The same, but what is wrong is an `InternalError` that names `pass`.
+void verify_after(const Pass& pass, const analysis::CompilationUnit& unit);
 
 }  // namespace tileweave::compiler

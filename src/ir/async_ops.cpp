@@ -4,7 +4,7 @@ namespace tileweave::ir {
 
 void AsyncCopyWait::fields(Fields& f) {
   f.data("pending", pending);
-  for (Buffer& buffer : filled) f.buffer("filled", buffer);
+  f.buffers("filled", filled);
 }
 
 void AsyncCopyWait::effects(Effects& e) const {

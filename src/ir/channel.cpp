@@ -25,28 +25,56 @@ Channel make_channel(const std::string& name, int slots, int consumer_warps, con
           .next_release = variable("_next_release")};
 }
 
+void spell(Syntax& s, ChannelRef& ref) {
+  Channel channel = ref ? *ref : Channel();
+  s.item(channel.full);
+  std::shared_ptr<const void>& known = s.shared[channel.full];
+  if (!known) {
+    s.record([&] {
+      s.data("buffers", channel.buffers);
+      s.data("slots", channel.slots, 1);
+      s.data("producer", channel.producer, 1);
+      s.data("consumer", channel.consumer);
+      s.data("consumer_warps", channel.consumer_warps);
+      s.data("read_by_lanes", channel.read_by_lanes);
+      s.data("empty", channel.empty);
+      s.data("slot", channel.slot);
+      s.data("phase", channel.phase);
+      s.data("next_release", channel.next_release);
+    });
+    known = s.parses ? std::make_shared<const Channel>(channel) : ref;
+  }
+  if (s.parses) ref = std::static_pointer_cast<const Channel>(known);
+  TW_INVARIANT(ref == known);
+}
+
 void Roles::fields(Fields& f) {
-  for (Block& role : added) f.block("added", role);
+  f.data("channels", channels);
+  f.blocks("added", added);
   f.block("users", users);
 }
 
-void ChannelReserve::fields(Fields& f) const {
-  f.data("barrier", channel->empty->name);
+void ChannelReserve::fields(Fields& f) {
+  f.data("channel", channel);
   f.data("is_first", is_first);
 }
 
-void ChannelAcquire::fields(Fields& f) const { f.data("barrier", channel->full->name); }
 void ChannelAcquire::effects(Effects& e) const {
   for (const Buffer& buffer : channel->buffers) e.hand_over(buffer);
 }
 
-void ChannelRelease::fields(Fields& f) const {
-  f.data("barrier", channel->empty->name);
+void ChannelRelease::fields(Fields& f) {
+  f.data("channel", channel);
   f.data("is_late", is_late);
 }
 
 void ChannelRelease::effects(Effects& e) const {
   for (const Buffer& buffer : channel->buffers) e.hand_over(buffer);
+}
+
+void RoleBarrier::fields(Fields& f) {
+  f.data("channel", channel);
+  f.data("as_producer", as_producer);
 }
 
 }  // namespace tileweave::ir

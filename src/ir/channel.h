@@ -26,6 +26,9 @@ struct Channel {
 
 using ChannelRef = std::shared_ptr<const Channel>;
 
+/// A channel is known by its `full` barriers.
+void spell(Syntax& s, ChannelRef& ref);
+
 /// Splits the block into roles. Role 0 is the user's threads. Each further one is a single thread in a warp of its own,
 /// numbered after theirs.
 struct Roles {
@@ -43,7 +46,7 @@ struct ChannelReserve {
   ChannelRef channel;
   bool is_first = false;  // The slot is then known to be empty.
 
-  void fields(Fields& f) const;
+  void fields(Fields& f);
 };
 
 /// The consumers move on to the next slot and wait until it is full. The channel's buffers now mean that slot.
@@ -52,7 +55,7 @@ struct ChannelAcquire {
   static constexpr bool kCollective = true;
   ChannelRef channel;
 
-  void fields(Fields& f) const;
+  void fields(Fields& f) { f.data("channel", channel); }
   void effects(Effects& e) const;
 };
 
@@ -63,7 +66,7 @@ struct ChannelRelease {
   ChannelRef channel;
   bool is_late = false;  // It is the slot of the previous iteration; that of this one has been acquired too.
 
-  void fields(Fields& f) const;
+  void fields(Fields& f);
   void effects(Effects& e) const;
 };
 
@@ -75,7 +78,7 @@ struct RoleBarrier {
   ChannelRef channel;
   bool as_producer = false;
 
-  void fields(Fields& f) const { f.data("as_producer", as_producer); }
+  void fields(Fields& f);
   static void effects(Effects& e) { e.synchronizes = true; }
 };
 

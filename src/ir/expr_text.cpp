@@ -1,19 +1,9 @@
 #include "ir/expr_text.h"
 
-#include <array>
-
 #include "ir/math_function.h"
 #include "support/text.h"
 
 namespace tileweave::ir {
-namespace {
-
-struct Operator {
-  std::string_view symbol;
-  int precedence = 0;  // Python's order; 0 for what is not written as an operator.
-};
-
-constexpr int kComparison = 4;
 
 Operator operator_of(Op op) {
   switch (op) {
@@ -41,8 +31,11 @@ Operator operator_of(Op op) {
   }
 }
 
+namespace {
+
+bool is_constant(const Expr& expr) { return expr->op == Op::IntConstant || expr->op == Op::FloatConstant; }
+
 std::string function_name(const Expr& expr) {
-  constexpr auto kCastModes = std::to_array<std::string_view>({"", ".rn", ".rz", ".rp", ".rm", ".rs", ".nosat"});
   switch (expr->op) {
     case Op::TruncDiv: return "truncdiv";
     case Op::TruncMod: return "truncmod";
@@ -77,13 +70,21 @@ std::string ExprWriter::operand(const Expr& expr, int weakest_precedence) {
     result = operand(expr->args[0], precedence == kComparison ? precedence + 1 : precedence);
     result.append(" ").append(symbol).append(" ");
   }
-  result += operand(expr->args.back(), precedence + 1);
+  result += expr->op == Op::Neg ? sole_operand(expr, precedence + 1) : operand(expr->args.back(), precedence + 1);
   return precedence < weakest_precedence ? format("({})", result) : result;
 }
 
+/// `-(1)` and `int64((1))` are operations on a constant, whereas `-1` and `int64(1)` are constants.
+std::string ExprWriter::sole_operand(const Expr& expr, int weakest_precedence) {
+  const Expr& value = expr->args[0];
+  return shows_all_types() && is_constant(value) ? format("({})", text(value)) : operand(value, weakest_precedence);
+}
+
 std::string ExprWriter::primary(const Expr& expr) {
-  if (expr->op == Op::IntConstant || expr->op == Op::FloatConstant) return constant_text(expr);
+  if (is_constant(expr)) return constant_text(expr);
   if (expr->op == Op::Variable) return name(expr->var);
+  if (expr->op == Op::Cast && expr->args.size() == 1)
+    return format("{}({})", function_name(expr), sole_operand(expr, 0));
   if (!expr->buffer) return format("{}({})", function_name(expr), list(expr->args));
 
   std::string element = name(expr->buffer);

@@ -1,10 +1,22 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "ir/buffer.h"
 
 namespace tileweave::ir {
+
+struct Operator {
+  std::string_view symbol;
+  int precedence = 0;  // Python's order; 0 for what is not written as an operator.
+};
+
+inline constexpr int kComparison = 4;
+Operator operator_of(Op op);
+
+/// What follows the type in a cast, by `CastMode`.
+inline constexpr auto kCastModes = std::to_array<std::string_view>({"", ".rn", ".rz", ".rp", ".rm", ".rs", ".nosat"});
 
 /// Writes expressions in the language's syntax. By default it uses the user's names and leaves out the types of
 /// integer constants, which suits messages.
@@ -22,6 +34,7 @@ class ExprWriter {
 
  private:
   std::string operand(const Expr& expr, int weakest_precedence);
+  std::string sole_operand(const Expr& expr, int weakest_precedence);
   std::string primary(const Expr& expr);
   std::string constant_text(const Expr& expr) const;
 };

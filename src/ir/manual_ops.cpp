@@ -5,22 +5,18 @@ namespace {
 
 using Kind = Access::Kind;
 
-void optional_region(Fields& f, std::string_view name, Region& region) {
-  if (region) f.region(name, region);
-}
-
 }  // namespace
 
 void MbarrierInit::fields(Fields& f) {
   f.buffer("barriers", barriers);
-  if (f.wants_attributes()) f.attribute("arrivals", join(arrivals));
+  f.data("arrivals", arrivals);
 }
 
 void MbarrierOp::fields(Fields& f) {
   f.data("kind", kind);
   f.region("barrier", barrier);
-  f.expr("operand", operand);
-  f.expr("block", block);
+  f.optional().expr("operand", operand);
+  f.optional().expr("block", block);
   f.data("orders_cluster", orders_cluster);
 }
 
@@ -32,7 +28,7 @@ void OneThread::fields(Fields& f) {
 void TmaCopy::fields(Fields& f) {
   f.region("src", src);
   f.region("dst", dst);
-  optional_region(f, "barrier", barrier);
+  f.optional().region("barrier", barrier);
   f.data("cluster_mask", cluster_mask);
 }
 
@@ -46,7 +42,7 @@ void TmaCopy::effects(Effects& e) const {
 void PeerCopy::fields(Fields& f) {
   f.region("src", src);
   f.region("dst", dst);
-  optional_region(f, "barrier", barrier);
+  f.optional().region("barrier", barrier);
   f.expr("block", block);
   f.data("in_bulk", in_bulk);
 }
@@ -73,7 +69,7 @@ void AsyncRunCopy::effects(Effects& e) const {
 void CopyGroupOp::fields(Fields& f) {
   f.data("kind", kind);
   f.data("pending", pending);
-  for (Buffer& buffer : buffers) f.buffer("buffers", buffer);
+  f.buffers("buffers", buffers);
 }
 
 void CopyGroupOp::effects(Effects& e) const {

@@ -36,7 +36,7 @@ struct ClusterBarrier {
   enum class Kind : uint8_t { Arrive, ArriveRelaxed, Wait, Sync };
   Kind kind = Kind::Sync;
 
-  void fields(Fields& f) { f.data("kind", kind); }
+  void fields(Fields& f) { f.data("kind", kind, Kind::Sync); }
   static void effects(Effects& e) { e.synchronizes = true; }
 };
 

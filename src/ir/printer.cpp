@@ -1,203 +1,156 @@
 #include "ir/printer.h"
 
-#include <algorithm>
-#include <cctype>
-#include <map>
+#include <utility>
 
 #include "ir/control.h"
 #include "ir/expr_text.h"
+#include "ir/remote_ops.h"
+#include "ir/syntax.h"
 
 namespace tileweave::ir {
 namespace {
 
-/// A word as it is; anything else in quotes, so that no text can pass for structure.
-std::string quoted_if_needed(const std::string& text) {
-  const auto is_word_part = [](unsigned char c) { return c >= 0x80 || c == '_' || std::isalnum(c) != 0; };
-  if (!text.empty() && std::all_of(text.begin(), text.end(), is_word_part)) return text;
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') quoted += '\\';
-    quoted += c == '\n' ? 'n' : c;
-  }
-  return quoted + '"';
-}
-
-/// Whatever no statement binds (buffers, dynamic sizes) is declared at the top, in order of first use.
-class Printer final : public ExprWriter {
+/// The text starts by declaring the variables that are mentioned ahead of any binding, and then the buffers. Those come
+/// in order of creation, on which passes depend.
+class Printer final : public Syntax, ExprWriter {
  public:
-  void function(const Function& function) {
-    std::vector<std::string> parameters;
-    for (const Parameter& parameter : function.parameters) {
-      parameters.push_back(parameter.tensor ? name(parameter.tensor) : bind(parameter.scalar));
-    }
-    line(format("def {}({}):", quoted_if_needed(function.name), join(parameters)));
-    ++depth_;
-    for (const Buffer& buffer : function.scratch) line("scratch " + name(buffer));
-    for (const Requirement& requirement : function.requirements) {
-      line(format("require {}, {}", text(requirement.condition), quoted_if_needed(requirement.message)));
-    }
-    for (const Kernel& each : function.kernels) kernel(each);
-    --depth_;
+  Printer() : Syntax(false) {}
+
+  std::string finish() const {
+    std::string result = variables_;
+    for (const auto& [serial, known] : buffers_) result += known.declaration;
+    return result.append(body_).append("\n");
   }
 
-  void statements(const Block& block) {
+  bool accept(std::string_view word, bool present) override {
+    if (present) body_ += word;
+    return present;
+  }
+  bool line(std::string_view start, bool present) override {
+    if (present) body_.append(body_.empty() ? "" : "\n").append(2 * depth_, ' ').append(start);
+    return present;
+  }
+  [[noreturn]] void fail() override { throw InternalError("the printer has met a value that has no text form"); }
+
+  void leaf(int64_t& number) override { body_ += std::to_string(number); }
+  void leaf(std::string& words) override { body_ += quoted_if_needed(words); }
+  void leaf(Expr& expr) override { body_ += text(expr); }
+  void leaf(Buffer& buffer) override { body_ += name(buffer); }
+  void leaf(Var& var) override { body_ += name(var); }
+  void bind(Var& var) override {
+    body_ += known_as(var).name;
+    if (var->type != kInt32) body_ += ": " + tileweave::to_text(var->type);
+  }
+  void parameter(Buffer& tensor, Var& scalar) override { tensor ? leaf(tensor) : bind(scalar); }
+  void statements(Block& block) override {
     for (const Stmt& stmt : block) statement(stmt);
   }
 
-  std::string finish() const { return declarations_ + body_; }
-
  private:
-  /// Prints any statement from its `fields`.
-  struct Members final : Fields {
-    explicit Members(Printer& owner) : printer(owner) {}
-
-    void add(std::string_view label, const std::string& value) { items.push_back(format("{}={}", label, value)); }
-    void expr(std::string_view label, Expr& value) override {
-      if (value) add(label, printer.text(value));
-    }
-    void exprs(std::string_view label, std::vector<Expr>& values) override {
-      add(label, format("[{}]", printer.list(values)));
-    }
-    void buffer(std::string_view label, Buffer& value) override {
-      if (value) add(label, printer.name(value));
-    }
-    void region(std::string_view label, Region& value) override {
-      if (value) add(label, printer.region(value));
-    }
-    void binding(std::string_view label, Var& value) override {
-      if (value) add(label, printer.bind(value));
-    }
-    void block(std::string_view label, Block& value) override { blocks.emplace_back(label, &value); }
-    void attribute(std::string_view label, const std::string& value) override { add(label, quoted_if_needed(value)); }
-    bool wants_attributes() const override { return true; }
-
-    Printer& printer;
-    std::vector<std::string> items;
-    std::vector<std::pair<std::string_view, const Block*>> blocks;
+  struct KnownVar {
+    std::string name;
+    bool is_declared = false;
+  };
+  struct KnownBuffer {
+    Buffer buffer;
+    std::string name, declaration;
   };
 
   bool shows_all_types() const override { return true; }
 
   std::string fresh_name(const std::string& wanted) {
-    const bool reads_as_number = !wanted.empty() && std::isdigit(static_cast<unsigned char>(wanted[0])) != 0;
-    const std::string word = quoted_if_needed(reads_as_number ? wanted + " " : wanted);
-    const int uses = ++name_counts_[word];
-    return uses == 1 ? word : format("{}#{}", word, uses);
+    const int uses = ++name_counts_[wanted];
+    return uses == 1 ? quoted_if_needed(wanted) : format("{}#{}", quoted_if_needed(wanted), uses);
   }
 
-  std::string bind(const Var& var) {
-    std::string& known = names_[var->serial];
-    if (known.empty()) known = fresh_name(var->name);
-    return format("{}: {}", known, var->type);
-  }
-
-  std::string name(const Var& var) override {
-    if (!names_.contains(var->serial)) declarations_ += bind(var) + "\n";
-    return names_[var->serial];
-  }
-
-  std::string name(const Buffer& buffer) override {
-    std::string& known = names_[buffer->serial];
-    if (!known.empty()) return known;
-    known = fresh_name(buffer->name);
-    std::string declaration = format("{}: {} {}[{}]", known, buffer->scope, buffer->dtype, list(buffer->shape));
-    if (!buffer->strides.empty()) declaration += format(" strides [{}]", list(buffer->strides));
-    if (buffer->view_of) declaration += " view of " + name(buffer->view_of);
-    if (buffer->pointer) declaration += " at " + name(buffer->pointer);
-    declarations_ += declaration + "\n";
+  KnownVar& known_as(const Var& var) {
+    TW_INVARIANT(static_cast<bool>(var));
+    KnownVar& known = vars_[var->serial];
+    if (known.name.empty()) known.name = fresh_name(var->name);
     return known;
   }
 
-  std::string region(const Region& region) {
-    std::string result = name(region.buffer);
-    if (region.is_whole() && region.axes == Region::whole(region.buffer).axes) return result;
-    std::vector<std::string> spans;
-    for (size_t axis = 0; axis < region.origin.size(); ++axis) {
-      const Expr& extent = region.extents[axis];
-      spans.push_back(text(region.origin[axis]) + (is_int(extent, 1) ? "" : " +: " + text(extent)));
-    }
-    return format("{}[{}] along ({})", result, join(spans), join(region.axes));
+  std::string name(const Var& var) override {
+    const bool must_declare = is_declaring_ || !vars_.contains(var->serial);
+    KnownVar& known = known_as(var);
+    if (must_declare && !std::exchange(known.is_declared, true))
+      variables_ += format("{}: {}\n", known.name, var->type);
+    return known.name;
   }
 
-  void line(const std::string& content) { body_.append(2 * depth_, ' ').append(content).append("\n"); }
-
-  void nested(const std::string& header, const Block& block) {
-    line(header + ":");
-    ++depth_;
-    statements(block);
-    --depth_;
+  std::string name(const Buffer& buffer) override {
+    TW_INVARIANT(static_cast<bool>(buffer));
+    const auto [first, last] = buffers_.equal_range(buffer->serial);
+    for (auto each = first; each != last; ++each) {
+      const Buffer& other = each->second.buffer;
+      if (&*other == &*buffer || (equal(other->shape, buffer->shape) && equal(other->strides, buffer->strides))) {
+        return each->second.name;
+      }
+    }
+    const std::string original = first == last ? "" : first->second.name;
+    KnownBuffer& known = buffers_.emplace(buffer->serial, KnownBuffer{buffer, fresh_name(buffer->name)})->second;
+    const bool was_declaring = std::exchange(is_declaring_, true);
+    std::string result = format("{}: {} {}[{}]", known.name, buffer->scope, buffer->dtype, list(buffer->shape));
+    if (!buffer->strides.empty()) result += format(" strides [{}]", list(buffer->strides));
+    if (buffer->view_of) result += " view of " + name(buffer->view_of);
+    if (buffer->pointer) result += " at " + name(buffer->pointer);
+    if (buffer->internal) result += " internal";
+    if (is_rank_table(buffer)) result += " builtin";
+    if (!original.empty()) result += " respells " + original;
+    is_declaring_ = was_declaring;
+    known.declaration = result + "\n";
+    return known.name;
   }
 
   void statement(const Stmt& stmt) {
     if (const auto* let = stmt.as<Let>()) {
       const std::string value = text(let->value);
-      line(format("let {} = {}", bind(let->var), value));
+      Var var = let->var;
+      line("let ", true);
+      bind(var);
+      body_.append(" = ").append(value);
     } else if (const auto* store = stmt.as<Store>()) {
-      line(format("{}[{}] = {}", name(store->buffer), list(store->indices), text(store->value)));
+      line(name(store->buffer), true);
+      body_.append("[").append(list(store->indices)).append("] = ");
+      body_ += text(store->value);
     } else if (const auto* branch = stmt.as<If>()) {
-      nested("if " + text(branch->condition), branch->then);
-      if (!branch->otherwise.empty()) nested("else", branch->otherwise);
+      line("if " + text(branch->condition), true);
+      arm(branch->then);
+      if (line("else", !branch->otherwise.empty())) arm(branch->otherwise);
     } else {
-      Members members(*this);
-      stmt.inspect(members);
-      std::string header = format("{}({})", stmt.name(), join(members.items));
-      if (members.blocks.empty()) line(header);
-      for (const auto& [label, block] : members.blocks) {
-        nested(members.blocks.size() == 1 ? header : format("{} {}", header, label), *block);
-        header = "then";
-      }
+      line(stmt.name(), true);
+      record([&] { stmt.inspect(*this); });
     }
   }
 
-  void kernel(const Kernel& kernel) {
-    std::vector<std::string> indices;
-    for (const auto& vars : {kernel.block_index, kernel.thread_index}) {
-      for (const Var& var : vars) indices.push_back(var ? bind(var) : "none");
-    }
-    line(format("kernel(grid=[{}], threads=[{}, {}, {}]) as {}:", list({kernel.grid.begin(), kernel.grid.end()}),
-                kernel.threads[0], kernel.threads[1], kernel.threads[2], join(indices)));
-    ++depth_;
-    kernel_options(kernel);
-    statements(kernel.body);
-    --depth_;
+  void arm(const Block& block) {
+    nested([&] {
+      for (const Stmt& stmt : block) statement(stmt);
+    });
   }
 
-  void kernel_options(const Kernel& kernel) {
-    if (kernel.block_order.panel != 0) {
-      line(format("@block_order {} {}", kernel.block_order.panel, kernel.block_order.by_column ? "columns" : "rows"));
-    }
-    if (kernel.min_blocks_per_sm != 0) line(format("@min_blocks_per_sm {}", kernel.min_blocks_per_sm));
-    if (kernel.cluster)
-      line(format("@cluster {} {} {}", (*kernel.cluster)[0], (*kernel.cluster)[1], (*kernel.cluster)[2]));
-    if (const RegisterHints& hints = kernel.register_hints; hints.producer + hints.consumer > 0 || !hints.rebalance) {
-      line(format("@register_hints {} {} {}", hints.producer, hints.consumer, hints.rebalance));
-    }
-    for (const std::string& source : kernel.prelude) line("@prelude " + quoted_if_needed(source));
-    for (const auto& [buffer, value] : kernel.safe_values) line(format("@safe_value {} {}", name(buffer), text(value)));
-    for (const auto& [buffer, ratio] : kernel.l2_hit_ratios) {
-      line(format("@l2_hit_ratio {} {}", name(buffer), text(ratio)));
-    }
-    for (const Buffer& buffer : kernel.may_alias) line("@may_alias " + name(buffer));
-  }
-
-  std::map<uint64_t, std::string> names_;  // By serial.
+  std::map<uint64_t, KnownVar> vars_;             // By serial.
+  std::multimap<uint64_t, KnownBuffer> buffers_;  // Likewise, with an entry for each spelling of the sizes.
   std::map<std::string, int> name_counts_;
-  std::string declarations_, body_;
-  size_t depth_ = 0;
+  std::string variables_, body_;
+  bool is_declaring_ = false;
 };
 
 }  // namespace
 
-std::string to_text(const Function& function) {
+std::string print(const std::function<void(Syntax&)>& rule) {
   Printer printer;
-  printer.function(function);
+  rule(printer);
   return printer.finish();
 }
 
+// The printer changes nothing.
+std::string to_text(const Function& function) {
+  return print([&](Syntax& s) { spell(s, const_cast<Function&>(function)); });
+}
+
 std::string to_text(const Block& block) {
-  Printer printer;
-  printer.statements(block);
-  return printer.finish();
+  return print([&](Syntax& s) { s.statements(const_cast<Block&>(block)); });
 }
 
 }  // namespace tileweave::ir

@@ -49,10 +49,10 @@ void Wait::fields(Fields& f) {
   f.exprs("indices", indices);
   f.data("relation", relation);
   f.expr("expected", expected);
-  f.data("order", order);
-  f.data("scope", scope);
+  f.data("order", order, MemoryOrder::Acquire);
+  f.data("scope", scope, MemoryScope::System);
   f.data("family", family);
-  f.binding("result", result);
+  f.optional().binding("result", result);
 }
 
 void Wait::effects(Effects& e) const {
@@ -76,8 +76,8 @@ void Transfer::fields(Fields& f) {
   f.expr("from", from);
   f.expr("bytes", bytes);
   f.expr("thread", thread);
-  f.data("threads", threads);
-  f.data("unroll", unroll);
+  f.data("threads", threads, 1);
+  f.data("unroll", unroll, 4);
   f.data("route", route);
   f.data("deferred", deferred);
 }

@@ -56,7 +56,7 @@ struct Fence {
   Puts puts = Puts::Ignored;
 
   void fields(Fields& f) {
-    f.data("scope", scope);
+    f.data("scope", scope, MemoryScope::System);
     f.data("puts", puts);
   }
   static void effects(Effects& e) { e.synchronizes = true; }

@@ -18,6 +18,18 @@ void Fields::exprs(std::string_view name, std::vector<Expr>& values) {
   for (Expr& value : values) expr(name, value);
 }
 
+void Fields::buffers(std::string_view name, std::vector<Buffer>& values) {
+  for (Buffer& value : values) buffer(name, value);
+}
+
+void Fields::bindings(std::string_view name, std::vector<Var>& values) {
+  for (Var& value : values) binding(name, value);
+}
+
+void Fields::blocks(std::string_view name, std::vector<Block>& values) {
+  for (Block& value : values) block(name, value);
+}
+
 void Fields::region(std::string_view name, Region& value) {
   buffer(name, value.buffer);
   exprs(name, value.origin);

@@ -5,50 +5,20 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/buffer.h"
+#include "ir/fields.h"
 #include "support/error.h"
 
 /// A statement is a plain struct that describes itself, wrapped in an immutable `Stmt`:
 ///
-///     static constexpr std::string_view kName;      // for dumps
-///     void fields(Fields&);                         // every member, once: drives printing, visiting and rewriting
+///     static constexpr std::string_view kName;      // in the text form
+///     void fields(Fields&);                         // every member, once: drives the text form, visits and rewrites
 ///     void effects(Effects&) const;                 // optional: what it touches, beyond the loads in its expressions
 ///     void verify(const Location&) const;           // optional: throws CompileError if it has no meaning
 ///     static constexpr bool kCollective = true;     // optional: all active threads must reach it together
 ///
 /// Analyses ask a statement; none of them keeps a list of kinds. Later layers add statements of their own.
+/// Only the parser has a list: see ir/parser.h.
 namespace tileweave::ir {
-
-class Stmt;
-
-/// Statements in order. A variable that one of them binds is visible to those after it.
-using Block = std::vector<Stmt>;
-
-/// Receives the members of a statement. An optional member that is not set is passed as an empty handle.
-class Fields {
- public:
-  virtual ~Fields() = default;
-  virtual void expr(std::string_view name, Expr& value) = 0;
-  virtual void buffer(std::string_view name, Buffer& value) = 0;
-  virtual void binding(std::string_view name, Var& value) = 0;
-  virtual void block(std::string_view name, Block& value) = 0;
-  virtual void exprs(std::string_view name, std::vector<Expr>& values);
-  virtual void region(std::string_view name, Region& value);
-  /// Plain data, which only printing needs.
-  virtual void attribute(std::string_view /*name*/, const std::string& /*value*/) {}
-  virtual bool wants_attributes() const { return false; }
-
-  template <class T>
-  void data(std::string_view name, const T& value) {
-    if (!wants_attributes()) return;
-    using tileweave::to_text;
-    if constexpr (requires { to_text(value); }) {
-      attribute(name, to_text(value));
-    } else {
-      attribute(name, to_text(static_cast<int>(value)));
-    }
-  }
-};
 
 struct Access {
   enum class Kind : uint8_t { Read, Write, Update, Atomic };

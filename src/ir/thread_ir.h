@@ -19,6 +19,9 @@ struct DeviceFunction {
   std::string definition;
 };
 
+/// Thread IR is printed, but never parsed.
+inline void spell(Syntax& s, std::shared_ptr<const DeviceFunction>& function) { s.expect(function->name); }
+
 /// How an instruction uses shared memory: each of a warp's first `lanes` lanes gives the address of `bytes` bytes.
 struct LaneAccess {
   std::string_view instruction;  // A literal; empty if it is no such instruction.
@@ -37,10 +40,10 @@ struct Invoke {
   LaneAccess access;  // At the one shared address among `args`.
 
   void fields(Fields& f) {
-    f.data("function", function->name);
-    if (f.wants_attributes()) f.attribute("template_args", join(template_args));
+    f.data("function", function);
+    f.data("template_args", template_args);
     f.exprs("args", args);
-    f.binding("result", result);
+    f.optional().binding("result", result);
   }
   static void effects(Effects& e) { e.opaque = true; }
 };

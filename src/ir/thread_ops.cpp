@@ -29,10 +29,10 @@ void Atomic::fields(Fields& f) {
   f.data("kind", kind);
   f.buffer("buffer", buffer);
   f.exprs("indices", indices);
-  f.expr("value", value);
+  f.optional().expr("value", value);
   f.data("order", order);
-  f.data("scope", scope);
-  f.binding("result", result);
+  f.data("scope", scope, MemoryScope::Device);
+  f.optional().binding("result", result);
 }
 
 void Atomic::effects(Effects& e) const {
@@ -60,24 +60,24 @@ void Atomic::verify(const Location& at) const {
 }
 
 void SyncThreads::fields(Fields& f) {
-  f.expr("id", id);
-  f.expr("count", count);
+  f.optional().expr("id", id);
+  f.optional().expr("count", count);
   f.data("arrive_only", arrive_only);
 }
 
 void WarpExchange::fields(Fields& f) {
   f.data("kind", kind);
   f.expr("mask", mask);
-  f.expr("value", value);
-  f.expr("lane", lane);
-  f.expr("width", width);
-  f.binding("result", result);
+  f.optional().expr("value", value);
+  f.optional().expr("lane", lane);
+  f.optional().expr("width", width);
+  f.optional().binding("result", result);
 }
 
 void ExternCall::fields(Fields& f) {
   f.data("callee", callee);
   f.exprs("args", args);
-  f.binding("result", result);
+  f.optional().binding("result", result);
 }
 
 void ExternCall::effects(Effects& e) const {
@@ -90,7 +90,7 @@ void ExternCall::effects(Effects& e) const {
 }
 
 void Print::fields(Fields& f) {
-  for (const std::string& text : texts) f.data("text", text);
+  f.data("texts", texts);
   f.exprs("values", values);
 }
 

@@ -98,7 +98,7 @@ Expr extreme(DType type, bool highest) {
 }  // namespace
 
 void Parallel::fields(Fields& f) {
-  for (Var& var : vars) f.binding("var", var);
+  f.bindings("vars", vars);
   f.exprs("extents", extents);
   f.data("vector_width", vector_width);
   f.block("body", body);
@@ -116,7 +116,7 @@ void Parallel::verify(const Location& at) const {
 void Copy::fields(Fields& f) {
   f.region("src", src);
   f.region("dst", dst);
-  f.data("allow_tma", allow_tma);
+  f.data("allow_tma", allow_tma, true);
   f.data("vector_width", vector_width);
 }
 
@@ -164,7 +164,7 @@ void Gemm::fields(Fields& f) {
   f.region("c", c);
   f.data("transpose_a", transpose_a);
   f.data("transpose_b", transpose_b);
-  f.expr("clear", clear);
+  f.optional().expr("clear", clear);
   f.data("policy", policy);
   f.data("completion", completion);
 }
@@ -242,7 +242,7 @@ void Reduce::fields(Fields& f) {
   f.data("dim", dim);
   f.data("combiner", combiner);
   f.data("absolute", absolute);
-  f.data("clear", clear);
+  f.data("clear", clear, true);
 }
 
 void Reduce::effects(Effects& e) const {

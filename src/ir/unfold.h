@@ -9,6 +9,12 @@ struct FixedWindow {
   int size = 1, stride = 1, dilation = 1, padding = 0;
 
   bool operator==(const FixedWindow&) const = default;
+  void fields(Fields& f) {
+    f.data("size", size, 1);
+    f.data("stride", stride, 1);
+    f.data("dilation", dilation, 1);
+    f.data("padding", padding);
+  }
 };
 
 /// `T.im2col`. It means what `body` does, and says what that is so that TMA can do it instead: `body` fills `dst` with
@@ -26,7 +32,7 @@ struct Unfold {
     f.region("dst", dst);
     f.expr("row", row);
     f.expr("column", column);
-    for (const int number : {window.size, window.stride, window.dilation, window.padding}) f.data("window", number);
+    f.data("window", window);
     f.block("body", body);
   }
 };

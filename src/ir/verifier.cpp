@@ -48,7 +48,7 @@ Region run_of(const Buffer& buffer, const std::vector<Expr>& indices, int lanes)
 
 class Verifier final : public Fields {
  public:
-  void function(const Function& function) {
+  Verifier(const Function& function, bool binds_once) : binds_once_(binds_once) {
     at_ = function.at;
     for (const Parameter& parameter : function.parameters) declare(parameter);
     for (const Buffer& buffer : function.scratch) {
@@ -61,7 +61,18 @@ class Verifier final : public Fields {
       launch_time(requirement.condition, "a condition outside T.Kernel");
       verify_condition(requirement.condition, at_);
     }
-    for (const Kernel& each : function.kernels) kernel(each);
+  }
+
+  void kernel(const Kernel& kernel, const std::vector<Var>& indices) {
+    at_ = kernel.at;
+    for (const Expr& extent : kernel.grid) {
+      launch_time(extent, "the grid");
+      verify_index(extent, at_);
+    }
+    verify_block_size(kernel);
+    pending_ = indices;
+    pending_.insert(pending_.end(), kernel.thread_index.begin(), kernel.thread_index.end());
+    scope(kernel.body);
   }
 
  private:
@@ -92,18 +103,6 @@ class Verifier final : public Fields {
     check(value);
   }
 
-  void kernel(const Kernel& kernel) {
-    at_ = kernel.at;
-    for (const Expr& extent : kernel.grid) {
-      launch_time(extent, "the grid");
-      verify_index(extent, at_);
-    }
-    verify_block_size(kernel);
-    pending_ = {kernel.block_index.begin(), kernel.block_index.end()};
-    pending_.insert(pending_.end(), kernel.thread_index.begin(), kernel.thread_index.end());
-    scope(kernel.body);
-  }
-
   /// Checks a block, in which the variables that its statement binds are visible.
   void scope(const Block& block) {
     const size_t outer = bound_.size();
@@ -114,6 +113,10 @@ class Verifier final : public Fields {
 
   void bind_pending() {
     for (const Var& var : pending_) {
+      // Copies of a block share the variables that hold addresses, to which tensors refer.
+      if (binds_once_ && !var->type.is_handle() && (!ever_bound_.insert(var).second || visible_.contains(var))) {
+        throw CompileError(at_, "`{}` is bound twice", var->name);
+      }
       if (visible_.insert(var).second) bound_.push_back(var);
     }
     pending_.clear();
@@ -245,9 +248,10 @@ class Verifier final : public Fields {
   }
   void block(std::string_view /*name*/, Block& /*value*/) override {}
 
+  bool binds_once_;
   Location at_, parallel_at_;
   std::set<Buffer> tensors_;
-  std::set<Var> visible_;
+  std::set<Var> visible_, ever_bound_;
   std::vector<Var> bound_;    // In the open scopes, innermost last.
   std::vector<Var> pending_;  // Bound by the current statement, and so not yet visible.
   Enclosing innermost_ = Enclosing::Nothing;
@@ -280,6 +284,13 @@ void verify_region(const Region& region, const Location& at) {
   }
 }
 
-void verify(const Function& function) { Verifier().function(function); }
+void verify(const Function& function) {
+  Verifier verifier(function, false);
+  for (const Kernel& each : function.kernels) verifier.kernel(each, {each.block_index.begin(), each.block_index.end()});
+}
+
+void verify(const Function& function, const Kernel& kernel, const std::vector<Var>& indices) {
+  Verifier(function, true).kernel(kernel, indices);
+}
 
 }  // namespace tileweave::ir

@@ -12,6 +12,10 @@ namespace tileweave::ir {
 ///   - each statement passes its own `verify`.
 void verify(const Function& function);
 
+/// The same for what a pass has made of one of its kernels, in which `indices` are the block indices. Each variable
+/// must also be bound only once, since passes keep what they know of it by its identity.
+void verify(const Function& function, const Kernel& kernel, const std::vector<Var>& indices);
+
 /// Parts of that, for the builder. Of a region: its rank and index types, and its constant bounds if it is on chip.
 void verify_block_size(const Kernel& kernel);
 void verify_region(const Region& region, const Location& at);

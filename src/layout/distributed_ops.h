@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/stmt.h"
-#include "layout/register_layout.h"
+#include "layout/layout_text.h"
 
 /// Statements that say which threads do the work.
 namespace tileweave::layout {
@@ -42,9 +42,12 @@ struct DistributedLoop {
   ir::Block body;
 
   void fields(ir::Fields& f) {
-    for (ir::Var& var : vars) f.binding("vars", var);
+    f.bindings("vars", vars);
     f.data("layout", layout);
     f.block("body", body);
+  }
+  void verify(const Location& at) const {
+    if (vars.size() != layout.shape().size()) throw CompileError(at, "the loop needs a variable for each axis");
   }
 };
 

@@ -69,6 +69,12 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
   return row_major_offset(shape, stored);
 }
 
+void MemoryLayout::fields(ir::Fields& f) {
+  f.data("swizzle_bytes", swizzle_bytes_);
+  f.data("chunk_bytes", chunk_bytes_, kChunkBytes);
+  f.data("rows_per_twist", rows_per_twist_, standard_rows_per_twist(swizzle_bytes_));
+}
+
 std::string to_text(const MemoryLayout& layout) {
   if (layout.swizzle_bytes_ == 0) return "row-major";
   if (layout.is_standard()) return format("{}-byte swizzle", layout.swizzle_bytes_);

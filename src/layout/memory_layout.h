@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/buffer.h"
+#include "ir/fields.h"
 
 namespace tileweave::layout {
 
@@ -39,6 +39,8 @@ class MemoryLayout {
   /// In elements from the buffer's start.
   ir::Expr offset(const std::vector<ir::Expr>& indices) const;
 
+  /// All that does not follow from the buffer.
+  void fields(ir::Fields& f);
   bool operator==(const MemoryLayout&) const = default;
   friend std::string to_text(const MemoryLayout& layout);
 

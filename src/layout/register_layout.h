@@ -48,6 +48,8 @@ std::vector<ir::Expr> coordinates(const Digits& digits, const std::vector<ir::Ex
 
 class RegisterLayout {
  public:
+  /// One element in one thread.
+  RegisterLayout() = default;
   RegisterLayout(std::vector<int64_t> shape, ThreadRange threads, const Digits& thread_digits,
                  const Digits& register_digits);
 
@@ -81,7 +83,7 @@ class RegisterLayout {
 
  private:
   std::vector<int64_t> shape_;
-  ThreadRange threads_;
+  ThreadRange threads_{0, 1};
   Digits thread_digits_, register_digits_;
 };
 

@@ -32,11 +32,12 @@ def device(target):
 
 @pytest.fixture(scope="session", autouse=True)
 def _environment(target, tmp_path_factory):
-    """Makes the chosen target the default one, and keeps the tests out of the user's cache."""
+    """Makes the chosen target the default one, verifies each pass, and keeps the tests out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("TILEWEAVE_", "TILELANG_"))]:
             patch.delenv(name)
         patch.setenv("TILEWEAVE_DEFAULT_TARGET", target)
+        patch.setenv("TILEWEAVE_VERIFY_PASSES", "1")
         patch.setenv("TILEWEAVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         # The simulator finds deadlocks by itself, so there only a loaded machine could use a short timeout up.
         patch.setenv("TILEWEAVE_RANK_TIMEOUT", "60" if target == "cuda" else "300")

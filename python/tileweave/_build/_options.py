@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from ._pass_configs import interpret, split_flags
-from .._base._settings import setting
+from .._base._settings import setting, switched_on
 from .._base._target import Target, resolve_target
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Options:
         for name, value in self.switches:
             setattr(options if name == "fast_math" else options.switches, name, value)
         options.shmem_library = self.shmem_library
+        options.verify_passes = switched_on("VERIFY_PASSES")
         if self.nvshmem is not None:
             self.nvshmem.add_to(options)
             options.switches.warp_specialization = False  # setmaxnreg does not work across a function call.

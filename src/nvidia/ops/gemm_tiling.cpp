@@ -187,6 +187,19 @@ bool is_accumulator_like(const RegisterLayout& layout) {
   return axes && axes->row == last - 1 && axes->column == last;
 }
 
+void GemmTiling::fields(ir::Fields& f) {
+  f.data("instruction", instruction);
+  f.data("threads", threads);
+  f.data("m", m);
+  f.data("n", n);
+  f.data("k", k);
+  f.data("step_m", step_m);
+  f.data("step_n", step_n);
+  f.data("step_k", step_k);
+  f.data("teams_m", teams_m, 1);
+  f.data("teams_n", teams_n, 1);
+}
+
 std::string to_text(const GemmTiling& tiling) {
   return format("{} m{}n{}k{} on {} x {} teams", tiling.is_wgmma() ? "wgmma" : "mma.sync", tiling.step_m, tiling.step_n,
                 tiling.step_k, tiling.teams_m, tiling.teams_n);

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ir/tile_ops.h"
-#include "layout/register_layout.h"
+#include "layout/layout_text.h"
 #include "support/remarks.h"
 #include "target/target.h"
 
@@ -34,6 +34,8 @@ struct GemmTiling {
   layout::RegisterLayout accumulator_layout() const;
   layout::RegisterLayout a_layout(bool transposed) const;
   layout::RegisterLayout b_layout(bool transposed) const;
+
+  void fields(ir::Fields& f);
 };
 
 /// The assembler refuses a wgmma unless each thread is launched with this many registers, whatever it acquires later.

@@ -26,8 +26,8 @@ bool is_wgmma(const ir::Stmt& stmt) {
 
 void WgmmaWait::fields(ir::Fields& f) {
   f.data("pending", pending);
-  for (ir::Buffer& buffer : operands) f.buffer("operands", buffer);
-  for (ir::Buffer& buffer : accumulators) f.buffer("accumulators", buffer);
+  f.buffers("operands", operands);
+  f.buffers("accumulators", accumulators);
 }
 
 void WgmmaWait::effects(ir::Effects& e) const {
@@ -41,12 +41,18 @@ void TmaTransfer::fields(ir::Fields& f) {
   f.region("global", global);
   f.buffer("shared", shared);
   f.exprs("corner", corner);
-  f.expr("row", row);
-  f.expr("column", column);
-  if (f.wants_attributes()) f.attribute("box", join(box));
+  f.data("tile", tile);
+  f.data("box", box);
+  f.data("global_axes", global_axes);
+  f.data("window", window);
+  f.optional().expr("row", row);
+  f.optional().expr("column", column);
 }
 
-void ChannelLoad::fields(ir::Fields& f) { transfer.fields(f); }
+void ChannelLoad::fields(ir::Fields& f) {
+  f.data("channel", channel);
+  transfer.fields(f);
+}
 
 void ChannelLoad::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = transfer.global, .begins = false, .ends = false});
@@ -55,7 +61,7 @@ void ChannelLoad::effects(ir::Effects& e) const {
 
 void TmaStoreWait::fields(ir::Fields& f) {
   f.buffer("source", source);
-  if (written) f.buffer("written", written);
+  f.optional().buffer("written", written);
 }
 
 void TmaStoreWait::effects(ir::Effects& e) const {
@@ -74,9 +80,7 @@ void TmaStore::effects(ir::Effects& e) const {
   e.accesses.push_back({.region = transfer.global, .kind = Access::Kind::Write, .begins = is_ordered, .ends = false});
 }
 
-void ProxyFence::fields(ir::Fields& f) {
-  for (ir::Buffer& buffer : written) f.buffer("written", buffer);
-}
+void ProxyFence::fields(ir::Fields& f) { f.buffers("written", written); }
 
 void ProxyFence::effects(ir::Effects& e) const {
   for (const ir::Buffer& buffer : written) e.end_write(buffer);

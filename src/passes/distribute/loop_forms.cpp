@@ -58,7 +58,7 @@ void Fold::fields(ir::Fields& f) {
   f.data("dim", dim);
   f.data("combiner", combiner);
   f.expr("identity", identity);
-  f.data("clear", clear);
+  f.data("clear", clear, true);
   f.block("loop", loop);
 }
 

@@ -5,6 +5,7 @@ PYTHONPATH=tests/python python -m generated.check 17 --show
 """
 
 import argparse
+import os
 import pathlib
 import runpy
 import sys
@@ -78,6 +79,7 @@ def main():
     parser.add_argument("--target", choices=["sim", "cuda"], default="sim")
     parser.add_argument("--show", action="store_true", help="print the program and its CUDA text instead")
     options = parser.parse_args()
+    os.environ["TILEWEAVE_VERIFY_PASSES"] = "1"
     tileweave.disable_cache()
     torch.set_num_threads(1)
     failures = 0
