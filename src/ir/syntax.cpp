@@ -11,10 +11,10 @@ void Syntax::expect(std::string_view text) {
 }
 
 size_t Syntax::choice(const std::vector<std::string_view>& names, size_t index) {
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (accept(names[i], i == index)) return i;
-  }
-  fail();
+  size_t i = 0;
+  while (i < names.size() && !accept(names[i], i == index)) ++i;
+  if (i == names.size()) fail();
+  return i;
 }
 
 void Syntax::sequence(std::string_view close, size_t count, const std::function<void(size_t)>& each) {
