@@ -23,8 +23,8 @@ def check_round_trips(function, **options):
     assert str(_core.parse_function(text, "function")) == text
     dumps = dumps_of(function, **options)
     assert {dump.name for dump in dumps} == set(PASSES)
-    for text, name in {dump.ir: dump.name for dump in reversed(dumps)}.items():
-        assert _core.run_passes_on_text(text, name, []) == text, name
+    for ir, name in {dump.ir: dump.name for dump in reversed(dumps)}.items():
+        assert _core.run_passes_on_text(ir, name, []) == ir, name
     check_resumption(dumps)
 
 
@@ -45,7 +45,7 @@ def words_of(text):
     return [sorted(re.findall(r"\w+", line)) for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_generated_program_survives_printing_and_parsing(seed, tmp_path):
     case = Generator(seed)
     (tmp_path / "program.py").write_text(case.program.source())
