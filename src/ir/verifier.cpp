@@ -133,8 +133,9 @@ class Verifier final : public Fields {
     const Location outer_parallel = parallel_at_;
     const Parallel* const outer = parallel_;
     if (stmt.is<For>() || stmt.is<While>()) innermost_ = Enclosing::Loop;
+    // A collective that binds variables for a body is a parallel loop, also once it has been distributed.
+    if (stmt.is<Parallel>() || (stmt.is_collective() && !pending_.empty())) innermost_ = Enclosing::Parallel;
     if (stmt.is<Parallel>()) {
-      innermost_ = Enclosing::Parallel;
       parallel_at_ = at_;
       parallel_ = stmt.as<Parallel>();
     }
