@@ -41,8 +41,8 @@ class Alignment {
   bool may_assume() const { return may_assume_; }
   /// What has been assumed, in the text form.
   void spell_assumptions(ir::Syntax& s) {
-    s.attributes("@assumed_base ", bases_);
-    s.attribute("@assumed_conditions ", conditions_, !conditions_.empty());
+    s.item_lines("@assumed_base ", bases_);
+    s.item_line("@assumed_conditions ", conditions_, !conditions_.empty());
   }
 
  private:

@@ -40,7 +40,7 @@ void record_line(ir::Syntax& s, std::string_view start, bool present, const std:
 }
 
 void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
-  s.attribute("@arch ", options.arch, true);
+  s.item_line("@arch ", options.arch, true);
   record_line(s, "@options ", true, [&] {
     analysis::Switches& switches = options.switches;
     s.data("general_variant", options.general_variant);
@@ -72,26 +72,26 @@ void spell_indices(ir::Syntax& s, CompilationUnit& unit) {
     if (s.parses) unit.prologue.clear();  // Which defined another.
   }
   std::vector<ir::Var> block(unit.hardware_block.begin(), std::ranges::find(unit.hardware_block, ir::Var()));
-  s.attribute("@hardware_block ", block, !block.empty());
+  s.item_line("@hardware_block ", block, !block.empty());
   if (block.size() > unit.hardware_block.size()) s.fail();
   if (s.parses) std::ranges::copy(block, unit.hardware_block.begin());
-  s.attribute("@workers ", unit.workers, static_cast<bool>(unit.workers));
+  s.item_line("@workers ", unit.workers, static_cast<bool>(unit.workers));
   if (s.line("@prologue", !unit.prologue.empty())) s.nested([&] { s.statements(unit.prologue); });
 }
 
 void spell_decisions(ir::Syntax& s, CompilationUnit& unit) {
   spell_indices(s, unit);
   unit.alignment.spell_assumptions(s);
-  s.attribute("@producer_threads ", unit.producer_threads, unit.producer_threads != 0);
-  s.attributes("@fragment_layout ", unit.fragment_layouts);
-  s.attributes("@shared_layout ", unit.shared_layouts, layout::MemoryLayout::row_major);
-  s.attributes("@ring ", unit.rings);
-  s.attribute("@landing_buffers ", unit.landing_buffers, !unit.landing_buffers.empty());
-  s.attribute("@temporaries ", unit.temporaries, !unit.temporaries.empty());
-  s.attribute("@unwritten ", unit.unwritten, !unit.unwritten.empty());
-  s.attribute("@staged_tiles ", unit.staged_tiles, unit.staged_tiles != 0);
-  s.attributes("@offset ", unit.shared_offsets);
-  s.attribute("@shared_bytes ", unit.shared_bytes, unit.shared_bytes != 0);
+  s.item_line("@producer_threads ", unit.producer_threads, unit.producer_threads != 0);
+  s.item_lines("@fragment_layout ", unit.fragment_layouts);
+  s.item_lines("@shared_layout ", unit.shared_layouts, layout::MemoryLayout::row_major);
+  s.item_lines("@ring ", unit.rings);
+  s.item_line("@landing_buffers ", unit.landing_buffers, !unit.landing_buffers.empty());
+  s.item_line("@temporaries ", unit.temporaries, !unit.temporaries.empty());
+  s.item_line("@unwritten ", unit.unwritten, !unit.unwritten.empty());
+  s.item_line("@staged_tiles ", unit.staged_tiles, unit.staged_tiles != 0);
+  s.item_lines("@offset ", unit.shared_offsets);
+  s.item_line("@shared_bytes ", unit.shared_bytes, unit.shared_bytes != 0);
   record_line(s, "@registers ", unit.registers.at_launch != 0, [&] {
     s.data("blocks_per_sm", unit.registers.blocks_per_sm);
     s.data("at_launch", unit.registers.at_launch);

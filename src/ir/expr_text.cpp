@@ -74,10 +74,9 @@ std::string ExprWriter::operand(const Expr& expr, int weakest_precedence) {
   return precedence < weakest_precedence ? format("({})", result) : result;
 }
 
-/// `-(1)` and `int64((1))` are operations on a constant, whereas `-1` and `int64(1)` are constants.
 std::string ExprWriter::sole_operand(const Expr& expr, int weakest_precedence) {
   const Expr& value = expr->args[0];
-  return shows_all_types() && is_constant(value) ? format("({})", text(value)) : operand(value, weakest_precedence);
+  return is_for_parsing() && is_constant(value) ? format("({})", text(value)) : operand(value, weakest_precedence);
 }
 
 std::string ExprWriter::primary(const Expr& expr) {

@@ -31,6 +31,8 @@ class ExprWriter {
   virtual std::string name(const Var& var) { return var->name; }
   virtual std::string name(const Buffer& buffer) { return buffer->name; }
   virtual bool shows_all_types() const { return false; }
+  /// `-(1)` and `int64((1))` are then operations on a constant, whereas `-1` and `int64(1)` are constants.
+  virtual bool is_for_parsing() const { return false; }
 
  private:
   std::string operand(const Expr& expr, int weakest_precedence);

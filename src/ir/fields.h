@@ -11,6 +11,7 @@
 
 #include "ir/buffer.h"
 #include "support/enumerators.h"
+#include "support/text.h"
 
 namespace tileweave::ir {
 
@@ -46,8 +47,16 @@ class Fields {
   }
 
  protected:
+  /// Plain data as ir/stable_text.h spells it, if `sees_attributes_`.
+  virtual void attribute(std::string_view /*name*/, const std::string& /*value*/) {}
+
   Syntax* syntax_ = nullptr;
+  bool sees_attributes_ = false;
   bool is_optional_ = false;
+
+ private:
+  template <class T>
+  void as_attribute(std::string_view name, T& value);
 };
 
 /// The grammar of the text form, which the printer and the parser both run, so that they cannot disagree.
@@ -94,12 +103,12 @@ class Syntax : public Fields {
 
   /// A line `text item`.
   template <class T>
-  void attribute(std::string_view text, T& value, bool present) {
+  void item_line(std::string_view text, T& value, bool present) {
     if (line(text, present)) item(value);
   }
   /// A line `text buffer item` for each entry. Parsing starts each item as `blank(buffer)`.
   template <class T>
-  void attributes(std::string_view text, std::map<Buffer, T>& map, T (*blank)(const Buffer&) = nullptr);
+  void item_lines(std::string_view text, std::map<Buffer, T>& map, T (*blank)(const Buffer&) = nullptr);
 
   void expr(std::string_view name, Expr& value) final;
   void buffer(std::string_view name, Buffer& value) final;
@@ -189,7 +198,7 @@ void Syntax::item(T& value) {
 }
 
 template <class T>
-void Syntax::attributes(std::string_view text, std::map<Buffer, T>& map, T (*blank)(const Buffer&)) {
+void Syntax::item_lines(std::string_view text, std::map<Buffer, T>& map, T (*blank)(const Buffer&)) {
   for (auto entry = map.begin(); line(text, !parses && entry != map.end()); ++entry) {
     Buffer key = parses ? Buffer() : entry->first;
     leaf(key);
@@ -204,7 +213,24 @@ void Syntax::attributes(std::string_view text, std::map<Buffer, T>& map, T (*bla
 }
 
 template <class T>
+void Fields::as_attribute(std::string_view name, T& value) {
+  using tileweave::to_text;
+  if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+    for (const std::string& each : value) attribute(name, each);
+  } else if constexpr (std::is_same_v<T, std::vector<int>> || std::is_same_v<T, std::vector<int64_t>>) {
+    attribute(name, join(value));
+  } else if constexpr (requires { value.fields(*this); }) {
+    value.fields(*this);
+  } else if constexpr (requires { to_text(value); }) {
+    attribute(name, to_text(value));
+  } else if constexpr (std::is_enum_v<T>) {
+    attribute(name, to_text(static_cast<int>(value)));
+  }
+}
+
+template <class T>
 void Fields::data(std::string_view name, T& value, std::conditional_t<std::is_scalar_v<T>, T, int> usual) {
+  if (sees_attributes_) as_attribute(name, value);
   if (syntax_ == nullptr) return;
   bool is_there = false;
   if constexpr (std::is_scalar_v<T>) {

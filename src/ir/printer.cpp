@@ -57,6 +57,7 @@ class Printer final : public Syntax, ExprWriter {
   };
 
   bool shows_all_types() const override { return true; }
+  bool is_for_parsing() const override { return true; }
 
   std::string fresh_name(const std::string& wanted) {
     const int uses = ++name_counts_[wanted];

@@ -20,7 +20,8 @@ std::optional<size_t> Scanner::match(size_t from, std::string_view wanted) const
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (wanted[i] == ' ') continue;
     if (i == 0 || wanted[i - 1] == ' ') from = after(text_, from, " ");
-    if (from == text_.size() || text_[from++] != wanted[i]) return std::nullopt;
+    if (from == text_.size() || text_[from] != wanted[i]) return std::nullopt;
+    ++from;
     const bool ends_word = is_word_part(wanted[i]) && (i + 1 == wanted.size() || wanted[i + 1] == ' ');
     if (ends_word && from < text_.size() && is_word_part(text_[from])) return std::nullopt;
     if (wanted[i] == ',') from = after(text_, from, " \n");
@@ -50,7 +51,7 @@ std::optional<size_t> Scanner::next_line() const {
   size_t start = position_;
   if (start > 0) {
     start = after(text_, start, " ");
-    if (start < text_.size() && text_[start++] != '\n') return std::nullopt;
+    if (start < text_.size() && text_[start] != '\n') return std::nullopt;
   }
   for (;; start = std::min(end_of_line(text_, start) + 1, text_.size())) {
     const size_t first = after(text_, start, " ");
@@ -79,7 +80,7 @@ void Scanner::expect_end() {
   if (!start) fail("the end of the line");
   position_ = *start;
   throw CompileError(here(), "this line is out of place")
-      .help("indent by two spaces, and give attributes in the order in which they are printed");
+      .help("indent by two spaces, and give `@` lines in the order in which they are printed");
 }
 
 std::string Scanner::word() {

@@ -169,7 +169,7 @@ void spell(Syntax& s, Function& function) {
     s.parameter(parameter.tensor, parameter.scalar);
   });
   s.nested([&] {
-    s.attribute("scratch ", function.scratch, !function.scratch.empty());
+    s.item_line("scratch ", function.scratch, !function.scratch.empty());
     for (size_t i = 0; s.line("require ", i < function.requirements.size()); ++i) {
       Requirement& requirement = grown_to(function.requirements, i);
       if (s.parses) requirement.at = s.here();

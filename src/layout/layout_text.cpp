@@ -1,5 +1,7 @@
 #include "layout/layout_text.h"
 
+#include "support/error.h"
+
 namespace tileweave::layout {
 
 void spell(ir::Syntax& s, ThreadRange& threads) {
@@ -30,7 +32,12 @@ void spell(ir::Syntax& s, RegisterLayout& layout) {
     s.data("thread_digits", thread_digits);
     s.data("register_digits", register_digits);
   });
-  if (s.parses) layout = {shape, threads, thread_digits, register_digits};
+  if (!s.parses) return;
+  try {
+    layout = {shape, threads, thread_digits, register_digits};
+  } catch (const InternalError&) {
+    throw CompileError(s.here(), "these digits do not count the threads, or do not give each element an owner");
+  }
 }
 
 }  // namespace tileweave::layout

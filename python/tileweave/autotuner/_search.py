@@ -174,7 +174,7 @@ class Search:
 
 
 def _code_of(kernel: JITKernel) -> str:
-    return stable_key(str(kernel.prim_func))
+    return stable_key(_core.stable_text(kernel.prim_func._function))
 
 
 def _headers_of(kernel: JITKernel) -> str:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .. import _core
 from .._base._target import resolve_target
 from .._jit._compile import compile
 from .._jit._function import JITFunction
@@ -85,7 +86,7 @@ class AutoTuner:
     def _first_trace(self) -> str | None:
         for config in self._configs:
             try:
-                return str(self._trace(**arguments_of(config))._function)
+                return _core.stable_text(self._trace(**arguments_of(config))._function)
             except Exception:  # The search reports it.
                 continue
         return None

@@ -80,6 +80,7 @@ def test_a_line_prints_as_it_was_read(line):
         (["thread_scope(threads=0..31):", "  A[0] = x"], "cannot store float32 in `A`"),
         (["require_uniform(threads=0..31, value=n + x)"], "the operands of `n + x` are int32 and float32"),
         (["distributed_loop(layout=(shape=[2], threads=0..1, thread_digits=[2 along 0 step 1])):"], "each axis"),
+        (["distributed_loop(layout=(shape=[4], threads=0..1, thread_digits=[2 along 0 step 1])):"], "an owner"),
     ],
 )
 def test_bad_text_is_refused_at_its_line(lines, message):
@@ -123,3 +124,18 @@ def test_the_driver_runs_the_passes_that_it_is_given():
     assert "distributed_loop(vars=[once]" in opt("elect-updaters", "distribute-loops").stdout
     refused = opt("elect")
     assert refused.returncode == 1 and "there is no pass `elect`" in refused.stderr
+
+
+def test_the_text_that_tuning_results_hash_stays_as_released():
+    text = kernel_of(
+        "for(var=k, extent=-(1), kind=Pipelined, stages=2):",
+        "  copy(src=s[0, 0 +: 8], dst=A[k +: 8])",
+        "  atomic(kind=Max, buffer=A, indices=[0], value=1)",
+        '  print(texts=["k is ", "1"], values=[k])',
+    )
+    assert _core.stable_text(_core.parse_function(text, "case.tw")).splitlines()[-4:] == [
+        "    for(var=k: int32, extent=-1, kind=3, stages=2, unroll_factor=0):",
+        "      copy(src=s[0, 0 +: 8] along (1), dst=A[k +: 8] along (0), allow_tma=1, vector_width=0)",
+        "      atomic(kind=1, buffer=A, indices=[0], value=1, order=0, scope=gpu)",
+        '      print(text="k is ", text=1, values=[k])',
+    ]
