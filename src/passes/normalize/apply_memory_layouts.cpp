@@ -13,7 +13,7 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Atomic, Block, Buffer, Expr, ir::Op, Scope, Stmt;
+using ir::Atomic, ir::Op;
 
 /// Replaces a buffer, and the others that share its storage, with a flat one in the layout's order.
 class Relayout {

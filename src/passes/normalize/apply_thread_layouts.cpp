@@ -17,7 +17,7 @@ namespace tileweave::passes {
 namespace {
 
 using analysis::accesses_of, analysis::is_own_function, analysis::iterations_interact;
-using ir::Access, ir::Atomic, Block, Buffer, Expr, ir::IndexMap, ir::Parallel, Region, Scope, Stmt, ir::Var;
+using ir::Access, ir::Atomic, ir::IndexMap, ir::Parallel, ir::Var;
 
 constexpr int64_t kMaxUnrolledIterations = 256;
 

@@ -17,7 +17,7 @@
 namespace tileweave::passes {
 namespace {
 
-using ir::Atomic, Block, Buffer, ir::Combiner, Expr, ir::Fill, ir::ReducerStep, Region, Stmt;
+using ir::Atomic, ir::Combiner, ir::Fill, ir::ReducerStep;
 
 /// Beyond this many elements for each thread, a loop's contributions are folded as soon as it ends.
 constexpr int64_t kMaxPendingPerThread = 32;

@@ -92,7 +92,7 @@ class BranchSplitter {
       saved[var] = load(kept, {});
       result.emplace_back(at, ir::Let{var, saved[var]});
     }
-    result.insert(result.begin(), {at, ir::If{active, arm}});
+    result.insert(result.begin(), {at, ir::If{active, ir::with_fresh_bindings(arm)}});
     return result;
   }
 
