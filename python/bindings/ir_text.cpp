@@ -4,16 +4,16 @@
 
 #include "bindings.h"
 #include "compiler/pass_runner.h"
+#include "compiler/stable_text.h"
 #include "compiler/unit_text.h"
 #include "ir/parser.h"
-#include "ir/stable_text.h"
 
 namespace tileweave::python {
 
 void bind_ir_text(nanobind::module_& module) {
   using namespace nanobind::literals;
   module.def("parse_function", &ir::parse_function, "text"_a, "file"_a);
-  module.def("stable_text", &ir::stable_text);
+  module.def("stable_text", &compiler::stable_text);
   module.def("run_passes_on_text", &compiler::run_passes_on_text, "text"_a, "file"_a, "passes"_a);
   module.def("pass_names", [] {
     std::vector<std::string> names;

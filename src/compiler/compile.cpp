@@ -15,15 +15,6 @@
 namespace tileweave::compiler {
 namespace {
 
-/// The launch plan and the report describe this form, in which effects show all that a kernel does.
-ir::Function expanded(ir::Function function, const target::Target& target, StepTimer& timer) {
-  for (ir::Kernel& kernel : function.kernels)
-    kernel = run(Phase::Expansion, {.kernel = kernel}, {target}, timer).kernel;
-  ir::verify(function);
-  timer.finish("verify-expansion", [&] { return to_text(function); });
-  return function;
-}
-
 plan::KernelInfo describe(const analysis::CompilationUnit& unit) {
   plan::KernelInfo info;
   for (const auto& [buffer, offset] : unit.shared_offsets)
@@ -111,7 +102,7 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   StepTimer timer(options);
   ir::verify_annotated(recorded);
   timer.finish("verify", [&] { return to_text(recorded); });
-  const ir::Function function = expanded(recorded, target, timer);
+  const ir::Function function = expanded(recorded, timer);
 
   PlanBuilder builder(function, options.outputs);
   plan::ModuleImage image{.arch = std::string(target.arch)};

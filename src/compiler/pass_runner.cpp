@@ -1,6 +1,8 @@
 #include "compiler/pass_runner.h"
 
 #include "compiler/unit_text.h"
+#include "ir/annotations.h"
+#include "ir/printer.h"
 #include "ir/verifier.h"
 
 namespace tileweave::compiler {
@@ -22,6 +24,16 @@ analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const
   return unit;
 }
 
+ir::Function expanded(const ir::Function& recorded, StepTimer& timer) {
+  const passes::Setup setup{target::Target::named(timer.options().arch)};
+  ir::Function function = recorded;
+  for (ir::Kernel& kernel : function.kernels)
+    kernel = run(Phase::Expansion, {.function = &recorded, .kernel = kernel}, setup, timer).kernel;
+  ir::verify(function);
+  timer.finish("verify-expansion", [&] { return to_text(function); });
+  return function;
+}
+
 std::vector<Pass> all_passes() {
   std::vector<Pass> all;
   for (size_t phase = 0; phase < enumerators<Phase>().size(); ++phase) {
@@ -30,7 +42,13 @@ std::vector<Pass> all_passes() {
   return all;
 }
 
+// A unit has no thread index during expansion.
 void verify(const analysis::CompilationUnit& unit) {
+  if (!unit.thread) {
+    ir::Function function = *unit.function;
+    function.kernels = {unit.kernel};
+    return verify_annotated(function);
+  }
   ir::Kernel kernel = unit.kernel;
   kernel.body.insert(kernel.body.begin(), unit.prologue.begin(), unit.prologue.end());
   const auto& block = unit.hardware_block[0] ? unit.hardware_block : kernel.block_index;
@@ -43,6 +61,7 @@ void verify_after(const Pass& pass, const analysis::CompilationUnit& unit) {
   try {
     verify(unit);
   } catch (const CompileError& error) {
+    if (!unit.thread) throw;  // Some of the author's mistakes show only once a layout has been applied.
     throw InternalError(format("the IR is invalid after the pass {}: {}", pass.name, error.what()));
   }
 }

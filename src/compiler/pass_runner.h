@@ -24,6 +24,10 @@ class StepTimer {
 analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const passes::Setup& setup,
                               StepTimer& timer);
 
+/// `recorded` after `Phase::Expansion`. The launch plan and the report describe this form, in which effects show all
+/// that a kernel does.
+ir::Function expanded(const ir::Function& recorded, StepTimer& timer);
+
 /// Of all phases, in order.
 std::vector<Pass> all_passes();
 

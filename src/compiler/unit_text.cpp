@@ -67,7 +67,7 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
 }
 
 void spell_indices(ir::Syntax& s, CompilationUnit& unit) {
-  if (s.line("@thread ", true)) {
+  if (s.line("@thread ", static_cast<bool>(unit.thread))) {
     s.item(unit.thread);
     if (s.parses) unit.prologue.clear();  // Which defined another.
   }
@@ -113,6 +113,7 @@ std::string to_text(const CompilationUnit& unit, const passes::Setup& setup) {
   passes::Strategy strategy = setup.strategy;
   return ir::print([&](ir::Syntax& s) {
     spell(s, function);
+    if (s.line("@recorded", !unit.thread)) return;
     spell_setup(s, options, strategy);
     spell_decisions(s, copy);
   });
@@ -126,6 +127,10 @@ std::string run_passes_on_text(std::string_view text, const std::string& file, c
   ir::parse(text, file, later_kinds(), [&](ir::Syntax& s) {
     spell(s, function);
     if (function.kernels.size() != 1) throw CompileError(function.at, "passes run on a function of one kernel");
+    if (s.line("@recorded", false)) {
+      unit = {.function = &function, .kernel = function.kernels[0]};
+      return;
+    }
     spell_setup(s, options, strategy);
     unit = initial_unit(function, function.kernels[0], options);
     spell_decisions(s, unit);
@@ -141,6 +146,8 @@ std::string run_passes_on_text(std::string_view text, const std::string& file, c
   for (const std::string& name : names) {
     const auto pass = std::ranges::find(listed, name, &Pass::name);
     if (pass == listed.end()) throw CompileError({}, "there is no pass `{}`", name);
+    const bool expands = pass - listed.begin() < std::ssize(passes_of(Phase::Expansion));
+    if (!unit.thread && !expands) unit = initial_unit(function, unit.kernel, options);
     pass->run(unit, setup);
     verify_after(*pass, unit);
   }

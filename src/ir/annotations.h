@@ -26,7 +26,7 @@ struct LayoutFunction {
   static LayoutFunction of(const IndexMap& map, const Location& at);
   IndexMap map() const { return {inputs, shape, body.at(0).as<Yield>()->values}; }
   void fields(Fields& f) {
-    for (Var& input : inputs) f.binding("input", input);
+    f.bindings("inputs", inputs);
     f.exprs("shape", shape);
     f.block("function", body);
   }
@@ -56,7 +56,7 @@ struct AnnotateThreads {
   LayoutFunction function;
 
   void fields(Fields& f) {
-    f.buffer("fragment", fragment);
+    f.optional().buffer("fragment", fragment);
     f.exprs("indices", indices);
     function.fields(f);
   }

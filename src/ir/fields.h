@@ -47,7 +47,7 @@ class Fields {
   }
 
  protected:
-  /// Plain data as ir/stable_text.h spells it, if `sees_attributes_`.
+  /// Plain data as compiler/stable_text.h spells it, if `sees_attributes_`.
   virtual void attribute(std::string_view /*name*/, const std::string& /*value*/) {}
 
   Syntax* syntax_ = nullptr;

@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/expr_reader.h"
 #include "ir/manual_ops.h"
+#include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/syntax.h"
 #include "ir/thread_ops.h"
@@ -15,10 +16,11 @@ namespace tileweave::ir {
 namespace {
 
 StatementKinds own_kinds() {
-  return statement_kinds<For, While, Jump, Assume, Assert,                                                  //
-                         Parallel, Copy, Fill, Gemm, Reduce, Unfold,                                        //
-                         Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, ExternCall, Print,  //
-                         Wait, Fence, Transfer,                                                             //
+  return statement_kinds<For, While, Jump, Assume, Assert,                                                    //
+                         Parallel, Copy, Fill, Gemm, Reduce, Unfold,                                          //
+                         Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, ExternCall, Print,    //
+                         Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,  //
+                         Wait, Fence, Transfer, BlocksBarrier,                                                //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
                          AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,              //

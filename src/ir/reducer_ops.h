@@ -20,7 +20,7 @@ struct ReducerStep {
     f.data("kind", kind);
     f.buffer("reducer", reducer);
     f.exprs("indices", indices);
-    f.expr("value", value);
+    f.optional().expr("value", value);
   }
   void effects(Effects& e) const { e.update(Region::whole(reducer)); }
 };

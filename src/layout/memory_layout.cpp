@@ -55,9 +55,9 @@ Expr MemoryLayout::offset(const std::vector<Expr>& indices) const {
 }
 
 void MemoryLayout::fields(ir::Fields& f) {
-  f.data("swizzle_bytes", swizzle_bytes_);
-  f.data("chunk_bytes", chunk_bytes_, kChunkBytes);
-  f.data("rows_per_twist", rows_per_twist_, standard_rows_per_twist(swizzle_bytes_));
+  f.data("swizzle_bytes", swizzle_.bytes);
+  f.data("chunk_bytes", swizzle_.chunk_bytes, kChunkBytes);
+  f.data("rows_per_phase", swizzle_.rows_per_phase, Swizzle{swizzle_.bytes}.rows_per_phase);
 }
 
 std::string to_text(const MemoryLayout& layout) {

@@ -37,7 +37,7 @@ def check_resumption(dumps):
 
 
 def strategy_in(text):
-    return re.search("^@strategy .*", text, re.MULTILINE)[0]
+    return re.search("^@(strategy .*|recorded)", text, re.MULTILINE)[0]
 
 
 def words_of(text):

@@ -139,3 +139,10 @@ def test_the_text_that_tuning_results_hash_stays_as_released():
         "      atomic(kind=1, buffer=A, indices=[0], value=1, order=0, scope=gpu)",
         '      print(text="k is ", text=1, values=[k])',
     ]
+
+
+def test_that_text_spells_the_completion_of_a_gemm_as_released():
+    text = kernel_of("gemm(a=h, b=h, c=c)", "gemm(a=h, b=h, c=c, completion=AtWaitOnWgmma)")
+    function = _core.parse_function(f"h: shared float16[64, 64]\nc: fragment float32[64, 64]\n{text}", "case.tw")
+    gemm = "    gemm(a=h, b=h, c=c, transpose_a=0, transpose_b=0, clear=False, policy=0)"
+    assert _core.stable_text(function).splitlines()[-3:] == [gemm, gemm, "    detach_gemm(needs_wgmma=1)"]

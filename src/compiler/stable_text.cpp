@@ -1,15 +1,19 @@
-#include "ir/stable_text.h"
+#include "compiler/stable_text.h"
 
 #include <algorithm>
 #include <cctype>
 #include <map>
 
+#include "compiler/pass_runner.h"
 #include "ir/control.h"
 #include "ir/expr_text.h"
 #include "ir/syntax.h"
+#include "ir/tile_ops.h"
 
-namespace tileweave::ir {
+namespace tileweave::compiler {
 namespace {
+
+using namespace ir;
 
 /// Numbers and keywords stay bare too.
 std::string as_word(const std::string& text) {
@@ -70,7 +74,9 @@ class StablePrinter final : public ExprWriter {
       if (value) add(label, printer.bind(value));
     }
     void block(std::string_view label, Block& value) override { children.emplace_back(label, &value); }
-    void attribute(std::string_view label, const std::string& value) override { add(label, as_word(value)); }
+    void attribute(std::string_view label, const std::string& value) override {
+      if (label != "completion") add(label, as_word(value));
+    }
 
     StablePrinter& printer;
     std::vector<std::string> items;
@@ -147,6 +153,8 @@ class StablePrinter final : public ExprWriter {
         nested(members.children.size() == 1 ? header : format("{} {}", header, label), *block);
         header = "then";
       }
+      if (const auto* gemm = stmt.as<Gemm>(); gemm != nullptr && gemm->completion != Gemm::Completion::InOrder)
+        line(format("detach_gemm(needs_wgmma={})", gemm->completion == Gemm::Completion::AtWaitOnWgmma));
     }
   }
 
@@ -171,7 +179,7 @@ class StablePrinter final : public ExprWriter {
     if (kernel.cluster)
       line(format("@cluster {} {} {}", (*kernel.cluster)[0], (*kernel.cluster)[1], (*kernel.cluster)[2]));
     if (const RegisterHints& hints = kernel.register_hints; hints.producer + hints.consumer > 0 || !hints.rebalance) {
-      line(format("@register_hints {} {} {}", hints.producer, hints.consumer, hints.rebalance));
+      line(format("@register_wishes {} {} {}", hints.producer, hints.consumer, hints.rebalance));
     }
     for (const std::string& source : kernel.prelude) line("@prelude " + as_word(source));
     for (const auto& [buffer, value] : kernel.safe_values) line(format("@safe_value {} {}", name(buffer), text(value)));
@@ -189,10 +197,12 @@ class StablePrinter final : public ExprWriter {
 
 }  // namespace
 
-std::string stable_text(const Function& function) {
+std::string stable_text(const ir::Function& function) {
   StablePrinter printer;
-  printer.function(function);
+  const Options options;
+  StepTimer timer(options);
+  printer.function(expanded(function, timer));
   return printer.finish();
 }
 
-}  // namespace tileweave::ir
+}  // namespace tileweave::compiler
