@@ -126,8 +126,9 @@ bool DependenceGraph::is_ordered_by(Node synchronizer, Node node, const Depths& 
 }
 
 bool DependenceGraph::regions_conflict(Node earlier, Node later, int distance, const Buffer& buffer) const {
-  // Only tensors are large enough for iterations to keep to parts of their own.
-  if (buffer->scope != ir::Scope::Global) return true;
+  // Only tensors are large enough for iterations to keep to parts of their own. Without guards, an index may run on
+  // into the next row.
+  if (buffer->scope != ir::Scope::Global || !unit_.switches.guard_global_accesses) return true;
   const ir::Substitution shift{{loop_.var, Expr(loop_.var) + distance}};
   const auto are_apart = [&](const Footprint& a, const Footprint& b) {
     for (size_t axis = 0; axis < std::min(a.spans.size(), b.spans.size()); ++axis) {

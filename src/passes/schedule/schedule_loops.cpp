@@ -149,7 +149,8 @@ class LoopScheduler {
     const auto ends_read = [](const Access& access) { return !access.begins && !access.writes(); };
     for (Node node = 0; node < graph_.size(); ++node) {
       const ir::Effects& wait = graph_.effects(node);
-      if (wait.synchronizes || wait.accesses.size() != 1 || !ends_read(wait.accesses.front())) continue;
+      const bool is_plain = graph_.statement(node).is_collective() && !wait.synchronizes;
+      if (!is_plain || wait.accesses.size() != 1 || !ends_read(wait.accesses.front())) continue;
       const auto needs_it = [&](const Step& step) {
         const ir::Effects& effects = graph_.effects(step.node);
         // A barrier precedes a write to shared memory anyway, and can publish the end of the wait as well.

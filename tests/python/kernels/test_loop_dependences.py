@@ -41,3 +41,8 @@ def test_a_load_sees_what_earlier_iterations_stored(distance, stages):
 
 def test_rows_that_may_share_memory_are_loaded_in_order():
     assert "runs ahead" not in said(explain(recurrence(0, 2, dynamic_stride=True)), "T.copy")
+
+
+def test_indices_without_guards_say_nothing_about_rows():
+    report = explain(recurrence(0, 2), pass_configs={"tl.disable_safe_memory_legalize": True})
+    assert "runs ahead" not in said(report, "T.copy")
