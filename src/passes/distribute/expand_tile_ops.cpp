@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/distribute/loop_forms.h"

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"

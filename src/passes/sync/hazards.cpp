@@ -1,5 +1,7 @@
 #include "passes/sync/hazards.h"
 
+#include <algorithm>
+
 #include "analysis/dependence.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"

@@ -1,5 +1,7 @@
 #include "sim/ranks/common_memory.h"
 
+#include <algorithm>
+
 #include "sim/check/report.h"
 #include "support/rank_table.h"
 #include "support/text.h"
