@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -74,7 +75,8 @@ def test_the_package_has_only_the_public_headers_and_no_path_of_the_checkout(cpp
 
 
 def test_a_plain_configuration_looks_for_no_python(tmp_path):
-    succeed("cmake", "-S", ROOT, "-B", tmp_path)
+    fmt = metadata.distribution("cmeel-fmt").locate_file("cmeel.prefix")  # So that nothing is downloaded.
+    succeed("cmake", "-S", ROOT, "-B", tmp_path, f"-Dfmt_ROOT={fmt}")
     cache = (tmp_path / "CMakeCache.txt").read_text()
     assert "CMAKE_BUILD_TYPE:STRING=Release" in cache
     assert not re.search(r"^_?(Python|nanobind|GTest)", cache, re.MULTILINE)
