@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "layout/swizzle.h"
 #include "ir/fields.h"
+#include "layout/swizzle.h"
 
 namespace tileweave::layout {
 
