@@ -197,6 +197,12 @@ void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup) {
     const bool is_plain = !buffer->view_of && buffer->dtype.lanes == 1 && buffer->dtype.bits() >= 8;
     if (buffer->scope == Scope::Shared && is_plain && MemoryLayout::swizzled(buffer)) usages[buffer];
   }
+  // An operation on whole tiles, such as a gemm, has chosen its operands' layouts.
+  ir::walk(body, [&](const Stmt& stmt) {
+    ir::Effects declared;
+    if (stmt.is_collective() && !stmt.is<ir::Copy>()) stmt.declare_effects(declared);
+    for (const ir::Access& access : declared.accesses) usages.erase(access.region.buffer);
+  });
   if (usages.empty()) return;
   for (const Buffer& buffer : analysis::exposed_buffers(body)) usages.erase(buffer);
   for (const Buffer& buffer : analysis::manually_timed_buffers(body)) usages.erase(buffer);

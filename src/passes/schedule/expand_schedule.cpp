@@ -130,7 +130,7 @@ class Expander {
   /// A run of steps that works on another iteration than that of its round, which may not exist.
   Block displaced(std::span<const Step> run, const Expr& number, const arith::Facts& facts) const {
     const int stage = run.front().stage;
-    const Block work = statements(run);
+    Block work = statements(run);
     if (run.front().is_harmless) return work;
     Block block;
     if (ir::mentions(work, [](const ir::Var&) { return true; })) {
