@@ -16,10 +16,12 @@ using analysis::Variance;
 
 class Election {
  public:
-  explicit Election(const CompilationUnit& unit)
-      : variance_(Variance::among_threads(unit, FragmentStores(unit, Variance::among_threads(unit)).by_some_threads)),
-        effects_(analysis::summary_of(unit.kernel.body)),
-        signals_(analysis::synchronizes_beyond_block(unit.kernel.body)) {}
+  Election(CompilationUnit unit, std::set<Buffer> alike)
+      : unit_(std::move(unit)),
+        alike_(std::move(alike)),
+        variance_(Variance::among_threads(unit_, alike_)),
+        effects_(analysis::summary_of(unit_.kernel.body)),
+        signals_(analysis::synchronizes_beyond_block(unit_.kernel.body)) {}
 
   /// All of the site's threads begin `block` together.
   Block run(const Block& block, Site site) const {
@@ -61,8 +63,17 @@ class Election {
     const Site inside = site.inside(branch, index);
     const arith::Interval takers = inside.facts.interval(site.thread);
     const layout::ThreadRange range{static_cast<int>(takers.min), static_cast<int>(takers.max - takers.min + 1)};
-    if (variance_.varies(site.narrowed_to(range).facts.simplify(branch.as<ir::If>()->condition))) return block;
-    return run(block, inside.narrowed_to(range));
+    const Expr& condition = branch.as<ir::If>()->condition;
+    const Expr for_range = site.narrowed_to(range).facts.simplify(condition);
+    if (variance_.varies(for_range)) return block;
+    // These threads agree on the branch, and so on the variables that they set under it.
+    CompilationUnit theirs = unit_;
+    theirs.kernel.body = ir::rewrite(unit_.kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+      const auto* other = stmt.as<ir::If>();
+      if (other == nullptr || !equal(other->condition, condition)) return std::nullopt;
+      return Block{{stmt.location(), ir::If{for_range, other->then, other->otherwise}}};
+    });
+    return Election(std::move(theirs), alike_).run(block, inside.narrowed_to(range));
   }
 
   bool is_common_update(const Stmt& stmt) const {
@@ -77,6 +88,8 @@ class Election {
     return !variance_.varies(buffer) && std::ranges::none_of(store->indices, varies) && !varies(store->value);
   }
 
+  CompilationUnit unit_;
+  std::set<Buffer> alike_;
   Variance variance_;
   ir::Effects effects_;
   bool signals_;
@@ -85,7 +98,8 @@ class Election {
 }  // namespace
 
 void elect_updaters(CompilationUnit& unit, const Setup& /*setup*/) {
-  unit.kernel.body = Election(unit).run(unit.kernel.body, Site::at_start(unit));
+  const FragmentStores stores(unit, Variance::among_threads(unit));
+  unit.kernel.body = Election(unit, stores.by_some_threads).run(unit.kernel.body, Site::at_start(unit));
 }
 
 }  // namespace tileweave::passes
