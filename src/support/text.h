@@ -1,5 +1,7 @@
 #pragma once
 
+// The assertions of {fmt} would put the path of its headers into every exported library.
+#define FMT_ASSERT(condition, message) static_cast<void>(0)
 #include <fmt/base.h>
 
 #include <concepts>

@@ -65,7 +65,8 @@ def test_exports_hold_no_local_path(form, cache, tmp_path, monkeypatch):
     kernel.export_ptx("ptx")
     kernel.export_sources("device", "host")
     as_numbers = ", ".join(map(str, folder.name.encode()))  # PTX spells strings so.
-    paths = folder.name, as_numbers, sys.prefix + "/lib", str(Path(tileweave.__file__).parents[2])
+    # A compiler cache makes the paths of the build relative, so the last one has no root.
+    paths = folder.name, as_numbers, sys.prefix + "/lib", str(Path(tileweave.__file__).parents[2]), "site-packages"
     for name in ("library", "artifact", "ptx", "device", "host"):
         assert [path for path in paths if path.encode() in Path(name).read_bytes()] == [], name
 
