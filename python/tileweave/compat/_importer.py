@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ._paths import ABSENT, MODULES
+from ._paths import MODULES
+from ._paths._listing import ABSENT
 
 
 def _real_name(name: str) -> str | None:

@@ -10,6 +10,17 @@ from ._remote import on_peer, paired
 from ._tracer import builder
 from ._values import Buffer, Expr, Region, choice, node, operand
 
+__all__ = [
+    "atomic_add",
+    "atomic_addx2",
+    "atomic_addx4",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_store",
+]
+
 _ORDERS = {
     None: MemoryOrder.RELAXED,
     "relaxed": MemoryOrder.RELAXED,

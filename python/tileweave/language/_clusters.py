@@ -13,6 +13,17 @@ from ._tiles import check_eviction_policy
 from ._tracer import builder, error
 from ._values import Buffer, Expr, node, operand, static_int
 
+__all__ = [
+    "ClusterKernel",
+    "alloc_cluster_barrier",
+    "block_rank_in_cluster",
+    "cluster_arrive",
+    "cluster_arrive_relaxed",
+    "cluster_sync",
+    "cluster_wait",
+    "copy_cluster",
+]
+
 
 def ClusterKernel(
     *grid: Any,

@@ -12,6 +12,27 @@ from ._math import ceildiv
 from ._tracer import LoopInfo, Scope, ScopeKind, builder, error, tracer
 from ._values import Expr, Node, choice, node, nodes, static_int
 
+__all__ = [
+    "Else",
+    "If",
+    "Parallel",
+    "Persistent",
+    "Pipelined",
+    "Serial",
+    "Then",
+    "Unroll",
+    "grid",
+    "launch_thread",
+    "loop_break",
+    "parallel",
+    "serial",
+    "thread_binding",
+    "thread_return",
+    "unroll",
+    "vectorized",
+    "ws",
+]
+
 Annotations = Mapping[str, Any] | None
 
 
@@ -228,3 +249,8 @@ class Else(Then):
 
     def __enter__(self) -> None:
         tracer().switch_to_else(self._enclosing_branch())
+
+
+Serial = serial
+Unroll = unroll
+parallel = Parallel

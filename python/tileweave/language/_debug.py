@@ -9,6 +9,17 @@ from ._dtypes import DType
 from ._tracer import builder, error, tracer
 from ._values import Buffer, Expr, Region, choice, node, operand, optional_node, static_int
 
+__all__ = [
+    "call_extern",
+    "device_assert",
+    "evaluate",
+    "import_source",
+    "print",
+    "rng_init",
+    "rng_rand",
+    "rng_rand_float",
+]
+
 _GENERATORS = dict.fromkeys(("curandStatePhilox4_32_10_t", "curandStateMRG32k3a_t", "curandStateXORWOW_t"))
 
 

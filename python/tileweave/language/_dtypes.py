@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from .. import _core
 from ._tracer import error
 
+__all__ = ["determine_fp8_type"]
+
 if TYPE_CHECKING:
     from ._values import Expr
 

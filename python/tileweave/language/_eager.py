@@ -20,6 +20,8 @@ from ._staged import Closure, StagedFunction
 from ._tracer import Tracer, error, trace, tracer
 from ._values import Buffer, Expr, Node, describe, nodes
 
+__all__ = ["const", "empty"]
+
 
 class Slot(NamedTuple):
     """A place in a tensor argument where a constant's value can be read."""

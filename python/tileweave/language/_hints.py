@@ -9,6 +9,18 @@ from typing import Any
 from ._tracer import builder, error, tracer
 from ._values import Buffer, choice, node, static_int, whole_buffer
 
+__all__ = [
+    "annotate_compile_flags",
+    "annotate_l2_hit_ratio",
+    "annotate_min_blocks_per_sm",
+    "annotate_pass_configs",
+    "annotate_restrict_buffers",
+    "annotate_safe_value",
+    "assume",
+    "attr",
+    "use_swizzle",
+]
+
 
 def assume(condition: Any) -> None:
     """Promises that `condition` holds in the rest of the block. The launcher checks that, or else the simulator."""

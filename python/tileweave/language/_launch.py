@@ -10,6 +10,20 @@ from ._control import Block, one_or_all
 from ._tracer import ScopeKind, builder, error, tracer
 from ._values import Expr, choice, nodes, size, static_int
 
+__all__ = [
+    "Kernel",
+    "get_block_binding",
+    "get_block_bindings",
+    "get_block_extent",
+    "get_lane_idx",
+    "get_thread_binding",
+    "get_thread_bindings",
+    "get_thread_extent",
+    "get_warp_group_idx",
+    "get_warp_idx",
+    "get_warp_idx_sync",
+]
+
 _AXES = {0: 0, 1: 1, 2: 2}
 
 
@@ -88,3 +102,6 @@ def get_warp_idx(warp_size: int = 32) -> Expr:
 def get_warp_group_idx(warp_size: int = 32, warps_per_group: int = 4) -> Expr:
     """The number of the thread's group of 128 in its block."""
     return get_warp_idx(warp_size * warps_per_group)
+
+
+get_warp_idx_sync = get_warp_idx

@@ -9,6 +9,8 @@ from .._core import IndexMap
 from ._tracer import builder, error
 from ._values import Buffer, Expr, Node, describe, nodes, size, static_int, whole_buffer
 
+__all__ = ["Fragment", "Layout", "annotate_layout"]
+
 IndexFunction = Callable[..., Any]
 
 

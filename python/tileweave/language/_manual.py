@@ -8,10 +8,38 @@ from typing import Any
 from .. import _core
 from .._core import Completion, CopyGroupOp, MbarrierOp
 from ._control import Annotations
+from ._gemms import GemmWarpPolicy, gemm_options
 from ._remote import paired
-from ._tiles import GemmWarpPolicy, check_eviction_policy, gemm_options
+from ._tiles import check_eviction_policy
 from ._tracer import builder, error, tracer
 from ._values import UNSET, Buffer, Expr, node, operand, optional_node, static_int
+
+__all__ = [
+    "alloc_barrier",
+    "annotate_consumer_reg_alloc",
+    "annotate_producer_reg_dealloc",
+    "async_copy",
+    "barrier_arrive",
+    "barrier_wait",
+    "cp_async_barrier_noinc",
+    "dec_max_nreg",
+    "fence_proxy_async",
+    "inc_max_nreg",
+    "mbarrier_arrive",
+    "mbarrier_arrive_expect_tx",
+    "mbarrier_expect_tx",
+    "mbarrier_wait_parity",
+    "no_set_max_nreg",
+    "ptx_commit_group",
+    "ptx_cp_async",
+    "ptx_wait_group",
+    "set_max_nreg",
+    "tma_copy",
+    "tma_store_wait",
+    "wait_wgmma",
+    "warpgroup_fence_operand",
+    "wgmma_gemm",
+]
 
 
 def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
@@ -169,3 +197,7 @@ def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
 def no_set_max_nreg() -> None:
     """A producer that the compiler adds keeps the registers that it is launched with."""
     builder().keep_registers()
+
+
+barrier_arrive = mbarrier_arrive
+barrier_wait = mbarrier_wait_parity

@@ -10,6 +10,20 @@ from ._dtypes import DType
 from ._tracer import builder, error, tracer
 from ._values import Buffer, DataPointer, Expr, Variable, choice, node, nodes, operand, optional_node, whole_buffer
 
+__all__ = [
+    "access_ptr",
+    "address_of",
+    "alloc_buffer",
+    "alloc_fragment",
+    "alloc_global",
+    "alloc_local",
+    "alloc_shared",
+    "alloc_var",
+    "make_tensor",
+    "reshape",
+    "view",
+]
+
 _SCOPES = {
     "global": Scope.GLOBAL,
     "shared": Scope.SHARED,

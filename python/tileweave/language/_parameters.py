@@ -12,6 +12,8 @@ from ._memory import make_tensor
 from ._tracer import error
 from ._values import Buffer, Expr, Node, describe, nodes, size
 
+__all__ = ["FragmentBuffer", "LocalBuffer", "Ref", "SharedBuffer", "StridedTensor", "Tensor", "dynamic"]
+
 
 class Tensor:
     """A contiguous row-major tensor in global memory: `T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`.

@@ -14,6 +14,8 @@ from ._parameters import declare_parameter
 from ._staged import Closure, StagedFunction
 from ._tracer import Tracer, error, trace, tracer
 
+__all__ = ["PrimFunc", "macro", "prim_func"]
+
 MAX_MACRO_DEPTH = 100
 
 

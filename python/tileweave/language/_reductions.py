@@ -10,6 +10,25 @@ from ._dtypes import DType
 from ._tracer import builder
 from ._values import Buffer, Expr, choice, node, nodes, operand, optional_node, static_int, whole_buffer
 
+__all__ = [
+    "all_of",
+    "alloc_reducer",
+    "any_of",
+    "cummax",
+    "cumsum",
+    "finalize_reducer",
+    "reduce_absmax",
+    "reduce_abssum",
+    "reduce_bitand",
+    "reduce_bitor",
+    "reduce_bitxor",
+    "reduce_max",
+    "reduce_min",
+    "reduce_sum",
+    "reducer_init",
+    "reducer_update",
+]
+
 _COMBINERS = {
     "sum": Combiner.SUM,
     "max": Combiner.MAX,

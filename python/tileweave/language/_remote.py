@@ -17,6 +17,37 @@ from ._memory import alloc_global
 from ._tracer import builder, error
 from ._values import Buffer, Expr, Node, assign, choice, node, operand, optional_node, static_int
 
+__all__ = [
+    "WaitScope",
+    "WaitSemantics",
+    "alloc_barrier_gpu",
+    "arrive_barrier_gpu",
+    "atom_add",
+    "barrier_blocks",
+    "fence_cta",
+    "fence_gpu",
+    "fence_sys",
+    "get_block",
+    "get_num_ranks",
+    "get_rank",
+    "get_remote_base_ptr",
+    "get_uintptr_t",
+    "get_warp",
+    "init_barrier_gpu",
+    "ld",
+    "put_block",
+    "put_warp",
+    "st",
+    "sync_barrier_gpu",
+    "wait_barrier_gpu",
+    "wait_eq",
+    "wait_ge",
+    "wait_gt",
+    "wait_le",
+    "wait_lt",
+    "wait_ne",
+]
+
 _SCOPES = {"cta": MemoryScope.BLOCK, "gpu": MemoryScope.DEVICE, "sys": MemoryScope.SYSTEM}
 _LOADS = {"weak": None, "volatile": MemoryOrder.RELAXED, "relaxed": MemoryOrder.RELAXED, "acquire": MemoryOrder.ACQUIRE}
 _STORES = {

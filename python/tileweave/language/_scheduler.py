@@ -11,6 +11,8 @@ from ._memory import alloc_var
 from ._tracer import builder, error
 from ._values import Expr, Node, Variable, VariableValue, assign, node, size
 
+__all__ = ["PersistentTileScheduler"]
+
 
 class PersistentTileScheduler:
     """Deals a grid of tiles out to `num_workers` blocks, by default one for each SM.

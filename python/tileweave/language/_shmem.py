@@ -19,6 +19,50 @@ from ._remote import peer
 from ._tracer import builder, error
 from ._values import Expr, Node, node, static_int
 
+__all__ = [
+    "Amo",
+    "CmpType",
+    "Team",
+    "barrier_all",
+    "barrier_all_block",
+    "barrier_all_warp",
+    "broadcast",
+    "broadcast_block",
+    "broadcast_warp",
+    "broadcastmem_block",
+    "fcollect",
+    "fcollect_block",
+    "fcollect_warp",
+    "fence",
+    "get_pe",
+    "get_pe_num",
+    "getmem",
+    "getmem_block",
+    "getmem_nbi",
+    "getmem_nbi_block",
+    "getmem_nbi_warp",
+    "getmem_warp",
+    "int_p",
+    "putmem",
+    "putmem_block",
+    "putmem_nbi",
+    "putmem_nbi_block",
+    "putmem_nbi_warp",
+    "putmem_signal",
+    "putmem_signal_block",
+    "putmem_signal_nbi",
+    "putmem_signal_nbi_block",
+    "putmem_signal_nbi_warp",
+    "putmem_signal_warp",
+    "putmem_warp",
+    "quiet",
+    "signal_op",
+    "signal_wait_until",
+    "sync_all",
+    "sync_all_block",
+    "sync_all_warp",
+]
+
 _SUFFIXES = {Callers.THREAD: "", Callers.WARP: "_warp", Callers.BLOCK: "_block"}
 _UNROLL = 4
 

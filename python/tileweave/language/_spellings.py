@@ -10,12 +10,13 @@ from typing import Any
 from .. import _core
 from .._errors import CompileError
 from ._dtypes import DType
+from ._gemms import gemm, gemm_sp
 from ._manual import alloc_barrier, no_set_max_nreg
 from ._math import ceildiv
 from ._parameters import Tensor, dynamic
 from ._remote import barrier_blocks, get_warp, put_warp
 from ._threads import all_sync, any_sync, shfl_down, shfl_sync, shfl_up, sync_threads, sync_warp
-from ._tiles import gemm, gemm_sp, im2col
+from ._tiles import im2col
 from ._tracer import builder, error, tracer
 from ._values import Expr, Node, node
 

@@ -9,6 +9,30 @@ from .._core import Combiner, Exchange
 from ._tracer import builder, error, tracer
 from ._values import Expr, Node, assign, node, optional_node
 
+__all__ = [
+    "all_sync",
+    "any_sync",
+    "ballot_sync",
+    "comm_reducer",
+    "named_barrier_arrive",
+    "pdl_sync",
+    "pdl_trigger",
+    "shfl_down",
+    "shfl_sync",
+    "shfl_up",
+    "shfl_xor",
+    "shuffle_elect",
+    "sync_grid",
+    "sync_threads",
+    "sync_warp",
+    "tvm_thread_allreduce",
+    "warp_reduce_bitand",
+    "warp_reduce_bitor",
+    "warp_reduce_max",
+    "warp_reduce_min",
+    "warp_reduce_sum",
+]
+
 FULL_WARP = 0xFFFFFFFF
 
 
