@@ -61,6 +61,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
     {"place-barriers", passes::place_barriers},
     {"emulate-barriers", nvidia::emulate_barriers},
     {"widen-indices", passes::widen_indices},
+    {"wrap-arithmetic", passes::wrap_arithmetic},
 });
 
 }  // namespace

@@ -6,6 +6,9 @@
 
 namespace tileweave::ir {
 
+/// Beyond the sum of a few int32 values: only a product gets this far.
+inline constexpr int64_t kFar = int64_t{1} << 34;
+
 /// Whether `expr` is int32 arithmetic, which means the same in a wider type until it overflows.
 bool is_widenable(const Expr& expr);
 

@@ -139,8 +139,12 @@ void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup);
 /// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap.
 void allocate_shared_memory(CompilationUnit& unit, const Setup& setup);
 
-/// Computes in 64 bits the indices of tensors that could overflow 32, with the names and loops that they come from.
+/// Computes in 64 bits the indices of tensors that could overflow 32, with the names, variables and loops that they
+/// come from.
 void widen_indices(CompilationUnit& unit, const Setup& setup);
+
+/// Makes signed arithmetic on data wrap where it could overflow.
+void wrap_arithmetic(CompilationUnit& unit, const Setup& setup);
 
 // In sync/, the passes that order the accesses of different threads.
 

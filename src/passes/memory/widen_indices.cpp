@@ -11,15 +11,15 @@
 ///
 /// An index on an axis of ordinary size needs nothing: if it overflowed it would have been far outside. It is widened
 /// if its axis may be long, or if it is made from a value that can be far larger than the index itself.
+///
+/// A variable is declared as an int32, so it is widened only if it indexes a tensor that no int32 could.
 namespace tileweave::passes {
 namespace {
 
 using analysis::kLongestOrdinaryAxis;
+using ir::kFar;
 using ir::Op;
 using ir::Var;
-
-/// Beyond the sum of a few int32 values: only a product gets this far.
-constexpr int64_t kFar = int64_t{1} << 34;
 
 /// What is known of the int32 arithmetic that a value comes from.
 struct Risk {
@@ -28,6 +28,8 @@ struct Risk {
   bool divided = false;    // Such a value is brought back into range, as by `flat // n`.
   bool unbounded = false;  // It has an operand of which little is known, so the rest may be false alarms.
   bool loaded = false;     // It has an operand from shared or global memory.
+  bool stored = false;     // It has an operand from a variable that may have overflowed.
+  bool hashed = false;     // That variable holds a product of data, which may be meant to wrap.
 
   void add(const Risk& other) {
     overflows |= other.overflows;
@@ -35,6 +37,8 @@ struct Risk {
     divided |= other.divided;
     unbounded |= other.unbounded;
     loaded |= other.loaded;
+    stored |= other.stored;
+    hashed |= other.hashed;
   }
 };
 
@@ -47,6 +51,31 @@ std::pair<Var, Expr> definition_in(const Stmt& stmt) {
   if (const auto* let = stmt.as<ir::Let>()) return {let->var, let->value};
   if (const auto* loop = stmt.as<ir::For>()) return {loop->var, loop->extent};
   return {};
+}
+
+/// The int32 registers that only loads and stores reach, with the values that are stored to each.
+std::map<Buffer, std::vector<Expr>> variables_of(const Block& body) {
+  std::map<Buffer, std::vector<Expr>> variables;
+  std::set<Buffer> others;
+  ir::walk(body, [&](const Stmt& stmt) {
+    const auto* store = stmt.as<ir::Store>();
+    if (store != nullptr && store->buffer->scope == Scope::Local && !store->buffer->view_of &&
+        store->value->type == kInt32) {
+      variables[store->buffer].push_back(store->value);
+    } else {
+      ir::Effects own;
+      stmt.declare_effects(own);
+      for (const ir::Access& access : own.accesses) others.insert(storage_of(access.region.buffer));
+    }
+    for_each_expr(stmt, [&](const Expr& root) {
+      walk(root, [&](const Expr& part) {
+        if (part->buffer && (part->op != Op::Load || part->type != kInt32 || part->buffer->view_of))
+          others.insert(storage_of(part->buffer));
+      });
+    });
+  });
+  std::erase_if(variables, [&](const auto& entry) { return others.contains(entry.first); });
+  return variables;
 }
 
 /// Changes a statement's own fields: its subscripts by `index`, and its other expressions by `other`.
@@ -76,25 +105,38 @@ struct IndexFields final : ir::Fields {
 
 class Widening {
  public:
-  explicit Widening(CompilationUnit& unit) : unit_(unit) {}
+  explicit Widening(CompilationUnit& unit) : unit_(unit), variables_(variables_of(unit.kernel.body)) {}
 
   Block run(const Block& body) && {
     const Site start = Site::at_start(unit_);
+    // In a loop, a variable may be stored to after its use.
+    if (!variables_.empty())
+      walk(body, start, [&](const Stmt& stmt, const Site& site) { note_definition(stmt, site); });
     walk(body, start, [&](const Stmt& stmt, const Site& site) { survey(stmt, site); });
     return has_wide_index_ ? rewritten(body, start) : body;
   }
 
  private:
-  void survey(const Stmt& stmt, const Site& site) {
+  void note_definition(const Stmt& stmt, const Site& site) {
     if (const auto [var, value] = definition_in(stmt); var && var->type.is_int()) {
       risks_[var].add(risk_of(value, site));
       definitions_.emplace(var, value);
     }
+    const auto* store = stmt.as<ir::Store>();
+    if (store == nullptr || !variables_.contains(store->buffer)) return;
+    const Risk risk = risk_of(store->value, site);
+    const bool feeds_back = contains(store->value, [&](const Expr& part) { return part->buffer == store->buffer; });
+    variable_risks_[store->buffer].add(
+        {.stored = risk.overflows || risk.stored, .hashed = risk.hashed || (risk.far && (risk.loaded || feeds_back))});
+  }
+
+  void survey(const Stmt& stmt, const Site& site) {
+    note_definition(stmt, site);
     const auto note = [&](const Buffer& buffer, const std::vector<Expr>& indices) {
       for (size_t axis = 0; axis < indices.size(); ++axis) {
         if (!must_be_wide(buffer, axis, indices[axis], site)) continue;
         has_wide_index_ = true;
-        widen_names_in(indices[axis]);
+        widen_names_in(indices[axis], risk_of(indices[axis], site).stored && outgrows_variables(buffer));
       }
     };
     ir::Effects own;
@@ -129,12 +171,15 @@ class Widening {
       risk.unbounded = !range.within(-kLongestOrdinaryAxis / 64, kLongestOrdinaryAxis / 64);
       risk.loaded =
           contains(expr, [](const Expr& part) { return part->buffer && part->buffer->scope != Scope::Local; });
+      if (expr->buffer && variable_risks_.contains(expr->buffer)) risk.add(variable_risks_.at(expr->buffer));
       return risk;
     }
     for (const Expr& operand : expr->args) risk.add(risk_of(operand, site));
     const bool shrinks =
         (expr->op >= Op::FloorDiv && expr->op <= Op::Min) || expr->op == Op::ShiftRight || expr->op == Op::Sub;
     risk.divided |= risk.far && shrinks;
+    const bool reduces = (expr->op >= Op::FloorDiv && expr->op <= Op::TruncMod) || expr->op >= Op::BitAnd;
+    if (risk.hashed && reduces && expr->op != Op::Select) risk.stored = false;
     if (is_widenable(expr)) risk.add({.overflows = !holds(kInt32, range), .far = !range.within(-kFar, kFar)});
     return risk;
   }
@@ -145,24 +190,48 @@ class Widening {
     for (size_t i = peer_family(tensor) ? 1 : 0; is_new && i < tensor->shape.size(); ++i)
       elements->second *= static_cast<double>(site.facts.interval(tensor->shape[i]).max);
     const Risk risk = risk_of(index, site);
-    if (!risk.overflows) return false;
+    const bool is_large = risk.stored && outgrows_variables(tensor);
+    if (!risk.overflows && !is_large) return false;
     const bool is_long = !unit_.alignment.holds(widened(tensor->shape[axis]) <= kLongestOrdinaryAxis, unit_.facts);
     has_long_axis_ |= is_long;
-    return is_long || !risk.unbounded || (risk.far && risk.loaded) ||
+    return is_large || is_long || !risk.unbounded || (risk.far && risk.loaded) ||
            (risk.divided && elements->second > kLongestOrdinaryAxis);
   }
 
-  void widen_names_in(const Expr& expr) {
-    if (expr->buffer) return;
-    for (const Expr& operand : expr->args) widen_names_in(operand);
+  bool outgrows_variables(const Buffer& tensor) {
+    const Expr elements =
+        ir::element_count({tensor->shape.begin() + (peer_family(tensor) ? 1 : 0), tensor->shape.end()});
+    return !unit_.alignment.holds(elements <= kLongestOrdinaryAxis, unit_.facts);
+  }
+
+  void widen_names_in(const Expr& expr, bool with_variables) {
+    if (expr->buffer) {
+      if (with_variables) widen_variable(expr->buffer);
+      return;
+    }
+    for (const Expr& operand : expr->args) widen_names_in(operand, with_variables);
     const Var& var = expr->var;
-    if (!var || !risks_.contains(var) || !risks_.at(var).overflows || !followed_.insert(var).second) return;
-    if (var->type == kInt32) widened_.emplace(var, ir::make_var(var->name, kInt64));
-    for (auto [entry, end] = definitions_.equal_range(var); entry != end; ++entry) widen_names_in(entry->second);
+    if (!var || !risks_.contains(var)) return;
+    const bool is_stored = with_variables && risks_.at(var).stored && followed_to_variables_.insert(var).second;
+    const bool is_new = (risks_.at(var).overflows || is_stored) && followed_.insert(var).second;
+    if (!is_new && !is_stored) return;
+    if (is_new && var->type == kInt32) widened_.emplace(var, ir::make_var(var->name, kInt64));
+    for (auto [entry, end] = definitions_.equal_range(var); entry != end; ++entry)
+      widen_names_in(entry->second, with_variables);
+  }
+
+  void widen_variable(const Buffer& variable) {
+    const auto risk = variable_risks_.find(variable);
+    if (risk == variable_risks_.end() || !risk->second.stored || wide_variables_.contains(variable)) return;
+    const Buffer twice_as_wide = ir::make_on_chip_buffer(variable->name, kInt64, Scope::Local,
+                                                         ir::constants_of(variable->shape), variable->declared_at);
+    wide_variables_.emplace(variable, twice_as_wide);
+    for (const Expr& value : variables_.at(variable)) widen_names_in(value, true);
   }
 
   bool is_widened(const Expr& expr) const {
     if (expr->var) return widened_.contains(expr->var);
+    if (expr->buffer) return wide_variables_.contains(expr->buffer);
     return is_widenable(expr) &&
            std::ranges::any_of(expr->args, [&](const Expr& operand) { return is_widened(operand); });
   }
@@ -178,6 +247,7 @@ class Widening {
     }
     return widened(expr, [&](const Expr& part) {
       if (part->var && widened_.contains(part->var)) return Expr(widened_.at(part->var));
+      if (part->buffer && is_widened(part)) return load(wide_variables_.at(part->buffer), all_same(part->args, site));
       return is_widenable(part) && (is_widened(part) || risk_of(part, site).overflows) ? Expr() : same(part, site);
     });
   }
@@ -200,6 +270,11 @@ class Widening {
       }
     }
     return expr->op == Op::Cast && operands[0]->type == expr->type ? operands[0] : with_args(expr, std::move(operands));
+  }
+
+  std::vector<Expr> all_same(std::vector<Expr> exprs, const Site& site) {
+    for (Expr& expr : exprs) expr = same(expr, site);
+    return exprs;
   }
 
   Expr index(const Buffer& buffer, size_t axis, const Expr& value, const Site& site) {
@@ -234,6 +309,9 @@ class Widening {
       loop.body.insert(loop.body.begin(), narrow.begin(), narrow.end());
       return {{at, loop}};
     }
+    if (const auto* store = stmt.as<ir::Store>(); store != nullptr && wide_variables_.contains(store->buffer))
+      return {
+          {at, ir::Store{wide_variables_.at(store->buffer), all_same(store->indices, site), wide(store->value, site)}}};
     IndexFields fields;
     fields.index = [&](const Buffer& buffer, size_t axis, const Expr& value) {
       return index(buffer, axis, value, site);
@@ -243,11 +321,15 @@ class Widening {
   }
 
   CompilationUnit& unit_;
+  std::map<Buffer, std::vector<Expr>> variables_;
   std::map<Var, Risk> risks_;
+  std::map<Buffer, Risk> variable_risks_;
   std::multimap<Var, Expr> definitions_;
   std::map<Buffer, double> most_elements_;
   std::set<Var> followed_;      // The names that wide indices come from, if they may overflow.
   std::map<Var, Var> widened_;  // An int64 for each int32 among those.
+  std::set<Var> followed_to_variables_;
+  std::map<Buffer, Buffer> wide_variables_;
   bool has_wide_index_ = false, has_long_axis_ = false;
 };
 

@@ -7,7 +7,7 @@ import dataclasses
 
 from generated.moves import own_slot
 
-LARGEST = 2**24  # Nothing may overflow.
+LARGEST = 2**24  # Only a hash may overflow.
 COMPARISONS = ["==", "==", "!=", "<", "<=", ">", ">="]
 
 
@@ -75,6 +75,11 @@ class Calculation:
         )
         return Value(text, bound, (a, b))
 
+    def hash(self):
+        a, b = self.value(), self.operand()
+        mixed = f"({a.text} * {self.p.pick([1103515245, -1640531535, 65599 * 8191])} + {b.text})"
+        return Value(f"{mixed} {self.p.pick(['% 7', '% 1000', '>> 20', '// 1048576', '// 3 % 11'])}", 2048)
+
     def choice(self):
         a, b = self.value(), self.operand()
         if self.p.chance(0.3):
@@ -82,7 +87,7 @@ class Calculation:
         return Value(f"T.if_then_else({self.condition()}, {a.text}, {b.text})", max(a.bound, b.bound), (a, b))
 
     def step(self):
-        value = self.p.pick([self.clamp, self.clamp, self.arithmetic, self.arithmetic, self.choice])()
+        value = self.p.pick([self.clamp, self.clamp, self.arithmetic, self.arithmetic, self.choice, self.hash])()
         if value.bound <= LARGEST:
             name = self.p.name("v")
             self.p.emit(f"{name} = {value.text}")

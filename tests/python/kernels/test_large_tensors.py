@@ -51,6 +51,24 @@ def stepped(x, table, y, b):
 
 
 @T.macro
+def accumulated(x, table, y, b):
+    offset = T.alloc_var("int32")
+    for step in range(BLOCKS):
+        start = offset
+        if step == b and start < SIZE:
+            y[b] = x[start]
+        offset += STEP
+
+
+@T.macro
+def kept(x, table, y, b):
+    first, second = T.alloc_local((2,), "int32"), T.alloc_var("int32")
+    first[1] = table[b] * STEP
+    second = first[1]
+    y[b] = x[second]
+
+
+@T.macro
 def copied(x, table, y, b):
     tile = T.alloc_shared((512,), "int8")
     offset = b * STEP
@@ -68,7 +86,7 @@ def in_parallel(x, table, y, b):
     T.copy(tile[0:1], y[b : b + 1])
 
 
-@pytest.mark.parametrize("work", [inline, named, loaded, stepped, copied, in_parallel])
+@pytest.mark.parametrize("work", [inline, named, loaded, stepped, accumulated, kept, copied, in_parallel])
 def test_a_long_axis_is_right_however_it_is_indexed(target, device, large, work):
     @T.prim_func
     def pick(x: T.Tensor((SIZE,), "int8"), table: T.Tensor((BLOCKS,), "int32"), y: T.Tensor((BLOCKS,), "int8")):
@@ -88,6 +106,21 @@ def test_a_flat_position_is_cut_into_rows_and_columns(target, large, sizes):
         with T.Kernel(rows, threads=1) as b:
             position = b * STEP
             y[b] = x[position // columns, position % columns]
+
+    assert tileweave.compile(pick, out_idx=[1], target=target)(large.view(BLOCKS, STEP)).tolist() == MARKS
+
+
+@pytest.mark.parametrize("sizes", ["static", "dynamic"])
+def test_a_flat_position_may_be_counted_in_a_variable(target, large, sizes):
+    rows, columns = (BLOCKS, STEP) if sizes == "static" else (T.dynamic("rows"), T.dynamic("columns"))
+
+    @T.prim_func
+    def pick(x: T.Tensor((rows, columns), "int8"), y: T.Tensor((rows,), "int8")):
+        with T.Kernel(1, threads=1):
+            position = 0
+            for row in range(rows):
+                y[row] = x[position // columns, position % columns]
+                position += columns
 
     assert tileweave.compile(pick, out_idx=[1], target=target)(large.view(BLOCKS, STEP)).tolist() == MARKS
 
