@@ -1,4 +1,7 @@
-"""The k largest values of each row and their columns, as a router of experts needs them. Ties go to the left."""
+"""The k largest values of each row and their columns, as a router of experts needs them. Ties go to the left.
+
+As in T.reduce_max, a NaN counts as a missing value. A row with fewer than k values is padded with -inf and column N.
+"""
 
 import torch
 

@@ -44,3 +44,11 @@ def test_an_infinity_stays_in_its_own_sequence(examples, device):
     offsets = torch.tensor([0, 130, 133, 183], dtype=torch.int32, device=device)
     out = example.attention_varlen(1, 64)(q, k, v, offsets, 130)
     torch.testing.assert_close(out[:133].float(), example.reference(q, k, v, lengths)[:133], rtol=1e-2, atol=2e-3)
+
+
+def test_top_k_takes_a_nan_for_a_missing_value(examples, device):
+    x = torch.full((1, 32), torch.nan, device=device)
+    x[0, 3], x[0, 20] = -torch.inf, 5
+    values, columns = examples("top_k").top_k(1, 32, 3)(x)
+    assert columns.tolist() == [[20, 3, 32]]
+    assert values.tolist() == [[5, -torch.inf, -torch.inf]]
