@@ -145,12 +145,20 @@ void bind_nvshmem(nb::module_& module) {
 }
 
 void bind_simulation(nb::module_& module) {
+  nb::enum_<sim::FlagUse>(module, "FlagUse")
+      .value("STORE", sim::FlagUse::Store)
+      .value("AWAIT_EQUAL", sim::FlagUse::AwaitEqual)
+      .value("AWAIT_AT_LEAST", sim::FlagUse::AwaitAtLeast)
+      .value("AWAIT_AND", sim::FlagUse::AwaitAnd)
+      .value("AWAIT_NOR", sim::FlagUse::AwaitNor);
   nb::class_<Simulation>(module, "RankSimulator")
-      .def("__init__",
-           [](Simulation* self, int first_rank, int ranks, double timeout, int lock_file) {
-             new (self)
-                 Simulation{sim::make_rank_simulator(simulator_options(), {first_rank, ranks, timeout, lock_file})};
-           })
+      .def(
+          "__init__",
+          [](Simulation* self, int first_rank, int ranks, double timeout, int processes, const std::string& journal) {
+            const sim::RankSetup setup{first_rank, ranks, timeout, processes, journal};
+            new (self) Simulation{sim::make_rank_simulator(simulator_options(), setup)};
+          },
+          "first_rank"_a, "ranks"_a, "timeout"_a, "processes"_a = 1, "journal_path"_a = "")
       .def("stream_of", [](const Simulation& s, int rank, bool side) { return address_of(s->stream_of(rank, side)); })
       .def(
           "follow",
@@ -163,19 +171,37 @@ void bind_simulation(nb::module_& module) {
           WithoutGil())
       .def(
           "use_flag",
-          [](const Simulation& s, bool waits, uintptr_t flag, int bytes, uint64_t value, uintptr_t stream,
-             const std::string& site) { s->use_flag(waits, pointer(flag), bytes, value, pointer(stream), site); },
+          [](const Simulation& s, sim::FlagUse use, uintptr_t flag, int bytes, uint64_t value, uintptr_t stream,
+             const std::string& site) { s->use_flag(use, pointer(flag), bytes, value, pointer(stream), site); },
           WithoutGil())
       .def(
           "add_heap",
           [](const Simulation& s, const std::vector<Shared<Region>>& regions, size_t bytes, int first_rank) {
             std::vector<void*> bases;
             for (const auto& region : regions) bases.push_back(region->base());
-            s->add_heap(std::move(bases), bytes, first_rank);
+            s->add_heap(regions.at(0)->identity(), std::move(bases), bytes, first_rank);
           },
           WithoutGil())
       .def(
           "remove_heap", [](const Simulation& s, const Shared<Region>& region) { s->remove_heap(region->base()); },
+          WithoutGil())
+      .def(
+          "release_topic",
+          [](const Simulation& s, int rank, const std::string& topic) { s->host_release(rank, topic); }, WithoutGil())
+      .def(
+          "acquire_topic",
+          [](const Simulation& s, int rank, const std::string& topic) { s->host_acquire(rank, topic); }, WithoutGil())
+      .def(
+          "release_flags",
+          [](const Simulation& s, int rank, uintptr_t flags, size_t count, size_t bytes) {
+            s->host_release(rank, pointer(flags), count, bytes);
+          },
+          WithoutGil())
+      .def(
+          "acquire_flags",
+          [](const Simulation& s, int rank, uintptr_t flags, size_t count, size_t bytes) {
+            s->host_acquire(rank, pointer(flags), count, bytes);
+          },
           WithoutGil())
       .def(
           "barrier", [](const Simulation& s, int rank) { s->barrier(rank); }, WithoutGil())

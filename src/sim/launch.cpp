@@ -62,11 +62,9 @@ bool contains(const runtime::MemorySpan& span, uint64_t address, uint64_t bytes)
 
 Launch::Launch(const Program& program, const Options& options, const runtime::LaunchRequest& request,
                std::span<const runtime::MemorySpan> reachable)
-    : program(program),
+    : Geometry{request.grid, request.block, program.cluster[0] != 0 ? program.cluster : request.cluster},
+      program(program),
       options(options),
-      grid(request.grid),
-      block(request.block),
-      cluster(program.cluster[0] != 0 ? program.cluster : request.cluster),
       dynamic_shared_bytes(request.shared_bytes),
       parameters(program.parameter_bytes),
       memory(reachable) {
@@ -77,11 +75,9 @@ Launch::Launch(const Program& program, const Options& options, const runtime::La
 }
 
 Launch::Launch(const Launch& whole, const Options& options, Footprint& footprint)
-    : program(whole.program),
+    : Geometry(whole),
+      program(whole.program),
       options(options),
-      grid(whole.grid),
-      block(whole.block),
-      cluster(whole.cluster),
       dynamic_shared_bytes(whole.dynamic_shared_bytes),
       parameters(whole.parameters),
       memory(whole.memory),
@@ -112,7 +108,7 @@ const runtime::MemorySpan* Launch::find_span(uint64_t address, uint64_t bytes) {
   return nullptr;
 }
 
-Dim3 Launch::block_index(uint32_t cluster_number, int rank) const {
+Dim3 Geometry::block_index(uint32_t cluster_number, int rank) const {
   const Dim3 outer = position_in(cluster_grid(), cluster_number - first_cluster), inner = position_in(cluster, rank);
   return {outer[0] * cluster[0] + inner[0], outer[1] * cluster[1] + inner[1], outer[2] * cluster[2] + inner[2]};
 }

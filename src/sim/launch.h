@@ -35,8 +35,19 @@ struct Release {
 /// What has been released at an address, by the scope within which it can be acquired and that scope's number.
 using Releases = std::map<std::tuple<uint64_t, Scope, uint64_t>, Release>;
 
+/// How a launch's threads are arranged and numbered.
+struct Geometry {
+  Dim3 cluster_grid() const { return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]}; }
+  Dim3 block_index(uint32_t cluster_number, int rank) const;
+  uint32_t threads_per_block() const { return volume(block); }
+  uint32_t warps_per_block() const { return (threads_per_block() + kWarpSize - 1) / kWarpSize; }
+
+  Dim3 grid{}, block{}, cluster{};
+  uint32_t first_cluster = 0;  // Not 0 among other ranks' launches.
+};
+
 /// One run of a kernel: what was asked for, and the state that its clusters share.
-struct Launch {
+struct Launch : Geometry {
   /// Throws `SimulationError` if the GPU would refuse the request. `reachable` is all global memory that it may touch.
   Launch(const Program& program, const Options& options, const runtime::LaunchRequest& request,
          std::span<const runtime::MemorySpan> reachable);
@@ -46,10 +57,6 @@ struct Launch {
 
   /// The span that holds all of the bytes, or null.
   const runtime::MemorySpan* find_span(uint64_t address, uint64_t bytes);
-  Dim3 cluster_grid() const { return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]}; }
-  Dim3 block_index(uint32_t cluster_number, int rank) const;
-  uint32_t threads_per_block() const { return volume(block); }
-  uint32_t warps_per_block() const { return (threads_per_block() + kWarpSize - 1) / kWarpSize; }
   /// The most registers that a thread can start with.
   int initial_registers() const;
   /// How many clusters the simulated GPU holds at once.
@@ -57,15 +64,13 @@ struct Launch {
 
   const Program& program;
   const Options& options;
-  Dim3 grid, block, cluster;
   uint32_t dynamic_shared_bytes;
   std::vector<uint8_t> parameters;
   std::span<const runtime::MemorySpan> memory;
   const runtime::MemorySpan* recent_span = nullptr;
   Footprint* footprint = nullptr;
-  /// Set while it runs among other ranks' launches. Its clusters are then numbered from `first_cluster`.
+  /// Set while it runs among other ranks' launches.
   Membership* membership = nullptr;
-  uint32_t first_cluster = 0;
 
   /// Counts changes that a waiting thread could notice.
   uint64_t progress = 0;

@@ -161,10 +161,9 @@ void AccessRecorder::check(const Place& place, const Touch& touch) {
   Membership* const membership = warp_.launch.membership;
   const bool is_common = !is_shared && membership != nullptr && membership->common.holds(place.address);
   operation_.timeline = is_common ? &membership->common.timeline : nullptr;
-  Shadow& shadow = is_shared   ? warp_.cluster.shared_shadow
-                   : is_common ? membership->common.shadow
-                               : warp_.launch.global_shadow;
-  const bool conflict = shadow.touch(operation_, touch, conflict_);
+  Shadow& own_shadow = is_shared ? warp_.cluster.shared_shadow : warp_.launch.global_shadow;
+  const bool conflict = is_common ? membership->common.touch(operation_, touch, conflict_)
+                                  : own_shadow.touch(operation_, touch, conflict_);
   const bool is_visit = is_shared && place.block != &warp_.block;
   if (!conflict && !is_visit) return;
   Access access = operation_.access;

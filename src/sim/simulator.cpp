@@ -1,5 +1,7 @@
 #include "sim/simulator.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -8,6 +10,7 @@
 #include "sim/grid.h"
 #include "sim/loader.h"
 #include "sim/machine.h"
+#include "sim/recent_launches.h"
 #include "sim/tensor_map.h"
 #include "support/text.h"
 
@@ -34,6 +37,8 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
   }
 
   const Options& options() const { return options_; }
+  RecentLaunches& recent_launches() { return recent_launches_; }
+  uint64_t new_module_number() { return modules_++; }
 
   Regions regions() const {
     const std::scoped_lock lock(mutex_);
@@ -90,12 +95,14 @@ class SimulatedDevice : public Simulator, public std::enable_shared_from_this<Si
   Options options_;
   mutable std::mutex mutex_;
   Regions regions_;
+  RecentLaunches recent_launches_;
+  std::atomic<uint64_t> modules_ = 0;
 };
 
 class SimulatedModule : public runtime::Module {
  public:
-  SimulatedModule(std::shared_ptr<const SimulatedDevice> device, const plan::ModuleImage& image)
-      : device_(std::move(device)), module_(load_module(image)) {}
+  SimulatedModule(std::shared_ptr<SimulatedDevice> device, const plan::ModuleImage& image)
+      : device_(std::move(device)), number_(device_->new_module_number()), module_(load_module(image)) {}
 
   void launch(const runtime::LaunchRequest& request) override {
     if (request.kernel < 0 || static_cast<size_t>(request.kernel) >= module_.kernels.size()) {
@@ -106,13 +113,21 @@ class SimulatedModule : public runtime::Module {
     for (const ModuleVariable& variable : module_.variables) {
       reachable.push_back({variable.name, variable.data, variable.bytes});
     }
+    const size_t own_spans = reachable.size();
     for (const auto& [base, region] : regions)
       reachable.push_back({region.name, const_cast<void*>(base), region.bytes});
 
     const Options& options = device_->options();
     Launch launch(module_.kernels[request.kernel], options, request, reachable);
+    // Memory that another thread has exposed may be freed at any time.
+    const bool is_all_owned =
+        std::ranges::all_of(regions, [](const auto& entry) { return entry.second.owner != nullptr; });
     try {
-      run_grid(launch);
+      if (options.recalls_launches && is_all_owned) {
+        device_->recent_launches().run(launch, number_, own_spans);
+      } else {
+        run_grid(launch);
+      }
     } catch (const SimulationError&) {
       launch.output.print(options);
       throw;
@@ -122,7 +137,8 @@ class SimulatedModule : public runtime::Module {
   }
 
  private:
-  std::shared_ptr<const SimulatedDevice> device_;
+  std::shared_ptr<SimulatedDevice> device_;
+  uint64_t number_;
   LoadedModule module_;
 };
 

@@ -32,6 +32,8 @@ struct Options {
   std::function<void(const std::string&)> print;
   /// Host threads for blocks that cannot communicate; 0 means one for each core.
   int host_threads = 0;
+  /// A launch that repeats a recent one exactly gets its outcome without running. See recent_launches.h.
+  bool recalls_launches = false;
 };
 
 /// A device that executes PTX on the host, on host memory.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._allocator import DEFAULT_BYTES, GRANULE, Allocator
-from ._engines import gpu_index, make_engine
+from ._engines import engine_of_heap, gpu_index
 from ._group import Group, StoreGroup, resolve_timeout
 from ._world import current_world
 
@@ -41,20 +41,23 @@ def get_allocator(
             f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"
         )
     if world is None:
-        return Allocator(size, members, make_engine(members, device, timeout), align)
+        return Allocator(size, members, engine_of_heap(members, device, timeout), align)
     if world._engine.gpu is not None and gpu_index(device) != world._engine.gpu:
         raise ValueError(f"this rank's GPU is {world.device}, not {device}")
     allocator = Allocator(size, members, world._engine, align)
     world._adopt(allocator)
+    world._choose_default_heap()
     return allocator
 
 
 def tensor(
     shape: Any, dtype: Any, device: Any = None, allocator: Allocator | None = None, return_peers: bool | None = None
 ) -> Any:
-    """`allocator.tensor`, or without an allocator `torch.empty`."""
+    """`allocator.tensor`, or without an allocator `torch.empty`. `dtype` may also be one of the language's."""
     import torch
 
+    if hasattr(dtype, "as_torch"):
+        dtype = dtype.as_torch()
     if allocator is None:
         if return_peers:
             raise ValueError("return_peers needs an allocator")

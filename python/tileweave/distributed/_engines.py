@@ -8,6 +8,7 @@ import os
 import socket
 import tempfile
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from .. import _core
 from .._base import _simulation
 from .._base._target import resolve_target
 from .._errors import SimulationError
-from ._group import Group, RankError
+from . import _host_order, _watched_calls
+from ._group import Group, RankError, StoreGroup, resolve_timeout
 
 _REMEMBERED_WAITS = 1024
 
@@ -31,9 +33,8 @@ class SimulatedEngine:
     gpu = None
     device_name = "cpu"
 
-    def __init__(self, simulator: _core.RankSimulator, rank: int, timeout: float, lock_file: Any = None) -> None:
-        self.simulator, self.timeout = simulator, timeout
-        self._lock_file = lock_file
+    def __init__(self, simulator: _core.RankSimulator, rank: int, timeout: float) -> None:
+        self.simulator, self.rank, self.timeout = simulator, rank, timeout
         self._main, self._side = simulator.stream_of(rank, False), simulator.stream_of(rank, True)
         self._current = self._main
         self._in_use: list[Any] = []
@@ -41,16 +42,21 @@ class SimulatedEngine:
     @classmethod
     def of_process(cls, group: Group, timeout: float) -> SimulatedEngine:
         """A simulator for this rank alone, which takes turns with those of the group's other processes."""
-        _simulation.current()
+        checks_races = _simulation.current().check_races
         if group.size == 1:
-            return cls(_core.RankSimulator(0, 1, timeout, -1), 0, timeout)
-        if len(set(group.gather("starting", socket.gethostname()))) > 1:
+            return cls(_core.RankSimulator(0, 1, timeout), 0, timeout)
+        hosts, checks = zip(*group.gather("starting", (socket.gethostname(), checks_races)), strict=True)
+        if len(set(hosts)) > 1:
             raise ValueError("simulated ranks must all be on one host, which can act as several nodes")
+        if len(set(checks)) > 1:
+            raise RankError(f"all simulated ranks must check for races or none, but their settings are {list(checks)}")
         with tempfile.TemporaryFile() as own:
-            path = group.gather("starting", f"/proc/{os.getpid()}/fd/{own.fileno()}")[0]
-            lock = open(path, "rb")  # noqa: SIM115
+            journal = group.gather("starting", f"/proc/{os.getpid()}/fd/{own.fileno()}")[0]
+            engine = cls(_core.RankSimulator(group.rank, 1, timeout, group.size, journal), group.rank, timeout)
             group.gather("starting")
-        return cls(_core.RankSimulator(group.rank, 1, timeout, lock.fileno()), group.rank, timeout, lock)
+        _host_order.ranks.add(engine)
+        _watched_calls.watch()
+        return engine
 
     @property
     def is_on_side_stream(self) -> bool:
@@ -64,8 +70,7 @@ class SimulatedEngine:
         _core.reset_rank()
 
     def close(self) -> None:
-        if self._lock_file is not None:
-            self._lock_file.close()
+        _host_order.ranks.discard(self)
 
     def check_peers(self) -> None:
         """The simulator reports a failure at its next call."""
@@ -95,14 +100,20 @@ class SimulatedEngine:
         self.join()
 
     def copy(self, src: Any, dst: Any, site: str) -> None:
-        self.keep_alive(src, dst)
+        self.copy_bytes(src.data_ptr(), dst.data_ptr(), dst.nbytes, site, src, dst)
+
+    def copy_bytes(self, src: int, dst: int, count: int, site: str, *owners: Any) -> None:
+        self.keep_alive(*owners)
         with self._explaining():
-            self.simulator.copy(dst.data_ptr(), src.data_ptr(), dst.nbytes, self._current, site)
+            self.simulator.copy(dst, src, count, self._current, site)
 
     def use_flag(self, waits: bool, flag: Flag, stream: Any, site: str) -> None:
+        self.use_flag_as(_core.FlagUse.AWAIT_EQUAL if waits else _core.FlagUse.STORE, flag, site)
+
+    def use_flag_as(self, use: _core.FlagUse, flag: Flag, site: str) -> None:
         self.keep_alive(flag.owner)
         with self._explaining():
-            self.simulator.use_flag(waits, flag.address, flag.size, flag.value, self._current, site)
+            self.simulator.use_flag(use, flag.address, flag.size, flag.value, self._current, site)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -261,3 +272,23 @@ def make_engine(group: Group, device: Any, timeout: float) -> Engine:
     if resolve_target().simulated:
         return SimulatedEngine.of_process(group, timeout)
     return GpuEngine(gpu_index(device), group.rank, timeout)
+
+
+# The same processes keep to one simulation, since a signal in one of their heaps may guard data in another.
+_without_world: weakref.WeakValueDictionary[tuple[int, ...], SimulatedEngine] = weakref.WeakValueDictionary()
+
+
+def engine_of_heap(group: Group, device: Any, timeout: float) -> Engine:
+    """For a heap outside any world. All ranks must call this."""
+    if not (resolve_target().simulated and isinstance(group, StoreGroup) and group.size > 1):
+        return make_engine(group, device, timeout)
+    engine = _without_world.get(group.members)
+    if not all(group.gather("creating a heap", engine is not None)) or engine is None:
+        engine = _without_world[group.members] = SimulatedEngine.of_process(group, timeout)
+    return engine
+
+
+def engine_of_streams() -> Engine:
+    """For the copies, signals and waits of a process that is in no world."""
+    shared = next(iter(_without_world.values()), None) if resolve_target().simulated else None
+    return shared or make_engine(Group(), "cuda", resolve_timeout(None))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base._settings import setting
+from . import _host_order
 
 _DEFAULT_TIMEOUT = 60.0
 _LONGEST_TIMEOUT = 1e9
@@ -100,6 +101,7 @@ class StoreGroup(Group):
 
     def __init__(self, store: Any, rank: int, members: list[int], timeout: float) -> None:
         self.rank, self.size = rank, len(members)
+        self.members = tuple(members)
         self._store, self._timeout = store, timeout
         name = "tileweave/" + ",".join(map(str, members))
         self._made[name] += 1
@@ -132,9 +134,12 @@ class StoreGroup(Group):
 
     def _exchange_in_store(self, value: Any) -> list[Any]:
         self._turn += 1
-        keys = [f"{self._prefix}/{self._turn}/{rank}" for rank in range(self.size)]
+        topic = f"{self._prefix}/{self._turn}"
+        keys = [f"{topic}/{rank}" for rank in range(self.size)]
+        _host_order.release(topic)
         self._store.set(keys[self.rank], pickle.dumps(value))
         self._wait_for(keys)
+        _host_order.acquire(topic)
         values = [pickle.loads(self._store.get(key)) for key in keys]
         if self._turn > 1:
             self._store.delete_key(f"{self._prefix}/{self._turn - 1}/{self.rank}")

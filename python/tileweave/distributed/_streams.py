@@ -7,8 +7,7 @@ import sys
 from typing import Any
 
 from .._base._target import resolve_target
-from ._engines import Engine, Flag, make_engine
-from ._group import Group, resolve_timeout
+from ._engines import Engine, Flag, engine_of_streams
 from ._world import current_world
 
 
@@ -20,6 +19,11 @@ def call_site() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def current_engine() -> Engine:
+    world = current_world()
+    return engine_of_streams() if world is None else world._engine
+
+
 def _engine_for(*tensors: Any) -> Engine:
     world = current_world()
     kind = "cpu" if (resolve_target().simulated if world is None else world._engine.gpu is None) else "cuda"
@@ -28,7 +32,7 @@ def _engine_for(*tensors: Any) -> Engine:
             raise TypeError(f"expected a torch tensor, but got {type(tensor).__name__}")
         if tensor.device.type != kind:
             raise ValueError(f"a stream on {kind} cannot use a tensor on {tensor.device}")
-    return make_engine(Group(), "cuda", resolve_timeout(None)) if world is None else world._engine
+    return current_engine()
 
 
 def _use_flag(waits: bool, tensor: Any, value: int, stream: Any) -> None:

@@ -34,7 +34,7 @@ class Threads:
         self._engines: list[Engine]
         if setup.target.simulated:
             _simulation.current()
-            self._hub = simulator = _core.RankSimulator(0, ranks, timeout, -1)
+            self._hub = simulator = _core.RankSimulator(0, ranks, timeout)
             self._engines = [SimulatedEngine(simulator, rank, timeout) for rank in range(ranks)]
             return
         gpu = torch.cuda.current_device()

@@ -144,6 +144,12 @@ class World:
         self._heaps = [*filter(Allocator.initialized, self._heaps), allocator]
         self._engine.check_peers()  # One that failed a moment ago could not yet end the waits on this heap.
 
+    def _choose_default_heap(self) -> None:
+        """In a world without a heap of its own, a kernel needs no `initialize` while there is just one to choose."""
+        if self._node_heap is None:
+            heaps = [heap for heap in self._heaps if heap is not self._job_heap]
+            use_heap(PEER, heaps[0] if len(heaps) == 1 else None)
+
     def _unshare_regions(self) -> None:
         own = [regions[self.local_rank] for regions in self._shared_regions]
         self._shared_regions.clear()

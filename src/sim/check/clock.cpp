@@ -1,6 +1,7 @@
 #include "sim/check/clock.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tileweave::sim {
 
@@ -47,6 +48,13 @@ Knowledge reusing(KnowledgeNode node, std::initializer_list<const Knowledge*> ca
   return std::make_shared<const KnowledgeNode>(std::move(node));
 }
 
+/// The part of `tree` whose clusters have `bit` at that depth.
+const Knowledge& child_of(const Knowledge& tree, uint32_t bit, int depth) {
+  static const Knowledge nothing;
+  if (!tree) return nothing;
+  return !tree->is_leaf() ? tree->children[bit] : (tree->cluster >> depth & 1) == bit ? tree : nothing;
+}
+
 Knowledge merged_at(const Knowledge& a, const Knowledge& b, int depth) {
   if (!a || !b || a == b) return a ? a : b;
   KnowledgeNode node;
@@ -57,12 +65,8 @@ Knowledge merged_at(const Knowledge& a, const Knowledge& b, int depth) {
     raise_to(node.times, b->times);
     return std::make_shared<const KnowledgeNode>(std::move(node));
   }
-  const Knowledge nothing;
   for (uint32_t bit = 0; bit < 2; ++bit) {
-    const auto child = [&](const Knowledge& tree) -> const Knowledge& {
-      return !tree->is_leaf() ? tree->children[bit] : (tree->cluster >> depth & 1) == bit ? tree : nothing;
-    };
-    node.children[bit] = merged_at(child(a), child(b), depth + 1);
+    node.children[bit] = merged_at(child_of(a, bit, depth), child_of(b, bit, depth), depth + 1);
   }
   return reusing(std::move(node), {&b, &a});
 }
@@ -76,10 +80,25 @@ Knowledge edited(const Knowledge& tree, const Edit& edit) {
   return reusing(std::move(node), {&tree});
 }
 
-const Times* find_cluster(const Knowledge& tree, uint32_t cluster) {
+const Times* find_cluster(const Knowledge& tree, uint32_t cluster, int depth = 0) {
   const KnowledgeNode* node = tree.get();
-  for (uint32_t bits = cluster; node != nullptr && !node->is_leaf(); bits >>= 1) node = node->children[bits & 1].get();
+  for (uint64_t bits = uint64_t{cluster} >> depth; node != nullptr && !node->is_leaf(); bits >>= 1) {
+    node = node->children[bits & 1].get();
+  }
   return node != nullptr && node->cluster == cluster ? &node->times : nullptr;
+}
+
+void visit_advances(const Knowledge& tree, const Knowledge& before, int depth,
+                    const std::function<void(uint32_t, const Times&)>& visit) {
+  if (!tree || tree == before) return;
+  if (tree->is_leaf()) {
+    const Times* known = find_cluster(before, tree->cluster, depth);
+    if (known == nullptr || !covers(*known, tree->times)) visit(tree->cluster, tree->times);
+    return;
+  }
+  for (uint32_t bit = 0; bit < 2; ++bit) {
+    visit_advances(tree->children[bit], child_of(before, bit, depth), depth + 1, visit);
+  }
 }
 
 }  // namespace
@@ -95,6 +114,15 @@ Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)
   const Knowledge& first = node.children[0] ? node.children[0] : node.children[1];
   if (first->is_leaf() && !(node.children[0] && node.children[1])) return first;
   return reusing(std::move(node), {&knowledge});
+}
+
+Knowledge knowledge_of(uint32_t cluster, Times times) {
+  return std::make_shared<const KnowledgeNode>(KnowledgeNode{cluster, std::move(times)});
+}
+
+void for_each_advance(const Knowledge& knowledge, const Knowledge& before,
+                      const std::function<void(uint32_t, const Times&)>& visit) {
+  visit_advances(knowledge, before, 0, visit);
 }
 
 uint32_t time_in(const Knowledge& knowledge, uint32_t cluster, Party party, Order order) {
@@ -131,9 +159,7 @@ void Clock::fence(Order order) {
   if (order == Order::GlobalProxy) foreign_ = edited(foreign_, [&](Times& times) { fence_all(times, order); });
 }
 
-Knowledge Clock::publish(uint32_t cluster) const {
-  return merged(foreign_, std::make_shared<const KnowledgeNode>(KnowledgeNode{cluster, local_}));
-}
+Knowledge Clock::publish(uint32_t cluster) const { return merged(foreign_, knowledge_of(cluster, local_)); }
 
 void Clock::learn(const Knowledge& knowledge, uint32_t own_cluster) {
   if (const Times* own = find_cluster(knowledge, own_cluster)) raise_to(local_, *own);

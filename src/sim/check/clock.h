@@ -30,6 +30,12 @@ Knowledge merged(const Knowledge& a, const Knowledge& b);
 /// Without the clusters for which `is_needless` holds.
 Knowledge without(const Knowledge& knowledge, const std::function<bool(uint32_t)>& is_needless);
 
+/// What knows these times of one cluster, and nothing else.
+Knowledge knowledge_of(uint32_t cluster, Times times);
+/// Visits the clusters of which `knowledge` knows something that `before` does not.
+void for_each_advance(const Knowledge& knowledge, const Knowledge& before,
+                      const std::function<void(uint32_t, const Times&)>& visit);
+
 uint32_t time_in(const Knowledge& knowledge, uint32_t cluster, Party party, Order order);
 
 /// A vector clock: dense over the parties of its own cluster, sparse over other clusters.

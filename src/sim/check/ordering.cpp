@@ -20,8 +20,8 @@ bool outlives_launch(const Warp& warp, const Place& place, Scope scope) {
   return warp.launch.membership != nullptr && place.space == Space::Global && scope >= Scope::Device;
 }
 
-Releases& releases_of(const Warp& warp, const Place& place, Scope scope) {
-  return outlives_launch(warp, place, scope) ? warp.launch.membership->common.released : warp.launch.released;
+const Releases& releases_of(const Warp& warp, const Place& place, Scope scope) {
+  return outlives_launch(warp, place, scope) ? warp.launch.membership->common.releases() : warp.launch.released;
 }
 
 Releases::key_type key_of(const Warp& warp, const Place& place, Scope scope) {
@@ -66,9 +66,10 @@ void order_before_write(Warp& warp, const Instruction& instruction, const Place&
   for (const Scope scope : scopes_within(warp, instruction.scope)) {
     const Knowledge& published = now ? now : warp.fenced[scope];
     if (!published) continue;
-    Release& release = releases_of(warp, place, scope)[key_of(warp, place, scope)];
-    const bool is_old =
-        release.known && outlives_launch(warp, place, scope) && release.condensed_by != launch.first_cluster;
+    const bool is_common = outlives_launch(warp, place, scope);
+    const Releases::key_type key = key_of(warp, place, scope);
+    Release& release = is_common ? launch.membership->common.release_to_extend(key) : warp.launch.released[key];
+    const bool is_old = release.known && is_common && release.condensed_by != launch.first_cluster;
     release = {merged(release.known, published), launch.first_cluster};
     if (is_old) release.known = launch.membership->common.timeline.condensed(release.known);
   }

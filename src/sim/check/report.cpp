@@ -97,6 +97,15 @@ std::string_view advice_for(const Access& access, const Conflict& conflict) {
   return "no barrier orders them";
 }
 
+std::string actor_text(const Geometry& launch, const Access& access) {
+  const uint32_t first = access.warp % kWarpSize * kWarpSize;
+  const std::string thread =
+      access.lane >= kWarpSize
+          ? format("the warp of threads {} to {}", first, std::min(first + kWarpSize, launch.threads_per_block()) - 1)
+          : "thread " + index_text(position_in(launch.block, first + access.lane), launch.block);
+  return format("{} of {}", thread, block_text(launch, launch.block_index(access.cluster, access.rank)));
+}
+
 std::string request_text(const Request& request) {
   return format("{} of {} byte{}", request.writes ? "write" : "read", request.bytes, request.bytes == 1 ? "" : "s");
 }
@@ -113,7 +122,7 @@ Access access_by(const Warp& warp, Mask lanes) {
           .lane = (lanes & (lanes - 1)) == 0 ? static_cast<uint8_t>(first_lane(lanes)) : Access::kUnknownLane};
 }
 
-std::string block_text(const Launch& launch, const Dim3& index) { return "block " + index_text(index, launch.grid); }
+std::string block_text(const Geometry& launch, const Dim3& index) { return "block " + index_text(index, launch.grid); }
 
 std::string memory_text(const Launch& launch, Space space, uint64_t address, uint32_t pc) {
   if (space == Space::Shared) address &= kSharedOffsetMask;
@@ -138,17 +147,15 @@ std::string site_text(const Launch& launch, uint32_t pc) {
 }
 
 std::string party_text(const Launch& launch, std::string_view action, const Access& access) {
-  const uint32_t first = access.warp % kWarpSize * kWarpSize;
-  const std::string thread =
-      access.lane >= kWarpSize
-          ? format("the warp of threads {} to {}", first, std::min(first + kWarpSize, launch.threads_per_block()) - 1)
-          : "thread " + index_text(position_in(launch.block, first + access.lane), launch.block);
-  return format("\n  {} by {} of {} at {}", action, thread,
-                block_text(launch, launch.block_index(access.cluster, access.rank)), site_text(launch, access.pc));
+  return format("\n  {} by {} at {}", action, actor_text(launch, access), site_text(launch, access.pc));
 }
 
 std::string party_text(const Launch& launch, const Access& access) {
   return party_text(launch, action_of(access), access);
+}
+
+std::string deed_text(const Geometry& launch, const Access& access) {
+  return format("{} by {}", action_of(access), actor_text(launch, access));
 }
 
 std::string signed_report(const Launch& launch, const std::string& report) {

@@ -12,7 +12,7 @@ namespace tileweave::sim {
 Access access_by(const Warp& warp, Mask lanes);
 
 /// "block 3" or "block (1, 2)".
-std::string block_text(const Launch& launch, const Dim3& index);
+std::string block_text(const Geometry& launch, const Dim3& index);
 /// "`A_shared` at byte 64". The statement at `pc` tells apart shared buffers that overlap.
 std::string memory_text(const Launch& launch, Space space, uint64_t address, uint32_t pc);
 /// "`full[2]`".
@@ -23,6 +23,8 @@ std::string site_text(const Launch& launch, uint32_t pc);
 std::string party_text(const Launch& launch, std::string_view action, const Access& access);
 /// The same, with the action worded from the access.
 std::string party_text(const Launch& launch, const Access& access);
+/// Of that line, "read by thread 5 of block 0".
+std::string deed_text(const Geometry& launch, const Access& access);
 
 /// Adds the kernel's name and the seed.
 std::string signed_report(const Launch& launch, const std::string& report);

@@ -128,7 +128,7 @@ std::optional<Conflict> Shadow::derive(const Operation& operation, uint32_t hist
   // A bulk copy may not have landed yet, so the bytes say nothing about what it writes.
   const bool repeats_write = silent && is_plain_write(now) && last_write != nullptr && is_plain_write(*last_write) &&
                              !uses_async_proxy(*last_write);
-  if (!repeats_write) {
+  if (!repeats_write && !operation.is_checked) {
     if (auto conflict = find_conflict(operation, histories_[history].accesses)) return conflict;
   }
 

@@ -75,6 +75,7 @@ class Shadow {
     const Clock* clock;
     uint32_t warp_synchronized_at;
     const Timeline* timeline = nullptr;  // If earlier accesses may be those of other launches.
+    bool is_checked = false;             // Another shadow has found that it races with nothing before it.
   };
 
   /// Records the touch, and returns whether it has set `conflict`. That is of the kind `Lockstep` only if there is no

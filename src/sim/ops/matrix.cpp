@@ -5,6 +5,7 @@
 #include "sim/check/report.h"
 #include "sim/ops/floats.h"
 #include "sim/ops/lanewise.h"
+#include "support/text.h"
 
 namespace tileweave::sim {
 namespace {
@@ -26,6 +27,26 @@ TW_SIM_MULTIVERSION void multiply(const MatrixProduct& product, int block, Colum
     }
     std::memcpy(&result[top], sums, sizeof sums);
   }
+}
+
+/// The zeros take no part, so an infinity in B that only they would meet leaves no NaN.
+TW_SIM_MULTIVERSION void multiply_sparse(const MatrixProduct& product, int block, ColumnBlock& result) {
+  for (int row = 0; row < kMatrixRows; ++row) {
+    Eight sum = {};
+    for (int i = row * product.depth; i < (row + 1) * product.depth; ++i) {
+      Eight b;
+      std::memcpy(&b, &product.b[product.b_rows[i] * product.columns + 8 * block], sizeof b);
+      sum += product.a[i] * b;
+    }
+    std::memcpy(&result[row], &sum, sizeof sum);
+  }
+}
+
+/// What is wrong with the two positions of a group; empty if nothing is.
+std::string_view fault_of_group(Type type, uint32_t first, uint32_t second, bool ordered) {
+  if (type.bits == 32) return first % 2 == 0 && second == first + 1 ? "" : "a tf32 group takes 0b0100 or 0b1110";
+  if (first == second) return "they must differ";
+  return ordered && first > second ? "they must ascend" : "";
 }
 
 template <class Element, class Convert>
@@ -94,6 +115,30 @@ void read_a_fragment(const Warp& warp, Type type, std::span<const Operand> fragm
   decode_elements(type, packed.data(), product.a.data(), kMatrixRows * product.depth);
 }
 
+void read_metadata(const Warp& warp, Type type, const Operand& metadata, Sparsity sparsity, MatrixProduct& product) {
+  const int kept = type.bits == 32 ? 1 : 2;  // Of each group.
+  const auto first_lane = static_cast<int>(sparsity.selector * metadata_lanes(type, product.depth * type.bytes()));
+  product.sparse = true;
+  for (int row = 0; row < kMatrixRows; ++row) {
+    for (int group = 0; group < product.depth / kept; ++group) {
+      // With 8-bit elements a lane has eight groups of one row. Otherwise it has four of each of two rows.
+      const int lane = row % 8 * 4 + first_lane + (type.bits == 8 ? row / 8 + group / 8 * 2 : group / 4);
+      const int nibble = type.bits == 8 ? group % 8 : row / 8 * 4 + group % 4;
+      const auto bits = static_cast<uint32_t>(warp.get(metadata, lane) >> 4 * nibble);
+      const std::array<uint32_t, 2> quarters{bits & 3, bits >> 2 & 3};
+      if (const std::string_view fault = fault_of_group(type, quarters[0], quarters[1], sparsity.ordered);
+          !fault.empty()) {
+        fail_at(warp, lane_bit(lane),
+                format("invalid sparse metadata: a group has the positions {} and {}, but {}", quarters[0], quarters[1],
+                       fault));
+      }
+      for (int slot = 0; slot < kept; ++slot)
+        product.b_rows[row * product.depth + group * kept + slot] =
+            static_cast<uint8_t>((4 * group + quarters[slot]) * kept / 2);
+    }
+  }
+}
+
 void multiply_accumulate(Warp& warp, const Instruction& instruction, const MatrixProduct& product,
                          std::span<const Operand> c) {
   static constexpr Slot kZero{};
@@ -101,7 +146,7 @@ void multiply_accumulate(Warp& warp, const Instruction& instruction, const Matri
   const auto addend = [&](int index) { return c.empty() ? kZero : *warp.source(c[index]); };
   ColumnBlock sums;
   for (int block = 0; block < product.columns / 8; ++block) {
-    multiply(product, block, sums);
+    product.sparse ? multiply_sparse(product, block, sums) : multiply(product, block, sums);
     for (int half = 0; half < 2; ++half) {
       // Lane l holds the columns 2 * (l % 4) and the next of row l / 4: elements 2l and 2l + 1 of these 8 rows.
       std::array<float, size_t{2} * kWarpSize> values;

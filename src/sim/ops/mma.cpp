@@ -4,19 +4,28 @@
 #include "sim/ops/lanewise.h"
 #include "sim/ops/matrix.h"
 
-/// `mma.sync`. The inputs are the registers of A, of B and of C; `count` is the depth and `mode` the rows.
+/// `mma.sync` and `mma.sp`. The inputs are the registers of A, of B and of C; `count` is the depth of what A holds and
+/// `mode` the rows. A sparse one also has its metadata and its selector.
 namespace tileweave::sim {
 namespace {
 
+enum class Form : uint8_t { Dense, Sparse, SparseInOrder };
+
+template <Form kForm>
 void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   require_whole_warp(warp, lanes);
-  const std::span<const Operand> inputs = instruction.inputs;
+  std::span<const Operand> inputs = instruction.inputs;
   const size_t row_bytes = instruction.count * instruction.source_type.bits / 8;
-  const size_t a_registers = row_bytes / 8, b_registers = row_bytes / 16;
+  const size_t a_registers = row_bytes / 8, b_registers = row_bytes / (kForm == Form::Dense ? 16 : 8);
   MatrixProduct product;
   product.columns = 8;
   product.depth = static_cast<int>(instruction.count);
   read_a_fragment(warp, instruction.source_type, inputs.first(a_registers), product);
+  if constexpr (kForm != Form::Dense) {
+    const Sparsity sparsity{static_cast<uint32_t>(warp.get(inputs.back(), 0)), kForm == Form::SparseInOrder};
+    read_metadata(warp, instruction.source_type, inputs[inputs.size() - 2], sparsity, product);
+    inputs = inputs.first(inputs.size() - 2);
+  }
 
   // Four lanes hold 16 bytes of a column of B.
   const int per_column = 128 / instruction.second_type.bits;
@@ -66,19 +75,34 @@ void multiply_doubles(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+void decode_metadata(Decoder& decoder, Form form) {
+  Instruction& instruction = decoder.instruction;
+  const Type type = instruction.source_type;
+  decoder.require(instruction.mode == 16 && type.bits >= 8 && type.bits <= 32);
+  instruction.run = form == Form::Sparse ? multiply<Form::Sparse> : multiply<Form::SparseInOrder>;
+  decoder.input(kB32);
+  const int64_t selector = decoder.immediate();
+  decoder.require(selector >= 0 && selector < 4 / metadata_lanes(type, instruction.count * type.bytes()));
+  decoder.input_constant(selector);
+}
+
 }  // namespace
 
 bool decode_mma(Decoder& decoder) {
   if (decoder.opcode() != "mma") return false;
   Instruction& instruction = decoder.instruction;
   decoder.require(decoder.take("sync") && decoder.take("aligned") && decoder.take("row") && decoder.take("col"));
-  const auto [rows, columns, depth] = decoder.take_shape();
+  const Form form = decoder.take("sp")                     ? Form::Sparse
+                    : decoder.take("sp::ordered_metadata") ? Form::SparseInOrder
+                                                           : Form::Dense;
+  const auto [rows, columns, b_depth] = decoder.take_shape();
+  const uint32_t depth = form == Form::Dense ? b_depth : b_depth / 2;
   instruction.saturate = decoder.take("satfinite");
   decoder.take("rn");
   const Type result = instruction.type = decoder.take_type();
   const Type a = instruction.source_type = decoder.take_type(), b = instruction.second_type = decoder.take_type();
   decoder.require(decoder.take_type().bits == result.bits && a.bits == b.bits && a.count == 1 && b.count == 1);
-  decoder.require((rows == 8 || rows == 16) && columns == 8 && depth <= kMaxMatrixDepth);
+  decoder.require((rows == 8 || rows == 16) && columns == 8 && b_depth <= kMaxMatrixDepth);
   const uint32_t row_bits = depth * a.bits, register_bits = a.bits == 64 ? 64 : 32;
   if (a.bits == 64) {
     decoder.require(depth == 4 || depth == 8 || depth == 16);
@@ -86,7 +110,7 @@ bool decode_mma(Decoder& decoder) {
     decoder.require(is_matrix_input(a) && is_matrix_input(b) && is_accumulator_for(result, a));
     decoder.require(rows == 16 ? row_bits == 128 || row_bits == 256 : row_bits == 128 && !a.is_float());
   }
-  instruction.run = a.bits == 64 ? multiply_doubles : multiply;
+  instruction.run = a.bits == 64 ? multiply_doubles : multiply<Form::Dense>;
   instruction.pure = true;
   instruction.convergence = Convergence::WholeWarp;
   instruction.count = depth;
@@ -95,8 +119,9 @@ bool decode_mma(Decoder& decoder) {
   const uint32_t accumulators = rows / (result.bits == 16 ? 8 : 4);
   decoder.outputs(accumulators);
   decoder.inputs(rows * row_bits / kWarpSize / register_bits, kB32);
-  decoder.inputs(columns * row_bits / kWarpSize / register_bits, kB32);
+  decoder.inputs(columns * b_depth * b.bits / kWarpSize / register_bits, kB32);
   decoder.inputs(accumulators, result);
+  if (form != Form::Dense) decode_metadata(decoder, form);
   if (rows == 8 && a.bits != 64) widen_to_sixteen_rows(decoder);
   return true;
 }

@@ -11,14 +11,16 @@
 /// `wgmma`. Each warp computes its own 16 rows, when it issues the instruction. That the result comes later shows in
 /// the holds on its registers and on the shared memory that it reads.
 ///
-/// Inputs: the descriptors of A (0 if it is in registers) and B, whether to accumulate, then A's registers.
+/// Inputs: the descriptors of A (0 if it is in registers) and B, whether to accumulate, the metadata if A is
+/// sparse, then A's registers.
 namespace tileweave::sim {
 namespace {
 
 // Flags in `Instruction::mode`.
-constexpr uint32_t kTransposesA = 1, kTransposesB = 2, kNegates = 4;
+constexpr uint32_t kTransposesA = 1, kTransposesB = 2, kNegates = 4, kAInRegisters = 8, kSparse = 16,
+                   kSelectsUpperLanes = 32;
 
-constexpr uint32_t kDepthBytes = 32, kUnit = 16;
+constexpr uint32_t kDepthBytes = 32, kMaxDepthBytes = 2 * kDepthBytes, kUnit = 16;
 
 struct Descriptor {
   uint32_t start, leading, stride, base_offset, width;
@@ -46,9 +48,11 @@ struct Descriptor {
 
 /// The addresses of an operand's 16-byte units, in the order of its rows along K or, if transposed, of its steps.
 struct SharedOperand {
-  std::array<uint32_t, size_t{2} * kMaxMatrixColumns> units;
-  uint32_t rows = 0;
+  std::array<uint32_t, size_t{kMaxDepthBytes} / kUnit * kMaxMatrixColumns> units;
+  uint32_t rows = 0, depth_bytes = kDepthBytes;
   bool transposed = false;
+
+  std::span<const uint32_t> addresses() const { return std::span(units).first(size_t{rows} * depth_bytes / kUnit); }
 };
 
 uint64_t uniform_descriptor(const Warp& warp, const Operand& operand) {
@@ -63,20 +67,20 @@ uint64_t uniform_descriptor(const Warp& warp, const Operand& operand) {
 void locate_operand(const Descriptor& descriptor, uint32_t first_row, SharedOperand& operand) {
   uint32_t* unit = operand.units.data();
   if (operand.transposed) {
-    for (uint32_t k = 0; k < 16; ++k) {
+    for (uint32_t k = 0; k < operand.depth_bytes / 2; ++k) {
       for (uint32_t row = first_row; row < first_row + operand.rows; row += 8)
         *unit++ = descriptor.across_depth(k, 2 * row);
     }
   } else {
     for (uint32_t row = first_row; row < first_row + operand.rows; ++row) {
-      for (uint32_t byte = 0; byte < kDepthBytes; byte += kUnit) *unit++ = descriptor.along_depth(row, byte);
+      for (uint32_t byte = 0; byte < operand.depth_bytes; byte += kUnit) *unit++ = descriptor.along_depth(row, byte);
     }
   }
 }
 
 void check_reads(Warp& warp, const SharedOperand& operand, AccessRecorder& recorder) {
   Block& block = warp.block;
-  for (const uint32_t address : std::span(operand.units).first(size_t{2} * operand.rows)) {
+  for (const uint32_t address : operand.addresses()) {
     if (address < kSharedStart || address + kUnit > block.shared.size()) {
       report_out_of_bounds(warp, 0, {Space::Shared, address, kUnit, kUnit, false});
     }
@@ -88,13 +92,14 @@ void check_reads(Warp& warp, const SharedOperand& operand, AccessRecorder& recor
 
 /// Decodes the operand as rows along K or, with `by_step`, as steps along M or N.
 void read_operand(const uint8_t* shared, const SharedOperand& operand, Type type, bool by_step, float* values) {
-  const uint32_t depth = kDepthBytes / type.bytes(), rows = operand.rows;
-  std::array<uint8_t, size_t{kDepthBytes} * kMaxMatrixColumns> packed;
-  for (size_t i = 0; i < size_t{2} * rows; ++i) std::memcpy(&packed[i * kUnit], shared + operand.units[i], kUnit);
+  const uint32_t depth = operand.depth_bytes / type.bytes(), rows = operand.rows;
+  std::array<uint8_t, size_t{kMaxDepthBytes} * kMaxMatrixColumns> packed;
+  for (size_t i = 0; const uint32_t address : operand.addresses())
+    std::memcpy(&packed[i++ * kUnit], shared + address, kUnit);
   if (operand.transposed == by_step)
     return decode_elements(type, packed.data(), values, static_cast<int>(rows * depth));
 
-  std::array<float, size_t{kDepthBytes} * kMaxMatrixColumns> stored;
+  std::array<float, size_t{kMaxDepthBytes} * kMaxMatrixColumns> stored;
   decode_elements(type, packed.data(), stored.data(), static_cast<int>(rows * depth));
   const uint32_t outer = by_step ? depth : rows, inner = by_step ? rows : depth;
   for (uint32_t j = 0; j < inner; j += 4) {
@@ -114,6 +119,10 @@ void compute(Warp& warp, const Instruction& instruction, const uint8_t* shared, 
   } else {
     read_operand(shared, a, instruction.source_type, false, product.a.data());
   }
+  if ((instruction.mode & kSparse) != 0) {
+    const Sparsity sparsity{.selector = (instruction.mode & kSelectsUpperLanes) != 0 ? 1U : 0U};
+    read_metadata(warp, instruction.source_type, instruction.inputs[3], sparsity, product);
+  }
   if ((instruction.mode & kNegates) != 0) {
     for (int i = 0; i < kMatrixRows * product.depth; ++i) product.a[i] = -product.a[i];
   }
@@ -131,7 +140,7 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   AccessRecorder recorder(warp, lanes, false, Scope::None, Unit::Wgmma);
   recorder.by(warp.wgmmas.party, ++warp.wgmmas.issued);
   SharedOperand a, b;
-  if (instruction.data_inputs == 0) {
+  if ((instruction.mode & kAInRegisters) == 0) {
     const Descriptor descriptor(uniform_descriptor(warp, instruction.inputs[0]));
     a.transposed = (instruction.mode & kTransposesA) != 0;
     // The instruction is the warpgroup's, and nothing promises that a warp reads only the rows that it computes.
@@ -143,7 +152,12 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
   b.rows = instruction.count;
   b.transposed = (instruction.mode & kTransposesB) != 0;
-  locate_operand(Descriptor(uniform_descriptor(warp, instruction.inputs[1])), 0, b);
+  if ((instruction.mode & kSparse) != 0) b.depth_bytes = kMaxDepthBytes;
+  const Descriptor descriptor(uniform_descriptor(warp, instruction.inputs[1]));
+  if (!b.transposed && descriptor.width != kUnit && descriptor.width < b.depth_bytes)
+    fail_at(warp, lanes,
+            "invalid descriptor: a sparse wgmma takes 64 bytes of each row of B, but its swizzle is narrower");
+  locate_operand(descriptor, 0, b);
   check_reads(warp, b, recorder);
   hold_registers(warp, instruction);
 
@@ -161,13 +175,15 @@ void wait(Warp& warp, const Instruction& instruction, Mask /*lanes*/) {
 
 void decode_multiply(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
+  const bool sparse = decoder.take("sp");
   const auto [rows, columns, depth] = decoder.take_shape();
   instruction.saturate = decoder.take("satfinite");
   const Type result = instruction.type = decoder.take_type();
   const Type a = instruction.source_type = decoder.take_type(), b = instruction.second_type = decoder.take_type();
   decoder.require(is_matrix_input(a) && is_matrix_input(b) && is_accumulator_for(result, a) && a.bits == b.bits &&
                   a.bits >= 8);
-  decoder.require(rows == 64 && columns % 8 == 0 && columns <= kMaxMatrixColumns && depth == kDepthBytes / a.bytes());
+  decoder.require(rows == 64 && columns % 8 == 0 && columns <= kMaxMatrixColumns &&
+                  depth == (sparse ? kMaxDepthBytes : kDepthBytes) / a.bytes());
   instruction.run = multiply;
   instruction.is_wgmma = true;
   instruction.count = columns;
@@ -177,11 +193,20 @@ void decode_multiply(Decoder& decoder) {
   const bool a_in_registers = first.kind == ptx::Argument::Kind::Vector;
   decoder.input(a_in_registers ? ptx::Argument{} : first, kB64);
   decoder.input(kB64);
+  const ptx::Argument* metadata = sparse ? &decoder.next() : nullptr;
+  const int64_t selector = sparse ? decoder.immediate() : 0;
   decoder.input(*parse_type("pred"));
+  if (sparse) {
+    decoder.require(selector >= 0 && selector < 4 / metadata_lanes(a, kDepthBytes));
+    decoder.input(*metadata, kB32);
+    instruction.mode |= kSparse | (selector == 1 ? kSelectsUpperLanes : 0);
+    ++instruction.data_inputs;
+  }
   if (a_in_registers) {
     decoder.require(first.items.size() == 4);
     for (const ptx::Argument& item : first.items) decoder.input(item, kB32);
-    instruction.data_inputs = 4;
+    instruction.mode |= kAInRegisters;
+    instruction.data_inputs += 4;
   }
   if (!a.is_float()) return;
   for (int scale = 0; scale < 2; ++scale) instruction.mode ^= decoder.immediate() < 0 ? kNegates : 0;

@@ -1,15 +1,25 @@
 #include "sim/ranks/common_memory.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "sim/check/report.h"
 #include "support/rank_table.h"
 #include "support/text.h"
 
 namespace tileweave::sim {
+namespace {
 
-void CommonMemory::add_heap(std::vector<void*> bases, size_t bytes, int first_rank) {
-  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({std::move(bases), bytes, first_rank});
+std::string text_of(const CommonMemory::Author& author, const Access& access) {
+  if (!author.description.empty()) return format("{} by {}", access.writes ? "write" : "read", author.description);
+  if (!author.launch) return format("{} at {}", deed_text(author.geometry, access), author.sites.at(access.pc));
+  return format("{} at {}", deed_text(*author.launch, access), site_text(*author.launch, access.pc));
+}
+
+}  // namespace
+
+void CommonMemory::add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) {
+  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({id, std::move(bases), bytes, first_rank});
 }
 
 void CommonMemory::remove_heap(const void* base) {
@@ -37,10 +47,16 @@ std::optional<uint64_t> CommonMemory::on_rank(uint64_t address, size_t rank) con
   return reinterpret_cast<uintptr_t>(position->heap->bases[rank]) + position->offset;
 }
 
-void CommonMemory::release_at(uint64_t flag, const Knowledge& knowledge) {
-  if (!knowledge) return;
-  Knowledge& at_flag = released[{flag, Scope::System, 0}].known;
-  at_flag = merged(at_flag, knowledge);
+std::optional<CommonMemory::PortableAddress> CommonMemory::to_portable(uint64_t address) const {
+  const std::optional<Position> position = find(address);
+  if (!position) return std::nullopt;
+  return PortableAddress{position->heap->id, position->rank * position->heap->bytes + position->offset};
+}
+
+std::optional<uint64_t> CommonMemory::from_portable(PortableAddress address) const {
+  const auto heap = std::ranges::find(heaps_, address.heap, &Heap::id);
+  if (heap == heaps_.end()) return std::nullopt;
+  return reinterpret_cast<uintptr_t>(heap->bases.at(address.offset / heap->bytes)) + address.offset % heap->bytes;
 }
 
 void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::deque<std::string>& names) const {
@@ -68,6 +84,51 @@ void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::d
   spans = std::move(all);
 }
 
+uint32_t CommonMemory::begin(uint32_t clusters, int rank, Party stream, uint32_t position) {
+  const uint32_t first_cluster = timeline.add(clusters, rank, stream, position);
+  if (news) news->begun.push_back({first_cluster, clusters});
+  return first_cluster;
+}
+
+bool CommonMemory::touch(const Shadow::Operation& operation, const Touch& touch, Conflict& conflict) {
+  if (news) news->uses.push_back({operation.serial, operation.access, touch});
+  return shadow_.touch(operation, touch, conflict);
+}
+
+Release& CommonMemory::release_to_extend(const Releases::key_type& key) {
+  Release& release = released_[key];
+  // What has a narrower scope is acquired only by the rank that released it.
+  if (news && std::get<Scope>(key) == Scope::System) news->flags.try_emplace(std::get<0>(key), release.known);
+  return release;
+}
+
+void CommonMemory::release_at(uint64_t flag, const Knowledge& knowledge) {
+  if (!knowledge) return;
+  Knowledge& at_flag = release_to_extend({flag, Scope::System, 0}).known;
+  at_flag = merged(at_flag, knowledge);
+}
+
+Knowledge CommonMemory::released_within(uint64_t address, uint64_t bytes) const {
+  Knowledge all;
+  const auto end = released_.lower_bound({address + bytes, Scope::None, 0});
+  for (auto flag = released_.lower_bound({address, Scope::None, 0}); flag != end; ++flag) {
+    if (std::get<Scope>(flag->first) == Scope::System) all = merged(all, flag->second.known);
+  }
+  return all;
+}
+
+void CommonMemory::release_under(const std::string& topic, const Knowledge& knowledge) {
+  if (!knowledge) return;
+  Knowledge& known = topics_[topic];
+  if (news) news->topics.try_emplace(topic, known);
+  known = merged(known, knowledge);
+}
+
+Knowledge CommonMemory::released_under(const std::string& topic) const {
+  const auto found = topics_.find(topic);
+  return found == topics_.end() ? nullptr : found->second;
+}
+
 std::string CommonMemory::describe(uint64_t address) const {
   const std::optional<Position> position = find(address);
   if (!position) return "a tensor outside the heap";
@@ -79,15 +140,11 @@ void CommonMemory::report_race(const Access& access, const Conflict& conflict, u
   std::string parties;
   for (const Access& party : {conflict.earlier, access}) {
     const Timeline::Entry& entry = timeline.entry_of(party.cluster);
-    const auto& [launch, description] = authors.at(entry.first_cluster);
-    parties += format("\n  rank {}: ", entry.rank);
-    if (!launch) {
-      parties += format("{} by {}", party.writes ? "write" : "read", description);
-      continue;
+    const Author& author = authors.at(entry.first_cluster);
+    parties += format("\n  rank {}: {}", entry.rank, text_of(author, party));
+    if (author.launch && memory.starts_with("`heap@")) {
+      memory = memory_text(*author.launch, Space::Global, conflict.address, party.pc);
     }
-    const std::string text = party_text(*launch, party);
-    parties += text.substr(text.find_first_not_of("\n "));
-    if (memory.starts_with("`heap@")) memory = memory_text(*launch, Space::Global, conflict.address, party.pc);
   }
   const bool one_rank = timeline.entry_of(conflict.earlier.cluster).rank == timeline.entry_of(access.cluster).rank;
   const std::string_view advice =

@@ -1,16 +1,16 @@
 #include "sim/ranks/rank_simulator.h"
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "sim/grid.h"
+#include "sim/ranks/replica.h"
 #include "sim/ranks/streams.h"
 #include "support/text.h"
 
@@ -20,22 +20,6 @@ namespace {
 using Lock = std::unique_lock<std::mutex>;
 using Seconds = std::chrono::duration<double>;
 using runtime::Stream;
-
-class FileLock {
- public:
-  explicit FileLock(int file) : file_(file) {
-    while (file_ >= 0 && flock(file_, LOCK_EX) != 0 && errno == EINTR) {
-    }
-  }
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock() {
-    if (file_ >= 0) flock(file_, LOCK_UN);
-  }
-
- private:
-  int file_;
-};
 
 /// A rank's thread.
 struct Host {
@@ -52,7 +36,7 @@ SimulatedStream& stream_at(Stream stream) { return *static_cast<SimulatedStream*
 
 class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ranks> {
  public:
-  Ranks(Options options, RankSetup setup)
+  Ranks(Options options, const RankSetup& setup)
       : setup_(setup),
         callbacks_(options),
         options_(std::move(options)),
@@ -60,7 +44,9 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
         hosts_(setup.ranks),
         streams_(setup.first_rank, setup.ranks, options_.seed) {
     options_.interrupted = nullptr;
-    options_.check_races = options_.check_races && !has_other_processes();
+    if (setup.processes > 1) {
+      replica_.emplace(common_, setup.journal_path, setup.first_rank, setup.processes, options_.check_races);
+    }
   }
 
   int multiprocessor_count() const override { return options_.multiprocessors; }
@@ -87,9 +73,9 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   void copy_at(void* to, const void* from, size_t bytes, Stream stream, const std::string& site) override {
     submit(stream, [&](Host&) { return SimulatedStream::Item{make_copy_work(to, from, bytes, site, options_)}; });
   }
-  void use_flag(bool waits, void* flag, int bytes, uint64_t value, Stream stream, const std::string& site) override {
+  void use_flag(FlagUse use, void* flag, int bytes, uint64_t value, Stream stream, const std::string& site) override {
     submit(stream,
-           [&](Host&) { return SimulatedStream::Item{make_flag_work(waits, flag, bytes, value, site, options_)}; });
+           [&](Host&) { return SimulatedStream::Item{make_flag_work(use, flag, bytes, value, site, options_)}; });
   }
   void follow(Stream stream, Stream other) override {
     submit(stream, [&](Host&) {
@@ -122,24 +108,43 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
       print();  // What a kernel printed before it failed is most wanted.
       throw;
     }
-    host.known = common_.timeline.condensed(merged(host.known, stream.known));
+    learn(host.known, stream.known);
     print().warn(callbacks_);
   }
 
-  void add_heap(std::vector<void*> bases, size_t bytes, int first_rank) override {
+  void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) override {
     const Lock lock(mutex_);
-    common_.add_heap(std::move(bases), bytes, first_rank);
+    common_.add_heap(id, std::move(bases), bytes, first_rank);
   }
   void remove_heap(const void* base) override {
     const Lock lock(mutex_);
     common_.remove_heap(base);
   }
 
+  void host_release(int rank, const std::string& topic) override {
+    with_history(rank, [&](Knowledge& known) { common_.release_under(topic, known); });
+  }
+  void host_acquire(int rank, const std::string& topic) override {
+    with_history(rank, [&](Knowledge& known) { learn(known, common_.released_under(topic)); });
+  }
+  void host_release(int rank, const void* flags, size_t count, size_t bytes) override {
+    if (!is_in_heap(flags)) return;
+    with_history(rank, [&](Knowledge& known) {
+      for (size_t i = 0; i < count; ++i) common_.release_at(reinterpret_cast<uintptr_t>(flags) + i * bytes, known);
+    });
+  }
+  void host_acquire(int rank, const void* flags, size_t count, size_t bytes) override {
+    if (!is_in_heap(flags)) return;
+    with_history(rank, [&](Knowledge& known) {
+      learn(known, common_.released_within(reinterpret_cast<uintptr_t>(flags), count * bytes));
+    });
+  }
+
   void barrier(int rank) override {
     for (const bool side : {false, true}) synchronize(stream_of(rank, side));
     Lock lock(mutex_);
     Host& host = host_of(rank);
-    known_at_barriers_ = common_.timeline.condensed(merged(known_at_barriers_, host.known));
+    learn(known_at_barriers_, host.known);
     ++host.barriers;
     host.at_barrier = true;
     wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::barriers)->barriers >= host.barriers; });
@@ -165,8 +170,25 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   }
 
  private:
-  bool has_other_processes() const { return setup_.lock_file >= 0; }
   Host& host_of(int rank) { return hosts_.at(rank - setup_.first_rank); }
+
+  void learn(Knowledge& known, const Knowledge& more) const { known = common_.timeline.condensed(merged(known, more)); }
+
+  bool is_in_heap(const void* address) {
+    const Lock lock(mutex_);
+    return common_.holds(reinterpret_cast<uintptr_t>(address));
+  }
+
+  /// Calls `action` with what the rank's host knows, while `common_` is up to date.
+  void with_history(int rank, const std::function<void(Knowledge&)>& action) {
+    if (!options_.check_races) return;
+    const Lock lock(mutex_);
+    if (!replica_) return action(host_of(rank).known);
+    replica_->take_turn([&] {
+      action(host_of(rank).known);
+      return false;
+    });
+  }
 
   template <class MakeItem>
   void submit(Stream handle, const MakeItem& make_item) {
@@ -230,16 +252,20 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     auto last_life = std::chrono::steady_clock::now();
     try {
       while (!abandoned_ && !release_hosts()) {
-        const Work::Step step = (FileLock(setup_.lock_file), streams_.run_round(common_));
-        if (!has_other_processes()) {
-          if (step == Work::Step::Stuck) return report_stall("deadlock: every rank is waiting");
+        if (!replica_) {
+          if (streams_.run_round(common_) == Work::Step::Stuck) return report_stall("deadlock: every rank is waiting");
           continue;
         }
-        if (step < Work::Step::Waiting) last_life = std::chrono::steady_clock::now();
+        bool is_idle = false;
+        const bool any_got_further = replica_->take_turn([&] {
+          is_idle = streams_.run_round(common_) >= Work::Step::Waiting;
+          return !is_idle;
+        });
+        if (any_got_further) last_life = std::chrono::steady_clock::now();
         if (std::chrono::steady_clock::now() - last_life > Seconds(setup_.timeout)) {
           return report_stall(format("timed out after {} s of waiting for the other processes", setup_.timeout));
         }
-        give_way(lock, step >= Work::Step::Waiting);
+        give_way(lock, is_idle);
       }
     } catch (const Interrupted&) {
       fail(-1, nullptr, format("rank {} was interrupted", rank));
@@ -300,6 +326,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   std::condition_variable changed_;
   std::deque<Host> hosts_;
   CommonMemory common_;
+  std::optional<Replica> replica_;  // If other processes simulate the other ranks.
   Streams streams_;
   Knowledge known_at_barriers_;
   uint64_t activity_ = 0;
@@ -326,7 +353,7 @@ std::unique_ptr<runtime::Module> Ranks::load(const plan::ModuleImage& image) {
 
 }  // namespace
 
-std::shared_ptr<RankSimulator> make_rank_simulator(Options options, RankSetup setup) {
+std::shared_ptr<RankSimulator> make_rank_simulator(Options options, const RankSetup& setup) {
   return std::make_shared<Ranks>(std::move(options), setup);
 }
 

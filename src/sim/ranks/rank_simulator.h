@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/peer_failure.h"
+#include "sim/ranks/flag_use.h"
 #include "sim/simulator.h"
 
 namespace tileweave::sim {
@@ -14,9 +15,10 @@ struct RankSetup {
   int first_rank = 0, ranks = 1;
   /// In seconds: how long a rank waits for what the simulator cannot see, which is host code and other processes.
   double timeout = 60;
-  /// If other processes simulate the other ranks: an open file that all of them lock in turn, which makes their
-  /// atomics atomic. Races are then not checked.
-  int lock_file = -1;
+  /// If several processes simulate one rank each: how many, and the path of an empty file for them to share. They
+  /// must agree on whether races are checked.
+  int processes = 1;
+  std::string journal_path{};
 };
 
 /// Several simulated GPUs under one scheduler. A stream tells whose the work is.
@@ -32,12 +34,21 @@ class RankSimulator : public runtime::Device {
   virtual void follow(runtime::Stream stream, runtime::Stream other) = 0;
   /// `site` is the user's line, for reports.
   virtual void copy_at(void* to, const void* from, size_t bytes, runtime::Stream stream, const std::string& site) = 0;
-  virtual void use_flag(bool waits, void* flag, int bytes, uint64_t value, runtime::Stream stream,
+  virtual void use_flag(FlagUse use, void* flag, int bytes, uint64_t value, runtime::Stream stream,
                         const std::string& site) = 0;
 
-  /// `bases` has an address for every rank from `first_rank` on, those of other processes too.
-  virtual void add_heap(std::vector<void*> bases, size_t bytes, int first_rank) = 0;
+  /// `bases` has an address for every rank from `first_rank` on, those of other processes too. They all give the
+  /// heap the same `id`.
+  virtual void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) = 0;
   virtual void remove_heap(const void* base) = 0;
+
+  /// How the simulator is told of an order that hosts bring about by their own means. The work that a host knows to be
+  /// over when it releases comes before what any host queues after it has acquired the same topic.
+  virtual void host_release(int rank, const std::string& topic) = 0;
+  virtual void host_acquire(int rank, const std::string& topic) = 0;
+  /// The same before a host writes, or after it has read, `count` consecutive flags of `bytes` bytes.
+  virtual void host_release(int rank, const void* flags, size_t count, size_t bytes) = 0;
+  virtual void host_acquire(int rank, const void* flags, size_t count, size_t bytes) = 0;
 
   /// Waits for the rank's streams, and then for the other ranks of this process to do the same.
   virtual void barrier(int rank) = 0;
@@ -49,6 +60,6 @@ class RankSimulator : public runtime::Device {
   virtual int failed_rank() = 0;
 };
 
-std::shared_ptr<RankSimulator> make_rank_simulator(Options options, RankSetup setup);
+std::shared_ptr<RankSimulator> make_rank_simulator(Options options, const RankSetup& setup);
 
 }  // namespace tileweave::sim

@@ -26,7 +26,7 @@ Streams::Streams(int first_rank, int ranks, uint64_t seed)
     : first_rank_(first_rank), streams_(ranks * 2), random_(seed) {
   for (int i = 0; i < ranks * 2; ++i) {
     streams_[i].rank = first_rank + i / 2;
-    streams_[i].party = i;
+    streams_[i].party = first_rank * 2 + i;
     streams_[i].is_side = i % 2 != 0;
     order_.push_back(&streams_[i]);
   }

@@ -27,10 +27,12 @@ class KernelWork final : public Work {
 
   void start(const WorkStart& start) override {
     const uint64_t clusters = volume(launch_.cluster_grid());
-    launch_.first_cluster = start.common.timeline.add(clusters, start.rank, start.stream, start.position);
+    launch_.first_cluster = start.common.begin(clusters, start.rank, start.stream, start.position);
     launch_.operations = uint64_t{launch_.first_cluster} << kOperationBits;
     launch_.membership = &membership_.emplace(Membership{start.common, start.rank, start.known, nullptr});
-    if (launch_.options.check_races) start.common.authors[launch_.first_cluster] = {{kept_, &launch_}, {}};
+    if (launch_.options.check_races) {
+      start.common.authors[launch_.first_cluster] = {.at_start = start.known, .launch = {kept_, &launch_}};
+    }
     scheduler_.start(launch_.first_cluster, clusters);
   }
 
@@ -78,8 +80,8 @@ class EngineWork : public Work {
   void start(const WorkStart& start) override {
     common_ = &start.common;
     rank_ = start.rank;
-    cluster_ = common_->timeline.add(1, start.rank, start.stream, start.position);
-    if (options_.check_races) common_->authors[cluster_] = {nullptr, description_};
+    cluster_ = common_->begin(1, start.rank, start.stream, start.position);
+    if (options_.check_races) common_->authors[cluster_] = {start.known, description_};
     clock_.learn(start.known, cluster_);
     clock_.advance(0, 1);
   }
@@ -95,15 +97,15 @@ class EngineWork : public Work {
                                       .clock = &clock_,
                                       .timeline = &common_->timeline};
     Conflict conflict{};
-    const bool races = common_->shadow.touch(operation, {address, bytes, 0, Touch::kOneLane, false}, conflict);
+    const bool races = common_->touch(operation, {address, bytes, 0, Touch::kOneLane, false}, conflict);
     if (races && conflict.earlier.cluster != cluster_) common_->report_race(operation.access, conflict, options_.seed);
   }
 
   /// What has been released at `flag` for this GPU, and for all.
   std::array<Knowledge*, 2> released_at(const void* flag) const {
     const auto address = reinterpret_cast<uintptr_t>(flag);
-    return {&common_->released[{address, Scope::Device, rank_}].known,
-            &common_->released[{address, Scope::System, 0}].known};
+    return {&common_->release_to_extend({address, Scope::Device, rank_}).known,
+            &common_->release_to_extend({address, Scope::System, 0}).known};
   }
 
   std::string description_;
@@ -135,40 +137,57 @@ class CopyWork final : public EngineWork {
 
 class FlagWork final : public EngineWork {
  public:
-  FlagWork(bool waits, void* flag, int bytes, uint64_t value, const std::string& site, const Options& options)
-      : EngineWork(format("the stream's {} at {}", waits ? "wait" : "signal", site), options),
-        waits_(waits),
+  FlagWork(FlagUse use, void* flag, int bytes, uint64_t value, const std::string& site, const Options& options)
+      : EngineWork(format("the stream's {} at {}", use == FlagUse::Store ? "signal" : "wait", site), options),
+        use_(use),
         flag_(flag),
         bytes_(bytes),
         value_(value) {}
 
   Step step() override {
-    if (waits_ && current() != value_) return Step::Stuck;
+    if (!can_go_on()) return Step::Stuck;
+    const bool waits = use_ != FlagUse::Store;
     for (Knowledge* released : released_at(flag_)) {
-      if (waits_) {
+      if (waits) {
         clock_.learn(*released, cluster_);
       } else {
         *released = common_->timeline.condensed(merged(*released, clock_.publish(cluster_)));
       }
     }
-    touch(flag_, bytes_, !waits_, Scope::System);
-    if (!waits_) std::memcpy(flag_, &value_, bytes_);
+    touch(flag_, bytes_, !waits, Scope::System);
+    if (!waits) std::memcpy(flag_, &value_, bytes_);
     return Step::Done;
   }
 
   std::string complaint() const override {
-    return format("\n  {}\n    {} stays {}, and it awaits {}", description_,
-                  common_->describe(reinterpret_cast<uintptr_t>(flag_)), current(), value_);
+    const std::string_view relation = use_ == FlagUse::AwaitAtLeast ? "at least "
+                                      : use_ == FlagUse::AwaitAnd   ? "a set bit that is also set in "
+                                      : use_ == FlagUse::AwaitNor   ? "a clear bit that is also clear in "
+                                                                    : "";
+    return format("\n  {}\n    {} stays {}, and it awaits {}{}", description_,
+                  common_->describe(reinterpret_cast<uintptr_t>(flag_)), current(), relation, value_);
   }
 
  private:
+  bool can_go_on() const {
+    const size_t unused_bits = 64 - 8 * bytes_;
+    switch (use_) {
+      case FlagUse::Store: break;
+      case FlagUse::AwaitEqual: return current() == value_;
+      case FlagUse::AwaitAtLeast: return static_cast<int64_t>((current() - value_) << unused_bits) >= 0;
+      case FlagUse::AwaitAnd: return (current() & value_) != 0;
+      case FlagUse::AwaitNor: return ~(current() | value_) << unused_bits != 0;
+    }
+    return true;
+  }
+
   uint64_t current() const {
     uint64_t value = 0;
     std::memcpy(&value, flag_, bytes_);
     return value;
   }
 
-  bool waits_;
+  FlagUse use_;
   void* flag_;
   size_t bytes_;
   uint64_t value_;
@@ -195,9 +214,9 @@ std::unique_ptr<Work> make_copy_work(void* to, const void* from, size_t bytes, c
   return std::make_unique<CopyWork>(to, from, bytes, site, options);
 }
 
-std::unique_ptr<Work> make_flag_work(bool waits, void* flag, int bytes, uint64_t value, const std::string& site,
+std::unique_ptr<Work> make_flag_work(FlagUse use, void* flag, int bytes, uint64_t value, const std::string& site,
                                      const Options& options) {
-  return std::make_unique<FlagWork>(waits, flag, bytes, value, site, options);
+  return std::make_unique<FlagWork>(use, flag, bytes, value, site, options);
 }
 
 }  // namespace tileweave::sim

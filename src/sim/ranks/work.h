@@ -5,6 +5,7 @@
 
 #include "sim/loader.h"
 #include "sim/ranks/common_memory.h"
+#include "sim/ranks/flag_use.h"
 
 /// What a simulated stream holds.
 namespace tileweave::sim {
@@ -47,8 +48,8 @@ std::unique_ptr<Work> make_kernel_work(std::shared_ptr<const LoadedModule> modul
 /// `site` is the user's line.
 std::unique_ptr<Work> make_copy_work(void* to, const void* from, size_t bytes, const std::string& site,
                                      const Options& options);
-/// A release store, or a wait with acquire order until the flag equals `value`.
-std::unique_ptr<Work> make_flag_work(bool waits, void* flag, int bytes, uint64_t value, const std::string& site,
+/// A store has release order, and a wait acquire order.
+std::unique_ptr<Work> make_flag_work(FlagUse use, void* flag, int bytes, uint64_t value, const std::string& site,
                                      const Options& options);
 
 }  // namespace tileweave::sim
