@@ -3,11 +3,14 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "compiler/compile.h"
 #include "compiler/relocate.h"
+#include "dtype_caster.h"
+#include "frontend/edits.h"
 #include "nvidia/codegen/nvcc_flags.h"
 #include "nvidia/codegen/nvrtc.h"
 #include "nvidia/codegen/nvrtc_library.h"
@@ -105,6 +108,7 @@ void bind_options(nb::module_& module) {
       .def_rw("arch", &Options::arch)
       .def_rw("assemble", &Options::assemble)
       .def_rw("outputs", &Options::outputs)
+      .def_rw("host_mapped", &Options::host_mapped)
       .def_rw("general_variant", &Options::general_variant)
       .def_rw("may_alias", &Options::may_alias)
       .def_rw("fast_math", &Options::fast_math)
@@ -121,11 +125,40 @@ void bind_options(nb::module_& module) {
       .def_rw("verify_passes", &Options::verify_passes);
 }
 
+void bind_edits(nb::module_& module) {
+  using frontend::CallSite;
+  nb::class_<CallSite>(module, "CallSite")
+      .def_ro("callee", &CallSite::callee)
+      .def_ro("args", &CallSite::args)
+      .def_prop_ro("dtype", [](const CallSite& self) { return self.type; })
+      .def_ro("is_result_used", &CallSite::is_result_used);
+  module.def(
+      "parameters_of",
+      [](const ir::Function& function) {
+        std::vector<std::variant<ir::Buffer, ir::Expr>> parameters;
+        for (const ir::Parameter& parameter : function.parameters) {
+          parameter.tensor ? parameters.emplace_back(parameter.tensor)
+                           : parameters.emplace_back(ir::Expr(parameter.scalar));
+        }
+        return parameters;
+      },
+      "The tensors, and the variables of the other parameters.");
+  module.def("renamed", [](ir::Function function, std::string name) {
+    function.name = std::move(name);
+    return function;
+  });
+  module.def("extern_calls", &frontend::extern_calls);
+  module.def("without_extern_calls", &frontend::without_extern_calls);
+  module.def("unused_tensors", &frontend::unused_tensors);
+  module.def("without_parameters", &frontend::without_parameters);
+}
+
 }  // namespace
 
 void bind_compiler(nb::module_& module) {
   bind_artifact(module);
   bind_options(module);
+  bind_edits(module);
   module.def(
       "lower",
       [](const ir::Function& function, const Options& options) { return compiler::lower(function, options).artifact; },

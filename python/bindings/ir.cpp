@@ -124,6 +124,7 @@ void bind_memory(nb::module_& module) {
       .def_static("widest_swizzle", &layout::widest_swizzle)
       .def_ro("shape", &IndexMap::shape)
       .def("apply", &IndexMap::apply)
+      .def("offset", &IndexMap::offset)
       .def("output_shape", &IndexMap::output_shape)
       .def("__str__", nb::overload_cast<const IndexMap&>(&ir::to_text));
   nb::class_<Subscript>(module, "Subscript").def(nb::init<Expr>()).def(nb::init<Expr, Expr, Expr>());

@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 #include "dtype_caster.h"
+#include "frontend/negative_indices.h"
 #include "frontend/ops/atomics.h"
 #include "frontend/ops/copy.h"
 #include "frontend/ops/debug.h"
@@ -15,8 +16,10 @@
 #include "frontend/ops/layouts.h"
 #include "frontend/ops/random.h"
 #include "frontend/ops/reduce.h"
+#include "frontend/ops/source_kernel.h"
 #include "frontend/ops/threads.h"
 #include "frontend/ops/tile_order.h"
+#include "frontend/ops/wide_access.h"
 #include "ir/scalar.h"
 
 // The builder, with the language's operations as its methods.
@@ -77,7 +80,15 @@ void bind_enumerations(nb::module_& module) {
       .value("DOWN", WarpExchange::Kind::ShuffleDown)
       .value("ANY", WarpExchange::Kind::Any)
       .value("ALL", WarpExchange::Kind::All)
-      .value("BALLOT", WarpExchange::Kind::Ballot);
+      .value("BALLOT", WarpExchange::Kind::Ballot)
+      .value("MATCH_ANY", WarpExchange::Kind::MatchAny)
+      .value("MATCH_ALL", WarpExchange::Kind::MatchAll);
+  nb::enum_<Prefetch::Cache>(module, "Cache")
+      .value("L1", Prefetch::Cache::L1)
+      .value("UNIFORM_L1", Prefetch::Cache::UniformL1)
+      .value("L2", Prefetch::Cache::L2)
+      .value("L2_EVICT_NORMAL", Prefetch::Cache::L2EvictNormal)
+      .value("L2_EVICT_LAST", Prefetch::Cache::L2EvictLast);
 }
 
 void bind_declarations(nb::class_<Builder>& builder) {
@@ -88,6 +99,7 @@ void bind_declarations(nb::class_<Builder>& builder) {
                       std::string_view help) { throw b.error("{}", message).help("{}", help); })
       .def("tensor", &Builder::tensor)
       .def("scalar", [](Builder& b, const Expr& variable) { return b.scalar(variable->var); })
+      .def("match_tensor", &Builder::match_tensor)
       .def("reorder_parameters", &Builder::reorder_parameters)
       .def("allocate", &Builder::allocate)
       .def("variable", [](Builder& b, DType type, const Expr& initial) { return load(b.variable(type, initial), {}); })
@@ -131,6 +143,8 @@ void bind_control(nb::class_<Builder>& builder) {
               const Expr& otherwise) {
              return b.choose(condition, {first.block, then}, {second.block, otherwise});
            })
+      .def("select", [](const Builder& b, const Expr& condition, const Expr& then,
+                        const Expr& otherwise) { return select_with_wrapping(b.facts(), condition, then, otherwise); })
       .def("jump", [](Builder& b, Jump::Kind kind) { b.emit(Jump{kind}); })
       .def("in_kernel", &Builder::in_kernel)
       .def("grid", [](Builder& b, std::string_view user) { return b.current_kernel(user).grid; })
@@ -140,6 +154,8 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("thread_index", [](Builder& b, std::string_view user,
                               int axis) { return Expr(b.current_kernel(user).thread_index.at(axis)); })
       .def("flat_thread_index", &Builder::flat_thread_index)
+      .def("ignore_schedule", &Builder::ignore_schedule)
+      .def("name_kernel", [](Builder& b, std::string name) { b.current_kernel("a name").name = std::move(name); })
       .def("set_block_order", &set_block_order)
       .def("set_min_blocks_per_sm", &set_min_blocks_per_sm)
       .def("set_safe_value", &set_safe_value)
@@ -161,8 +177,18 @@ void bind_accesses(nb::class_<Builder>& builder) {
       .def("store_operand", nb::overload_cast<Builder&, const Operand&, const Expr&>(&store))
       .def("pinned", &pinned)
       .def("view", &view, nb::arg("buffer"), nb::arg("shape").none(), nb::arg("dtype"))
+      .def("strided_view", &strided_view)
       .def("tensor_at", &tensor_at)
       .def("address", &address)
+      .def("load_wide",
+           [](Builder& b, const Operand& source, Scope scope, int bits, const Expr& predicate) {
+             return load_wide(b, source, {scope, bits, predicate});
+           })
+      .def("store_wide",
+           [](Builder& b, const Operand& target, const Expr& value, Scope scope, int bits, const Expr& predicate) {
+             store_wide(b, target, value, {scope, bits, predicate});
+           })
+      .def("prefetch", &prefetch)
       .def("atomic",
            [](Builder& b, Atomic::Kind kind, const Operand& dst, const Expr& value, MemoryOrder order, bool previous) {
              return atomic(b, kind, dst, value, {order, previous});
@@ -216,6 +242,9 @@ void bind_thread_operations(nb::class_<Builder>& builder) {
            nb::overload_cast<Builder&, WarpExchange::Kind, const Expr&, const Expr&, const Expr&, const Expr&>(
                &frontend::shuffle))
       .def("vote", &vote)
+      .def("match", &match)
+      .def("active_mask", &active_mask)
+      .def("count_in_block", &count_in_block)
       .def("warp_reduce", &warp_reduce)
       .def("all_reduce", &all_reduce)
       .def("print_value", &print_value)
@@ -224,7 +253,8 @@ void bind_thread_operations(nb::class_<Builder>& builder) {
            [](Builder& b, const Expr& condition, std::string message) {
              b.emit(Assert{scalar::condition(condition), std::move(message)});
            })
-      .def("call_extern", &call_extern);
+      .def("call_extern", &call_extern)
+      .def("call_source_kernel", &call_source_kernel);
 }
 
 }  // namespace

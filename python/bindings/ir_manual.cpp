@@ -4,8 +4,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "dtype_caster.h"
 #include "frontend/ops/clusters.h"
+#include "frontend/ops/fragment_places.h"
 #include "frontend/ops/manual.h"
+#include "frontend/ops/matrix.h"
 
 // The builder's methods for clusters, and for kernels that are scheduled by hand.
 namespace tileweave::python {
@@ -30,13 +33,33 @@ void bind_enumerations(nb::module_& module) {
       .value("COMMIT_LOADS", CopyGroupOp::Kind::CommitLoads)
       .value("AWAIT_LOADS", CopyGroupOp::Kind::AwaitLoads)
       .value("AWAIT_STORE_READS", CopyGroupOp::Kind::AwaitStoreReads)
-      .value("AWAIT_STORES", CopyGroupOp::Kind::AwaitStores);
+      .value("AWAIT_STORES", CopyGroupOp::Kind::AwaitStores)
+      .value("COMMIT_STORES", CopyGroupOp::Kind::CommitStores);
+  nb::enum_<WarpgroupOp::Kind>(module, "WarpgroupOp")
+      .value("FENCE", WarpgroupOp::Kind::Fence)
+      .value("COMMIT", WarpgroupOp::Kind::Commit)
+      .value("WAIT", WarpgroupOp::Kind::Wait);
+}
+
+void bind_matrix_instructions(nb::module_& module) {
+  nb::class_<MmaForm>(module, "MmaForm").def(nb::init<int, int, int, DType, DType, DType, bool, int, bool>());
+  nb::class_<Registers>(module, "Registers")
+      .def(nb::init<Expr, Expr, std::optional<IndexMap>>(), nb::arg("address"), nb::arg("offset"),
+           nb::arg("layout").none());
+  module.def("register_in", &register_in);
+  nb::borrow<nb::class_<Builder>>(nb::type<Builder>())
+      .def("read_registers", &read_registers)
+      .def("write_registers", &write_registers)
+      .def("warp_mma", &warp_mma, nb::arg("form"), nb::arg("a"), nb::arg("b"), nb::arg("c"), nb::arg("metadata").none())
+      .def("load_matrices", &load_matrices)
+      .def("order_wgmmas", &order_wgmmas);
 }
 
 }  // namespace
 
 void bind_manual_scheduling(nb::module_& module) {
   bind_enumerations(module);
+  bind_matrix_instructions(module);
   nb::borrow<nb::class_<Builder>>(nb::type<Builder>())
       .def("allocate_mbarriers", &allocate_mbarriers)
       .def("use_mbarrier", &use_mbarrier)

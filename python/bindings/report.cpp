@@ -1,10 +1,15 @@
 #include "explain/report.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "dtype_caster.h"
+#include "explain/work.h"
+#include "target/occupancy.h"
 
 namespace tileweave::python {
 namespace {
@@ -64,12 +69,66 @@ void bind_storage(nb::module_& module) {
       .def_ro("by_producer", &Pipeline::by_producer);
 }
 
+void bind_architectures(nb::module_& module) {
+  using target::Instructions, target::Limits, target::Peaks, target::Target;
+  nb::class_<Limits>(module, "Limits")
+      .def_ro("shared_bytes", &Limits::shared_bytes)
+      .def_ro("reserved_shared_bytes", &Limits::reserved_shared_bytes)
+      .def_ro("threads_per_block", &Limits::threads_per_block)
+      .def_ro("threads_per_sm", &Limits::threads_per_sm)
+      .def_ro("blocks_per_sm", &Limits::blocks_per_sm)
+      .def_ro("registers_per_sm", &Limits::registers_per_sm)
+      .def("registers_at_launch", &target::registers_at_launch)
+      .def("resident_blocks", [](const Limits& self, int threads, int registers, int64_t shared_bytes) {
+        return occupancy(self, threads, registers, shared_bytes).blocks;
+      });
+  nb::class_<Instructions>(module, "Instructions")
+      .def_ro("fp8_mma", &Instructions::fp8_mma)
+      .def_ro("wgmma", &Instructions::wgmma);
+  nb::class_<Peaks>(module, "Peaks")
+      .def_ro("gpu", &Peaks::gpu)
+      .def_ro("multiprocessors", &Peaks::multiprocessors)
+      .def_ro("float32_tflops", &Peaks::float32_tflops)
+      .def_ro("memory_gb_per_second", &Peaks::memory_gb_per_second)
+      .def_ro("l2_bytes", &Peaks::l2_bytes)
+      .def_ro("l2_gb_per_second_per_sm", &Peaks::l2_gb_per_second_per_sm)
+      .def_ro("shared_gb_per_second_per_sm", &Peaks::shared_gb_per_second_per_sm)
+      .def_ro("load_seconds", &Peaks::load_seconds)
+      .def_ro("barrier_seconds", &Peaks::barrier_seconds)
+      .def_ro("mma_sync_share", &Peaks::mma_sync_share);
+  nb::class_<Target>(module, "Architecture")
+      .def_static("named", &Target::named, nb::rv_policy::reference)
+      .def_ro("capability", &Target::capability)
+      .def_ro("limits", &Target::limits)
+      .def_ro("has", &Target::has)
+      .def_ro("peaks", &Target::peaks)
+      .def_prop_ro("usual_stages", [](const Target& self) { return self.tuning.usual_stages; })
+      .def_prop_ro("block_panel", [](const Target& self) { return self.tuning.block_panel; })
+      .def("product_flops_per_second", &product_flops_per_second);
+}
+
+void bind_work(nb::module_& module) {
+  nb::class_<Guess>(module, "Guess").def_ro("at", &Guess::at).def_ro("text", &Guess::text);
+  nb::class_<Work>(module, "Work")
+      .def_ro("product_flops", &Work::product_flops)
+      .def_ro("scalar_flops", &Work::scalar_flops)
+      .def_ro("requested_bytes", &Work::requested_bytes)
+      .def_ro("memory_bytes", &Work::memory_bytes)
+      .def_ro("product_seconds", &Work::product_seconds)
+      .def_ro("guesses", &Work::guesses)
+      .def_prop_ro("seconds", &Work::seconds)
+      .def_prop_ro("bound_by", &Work::bound_by);
+  module.def("count_work", &count_work, nb::call_guard<nb::gil_scoped_release>());
+}
+
 }  // namespace
 
 void bind_report(nb::module_& module) {
   using codegen::AssemblerAccount;
   bind_remarks(module);
   bind_storage(module);
+  bind_architectures(module);
+  bind_work(module);
   nb::class_<analysis::ScheduledStatement>(module, "ScheduledStatement")
       .def_ro("at", &analysis::ScheduledStatement::at)
       .def_ro("operation", &analysis::ScheduledStatement::operation)

@@ -47,11 +47,12 @@ class CurrentSimulator {
     return *current;
   }
 
-  void configure(uint64_t seed, bool check_races, int multiprocessors) {
+  void configure(uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches) {
     const std::scoped_lock lock(mutex_);
     options_.seed = seed;
     options_.check_races = check_races;
     options_.multiprocessors = multiprocessors;
+    options_.recalls_launches = recalls_launches;
     device_.reset();
   }
 
@@ -169,9 +170,12 @@ void bind_runtime(nb::module_& module) {
   });
   module.def("withdraw_from_simulator",
              [](uintptr_t base) { CurrentSimulator::instance().device()->withdraw(reinterpret_cast<void*>(base)); });
-  module.def("configure_simulator", [](uint64_t seed, bool check_races, int multiprocessors) {
-    CurrentSimulator::instance().configure(seed, check_races, multiprocessors);
-  });
+  module.def(
+      "configure_simulator",
+      [](uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches) {
+        CurrentSimulator::instance().configure(seed, check_races, multiprocessors, recalls_launches);
+      },
+      "seed"_a, "check_races"_a, "multiprocessors"_a, "recalls_launches"_a = false);
 
   nb::class_<runtime::GpuInfo>(module, "Gpu")
       .def_ro("index", &runtime::GpuInfo::index)

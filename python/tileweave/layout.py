@@ -9,12 +9,13 @@ from typing import Any
 
 from ._core import IndexMap
 from .language._dtypes import DType
-from .language._layouts import Fragment, Layout
+from .language._layouts import Fragment, Layout, PartialFragment
 from .language._values import Region, node, nodes, size, static_int
 
 __all__ = [
     "Fragment",
     "Layout",
+    "PartialFragment",
     "get_swizzle_layout",
     "make_full_bank_swizzled_layout",
     "make_half_bank_swizzled_layout",

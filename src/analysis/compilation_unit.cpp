@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/run_time_sizes.h"
 #include "support/math.h"
 
 namespace tileweave::analysis {
@@ -15,6 +16,7 @@ MemoryLayout CompilationUnit::memory_layout(const Buffer& buffer) const {
 }
 
 int64_t CompilationUnit::slot_bytes(const Buffer& buffer) const {
+  if (has_run_time_size(buffer)) return 0;  // The launcher adds them.
   const int64_t bytes = buffer->dtype.bytes(product(constants_of(buffer->shape)));
   return rings.contains(buffer) ? round_up(bytes, kSlotAlignment) : bytes;
 }

@@ -28,12 +28,12 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
     }
     const auto* store = stmt.as<ir::Store>();
     if (store == nullptr || store->buffer != buffer) return false;
-    const std::vector<int64_t> shape = constants_of(buffer->shape);
     std::set<ir::Var> used;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == 1) continue;
+    for (size_t axis = 0; axis < buffer->shape.size(); ++axis) {
+      const Expr& size = buffer->shape[axis];
+      if (is_int(size, 1)) continue;
       const auto var = std::ranges::find(vars, store->indices[axis]->var);
-      if (var == vars.end() || extents[var - vars.begin()] != shape[axis] || !used.insert(*var).second) return false;
+      if (var == vars.end() || !is_int(size, extents[var - vars.begin()]) || !used.insert(*var).second) return false;
     }
     return true;
   };

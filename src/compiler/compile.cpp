@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "compiler/initial_unit.h"
+#include "compiler/missing_libraries.h"
 #include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
 #include "ir/annotations.h"
@@ -38,11 +39,14 @@ CompileError at_users_lines(const CompileError& error, const plan::ModuleImage& 
   return {first, "{}", message};
 }
 
-codegen::NvrtcResult run_nvrtc(const codegen::NvrtcRequest& request, const plan::ModuleImage& image) {
+codegen::NvrtcResult run_nvrtc(const codegen::NvrtcRequest& request, const ir::Function& function,
+                               const plan::ModuleImage& image) {
   try {
     return codegen::compile_cuda(request);
   } catch (const CompileError& error) {
-    if (error.message().find(plan::kSourceTableFile) == std::string::npos) throw;
+    const bool has_lines = error.message().find(plan::kSourceTableFile) != std::string::npos;
+    blame_missing_library(function, has_lines ? at_users_lines(error, image) : error);
+    if (!has_lines) throw;
     throw at_users_lines(error, image);
   }
 }
@@ -59,7 +63,7 @@ Compiled compile_once(const ir::Function& function, const Options& options) {
   const bool links = options.assemble && options.shmem_library;
   codegen::NvrtcResult result =
       run_nvrtc({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links},
-                artifact.image);
+                function, artifact.image);
   timer.finish("nvrtc");
   if (links) {
     result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);
@@ -104,9 +108,10 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   timer.finish("verify", [&] { return to_text(recorded); });
   const ir::Function function = expanded(recorded, timer);
 
-  PlanBuilder builder(function, options.outputs);
+  PlanBuilder builder(function, options.outputs, options.host_mapped);
   plan::ModuleImage image{.arch = std::string(target.arch)};
   std::vector<ir::ThreadKernel> kernels;
+  std::vector<std::string> names;
   for (const ir::Kernel& kernel : function.kernels) {
     analysis::CompilationUnit start = initial_unit(function, kernel, options);
     start.remarks.wanted = static_cast<bool>(listen);
@@ -114,6 +119,7 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
     lower::LoweredKernel lowered =
         lower::lower_kernel(unit, target, {.shmem = options.shmem_library, .simulator = !options.assemble});
     lowered.kernel.name = function.name;
+    names.push_back(kernel.name);
     if (listen) listen(kernel, unit, lowered.kernel);
     builder.add_launch(kernel, unit, lowered);
     image.kernels.push_back(describe(unit));
@@ -122,7 +128,7 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   }
 
   const std::string line_file = format("{}{}", codegen::kWorkingDirectory, plan::kSourceTableFile);
-  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file, options.disguise});
+  codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file, options.disguise, names});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
   launch_plan.shmem.through_library = options.shmem_library;
   launch_plan.variant = {options.general_variant, options.may_alias};

@@ -25,6 +25,7 @@ struct Options {
   std::string arch = "sm_90";  // "sm_80", "sm_90", "sm_90a" and so on.
   bool assemble = true;        // Otherwise the code is for the simulator alone, which needs only PTX.
   std::vector<int> outputs;    // The parameters that a call allocates and returns, in that order; not negative.
+  std::set<int> host_mapped;   // The input tensors that a call passes in the host's pinned memory.
   /// Assume nothing about the alignment of the arguments.
   bool general_variant = false;
   /// The parameters that may overlap any other, as if `T.annotate_restrict_buffers` named them.

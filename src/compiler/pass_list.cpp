@@ -9,8 +9,10 @@ namespace {
 constexpr auto kExpansion = std::to_array<Pass>({
     {"initialize-statics", passes::initialize_statics},
     {"scope-block-barriers", passes::scope_block_barriers},
+    {"flatten-irregular-buffers", passes::flatten_irregular_buffers},
     {"expand-reducers", passes::expand_reducers},  // Needs the parallel loops that a thread layout may replace.
     {"apply-thread-layouts", passes::apply_thread_layouts},
+    {"name-gathers", passes::name_gathers},
     {"apply-memory-layouts", passes::apply_memory_layouts},
 });
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/run_time_sizes.h"
 #include "compiler/fallbacks.h"
 #include "compiler/spare_stages.h"
 #include "ir/control.h"
@@ -24,15 +25,18 @@ int deepest_pipeline(const ir::Block& body) {
   return stages;
 }
 
-/// Each depth is tried with staged stores and then without.
-std::optional<Strategy> with_less_shared_memory(Strategy strategy) {
+/// Each depth is tried with staged stores and then without. A producer's rings last for the whole kernel, so without
+/// one there may be room for the `deepest` again.
+std::optional<Strategy> with_less_shared_memory(Strategy strategy, const CompilationUnit& unit, int deepest) {
   strategy.stage_stores = !strategy.stage_stores;
   if (!strategy.stage_stores) return strategy;
   if (strategy.max_stages > 1) {
     --strategy.max_stages;
     return strategy;
   }
-  return std::exchange(strategy.producer_threads, 0) > 0 ? std::optional(strategy) : std::nullopt;
+  strategy.max_stages = deepest;
+  strategy.producer_threads = 0;
+  return unit.producer_threads > 0 ? std::optional(strategy) : std::nullopt;
 }
 
 std::optional<Strategy> with_more_registers(Strategy strategy, const CompilationUnit& unit) {
@@ -76,28 +80,41 @@ CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit uni
   return persistent(distributed, unit, setup, timer).value_or(unit);
 }
 
-/// The result of the first strategy that fits, or else of the last that was tried.
-CompilationUnit schedule(const CompilationUnit& start, const target::Target& target, StepTimer& timer,
-                         int most_staged_tiles = Strategy().most_staged_tiles) {
+Strategy first_strategy(const CompilationUnit& start) {
   const bool may_specialize = start.switches.warp_specialization && start.switches.tma;
-  Strategy strategy{.producer_threads = may_specialize ? layout::kWarpgroupSize : 0,
-                    .most_staged_tiles = most_staged_tiles};
+  Strategy strategy{.producer_threads = may_specialize ? layout::kWarpgroupSize : 0};
+  if (std::ranges::none_of(buffers_of(start.kernel.body), analysis::has_run_time_size)) return strategy;
+  // A call may need all the shared memory that the author has not asked for.
+  strategy.min_stages = 1;
+  strategy.most_staged_tiles = 0;
+  strategy.stage_stores = false;
+  strategy.frugal = true;
+  return strategy;
+}
+
+/// The result of the first strategy from `first` on that fits, or else of the last that was tried.
+CompilationUnit schedule(const CompilationUnit& start, const target::Target& target, StepTimer& timer, Strategy first) {
+  Strategy strategy = first;
   const CompilationUnit distributed = run(Phase::Distribution, start, {target, strategy}, timer);
-  strategy.max_stages = std::min(deepest_pipeline(distributed.kernel.body), target.tuning.most_stages);
+  const int deepest = std::min(deepest_pipeline(distributed.kernel.body), target.tuning.most_stages);
+  strategy.max_stages = deepest;
   std::vector<Attempt> attempts;
   while (true) {
     CompilationUnit unit = run(Phase::Scheduling, distributed, {target, strategy}, timer);
     attempts.push_back({strategy, unit.shared_bytes, unit.registers});
     const bool fits = unit.shared_bytes <= target.limits.shared_bytes;
     // Tiles that the compiler chose to stage are not worth a stage of those that the author did.
-    if (!fits && !strategy.stage_stores && unit.staged_tiles > 0)
-      return schedule(start, target, timer, unit.staged_tiles / 2);
+    if (!fits && !strategy.stage_stores && unit.staged_tiles > 0) {
+      first.most_staged_tiles = unit.staged_tiles / 2;
+      return schedule(start, target, timer, first);
+    }
     std::optional<Strategy> lesser;
     if (!fits) {
-      lesser = with_less_shared_memory(strategy);
+      lesser = with_less_shared_memory(strategy, unit, deepest);
+      if (!lesser && !std::exchange(first.frugal, true)) return schedule(start, target, timer, first);
     } else if (!unit.registers.suffices()) {
       lesser = with_more_registers(strategy, unit);
-    } else {
+    } else if (!strategy.frugal) {
       unit = improved(distributed, std::move(unit), {target, strategy}, timer);
     }
     if (!lesser) {
@@ -129,6 +146,7 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
   CompileError error(unit.kernel.at, "the kernel needs {} bytes of shared memory, and {} has {}", unit.shared_bytes,
                      target.arch, target.limits.shared_bytes);
   for (const auto& [buffer, offset] : unit.shared_offsets) {
+    if (analysis::has_run_time_size(buffer)) continue;
     error.note(buffer->declared_at, "`{}` takes {} bytes", buffer->name, unit.storage_bytes(buffer));
   }
   return error.help("use smaller tiles");
@@ -137,14 +155,14 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
 }  // namespace
 
 CompilationUnit run_passes(CompilationUnit start, const target::Target& target, StepTimer& timer) {
-  CompilationUnit unit = schedule(start, target, timer);
+  CompilationUnit unit = schedule(start, target, timer, first_strategy(start));
 
   // Twice the threads hold half as much each, and 256 threads can still have all the registers that one may.
   const ir::Kernel& kernel = unit.kernel;
   const bool can_widen = kernel.threads[0] == kernel.thread_count() && kernel.thread_count() <= layout::kWarpgroupSize;
   if (!unit.registers.suffices() && can_widen && ignores_its_threads(start.kernel.body, start.thread)) {
     start.kernel.threads[0] *= 2;
-    CompilationUnit wider = schedule(start, target, timer);
+    CompilationUnit wider = schedule(start, target, timer, first_strategy(start));
     if (wider.shared_bytes <= target.limits.shared_bytes && wider.registers.needed < unit.registers.needed) {
       wider.remarks.add(Remark::Kind::Schedule, kernel.at,
                         "{} threads, since each of {} would need about {} registers and could have {}",

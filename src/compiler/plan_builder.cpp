@@ -90,7 +90,8 @@ bool waits_for_whole_grid(const ir::Stmt& stmt) {
 
 }  // namespace
 
-PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& outputs) {
+PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& outputs,
+                         const std::set<int>& host_mapped) {
   plan_.name = function.name;
   plan_.results = outputs;
   const int count = static_cast<int>(function.parameters.size());
@@ -105,6 +106,9 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
       add_symbol(parameter.scalar);
   }
   add_sizes(function, outputs);
+  std::set<ir::Var> known;
+  for (const auto& [var, symbol] : symbols_) known.insert(var);
+  accesses_ = AccessConditions(std::move(known));
 
   for (int i = 0; i < count; ++i) {
     const ir::Var& scalar = function.parameters[i].scalar;
@@ -120,6 +124,15 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
          .dtype = scalar->type,
          .symbol = symbols_.contains(scalar) ? symbols_.at(scalar) : -1,
          .read = scalar->type.is_handle()});
+  }
+  for (const int index : host_mapped) {
+    plan::Parameter& parameter = plan_.parameters.at(index);
+    if (parameter.kind != plan::Parameter::Kind::Tensor || parameter.role != Role::Input) {
+      throw CompileError(function.at, "`{}` is host-mapped, so it must be a tensor that the caller passes",
+                         parameter.name)
+          .help("make it with `pin_memory=True`, and pass it instead of returning it");
+    }
+    parameter.host_mapped = true;
   }
   for (const Buffer& scratch : function.scratch) add_tensor(scratch, Role::Scratch);
   for (const ir::Requirement& requirement : function.requirements) {
@@ -187,7 +200,10 @@ void PlanBuilder::add_scalar_arguments(ir::ThreadKernel& kernel, plan::Launch& l
   for (const auto& [var, symbol] : symbols_) candidates[var] = {Argument::Kind::Symbol, symbol};
   for (const auto& [var, parameter] : scalars_) candidates[var] = {Argument::Kind::Parameter, parameter};
   for (const auto& [var, argument] : candidates) {
-    if (!uses(kernel.body, var)) continue;
+    const auto shifts_buffer = [&, &var = var](const ir::SharedAllocation& each) {
+      return each.shift && uses(each.shift, var);
+    };
+    if (!uses(kernel.body, var) && std::ranges::none_of(kernel.shared, shifts_buffer)) continue;
     kernel.scalars.push_back(var);
     launch.arguments.push_back(argument);
   }
@@ -219,6 +235,17 @@ void PlanBuilder::note_effects(const ir::Kernel& source, const analysis::Compila
     if (var->type.is_handle() && may_write_through(source, var)) plan_.parameters[index].written = true;
   }
   plan_.has_side_effects = plan_.has_side_effects || has_side_effects(source);
+}
+
+/// The source says what the program needs. The lowered code counts too, in case a pass has moved a load out of a
+/// branch.
+void PlanBuilder::note_accesses(const ir::Kernel& source, const lower::LoweredKernel& lowered) {
+  accesses_.add(source, source.body);
+  if (std::ranges::all_of(lowered.tensors, [&](const Buffer& tensor) { return is_int(accesses_.of(tensor), 1); }))
+    return;
+  std::map<Buffer, Buffer> originals;
+  for (size_t i = 0; i < lowered.tensors.size(); ++i) originals[lowered.kernel.tensors[i].buffer] = lowered.tensors[i];
+  accesses_.add(source, lowered.kernel.body, std::move(originals));
 }
 
 void PlanBuilder::note_assumptions(const ir::Kernel& source, const analysis::CompilationUnit& unit) {
@@ -265,6 +292,10 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::Compilati
                       .cluster = unit.kernel.cluster.value_or(std::array{1, 1, 1}),
                       .shared_bytes = static_cast<int>(unit.shared_bytes)};
   launch.block[0] += unit.producer_threads;
+  if (lowered.more_shared_bytes) {
+    launch.more_shared_bytes = at_launch(lowered.more_shared_bytes, source.at);
+    launch.shared_limit = static_cast<int>(lowered.shared_limit);
+  }
   if (unit.workers) launch.resident_blocks_per_sm = unit.registers.blocks_per_sm;
   for (int axis = 0; axis < 3; ++axis) launch.grid[axis] = at_launch(unit.kernel.grid[axis], source.at);
 
@@ -292,7 +323,16 @@ void PlanBuilder::add_launch(const ir::Kernel& source, const analysis::Compilati
   note_communication(source);
   plan_.launches.push_back(std::move(launch));
   note_effects(source, unit);
+  note_accesses(source, lowered);
   note_assumptions(source, unit);
+}
+
+plan::LaunchPlan PlanBuilder::finish() && {
+  for (const auto& [tensor, index] : tensors_) {
+    plan::Parameter& parameter = plan_.parameters[index];
+    if (parameter.role == Role::Input) parameter.needed_if = at_launch(accesses_.of(tensor), tensor->declared_at);
+  }
+  return std::move(plan_);
 }
 
 }  // namespace tileweave::compiler

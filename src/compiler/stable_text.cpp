@@ -7,6 +7,7 @@
 #include "compiler/pass_runner.h"
 #include "ir/control.h"
 #include "ir/expr_text.h"
+#include "ir/sparse_gemm.h"
 #include "ir/syntax.h"
 #include "ir/tile_ops.h"
 
@@ -144,6 +145,11 @@ class StablePrinter final : public ExprWriter {
     } else if (const auto* branch = stmt.as<If>()) {
       nested("if " + text(branch->condition), branch->then);
       if (!branch->otherwise.empty()) nested("else", branch->otherwise);
+    } else if (const auto* sparse = stmt.as<Gemm>(); sparse != nullptr && sparse->is_sparse()) {
+      const Buffer& a = sparse->a.buffer;
+      const Buffer dense =
+          make_on_chip_buffer(a->name + "_dense", a->dtype, Scope::Shared, {sparse->m(), sparse->k()}, {});
+      statements(densified(*sparse, dense, {}));
     } else {
       Members members(*this);
       stmt.inspect(members);

@@ -63,6 +63,7 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
     s.data("stage_stores", strategy.stage_stores, true);
     s.data("overlap_products", strategy.overlap_products, true);
     s.data("persist", strategy.persist);
+    s.data("frugal", strategy.frugal);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -51,6 +52,11 @@ class HostRegion final : public Region {
 
   void* base() const override { return base_; }
   std::string handle() const override { return format("/proc/{}/fd/{}", getpid(), file_.descriptor()); }
+  uint64_t identity() const override {
+    struct stat status {};
+    if (fstat(file_.descriptor(), &status) != 0) fail();
+    return status.st_ino;
+  }
 
  private:
   [[noreturn]] void fail() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -15,6 +16,8 @@ class Region {
   virtual void* base() const = 0;
   /// What another process of this machine needs to map it. Only the process that made the region has one.
   virtual std::string handle() const = 0;
+  /// Of host memory: a number that tells it from other regions, and is the same in every process.
+  virtual uint64_t identity() const { return 0; }
 };
 
 /// Zeroed memory at `place`. On the host it is shared memory that has no name, so nothing can be left behind.

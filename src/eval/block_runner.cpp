@@ -62,14 +62,14 @@ class BlockRunner {
   }
 
   void run(const ir::Stmt& stmt, const Threads& active) {
-    if (stmt.is<ir::SyncThreads>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
+    if (stmt.is<ir::Prefetch>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
       return;
     if (is_annotation(stmt)) return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
-                    ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce, ir::ReducerStep,
-                    ir::BlocksBarrier>(stmt, active)) {
+                    ir::SyncThreads, ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce,
+                    ir::ReducerStep, ir::BlocksBarrier>(stmt, active)) {
         throw EvaluationError(format("`{}` cannot be evaluated", stmt.name()));
       }
     } catch (const LocatedError&) {
@@ -232,6 +232,12 @@ class BlockRunner {
     }
   }
 
+  void step(const ir::SyncThreads& barrier, const Threads& active) {
+    if (!barrier.vote) return;
+    const size_t votes = where(barrier.vote, active).size();
+    for (const int thread : active) state_.bind(barrier.votes, thread, 0, votes);
+  }
+
   /// The thread whose value `thread` gets. A source outside its group of `width` lanes leaves it its own.
   int shuffle_source(const ir::WarpExchange& exchange, int thread) {
     const auto width = static_cast<int>(state_.integer(exchange.width, thread));
@@ -248,15 +254,22 @@ class BlockRunner {
 
   Bits vote(const ir::WarpExchange& exchange, int thread, const Threads& active) {
     const Bits mask = state_.value(exchange.mask, thread);
+    const bool matches = exchange.kind == Exchange::MatchAny || exchange.kind == Exchange::MatchAll;
+    const Bits wanted = matches ? state_.value(exchange.value, thread) : 1;
     Bits present = 0;
     Bits yes = 0;
     for (const int other : active) {
       const Bits bit = other / kWarpSize == thread / kWarpSize ? mask & Bits{1} << other % kWarpSize : 0;
       present |= bit;
-      if (bit != 0 && state_.value(exchange.value, other) != 0) yes |= bit;
+      if (bit != 0 && exchange.value && state_.value(exchange.value, other) == wanted) yes |= bit;
     }
-    if (exchange.kind == Exchange::Ballot) return yes;
-    return (exchange.kind == Exchange::Any ? yes != 0 : yes == present) ? 1 : 0;
+    switch (exchange.kind) {
+      case Exchange::Any: return yes != 0 ? 1 : 0;
+      case Exchange::All: return yes == present ? 1 : 0;
+      case Exchange::MatchAll: return yes == present ? yes : 0;
+      case Exchange::ActiveMask: return present;
+      default: return yes;
+    }
   }
 
   void step(const ir::WarpExchange& exchange, const Threads& active) {

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cfenv>
 #include <cmath>
+#include <cstdlib>
 
 #include "eval/evaluator.h"
 #include "support/math.h"
@@ -147,7 +148,20 @@ Bits apply_to_integers(Op op, DType type, Bits a, Bits b) {
   }
 }
 
-Bits math_on_integers(MathFunction function, DType type, Bits x) {
+/// The position of the `offset`th set bit from `base` on, upward or, if that is negative, downward.
+Bits find_nth_set(Bits mask, Bits base, int32_t offset) {
+  int64_t wanted = offset == 0 ? 1 : std::abs(int64_t{offset});
+  for (Bits position = base; position < 32; position += offset < 0 ? ~Bits{0} : 1) {
+    if ((mask >> position & 1) != 0 && --wanted == 0) return position;
+    if (offset == 0) break;
+  }
+  return ~Bits{0};
+}
+
+Bits math_on_integers(MathFunction function, DType type, std::span<const Bits> args) {
+  const Bits x = args[0];
+  if (function == MathFunction::FindNthSet) return find_nth_set(x, args[1], static_cast<int32_t>(args[2]));
+  if (function == MathFunction::FindFirstSet) return x == 0 ? 0 : std::countr_zero(x) + 1;
   const int spare = 64 - type.scalar_bits();
   if (function == MathFunction::PopCount) return std::popcount(x << spare);
   if (function == MathFunction::CountLeadingZeros) return std::min(std::countl_zero(x << spare), type.scalar_bits());
@@ -172,7 +186,9 @@ double library_function(MathFunction function, double x, double y) {
     case FastLog10: return std::log10(x);
     case Log1p: return std::log1p(x);
     case Sqrt: return std::sqrt(x);
-    case Rsqrt: return 1 / std::sqrt(x);
+    case Rsqrt:
+    case IeeeRsqrt: return 1 / std::sqrt(x);
+    case FastReciprocal: return 1 / x;
     case Sin:
     case FastSin: return std::sin(x);
     case Cos:
@@ -182,7 +198,12 @@ double library_function(MathFunction function, double x, double y) {
     case Sinh: return std::sinh(x);
     case Cosh: return std::cosh(x);
     case Tanh: return std::tanh(x);
+    case Asin: return std::asin(x);
+    case Acos: return std::acos(x);
     case Atan: return std::atan(x);
+    case Asinh: return std::asinh(x);
+    case Acosh: return std::acosh(x);
+    case Atanh: return std::atanh(x);
     case Erf: return std::erf(x);
     case Sigmoid: return 1 / (1 + std::exp(-x));
     case Floor: return std::floor(x);
@@ -193,6 +214,12 @@ double library_function(MathFunction function, double x, double y) {
     case Fmod: return std::fmod(x, y);
     case CopySign: return std::copysign(x, y);
     case Pow: return std::pow(x, y);
+    case Atan2: return std::atan2(x, y);
+    case Hypot: return std::hypot(x, y);
+    case Ldexp: return std::ldexp(x, std::isnan(y) ? 0 : static_cast<int>(std::clamp(y, -0x1p20, 0x1p20)));
+    case ClampSymmetric:
+      if (std::isnan(x) || std::isnan(y)) return NAN;
+      return std::copysign(std::min(std::fabs(x), std::fabs(y)), std::signbit(y) ? -x : x);
     default: return std::isnan(x) || std::isnan(y) ? NAN : extreme(function == MinPropagatingNan, x, y);
   }
 }
@@ -252,7 +279,7 @@ Bits apply(MathFunction function, DType type, std::span<const Bits> args) {
   if (!type.is_float()) {
     if (function == MathFunction::MinPropagatingNan) return apply(Op::Min, type, args[0], args[1]);
     if (function == MathFunction::MaxPropagatingNan) return apply(Op::Max, type, args[0], args[1]);
-    return wrap(type, math_on_integers(function, type, args[0]));
+    return wrap(type, math_on_integers(function, type, args));
   }
   const auto operand = [&](int i) { return i < operand_count(function) ? to_double(type, args[i]) : 0; };
   const volatile double x = operand(0);

@@ -135,7 +135,7 @@ uint8_t* State::storage(const ir::Buffer& buffer, int thread) {
   if (owner->pointer) return std::bit_cast<uint8_t*>(variable(owner->pointer, thread, 0));
   if (owner->scope == ir::Scope::Global) return tensors_.at(owner);
   std::vector<uint8_t>& bytes = on_chip_[{owner, owner->scope == ir::Scope::Local ? thread : 0}];
-  if (bytes.empty()) bytes.assign(owner->dtype.bytes(product(constants_of(owner->shape))), 0xFF);
+  if (bytes.empty()) bytes.assign(owner->dtype.bytes(integer(element_count(owner->shape), thread)), 0xFF);
   return bytes.data();
 }
 

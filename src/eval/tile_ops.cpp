@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/sparse_gemm.h"
 #include "support/math.h"
 
 namespace tileweave::eval {
@@ -39,6 +40,25 @@ std::vector<double> read_factors(State& state, const ir::Region& region, int thr
   std::vector<double> factors;
   for (const Bits bits : read_tile(state, region, thread)) factors.push_back(to_double(type, bits & kept));
   return factors;
+}
+
+/// For each element that A holds, row by row: where along K it lies.
+std::vector<int64_t> read_depths(State& state, const ir::Gemm& gemm, int thread) {
+  std::vector<int64_t> depths;
+  if (!gemm.is_sparse()) {
+    for (int64_t i = 0; i < gemm.m() * gemm.k(); ++i) depths.push_back(i % gemm.k());
+    return depths;
+  }
+  const int group = ir::sparse_group(gemm.a.buffer->dtype);
+  int64_t first = 0;
+  for (const Bits word : read_tile(state, gemm.metadata, thread)) {
+    for (int bit = 0; bit < gemm.metadata.buffer->dtype.bits(); bit += ir::kBitsPerSparseGroup) {
+      for (int slot = 0; slot < group / 2; ++slot)
+        depths.push_back(first + static_cast<int64_t>(word >> (bit + 2 * slot) & 3) * group / 4);
+      first = (first + group) % gemm.k();
+    }
+  }
+  return depths;
 }
 
 }  // namespace
@@ -96,14 +116,17 @@ void run(State& state, const ir::Gemm& gemm, int thread) {
   const int64_t rows = gemm.m();
   const int64_t columns = gemm.n();
   const int64_t depth = gemm.k();
+  const std::vector<int64_t> depths = read_depths(state, gemm, thread);
+  const int64_t held = std::ssize(depths) / rows;
   for_each_point({rows, columns}, [&](const Indices& point) {
     const int64_t i = point[0];
     const int64_t j = point[1];
     const Place& place = c[i * columns + j];
     if (!place) return;
     double sum = clear ? 0 : to_double(type, place.read());
-    for (int64_t k = 0; k < depth; ++k) {
-      sum += a[gemm.transpose_a ? k * rows + i : i * depth + k] * b[gemm.transpose_b ? j * depth + k : k * columns + j];
+    for (int64_t h = 0; h < held; ++h) {
+      const int64_t k = depths[i * held + h];
+      sum += a[gemm.transpose_a ? h * rows + i : i * held + h] * b[gemm.transpose_b ? j * depth + k : k * columns + j];
     }
     place.write(type.is_float() ? round_to(type, sum) : static_cast<Bits>(std::llround(sum)));
   });

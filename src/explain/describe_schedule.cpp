@@ -37,8 +37,8 @@ void remark_on_gemm(const nvidia::TensorGemm& op, const Location& at, Remarks& r
   const int64_t useful = tiling.teams_m * tiling.teams_n;
   const char* team = tiling.is_wgmma() ? "warpgroup" : "warp";
   remarks.add(
-      Kind::Instruction, at, "{} m{}n{}k{}, {} to {}: {} for {}{}", tiling.is_wgmma() ? "wgmma" : "mma.sync",
-      tiling.step_m, tiling.step_n, tiling.step_k, nvidia::operand_type_name(op.gemm.a.buffer->dtype),
+      Kind::Instruction, at, "{} m{}n{}k{}, {} to {}: {} for {}{}", tiling.mnemonic(), tiling.step_m, tiling.step_n,
+      tiling.step_k, nvidia::operand_type_name(op.gemm.a.buffer->dtype),
       nvidia::accumulator_type_name(op.gemm.c.buffer->dtype), steps,
       useful == 1 ? format("one {}", team) : format("each of {} x {} {}s", tiling.teams_m, tiling.teams_n, team),
       op.gemm.a.buffer->scope == ir::Scope::Fragment ? ", with A in registers" : "");

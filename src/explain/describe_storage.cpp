@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/liveness.h"
+#include "analysis/run_time_sizes.h"
 #include "explain/describe.h"
 #include "ir/visit.h"
 #include "support/math.h"
@@ -53,8 +54,8 @@ SharedBuffer entry_for(const Buffer& buffer, const CompilationUnit& unit) {
   return {.at = buffer->declared_at,
           .name = buffer->name,
           .dtype = to_text(buffer->dtype),
-          .layout = to_text(unit.memory_layout(buffer)),
-          .shape = constants_of(buffer->shape),
+          .layout = analysis::has_run_time_size(buffer) ? "sized by each call" : to_text(unit.memory_layout(buffer)),
+          .shape = analysis::has_run_time_size(buffer) ? std::vector<int64_t>() : constants_of(buffer->shape),
           .offset = unit.shared_offsets.at(buffer),
           .bytes = unit.storage_bytes(buffer),
           .slots = unit.rings.contains(buffer) ? unit.rings.at(buffer).slots : 1};

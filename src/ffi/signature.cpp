@@ -46,13 +46,14 @@ std::string size_json(const plan::IntExpr& expr) {
 
 std::string parameter_json(const plan::Parameter& parameter) {
   const DType storage = runtime::storage_type(parameter.dtype);
-  return format(R"({{"name": {}, "kind": "{}", "role": "{}", "dtype": "{}", "storage": "{}", "packing": {}, )"
-                R"("shape": {}, "strides": {}, "symbol": {}, "read": {}, "written": {}, "heaps": {}}})",
-                quoted(parameter.name), kKinds[static_cast<size_t>(parameter.kind)],
-                kRoles[static_cast<size_t>(parameter.role)], parameter.dtype, storage,
-                storage.bits() / parameter.dtype.bits(), list(parameter.shape, size_json),
-                list(parameter.strides, size_json), parameter.symbol, boolean(parameter.read),
-                boolean(parameter.written), parameter.heaps);
+  return format(
+      R"({{"name": {}, "kind": "{}", "role": "{}", "dtype": "{}", "storage": "{}", "packing": {}, )"
+      R"("shape": {}, "strides": {}, "symbol": {}, "read": {}, "written": {}, "heaps": {}, )"
+      R"("needed_if": {}, "host_mapped": {}}})",
+      quoted(parameter.name), kKinds[static_cast<size_t>(parameter.kind)], kRoles[static_cast<size_t>(parameter.role)],
+      parameter.dtype, storage, storage.bits() / parameter.dtype.bits(), list(parameter.shape, size_json),
+      list(parameter.strides, size_json), parameter.symbol, boolean(parameter.read), boolean(parameter.written),
+      parameter.heaps, size_json(parameter.needed_if), boolean(parameter.host_mapped));
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ bool is_beyond_launcher(const Expr& part) {
 void check_on_chip_shape(const BufferNode& node, const Location& at) {
   int64_t elements = 1;
   for (const Expr& extent : node.shape) {
+    if (node.scope == Scope::Shared && !as_int(extent)) continue;
     if (!(as_int(extent) > 0)) {
       throw CompileError(at, "the sizes of a {} buffer must be positive constants, but one is `{}`", node.scope, extent)
           .help("{}", as_int(extent) ? "" : "allocate for the largest size, or make the size a compile-time argument");
@@ -63,6 +64,15 @@ Buffer Builder::declare(BufferNode node) {
   }
   node.shape = sizes(node.shape, "a size");
   for (Expr& stride : node.strides) stride = scalar::index(stride, "a stride");
+  for (Expr& size : node.shape) {
+    if (node.scope != Scope::Shared || as_int(size)) continue;
+    const Expr at_launch = inlined_for_launch(size);
+    if (!at_launch || contains(at_launch, is_beyond_launcher)) {
+      throw error("the sizes of a shared buffer must be known at launch, but one is `{}`", size)
+          .help("allocate for the largest size, or compute the size from parameters and dynamic sizes");
+    }
+    size = at_launch;
+  }
   if (node.scope != Scope::Global) check_on_chip_shape(node, at_);
   if (node.dtype.is_handle() && !node.shape.empty()) node.dtype = kInt64;
   node.declared_at = at_;

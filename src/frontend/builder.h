@@ -62,6 +62,11 @@ class Builder {
   /// Append a parameter. Without strides, a tensor is contiguous.
   Buffer tensor(std::string name, const Indices& shape, DType dtype, const Indices& strides = {});
   Expr scalar(const Var& var);
+  /// Makes a tensor of the parameter `pointer`, which nothing else may then use.
+  Buffer match_tensor(const Expr& pointer, const Indices& shape, DType dtype, const Indices& strides = {});
+  const std::vector<Parameter>& parameters() const { return function_.parameters; }
+  /// The variables in the shapes and strides of the parameters, each once.
+  std::vector<Var> sizes_of_parameters() const;
   /// Parameter `k` becomes the one that was `order[k]`.
   void reorder_parameters(const std::vector<int>& order);
   /// Storage of any scope, with undefined contents. In global memory it lasts for one call.
@@ -93,6 +98,13 @@ class Builder {
 
   /// Returns the block indices. Without `threads`, a block has 128.
   Indices begin_kernel(const Indices& grid, const std::vector<int>& threads = {});
+  /// A kernel whose grid and block take all their extents from `offer_extent`.
+  void begin_shapeless_kernel();
+  /// Gives `extent` to an axis of the block, or else of the grid, if the open kernel has left that axis out.
+  void offer_extent(bool of_threads, int axis, const Expr& extent);
+  /// The open kernel has a written schedule, which deals its statements out to warps. It runs as if it had none, so it
+  /// is refused if it could tell the difference.
+  void ignore_schedule();
   /// Outside a kernel, decides whether the kernels inside are launched.
   void begin_if(const Expr& condition);
   void begin_else();
@@ -122,6 +134,8 @@ class Builder {
 
   bool in_kernel() const { return kernel_.has_value(); }
   bool in_parallel() const;
+  /// Whether threads may differ in any of `values`, or in whether they get here.
+  bool may_differ_among_threads(const Indices& values) const;
   /// The open kernel. `user` names what needs one.
   Kernel& current_kernel(std::string_view user);
   /// Where hints go: to the open kernel, or else to all later ones.
@@ -166,6 +180,8 @@ class Builder {
   /// For each variable of the open kernel, its value in launch-time terms, or an empty handle if it has none.
   std::map<Var, Expr> kernel_values_;
   bool may_have_returned_ = false;
+  bool is_shapeless_ = false;
+  Location ignored_schedule_;
   int64_t statements_ = 0;
 };
 

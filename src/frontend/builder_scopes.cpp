@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "frontend/builder.h"
+#include "frontend/negative_indices.h"
 #include "frontend/trip_count.h"
 #include "ir/promotion.h"
 #include "ir/reducer_ops.h"
 #include "ir/scalar.h"
+#include "ir/thread_ops.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
 
@@ -68,6 +71,28 @@ Block conditional(const Location& at, const Expr& condition, Block then, Block o
   return {Stmt(at, If{condition, std::move(then), std::move(otherwise)})};
 }
 
+/// Refuses whatever would do something else if other threads, or another number of them, ran it.
+void check_ignores_threads(const Kernel& kernel, const Block& block, bool in_parallel, const Location& schedule) {
+  const auto is_thread_index = [&](const Var& var) { return std::ranges::count(kernel.thread_index, var) > 0; };
+  for (const Stmt& stmt : block) {
+    const Stmt own = without_blocks(stmt);
+    const Effects effects = effects_of(own);
+    const bool is_per_thread = !in_parallel && !stmt.is_collective();
+    const auto* store = stmt.as<Store>();
+    const bool updates =
+        stmt.is<Atomic>() || (store != nullptr && store->buffer->scope != Scope::Local && effects.reads(store->buffer));
+    const bool talks =
+        stmt.is<WarpExchange>() || stmt.is<ExternCall>() || (effects.synchronizes && !stmt.is<LaunchDependency>());
+    if (mentions({own}, is_thread_index) || talks || (is_per_thread && updates)) {
+      throw CompileError(stmt.location(),
+                         "this depends on which threads run it, but the kernel's written schedule is not followed")
+          .note(schedule, "the compiler makes its own schedule in place of this one")
+          .help("use tile operations and T.Parallel, or give warps their roles with T.ws");
+    }
+    for_each_block(stmt, [&](const Block& nested) { check_ignores_threads(kernel, nested, !is_per_thread, schedule); });
+  }
+}
+
 }  // namespace
 
 Builder::OpenScope& Builder::open(OpenScope::Kind kind, std::function<Block(const Location&, Block)> close) {
@@ -82,6 +107,7 @@ Builder::OpenScope Builder::pop() {
   if (scopes_.empty()) throw error("there is no open scope to close");
   OpenScope scope = std::move(scopes_.back());
   scopes_.pop_back();
+  if (scope.condition) facts_.leave_branch();
   facts_.forget_memory();
   return scope;
 }
@@ -101,6 +127,24 @@ bool Builder::in_parallel() const {
   return std::ranges::any_of(scopes_, [](const OpenScope& scope) { return scope.kind == OpenScope::Kind::Parallel; });
 }
 
+bool Builder::may_differ_among_threads(const Indices& values) const {
+  if (!kernel_) return false;
+  std::set<Var> differing(kernel_->thread_index.begin(), kernel_->thread_index.end());
+  const auto differs = [&](const Expr& value) {
+    return contains(value, [&](const Expr& part) {
+      return (part->var && differing.contains(part->var)) || (part->buffer && part->buffer->scope == Scope::Local);
+    });
+  };
+  for (const OpenScope& scope : scopes_) {
+    if (scope.kind == OpenScope::Kind::Parallel || (scope.condition && differs(scope.condition))) return true;
+    for (const Stmt& stmt : scope.body) {
+      if (stmt.is<Let>() && !differs(stmt.as<Let>()->value)) continue;
+      for (const Var& var : bindings_of(stmt)) differing.insert(var);
+    }
+  }
+  return std::ranges::any_of(values, differs);
+}
+
 Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<int>& threads) {
   if (in_kernel()) throw error("T.Kernel cannot be nested").note(kernel_->at, "the outer kernel is here");
   if (grid.size() > 3) throw error("a grid has at most 3 extents, not {}", grid.size());
@@ -114,28 +158,58 @@ Builder::Indices Builder::begin_kernel(const Indices& grid, const std::vector<in
   std::copy(extents.begin(), extents.end(), kernel.grid.begin());
   std::copy(threads.begin(), threads.end(), kernel.threads.begin());
   verify_block_size(kernel);
-  kernel.grid[0] = select(launched, kernel.grid[0], 0);
   Indices block;
   for (size_t axis = 0; axis < 3; ++axis) {
     const std::string letter(1, "xyz"[axis]);
     kernel.block_index[axis] = fresh(kInt32, "b" + letter);
     kernel.thread_index[axis] = fresh(kInt32, "t" + letter);
-    // Whether an index wraps must not depend on how many blocks there happen to be.
-    facts_.count(kernel.block_index[axis], {});
-    facts_.count(kernel.thread_index[axis], {});
+    facts_.count_hardware(kernel.block_index[axis], kernel.grid[axis]);
+    facts_.count_hardware(kernel.thread_index[axis], kernel.threads[axis]);
     if (axis < std::max<size_t>(grid.size(), 1)) block.emplace_back(kernel.block_index[axis]);
+  }
+  kernel.grid[0] = select(launched, kernel.grid[0], 0);
+  for (const Parameter& parameter : function_.parameters) {
+    for (const Expr& size : parameter.tensor ? parameter.tensor->shape : Indices()) {
+      if (size->var) facts_.note_size(size->var);
+    }
   }
   scopes_.back().body = preamble_;
   return block;
 }
 
+void Builder::begin_shapeless_kernel() {
+  begin_kernel({1}, {1});
+  is_shapeless_ = true;
+}
+
+void Builder::offer_extent(bool of_threads, int axis, const Expr& extent) {
+  Kernel& kernel = current_kernel("T.thread_binding");
+  if (of_threads && (axis > 0 || is_shapeless_) && kernel.threads[axis] == 1 && as_int(extent) > 0 &&
+      extent->type == kInt32) {
+    kernel.threads[axis] = static_cast<int>(extent->int_value);
+    verify_block_size(kernel);
+    facts_.count_hardware(kernel.thread_index[axis], extent);
+  }
+  const Expr at_launch = inlined_for_launch(extent);
+  if (!of_threads && is_shapeless_ && is_int(kernel.grid[axis], 1) && at_launch) {
+    kernel.grid[axis] = sizes({at_launch}, "a grid extent")[0];
+    facts_.count_hardware(kernel.block_index[axis], extent);
+  }
+}
+
+void Builder::ignore_schedule() {
+  current_kernel("T.annotate_ws_schedule");
+  ignored_schedule_ = at_;
+}
+
 Block Builder::close_kernel(Block body) {
   kernel_->body = std::move(body);
   verify_reducers(kernel_->body);
+  if (ignored_schedule_) check_ignores_threads(*kernel_, kernel_->body, false, std::exchange(ignored_schedule_, {}));
   function_.kernels.push_back(std::move(*kernel_));
   kernel_.reset();
   kernel_values_.clear();
-  may_have_returned_ = false;
+  may_have_returned_ = is_shapeless_ = false;
   return {};
 }
 
@@ -144,6 +218,7 @@ void Builder::begin_if(const Expr& condition) {
   if (test->type.lanes != 1) throw error("the condition `{}` is a vector", condition);
   const auto close = [test](const Location& at, Block body) { return conditional(at, test, std::move(body), {}); };
   open(OpenScope::Kind::Then, close).condition = test;
+  facts_.enter_branch(test);
 }
 
 void Builder::begin_else() {
@@ -154,6 +229,8 @@ void Builder::begin_else() {
   };
   scope.kind = OpenScope::Kind::Else;
   scope.condition = logical_not(scope.condition);
+  facts_.leave_branch();
+  facts_.enter_branch(scope.condition);
   facts_.forget_memory();
 }
 
@@ -245,7 +322,7 @@ Block Builder::end_aside() {
 Expr Builder::choose(const Expr& condition, Arm then, Arm otherwise) {
   const bool has_value = then.value && otherwise.value;
   if (has_value && then.statements.empty() && otherwise.statements.empty()) {
-    return scalar::select(condition, then.value, otherwise.value);
+    return select_with_wrapping(facts_, condition, then.value, otherwise.value);
   }
   Buffer result;
   if (has_value) {

@@ -9,7 +9,7 @@ namespace tileweave::frontend {
 namespace {
 
 bool is_non_negative(const LinearFacts& facts, const Expr& value) {
-  return as_int(value) ? !scalar::may_be_negative(value) : facts.is_negative(Expr(-1) - value);
+  return as_int(value) ? !scalar::may_be_negative(value) : facts.is_plain_count(value);
 }
 
 bool has_type(const LoopRange& range, DType type) {

@@ -42,6 +42,7 @@ struct Kernel {
   std::vector<BufferValue> safe_values;    // What a load beyond a tensor's edge gives, if not zero.
   std::vector<BufferValue> l2_hit_ratios;  // float32 constants.
   std::vector<Buffer> may_alias;           // Tensors that may overlap others.
+  std::string name;                        // Of the device function; empty if the author gives none.
 
   int thread_count() const { return threads[0] * threads[1] * threads[2]; }
   /// The thread's number in its block, x fastest.

@@ -61,14 +61,23 @@ int64_t computed(const Expr& expr, int64_t a, int64_t b) {
   return *value;
 }
 
+Expr folded(const Expr& expr) {
+  if (expr->op == Op::Cast) return cast(expr->type, expr->args[0]);
+  return expr->args.size() == 2 && compute(expr->op, 1, 1) ? binary(expr->op, expr->args[0], expr->args[1]) : expr;
+}
+
 }  // namespace
 
 std::vector<Expr> IndexMap::apply(const std::vector<Expr>& indices) const {
   Substitution values;
   for (size_t axis = 0; axis < inputs.size(); ++axis) values[inputs[axis]] = indices.at(axis);
+  const bool is_point = std::all_of(indices.begin(), indices.end(), as_int);
   std::vector<Expr> result;
   result.reserve(outputs.size());
-  for (const Expr& output : outputs) result.push_back(scalar::limited(substitute(output, values)));
+  for (const Expr& output : outputs) {
+    const Expr image = scalar::limited(substitute(output, values));
+    result.push_back(is_point ? transform(image, folded) : image);
+  }
   return result;
 }
 

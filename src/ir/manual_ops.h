@@ -95,10 +95,12 @@ struct AsyncRunCopy {
 /// Each thread closes a group of its asynchronous copies, or waits until at most `pending` of its groups are under way.
 struct CopyGroupOp {
   static constexpr std::string_view kName = "copy_group";
-  enum class Kind : uint8_t { CommitLoads, AwaitLoads, AwaitStoreReads, AwaitStores };
+  enum class Kind : uint8_t { CommitLoads, AwaitLoads, AwaitStoreReads, AwaitStores, CommitStores };
   Kind kind = Kind::CommitLoads;
   int pending = 0;
   std::vector<Buffer> buffers;  // The shared ones whose copies may end here; the compiler works them out.
+
+  bool waits() const { return kind != Kind::CommitLoads && kind != Kind::CommitStores; }
 
   void fields(Fields& f);
   void effects(Effects& e) const;

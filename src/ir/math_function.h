@@ -24,7 +24,12 @@ enum class MathFunction : uint8_t {
   Sinh,
   Cosh,
   Tanh,
+  Asin,
+  Acos,
   Atan,
+  Asinh,
+  Acosh,
+  Atanh,
   Erf,
   Sigmoid,
   Floor,
@@ -35,6 +40,10 @@ enum class MathFunction : uint8_t {
   Fmod,
   CopySign,
   Pow,
+  Atan2,
+  Hypot,
+  Ldexp,           // The exponent is a whole number in the first operand's type.
+  ClampSymmetric,  // The lesser magnitude, with the product of the signs; a NaN if either is one.
   Fma,
   MinPropagatingNan,
   MaxPropagatingNan,
@@ -43,6 +52,8 @@ enum class MathFunction : uint8_t {
   IsFinite,
   PopCount,
   CountLeadingZeros,
+  FindFirstSet,  // Counts from 1; gives 0 if no bit is set.
+  FindNthSet,    // PTX's `fns`, of uint32 operands.
   // Approximate whatever the compile options.
   FastExp,
   FastExp10,
@@ -52,6 +63,9 @@ enum class MathFunction : uint8_t {
   FastSin,
   FastCos,
   FastTan,
+  FastReciprocal,
+  // Exact whatever the compile options, and rounded to nearest.
+  IeeeRsqrt,
   // Exact whatever the compile options. The last operand is an int32 constant that holds a `Rounding`.
   IeeeAdd,
   IeeeSub,
@@ -69,6 +83,8 @@ std::optional<MathFunction> math_function_named(std::string_view name);
 /// Not counting the rounding mode, for a function that takes one.
 int operand_count(MathFunction function);
 bool takes_rounding(MathFunction function);
+/// Whether it looks at the bits of integers, and so takes no floats.
+bool counts_bits(MathFunction function);
 
 Expr math(MathFunction function, std::vector<Expr> args);
 

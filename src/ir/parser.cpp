@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/expr_reader.h"
 #include "ir/manual_ops.h"
+#include "ir/matrix_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/syntax.h"
@@ -16,13 +17,14 @@ namespace tileweave::ir {
 namespace {
 
 StatementKinds own_kinds() {
-  return statement_kinds<For, While, Jump, Assume, Assert,                                                    //
-                         Parallel, Copy, Fill, Gemm, Reduce, Unfold,                                          //
-                         Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, ExternCall, Print,    //
-                         Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,  //
-                         Wait, Fence, Transfer, BlocksBarrier,                                                //
+  return statement_kinds<For, While, Jump, Assume, Assert,                                                            //
+                         Parallel, Copy, Fill, Gemm, Reduce, Unfold,                                                  //
+                         Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, Prefetch, ExternCall, Print,  //
+                         Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,          //
+                         Wait, Fence, Transfer, BlocksBarrier,                                                        //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
+                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
                          AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,              //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
@@ -95,8 +97,9 @@ class Parser final : public Syntax {
     if (in_.accept("view of")) item(node.view_of);
     if (in_.accept("at")) item(node.pointer);
     node.internal = in_.accept("internal");
+    const bool is_in_registers = node.scope != Scope::Global && node.scope != Scope::Shared;
     for (const Expr& size : node.shape) {
-      if (node.scope != Scope::Global && !as_int(size)) throw CompileError(here(), "`{}` is not constant", size);
+      if (is_in_registers && !as_int(size)) throw CompileError(here(), "`{}` is not constant", size);
     }
     if (in_.accept("builtin")) {
       return rank_table_of(node.name == rank_table_of(Family::Peer)->name ? Family::Peer : Family::Shmem);

@@ -146,6 +146,13 @@ Expr power_by_multiplication(const Expr& base, int64_t exponent) {
   return exponent % 2 == 0 ? square : apply(Op::Mul, square, base);
 }
 
+bool takes(MathFunction function, DType type) {
+  if (counts_bits(function)) return type.is_int();
+  // The hardware has these for float32 alone, and a double would lose its precision in one.
+  const bool is_single = function == MathFunction::FastReciprocal || function == MathFunction::IeeeRsqrt;
+  return !type.is_handle() && !(is_single && type.scalar == Scalar::Float64);
+}
+
 /// What the function gives for an integer, where that is not a matter of converting it to a float.
 Expr call_on_integer(MathFunction function, const Expr& x) {
   const bool rounds = function >= MathFunction::Floor && function <= MathFunction::RoundAway;
@@ -154,8 +161,7 @@ Expr call_on_integer(MathFunction function, const Expr& x) {
   if (function >= MathFunction::IsNan && function <= MathFunction::IsFinite) {
     return broadcast(bool_constant(function == MathFunction::IsFinite), x->type.lanes);
   }
-  const bool counts = function == MathFunction::PopCount || function == MathFunction::CountLeadingZeros;
-  return counts || function == MathFunction::Abs ? math(function, {x}) : Expr();
+  return counts_bits(function) || function == MathFunction::Abs ? math(function, {x}) : Expr();
 }
 
 /// Only the functions that are exact, so that folding cannot differ from the device.
@@ -233,6 +239,9 @@ Expr apply(Op op, const Expr& a, const Expr& b) {
   }
   DType type = result_type(op, a, b);
   if (type.is_bool() && (op <= Op::TruncMod || is_shift(op))) type.scalar = Scalar::Int32;
+  // This would leave nothing of a narrow integer, so its author counts on C's promotion.
+  if (op == Op::ShiftLeft && type.is_int() && type.scalar_bits() < 32 && as_int(b) >= type.scalar_bits())
+    type.scalar = type.is_signed_int() ? Scalar::Int32 : Scalar::UInt32;
   check_operands(op, type, a, b);
   const bool orders = is_comparison(op) || op == Op::Min || op == Op::Max;
   if (orders && type.scalar == Scalar::UInt64 && (may_be_negative(a) || may_be_negative(b))) {
@@ -289,9 +298,12 @@ Expr call(MathFunction function, std::vector<Expr> args, Rounding rounding) {
   }
   DType type = args[0]->type;
   for (const Expr& arg : args) type = promote(type, arg->type);
-  const bool counts = function == MathFunction::PopCount || function == MathFunction::CountLeadingZeros;
-  if (type.is_handle() || (counts && !type.is_int())) throw error("T.{} does not take {}", name_of(function), type);
+  if (!takes(function, type)) throw error("T.{} does not take {}", name_of(function), type);
 
+  if (function == MathFunction::FindNthSet) {
+    for (Expr& arg : args) arg = convert(kUInt32.with_lanes(type.lanes), arg);
+    return limited(math(function, std::move(args)));
+  }
   if (function == MathFunction::Pow && as_int(args[1]) >= 0 && args[1]->int_value <= kMaxMultipliedPower) {
     return power_by_multiplication(args[0], args[1]->int_value);
   }

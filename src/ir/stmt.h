@@ -84,7 +84,6 @@ class Stmt {
   Stmt edited(Fields& fields) const { return node_->edited(fields); }
   /// The same for all copies of this handle, and for no other statement.
   const void* identity() const { return node_.get(); }
-  bool same_node(const Stmt& other) const { return node_ == other.node_; }
 
  private:
   struct Node {

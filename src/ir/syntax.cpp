@@ -153,6 +153,7 @@ void spell_kernel(Syntax& s, Kernel& kernel) {
     s.data("safe_values", kernel.safe_values);
     s.data("l2_hit_ratios", kernel.l2_hit_ratios);
     s.data("may_alias", kernel.may_alias);
+    s.data("name", kernel.name);
     s.block("body", kernel.body);
   });
 }

@@ -51,6 +51,7 @@ struct Invoke {
 struct SharedAllocation {
   Buffer buffer;
   int64_t offset = 0;  // Bytes from the start of dynamic shared memory, which is aligned to 1024.
+  Expr shift;          // Optional: further bytes, in terms of the kernel's scalars.
 };
 
 struct TensorArgument {

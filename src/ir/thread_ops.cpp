@@ -63,6 +63,8 @@ void SyncThreads::fields(Fields& f) {
   f.optional().expr("id", id);
   f.optional().expr("count", count);
   f.data("arrive_only", arrive_only);
+  f.optional().expr("vote", vote);
+  f.optional().binding("votes", votes);
 }
 
 void WarpExchange::fields(Fields& f) {
@@ -72,6 +74,16 @@ void WarpExchange::fields(Fields& f) {
   f.optional().expr("lane", lane);
   f.optional().expr("width", width);
   f.optional().binding("result", result);
+}
+
+void Prefetch::fields(Fields& f) {
+  f.expr("address", address);
+  f.data("cache", cache);
+}
+
+void Prefetch::verify(const Location& at) const {
+  if (address->op == Op::AddressOf && address->buffer->scope == Scope::Global) return;
+  throw CompileError(at, "a prefetch needs an element of global memory, which `{}` does not point to", address);
 }
 
 void ExternCall::fields(Fields& f) {

@@ -37,6 +37,9 @@ struct SyncThreads {
   static constexpr std::string_view kName = "sync_threads";
   Expr id, count;            // Both optional.
   bool arrive_only = false;  // `T.named_barrier_arrive`.
+  /// Optional, and only for the whole block: `votes`, an int32, counts the threads in which `vote` holds. Tile IR only.
+  Expr vote;
+  Var votes;
 
   void fields(Fields& f);
   static void effects(Effects& e) { e.synchronizes = true; }
@@ -67,15 +70,39 @@ struct LaunchDependency {
 /// An exchange among the lanes of a warp that `mask` names.
 struct WarpExchange {
   static constexpr std::string_view kName = "warp_exchange";
-  enum class Kind : uint8_t { Sync, ShuffleIndex, ShuffleXor, ShuffleUp, ShuffleDown, Any, All, Ballot };
+  enum class Kind : uint8_t {
+    Sync,
+    ShuffleIndex,
+    ShuffleXor,
+    ShuffleUp,
+    ShuffleDown,
+    Any,
+    All,
+    Ballot,
+    MatchAny,    // The lanes whose value is this lane's.
+    MatchAll,    // `mask` if they all have one value, else 0.
+    ActiveMask,  // The lanes that happen to run it together. It waits for none, whatever `mask` says.
+  };
   Kind kind = Kind::Sync;
   Expr mask;         // uint32.
-  Expr value;        // What is shuffled, or the bool that is voted on.
+  Expr value;        // What is shuffled, the bool that is voted on, or the uint32 or uint64 that is matched.
   Expr lane, width;  // Of a shuffle; int32.
-  Var result;        // Like `value` for a shuffle, bool for `Any` and `All`, uint32 for `Ballot`.
+  Var result;        // Like `value` for a shuffle, bool for `Any` and `All`, else uint32.
 
   void fields(Fields& f);
   static void effects(Effects& e) { e.opaque = true; }
+};
+
+/// Asks for the cache line of an element of global memory, which need not lie within its tensor.
+struct Prefetch {
+  static constexpr std::string_view kName = "prefetch";
+  enum class Cache : uint8_t { L1, UniformL1, L2, L2EvictNormal, L2EvictLast };
+  Expr address;  // An `AddressOf`.
+  Cache cache = Cache::L2;
+
+  void fields(Fields& f);
+  void effects(Effects& e) const { e.read(Region::element(address->buffer, address->args)); }
+  void verify(const Location& at) const;
 };
 
 /// `T.call_extern`: calls CUDA code that the user supplies, or a CUDA built-in.

@@ -4,6 +4,7 @@
 
 #include "ir/math_function.h"
 #include "ir/scalar.h"
+#include "ir/sparse_gemm.h"
 
 namespace tileweave::ir {
 namespace {
@@ -74,10 +75,11 @@ void verify_gemm_shapes(const Gemm& gemm, const Location& at) {
   if (gemm.k() != b_k) {
     CompileError error(at, "T.gemm operands disagree on K: `{}` has {}, `{}` has {}", a, gemm.k(), b, b_k);
     error.note(gemm.b.buffer->declared_at, "`{}` is allocated here", b);
+    if (gemm.is_sparse()) error.note(gemm.a.buffer->declared_at, "`{}` is sparse, and holds half of that", a);
     if (b_n == gemm.k()) {
       error.help("if `{}` is {}, pass transpose_B={}", b, gemm.transpose_b ? "K x N" : "N x K",
                  gemm.transpose_b ? "False" : "True");
-    } else if (a_m == b_k) {
+    } else if (a_m * (gemm.is_sparse() ? 2 : 1) == b_k) {
       error.help("if `{}` is {}, pass transpose_A={}", a, gemm.transpose_a ? "M x K" : "K x M",
                  gemm.transpose_a ? "False" : "True");
     }
@@ -87,6 +89,22 @@ void verify_gemm_shapes(const Gemm& gemm, const Location& at) {
   throw CompileError(at, "the product of `{}` and `{}` is {} x {}, but `{}` is {} x {}", a, b, a_m, b_n, gemm.c,
                      gemm.m(), gemm.n())
       .note(gemm.c.buffer->declared_at, "`{}` is allocated here", gemm.c.buffer->name);
+}
+
+void verify_metadata(const Gemm& gemm, const Location& at) {
+  const Region& metadata = gemm.metadata;
+  const DType word = metadata.buffer->dtype;
+  const std::vector<Expr> shape = metadata.tile_shape();
+  if (shape.size() != 2 || !as_int(shape[0]) || !as_int(shape[1])) {
+    throw CompileError(at, "T.gemm_sp needs matrices of constant shape, but `{}` is ({})", metadata,
+                       join(metadata.extents));
+  }
+  const int group = sparse_group(gemm.a.buffer->dtype);
+  const int64_t rows = tile_extent(gemm.a, gemm.transpose_a ? 1 : 0);
+  const int64_t described = shape[1]->int_value * word.bits() / kBitsPerSparseGroup * group;
+  if (word.is_int() && word.lanes == 1 && is_int(shape[0], rows) && described == gemm.k()) return;
+  throw CompileError(at, "T.gemm_sp needs {} rows of {} integer bits to describe `{}`, but `{}` has {} rows of {} {}",
+                     rows, gemm.k() * kBitsPerSparseGroup / group, gemm.a, metadata, shape[0], shape[1], word);
 }
 
 /// The value that no other of the type exceeds, or (if not `highest`) that exceeds no other.
@@ -156,7 +174,7 @@ void Fill::verify(const Location& at) const {
 
 int64_t Gemm::m() const { return tile_extent(c, 0); }
 int64_t Gemm::n() const { return tile_extent(c, 1); }
-int64_t Gemm::k() const { return tile_extent(a, transpose_a ? 0 : 1); }
+int64_t Gemm::k() const { return tile_extent(a, transpose_a ? 0 : 1) * (is_sparse() ? 2 : 1); }
 
 void Gemm::fields(Fields& f) {
   f.region("a", a);
@@ -167,11 +185,13 @@ void Gemm::fields(Fields& f) {
   f.optional().expr("clear", clear);
   f.data("policy", policy);
   f.data("completion", completion);
+  f.optional().region("metadata", metadata);
 }
 
 void Gemm::effects(Effects& e) const {
   e.read(a);
   e.read(b);
+  if (is_sparse()) e.read(metadata);
   is_int(clear, 1) ? e.write(c) : e.update(c);
 }
 
@@ -179,6 +199,7 @@ void Gemm::verify(const Location& at) const {
   verify_matrix(a, "A", at);
   verify_matrix(b, "B", at);
   verify_matrix(c, "C", at);
+  if (is_sparse()) verify_metadata(*this, at);
   verify_gemm_shapes(*this, at);
   verify_gemm_types(*this, at);
   if (clear->type != kBool) throw CompileError(at, "clear_accum must be a bool, not {}", clear->type);

@@ -61,10 +61,14 @@ struct Gemm {
     AtWait,         // It is one group, and need not be complete until a `GemmWait` says so.
     AtWaitOnWgmma,  // The same, and it is an error if wgmma cannot do it.
   } completion = Completion::InOrder;
+  /// If set, this is `T.gemm_sp`: `a` holds half of each row, and this says which half; see ir/sparse_gemm.h.
+  /// Its first tile axis runs along M.
+  Region metadata;
 
+  bool is_sparse() const { return static_cast<bool>(metadata); }
   int64_t m() const;
   int64_t n() const;
-  int64_t k() const;
+  int64_t k() const;  // The zeros of a sparse `a` included.
 
   void fields(Fields& f);
   void effects(Effects& e) const;

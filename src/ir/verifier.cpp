@@ -221,11 +221,11 @@ class Verifier final : public Fields {
   }
 
   void check(const Buffer& buffer) {
-    if (buffer->scope != Scope::Global || tensors_.contains(buffer)) return;
+    if (tensors_.contains(buffer)) return;
     const Buffer& storage = storage_of(buffer);
     if (storage->pointer) {
       check(storage->pointer);
-    } else if (!tensors_.contains(storage) && !is_rank_table(storage)) {
+    } else if (buffer->scope == Scope::Global && !tensors_.contains(storage) && !is_rank_table(storage)) {
       throw CompileError(at_, "the tensor `{}` is not a parameter of this function", storage->name);
     }
     for (const auto* sizes : {&buffer->shape, &buffer->strides}) {
@@ -276,11 +276,12 @@ void verify_region(const Region& region, const Location& at) {
     verify_index(region.origin[axis], at);
     verify_index(region.extents[axis], at);
     if (buffer->scope == Scope::Global) continue;
-    const int64_t size = buffer->shape[axis]->int_value;
+    const int64_t size = as_int(buffer->shape[axis]).value_or(INT64_MAX);
     const int64_t start = as_int(region.origin[axis]).value_or(0);
     const int64_t extent = as_int(region.extents[axis]).value_or(0);
     if (start >= 0 && start <= size && extent <= size - start) continue;
-    throw CompileError(at, "`{}` reaches outside `{}`, whose axis {} has {} elements", region, buffer->name, axis, size)
+    throw CompileError(at, "`{}` reaches outside `{}`, whose axis {} has {} elements", region, buffer->name, axis,
+                       buffer->shape[axis])
         .note(buffer->declared_at, "`{}` is allocated here", buffer->name);
   }
 }

@@ -11,15 +11,20 @@ namespace {
 constexpr int kChunkBytes = Swizzle::kChunkBytes;
 constexpr int kRowGroup = 8;
 
+/// A buffer of run-time size has one axis, whose length no offset depends on.
+std::vector<int64_t> shape_of(const ir::Buffer& buffer) {
+  return buffer->rank() == 1 ? std::vector{as_int(buffer->shape[0]).value_or(0)} : constants_of(buffer->shape);
+}
+
 }  // namespace
 
 MemoryLayout::MemoryLayout(const ir::Buffer& buffer, int swizzle_bytes)
-    : shape_(constants_of(buffer->shape)), element_bits_(buffer->dtype.bits()), swizzle_{swizzle_bytes} {}
+    : shape_(shape_of(buffer)), element_bits_(buffer->dtype.bits()), swizzle_{swizzle_bytes} {}
 
 MemoryLayout MemoryLayout::row_major(const ir::Buffer& buffer) { return {buffer, 0}; }
 
 std::optional<MemoryLayout> MemoryLayout::swizzled(const ir::Buffer& buffer) {
-  const std::vector<int64_t> shape = constants_of(buffer->shape);
+  const std::vector<int64_t> shape = shape_of(buffer);
   const int bits = buffer->dtype.bits();
   if (shape.size() < 2 || shape[shape.size() - 2] % kRowGroup != 0 || kChunkBytes * 8 % bits != 0) return std::nullopt;
   const int bytes = widest_swizzle(shape.back(), buffer->dtype);

@@ -27,6 +27,7 @@ struct Strategy {
   bool stage_stores = true;
   bool overlap_products = true;
   bool persist = false;
+  bool frugal = false;  // No buffer is padded, or lives any longer, for the sake of speed.
 };
 
 struct Setup {
@@ -41,6 +42,12 @@ void initialize_statics(CompilationUnit& unit, const Setup& setup);
 
 /// Replaces each `BlocksBarrier` with the code for one block of each rank, or for all.
 void scope_block_barriers(CompilationUnit& unit, const Setup& setup);
+
+/// Gives one axis to each on-chip buffer that has strides or a run-time size, and leaves only accesses to its elements.
+void flatten_irregular_buffers(CompilationUnit& unit, const Setup& setup);
+
+/// Names the indices of deeply nested gathers, each of which would otherwise be repeated in the guards of all the rest.
+void name_gathers(CompilationUnit& unit, const Setup& setup);
 
 /// Turns reducers into plain fragments, with reductions or atomics that collect the contributions.
 void expand_reducers(CompilationUnit& unit, const Setup& setup);
@@ -87,8 +94,9 @@ void expand_tile_ops(CompilationUnit& unit, const Setup& setup);
 /// Gives every fragment a layout.
 void infer_layouts(CompilationUnit& unit, const Setup& setup);
 
-/// Turns each `Parallel` into a `DistributedLoop`. An access that a fragment's layout does not serve goes through
-/// shared memory, and memory is written by one replica only.
+/// Turns each `Parallel` into a `DistributedLoop`. A loop over a slice of a fragment may be left to the threads that
+/// hold it. Any other access that a layout does not serve goes through shared memory. Memory is written by one replica
+/// only.
 void distribute_loops(CompilationUnit& unit, const Setup& setup);
 
 /// Leaves each `Unfold` that the producer has not taken over as its loop.
@@ -130,13 +138,15 @@ void drop_idle_channel_ops(CompilationUnit& unit, const Setup& setup);
 /// Swizzles the shared tiles that a gemm reads, or that one statement uses together with a fragment.
 void choose_shared_layouts(CompilationUnit& unit, const Setup& setup);
 
-/// Renames a shared buffer from where the kernel overwrites it, so that each live range is allocated by itself.
+/// Renames a shared buffer from where the kernel overwrites it, so that each live range is allocated by itself. Unless
+/// the strategy is frugal, the tile of unrolled steps stays one buffer.
 void split_lifetimes(CompilationUnit& unit, const Setup& setup);
 
 /// Swizzles each shared tile that only threads and copies touch in the way that spreads its accesses over the banks.
 void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup);
 
-/// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap.
+/// Gives each shared buffer an offset. Buffers whose lifetimes are disjoint may overlap, and those of run-time size
+/// come after the rest.
 void allocate_shared_memory(CompilationUnit& unit, const Setup& setup);
 
 /// Computes in 64 bits the indices of tensors that could overflow 32, with the names, variables and loops that they

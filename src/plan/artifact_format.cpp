@@ -33,7 +33,6 @@ concept MaybeConst = std::same_as<std::remove_const_t<T>, Record>;
 TW_STORED(IntExpr::Step, op, value)
 TW_STORED(IntExpr, steps)
 TW_STORED(Symbol, name, dtype)
-TW_STORED(Parameter, name, kind, role, dtype, shape, strides, symbol, read, written, heaps)
 TW_STORED(Check, holds, message, at)
 TW_STORED(Assumptions::AlignedBase, parameter, bytes)
 TW_STORED(Assumptions::Disjoint, first, second)
@@ -43,8 +42,6 @@ TW_STORED(TensorMap, parameter, dtype, dims, byte_strides, box, swizzle_bytes, p
 TW_STORED(KernelArgument, kind, index)
 TW_STORED(Assertion, message, at)
 TW_STORED(L2Window, parameter, hit_ratio)
-TW_STORED(Launch, kernel, grid, block, cluster, shared_bytes, cooperative, programmatic, resident_blocks_per_sm,
-          arguments, l2_windows, resident_together)
 TW_STORED(ShmemCalls, any, deferred, through_library)
 TW_STORED(SharedBufferInfo, name, offset, bytes)
 TW_STORED(KernelInfo, name, shared_buffers)
@@ -54,11 +51,27 @@ TW_STORED(Artifact, plan, image, source)
 
 #undef TW_STORED
 
+template <class Archive, MaybeConst<Parameter> T>
+void each_field(Archive& archive, T& record) {
+  auto& [name, kind, role, dtype, shape, strides, symbol, read, written, heaps, needed_if, host_mapped] = record;
+  archive.fields(name, kind, role, dtype, shape, strides, symbol, read, written, heaps);
+  if (archive.version() >= 4) archive.fields(needed_if, host_mapped);
+}
+
 template <class Archive, MaybeConst<Assumptions> T>
 void each_field(Archive& archive, T& record) {
   auto& [aligned_bases, conditions, disjoint] = record;
   archive.fields(aligned_bases, conditions);
   if (archive.version() >= 3) archive.fields(disjoint);
+}
+
+template <class Archive, MaybeConst<Launch> T>
+void each_field(Archive& archive, T& record) {
+  auto& [kernel, grid, block, cluster, shared_bytes, cooperative, programmatic, resident_blocks_per_sm, arguments,
+         l2_windows, resident_together, more_shared_bytes, shared_limit] = record;
+  archive.fields(kernel, grid, block, cluster, shared_bytes, cooperative, programmatic, resident_blocks_per_sm,
+                 arguments, l2_windows, resident_together);
+  if (archive.version() >= 4) archive.fields(more_shared_bytes, shared_limit);
 }
 
 template <class Archive, MaybeConst<LaunchPlan> T>

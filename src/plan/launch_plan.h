@@ -29,10 +29,12 @@ struct Parameter {
   Kind kind = Kind::Tensor;
   Role role = Role::Input;
   DType dtype;
-  std::vector<IntExpr> shape, strides;  // Of a tensor, in elements.
-  int symbol = -1;                      // The symbol that an integer scalar defines.
-  bool read = false, written = false;   // A tensor that is neither may be None. A pointer counts as read.
-  int heaps = 0;                        // A bit for each `rank_table::Family` in whose heap it must be.
+  std::vector<IntExpr> shape, strides;       // Of a tensor, in elements.
+  int symbol = -1;                           // The symbol that an integer scalar defines.
+  bool read = false, written = false;        // A tensor that is neither may be None. A pointer counts as read.
+  int heaps = 0;                             // A bit for each `rank_table::Family` in whose heap it must be.
+  IntExpr needed_if = IntExpr::constant(1);  // A tensor may also be None in a call that makes this false.
+  bool host_mapped = false;                  // It is in the host's memory, pinned, where kernels access it directly.
 };
 
 /// A condition on the symbols that the user's source states; a call that breaks it is an error.
@@ -124,6 +126,10 @@ struct Launch {
   std::vector<KernelArgument> arguments;
   std::vector<L2Window> l2_windows;
   bool resident_together = false;  // Its blocks wait for each other, so a grid that does not fit would never end.
+  /// If it has steps: what the shared buffers of run-time size add to `shared_bytes`. Together they may take up to
+  /// `shared_limit`.
+  IntExpr more_shared_bytes;
+  int shared_limit = 0;
 };
 
 /// The SHMEM family's puts, gets, signals, waits and fences in the kernels.

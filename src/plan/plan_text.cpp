@@ -8,8 +8,8 @@ namespace {
 std::string type_text(const Parameter& parameter, const LaunchPlan& plan) {
   if (parameter.kind == Parameter::Kind::Pointer) return "pointer";
   if (parameter.kind == Parameter::Kind::Scalar) return to_text(parameter.dtype);
-  return format("Tensor({}, {}, strides={})", to_text(parameter.shape, plan), parameter.dtype,
-                to_text(parameter.strides, plan));
+  return format("Tensor({}, {}, strides={}{})", to_text(parameter.shape, plan), parameter.dtype,
+                to_text(parameter.strides, plan), parameter.host_mapped ? ", host_mapped=True" : "");
 }
 
 std::string argument_text(const KernelArgument& argument, const LaunchPlan& plan) {
@@ -29,6 +29,8 @@ std::string launch_text(const Launch& launch, const Artifact& artifact) {
   std::string options =
       format("grid={}, block=({}, {}, {}), shared_bytes={}", to_text({launch.grid.begin(), launch.grid.end()}, plan),
              launch.block[0], launch.block[1], launch.block[2], launch.shared_bytes);
+  if (!launch.more_shared_bytes.steps.empty())
+    options += format(", more_shared_bytes={}", to_text(std::vector{launch.more_shared_bytes}, plan));
   if (launch.cluster != std::array{1, 1, 1}) {
     options += format(", cluster=({}, {}, {})", launch.cluster[0], launch.cluster[1], launch.cluster[2]);
   }

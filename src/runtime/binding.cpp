@@ -34,6 +34,8 @@ std::optional<size_t> reach(const TensorView& tensor) {
   return (static_cast<size_t>(bits) + 7) / 8;
 }
 
+bool is_accessed(const Parameter& parameter) { return parameter.read || parameter.written; }
+
 /// The symbols without which a call cannot be made.
 std::vector<int> needed_symbols(const plan::LaunchPlan& plan) {
   std::vector<int> needed;
@@ -41,7 +43,7 @@ std::vector<int> needed_symbols(const plan::LaunchPlan& plan) {
     for (const IntExpr& expr : exprs) std::ranges::copy(symbols_of(expr), std::back_inserter(needed));
   };
   for (const Parameter& parameter : plan.parameters) {
-    if (parameter.role == Parameter::Role::Input && !parameter.read && !parameter.written) continue;
+    if (parameter.role == Parameter::Role::Input && !is_accessed(parameter)) continue;
     add(parameter.shape);
   }
   for (const plan::Launch& launch : plan.launches) {
@@ -62,7 +64,13 @@ bool is_evaluated(const plan::LaunchPlan& plan, int symbol) {
   return std::ranges::any_of(plan.parameters, any_has_symbol, &Parameter::shape) ||
          std::ranges::any_of(plan.parameters, any_has_symbol, &Parameter::strides) ||
          std::ranges::any_of(plan.launches, any_has_symbol, &plan::Launch::grid) ||
+         std::ranges::any_of(plan.launches, has_symbol, &plan::Launch::more_shared_bytes) ||
          std::ranges::any_of(plan.checks, has_symbol, &plan::Check::holds);
+}
+
+bool may_be_left_out(const Parameter& parameter) {
+  return parameter.role == Parameter::Role::Input &&
+         (!is_accessed(parameter) || parameter.needed_if != IntExpr::constant(1));
 }
 
 }  // namespace
@@ -85,6 +93,7 @@ class Binder::Call {
         if (slot.kind == kind) check(slot);
       }
     }
+    binder_.check_left_out(binding_);
     for (const plan::Check& check : plan_.checks) {
       if (binder_.evaluate(check.holds, binding_) != 0) continue;
       binder_.fail("the arguments{} break the requirement at {}{}{}", binder_.symbol_values(check.holds, binding_),
@@ -152,7 +161,8 @@ class Binder::Call {
     const Parameter& parameter = plan_.parameters[index];
     const auto* tensor = std::get_if<TensorView>(&argument);
     if (tensor == nullptr) {
-      if (std::holds_alternative<NoneArgument>(argument) && !parameter.read && !parameter.written) return;
+      if (std::holds_alternative<NoneArgument>(argument) && may_be_left_out(parameter))
+        return binding_.left_out.push_back(index);
       binder_.fail("`{}` must be a tensor of {} with shape {}, but is {}", name(index), parameter.dtype,
                    to_text(parameter.shape, plan_), describe(argument));
     }
@@ -174,7 +184,11 @@ class Binder::Call {
     add_slots(index, *tensor, tensor->dtype->bits() / parameter.dtype.bits());
   }
 
-  void take_memory(int index, const TensorView& tensor) {
+  void take_place(int index, const TensorView& tensor) {
+    if (plan_.parameters[index].host_mapped) {
+      if (tensor.place.kind == Place::Kind::Host) return;
+      binder_.fail("`{}` is host-mapped, so it must be on the cpu device, but is on {}", name(index), tensor.place);
+    }
     if (tensor.place.kind != binder_.memory_) {
       const char* wanted = binder_.memory_ == Place::Kind::Host
                                ? "the cpu device, as the kernel was compiled for the simulator"
@@ -188,6 +202,10 @@ class Binder::Call {
       binder_.fail("`{}` must be on device {}, like `{}`, but is on {}", name(index), *binding_.place,
                    name(first_tensor_), tensor.place);
     }
+  }
+
+  void take_memory(int index, const TensorView& tensor) {
+    take_place(index, tensor);
     for (size_t axis = 0; axis < tensor.strides.size(); ++axis) {
       if (tensor.strides[axis] >= 0 || tensor.shape[axis] <= 1) continue;
       binder_.fail("`{}` must have no negative stride, but has strides {}", name(index), tuple_text(tensor.strides));
@@ -264,15 +282,26 @@ class Binder::Call {
         break;
     }
     if (!unsolved()) return;
+    for (const int index : binding_.left_out) define_as_zero(plan_.parameters[index].shape, index);
     for (size_t index = 0; index < plan_.parameters.size(); ++index) {
       if (!binding_.parameters[index].passed) choose_free_strides(static_cast<int>(index));
     }
+    for (const int index : binding_.left_out) define_as_zero(plan_.parameters[index].strides, index);
     for (const int symbol : binder_.needed_symbols_) {
       if (sources_[symbol] != kUnknown) continue;
       binder_.fail(
           "no argument gives the size `{}`: it must be a scalar parameter, or the only unknown in a dimension "
           "or stride of a tensor that is passed",
           plan_.symbols[symbol].name);
+    }
+  }
+
+  void define_as_zero(std::span<const IntExpr> sizes, int source) {
+    for (const IntExpr& size : sizes) {
+      for (const int symbol : symbols_of(size)) {
+        if (sources_[symbol] == kUnknown && std::ranges::binary_search(binder_.needed_symbols_, symbol))
+          define(symbol, 0, source);
+      }
     }
   }
 
@@ -360,6 +389,15 @@ Binding Binder::bind(std::span<const Argument> arguments) const {
                                     inputs == 1 ? "" : "s", join(names), arguments.size()));
   }
   return Call(*this).bind(arguments);
+}
+
+void Binder::check_left_out(const Binding& binding) const {
+  for (const int index : binding.left_out) {
+    const Parameter& parameter = plan_.parameters[index];
+    if (!is_accessed(parameter) || plan::evaluate(parameter.needed_if, binding.symbols) == 0) continue;
+    fail("`{}` must be a tensor of {} with shape {}, but is None, and this call may access it{}", parameter.name,
+         parameter.dtype, to_text(parameter.shape, plan_), symbol_values(parameter.needed_if, binding));
+  }
 }
 
 Storage Binder::storage(int parameter, const Binding& binding) const {

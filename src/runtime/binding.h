@@ -34,14 +34,16 @@ struct Binding {
 
   std::vector<Value> parameters;
   std::vector<int64_t> symbols;
-  std::optional<Place> place;  // Of the tensors, if there are any.
+  std::optional<Place> place;  // Of the tensors on the device, if there are any.
+  std::vector<int> left_out;   // The tensor parameters that got None.
 };
 
 /// Matches arguments with a plan's parameters. Every failure is an `ArgumentError`.
 ///
 /// Symbols come from scalar parameters first, then from dimensions, then from strides. Each is solved from the first
 /// place where it is the only unknown and occurs linearly, and checked in all the others. A stride that cannot matter,
-/// that of an empty tensor or of an axis of one element, is never checked.
+/// that of an empty tensor or of an axis of one element, is never checked. A size that only tensors passed as None have
+/// is zero.
 class Binder {
  public:
   /// `plan` must outlive the binder. Tensors must be in `memory`.
@@ -49,6 +51,9 @@ class Binder {
 
   /// `arguments` are the inputs in order. A caller that allocates the results itself passes them after the inputs.
   Binding bind(std::span<const Argument> arguments) const;
+
+  /// Fails if this plan's code may access a tensor that got None. `bind` has done so for its own plan.
+  void check_left_out(const Binding& binding) const;
 
   Storage storage(int parameter, const Binding& binding) const;
   int64_t evaluate(const plan::IntExpr& expr, const Binding& binding) const;

@@ -193,6 +193,14 @@ class CudaDevice final : public Device {
     check(driver().allocate_host(&memory, bytes, cuda::kPortableAndMapped), "allocating pinned memory");
     return memory;
   }
+  void* mapped_address(void* host, size_t bytes) override {
+    const OutsideCapture scope(context_);
+    cuda::Address first = 0;
+    cuda::Address last = 0;
+    const bool is_mapped = driver().map_host(&first, host, 0) == cuda::kSuccess &&
+                           driver().map_host(&last, static_cast<char*>(host) + bytes - 1, 0) == cuda::kSuccess;
+    return is_mapped && last - first == bytes - 1 ? reinterpret_cast<void*>(first) : nullptr;
+  }
 
   // Destructors call these, perhaps after a trap or while the driver shuts down, so their results are ignored.
   void release(void* memory) override {

@@ -109,6 +109,7 @@ struct LaunchConfig {
   X(release_in_order, cuMemFreeAsync, Address, Handle)                                                             \
   X(allocate_host, cuMemHostAlloc, void**, size_t, unsigned)                                                       \
   X(release_host, cuMemFreeHost, void*)                                                                            \
+  X(map_host, cuMemHostGetDevicePointer_v2, Address*, void*, unsigned)                                             \
   X(fill, cuMemsetD8Async, Address, unsigned char, size_t, Handle)                                                 \
   X(copy, cuMemcpyAsync, Address, Address, size_t, Handle)                                                         \
   X(synchronize, cuStreamSynchronize, Handle)                                                                      \

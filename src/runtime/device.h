@@ -86,6 +86,8 @@ class Device {
   /// Memory that kernels and the host reach at one address, and that the host can still read after a trap.
   virtual void* allocate_host_visible(size_t bytes) { return allocate(bytes); }
   virtual void release_host_visible(void* memory) { release(memory); }
+  /// Where kernels reach these bytes of the host's memory; null if they cannot.
+  virtual void* mapped_address(void* host, size_t /*bytes*/) { return host; }
 
   virtual void fill(void* memory, uint8_t byte, size_t bytes, Stream stream) = 0;
   /// Either side may be host memory.

@@ -80,7 +80,9 @@ class Launcher::Call {
 
   void run() {
     std::vector<Dim3> grids;
-    for (const plan::Launch& launch : plan_.launches) grids.push_back(grid_of(launch));
+    for (const plan::Launch& launch : plan_.launches) {
+      if (!is_empty(grids.emplace_back(grid_of(launch)))) check_shared_bytes(launch);
+    }
     provide_memory();
     if (plan_.heaps != 0) check_heaps();
     Heap* const library_heap = heap_behind_library();
@@ -107,6 +109,18 @@ class Launcher::Call {
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
   int multiprocessors() const {
     return rank_.multiprocessors > 0 ? rank_.multiprocessors : device_->multiprocessor_count();
+  }
+
+  int64_t more_shared_bytes(const plan::Launch& launch) const {
+    return launch.more_shared_bytes.steps.empty() ? 0 : value_of(launch.more_shared_bytes);
+  }
+
+  void check_shared_bytes(const plan::Launch& launch) const {
+    const int64_t more = more_shared_bytes(launch);
+    if (more == 0 || more <= launch.shared_limit - launch.shared_bytes) return;
+    binder_.fail("the shared buffers of run-time size would take {} bytes{}, but a block has {} left of its {}", more,
+                 binder_.symbol_values(launch.more_shared_bytes, binding_), launch.shared_limit - launch.shared_bytes,
+                 launch.shared_limit);
   }
 
   Dim3 grid_of(const plan::Launch& launch) const {
@@ -165,9 +179,20 @@ class Launcher::Call {
       if (parameter.role == Parameter::Role::Scratch) allocate(static_cast<int>(index));
       const Binding::Value& value = binding_.parameters[index];
       if (value.bytes == 0) continue;
+      if (parameter.host_mapped) map_from_host(index);
       memory_.push_back({parameter.name, value.address(), value.bytes});
       if (holds_nothing_yet(index)) device_->mark_uninitialized(memory_.back());
     }
+  }
+
+  void map_from_host(size_t index) {
+    Binding::Value& value = binding_.parameters[index];
+    void* const mapped = device_->mapped_address(value.address(), value.bytes);
+    if (mapped == nullptr) {
+      binder_.fail("`{}` is host-mapped, so its memory must be pinned\nhelp: make it with `pin_memory=True`",
+                   plan_.parameters[index].name);
+    }
+    value.bits = reinterpret_cast<uint64_t>(mapped);
   }
 
   /// A peer may have written to a symmetric result already, and one that the caller passes may span other data.
@@ -241,7 +266,8 @@ class Launcher::Call {
       const uintptr_t offset = reinterpret_cast<uintptr_t>(spec.base) % rank_table::kPage;
       spec.base = reinterpret_cast<void*>(rank_table::kPage + offset);
     }
-    const bool empty = std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
+    const bool empty = std::ranges::count(binding_.left_out, map.parameter) > 0 ||
+                       std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
     // No descriptor can be empty. One zero behaves alike: loads give zeros, and stores reach no tensor.
     if (empty) spec.base = zeroed_scratch(plan_.parameters[map.parameter].name, kTensorMapAlignment);
     for (size_t axis = 0; axis < map.dims.size(); ++axis) {
@@ -281,7 +307,7 @@ class Launcher::Call {
                           .grid = grid,
                           .block = to_dim3(launch.block),
                           .cluster = to_dim3(launch.cluster),
-                          .shared_bytes = static_cast<uint32_t>(launch.shared_bytes),
+                          .shared_bytes = static_cast<uint32_t>(launch.shared_bytes + more_shared_bytes(launch)),
                           .cooperative = launch.cooperative,
                           .programmatic = launch.programmatic,
                           .arguments = arguments,
@@ -345,6 +371,7 @@ void Launcher::run(Binding& binding, Environment& environment) {
   // Some code has no form that assumes less.
   Launcher* const other = *wanted == artifact_->plan.variant ? nullptr : launcher_of(*wanted);
   if (other == nullptr) refuse(binding);
+  other->binder_.check_left_out(binding);
   other->run(binding, environment);
 }
 

@@ -85,9 +85,28 @@ struct Tuning {
   int64_t most_replicated_elements = 32;
 };
 
+/// The speed of one GPU that stands for its architecture, from its data sheet. Only estimates read it; no pass does.
+struct Peaks {
+  std::string_view gpu;
+  int multiprocessors = 0;
+  double float16_tflops = 0;  // On tensor cores, with dense operands.
+  double float32_tflops = 0;  // Without tensor cores.
+  double float64_tflops = 0;
+  double memory_gb_per_second = 0;
+  int64_t l2_bytes = 0;
+
+  // Data sheets leave these out. They are rough, and serve only to rank one tiling against another.
+  double l2_gb_per_second_per_sm = 45;
+  double shared_gb_per_second_per_sm = 220;  // One pass through the banks in each cycle.
+  double load_seconds = 600e-9;              // From asking for a tile until it is there.
+  double barrier_seconds = 30e-9;
+  double mma_sync_share = 0.62;  // What `mma.sync` reaches of the peak on a GPU that has wgmma.
+};
+
 struct Target {
   std::string_view arch;  // The name to compile for.
   int capability = 0;     // 90 for compute capability 9.0.
+  Peaks peaks;
   Limits limits;
   Instructions has;
   Tuning tuning;

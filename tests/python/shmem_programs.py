@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import tileweave
 import tileweave.language as T
-from tileweave.compat import _pynvshmem as pynvshmem
+from tileweave.compat._tilescale import _pynvshmem as pynvshmem
 
 THREADS = {"": 1, "_warp": 32, "_block": 96}
 

@@ -3,6 +3,7 @@
 import re as _re
 import typing as _typing
 
+from ._accesses import *
 from ._atomics import *
 from ._clusters import *
 from ._control import *
@@ -26,6 +27,7 @@ from ._shmem import *
 from ._threads import *
 from ._tiles import *
 from ._type_names import *
+from ._written_schedules import *
 
 if not _typing.TYPE_CHECKING:  # A type checker follows the imports instead.
     __all__ = [name for name in dir() if not _re.fullmatch(r"_[^_].*|__.*__", name)]

@@ -53,6 +53,7 @@ def atomic_add(
     use_tma: bool = False,
     annotations: Annotations = None,
     dst_pe: Any = None,
+    tma_wait: bool = True,
 ) -> Any:
     """Adds to an element, in each thread that gets here; or, if either side is a tile, once to each of its elements.
 

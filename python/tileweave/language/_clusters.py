@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from .._core import ClusterBarrier
 from ._control import Annotations, Block
-from ._launch import Kernel
+from ._launch import Kernel, get_block_binding, get_block_extent
 from ._manual import alloc_barrier, barrier_operand
+from ._math import ceildiv
 from ._tiles import check_eviction_policy
-from ._tracer import builder, error
+from ._tracer import builder, error, tracer
 from ._values import Buffer, Expr, node, operand, static_int
 
 __all__ = [
@@ -22,6 +24,12 @@ __all__ = [
     "cluster_sync",
     "cluster_wait",
     "copy_cluster",
+    "get_cluster_dims",
+    "get_cluster_extent",
+    "get_cluster_extents",
+    "get_cluster_id",
+    "get_cluster_ids",
+    "get_cluster_size",
 ]
 
 
@@ -30,9 +38,42 @@ def ClusterKernel(
     cluster_dims: int | Sequence[int] | None = None,
     threads: int | Sequence[int] | None = None,
     prelude: str | None = None,
+    name: str | None = None,
 ) -> Block:
     """T.Kernel in clusters of `cluster_dims` blocks. The grid still counts blocks."""
-    return Kernel(*grid, threads=threads, prelude=prelude, cluster_dims=1 if cluster_dims is None else cluster_dims)
+    dims = 1 if cluster_dims is None else cluster_dims
+    return Kernel(*grid, threads=threads, prelude=prelude, cluster_dims=dims, name=name)
+
+
+def get_cluster_dims() -> list[int]:
+    """The three extents of a cluster, in blocks. Without clusters they are 1."""
+    builder().grid("T.get_cluster_dims")
+    return list(tracer().cluster_dims)
+
+
+def get_cluster_size() -> int:
+    """The number of blocks in a cluster."""
+    return math.prod(get_cluster_dims())
+
+
+def get_cluster_id(dim: int = 0) -> Expr:
+    """The index of the block's cluster, along x, y or z."""
+    return get_block_binding(dim) // get_cluster_dims()[dim]
+
+
+def get_cluster_ids() -> list[Expr]:
+    """The cluster's index along each axis that the grid has."""
+    return [get_cluster_id(dim) for dim in range(tracer().grid_rank)]
+
+
+def get_cluster_extent(dim: int = 0) -> Any:
+    """The number of clusters in the grid, along x, y or z."""
+    return ceildiv(get_block_extent(dim), get_cluster_dims()[dim])
+
+
+def get_cluster_extents() -> list[Any]:
+    """The number of clusters along each of the three axes."""
+    return [get_cluster_extent(dim) for dim in range(3)]
 
 
 def block_rank_in_cluster() -> Expr:

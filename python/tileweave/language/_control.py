@@ -21,6 +21,8 @@ __all__ = [
     "Serial",
     "Then",
     "Unroll",
+    "Vectorized",
+    "WarpSpecialize",
     "grid",
     "launch_thread",
     "loop_break",
@@ -142,9 +144,20 @@ def Parallel(
     return DeviceLoop(begin, LoopInfo(is_ordered=False))
 
 
-def Persistent(domain: Sequence[Any], wave_size: Any, index: Any, group_size: Any = 8) -> DeviceLoop:
-    """The tiles of `domain` that fall to worker `index` of `wave_size`, in panels of `group_size` columns."""
-    operands = nodes(domain), node(wave_size), node(index), node(group_size)
+def Persistent(
+    domain: Sequence[Any],
+    wave_size: Any,
+    index: Any,
+    group_size: Any = 8,
+    num_stages: int = 0,
+    *,
+    annotations: Annotations = None,
+) -> DeviceLoop:
+    """The tiles of `domain` that fall to worker `index` of `wave_size`, in panels of `group_size` columns.
+
+    `num_stages` is as in T.Pipelined.
+    """
+    operands = nodes(domain), node(wave_size), node(index), node(group_size), static_int(num_stages or 0, "num_stages")
     return DeviceLoop(lambda b: one_or_all(b.begin_persistent(*operands)))
 
 
@@ -253,4 +266,6 @@ class Else(Then):
 
 Serial = serial
 Unroll = unroll
+Vectorized = vectorized
+WarpSpecialize = ws
 parallel = Parallel

@@ -11,6 +11,7 @@ from ._values import Buffer, Expr, Region, choice, node, operand, optional_node,
 
 __all__ = [
     "call_extern",
+    "call_pure_extern",
     "device_assert",
     "evaluate",
     "import_source",
@@ -87,3 +88,6 @@ def rng_rand_float(bit: int = 32, dist: str = "uniform") -> Expr:
     """The next float of the thread's stream, with 32 or 64 bits: "uniform" on (0, 1], or "normal"."""
     draw = choice("dist", dist, {"uniform": _stream().uniform, "normal": _stream().normal})
     return Expr(draw(builder(), choice("bit", bit, {32: "float32", 64: "float64"})))
+
+
+call_pure_extern = call_extern

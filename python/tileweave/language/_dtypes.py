@@ -86,7 +86,7 @@ class DType(str):
         return f"T.{self}"
 
 
-def determine_fp8_type(fp8_format: str = "e4m3") -> DType:
+def determine_fp8_type(fp8_format: str = "e4m3", device: object = None) -> DType:
     """The 8-bit float of that format, "e4m3" or "e5m2", that NVIDIA's hardware has."""
     if fp8_format not in ("e4m3", "e5m2"):
         raise error(f'the fp8 formats are "e4m3" and "e5m2", not {fp8_format!r}')

@@ -7,7 +7,7 @@ a shape or a stride. The second has their values, read from the tensors of a cal
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -15,12 +15,12 @@ from .._errors import CompileError
 from ._dtypes import DType
 from ._frame import Frame
 from ._parameters import Tensor, declare_parameter, is_run_time_type, split_names
-from ._program import PrimFunc, parameter_names, run
+from ._program import PrimFunc, parameter_names, run, trace_annotated
 from ._staged import Closure, StagedFunction
 from ._tracer import Tracer, error, trace, tracer
 from ._values import Buffer, Expr, Node, describe, nodes
 
-__all__ = ["const", "empty"]
+__all__ = ["const", "empty", "prim_func"]
 
 
 class Slot(NamedTuple):
@@ -187,6 +187,23 @@ class EagerFunction:
             return PrimFunc(current, list(range(len(inputs), len(state.parameters))))
 
         return trace(staged.function.__name__, staged.location(), body)
+
+
+def prim_func(function: Callable[..., Any] | None = None) -> Any:
+    """Traces `function`, whose parameters are annotated with tensor and scalar types, into a `PrimFunc`.
+
+    As in the eager style, the annotations may stand in its body, and it may return what T.empty makes.
+    """
+    if function is None:
+        return prim_func
+    staged = StagedFunction(Closure(function))
+    if staged.declared or "empty" in staged.function.__code__.co_names:
+        eager = EagerFunction(Closure(function))
+        if not eager.compile_time:
+            traced = eager.trace({}, {})[0]
+            traced._outputs = traced._outputs or None
+            return traced
+    return trace_annotated(staged)
 
 
 def _returned_outputs(result: Any, state: Specialization) -> list[Buffer]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from .. import _core
@@ -37,6 +39,14 @@ def gemm_options(
     )
 
 
+@contextmanager
+def _waiting_for(wg_wait: Any) -> Iterator[Completion]:
+    pending = static_int(wg_wait, "wg_wait")
+    yield Completion.AT_WAIT if pending else Completion.IN_ORDER
+    if pending not in (0, -1):
+        builder().wait_for_gemms(pending)
+
+
 def gemm(
     A: Any,
     B: Any,
@@ -45,8 +55,8 @@ def gemm(
     transpose_B: bool = False,
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Any = False,
-    k_pack: int = 1,
-    wg_wait: int = 0,
+    k_pack: Any = 1,
+    wg_wait: Any = 0,
     mbar: Any = None,
     annotations: Annotations = None,
 ) -> None:
@@ -55,12 +65,10 @@ def gemm(
     float32 operands are multiplied as TF32. A `wg_wait` of -1 leaves the wait to T.wait_wgmma, and a positive one
     waits until at most that many gemms are under way.
     """
-    pending = static_int(wg_wait, "wg_wait")
-    completion = Completion.AT_WAIT if pending else Completion.IN_ORDER
-    options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
-    builder().gemm(operand(A), operand(B), operand(C), options)
-    if pending not in (0, -1):
-        builder().wait_for_gemms(pending)
+    # Programs that pass no `k_pack` have their annotations in the place of `wg_wait`.
+    with _waiting_for(0 if isinstance(wg_wait, Mapping | None) else wg_wait) as completion:
+        options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
+        builder().gemm(operand(A), operand(B), operand(C), options)
 
 
 def gemm_sp(
@@ -74,9 +82,13 @@ def gemm_sp(
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Any = False,
     k_pack: int = 1,
-    wg_wait: int = 0,
+    wg_wait: Any = 0,
+    annotations: Annotations = None,
 ) -> None:
-    """T.gemm for an A that keeps two of every four elements along K; E has four bits that locate each pair."""
+    """T.gemm for an A that keeps two of every four elements along K; E has four bits that locate each pair.
+
+    It is complete before its result is used, whatever `wg_wait` says.
+    """
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum)
     builder().sparse_gemm(operand(A_sparse), operand(E), bool(transpose_E), operand(B), operand(C), options)
 

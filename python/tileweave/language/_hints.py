@@ -11,6 +11,7 @@ from ._values import Buffer, choice, node, static_int, whole_buffer
 
 __all__ = [
     "annotate_compile_flags",
+    "annotate_host_mapped_buffers",
     "annotate_l2_hit_ratio",
     "annotate_min_blocks_per_sm",
     "annotate_pass_configs",
@@ -18,6 +19,8 @@ __all__ = [
     "annotate_safe_value",
     "assume",
     "attr",
+    "func_attr",
+    "likely",
     "use_swizzle",
 ]
 
@@ -41,6 +44,8 @@ def annotate_min_blocks_per_sm(n: int) -> None:
 
 def annotate_safe_value(values: Mapping[Buffer, Any]) -> None:
     """Sets what loads beyond the edges of these tensors give, in place of zero."""
+    if tracer().open_blocks:
+        raise error("a safe value holds for the whole kernel, so it cannot be set inside T.sblock")
     for tensor, value in values.items():
         builder().set_safe_value(whole_buffer(tensor, "a key"), node(value, tensor.dtype))
 
@@ -55,6 +60,26 @@ def annotate_restrict_buffers(*buffers: Buffer) -> None:
     """Says that these tensors may overlap others, so that a call in which they do needs no second compile."""
     for buffer in buffers:
         builder().allow_aliasing(whole_buffer(buffer, "an argument of T.annotate_restrict_buffers"))
+
+
+def annotate_host_mapped_buffers(*buffers: Buffer) -> None:
+    """Says that a call passes these parameters as CPU tensors in pinned memory, which the kernels access directly.
+
+    It holds for the whole function. Nothing is copied, and the caller synchronises before the CPU touches them again.
+    """
+    for buffer in buffers:
+        tensor = whole_buffer(buffer, "an argument of T.annotate_host_mapped_buffers")
+        tracer().host_mapped.append((tensor, builder().location()))
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    """Notes for whoever reads the traced function. The compiler does not."""
+    tracer().attributes.update(attrs)
+
+
+def likely(cond: Any) -> Any:
+    """`cond`. The CUDA compiler arranges branches by itself."""
+    return cond
 
 
 def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from .. import _core
@@ -11,14 +14,17 @@ from ._tracer import ScopeKind, builder, error, tracer
 from ._values import Expr, choice, nodes, size, static_int
 
 __all__ = [
+    "CUDASourceCodeKernel",
     "Kernel",
     "get_block_binding",
     "get_block_bindings",
     "get_block_extent",
+    "get_block_extents",
     "get_lane_idx",
     "get_thread_binding",
     "get_thread_bindings",
     "get_thread_extent",
+    "get_thread_extents",
     "get_warp_group_idx",
     "get_warp_idx",
     "get_warp_idx_sync",
@@ -32,24 +38,32 @@ def Kernel(
     threads: int | Sequence[int] | None = None,
     prelude: str | None = None,
     cluster_dims: Any = None,
+    name: str | None = None,
     is_cpu: bool = False,
 ) -> Block:
     """Opens a kernel on a grid of one to three extents, x first, and gives the block's indices.
 
     A block has 128 threads unless `threads` says otherwise. `prelude` is CUDA text to place ahead of the kernel.
     With `cluster_dims`, an int or up to three, the blocks run in clusters of that shape; the grid still counts blocks.
+    `name` is what profilers call the kernel.
     """
     current = tracer()
     if current.specialization:
         current.specialization.reach_kernel()
     if is_cpu:
         raise error("tileweave has no CPU back end", 'target="sim" runs a GPU kernel on the CPU')
+    if name is not None and not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise error(f"the name of a kernel must be an ASCII identifier, not {name!r}")
+    cluster = [] if cluster_dims is None else [static_int(Expr(each), "`cluster_dims`") for each in nodes(cluster_dims)]
     counts = [] if threads is None else [static_int(Expr(count), "`threads`") for count in nodes(threads)]
 
     def begin(target: _core.Builder) -> Any:
         indices = target.begin_kernel(nodes(grid), counts)
         if cluster_dims is not None:
-            target.set_cluster([static_int(Expr(extent), "`cluster_dims`") for extent in nodes(cluster_dims)])
+            target.set_cluster(cluster)
+        if name is not None:
+            target.name_kernel(name)
+        current.cluster_dims = [*cluster, 1, 1, 1][:3]
         current.barrier_table = None
         current.random_stream, current.grid_rank = None, len(indices)
         if prelude:
@@ -57,6 +71,31 @@ def Kernel(
         return one_or_all(indices)
 
     return Block(ScopeKind.KERNEL, begin)
+
+
+def CUDASourceCodeKernel(
+    *grid: Any,
+    threads: int | Sequence[int] | None = None,
+    source_code_or_path: str | os.PathLike[str],
+    entry_name: str = "main_kernel",
+    cluster_dims: Any = None,
+    prelude: str | None = None,
+) -> None:
+    """Launches the `__global__` function `entry_name` of some CUDA text, or of a file.
+
+    It gets the function's tensors in the order of their names, and then their dynamic sizes in the order of theirs.
+    """
+    source = os.fspath(source_code_or_path)
+    if not isinstance(source_code_or_path, str) or "__global__" not in source:
+        try:
+            source = Path(source).read_text(encoding="utf-8-sig", errors="replace")
+        except (OSError, ValueError) as reason:
+            raise error(f"`source_code_or_path` has no `__global__` function, and is no file: {reason}") from None
+    entries = re.findall(r"__global__[^;{]*?(?<!\w)(?!__)(\w+)\s*\(", source)
+    if entry_name not in entries:
+        raise error(f"the source has no `__global__` function {entry_name!r}. Available entries: {', '.join(entries)}")
+    with Kernel(*grid, threads=threads, prelude=prelude, cluster_dims=cluster_dims):
+        builder().call_source_kernel(source, entry_name)
 
 
 def get_thread_binding(dim: int = 0) -> Expr:
@@ -84,24 +123,34 @@ def get_thread_extent(dim: int = 0) -> int:
     return builder().threads("T.get_thread_extent")[choice("dim", dim, _AXES)]
 
 
+def get_thread_extents() -> list[int]:
+    """The block's three extents."""
+    return [get_thread_extent(dim) for dim in _AXES]
+
+
 def get_block_extent(dim: int = 0) -> Any:
     """The number of blocks in the grid, along x, y or z."""
     return size(builder().grid("T.get_block_extent")[choice("dim", dim, _AXES)])
 
 
-def get_lane_idx(warp_size: int = 32) -> Expr:
+def get_block_extents() -> list[Any]:
+    """The grid's three extents."""
+    return [get_block_extent(dim) for dim in _AXES]
+
+
+def get_lane_idx(warp_size: Any = None) -> Expr:
     """The thread's number in its warp."""
-    return Expr(builder().flat_thread_index()) % warp_size
+    return Expr(builder().flat_thread_index()) % (32 if warp_size is None else warp_size)
 
 
-def get_warp_idx(warp_size: int = 32) -> Expr:
+def get_warp_idx(warp_size: Any = None) -> Expr:
     """The warp's number in its block."""
-    return Expr(builder().flat_thread_index()) // warp_size
+    return Expr(builder().flat_thread_index()) // (32 if warp_size is None else warp_size)
 
 
-def get_warp_group_idx(warp_size: int = 32, warps_per_group: int = 4) -> Expr:
+def get_warp_group_idx(warp_size: Any = None, warps_per_group: Any = None) -> Expr:
     """The number of the thread's group of 128 in its block."""
-    return get_warp_idx(warp_size * warps_per_group)
+    return get_warp_idx((32 if warp_size is None else warp_size) * (4 if warps_per_group is None else warps_per_group))
 
 
 get_warp_idx_sync = get_warp_idx

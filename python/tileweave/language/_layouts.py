@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._core import IndexMap
-from ._tracer import builder, error
+from ._tracer import builder, error, tracer
 from ._values import Buffer, Expr, Node, describe, nodes, size, static_int, whole_buffer
 
-__all__ = ["Fragment", "Layout", "annotate_layout"]
+__all__ = ["Fragment", "Layout", "PartialFragment", "annotate_layout"]
 
 IndexFunction = Callable[..., Any]
 
@@ -72,13 +73,22 @@ class Fragment:
         indices = _indices(len(extents))
         arguments = indices if copies > 1 else indices[:-1]
         if forward_fn is not None:
-            thread, _ = forward_fn(*arguments)
+            thread, slot = forward_fn(*arguments)
+            self._slot: Callable[[], Any] = lambda: slot
         elif forward_thread_fn is not None:
             thread = forward_thread_fn(*arguments)
+            self._slot = lambda: forward_index_fn(*indices[:-1]) if forward_index_fn else ()
         else:
             raise error("T.Fragment needs `forward_fn` or `forward_thread_fn`")
-        # No program can tell in which of its registers a thread keeps an element, so that is the compiler's choice.
-        self._map = IndexMap.make(nodes(indices), extents, nodes(thread))
+        self._indices = nodes(indices)
+        self._map = IndexMap.make(self._indices, extents, nodes(thread))
+
+    @functools.cached_property
+    def _places(self) -> IndexMap:
+        """With the slot too, if one is given. Only a matrix instruction can tell in which slot an element is."""
+        indices, extents, slot = self._indices, self._map.shape, nodes(self._slot())
+        flat_slot = [IndexMap.make(indices, extents, slot).offset(indices)] if slot else []
+        return IndexMap.make(indices, extents, self._map.apply(indices) + flat_slot)
 
     def get_input_shape(self) -> list[Any]:
         """The shape of the tile that is spread over the threads."""
@@ -86,6 +96,24 @@ class Fragment:
 
     def __repr__(self) -> str:
         return f"Fragment({self._map})"
+
+
+class PartialFragment(Fragment):
+    """The layout of a reducer's partial results. It is a hint, which changes nothing."""
+
+    def __init__(
+        self,
+        shape: Any,
+        forward_fn: IndexFunction | None = None,
+        forward_thread_fn: IndexFunction | None = None,
+        replicate: int = 1,
+        forward_index_fn: IndexFunction | None = None,
+        combine: int | None = None,
+    ) -> None:
+        super().__init__(shape, forward_fn, forward_thread_fn, replicate, forward_index_fn)
+        self.combine_size = static_int(replicate if combine is None else combine, "`combine`")
+        if self.combine_size < 1 or replicate % self.combine_size != 0:
+            raise error(f"`combine` must divide `replicate`, which is {replicate}, but is {combine}")
 
 
 def thread_map(layout: Any) -> IndexMap | None:
@@ -98,8 +126,12 @@ def annotate_layout(layouts: Mapping[Buffer, Layout | Fragment | IndexFunction])
     """Fixes the layouts of these buffers for the whole kernel. What an index means does not change."""
     for buffer, given in layouts.items():
         target = whole_buffer(buffer, "a key")
+        if isinstance(given, PartialFragment):
+            continue
         if isinstance(given, Fragment):
             builder().set_fragment_layout(target, given._map)
+            if given.get_input_shape() == buffer.shape:
+                tracer().register_layouts[target.serial] = given
         elif callable(given):
             layout = given if isinstance(given, Layout) else Layout(buffer.shape, given)
             builder().set_memory_layout(target, layout._map, layout._is_hint)

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
-from .._core import Completion, CopyGroupOp, MbarrierOp
+from .._core import Completion, CopyGroupOp, MbarrierOp, WarpgroupOp
 from ._control import Annotations
 from ._gemms import GemmWarpPolicy, gemm_options
+from ._memory import alloc_var
 from ._remote import paired
 from ._tiles import check_eviction_policy
 from ._tracer import builder, error, tracer
-from ._values import UNSET, Buffer, Expr, node, operand, optional_node, static_int
+from ._values import UNSET, Buffer, Expr, Variable, node, operand, optional_node, static_int
 
 __all__ = [
     "alloc_barrier",
+    "alloc_wgmma_desc",
     "annotate_consumer_reg_alloc",
     "annotate_producer_reg_dealloc",
     "async_copy",
@@ -35,10 +37,15 @@ __all__ = [
     "ptx_wait_group",
     "set_max_nreg",
     "tma_copy",
+    "tma_store_arrive",
     "tma_store_wait",
     "wait_wgmma",
+    "warpgroup_arrive",
+    "warpgroup_commit_batch",
     "warpgroup_fence_operand",
+    "warpgroup_wait",
     "wgmma_gemm",
+    "wgmma_gemm_sp",
 ]
 
 
@@ -110,6 +117,11 @@ def tma_copy(
     )
 
 
+def tma_store_arrive() -> None:
+    """Closes the thread's group of TMA stores, which only extern code leaves open."""
+    builder().use_copy_groups(CopyGroupOp.COMMIT_STORES, 0)
+
+
 def tma_store_wait(count: int = 0, read: bool = True) -> None:
     """Waits until at most `count` TMA stores still read their source or, if not `read`, are still incomplete."""
     kind = CopyGroupOp.AWAIT_STORE_READS if read else CopyGroupOp.AWAIT_STORES
@@ -123,10 +135,10 @@ def async_copy(
     builder().async_copy(operand(src), operand(dst), static_int(coalesced_width or 0, "coalesced_width"))
 
 
-def ptx_cp_async(dst_ptr: Any, src_ptr: Any, num_elems: int, predicate: Any = None) -> None:
+def ptx_cp_async(dst_access_ptr: Any, src_access_ptr: Any, num_elems: int, predicate: Any = None) -> None:
     """Each thread starts copying an aligned run of 4, 8 or 16 bytes. Where `predicate` is false, it brings zeros."""
     wanted = node(True if predicate is None else predicate)
-    builder().async_copy_run(node(dst_ptr), node(src_ptr), static_int(num_elems, "num_elems"), wanted)
+    builder().async_copy_run(node(dst_access_ptr), node(src_access_ptr), static_int(num_elems, "num_elems"), wanted)
 
 
 def ptx_commit_group() -> None:
@@ -157,6 +169,43 @@ def wgmma_gemm(
     """Starts a T.gemm with wgmma, as one group for T.wait_wgmma."""
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum, Completion.AT_WAIT_ON_WGMMA)
     builder().gemm(operand(A), operand(B), operand(C), options)
+
+
+def wgmma_gemm_sp(
+    A_sparse: Any,
+    E: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    annotations: Annotations = None,
+) -> None:
+    """Starts a T.gemm_sp with wgmma, as one group for T.wait_wgmma."""
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum, Completion.AT_WAIT_ON_WGMMA)
+    builder().sparse_gemm(operand(A_sparse), operand(E), bool(transpose_E), operand(B), operand(C), options)
+
+
+def alloc_wgmma_desc(dtype: Any = "uint64") -> Variable:
+    """A variable for the descriptor of an operand of wgmma."""
+    return alloc_var(dtype)
+
+
+def warpgroup_arrive() -> None:
+    """The fence that must come before the wgmmas of extern code."""
+    builder().order_wgmmas(WarpgroupOp.FENCE, 0)
+
+
+def warpgroup_commit_batch() -> None:
+    """Closes a group of the wgmmas of extern code."""
+    builder().order_wgmmas(WarpgroupOp.COMMIT, 0)
+
+
+def warpgroup_wait(num_mma: int) -> None:
+    """T.wait_wgmma, which also counts the groups of extern code."""
+    builder().order_wgmmas(WarpgroupOp.WAIT, static_int(num_mma, "the number of groups"))
 
 
 def wait_wgmma(id: int) -> None:

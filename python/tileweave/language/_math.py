@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from .._core import CastMode, Op, Rounding
 from ._dtypes import DType
-from ._tracer import error
+from ._tracer import builder, error
 from ._values import Expr, Node, Size, apply, call, choice, convert, node, nodes, power, select, size, static_int
 
 __all__ = [
@@ -24,6 +24,8 @@ __all__ = [
     "__cos",
     "__exp",
     "__exp10",
+    "__ffs",
+    "__fns",
     "__ldg",
     "__log",
     "__log2",
@@ -32,9 +34,15 @@ __all__ = [
     "__tan",
     "abs",
     "abs2",
+    "acos",
+    "acosh",
     "add2",
     "align_up",
+    "asin",
+    "asinh",
     "atan",
+    "atan2",
+    "atanh",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -43,6 +51,7 @@ __all__ = [
     "ceil",
     "ceildiv",
     "clamp",
+    "clamp_symmetric",
     "clz",
     "copysign",
     "cos",
@@ -51,15 +60,22 @@ __all__ = [
     "exp",
     "exp2",
     "exp10",
+    "extract_lane",
+    "fabs",
+    "fast_rcp",
     "floor",
     "floordiv",
     "floormod",
+    "fma",
     "fma2",
     "fmod",
+    "fmul",
+    "hypot",
     "ieee_add",
     "ieee_fdiv",
     "ieee_fmaf",
     "ieee_frcp",
+    "ieee_frsqrt",
     "ieee_fsqrt",
     "ieee_mul",
     "ieee_sub",
@@ -69,6 +85,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "ldexp",
     "log",
     "log1p",
     "log2",
@@ -81,6 +98,7 @@ __all__ = [
     "min_value",
     "mul2",
     "nearbyint",
+    "nextafter",
     "popcount",
     "pow",
     "reinterpret",
@@ -165,7 +183,14 @@ tan = _function("tan", "The tangent.")
 sinh = _function("sinh", "The hyperbolic sine.")
 cosh = _function("cosh", "The hyperbolic cosine.")
 tanh = _function("tanh", "The hyperbolic tangent.")
+asin = _function("asin", "The arc sine.")
+acos = _function("acos", "The arc cosine.")
 atan = _function("atan", "The arc tangent.")
+atan2 = _function("atan2", "The angle of the point whose y is the first operand, and whose x is the second.")
+asinh = _function("asinh", "The inverse of sinh.")
+acosh = _function("acosh", "The inverse of cosh.")
+atanh = _function("atanh", "The inverse of tanh.")
+hypot = _function("hypot", "The square root of x * x + y * y, without overflow on the way.")
 erf = _function("erf", "The error function.")
 sigmoid = _function("sigmoid", "1 / (1 + exp(-x)).")
 floor = _function("floor", "x rounded down, in its own type.")
@@ -180,6 +205,8 @@ isinf = _function("isinf", "Whether x is infinite.")
 isfinite = _function("isfinite", "Whether x is neither infinite nor a NaN.")
 popcount = _function("popcount", "The number of bits that are set.")
 clz = _function("clz", "The number of leading zero bits.")
+fast_rcp = _function("fast_rcp", "The hardware's approximation of 1 / x.")
+ieee_frsqrt = _function("ieee_frsqrt", "1 / sqrt(x), rounded once to nearest. Fast math leaves it exact.")
 
 __exp = _function("__exp", "The hardware's approximation of exp.")
 __exp10 = _function("__exp10", "The hardware's approximation of exp10.")
@@ -219,6 +246,56 @@ Or = _operator("Or", Op.OR, "a or b.")
 def pow(x: Any, y: Any, dtype: Any = None) -> Expr:
     """x ** y: exact for integers, and by multiplication if y is a small constant integer."""
     return power(x, y)
+
+
+def fma(x: Any, y: Any, z: Any) -> Expr:
+    """x * y + z, rounded once to nearest."""
+    return ieee_fmaf(x, y, z)
+
+
+def fmul(x: Any, y: Any) -> Expr:
+    """x * y, rounded to nearest, and never fused with an addition."""
+    return ieee_mul(x, y)
+
+
+def ldexp(x: Any, exponent: Any) -> Expr:
+    """x * 2 ** exponent, for a whole exponent."""
+    value = Expr(node(x)) if "float" in node(x).dtype else convert(x, DType("float32"))
+    wide = DType("float64" if value.dtype == "float64" else "float32")
+    return call("ldexp", wide(value), wide(exponent)).astype(value.dtype)
+
+
+def nextafter(x: Any, toward: Any) -> Expr:
+    """The neighbour of x in the direction of `toward`, in the type of x."""
+    kind = DType(node(x).dtype)
+    if "float" not in kind or kind.bits < 16 or kind.lanes > 1:
+        raise error(f"T.nextafter takes floats of 16, 32 or 64 bits, not {kind}")
+    start, end = (Expr(builder().let("", node(kind(each)))) for each in (x, toward))
+    bits = DType(f"uint{kind.bits}")
+    grows = apply(Op.EQUAL, start < end, start > 0)
+    neighbour = reinterpret(select(grows, reinterpret(start, bits) + bits(1), reinterpret(start, bits) - bits(1)), kind)
+    moved = select(apply(Op.EQUAL, start, 0), copysign(reinterpret(bits(1), kind), end), neighbour)
+    return select(Or(isnan(start), isnan(end)), start + end, select(apply(Op.EQUAL, start, end), end, moved))
+
+
+def clamp_symmetric(x: Any, limit: Any) -> Expr:
+    """x clipped to [-limit, limit], for a positive limit; a NaN if either is one."""
+    return call("clamp_symmetric", x, limit if isinstance(limit, Expr) else convert(limit, DType(node(x).dtype)))
+
+
+def __ffs(value: Any) -> Expr:
+    """The position of the lowest bit that is set, counted from 1; 0 if there is none."""
+    return call("__ffs", value).astype("int32")
+
+
+def __fns(mask: Any, base: Any, offset: Any) -> Expr:
+    """The position of the `offset`th set bit of `mask` from bit `base` on, downward if it is negative, as a uint32."""
+    return call("__fns", mask, base, offset)
+
+
+def extract_lane(vector: Any, lane: Any) -> Expr:
+    """`vector[lane]`."""
+    return Expr(node(vector))[lane]
 
 
 def bitwise_not(a: Any, dtype: Any = None) -> Expr:
@@ -326,6 +403,6 @@ def __ldg(element: Any) -> Expr:
 
 
 Select = if_then_else
-abs2 = abs
+abs2 = fabs = abs
 max2 = max
 min2 = min

@@ -20,6 +20,7 @@ __all__ = [
     "alloc_shared",
     "alloc_var",
     "make_tensor",
+    "make_tensor_from_addr",
     "reshape",
     "view",
 ]
@@ -76,10 +77,13 @@ def reshape(src: Buffer, shape: Any) -> Buffer:
     return view(src, shape)
 
 
-def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
-    """The same bits, in row-major order, under another shape and type."""
+def view(src: Buffer, shape: Any = None, dtype: Any = None, strides: Sequence[Any] | None = None) -> Buffer:
+    """The same bits under another shape and type: in row-major order, or `strides` elements of that type apart."""
     buffer = whole_buffer(src, "what is viewed")
-    return Buffer(builder().view(buffer, None if shape is None else nodes(shape), DType(dtype or buffer.dtype)))
+    kind = DType(dtype or buffer.dtype)
+    if strides is None:
+        return Buffer(builder().view(buffer, None if shape is None else nodes(shape), kind))
+    return Buffer(builder().strided_view(buffer, nodes(src.shape if shape is None else shape), kind, nodes(strides)))
 
 
 def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Sequence[Any] | None = None) -> Buffer:
@@ -88,6 +92,19 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Sequence[
         return view(ptr.owner, shape, dtype)
     tracer().follows_addresses = True
     return Buffer(builder().tensor_at(node(ptr), nodes(shape), DType(dtype), nodes(strides or ())))
+
+
+def make_tensor_from_addr(
+    addr: Any, shape: Any, dtype: Any = "float32", strides: Sequence[Any] | None = None, storage_scope: str = "global"
+) -> Buffer:
+    """T.make_tensor, for an address that is a pointer or a 64-bit integer."""
+    tensor = make_tensor(addr, shape, dtype, strides)
+    if choice("storage_scope", storage_scope, _SCOPES) is not whole_buffer(tensor, "the tensor").scope:
+        raise error(
+            f"`{addr}` is not known to be the start of a buffer in {storage_scope} memory",
+            "use T.view of the buffer, and add the offset to its indices",
+        )
+    return tensor
 
 
 def address_of(element: Any) -> Expr:

@@ -44,12 +44,19 @@ class Tensor:
 
 
 class StridedTensor(Tensor):
-    """A tensor in global memory whose strides, in elements, are given. They may be dynamic."""
+    """A tensor in global memory whose strides, in elements, are given. They may be dynamic.
 
-    def __new__(cls, *args: Any, **keywords: Any) -> Any:
-        return object.__new__(cls)
+    With `data`, in a function's body, it is the same as T.make_tensor.
+    """
 
-    def __init__(self, shape: Any, strides: Sequence[Any], dtype: Any = "float32", *, scope: str = "global") -> None:
+    def __new__(
+        cls, shape: Any, strides: Sequence[Any], dtype: Any = "float32", *, scope: str = "global", data: Any = None
+    ) -> Any:
+        return object.__new__(cls) if data is None else make_tensor(data, shape, dtype, strides)
+
+    def __init__(
+        self, shape: Any, strides: Sequence[Any], dtype: Any = "float32", *, scope: str = "global", data: None = None
+    ) -> None:
         super().__init__(shape, dtype, scope=scope)
         self._strides = nodes(strides)
 

@@ -1,20 +1,20 @@
-"""The decorators that make kernels and macros."""
+"""Traced functions and macros."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
 from ._frame import Frame
 from ._parameters import declare_parameter
 from ._staged import Closure, StagedFunction
-from ._tracer import Tracer, error, trace, tracer
+from ._tracer import Tracer, active_tracer, error, trace, tracer
 
-__all__ = ["PrimFunc", "macro", "prim_func"]
+__all__ = ["PrimFunc", "inline", "macro", "meta_class", "meta_var"]
 
 MAX_MACRO_DEPTH = 100
 
@@ -25,6 +25,8 @@ class PrimFunc:
     def __init__(self, traced: Tracer, outputs: list[int] | None = None) -> None:
         self._function: _core.Function = traced.builder.finish()
         self._outputs = outputs
+        self._host_mapped = _host_mapped_positions(traced, self._function)
+        self._attributes = traced.attributes  # Notes for whoever reads the function. The compiler does not.
         self._follows_addresses = traced.follows_addresses
         self._pass_configs = traced.pass_configs
         self._compile_flags = traced.compile_flags
@@ -48,6 +50,17 @@ class PrimFunc:
         raise TypeError(f"`{self.__name__}` must be compiled before it is called: use tileweave.compile")
 
 
+def _host_mapped_positions(traced: Tracer, function: _core.Function) -> frozenset[int]:
+    annotated = traced.host_mapped
+    parameters = enumerate(_core.parameters_of(function) if annotated else ())
+    positions = {each.serial: position for position, each in parameters if isinstance(each, _core.Buffer)}
+    for tensor, location in annotated:
+        if tensor.serial not in positions:
+            traced.builder.set_location(location)
+            raise error(f"only a tensor parameter can be host-mapped, which `{tensor.name}` is not")
+    return frozenset(positions[tensor.serial] for tensor, _ in annotated)
+
+
 def parameter_names(function: Any) -> list[str]:
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
@@ -62,11 +75,8 @@ def run(staged: StagedFunction, frame: Frame, arguments: Mapping[str, Any]) -> A
     return frame.run(*(value for _, value in items[:positional]), **dict(items[positional:]))
 
 
-def prim_func(function: Callable[..., Any] | None = None) -> Any:
-    """Traces `function`, whose parameters are annotated with tensor and scalar types, into a `PrimFunc`."""
-    if function is None:
-        return prim_func
-    staged = StagedFunction(Closure(function))
+def trace_annotated(staged: StagedFunction) -> PrimFunc:
+    """Traces a function whose signature has the types of all its parameters."""
 
     def body(current: Tracer) -> PrimFunc:
         arguments: dict[str, Any] = {}
@@ -103,3 +113,26 @@ class Macro:
 def macro(function: Callable[..., Any] | None = None) -> Any:
     """Makes `function` a macro. Scalars are passed by value, unless the parameter is annotated T.Ref."""
     return macro if function is None else Macro(function)
+
+
+class _Inlined(Macro):
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return (super().__call__ if active_tracer() else self._staged.function)(*args, **keywords)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A macro that is also a plain function outside a kernel."""
+    return _Inlined(function)
+
+
+def meta_class(cls: type) -> type:
+    """Applies T.inline to the methods of a class whose objects keep a kernel's variables."""
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, FunctionType) and not name.startswith("__"):
+            setattr(cls, name, inline(member))
+    return cls
+
+
+def meta_var(value: Any) -> Any:
+    """`value`. Any Python object can have a name in a kernel, so none needs marking."""
+    return value

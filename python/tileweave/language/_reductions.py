@@ -17,6 +17,7 @@ __all__ = [
     "cummax",
     "cumsum",
     "finalize_reducer",
+    "reduce",
     "reduce_absmax",
     "reduce_abssum",
     "reduce_bitand",
@@ -37,6 +38,7 @@ _COMBINERS = {
     "bitor": Combiner.BIT_OR,
     "bitxor": Combiner.BIT_XOR,
 }
+_PROPAGATING_NAN = {Combiner.MAX: Combiner.MAX_PROPAGATING_NAN, Combiner.MIN: Combiner.MIN_PROPAGATING_NAN}
 
 
 def _reduce(combiner: Combiner, buffer: Any, out: Any, dim: int, clear: bool, absolute: bool = False) -> None:
@@ -60,7 +62,7 @@ def reduce_max(
     annotations: Annotations = None,
 ) -> None:
     """Like T.reduce_sum, for the greatest value. NaNs are skipped unless `nan_propagate`."""
-    _reduce(Combiner.MAX_PROPAGATING_NAN if nan_propagate else Combiner.MAX, buffer, out, dim, clear)
+    reduce(buffer, out, "max", dim, clear, batch, {"nan_propagate": nan_propagate, **(annotations or {})})
 
 
 def reduce_min(
@@ -73,7 +75,7 @@ def reduce_min(
     annotations: Annotations = None,
 ) -> None:
     """Like T.reduce_sum, for the least value. NaNs are skipped unless `nan_propagate`."""
-    _reduce(Combiner.MIN_PROPAGATING_NAN if nan_propagate else Combiner.MIN, buffer, out, dim, clear)
+    reduce(buffer, out, "min", dim, clear, batch, {"nan_propagate": nan_propagate, **(annotations or {})})
 
 
 def reduce_absmax(
@@ -86,7 +88,7 @@ def reduce_absmax(
     annotations: Annotations = None,
 ) -> None:
     """Like T.reduce_max, for the greatest magnitude."""
-    _reduce(Combiner.MAX_PROPAGATING_NAN if nan_propagate else Combiner.MAX, buffer, out, dim, clear, absolute=True)
+    reduce(buffer, out, "absmax", dim, clear, batch, {"nan_propagate": nan_propagate, **(annotations or {})})
 
 
 def reduce_abssum(buffer: Any, out: Any, dim: int = -1, batch: int = 1, annotations: Annotations = None) -> None:
@@ -113,6 +115,17 @@ def reduce_bitxor(
 ) -> None:
     """Like T.reduce_sum, with `^`."""
     _reduce(Combiner.BIT_XOR, buffer, out, dim, clear)
+
+
+def reduce(
+    buffer: Any, out: Any, reduce_type: str, dim: int, clear: bool, batch: int = 1, annotations: Annotations = None
+) -> None:
+    """The reduction whose name follows `reduce_`, such as "sum" or "absmax"."""
+    kinds = {**_COMBINERS, "abssum": Combiner.SUM, "absmax": Combiner.MAX}
+    combiner = choice("reduce_type", reduce_type, kinds)
+    if (annotations or {}).get("nan_propagate"):
+        combiner = _PROPAGATING_NAN.get(combiner, combiner)
+    _reduce(combiner, buffer, out, dim, clear, absolute=reduce_type.startswith("abs"))
 
 
 def _scan(combiner: Combiner, src: Any, dst: Any, dim: int, reverse: bool) -> None:
@@ -161,7 +174,7 @@ def reducer_update(element: Any, value: Any) -> None:
     builder().update_reducer(place, node(value, place.buffer.dtype))
 
 
-def finalize_reducer(reducer: Buffer, dst: Any = None, batch: int = 1) -> None:
+def finalize_reducer(reducer: Buffer, dst: Any = None, batch: int = 1, annotations: Annotations = None) -> None:
     """Combines the contributions. The result is in the reducer, and in `dst` if that is given."""
     builder().close_reducer(whole_buffer(reducer, "a reducer"))
     if dst is not None and not isinstance(dst, int):

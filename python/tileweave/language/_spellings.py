@@ -11,34 +11,31 @@ from .. import _core
 from .._errors import CompileError
 from ._dtypes import DType
 from ._gemms import gemm, gemm_sp
-from ._manual import alloc_barrier, no_set_max_nreg
+from ._manual import alloc_barrier, mbarrier_arrive, no_set_max_nreg, wgmma_gemm
 from ._math import ceildiv
 from ._parameters import Tensor, dynamic
 from ._remote import barrier_blocks, get_warp, put_warp
 from ._threads import all_sync, any_sync, shfl_down, shfl_sync, shfl_up, sync_threads, sync_warp
 from ._tiles import im2col
 from ._tracer import builder, error, tracer
+from ._tvm_script import NAMES as _TVM_SCRIPT
 from ._values import Expr, Node, node
 
 MISSING = {
-    "schedules and descriptors written out in full": """
-        WSPipeline WSRole WSSchedule WSScope WSSync annotate_ws_schedule create_tma_descriptor ptx_arrive_barrier
-        ptx_wgmma_ss tma_load tma_store_arrive warpgroup_arrive warpgroup_commit_batch warpgroup_wait""",
+    "descriptors written out in full": """
+        alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_wgmma_descriptor
+        ptx_arrive_barrier ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
     "multicast memory": """
         MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
         multimem_tma_store""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "the hierarchical interface": "Scale allgather allreduce",
     "Blackwell's own instructions": """
-        alloc_tmem clc_get_first_ctaid_x clc_is_canceled deallocate_tmem mma_gemm_blockscaled
+        alloc_tmem clc_get_first_ctaid_x clc_get_first_ctaid_y clc_get_first_ctaid_z clc_is_canceled clc_try_cancel
+        clc_try_cancel_multicast deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled
         tcgen05_after_thread_sync tcgen05_before_thread_sync tcgen05_cp_warpx4 tcgen05_gemm tcgen05_gemm_blockscaled
-        tcgen05_mma tcgen05_mma_arrive tma_gather4 tma_scatter4""",
-    "some single machine instructions": """
-        __ffs __fns activemask ballot fast_rcp ieee_frsqrt ldg128 ldg32 ldg64 lds128 lds32 lds64 match_all_sync
-        match_any_sync stg128 stg32 stg64 sts128 sts32 sts64 syncthreads_and syncthreads_count syncthreads_or""",
-    "TVM's own IR": """
-        Shuffle block call_intrin decl_buffer func_attr match_buffer reads sblock sblock_attr tvm_access_ptr
-        type_annotation writes""",
+        tcgen05_gemm_sp tcgen05_mma tcgen05_mma_arrive tcgen05_mma_blockscaled tcgen05_sf_warp_transpose tma_gather4
+        tma_gather4_bytes tma_scatter4""",
 }
 
 
@@ -46,7 +43,12 @@ class MissingNameError(CompileError, AttributeError):
     """Also an AttributeError, so that `hasattr(T, name)` gives the true answer."""
 
 
-class Var(Expr):
+class _Variables(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Expr) and instance._node.is_variable
+
+
+class Var(Expr, metaclass=_Variables):
     """As a macro's annotation, T.Ref. When called, a dynamic size."""
 
     def __init__(self, name: str, dtype: Any = "int32") -> None:
@@ -87,6 +89,7 @@ def _get_mbarrier(index: Any) -> Any:
 
 
 _SPELLINGS: dict[str, Any] = {
+    **_TVM_SCRIPT,
     "Buffer": Tensor,
     "Var": Var,
     "While": _misplaced_while,
@@ -99,6 +102,7 @@ _SPELLINGS: dict[str, Any] = {
     "gemm_v2": gemm,
     "get_mbarrier": _get_mbarrier,
     "let": _let,
+    "ptx_arrive_cluster_barrier": mbarrier_arrive,
     "pull_warp": get_warp,
     "push_warp": put_warp,
     "symbolic": dynamic,
@@ -109,6 +113,7 @@ _SPELLINGS: dict[str, Any] = {
     "tvm_warp_shuffle_up": _mask_first(shfl_up),
     "warp_all": all_sync,
     "warp_any": any_sync,
+    "wgmma_mma": wgmma_gemm,
 }
 
 

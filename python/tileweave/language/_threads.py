@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .._core import Combiner, Exchange
+from .._core import Combiner, Exchange, Op
 from ._tracer import builder, error, tracer
 from ._values import Expr, Node, assign, node, optional_node
 
 __all__ = [
+    "activemask",
     "all_sync",
     "any_sync",
+    "ballot",
     "ballot_sync",
     "comm_reducer",
+    "match_all_sync",
+    "match_any_sync",
     "named_barrier_arrive",
     "pdl_sync",
     "pdl_trigger",
@@ -25,6 +29,9 @@ __all__ = [
     "sync_grid",
     "sync_threads",
     "sync_warp",
+    "syncthreads_and",
+    "syncthreads_count",
+    "syncthreads_or",
     "tvm_thread_allreduce",
     "warp_reduce_bitand",
     "warp_reduce_bitor",
@@ -39,6 +46,21 @@ FULL_WARP = 0xFFFFFFFF
 def sync_threads(barrier_id: Any = None, arrive_count: Any = None) -> None:
     """Waits for all the block's threads, or for `arrive_count` of them on the named barrier."""
     builder().sync_threads(optional_node(barrier_id), optional_node(arrive_count), False)
+
+
+def syncthreads_count(predicate: Any) -> Expr:
+    """T.sync_threads, which also gives the number of the block's threads in which `predicate` holds."""
+    return Expr(builder().count_in_block(node(predicate)))
+
+
+def syncthreads_and(predicate: Any) -> Expr:
+    """T.sync_threads, which also gives 1 if `predicate` holds in all the block's threads, and otherwise 0."""
+    return (syncthreads_count(Expr(Node.unary(Op.NOT, node(predicate)))) < 1).astype("int32")
+
+
+def syncthreads_or(predicate: Any) -> Expr:
+    """T.sync_threads, which also gives 1 if `predicate` holds in any of the block's threads, and otherwise 0."""
+    return (syncthreads_count(predicate) > 0).astype("int32")
 
 
 def named_barrier_arrive(barrier_id: Any, thread_count: Any) -> None:
@@ -108,6 +130,26 @@ def all_sync(predicate: Any, mask: Any = FULL_WARP) -> Expr:
 def ballot_sync(predicate: Any, mask: Any = FULL_WARP) -> Expr:
     """A uint64 with a bit set for each lane in which `predicate` holds."""
     return Expr(builder().vote(Exchange.BALLOT, node(predicate), node(mask)))
+
+
+def ballot(predicate: Any) -> Expr:
+    """T.ballot_sync of the full warp."""
+    return ballot_sync(predicate)
+
+
+def activemask() -> Expr:
+    """A uint64 with a bit set for each lane that happens to run this together with the caller."""
+    return Expr(builder().active_mask())
+
+
+def match_any_sync(value: Any, mask: Any = FULL_WARP) -> Expr:
+    """A uint32 with a bit set for each lane whose `value` has the same bits as this lane's."""
+    return Expr(builder().match(Exchange.MATCH_ANY, node(value), node(mask)))
+
+
+def match_all_sync(value: Any, mask: Any = FULL_WARP) -> Expr:
+    """`mask` if `value` has the same bits in all those lanes, and otherwise 0."""
+    return Expr(builder().match(Exchange.MATCH_ALL, node(value), node(mask)))
 
 
 def warp_reduce_sum(value: Any) -> Expr:

@@ -53,12 +53,12 @@ def fill(buffer: Any, value: Any, annotations: Annotations = None) -> None:
     builder().fill(place, node(value, place.buffer.dtype))
 
 
-def clear(buffer: Any) -> None:
+def clear(buffer: Any, annotations: Annotations = None) -> None:
     """Sets every element of a buffer or a slice to zero."""
     fill(buffer, 0)
 
 
-def transpose(src: Any, dst: Any) -> None:
+def transpose(src: Any, dst: Any, annotations: Annotations = None) -> None:
     """dst[j, i] = src[i, j]."""
     builder().transpose(operand(src), operand(dst))
 
@@ -73,6 +73,7 @@ def im2col(
     dilation: Any,
     pad: Any,
     eviction_policy: str | None = None,
+    annotations: Annotations = None,
 ) -> None:
     """Fills `col` with tile (`nhw_step`, `c_step`) of the NHWC image unfolded for a square convolution window.
 

@@ -100,11 +100,16 @@ class Tracer:
         self.values_made = 0
         self.pass_configs: dict[str, Any] = {}
         self.compile_flags: list[str] = []
+        self.attributes: dict[str, Any] = {}
+        self.host_mapped: list[tuple[_core.Buffer, _core.Location]] = []
+        self.register_layouts: dict[int, Any] = {}  # The T.Fragments of annotated buffers, by their serial numbers.
         self.specialization: EagerState | None = None
         self.random_stream: _core.RandomStream | None = None
         self.reduce_operator: Any = None
         self.barrier_table: Any = None
+        self.open_blocks = 0  # Of T.sblock.
         self.grid_rank = 1
+        self.cluster_dims = [1, 1, 1]
         self.follows_addresses = False
 
     def next_key(self, kind: ScopeKind, namespace: Namespace | None = None) -> Hashable:

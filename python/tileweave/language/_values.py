@@ -78,7 +78,10 @@ def compute(build: Callable[..., Node], *operands: Any) -> Expr:
 
 
 def select(condition: Any, then: Any, otherwise: Any) -> Expr:
-    return compute(functools.partial(Node.select, node(condition)), then, otherwise)
+    current = active_tracer()
+    return compute(
+        functools.partial(current.builder.select if current else Node.select, node(condition)), then, otherwise
+    )
 
 
 def describe(value: object) -> str:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/negative_indices.h"
 #include "ir/scalar.h"
 #include "ir/verifier.h"
 #include "ir/visit.h"
@@ -47,7 +48,7 @@ Expr lanes_of(const Builder& b, const Buffer& buffer, size_t axis, const Subscri
     throw b
         .error("as a value, the slice {}:{}:{} of `{}` needs a constant positive step and 1 to 64 elements", start,
                stop, step, buffer->name)
-        .help("T.copy and T.fill work on tiles of any size");
+        .help("{}", is_int(step, 1) ? "T.copy and T.fill work on tiles of any size" : "step in a T.Parallel loop");
   }
   return scalar::ramp(start, step, static_cast<int>(lanes->int_value));
 }
@@ -65,16 +66,17 @@ int lane_count(const Builder& b, const Buffer& buffer, const std::vector<Expr>& 
   for (const Expr& index : indices) {
     if (index->type.lanes == 1) continue;
     if (lanes > 1 || buffer->dtype.lanes > 1) {
-      throw b.error("a vector from `{}` must run along one axis of scalars", buffer->name)
-          .help("T.copy and T.fill work on tiles of any shape");
+      throw b.error("a vector from `{}`, such as a slice with a step, must run along one axis of scalars", buffer->name)
+          .help("T.copy and T.fill take slices of any shape, but without steps; step in a T.Parallel loop");
     }
     lanes = index->type.lanes;
   }
   return lanes;
 }
 
-std::vector<Expr> in_lane(std::vector<Expr> indices, int lane) {
-  for (Expr& index : indices) index = scalar::lane(index, lane);
+std::vector<Expr> in_lane(const Builder& b, const Buffer& buffer, std::vector<Expr> indices, int lane) {
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    indices[axis] = index_in_lane(b.facts(), indices[axis], lane, buffer->shape[axis]);
   return indices;
 }
 
@@ -97,6 +99,8 @@ struct Product {
     for (const Expr& size : shape) multiply(size);
     std::sort(factors.begin(), factors.end(), [](const Expr& a, const Expr& b) { return a->hash < b->hash; });
   }
+
+  bool operator==(const Product& other) const { return constant == other.constant && equal(factors, other.factors); }
 
   void multiply(const Expr& size) {
     if (as_int(size)) {
@@ -127,6 +131,42 @@ void check_same_size(Builder& b, const Buffer& buffer, const Buffer& other) {
   b.require(equals(total_bits(buffer), total_bits(other)), complaint);
 }
 
+/// Whether these are the strides of row-major order. Those of axes with one element do not matter.
+bool is_dense(const std::vector<Expr>& shape, const std::vector<Expr>& strides) {
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    const std::vector<Expr> later(shape.begin() + static_cast<int>(axis) + 1, shape.end());
+    if (!is_int(shape[axis], 1) && !same_count({strides[axis]}, later)) return false;
+  }
+  return true;
+}
+
+/// The storage of `buffer` from its first element, with these strides or else in row-major order.
+Buffer laid_over(Builder& b, const Buffer& buffer, std::vector<Expr> shape, DType dtype, std::vector<Expr> strides) {
+  for (Expr& size : shape) size = b.sample(size);
+  for (Expr& stride : strides) {
+    stride = b.sample(stride);
+    if (b.facts().is_negative(stride))
+      throw b.error("the strides of a view cannot be negative, but one is `{}`", stride);
+  }
+  const Buffer storage = storage_of(buffer);
+  const bool is_plain = strides.size() == shape.size() && is_dense(shape, strides) &&
+                        Product(shape, dtype.bits()) == Product(storage->shape, storage->dtype.bits());
+  if (is_plain) strides.clear();
+  if (strides.empty() && !is_plain && buffer->scope != Scope::Global) strides = make_buffer({.shape = shape})->strides;
+  Buffer result =
+      b.declare({.dtype = dtype, .scope = buffer->scope, .shape = shape, .strides = strides, .view_of = storage});
+  if (buffer->scope == Scope::Global || is_plain) return result;
+  Expr span = int_constant(kInt64, 1);
+  for (int axis = 0; axis < result->rank(); ++axis)
+    span = span + (cast(kInt64, result->shape[axis]) - 1) * cast(kInt64, result->strides[axis]);
+  const Expr fits = span * dtype.bits() <= total_bits(storage);
+  const std::string complaint = format("a view of shape ({}) and strides ({}) reaches past the end of `{}`",
+                                       join(result->shape), join(result->strides), storage->name);
+  if (is_int(fits, 0)) throw b.error("{}", complaint);
+  b.require(fits, complaint);
+  return result;
+}
+
 }  // namespace
 
 Operand::Operand(const Expr& load) : form(Form::Element) {
@@ -143,7 +183,7 @@ Expr element(const Builder& b, const Buffer& buffer, const std::vector<Expr>& in
   if (const int count = lane_count(b, buffer, indices); count > 1) {
     std::vector<Expr> lanes;
     lanes.reserve(count);
-    for (int lane = 0; lane < count; ++lane) lanes.push_back(element(b, buffer, in_lane(indices, lane)));
+    for (int lane = 0; lane < count; ++lane) lanes.push_back(element(b, buffer, in_lane(b, buffer, indices, lane)));
     return scalar::pack(buffer->dtype, lanes);
   }
   std::vector<Expr> at;
@@ -213,11 +253,17 @@ Operand pinned(Builder& b, Operand operand) {
 }
 
 bool is_contiguous(const Buffer& buffer) {
-  return buffer->scope != Scope::Global || equal(buffer->strides, make_buffer({.shape = buffer->shape})->strides);
+  return equal(buffer->strides, make_buffer({.shape = buffer->shape})->strides) ||
+         is_dense(buffer->shape, buffer->strides);
 }
 
+bool same_count(const std::vector<Expr>& a, const std::vector<Expr>& b) { return Product(a, 1) == Product(b, 1); }
+
 Buffer view(Builder& b, const Buffer& buffer, std::optional<std::vector<Expr>> shape, DType dtype) {
-  if (!is_contiguous(buffer)) throw b.error("`{}` has strides of its own, so it cannot be viewed", buffer->name);
+  if (!is_contiguous(buffer)) {
+    throw b.error("`{}` has strides of its own, so it cannot be viewed in row-major order", buffer->name)
+        .help("give T.view the `strides` of the view");
+  }
   if (!shape) {
     shape = buffer->shape;
     if (!shape->empty() && dtype.bits() != buffer->dtype.bits()) {
@@ -225,8 +271,20 @@ Buffer view(Builder& b, const Buffer& buffer, std::optional<std::vector<Expr>> s
     }
   }
   for (Expr& size : *shape) size = b.sample(size);
-  const Buffer& storage = storage_of(buffer);
-  Buffer result = b.declare({.dtype = dtype, .scope = buffer->scope, .shape = *shape, .view_of = storage});
+  // On the chip, only a buffer with strides may be less than all of its storage.
+  const bool is_part = buffer->scope != Scope::Global && !buffer->strides.empty();
+  Buffer result =
+      is_part ? laid_over(b, buffer, *shape, dtype, {})
+              : b.declare({.dtype = dtype, .scope = buffer->scope, .shape = *shape, .view_of = storage_of(buffer)});
+  check_same_size(b, buffer, result);
+  return result;
+}
+
+Buffer strided_view(Builder& b, const Buffer& buffer, const std::vector<Expr>& shape, DType dtype,
+                    const std::vector<Expr>& strides) {
+  if (strides.size() != shape.size())
+    throw b.error("the shape ({}) and the strides ({}) differ in length", join(shape), join(strides));
+  Buffer result = laid_over(b, buffer, shape, dtype, strides);
   check_same_size(b, buffer, result);
   return result;
 }
@@ -236,6 +294,11 @@ Buffer tensor_at(Builder& b, const Expr& address, const std::vector<Expr>& shape
   if (address->type.lanes != 1 || address->type.bits() != 64 || address->type.is_float()) {
     throw b.error("a tensor needs a pointer or a 64-bit address, but `{}` is {}", address, address->type);
   }
+  // A view keeps its place in the chip's memory, and needs no kernel.
+  const auto is_zero = [](const Expr& index) { return is_int(index, 0); };
+  if (address->op == Op::AddressOf && std::ranges::all_of(address->args, is_zero) &&
+      (address->buffer->scope != Scope::Global || !b.in_kernel()))
+    return laid_over(b, address->buffer, shape, dtype, strides);
   const Expr pointer = b.let("", reinterpret(kHandle, address));
   if (!pointer->var) throw b.error("outside T.Kernel, a tensor can be made only from a T.ptr parameter");
   BufferNode node{.dtype = dtype, .shape = shape, .strides = strides, .pointer = pointer->var};

@@ -48,8 +48,13 @@ void store(Builder& b, const Operand& target, const Expr& value);
 Operand pinned(Builder& b, Operand operand);
 
 bool is_contiguous(const Buffer& buffer);
+/// Whether the two shapes provably have equally many elements.
+bool same_count(const std::vector<Expr>& a, const std::vector<Expr>& b);
 /// The storage of `buffer` in row-major order, under another shape and type. Without a shape, the last axis adapts.
 Buffer view(Builder& b, const Buffer& buffer, std::optional<std::vector<Expr>> shape, DType dtype);
+/// The same bits again, but `strides` apart, in elements of `dtype`. `buffer` may have strides too.
+Buffer strided_view(Builder& b, const Buffer& buffer, const std::vector<Expr>& shape, DType dtype,
+                    const std::vector<Expr>& strides);
 /// The tensor at `address`, which is a handle or a 64-bit integer.
 Buffer tensor_at(Builder& b, const Expr& address, const std::vector<Expr>& shape, DType dtype,
                  const std::vector<Expr>& strides = {});

@@ -1,5 +1,6 @@
 #include "frontend/ops/atomics.h"
 
+#include "frontend/ops/threads.h"
 #include "frontend/ops/tiles.h"
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
@@ -39,9 +40,14 @@ void tile_atomic(Builder& b, Atomic::Kind kind, const Operand& dst, const Operan
                  const AtomicOptions& options) {
   refuse_result(b, options);
   const auto [from, to] = pair_up(b, values, dst, "an atomic");
+  // Each thread works through its own local array. A tile that they all name is still updated once.
+  const bool is_common = from.buffer->scope == Scope::Local && !b.may_differ_among_threads(to.origin);
+  const int outer = b.depth();
+  if (is_common) b.begin_if(is_elected(b, 0));
   for_each_element(b, from, to, [&](const std::vector<Expr>& indices, const Expr& value) {
     emit_atomic(b, kind, dst.buffer(), indices, value, options);
   });
+  b.end_to(outer);
 }
 
 Expr atomic_add_run(Builder& b, const Operand& dst, const Expr& value, int lanes, bool return_previous) {

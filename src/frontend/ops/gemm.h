@@ -16,8 +16,8 @@ struct GemmOptions {
 /// `c += a @ b`. Axes of extent 1 around an operand's matrix do not count.
 void gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
 
-/// The same for an `a` that keeps two of every four elements along K (one of two, if they have 32 bits). `metadata`
-/// has a row for each row of the product, with four bits for each group from the low end up: the two positions kept.
+/// The same for an `a` that keeps two of every four elements along K (one of two, if they have 32 bits).
+/// ir/sparse_gemm.h describes `metadata`.
 void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bool transpose_metadata, const Operand& b,
                  const Operand& c, const GemmOptions& options = {});
 

@@ -35,10 +35,26 @@ LayoutFunction thread_function(const Builder& b, const IndexMap& map, size_t ran
                 map.shape.size() - 1, map.outputs.size(), rank);
 }
 
-void check_shape(const Builder& b, const Buffer& buffer, const std::vector<Expr>& shape,
-                 const std::vector<Expr>& given) {
-  if (equal(shape, buffer->shape)) return;
-  throw b.error("the layout is for shape ({}), but `{}` has ({})", join(given), buffer->name, join(buffer->shape));
+/// How many of the first axes of `buffer` a layout of this shape leaves out. It describes the rest in row-major order,
+/// whatever their shape.
+size_t leading_axes(const Builder& b, const Buffer& buffer, const std::vector<Expr>& shape) {
+  const std::vector<Expr>& all = buffer->shape;
+  for (size_t count = 0; count <= all.size(); ++count) {
+    if (same_count({all.begin() + static_cast<int>(count), all.end()}, shape)) return count;
+  }
+  throw b.error("the layout is for shape ({}), but `{}` has ({})", join(shape), buffer->name, join(all));
+}
+
+/// The thread function `map`, for the same elements under another shape.
+IndexMap reshaped(const IndexMap& map, const std::vector<Expr>& shape) {
+  IndexMap result{.shape = shape};
+  for (size_t axis = 0; axis < shape.size(); ++axis) result.inputs.push_back(make_var("i"));
+  std::vector<Expr> indices = scalar::unflatten(scalar::flatten({result.inputs.begin(), result.inputs.end()}, shape),
+                                                {map.shape.begin(), map.shape.end() - 1});
+  indices.emplace_back(result.inputs.emplace_back(map.inputs.back()));  // The number of the replica.
+  result.shape.push_back(map.shape.back());
+  result.outputs = map.apply(indices);
+  return result;
 }
 
 }  // namespace
@@ -60,11 +76,13 @@ void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout,
         .help("{}", buffer->scope == Scope::Fragment ? "a fragment takes a T.Fragment" : "");
   }
   IndexMap map = layout;
-  while (map.shape.size() < buffer->shape.size()) {
-    map.shape.insert(map.shape.begin(), buffer->shape[buffer->shape.size() - map.shape.size() - 1]);
+  const bool ends_alike = map.shape.size() <= buffer->shape.size() &&
+                          equal(map.shape, {buffer->shape.end() - std::ssize(map.shape), buffer->shape.end()});
+  for (size_t axis = ends_alike ? buffer->shape.size() - map.shape.size() : leading_axes(b, buffer, map.shape);
+       axis-- > 0;) {
+    map.shape.insert(map.shape.begin(), buffer->shape[axis]);
     map.outputs.insert(map.outputs.begin(), *map.inputs.insert(map.inputs.begin(), make_var("i")));
   }
-  check_shape(b, buffer, map.shape, layout.shape);
   if (buffer->scope == Scope::Global && equal(map.outputs, {map.inputs.begin(), map.inputs.end()})) return;
   if (!is_hint) check_one_to_one(b, buffer, map);
   if (buffer->scope == Scope::Global) {
@@ -74,7 +92,8 @@ void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout,
     if (is_int(fits, 0)) throw b.error("{}", complaint);
     b.require(fits, complaint);
   }
-  b.emit(AnnotateMemory{buffer, LayoutFunction::of(map, b.location()), is_hint});
+  const Buffer described = ends_alike ? buffer : view(b, buffer, map.shape, buffer->dtype);
+  b.emit(AnnotateMemory{described, LayoutFunction::of(map, b.location()), is_hint});
 }
 
 void set_fragment_layout(Builder& b, const Buffer& fragment, const IndexMap& map) {
@@ -83,8 +102,11 @@ void set_fragment_layout(Builder& b, const Buffer& fragment, const IndexMap& map
     throw b.error("`{}` is {}, so a T.Fragment cannot describe it", fragment->name, fragment->scope);
   }
   const std::vector<Expr> shape(map.shape.begin(), map.shape.end() - 1);
-  check_shape(b, fragment, shape, shape);
-  b.emit(AnnotateThreads{fragment, {}, thread_function(b, map, shape.size())});
+  if (!same_count(shape, fragment->shape))
+    throw b.error("the layout is for shape ({}), but `{}` has ({})", join(shape), fragment->name,
+                  join(fragment->shape));
+  const IndexMap fitted = equal(shape, fragment->shape) ? map : reshaped(map, fragment->shape);
+  b.emit(AnnotateThreads{fragment, {}, thread_function(b, fitted, fragment->shape.size())});
 }
 
 void set_loop_layout(Builder& b, const std::vector<Expr>& indices, const IndexMap& map) {

@@ -41,6 +41,20 @@ Region run_at(const Builder& b, const Expr& address, int elements) {
   return run;
 }
 
+/// For a run that is shorter than any that cp.async takes.
+void copy_run_at_once(Builder& b, const AsyncRunCopy& op, int elements) {
+  const DType type = op.dst.buffer->dtype;
+  const auto element = [](const Region& run, int number) {
+    std::vector<Expr> indices = run.origin;
+    indices.back() = indices.back() + number;
+    return indices;
+  };
+  for (int i = 0; i < elements; ++i) {
+    const Expr value = reinterpret(type, load(op.src.buffer, element(op.src, i)));
+    b.emit(Store{op.dst.buffer, element(op.dst, i), select(op.wanted, value, scalar::convert(type, 0))});
+  }
+}
+
 }  // namespace
 
 void check_direction(const Builder& b, const Buffer& from, const Buffer& to, std::string_view operation) {
@@ -138,6 +152,7 @@ void async_copy_run(Builder& b, const Expr& dst, const Expr& src, int elements, 
   if (op.src.buffer->dtype.bits() != type.bits())
     throw b.error("T.ptx_cp_async cannot convert from {} to {}", op.src.buffer->dtype, type);
   const int64_t bits = int64_t{elements} * type.bits();
+  if (bits > 0 && bits < 32) return copy_run_at_once(b, op, elements);
   if (bits != 32 && bits != 64 && bits != 128)
     throw b.error("T.ptx_cp_async copies 4, 8 or 16 bytes, not {} elements of {}", elements, type);
   b.emit(op);
@@ -151,6 +166,13 @@ void use_copy_groups(Builder& b, CopyGroupOp::Kind kind, int pending) {
 void wait_for_gemms(Builder& b, int pending) {
   check_pending(b, pending, kMostPendingGemms);
   b.emit(GemmWait{pending});
+}
+
+void order_wgmmas(Builder& b, WarpgroupOp::Kind kind, int pending) {
+  if (b.in_parallel())
+    throw b.error("whole warp groups order their wgmmas together, so this cannot be inside T.Parallel");
+  if (kind == WarpgroupOp::Kind::Wait) wait_for_gemms(b, pending);
+  b.emit(WarpgroupOp{kind, pending});
 }
 
 void request_registers(Builder& b, int registers, bool grows) {

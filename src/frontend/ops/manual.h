@@ -2,6 +2,7 @@
 
 #include "frontend/ops/gemm.h"
 #include "ir/manual_ops.h"
+#include "ir/matrix_ops.h"
 
 /// Scheduling by hand: mbarriers, copies and gemms that their author waits for, and register budgets.
 namespace tileweave::frontend {
@@ -37,6 +38,8 @@ void async_copy_run(Builder& b, const Expr& dst, const Expr& src, int elements, 
 void use_copy_groups(Builder& b, CopyGroupOp::Kind kind, int pending = 0);
 
 void wait_for_gemms(Builder& b, int pending);
+/// The instruction itself, which also serves the wgmmas of extern code.
+void order_wgmmas(Builder& b, WarpgroupOp::Kind kind, int pending = 0);
 
 void request_registers(Builder& b, int registers, bool grows);
 void hint_registers(Builder& b, int registers, bool for_producer);

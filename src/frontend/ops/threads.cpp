@@ -1,6 +1,7 @@
 #include "frontend/ops/threads.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "ir/scalar.h"
 #include "support/math.h"
@@ -15,6 +16,20 @@ using Fold = std::function<Expr(const Expr&, const Expr&)>;
 Expr as_int32(const Expr& value, std::string_view role) { return cast(kInt32, scalar::index(value, role)); }
 
 Expr as_mask(const Expr& mask) { return cast(kUInt32, scalar::index(mask, "a lane mask")); }
+
+Expr as_vote(const Builder& b, const Expr& predicate) {
+  if (predicate->type.lanes == 1) return scalar::condition(predicate);
+  throw b.error("a vote takes one condition, but `{}` is {}", predicate, predicate->type);
+}
+
+/// A uint32 or uint64 that is equal in two lanes exactly if the bits of `value` are.
+Expr as_word(const Builder& b, const Expr& value) {
+  const DType type = value->type;
+  if (type.lanes == 1 && type.bits() < 32 && !type.is_float()) return cast(kUInt32, value);
+  const std::optional<DType> word = parse_dtype(format("uint{}", type.bits()));
+  if (!word) throw b.error("a match compares 8, 16, 32 or 64 bits, but `{}` is {}", value, type);
+  return cast(type.bits() == 64 ? kUInt64 : kUInt32, reinterpret(*word, value));
+}
 
 /// Folds over the `count` lanes that are `stride` apart; both are powers of two.
 Expr butterfly(Builder& b, const Expr& value, int count, int stride, const Fold& fold) {
@@ -61,13 +76,11 @@ void begin_warp_groups(Builder& b, std::vector<int> groups) {
 }
 
 Expr begin_hardware_loop(Builder& b, bool of_threads, int axis, const Expr& extent) {
-  Kernel& kernel = b.current_kernel("T.thread_binding");
+  if (!b.in_kernel()) b.begin_shapeless_kernel();
+  const Kernel& kernel = b.current_kernel("T.thread_binding");
   TW_INVARIANT(axis >= 0 && axis < 3);
   const Expr wanted = scalar::index(extent, "the extent of a thread binding");
-  // An axis that T.Kernel left out takes its extent from here.
-  if (of_threads && axis > 0 && kernel.threads[axis] == 1 && as_int(wanted) > 0 && wanted->type == kInt32) {
-    kernel.threads[axis] = static_cast<int>(wanted->int_value);
-  }
+  b.offer_extent(of_threads, axis, wanted);
   const Expr available = of_threads ? Expr(kernel.threads[axis]) : kernel.grid[axis];
   if (as_int(available) && as_int(wanted) > available->int_value) {
     throw b.error("this binding needs {} {} along {}, but the kernel has {}", wanted, of_threads ? "threads" : "blocks",
@@ -101,6 +114,14 @@ void sync_threads(Builder& b, const Expr& id, const Expr& count, bool arrive_onl
   b.emit(std::move(op));
 }
 
+Expr count_in_block(Builder& b, const Expr& predicate) {
+  if (b.in_parallel())
+    throw b.error("a vote of the block needs all threads together, so it cannot be inside T.Parallel");
+  const Var votes = b.fresh(kInt32, "votes");
+  b.emit(SyncThreads{.vote = as_vote(b, predicate), .votes = votes});
+  return votes;
+}
+
 void sync_warp(Builder& b, const Expr& mask) { b.emit(WarpExchange{.mask = as_mask(mask)}); }
 
 Expr shuffle(Builder& b, WarpExchange::Kind kind, const Expr& value, const Expr& lane, const Expr& width,
@@ -115,12 +136,22 @@ Expr shuffle(Builder& b, WarpExchange::Kind kind, const Expr& value, const Expr&
 }
 
 Expr vote(Builder& b, WarpExchange::Kind kind, const Expr& predicate, const Expr& mask) {
-  if (predicate->type.lanes != 1)
-    throw b.error("a vote takes one condition, but `{}` is {}", predicate, predicate->type);
   const bool is_ballot = kind == WarpExchange::Kind::Ballot;
   const Var result = b.fresh(is_ballot ? kUInt32 : kBool, "vote");
-  b.emit(WarpExchange{.kind = kind, .mask = as_mask(mask), .value = scalar::condition(predicate), .result = result});
+  b.emit(WarpExchange{.kind = kind, .mask = as_mask(mask), .value = as_vote(b, predicate), .result = result});
   return is_ballot ? cast(kUInt64, result) : Expr(result);
+}
+
+Expr match(Builder& b, WarpExchange::Kind kind, const Expr& value, const Expr& mask) {
+  const Var result = b.fresh(kUInt32, "matching");
+  b.emit(WarpExchange{.kind = kind, .mask = as_mask(mask), .value = as_word(b, value), .result = result});
+  return result;
+}
+
+Expr active_mask(Builder& b) {
+  const Var result = b.fresh(kUInt32, "active");
+  b.emit(WarpExchange{.kind = WarpExchange::Kind::ActiveMask, .mask = as_mask(-1), .result = result});
+  return cast(kUInt64, result);
 }
 
 Expr warp_reduce(Builder& b, Combiner combiner, const Expr& value) {

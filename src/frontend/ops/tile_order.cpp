@@ -23,7 +23,7 @@ Expr count_tiles(Builder& b, const std::vector<Expr>& digits) {
 }  // namespace
 
 std::vector<Expr> begin_persistent(Builder& b, const std::vector<Expr>& domain, const Expr& workers, const Expr& index,
-                                   const Expr& group_size) {
+                                   const Expr& group_size, int stages) {
   if (domain.empty()) throw b.error("T.Persistent needs a domain with at least one axis");
   const auto integer = [&](const Expr& value) { return b.sample(scalar::index(value, "an argument of T.Persistent")); };
   const auto extent = [&](const Expr& value) { return max(integer(value), 0); };
@@ -35,7 +35,8 @@ std::vector<Expr> begin_persistent(Builder& b, const std::vector<Expr>& domain, 
   const Expr total = count_tiles(b, digits);
   if (is_int(total, 0)) digits.assign(digits.size(), 1);
 
-  const Expr id = b.let("tile", b.begin_loop({integer(index), total, integer(workers)}));
+  const Expr id = b.let("tile", b.begin_loop({integer(index), total, integer(workers)},
+                                             {stages > 0 ? LoopKind::Pipelined : LoopKind::Serial, stages}));
   const std::vector<Expr> parts = scalar::unflatten(id, digits);
   std::vector<Expr> coordinates(parts.begin() + 1, parts.end());
   coordinates.back() = parts.front() * width + parts.back();

@@ -9,7 +9,7 @@ namespace tileweave::frontend {
 /// coordinates. Tiles are numbered through panels that are `group_size` wide along the last axis.
 /// `Builder::end_to` closes it.
 std::vector<Expr> begin_persistent(Builder& b, const std::vector<Expr>& domain, const Expr& workers, const Expr& index,
-                                   const Expr& group_size);
+                                   const Expr& group_size, int stages = 0);
 
 /// The row and column of tile `id`, counting through panels of `panel` columns (or rows) each; the last may be thinner.
 std::vector<Expr> panel_coordinates(const Expr& id, const Expr& rows, const Expr& columns, const Expr& panel,

@@ -45,7 +45,7 @@ bool differ_provably(const std::vector<Expr>& a, const std::vector<Expr>& b) {
 
 bool overruns(const Region& region, int axis) {
   if (region.buffer->scope == Scope::Global) return false;
-  const int64_t size = region.buffer->shape[axis]->int_value;
+  const int64_t size = as_int(region.buffer->shape[axis]).value_or(INT64_MAX);
   return as_int(region.origin[axis]).value_or(0) + as_int(region.extents[axis]).value_or(0) > size;
 }
 
@@ -67,7 +67,7 @@ Expr is_inside(const Region& region, const std::vector<Expr>& indices) {
   Expr inside = bool_constant(true);
   if (region.buffer->scope == Scope::Global) return inside;
   for (const int axis : region.axes) {
-    if (!overruns(region, axis) && as_int(region.extents[axis])) continue;
+    if (!overruns(region, axis) && as_int(region.extents[axis]) && as_int(region.buffer->shape[axis])) continue;
     inside = logical_and(inside, indices[axis] < region.buffer->shape[axis]);
   }
   return inside;

@@ -18,8 +18,10 @@ CudaSource emit_cuda(const std::vector<ir::ThreadKernel>& kernels, const EmitOpt
 
   CudaSource& source = module.source;
   for (const ir::ThreadKernel& kernel : kernels) {
-    // The suffix keeps it apart from `main` and from the functions of the CUDA library.
-    source.entry_names.push_back(module.names.claim(kernel.name + "_kernel"));
+    const size_t index = source.entry_names.size();
+    const bool is_named = index < options.entry_names.size() && !options.entry_names[index].empty();
+    // The suffix keeps it apart from the functions of the CUDA library.
+    source.entry_names.push_back(module.names.claim(is_named ? options.entry_names[index] : kernel.name + "_kernel"));
     if (!source.text.empty()) source.text += '\n';
     write_kernel(module, kernel, source.entry_names.back());
   }

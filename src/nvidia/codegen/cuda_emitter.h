@@ -32,6 +32,8 @@ struct EmitOptions {
   int compute_capability = 90;  // Decides which conversions the hardware has.
   std::string line_file;        // The file name that `#line` directives carry.
   Disguise disguise = Disguise::None;
+  /// What the authors call the kernels, in order. One with no name or an empty one is called after its function.
+  std::vector<std::string> entry_names;
 };
 
 /// Header-free CUDA C++ for `kernels`, in the user's names, with just the parts of the prelude that they need.

@@ -128,7 +128,9 @@ class KernelWriter {
     const std::string start = module_.names.claim("shared_address");
     line(format("extern __shared__ __align__(1024) unsigned char {}[];", memory));
     if (!uses_.addresses.empty()) line(format("const unsigned {} = __cvta_generic_to_shared({});", start, memory));
-    for (const auto& [buffer, offset] : kernel_.shared) {
+    for (const auto& [buffer, fixed, shift] : kernel_.shared) {
+      const std::string offset = shift && !is_int(shift, 0) ? format("({})", exprs_.write(cast(kInt32, shift + fixed)))
+                                                            : std::to_string(fixed);
       Storage storage{.dtype = buffer->dtype};
       if (uses_.pointers.contains(storage_of(buffer))) {
         storage.name = module_.names.claim(buffer->name);
@@ -195,7 +197,7 @@ class KernelWriter {
     enter(stmt);
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assert, ir::Invoke, ir::Atomic,
-                    ir::SyncThreads, ir::WarpExchange, ir::ExternCall, ir::Print>(stmt)) {
+                    ir::SyncThreads, ir::WarpExchange, ir::Prefetch, ir::ExternCall, ir::Print>(stmt)) {
         throw InternalError(format("a `{}` statement from {} was not lowered", stmt.name(), stmt.location()));
       }
     } catch (CompileError& error) {
@@ -292,6 +294,10 @@ class KernelWriter {
       if (arg) args.push_back(exprs_.write(arg));
     }
     define(exchange.result, warp_exchange(prelude_, exchange.kind, args));
+  }
+
+  void emit(const ir::Prefetch& prefetch) {
+    line(prefetch_statement(prelude_, prefetch.cache, exprs_.write(prefetch.address)));
   }
 
   void emit(const ir::ExternCall& call) {

@@ -29,6 +29,8 @@ std::string_view library_name(MathFunction function) {
     case MathFunction::Abs: return "fabs";
     case MathFunction::RoundEven: return "rint";
     case MathFunction::RoundAway: return "round";
+    case MathFunction::FindFirstSet: return "ffs";
+    case MathFunction::FindNthSet: return "fns";
     default: return name_of(function).substr(is_fast(function) ? 2 : 0);
   }
 }
@@ -40,13 +42,17 @@ std::string function_name(MathFunction function, DType type, Rounding rounding) 
 }
 
 /// The one instruction that computes the function for `type`, if it needs one or has one.
-std::string instruction_for(MathFunction function, DType type, Rounding rounding) {
+std::string instruction_for(const Prelude& prelude, MathFunction function, DType type, Rounding rounding) {
   const bool is_half = is_narrow_float(type) && type.scalar_bits() == 16 && type.lanes <= 2;
   const bool fuses = function == MathFunction::Fma || function == MathFunction::IeeeFma;
   if (is_half && fuses && rounding == Rounding::NearestEven) return "fma.rn." + short_name(type);
   if (propagates_nan(function) && (is_half || type == kFloat32)) {
     return format("{}.NaN.{}", name_of(function).substr(0, 3), short_name(type));
   }
+  if (function == MathFunction::ClampSymmetric && (is_half || type == kFloat32) && prelude.has_capability(86)) {
+    return "min.NaN.xorsign.abs." + short_name(type);
+  }
+  if (function == MathFunction::FastReciprocal && type == kFloat32) return "rcp.approx.ftz.f32";
   if (!takes_rounding(function) || (type != kFloat32 && type != kFloat64)) return "";
   constexpr auto kExact = std::to_array<std::string_view>({"add", "sub", "mul", "div", "fma", "sqrt", "rcp"});
   const size_t index = static_cast<size_t>(function) - static_cast<size_t>(MathFunction::IeeeAdd);
@@ -67,6 +73,9 @@ Code apply_to_integers(Prelude& prelude, MathFunction function, const std::vecto
       const Code zeros = call(is_wide ? "__clzll" : "__clz", {to_bits(prelude, x)}, kInt32);
       return c_cast(prelude, type.bits() < 32 ? infix(zeros, "-", number(32 - type.bits()), kInt32) : zeros, type);
     }
+    case MathFunction::FindFirstSet:
+      return c_cast(prelude, call(is_wide ? "__ffsll" : "__ffs", {to_bits(prelude, x)}, kInt32), type);
+    case MathFunction::FindNthSet: return instruction(prelude, "find_nth_set", "fns.b32", type, args);
     case MathFunction::MinPropagatingNan: return apply(prelude, Op::Min, args);
     case MathFunction::MaxPropagatingNan: return apply(prelude, Op::Max, args);
     case MathFunction::Fma: return apply(prelude, Op::Add, {apply(prelude, Op::Mul, {x, args[1]}), args[2]});
@@ -90,9 +99,16 @@ Code apply_to_floats(Prelude& prelude, MathFunction function, const std::vector<
       return format("return a != a ? a : b != b ? b : f{}(a, b);", name_of(function).substr(0, 3));
     });
   }
-  if (function == MathFunction::PopCount || function == MathFunction::CountLeadingZeros) {
-    throw CompileError({}, "T.{} takes integers, not {}", name_of(function), type);
+  if (function == MathFunction::ClampSymmetric) {
+    return prelude.call(name, type, args, [&](const auto&) {
+      return format("return a != a ? a : b != b ? b : copysign{}(fmin{}(fabs{}(a), fabs{}(b)), signbit(b) ? -a : a);",
+                    suffix, suffix, suffix, suffix);
+    });
   }
+  if (function == MathFunction::Ldexp)
+    return call(format("ldexp{}", suffix), {args[0], c_cast(prelude, args[1], kInt32)}, type);
+  if (function == MathFunction::IeeeRsqrt) return call("__frsqrt_rn", args, type);
+  if (counts_bits(function)) throw CompileError({}, "T.{} takes integers, not {}", name_of(function), type);
   return call(format("{}{}{}", is_fast(function) && type != kFloat64 ? "__" : "", library_name(function), suffix), args,
               type);
 }
@@ -113,11 +129,12 @@ Code apply_through_float32(Prelude& prelude, MathFunction function, const std::v
 
 Code apply(Prelude& prelude, MathFunction function, const std::vector<Code>& args, Rounding rounding) {
   const DType type = args[0].type;
-  if (const std::string ptx = instruction_for(function, type, rounding); !ptx.empty()) {
+  if (const std::string ptx = instruction_for(prelude, function, type, rounding); !ptx.empty()) {
     return instruction(prelude, function_name(function, type, rounding), ptx, type, args);
   }
   if (type.lanes > 1) {
-    const bool by_pairs = type.lanes % 2 == 0 && !instruction_for(function, type.with_lanes(2), rounding).empty();
+    const bool by_pairs =
+        type.lanes % 2 == 0 && !instruction_for(prelude, function, type.with_lanes(2), rounding).empty();
     return lanewise(prelude, function_name(function, type, rounding),
                     is_test(function) ? kBool.with_lanes(type.lanes) : type, args, by_pairs ? 2 : 1,
                     [&](const std::vector<Code>& parts) { return apply(prelude, function, parts, rounding); });

@@ -20,13 +20,13 @@ constexpr std::string_view kKeywords =
     "volatile wchar_t while xor xor_eq";
 
 constexpr std::string_view kBuiltIns =
-    "tw threadIdx blockIdx blockDim gridDim warpSize printf min max abs llabs isnan isinf isfinite half half2 half_t "
-    "bfloat16_t fp8_e4_t fp8_e5_t float2 float4 double2 int2 int4 uint2 uint4 longlong2 ulonglong2";
+    "main tw threadIdx blockIdx blockDim gridDim warpSize printf min max abs llabs isnan isinf isfinite half half2 "
+    "half_t signbit bfloat16_t fp8_e4_t fp8_e5_t float2 float4 double2 int2 int4 uint2 uint4 longlong2 ulonglong2";
 
 /// Each also has a float form that ends in `f`.
 constexpr std::string_view kMathFunctions =
     "fabs exp exp2 exp10 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cosh tanh atan erf floor ceil trunc rint "
-    "round fmod copysign pow fma fmin fmax";
+    "round fmod copysign pow fma fmin fmax asin acos asinh acosh atanh atan2 hypot ldexp";
 
 constexpr std::string_view kMacros =
     "NULL EOF NDEBUG assert offsetof errno linux unix va_arg va_copy va_end va_start TW_INLINE TL_DEVICE HUGE_VAL "

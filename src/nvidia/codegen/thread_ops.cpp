@@ -1,6 +1,8 @@
 #include "nvidia/codegen/thread_ops.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "nvidia/codegen/conversions.h"
 #include "nvidia/codegen/values.h"
@@ -123,12 +125,32 @@ Code warp_exchange(Prelude& prelude, Kind kind, const std::vector<Code>& args) {
     case Kind::Any: return call("__any_sync", args, kBool);
     case Kind::All: return call("__all_sync", args, kBool);
     case Kind::Ballot: return call("__ballot_sync", args, kUInt32);
+    case Kind::MatchAny: return call("__match_any_sync", args, kUInt32);
+    case Kind::MatchAll:
+      return prelude.call("match_all_" + short_name(args[1].type), kUInt32, args,
+                          [](const auto&) { return "int agree;\nreturn __match_all_sync(a, b, &agree);"; });
+    case Kind::ActiveMask: return call("__activemask", {}, kUInt32);
     case Kind::ShuffleXor: return shuffle(prelude, "_xor", args);
     case Kind::ShuffleUp: return shuffle(prelude, "_up", args);
     case Kind::ShuffleDown: return shuffle(prelude, "_down", args);
     case Kind::ShuffleIndex: break;
   }
   return shuffle(prelude, "", args);
+}
+
+std::string prefetch_statement(Prelude& prelude, ir::Prefetch::Cache cache, const Code& address) {
+  constexpr auto kForms = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"prefetch_l1", "prefetch.L1"},
+      {"prefetch_uniform", "prefetchu.L1"},
+      {"prefetch_l2", "prefetch.global.L2"},
+      {"prefetch_l2_evict_normal", "prefetch.global.L2::evict_normal"},
+      {"prefetch_l2_evict_last", "prefetch.global.L2::evict_last"},
+  });
+  const auto [name, instruction] = kForms.at(static_cast<size_t>(cache));
+  prelude.define(
+      std::string(name),
+      format("TW_INLINE void {}(const void* a) {{ asm volatile(\"{} [%0];\" ::\"l\"(a)); }}", name, instruction));
+  return format("tw::{}({});", name, address);
 }
 
 std::vector<std::string> print_statements(Prelude& prelude, const std::vector<std::string>& texts,

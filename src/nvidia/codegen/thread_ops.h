@@ -3,7 +3,7 @@
 #include "ir/thread_ops.h"
 #include "nvidia/codegen/prelude.h"
 
-/// Barriers, warp exchanges, printing and failing.
+/// Barriers, warp exchanges, prefetches, printing and failing.
 namespace tileweave::codegen {
 
 /// The statement that waits, or only arrives, at a named barrier.
@@ -11,6 +11,8 @@ std::string barrier_statement(const Code& id, const Code& count, bool arrive_onl
 
 /// `args` are the mask, the value, the lane and the width, as far as `kind` has them.
 Code warp_exchange(Prelude& prelude, ir::WarpExchange::Kind kind, const std::vector<Code>& args);
+
+std::string prefetch_statement(Prelude& prelude, ir::Prefetch::Cache cache, const Code& address);
 
 /// The statements that print `texts` with `values` between them. Vector values may be evaluated repeatedly.
 std::vector<std::string> print_statements(Prelude& prelude, const std::vector<std::string>& texts,

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "analysis/run_time_sizes.h"
 #include "ir/control.h"
 #include "ir/thread_ops.h"
 #include "ir/widen.h"
@@ -46,7 +47,7 @@ const Buffer& Addresser::flat(const Buffer& buffer) {
     node.strides = {1};
   } else if (context_.unit.rings.contains(buffer)) {
     node.shape = {context_.unit.storage_bytes(buffer) * 8 / buffer->dtype.bits()};
-  } else {
+  } else if (!analysis::has_run_time_size(buffer)) {
     node.shape = {product(constants_of(buffer->shape))};
   }
   return flat_[buffer] = make_buffer(std::move(node));

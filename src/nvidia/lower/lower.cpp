@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/dependence.h"
+#include "analysis/run_time_sizes.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
@@ -14,6 +15,7 @@
 #include "nvidia/lower/shared_checks.h"
 #include "nvidia/lower/shmem_calls.h"
 #include "nvidia/lower/simulator_checks.h"
+#include "nvidia/lower/unrolling.h"
 #include "nvidia/lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -32,6 +34,11 @@ constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
   return elected;
 })";
+
+/// Whether a statement of one thread may be more than thread IR.
+bool needs_lowering(const Stmt& stmt) {
+  return !stmt.is<ir::Let>() && !stmt.is<ir::Store>() && !stmt.is<ir::If>() && !stmt.is<ir::For>();
+}
 
 class KernelLowering {
  public:
@@ -58,13 +65,16 @@ class KernelLowering {
                                     .thread_index = kernel.thread_index,
                                     .grid_size = {unit_.workers},
                                     .prelude = kernel.prelude,
-                                    .body = remove_dead_code(std::move(body))},
+                                    .body = settle_unrolling(remove_dead_code(std::move(body)))},
                          .tensor_maps = context_.tensor_maps(),
                          .grid_barrier = context_.grid_barrier,
                          .starts_early = context_.starts_early};
     for (const TensorMap& map : result.tensor_maps) result.kernel.tensor_maps.push_back(map.var);
+    auto [shifts, more_bytes] = analysis::allocate_at_run_time(unit_);
+    if (!shifts.empty()) result.more_shared_bytes = more_bytes;
+    result.shared_limit = context_.target.limits.shared_bytes;
     for (const auto& [buffer, offset] : unit_.shared_offsets)
-      result.kernel.shared.push_back({addresser_.flat(buffer), offset});
+      result.kernel.shared.push_back({addresser_.flat(buffer), offset, shifts[buffer]});
     add_tensors(result);
     return result;
   }
@@ -115,8 +125,10 @@ class KernelLowering {
   Block expand(const Block& block, const Site& start, bool asynchronous) {
     return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
       const Location& at = stmt.location();
-      if (const auto* loop = stmt.as<layout::DistributedLoop>())
-        return lower_loop(*loop, at, site, asynchronous, context_);
+      if (const auto* loop = stmt.as<layout::DistributedLoop>()) {
+        const Block nest = lower_loop(*loop, at, site, asynchronous, context_);
+        return contains(loop->body, needs_lowering) ? expand(nest, site, asynchronous) : nest;
+      }
       if (const auto* copies = stmt.as<ir::AsyncCopies>()) return expand(copies->body, site, true);
       if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) {
         return gemm->tiling.is_wgmma() ? lower_wgmma(*gemm, at, site, context_)

@@ -22,6 +22,8 @@ struct LoweredKernel {
   std::vector<ir::Buffer> tensors;  // The function's own buffer for each of `kernel.tensors`.
   ir::Var grid_barrier;             // Optional: the address of a counter that is zero at launch.
   bool starts_early = false;        // It waits for its predecessor itself.
+  ir::Expr more_shared_bytes;       // Optional: what its buffers of run-time size take.
+  int64_t shared_limit = 0;         // Of all its buffers together.
 };
 
 /// The functions that the code will find defined when it runs.

@@ -1,6 +1,7 @@
 #include "nvidia/lower/manual.h"
 
 #include "ir/control.h"
+#include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/runs.h"
 #include "nvidia/lower/vectorize.h"
 
@@ -19,6 +20,7 @@ std::optional<Block> lower_copy_group(const ir::CopyGroupOp& op, const Location&
   using enum ir::CopyGroupOp::Kind;
   if (op.kind == CommitLoads) return lower_synchronization({at, ir::AsyncCopyCommit{}}, site, context);
   if (op.kind == AwaitLoads) return lower_synchronization({at, ir::AsyncCopyWait{op.pending}}, site, context);
+  if (op.kind == CommitStores) return Block{plain_instruction(at, "commit_stores", "cp.async.bulk.commit_group")};
   if (op.kind == AwaitStores) return Block{counted(at, "await_stores", "cp.async.bulk.wait_group", op.pending)};
   return Block{counted(at, "await_store_reads", "cp.async.bulk.wait_group.read", op.pending)};
 }
@@ -55,7 +57,7 @@ std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context
     return Block{op->grows ? counted(at, "raise_registers", "setmaxnreg.inc.sync.aligned.u32", op->registers)
                            : counted(at, "lower_registers", "setmaxnreg.dec.sync.aligned.u32", op->registers)};
   }
-  if (!stmt.is<ir::AsyncProxyFence>()) return std::nullopt;
+  if (!stmt.is<ir::AsyncProxyFence>()) return lower_matrix_op(stmt, context);
   return context.target.has.tma ? lower_synchronization({at, nvidia::ProxyFence{}}, site, context) : Block();
 }
 

@@ -4,7 +4,6 @@
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/lower/context.h"
-#include "support/math.h"
 
 namespace tileweave::lower {
 namespace {
@@ -20,22 +19,23 @@ TW_INLINE void outside_shared_buffer(unsigned start, int size, long long offset,
 Block check_access(const Buffer& buffer, const std::vector<Expr>& indices, DType type, bool writes, const Location& at,
                    const Site& site) {
   if (buffer->scope != Scope::Shared) return {};
-  const std::vector<int64_t> shape = constants_of(buffer->shape);
+  const std::vector<Expr>& shape = buffer->shape;
   const int64_t run = std::max(type.lanes / buffer->dtype.lanes, 1);
   Expr offset = ir::int_constant(kInt64, 0);
   bool is_inside = true;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Expr index = cast(kInt64, indices[axis]);
-    const int64_t last = shape[axis] - (axis + 1 == shape.size() ? run : 1);
+    const Expr last = shape[axis] - (axis + 1 == shape.size() ? run : 1);
     is_inside = is_inside && site.facts.proves(index >= 0) && site.facts.proves(index <= last);
     offset = offset * shape[axis] + index;
   }
   if (is_inside) return {};
-  const Stmt report =
-      invoke(at, "outside_shared_buffer", kReport,
-             {shared_address(buffer, std::vector<Expr>(shape.size(), 0)), buffer->dtype.bytes(product(shape)),
-              offset * buffer->dtype.bits() / 8, type.bytes(), writes ? 1 : 0});
-  return {{at, ir::If{logical_or(offset > product(shape) - run, offset < 0), {report}}}};
+  const Expr elements = element_count(shape);
+  const Stmt report = invoke(at, "outside_shared_buffer", kReport,
+                             {shared_address(buffer, std::vector<Expr>(shape.size(), 0)),
+                              cast(kInt32, (elements * buffer->dtype.bits() + 7) / 8),
+                              offset * buffer->dtype.bits() / 8, type.bytes(), writes ? 1 : 0});
+  return {{at, ir::If{logical_or(offset > elements - run, offset < 0), {report}}}};
 }
 
 Block check_loads(const Expr& expr, const Location& at, const Site& site) {

@@ -13,6 +13,15 @@ TW_INLINE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 })";
 
+constexpr const char* kCountVotes = R"(template <int kThreads>
+TW_INLINE int count_votes(bool vote) {
+  if constexpr (kThreads == 0) return __syncthreads_count(vote);
+  int votes;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.popc.u32 %0, 0, %2, p; }"
+               : "=r"(votes) : "r"((unsigned)vote), "n"(kThreads) : "memory");
+  return votes;
+})";
+
 Stmt barrier(layout::ThreadRange threads, const Location& at, Context& context) {
   if (threads.begin / kWarpSize == (threads.end() - 1) / kWarpSize) {
     return sync_warp(at, static_cast<uint32_t>(((uint64_t{1} << threads.count) - 1) << (threads.begin % kWarpSize)));
@@ -45,6 +54,10 @@ std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, C
     return Block{invoke(at, "cp_async_wait", kCopyWait, {}, {wait->pending})};
   if (const auto* sync = stmt.as<ir::SyncThreads>()) {
     // The user's barriers do not count the producer's threads.
+    if (sync->vote) {
+      const int voters = context.unit.producer_threads > 0 ? context.unit.threads().count : 0;
+      return Block{invoke(at, "count_votes", kCountVotes, {sync->vote}, {voters}, sync->votes)};
+    }
     const Expr count = sync->count ? sync->count : context.unit.threads().count;
     return Block{{at, ir::SyncThreads{sync->id ? sync->id : 0, count, sync->arrive_only}}};
   }

@@ -3,6 +3,7 @@
 
 #include "ir/control.h"
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/operations.h"
 
 namespace tileweave::lower {
@@ -21,34 +22,18 @@ TW_INLINE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 })";
 
-constexpr const char* kPin = R"(// Keeps the compiler from moving accesses to these registers across this point.
-TW_INLINE void {}(void* registers) {{
-  {}* r = ({}*)registers;
-  asm volatile("" : {} :: "memory");
-}})";
-
-constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, {}, unsigned long long b, bool accumulate) {{
+constexpr const char* kMultiply = R"(TW_INLINE void {}(void* result, {}, unsigned long long b, bool accumulate{}) {{
   {}* d = ({}*)result;
   asm volatile(
-      "{{ .reg .pred p; setp.ne.u32 p, %{}, 0; wgmma.mma_async.sync.aligned.{} {{"
-      "{}}}, {}, %{}, p{}; }}"
+      "{{ .reg .pred p; setp.ne.u32 p, %{}, 0; wgmma.mma_async{}.sync.aligned.{} {{"
+      "{}}}, {}, %{}{}, p{}; }}"
       : {}
-      : {}, "l"(b), "r"((unsigned)accumulate)
+      : {}, "l"(b), "r"((unsigned)accumulate){}
       : "memory");
 }})";
 
 const char* word_type(DType type) { return type == kFloat32 ? "float" : "unsigned"; }
 const char* word_constraint(DType type) { return type == kFloat32 ? "+f" : "+r"; }
-
-Stmt pin(const Buffer& registers, const Location& at) {
-  const DType type = registers->dtype;
-  const int64_t words = type.bytes(constants_of(registers->shape)[0]) / 4;
-  const std::string name = format("pin_{}_{}", words, word_type(type));
-  return invoke(
-      at, name,
-      format(kPin, name, word_type(type), word_type(type), operand_bindings(word_constraint(type), "r", words)),
-      {address_of(registers, {0})});
-}
 
 Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Location& at) {
   const ir::Gemm& gemm = op.gemm;
@@ -71,12 +56,13 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
   std::replace(name.begin(), name.end(), '.', '_');
   const int64_t words = result.bytes(op.tiling.step_n / 2) / 4;
   const int64_t b_operand = words + (from_registers ? 4 : 1);
-  const std::string definition =
-      format(kMultiply, name, from_registers ? "const unsigned* a" : "unsigned long long a", word_type(result),
-             word_type(result), b_operand + 1, shape, operand_list(0, words),
-             from_registers ? format("{{{}}}", operand_list(words, 4)) : operand_list(words, 1), b_operand, flags,
-             operand_bindings(word_constraint(result), "d", words),
-             from_registers ? operand_bindings("r", "a", 4) : "\"l\"(a)");
+  const auto if_sparse = [&](const std::string& text) { return gemm.is_sparse() ? text : ""; };
+  const std::string definition = format(
+      kMultiply, name, from_registers ? "const unsigned* a" : "unsigned long long a", if_sparse(", unsigned metadata"),
+      word_type(result), word_type(result), b_operand + 1, if_sparse(".sp"), shape, operand_list(0, words),
+      from_registers ? format("{{{}}}", operand_list(words, 4)) : operand_list(words, 1), b_operand,
+      if_sparse(format(", %{}, 0", b_operand + 2)), flags, operand_bindings(word_constraint(result), "d", words),
+      from_registers ? operand_bindings("r", "a", 4) : "\"l\"(a)", if_sparse(", \"r\"(metadata)"));
   return invoke(at, name, definition, std::move(args));
 }
 
@@ -124,7 +110,7 @@ Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {
            return Block{
                {at, ir::Store{packed, {word}, reinterpret(kUInt32, load(registers, {word * per_word}, per_word))}}};
          }));
-  block.push_back(pin(packed, at));
+  block.push_back(pin_registers(packed, at));
   return packed;
 }
 
@@ -148,15 +134,20 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
   }
   const SharedOperand b(gemm.b, gemm.transpose_b, team / tiling.teams_m % tiling.teams_n * tiling.team_columns(),
                         context);
-  append(block, {b.define(at), pin(result, at), plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
+  const Buffer metadata = gemm.is_sparse() ? context.registers_of(gemm.metadata.buffer) : Buffer();
+  if (metadata) block.push_back(pin_registers(metadata, at));
+  append(block,
+         {b.define(at), pin_registers(result, at), plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
 
   const int64_t k_steps = tiling.k / tiling.step_k;
   const auto step = [&](const Expr& m, const Expr& n, const Expr& k) {
     const Expr first = address_of(result, {(m * tiling.team_columns() + n * tiling.step_n) / 2});
     const Expr left =
-        a ? a->descriptor(m * tiling.step_m, k * tiling.step_k) : address_of(a_words, {(m * k_steps + k) * 4});
+        a ? a->descriptor(m * tiling.step_m, k * tiling.a_step()) : address_of(a_words, {(m * k_steps + k) * 4});
     const Expr accumulate = logical_or(logical_not(gemm.clear), k > 0);
-    return Block{multiply(op, {first, left, b.descriptor(n * tiling.step_n, k * tiling.step_k), accumulate}, at)};
+    std::vector<Expr> args{first, left, b.descriptor(n * tiling.step_n, k * tiling.step_k), accumulate};
+    if (metadata) args.push_back(load(metadata, {m * k_steps + k}));
+    return Block{multiply(op, std::move(args), at)};
   };
   append(block, unrolled(at, "k_step", k_steps, [&](const Expr& k) {
            return unrolled(at, "m_step", tiling.team_rows() / tiling.step_m, [&](const Expr& m) {
@@ -170,7 +161,8 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
 
 Block lower_wgmma_wait(const nvidia::WgmmaWait& wait, const Location& at, Context& context) {
   Block block{invoke(at, "wgmma_wait", kWait, {}, {wait.pending})};
-  for (const Buffer& accumulator : wait.accumulators) block.push_back(pin(context.registers_of(accumulator), at));
+  for (const Buffer& accumulator : wait.accumulators)
+    block.push_back(pin_registers(context.registers_of(accumulator), at));
   return block;
 }
 

@@ -25,7 +25,7 @@ bool types_fit(const ir::Gemm& gemm) {
   if (operand_type_name(a).empty() || operand_type_name(b).empty()) return false;
   if (is_int8(a)) return is_int8(b) && c == kInt32;
   if (a.is_float8()) return b.is_float8() && (c == kFloat32 || c == kFloat16);
-  if (a == kFloat64) return b == a && c == a;
+  if (a == kFloat64) return b == a && c == a && !gemm.is_sparse();
   return operand_type_name(a) == operand_type_name(b) && (c == kFloat32 || (a == kFloat16 && c == kFloat16));
 }
 
@@ -67,6 +67,7 @@ std::optional<GemmTiling> with_teams(GemmTiling tiling, ir::WarpPolicy policy, c
 }
 
 GemmTiling unsplit(GemmTiling::Instruction instruction, const ir::Gemm& gemm, layout::ThreadRange threads) {
+  const int held = std::max(kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits(), kLeastDepth);
   return {.instruction = instruction,
           .threads = threads,
           .m = gemm.m(),
@@ -74,7 +75,8 @@ GemmTiling unsplit(GemmTiling::Instruction instruction, const ir::Gemm& gemm, la
           .k = gemm.k(),
           .step_m = instruction == GemmTiling::Instruction::Wgmma ? 64 : 16,
           .step_n = 8,
-          .step_k = std::max(kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits(), kLeastDepth)};
+          .step_k = gemm.is_sparse() ? 2 * held : held,
+          .sparse = gemm.is_sparse()};
 }
 
 /// `lanes`, then the digits that number warps and teams. A tile without an M or an N axis is replicated instead.
@@ -88,6 +90,11 @@ Digits thread_digits(const GemmTiling& tiling, Digits lanes, int m_axis, int n_a
 
 }  // namespace
 
+std::string_view GemmTiling::mnemonic() const {
+  if (sparse) return is_wgmma() ? "wgmma.sp" : "mma.sp";
+  return is_wgmma() ? "wgmma" : "mma.sync";
+}
+
 RegisterLayout GemmTiling::accumulator_layout() const {
   return {{m, n},
           threads,
@@ -98,20 +105,21 @@ RegisterLayout GemmTiling::accumulator_layout() const {
 RegisterLayout GemmTiling::a_layout(bool transposed) const {
   const int m_axis = transposed ? 1 : 0;
   const int k_axis = 1 - m_axis;
-  const int64_t packed = step_k / 8;
-  return {transposed ? std::vector{k, m} : std::vector{m, k},
+  const int64_t packed = a_step() / 8;
+  const int64_t held = k / step_k * a_step();
+  return {transposed ? std::vector{held, m} : std::vector{m, held},
           threads,
           thread_digits(*this, {{4, k_axis, packed}, {8, m_axis, 1}}, m_axis, Digit::kNoAxis),
           {{packed, k_axis, 1},
            {2, m_axis, 8},
-           {k / (4 * packed), k_axis, 4 * packed},
+           {held / (4 * packed), k_axis, 4 * packed},
            {team_rows() / step_m, m_axis, step_m}}};
 }
 
 RegisterLayout GemmTiling::b_layout(bool transposed) const {
   const int n_axis = transposed ? 0 : 1;
   const int k_axis = 1 - n_axis;
-  const int64_t packed = step_k / 8;
+  const int64_t packed = a_step() / 8;
   return {transposed ? std::vector{n, k} : std::vector{k, n},
           threads,
           thread_digits(*this, {{4, k_axis, packed}, {8, n_axis, 1}}, Digit::kNoAxis, n_axis),
@@ -198,11 +206,12 @@ void GemmTiling::fields(ir::Fields& f) {
   f.data("step_k", step_k);
   f.data("teams_m", teams_m, 1);
   f.data("teams_n", teams_n, 1);
+  f.data("sparse", sparse);
 }
 
 std::string to_text(const GemmTiling& tiling) {
-  return format("{} m{}n{}k{} on {} x {} teams", tiling.is_wgmma() ? "wgmma" : "mma.sync", tiling.step_m, tiling.step_n,
-                tiling.step_k, tiling.teams_m, tiling.teams_n);
+  return format("{} m{}n{}k{} on {} x {} teams", tiling.mnemonic(), tiling.step_m, tiling.step_n, tiling.step_k,
+                tiling.teams_m, tiling.teams_n);
 }
 
 }  // namespace tileweave::nvidia

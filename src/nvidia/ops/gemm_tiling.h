@@ -9,7 +9,8 @@
 
 namespace tileweave::nvidia {
 
-/// Every tensor-core instruction takes this many bytes of K. Doubles go two instructions deep, and so lie like tf32.
+/// Every tensor-core instruction takes this many bytes of a row of A. Doubles go two instructions deep, and so lie like
+/// tf32.
 inline constexpr int kInstructionDepthBytes = 32;
 
 /// How tensor cores carry out one gemm.
@@ -24,11 +25,14 @@ struct GemmTiling {
   int64_t m = 0, n = 0, k = 0;
   int64_t step_m = 0, step_n = 0, step_k = 0;
   int64_t teams_m = 1, teams_n = 1;
+  bool sparse = false;  // A holds half of `k`, and of each step.
 
   bool is_wgmma() const { return instruction == Instruction::Wgmma; }
   int team_size() const { return is_wgmma() ? layout::kWarpgroupSize : layout::kWarpSize; }
   int64_t team_rows() const { return m / teams_m; }
   int64_t team_columns() const { return n / teams_n; }
+  int64_t a_step() const { return sparse ? step_k / 2 : step_k; }
+  std::string_view mnemonic() const;
 
   /// The registers that one instruction takes are consecutive in each of these. Operands are in storage order.
   layout::RegisterLayout accumulator_layout() const;

@@ -5,6 +5,10 @@ namespace tileweave::nvidia {
 using ir::Access;
 using ir::Region;
 
+std::vector<Region> TensorGemm::operands() const {
+  return gemm.is_sparse() ? std::vector{gemm.a, gemm.b, gemm.metadata} : std::vector{gemm.a, gemm.b};
+}
+
 void TensorGemm::fields(ir::Fields& f) {
   gemm.fields(f);
   f.data("tiling", tiling);
@@ -13,7 +17,7 @@ void TensorGemm::fields(ir::Fields& f) {
 void TensorGemm::effects(ir::Effects& e) const {
   const bool async = tiling.is_wgmma();
   if (async && gemm.completion == ir::Gemm::Completion::InOrder) e.computes_asynchronously = true;
-  for (const Region& operand : {gemm.a, gemm.b}) {
+  for (const Region& operand : operands()) {
     e.accesses.push_back({.region = operand, .kind = Access::Kind::Read, .async_proxy = async, .ends = !async});
   }
   e.accesses.push_back({gemm.c, is_int(gemm.clear, 1) ? Access::Kind::Write : Access::Kind::Update});

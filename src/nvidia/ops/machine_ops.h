@@ -11,13 +11,17 @@
 /// Tile operations whose instruction has been chosen, and the waits and fences that those instructions need.
 namespace tileweave::nvidia {
 
-/// A gemm on tensor cores. Operands in registers are whole fragments in the tiling's layouts.
+/// A gemm on tensor cores. Operands in registers are whole fragments in the tiling's layouts, and the
+/// metadata of a sparse one is the tile of words that nvidia/ops/sparse_metadata.h describes.
 /// With wgmma it only starts the work, as one group; a `WgmmaWait` ends it.
 struct TensorGemm {
   static constexpr std::string_view kName = "tensor_gemm";
   static constexpr bool kCollective = true;
   ir::Gemm gemm;
   GemmTiling tiling;
+
+  /// All that it only reads.
+  std::vector<ir::Region> operands() const;
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;

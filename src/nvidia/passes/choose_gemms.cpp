@@ -2,8 +2,10 @@
 
 #include "ir/control.h"
 #include "ir/manual_ops.h"
+#include "ir/matrix_ops.h"
 #include "ir/visit.h"
 #include "nvidia/ops/machine_ops.h"
+#include "nvidia/ops/sparse_metadata.h"
 #include "nvidia/passes/passes.h"
 #include "support/math.h"
 #include "target/occupancy.h"
@@ -80,13 +82,12 @@ class GemmChooser {
 
   bool wgmma_can_read_operands(const GemmTiling& tiling, const Refusal& refuse) const {
     const bool a_in_registers = gemm_.a.buffer->scope == Scope::Fragment;
-    return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, tiling.step_m, tiling, refuse)) &&
-           has_descriptor(gemm_.b, gemm_.transpose_b, tiling.step_n, tiling, refuse);
+    return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, tiling.step_m, tiling.a_step(), refuse)) &&
+           has_descriptor(gemm_.b, gemm_.transpose_b, tiling.step_n, tiling.step_k, refuse);
   }
 
-  /// Whether a wgmma descriptor can describe each `step` lines of a shared operand.
-  bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, const GemmTiling& tiling,
-                      const Refusal& refuse) const {
+  /// Whether a wgmma descriptor can describe each `step` lines by `depth` of a shared operand.
+  bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, int64_t depth, const Refusal& refuse) const {
     const Buffer& buffer = operand.buffer;
     const int rank = buffer->rank();
     if (buffer->scope != Scope::Shared && unit_.temporaries.contains(buffer))
@@ -110,7 +111,9 @@ class GemmChooser {
     if (!k_is_last && step % panel != 0 && panel % step != 0)
       return refuse("`{}` is stored in panels of {} columns, which steps of {} would straddle", buffer->name, panel,
                     step);
-    const int64_t columns = k_is_last ? tiling.step_k : std::min(step, panel);
+    if (k_is_last && panel < depth)
+      return refuse("`{}` is stored in panels of {} columns, and a step takes {}", buffer->name, panel, depth);
+    const int64_t columns = k_is_last ? depth : std::min(step, panel);
     if (site_.facts.divides(8, operand.origin[rank - 2]) && site_.facts.divides(columns, operand.origin[rank - 1]))
       return true;
     return refuse("the tile is not known to start at a multiple of 8 rows and {} columns of `{}`", columns,
@@ -121,6 +124,7 @@ class GemmChooser {
     check_length(tiling, at_);
     if (gemm_.a.buffer->scope != Scope::Shared) read_from_registers(gemm_.a, tiling.a_layout(gemm_.transpose_a));
     if (gemm_.b.buffer->scope != Scope::Shared) read_from_registers(gemm_.b, tiling.b_layout(gemm_.transpose_b));
+    if (gemm_.is_sparse()) load_metadata(tiling);
     if (!claim(gemm_.c, tiling.accumulator_layout())) {
       const Region original = gemm_.c;
       unit_.remarks
@@ -139,6 +143,17 @@ class GemmChooser {
     if (storage_of(operand.buffer) != storage_of(gemm_.c.buffer) && claim(operand, layout)) return;
     move_operand(operand, Scope::Fragment);
     claim(operand, layout);
+  }
+
+  void load_metadata(const GemmTiling& tiling) {
+    const layout::RegisterLayout layout = metadata_layout(tiling, gemm_.a.buffer->dtype);
+    const Buffer words =
+        unit_.add_temporary(gemm_.metadata.buffer->name + "_words", kUInt32, Scope::Fragment, layout.shape(), at_);
+    // The previous iteration's gemm may still be reading these registers, of which its author knows nothing.
+    if (gemm_.completion != Gemm::Completion::InOrder) before_.emplace_back(at_, ir::GemmWait{0});
+    before_.push_back(gather_metadata(gemm_, words, at_));
+    gemm_.metadata = Region::whole(words);
+    claim(gemm_.metadata, layout);
   }
 
   /// Gives a whole fragment this layout, unless it has another.
@@ -167,6 +182,7 @@ class GemmChooser {
 
   /// The general path: each element of the result is a dot product in one thread.
   Stmt as_loop() {
+    TW_INVARIANT(!gemm_.is_sparse());
     unit_.remarks.add(Remark::Kind::Instruction, at_, "FMA loop, without tensor cores");
     for (Region* operand : {&gemm_.a, &gemm_.b}) {
       const bool is_result = storage_of(operand->buffer) == storage_of(gemm_.c.buffer);
@@ -202,14 +218,50 @@ class GemmChooser {
   Block before_, after_;
 };
 
+layout::Digits digits_of(const std::vector<ir::PlaceDigit>& places) {
+  layout::Digits digits;
+  for (const auto& [extent, axis, stride] : places) digits.push_back({extent, axis, stride});
+  return digits;
+}
+
+/// A fragment that already has another layout, or that has had to leave the registers, goes through a stand-in.
+Block place_registers(CompilationUnit& unit, ir::RegisterMove move, const Location& at, const Site& site) {
+  const Buffer fragment = move.fragment;
+  int64_t threads = 1;
+  for (const ir::PlaceDigit& digit : move.thread_digits) threads *= digit.extent;
+  if (threads != site.threads.count) {
+    throw CompileError(at, "the T.Fragment of `{}` spreads it over {} threads, but {} run this", fragment->name,
+                       threads, site.threads);
+  }
+  const layout::RegisterLayout layout(constants_of(fragment->shape), site.threads, digits_of(move.thread_digits),
+                                      digits_of(move.register_digits));
+  const Expr count = move.values->shape[0];
+  if (!site.facts.proves(move.first >= 0) || !site.facts.proves(move.first + count <= layout.registers())) {
+    throw CompileError(at,
+                       "each thread has {} registers of `{}`, and the {} from `{}` on are not known to be among them",
+                       layout.registers(), fragment->name, count, move.first);
+  }
+  if (fragment->scope == Scope::Fragment && !fragment->view_of &&
+      unit.fragment_layouts.try_emplace(fragment, layout).first->second == layout) {
+    return {{at, move}};
+  }
+  move.fragment = unit.add_temporary(fragment->name + "_tile", fragment->dtype, Scope::Fragment, layout.shape(), at);
+  unit.fragment_layouts.emplace(move.fragment, layout);
+  Block block{{at, ir::Copy{Region::whole(fragment), Region::whole(move.fragment)}}, {at, move}};
+  if (move.to_fragment) block.emplace_back(at, ir::Copy{Region::whole(move.fragment), Region::whole(fragment)});
+  return block;
+}
+
 }  // namespace
 
 void choose_gemms(CompilationUnit& unit, const Setup& setup) {
   const int registers = registers_for_gemms(unit, setup);
-  unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
-    return stmt.is<Gemm>() ? std::optional(GemmChooser(unit, stmt, site, registers).choose(setup.target))
-                           : std::nullopt;
-  });
+  unit.kernel.body =
+      rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
+        if (const auto* move = stmt.as<ir::RegisterMove>()) return place_registers(unit, *move, stmt.location(), site);
+        if (stmt.is<Gemm>()) return GemmChooser(unit, stmt, site, registers).choose(setup.target);
+        return std::nullopt;
+      });
 }
 
 }  // namespace tileweave::nvidia

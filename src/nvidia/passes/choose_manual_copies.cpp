@@ -80,7 +80,7 @@ class CopyChooser {
   /// Tells each wait what it waits for.
   std::optional<Block> complete(const Stmt& stmt, const Site& site) const {
     const Location& at = stmt.location();
-    if (const auto* group = stmt.as<CopyGroupOp>(); group != nullptr && group->kind != CopyGroupOp::Kind::CommitLoads) {
+    if (const auto* group = stmt.as<CopyGroupOp>(); group != nullptr && group->waits()) {
       CopyGroupOp wait = *group;
       for (const auto& [buffer, threads] : wait.kind == CopyGroupOp::Kind::AwaitLoads ? loaded_ : stored_) {
         if (threads.overlaps(site.threads)) wait.buffers.push_back(buffer);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/run_time_sizes.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
@@ -54,6 +55,9 @@ class BarrierEmulator {
     const Buffer parity = unit_.add_temporary("parity", kInt32, Scope::Local, {}, at);
     unit_.shared_offsets[barrier] = unit_.shared_bytes;
     unit_.shared_bytes += round_up(unit_.storage_bytes(barrier), 16);
+    for (auto& [buffer, offset] : unit_.shared_offsets) {
+      if (analysis::has_run_time_size(buffer)) offset = unit_.shared_bytes;
+    }
     setup_.emplace_back(at, ir::If{equals(unit_.thread, 0), {{at, ir::MbarrierInit{barrier, {threads.count}}}}});
     setup_.emplace_back(at, ir::Store{parity, {}, 0});
     unit_.remarks.against(at, "hardware barrier")("{} are not whole warps, and synchronise on an mbarrier", threads)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <span>
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "analysis/manual.h"
@@ -53,7 +54,6 @@ class ChannelFinder {
         remarks_(remarks),
         strategy_(strategy),
         unknown_(unknown),
-        effects_(effects_of(unit.kernel.body)),
         exposed_(analysis::exposed_buffers(unit.kernel.body)),
         communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)),
         found_{.alignment = unit.alignment} {
@@ -62,8 +62,11 @@ class ChannelFinder {
 
   ChannelSet find() && {
     search(unit_.kernel.body, Site::at_start(unit_), 0);
+    std::map<Buffer, int64_t> accesses;
+    for (const ir::Access& access : effects_of(unit_.kernel.body).accesses)
+      ++accesses[storage_of(access.region.buffer)];
     std::erase_if(candidates_, [&](const auto& entry) {
-      if (entry.second.accesses == count_accesses(effects_, entry.first)) return false;
+      if (entry.second.accesses == accesses[entry.first]) return false;
       remarks_
           .against(entry.second.at, "TMA")("`{}` is also written otherwise, or read outside this copy's block",
                                            entry.first->name)
@@ -95,9 +98,17 @@ class ChannelFinder {
  private:
   void search(const Block& block, Site site, int depth) {
     const int block_number = blocks_++;
+    std::map<Buffer, size_t> last_uses;
+    if (std::ranges::any_of(block, fills_shared_tile)) {
+      for (size_t position = 0; position < block.size(); ++position) {
+        for (const Buffer& buffer : ir::buffers_of({block[position]})) last_uses[buffer] = position;
+      }
+    }
     for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
       const Stmt& stmt = block[position];
-      if (fills_shared_tile(stmt)) consider(block, block_number, position, site, depth);
+      if (fills_shared_tile(stmt))
+        consider(std::span(block).first(last_uses.at(as_copy(stmt).dst.buffer) + 1), block_number, position, site,
+                 depth);
       if (unknown_.diverges(stmt)) {
         refuse_fills_in(stmt);
         continue;
@@ -138,7 +149,8 @@ class ChannelFinder {
     return refuse("it can pad `{}` only with zeros", tensor->name);
   }
 
-  void consider(const Block& block, int block_number, size_t position, const Site& site, int depth) {
+  /// `block` ends with the last use of the buffer.
+  void consider(std::span<const Stmt> block, int block_number, size_t position, const Site& site, int depth) {
     const Stmt& fill = block[position];
     const Refusal refuse = remarks_.against(fill.location(), "TMA");
     if (!producer_can_do(fill, refuse)) return;
@@ -186,7 +198,6 @@ class ChannelFinder {
   Remarks& remarks_;
   const Strategy& strategy_;
   const analysis::Variance& unknown_;
-  ir::Effects effects_;
   std::set<Buffer> exposed_;
   bool communicates_;
   std::map<Buffer, Candidate> candidates_;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ir/control.h"
+#include "ir/matrix_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "nvidia/ops/manual_ops.h"
@@ -17,11 +18,12 @@ constexpr int kOldest = 8;  // No wait leaves a group of this age running.
 
 /// A gemm that may be under way, on a path where `age` others have started since.
 struct Running {
-  Buffer a, b, accumulator;
+  std::set<Buffer> operands;
+  Buffer accumulator;
   ThreadRange threads;
   int age = 0;
 
-  auto key() const { return std::tie(a, b, accumulator, threads, age); }
+  auto key() const { return std::tie(operands, accumulator, threads, age); }
   bool operator<(const Running& other) const { return key() < other.key(); }
 };
 
@@ -35,7 +37,7 @@ class WaitFollower {
     for (const Stmt& stmt : block) {
       const Location& at = stmt.location();
       if (const auto* op = stmt.as<TensorGemm>(); op != nullptr && op->tiling.is_wgmma()) {
-        start(op->gemm, threads, state);
+        start(*op, threads, state);
         TensorGemm detached = *op;
         detached.gemm.completion = Completion::AtWait;
         result.emplace_back(at, detached);
@@ -43,6 +45,8 @@ class WaitFollower {
       } else if (const auto* given = stmt.as<ir::GemmWait>()) {
         wait(given->pending, threads, at, state, result);
       } else {
+        const auto* own = stmt.as<ir::WarpgroupOp>();
+        if (own != nullptr && own->kind == ir::WarpgroupOp::Kind::Commit) close_group(threads, state);
         result.push_back(enter(stmt, threads, state));
       }
     }
@@ -50,8 +54,15 @@ class WaitFollower {
   }
 
  private:
-  static void start(const ir::Gemm& gemm, ThreadRange threads, State& state) {
-    State next{{gemm.a.buffer, gemm.b.buffer, gemm.c.buffer, threads}};
+  static void start(const TensorGemm& op, ThreadRange threads, State& state) {
+    Running started{.accumulator = op.gemm.c.buffer, .threads = threads};
+    for (const Region& operand : op.operands()) started.operands.insert(operand.buffer);
+    close_group(threads, state);
+    state.insert(started);
+  }
+
+  static void close_group(ThreadRange threads, State& state) {
+    State next;
     for (Running running : state) {
       if (running.threads.overlaps(threads)) running.age = std::min(running.age + 1, kOldest);
       next.insert(running);
@@ -66,7 +77,7 @@ class WaitFollower {
     std::erase_if(state, [&](const Running& running) {
       has_work = has_work || running.threads.overlaps(threads);
       if (!running.threads.overlaps(threads) || running.age < pending) return false;
-      operands.insert({running.a, running.b});
+      operands.insert(running.operands.begin(), running.operands.end());
       accumulators.insert(running.accumulator);
       return threads.contains(running.threads);
     });

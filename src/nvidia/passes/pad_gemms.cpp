@@ -1,4 +1,7 @@
+#include <utility>
+
 #include "ir/manual_ops.h"
+#include "ir/sparse_gemm.h"
 #include "ir/visit.h"
 #include "nvidia/ops/gemm_tiling.h"
 #include "nvidia/passes/passes.h"
@@ -101,7 +104,7 @@ std::optional<Block> pad_gemm(CompilationUnit& unit, const Stmt& stmt, layout::T
   const auto is_result = [&](const Region& operand) { return storage_of(operand.buffer) == storage_of(gemm.c.buffer); };
   // Tensor cores would round wider operands, which the plain loop does not.
   const int bits = gemm.a.buffer->dtype.bits();
-  if ((bits != 8 && bits != 16) || is_result(gemm.a) || is_result(gemm.b) ||
+  if (gemm.is_sparse() || (bits != 8 && bits != 16) || is_result(gemm.a) || is_result(gemm.b) ||
       gemm.m() * gemm.n() * gemm.k() < target.tuning.least_padded_products_per_thread * threads.count) {
     return std::nullopt;
   }
@@ -115,13 +118,43 @@ std::optional<Block> pad_gemm(CompilationUnit& unit, const Stmt& stmt, layout::T
   return block;
 }
 
+/// wgmma takes nothing that `mma.sp` does not, once the operands are widened where it lacks their type.
+bool has_sparse_instruction(Gemm gemm, layout::ThreadRange threads, const target::Target& target,
+                            const Refusal& refuse) {
+  if (gemm.metadata.buffer->dtype.bits() < 8) return refuse("the metadata is in words of less than a byte");
+  if (tile_for_mma_sync(gemm, threads, target, refuse)) return true;
+  for (Region* operand : {&gemm.a, &gemm.b}) {
+    ir::BufferNode wide = *operand->buffer;
+    wide.dtype = wider_operand_type(wide.dtype).value_or(wide.dtype);
+    operand->buffer = make_buffer(std::move(wide));
+  }
+  return tile_for_mma_sync(gemm, threads, target).has_value();
+}
+
+std::optional<Block> densify(CompilationUnit& unit, const Stmt& stmt, layout::ThreadRange threads,
+                             const target::Target& target) {
+  Gemm gemm = *stmt.as<Gemm>();
+  const Location& at = stmt.location();
+  if (!gemm.is_sparse() || has_sparse_instruction(gemm, threads, target, unit.remarks.against(at, "mma.sp")))
+    return std::nullopt;
+  const Buffer& a = gemm.a.buffer;
+  const Buffer dense = unit.add_temporary(a->name + "_dense", a->dtype, Scope::Shared, {gemm.m(), gemm.k()}, at);
+  unit.remarks.add(Remark::Kind::Inserted, at, "writes `{}` out with its zeros, for a dense gemm", a->name);
+  // Its author cannot know when that buffer is free again.
+  const bool is_detached = std::exchange(gemm.completion, Gemm::Completion::InOrder) != Gemm::Completion::InOrder;
+  Block block = densified(gemm, dense, at);
+  if (is_detached) block.emplace_back(at, ir::GemmWait{0});
+  return block;
+}
+
 }  // namespace
 
 void pad_gemms(CompilationUnit& unit, const Setup& setup) {
-  const auto pad = [&](const Stmt& stmt, const Site& site) {
-    return stmt.is<Gemm>() ? pad_gemm(unit, stmt, site.threads, setup.target) : std::nullopt;
-  };
-  unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit), pad);
+  for (const auto step : {densify, pad_gemm}) {
+    unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
+      return stmt.is<Gemm>() ? step(unit, stmt, site.threads, setup.target) : std::nullopt;
+    });
+  }
 }
 
 }  // namespace tileweave::nvidia

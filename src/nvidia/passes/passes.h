@@ -27,9 +27,11 @@ void settle_gemm_waits(CompilationUnit& unit, const Setup& setup);
 void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
 
 /// Pads with zeros each gemm whose shape alone keeps it from tensor cores, unless a plain loop would do as well.
+/// A sparse gemm that no sparse instruction takes first gets its own zeros back.
 void pad_gemms(CompilationUnit& unit, const Setup& setup);
 
 /// Turns each `Gemm` into a `TensorGemm`, fixing the layouts of its fragments, or else into a loop.
+/// Also gives the fragment of each `RegisterMove` the layout that it names.
 void choose_gemms(CompilationUnit& unit, const Setup& setup);
 
 /// Where the author's waits for gemms remain, leaves every wgmma to them, and makes each a `WgmmaWait`.

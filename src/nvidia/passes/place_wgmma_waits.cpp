@@ -22,27 +22,34 @@ bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel)
          (next.gemm.c.buffer == first.gemm.c.buffer && !same_shape);
 }
 
+bool fills_shared_memory(const Stmt& stmt) {
+  return std::ranges::any_of(effects_of(stmt).accesses, [](const ir::Access& access) {
+    return access.writes() && access.begins && access.region.buffer->scope == Scope::Shared;
+  });
+}
+
 void add_once(std::vector<Buffer>& buffers, const Buffer& buffer) {
   if (std::ranges::find(buffers, buffer) == buffers.end()) buffers.push_back(buffer);
 }
 
 void end_gemm(const Stmt& stmt, bool frees_accumulator, WgmmaWait& wait) {
-  const ir::Gemm& gemm = stmt.as<TensorGemm>()->gemm;
-  add_once(wait.operands, gemm.a.buffer);
-  add_once(wait.operands, gemm.b.buffer);
-  if (frees_accumulator) add_once(wait.accumulators, gemm.c.buffer);
+  const TensorGemm& op = *stmt.as<TensorGemm>();
+  for (const Region& operand : op.operands()) add_once(wait.operands, operand.buffer);
+  if (frees_accumulator) add_once(wait.accumulators, op.gemm.c.buffer);
 }
 
 /// Straight-line code. Nothing is left running at its end, or across any control flow with collectives.
 class WaitPlacer {
  public:
-  explicit WaitPlacer(const ir::Kernel& kernel) : kernel_(kernel) {}
+  WaitPlacer(const ir::Kernel& kernel, size_t most_behind) : kernel_(kernel), most_behind_(most_behind) {}
 
   void add(const Stmt& stmt) {
     size_t needed = 0;
     for (size_t i = 0; i < running_.size(); ++i) {
       if (must_wait(stmt, running_[i].gemm, kernel_)) needed = i + 1;
     }
+    if (running_.size() > most_behind_ && fills_shared_memory(stmt))
+      needed = std::max(needed, running_.size() - most_behind_);
     if (stmt.is<ir::ChannelRelease>() && needed > 0) {
       running_[needed - 1].releases.push_back(stmt);
       return;
@@ -82,6 +89,7 @@ class WaitPlacer {
   }
 
   const ir::Kernel& kernel_;
+  size_t most_behind_;  // The gemms that may still hold their tiles while another tile is filled.
   std::deque<Running> running_;
   Block result_;
 };
@@ -116,16 +124,17 @@ std::optional<Block> wait_one_iteration_late(const Stmt& stmt, const Site& site,
   return site.facts.proves(loop.extent > 0) ? result : Block{{at, ir::If{loop.extent > 0, result}}};
 }
 
-Block place_waits(const Block& block, Site site, const ir::Kernel& kernel) {
-  WaitPlacer placer(kernel);
+Block place_waits(const Block& block, Site site, const ir::Kernel& kernel, size_t most_behind) {
+  WaitPlacer placer(kernel, most_behind);
   for (const Stmt& stmt : block) {
     if (stmt.is_collective() || !ir::contains({stmt}, is_wgmma)) {
       placer.add(stmt);
     } else if (const auto late = stmt.is<ir::For>() ? wait_one_iteration_late(stmt, site, kernel) : std::nullopt) {
       for (const Stmt& part : *late) placer.add(part);
     } else {
-      placer.add(map_blocks(
-          stmt, site, [&](const Block& nested, const Site& inside) { return place_waits(nested, inside, kernel); }));
+      placer.add(map_blocks(stmt, site, [&](const Block& nested, const Site& inside) {
+        return place_waits(nested, inside, kernel, most_behind);
+      }));
     }
     site.step_over(stmt);
   }
@@ -134,8 +143,10 @@ Block place_waits(const Block& block, Site site, const ir::Kernel& kernel) {
 
 }  // namespace
 
-void place_wgmma_waits(CompilationUnit& unit, const Setup& /*setup*/) {
-  unit.kernel.body = place_waits(unit.kernel.body, Site::at_start(unit), unit.kernel);
+void place_wgmma_waits(CompilationUnit& unit, const Setup& setup) {
+  // One gemm runs and one is queued. More would hide nothing, and each keeps its tiles from being reused.
+  const size_t most_behind = setup.strategy.frugal ? 0 : 2;
+  unit.kernel.body = place_waits(unit.kernel.body, Site::at_start(unit), unit.kernel, most_behind);
 }
 
 }  // namespace tileweave::nvidia

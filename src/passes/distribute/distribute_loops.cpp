@@ -2,12 +2,14 @@
 
 #include "analysis/variance.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/distribute/all_reduce.h"
 #include "passes/distribute/layout_conversion.h"
 #include "passes/distribute/loop_forms.h"
 #include "passes/distribute/loop_summary.h"
+#include "passes/distribute/slice_loops.h"
 #include "passes/normalize/fragment_stores.h"
 #include "passes/passes.h"
 
@@ -29,7 +31,9 @@ Block elect_one_replica(const Block& body, const Expr& first, const Location& at
   return ir::rewrite(body, [&](const Stmt& stmt) -> std::optional<Block> {
     ir::Effects own;
     stmt.declare_effects(own);
-    if (!own.opaque && !writes_to(own, Scope::Shared) && !writes_to(own, Scope::Global)) return std::nullopt;
+    const bool signals = stmt.is<ir::MbarrierOp>() && stmt.as<ir::MbarrierOp>()->kind != ir::MbarrierOp::Kind::Wait;
+    if (!own.opaque && !signals && !writes_to(own, Scope::Shared) && !writes_to(own, Scope::Global))
+      return std::nullopt;
     return Block{{stmt.location(), ir::If{first, {stmt}}}};
   });
 }
@@ -53,7 +57,9 @@ class Distributor {
   Block loop(const Stmt& parallel, const Site& site) {
     const LoopSummary summary(parallel, site);
     const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
-    const LayoutConversion conversion(unit_, summary.unserved(layout, unit_.fragment_layouts), parallel, site);
+    const std::set<Buffer> unserved = summary.unserved(layout, unit_.fragment_layouts);
+    if (const std::optional<Stmt> wider = widened(parallel, summary, unserved, site)) return loop(*wider, site);
+    const LayoutConversion conversion(unit_, unserved, parallel, site);
     const Location& at = parallel.location();
     if (summary.misaligned() && unit_.remarks.wanted) {
       analysis::Alignment(unit_.alignment)
@@ -62,6 +68,18 @@ class Distributor {
     Block body = replace_buffers(parallel.as<ir::Parallel>()->body, conversion.stand_ins());
     if (layout.replicas() > 1) body = elect_one_replica(body, layout.is_first_replica(site.thread), at);
     return conversion.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});
+  }
+
+  /// The loop over all of a fragment that it takes a slice of, if that sends less through shared memory.
+  std::optional<Stmt> widened(const Stmt& parallel, const LoopSummary& summary, const std::set<Buffer>& unserved,
+                              const Site& site) const {
+    const FragmentLayouts& layouts = unit_.fragment_layouts;
+    for (const FragmentAccess& access : summary.accesses()) {
+      if (!unserved.contains(access.fragment) || layouts.at(access.fragment).threads() != site.threads) continue;
+      std::optional<Stmt> wider = over_whole_fragment(parallel, access, site, variance_);
+      if (wider && LoopSummary(*wider, site).converted_bytes(layouts) < summary.converted_bytes(layouts)) return wider;
+    }
+    return std::nullopt;
   }
 
   /// Each thread folds its own elements, the threads combine their results, and an ordinary loop delivers them.

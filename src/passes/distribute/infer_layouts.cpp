@@ -52,18 +52,18 @@ Survey take_survey(const CompilationUnit& unit) {
 
 /// Loops that a known layout decides come first, and large ones before small: a small fragment then gets the
 /// replication that the large loop's broadcast needs.
-using Urgency = std::tuple<bool, int64_t, bool>;
-Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known) {
+using Urgency = std::tuple<bool, bool, int64_t, bool>;
+Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known, bool slices_first) {
   const bool is_decided =
       std::any_of(loop.accesses().begin(), loop.accesses().end(),
                   [&](const FragmentAccess& access) { return access.covers_loop && known.contains(access.fragment); });
-  return {is_decided, loop.iterations(), loop.touches_memory()};
+  return {is_decided, slices_first && loop.shares_out_a_slice(), loop.iterations(), loop.touches_memory()};
 }
 
-void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
+FragmentLayouts propagated(const std::vector<LoopSummary>& loops, FragmentLayouts known, bool slices_first) {
   // A loop is queued again whenever one of its fragments gets a layout. Among equals the earliest comes first.
   std::priority_queue<std::pair<Urgency, ptrdiff_t>> queue;
-  const auto enqueue = [&](ptrdiff_t number) { queue.emplace(urgency(loops[number], known), -number); };
+  const auto enqueue = [&](ptrdiff_t number) { queue.emplace(urgency(loops[number], known, slices_first), -number); };
   std::map<Buffer, std::set<ptrdiff_t>> users;
   for (ptrdiff_t number = 0; number < std::ssize(loops); ++number) {
     enqueue(number);
@@ -87,6 +87,25 @@ void propagate(const std::vector<LoopSummary>& loops, FragmentLayouts& known) {
       }
     }
   }
+  return known;
+}
+
+/// A loop over all of a fragment may give each row to a few threads, and leave the rest idle in a loop over one row. If
+/// so, and it costs the other loops nothing, the loops over slices choose first.
+FragmentLayouts best_layouts(const std::vector<LoopSummary>& loops, const FragmentLayouts& given) {
+  const auto converted_bytes = [&](const FragmentLayouts& layouts, bool by_slices) {
+    int64_t bytes = 0;
+    for (const LoopSummary& loop : loops)
+      bytes += loop.shares_out_a_slice() == by_slices ? loop.converted_bytes(layouts) : 0;
+    return bytes;
+  };
+  FragmentLayouts usual = propagated(loops, given, false);
+  const int64_t usual_bytes = converted_bytes(usual, true);
+  if (usual_bytes == 0) return usual;
+  FragmentLayouts sliced = propagated(loops, given, true);
+  const bool is_better =
+      converted_bytes(sliced, true) < usual_bytes && converted_bytes(sliced, false) <= converted_bytes(usual, false);
+  return is_better ? std::move(sliced) : std::move(usual);
 }
 
 }  // namespace
@@ -106,7 +125,7 @@ void infer_layouts(CompilationUnit& unit, const Setup& setup) {
   for (const Buffer& fragment : survey.held_by_all) {
     known.emplace(fragment, RegisterLayout::replicated(constants_of(fragment->shape), range_of(fragment)));
   }
-  propagate(survey.loops, known);
+  known = best_layouts(survey.loops, known);
 
   for (const Buffer& buffer : buffers_of(unit.kernel.body)) {
     if (buffer->scope != Scope::Fragment) continue;

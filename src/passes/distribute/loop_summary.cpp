@@ -24,6 +24,12 @@ constexpr int64_t kMaxVectorWidth = 16;
 
 int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
 
+int64_t bytes_of(const std::set<Buffer>& fragments) {
+  int64_t bytes = 0;
+  for (const Buffer& fragment : fragments) bytes += fragment->dtype.bytes(elements_of(fragment));
+  return bytes;
+}
+
 /// The longest vector that the constant strides of a tensor allow.
 int64_t aligned_width(const Buffer& buffer) {
   int64_t width = kMaxVectorWidth;
@@ -59,6 +65,12 @@ LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
 }
 
 int64_t LoopSummary::iterations() const { return product(extents_); }
+
+bool LoopSummary::shares_out_a_slice() const {
+  return iterations() % threads_.count == 0 && std::ranges::any_of(accesses_, [&](const FragmentAccess& access) {
+           return access.covers_loop && elements_of(access.fragment) > iterations();
+         });
+}
 
 void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
   const ir::Effects own = effects_of(without_blocks(stmt));
@@ -147,6 +159,10 @@ std::set<Buffer> LoopSummary::unserved(const RegisterLayout& loop, const Fragmen
   return fragments;
 }
 
+int64_t LoopSummary::converted_bytes(const FragmentLayouts& known) const {
+  return bytes_of(unserved(choose_layout(known), known));
+}
+
 RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
   std::optional<RegisterLayout> best;
   int64_t best_cost = 0;
@@ -154,8 +170,7 @@ RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {
   const auto consider = [&](const RegisterLayout& loop) {
     const std::set<Buffer> converted = unserved(loop, known);
     if (loop.replicas() > 1 && !may_replicate(converted)) return;
-    int64_t cost = 0;
-    for (const Buffer& fragment : converted) cost += fragment->dtype.bytes(elements_of(fragment));
+    const int64_t cost = bytes_of(converted);
     if (best && cost >= best_cost) return;
     best = loop;
     best_cost = cost;

@@ -23,6 +23,8 @@ class LoopSummary {
 
   const std::vector<FragmentAccess>& accesses() const { return accesses_; }
   int64_t iterations() const;
+  /// Whether it sweeps a part of some fragment, and gives all threads equal work.
+  bool shares_out_a_slice() const;
   bool touches_memory() const { return touches_memory_; }
 
   /// The tensor, if any, whose rows make the loop's vectors narrower.
@@ -32,6 +34,8 @@ class LoopSummary {
   layout::RegisterLayout choose_layout(const FragmentLayouts& known) const;
   /// Those of the `known` fragments that a loop with this layout cannot reach in registers.
   std::set<ir::Buffer> unserved(const layout::RegisterLayout& loop, const FragmentLayouts& known) const;
+  /// What the best layout sends through shared memory.
+  int64_t converted_bytes(const FragmentLayouts& known) const;
 
  private:
   void note_accesses(const ir::Stmt& stmt, const analysis::Site& site);

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <numeric>
+#include <tuple>
 
 #include "analysis/liveness.h"
+#include "analysis/run_time_sizes.h"
 #include "ir/channel.h"
+#include "ir/manual_ops.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
 #include "support/math.h"
@@ -10,22 +14,55 @@
 namespace tileweave::passes {
 namespace {
 
+constexpr int64_t kVectorBytes = 16;
+
 struct Allocation {
   Buffer buffer;
   analysis::Lifetime lifetime;
   int64_t bytes = 0, alignment = 0, offset = 0;
 };
 
+/// Where each buffer lies. They are placed in this order.
+struct Placement {
+  std::vector<Allocation> allocations;
+  int64_t bytes = 0;
+};
+
+/// What copy engines and tensor cores need. A tile that starts a row of the banks is also the quickest to fill.
+int64_t tile_alignment(const Buffer& buffer, const CompilationUnit& unit) {
+  return std::max(unit.memory_layout(buffer).alignment(), analysis::kSlotAlignment);
+}
+
+/// The buffers that need another alignment than that of a vector.
+std::map<Buffer, int64_t> special_alignments(const CompilationUnit& unit) {
+  const Block& body = unit.kernel.body;
+  std::map<Buffer, int64_t> alignments;
+  // Code that has the address of a tile may give it to a copy engine.
+  for (const Buffer& buffer : analysis::addressed_buffers(body)) {
+    if (buffer->scope == Scope::Shared && unit.storage_bytes(buffer) >= analysis::kSlotAlignment)
+      alignments[buffer] = tile_alignment(buffer, unit);
+  }
+  for (const auto& [buffer, ring] : unit.rings) alignments[buffer] = tile_alignment(buffer, unit);
+  for (const ir::Access& access : effects_of(body).accesses) {
+    const Buffer storage = storage_of(access.region.buffer);
+    if (access.async_proxy && storage->scope == Scope::Shared) alignments[storage] = tile_alignment(storage, unit);
+  }
+  ir::walk(body, [&](const Stmt& stmt) {
+    if (const auto* init = stmt.as<ir::MbarrierInit>()) alignments[init->barriers] = init->barriers->dtype.bytes();
+  });
+  return alignments;
+}
+
 std::vector<Allocation> list_allocations(const CompilationUnit& unit) {
   // Reuse relies on the barriers that the compiler places.
   const auto may_reuse = [&](const Buffer& buffer) {
     return unit.switches.insert_barriers && (unit.switches.reuse_shared_memory || unit.temporaries.contains(buffer));
   };
+  const std::map<Buffer, int64_t> special = special_alignments(unit);
   std::vector<Allocation> allocations;
   for (const auto& [buffer, lifetime] : analysis::lifetimes(unit, Scope::Shared)) {
-    const int64_t bytes = unit.storage_bytes(buffer);
-    const int64_t alignment = std::max(unit.memory_layout(buffer).alignment(), analysis::kSlotAlignment);
-    allocations.push_back({buffer, may_reuse(buffer) ? lifetime : analysis::kForever, bytes, alignment});
+    allocations.push_back({buffer, may_reuse(buffer) ? lifetime : analysis::kForever, unit.storage_bytes(buffer),
+                           special.contains(buffer) ? special.at(buffer) : kVectorBytes});
   }
   ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
     const auto* roles = stmt.as<ir::Roles>();
@@ -39,38 +76,68 @@ std::vector<Allocation> list_allocations(const CompilationUnit& unit) {
   return allocations;
 }
 
-/// The lowest offset at which `next` overlaps none of `placed` while both are live.
-int64_t first_fit(const Allocation& next, std::vector<Allocation> placed) {
-  std::erase_if(placed, [&](const Allocation& other) { return !other.lifetime.overlaps(next.lifetime); });
-  std::sort(placed.begin(), placed.end(), [](const Allocation& a, const Allocation& b) { return a.offset < b.offset; });
-  int64_t offset = 0;
-  for (const Allocation& other : placed) {
-    if (offset + next.bytes <= other.offset) break;
-    offset = std::max(offset, round_up(other.offset + other.bytes, next.alignment));
+/// For each allocation, the earlier ones in the list that are live together with it.
+std::vector<std::vector<size_t>> find_rivals(const std::vector<Allocation>& allocations) {
+  std::vector<size_t> by_start(allocations.size());
+  std::iota(by_start.begin(), by_start.end(), 0);
+  std::ranges::sort(by_start, {}, [&](size_t i) { return allocations[i].lifetime.first; });
+  std::vector<std::vector<size_t>> rivals(allocations.size());
+  for (auto one = by_start.begin(); one != by_start.end(); ++one) {
+    const analysis::Lifetime& lifetime = allocations[*one].lifetime;
+    for (auto other = one + 1; other != by_start.end() && lifetime.overlaps(allocations[*other].lifetime); ++other)
+      rivals[std::max(*one, *other)].push_back(std::min(*one, *other));
   }
-  return offset;
+  return rivals;
 }
 
-/// Sets the offsets, and returns the bytes used.
-int64_t place(std::vector<Allocation>& allocations) {
-  std::vector<Allocation> placed;
+/// Gives each allocation in turn the lowest offset that is free for its lifetime.
+Placement place(std::vector<Allocation> allocations) {
+  std::vector<std::vector<size_t>> rivals = find_rivals(allocations);
   int64_t bytes = 0;
-  for (Allocation& allocation : allocations) {
-    allocation.offset = first_fit(allocation, placed);
-    placed.push_back(allocation);
-    bytes = std::max(bytes, allocation.offset + allocation.bytes);
+  for (size_t i = 0; i < allocations.size(); ++i) {
+    Allocation& next = allocations[i];
+    next.offset = 0;
+    std::ranges::sort(rivals[i], {}, [&](size_t rival) { return allocations[rival].offset; });
+    for (const size_t rival : rivals[i]) {
+      const Allocation& other = allocations[rival];
+      if (next.offset + next.bytes <= other.offset) break;
+      next.offset = std::max(next.offset, round_up(other.offset + other.bytes, next.alignment));
+    }
+    bytes = std::max(bytes, next.offset + next.bytes);
   }
-  // The CUDA compiler may widen a read to the aligned 16 bytes around it.
-  return round_up(bytes, 16);
+  // The CUDA compiler may widen a read to the aligned vector around it.
+  return {std::move(allocations), round_up(bytes, kVectorBytes)};
 }
 
-/// Handing storage from one buffer to the next takes a barrier, which a few bytes are not worth.
-std::vector<Allocation> without_small_reuse(std::vector<Allocation> allocations, int64_t spare) {
-  for (auto smallest = allocations.rbegin(); smallest != allocations.rend() && smallest->bytes <= spare; ++smallest) {
-    spare -= round_up(smallest->bytes, smallest->alignment);
-    smallest->lifetime = analysis::kForever;
+/// Spends some bytes on speed. Tiles are well aligned, and small buffers keep their storage, since handing that on
+/// takes a barrier.
+Placement place_roomily(std::vector<Allocation> largest_first, const CompilationUnit& unit, int64_t spare) {
+  for (Allocation& each : largest_first) {
+    if (each.bytes >= analysis::kSlotAlignment && each.alignment >= kVectorBytes)
+      each.alignment = tile_alignment(each.buffer, unit);
   }
-  return allocations;
+  for (auto small = largest_first.rbegin(); small != largest_first.rend() && small->bytes <= spare; ++small) {
+    spare -= round_up(small->bytes, small->alignment);
+    small->lifetime = analysis::kForever;
+  }
+  return place(std::move(largest_first));
+}
+
+/// No one order always packs best, so a kernel that would not fit gets others: one that wastes least on padding, and
+/// ones that follow the lifetimes.
+Placement place_tightly(const std::vector<Allocation>& largest_first, int64_t limit) {
+  Placement best = place(largest_first);
+  const auto try_order = [&](const auto& key) {
+    if (best.bytes <= limit) return;
+    std::vector<Allocation> ordered = largest_first;
+    std::stable_sort(ordered.begin(), ordered.end(),
+                     [&](const Allocation& a, const Allocation& b) { return key(a) < key(b); });
+    if (Placement trial = place(std::move(ordered)); trial.bytes < best.bytes) best = std::move(trial);
+  };
+  try_order([](const Allocation& each) { return std::tuple(-each.alignment, each.bytes % each.alignment != 0); });
+  try_order([](const Allocation& each) { return each.lifetime.first; });
+  try_order([](const Allocation& each) { return each.lifetime.first - each.lifetime.last; });
+  return best;
 }
 
 int64_t resident_blocks(int64_t bytes, const target::Target& target) {
@@ -80,17 +147,18 @@ int64_t resident_blocks(int64_t bytes, const target::Target& target) {
 }  // namespace
 
 void allocate_shared_memory(CompilationUnit& unit, const Setup& setup) {
+  const target::Target& target = setup.target;
   std::vector<Allocation> allocations = list_allocations(unit);
   std::stable_sort(allocations.begin(), allocations.end(),
                    [](const Allocation& a, const Allocation& b) { return a.bytes > b.bytes; });
-  std::vector<Allocation> roomy = without_small_reuse(allocations, setup.target.tuning.shared_bytes_not_worth_reuse);
-  const int64_t tight_bytes = place(allocations);
-  const int64_t roomy_bytes = place(roomy);
-  const bool has_room =
-      resident_blocks(roomy_bytes, setup.target) >= std::max<int64_t>(resident_blocks(tight_bytes, setup.target), 1);
-  unit.shared_bytes = has_room ? roomy_bytes : tight_bytes;
-  for (const Allocation& allocation : has_room ? roomy : allocations)
-    unit.shared_offsets[allocation.buffer] = allocation.offset;
+  const Placement tight = place_tightly(allocations, target.limits.shared_bytes);
+  const Placement roomy = place_roomily(allocations, unit, target.tuning.shared_bytes_not_worth_reuse);
+  const bool has_room = !setup.strategy.frugal && resident_blocks(roomy.bytes, target) >=
+                                                      std::max<int64_t>(resident_blocks(tight.bytes, target), 1);
+  const Placement& chosen = has_room ? roomy : tight;
+  unit.shared_bytes = chosen.bytes;
+  for (const Allocation& each : chosen.allocations)
+    unit.shared_offsets[each.buffer] = analysis::has_run_time_size(each.buffer) ? chosen.bytes : each.offset;
 }
 
 }  // namespace tileweave::passes

@@ -4,6 +4,7 @@
 #include "ir/annotations.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
+#include "ir/matrix_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
 #include "ir/unfold.h"
@@ -30,7 +31,11 @@ class Relayout {
   void run(CompilationUnit& unit, bool is_hint) {
     Block& body = unit.kernel.body;
     const bool is_observable = is_global() || analysis::addressed_buffers(body).contains(storage_of(logical_));
-    if (!is_observable && (is_hint || is_awkward(body))) return;
+    const auto loads_rows = [&](const Stmt& stmt) {
+      return stmt.is<ir::LoadMatrices>() && is_alias(stmt.as<ir::LoadMatrices>()->row.buffer);
+    };
+    // All that a matrix load can tell of a layout is which bytes lie together.
+    if (!is_observable && (is_hint || (contains(body, loads_rows) ? keeps_matrix_rows() : is_awkward(body)))) return;
     safe_value_ = unit.safe_value(logical_);
     const Block loops = rewrite(body, [&](const Stmt& stmt) { return as_loops(stmt); });
     const Block read = transform(loops, [&](const Expr& expr) { return redirect_read(expr); });
@@ -49,6 +54,16 @@ class Relayout {
              return (stmt.is<ir::Gemm>() || stmt.is<ir::Reduce>() || is_hardware_copy(stmt)) &&
                     effects_of(stmt).touches(logical_);
            });
+  }
+
+  /// Whether each aligned 16 bytes of the row-major order stay together, in order and aligned.
+  bool keeps_matrix_rows() const {
+    const int64_t run = std::max(ir::LoadMatrices::kRowBytes * 8 / logical_->dtype.bits(), 1);
+    const std::vector<int64_t> offsets = map_.tabulate(map_.offset({map_.inputs.begin(), map_.inputs.end()}));
+    for (int64_t i = 0; i < std::ssize(offsets); ++i) {
+      if (i % run == 0 ? offsets[i] % run != 0 : offsets[i] != offsets[i - 1] + 1) return false;
+    }
+    return true;
   }
 
   /// Turns tile operations on the buffer into accesses to its elements.
@@ -104,8 +119,14 @@ class Relayout {
     for (size_t axis = 0; is_global() && axis < indices.size(); ++axis) {
       place.inside = logical_and(place.inside, logical_and(indices[axis] >= 0, indices[axis] < shape[axis]));
     }
-    if (!equal(shape, logical_->shape))
+    if (!peer_family(buffer) && is_global() && !equal(buffer->strides, ir::make_buffer({.shape = shape})->strides)) {
+      Expr offset = ir::int_constant(kInt64, 0);
+      for (size_t axis = 0; axis < indices.size(); ++axis)
+        offset = offset + cast(kInt64, indices[axis]) * buffer->strides[axis];
+      indices = ir::scalar::unflatten(offset, logical_->shape);
+    } else if (!equal(shape, logical_->shape)) {
       indices = ir::scalar::unflatten(ir::scalar::flatten(indices, shape), logical_->shape);
+    }
     place.indices.push_back(map_.offset(indices));
     return place;
   }
@@ -123,6 +144,11 @@ class Relayout {
       return redirected(at, *store, false);
     if (const auto* wait = stmt.as<ir::Wait>(); wait != nullptr && is_alias(wait->buffer))
       return redirected(at, *wait, true);
+    if (const auto* matrices = stmt.as<ir::LoadMatrices>(); matrices != nullptr && is_alias(matrices->row.buffer)) {
+      const Place place = place_of(matrices->row.buffer, matrices->row.origin);
+      return Block{{at, ir::LoadMatrices{Region::element(place.buffer, place.indices), matrices->transposes,
+                                         matrices->results}}};
+    }
     const auto* atomic = stmt.as<Atomic>();
     if (atomic == nullptr || !is_alias(atomic->buffer)) return std::nullopt;
     if (atomic->value && atomic->value->type.lanes > 1 && logical_->dtype.lanes == 1 && !atomic->indices.empty())

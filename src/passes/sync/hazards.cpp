@@ -108,6 +108,7 @@ void collect(const Stmt& stmt, const Site& site, Surroundings around, std::vecto
 bool storages_overlap(const ir::Buffer& a, const ir::Buffer& b, const analysis::CompilationUnit& unit) {
   if (a->scope != b->scope) return false;
   if (a->scope == ir::Scope::Global) return analysis::may_overlap(a, b, unit.kernel);
+  if (a == b) return true;
   const int64_t a_begin = unit.shared_offsets.at(a);
   const int64_t b_begin = unit.shared_offsets.at(b);
   return a_begin < b_begin + unit.storage_bytes(b) && b_begin < a_begin + unit.storage_bytes(a);

@@ -33,6 +33,24 @@ TEST_F(CudaDeviceTest, DescribesTheGpu) {
   EXPECT_FALSE(find_gpu(2));
 }
 
+TEST_F(CudaDeviceTest, TakesAHostMappedTensorOnlyIfAllOfItIsPinned) {
+  artifact_.plan.parameters = {declared("host", kInt32, {kN}), declared("gpu", kInt32, {})};
+  artifact_.plan.parameters[0].host_mapped = true;
+  Launcher launcher(std::make_shared<plan::Artifact>(artifact_), cuda_platform());
+  const auto call_with = [&](int64_t size, Place place) {
+    const std::vector<Argument> arguments{tensor(kInt32, {size}, {}, place),
+                                          tensor(kInt32, {}, {}, {Place::Kind::Cuda, 1})};
+    launcher.call(arguments, environment_);
+  };
+  driver_.pinned_begin = 0x1000;
+  driver_.pinned_end = 0x1020;
+  call_with(8, {});
+  EXPECT_EQ(driver_.launches.at(0).device, 1);
+  expect_error<ArgumentError>([&] { call_with(9, {}); }, "`host` is host-mapped, so its memory must be pinned");
+  expect_error<ArgumentError>([&] { call_with(8, {Place::Kind::Cuda, 1}); }, "it must be on the cpu device");
+  EXPECT_EQ(driver_.launches.size(), 1);
+}
+
 TEST_F(CudaDeviceTest, PassesTheLaunchAsTheDriverExpectsIt) {
   launch_ = {.grid = {number(32), kN, number(3)},
              .block = {128, 2, 1},

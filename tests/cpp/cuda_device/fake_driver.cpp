@@ -170,6 +170,11 @@ CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
   return unsafe_in_capture([&] { *memory = allocate(bytes); });
 }
 CUresult cuMemFreeHost(void* memory) { return cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); }
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* mapped, void* host, unsigned flags) {
+  const auto address = reinterpret_cast<uintptr_t>(host);
+  if (flags != 0 || address < state.pinned_begin || address >= state.pinned_end) return CUDA_ERROR_INVALID_VALUE;
+  return in_context([&] { *mapped = address; });
+}
 CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char byte, size_t bytes, CUstream) {
   return in_context([&] { std::memset(reinterpret_cast<void*>(memory), byte, bytes); });
 }

@@ -28,6 +28,7 @@ struct FakeDriver {
   size_t persisting_l2 = 0;
   CUresult launch_result = CUDA_SUCCESS;
   int local_bytes = 0;
+  uintptr_t pinned_begin = 0, pinned_end = 0;  // Host memory that is mapped.
 
   std::vector<std::string> loaded_code;
   uintptr_t optimization_level = 0;  // Of the last module.

@@ -85,7 +85,14 @@ TEST_F(BindingTest, OnlyAnUntouchedTensorMayBeNone) {
   plan_.parameters[0].read = false;
   EXPECT_EQ(bind({NoneArgument{}}).symbols[1], 0);
   plan_.launches[0].grid[0] = kM;
-  refuses({NoneArgument{}}, "no argument gives the size `m`");
+  EXPECT_EQ(bind({NoneArgument{}}).symbols[1], 0);
+}
+
+TEST_F(BindingTest, ATensorMayBeNoneInACallThatDoesNotNeedIt) {
+  declare({declared("a", kInt32, {kN}), declared("bias", kInt32, {kM})});
+  plan_.parameters[1].needed_if = combine(Op::Less, number(2), kN);
+  EXPECT_EQ(bind({tensor(kInt32, {2}), NoneArgument{}}).left_out, std::vector{1});
+  refuses({tensor(kInt32, {3}), NoneArgument{}}, "but is None, and this call may access it (n = 3)");
 }
 
 TEST_F(BindingTest, TensorsShareOneDeviceOfTheRightKind) {

@@ -6,7 +6,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, random, refused, run
-from tileweave.compat import _sparse
+from tileweave.compat._tensor_cores import _sparse_operands as _sparse
 
 
 def test_a_missing_name_says_so_at_its_line():

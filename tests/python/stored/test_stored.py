@@ -53,6 +53,14 @@ def test_an_artifact_with_code_for_overlap_runs_it(name, misalignment):
     assert x[:, 0].tolist() == [0, 1, 2, 3, 4]
 
 
+def test_an_artifact_keeps_its_optional_tensors_and_run_time_shared_sizes():
+    flip, x = tileweave.load(HERE / "artifact-4", "sim"), torch.arange(50, dtype=torch.int32)
+    assert_equal(flip(x, None, False), x.flip(0))
+    assert_equal(flip(x, x, True), [49] * 50)
+    with pytest.raises(RuntimeError, match="`bias`"):
+        flip(x, None, True)
+
+
 def double(shape, threads=32):
     """Its text is part of the keys of the stored results."""
 
