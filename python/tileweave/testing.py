@@ -17,6 +17,7 @@ from . import _core
 from ._base import _arrays
 from ._base._settings import switched_on
 from ._base._target import resolve_target
+from ._build._cache import switched_off as without_kernel_cache
 from ._runtime._profiling._compare import torch_assert_close
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "requires_rocm",
     "set_random_seed",
     "torch_assert_close",
+    "without_kernel_cache",
 ]
 
 _COMPARISONS = {"ge": operator.ge, "gt": operator.gt, "eq": operator.eq, "le": operator.le, "lt": operator.lt}

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Iterator
 
 from .. import _core
-from ._settings import number
+from ._settings import number, switched_on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,9 @@ def _apply(settings: Settings) -> None:
         raise ValueError(f"the seed must be from 0 to 2**64 - 1, but is {settings.seed}")
     if not 1 <= settings.multiprocessors <= 1024:
         raise ValueError(f"the simulator needs 1 to 1024 multiprocessors, not {settings.multiprocessors}")
-    _core.configure_simulator(settings.seed, settings.check_races, settings.multiprocessors)
+    # A script that was written for a GPU has timing loops.
+    recalls_launches = switched_on("SIMULATE")
+    _core.configure_simulator(settings.seed, settings.check_races, settings.multiprocessors, recalls_launches)
 
 
 def _integer(name: str, value: int) -> int:

@@ -45,9 +45,26 @@ def is_cache_enabled() -> bool:
     return _switched_on and not switched_on("DISABLE_CACHE")
 
 
-def root() -> str:
+@contextlib.contextmanager
+def switched_off() -> Iterator[None]:
+    """`disable_cache` for the `with` block."""
+    global _switched_on
+    before, _switched_on = _switched_on, False
+    try:
+        yield
+    finally:
+        _switched_on = before
+
+
+def roots() -> list[str]:
+    """The folders that are searched, in order."""
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tileweave")
-    return os.path.expanduser(setting("CACHE_DIR") or default)
+    listed = filter(None, (setting("CACHE_DIR") or "").split(os.pathsep))
+    return list(map(os.path.expanduser, [*listed] or [default]))
+
+
+def root() -> str:
+    return roots()[0]
 
 
 def folder() -> str:
@@ -64,17 +81,19 @@ def make_key(*parts: object) -> str:
 
 
 def read(key: str) -> bytes | None:
-    path = os.path.join(folder(), key)
-    try:
-        with open(path, "rb") as file:
-            digest, contents = file.read(_DIGEST_BYTES), file.read()
-    except OSError:
-        return None
-    if digest != _digest(key, contents):
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # Trimming removes the least recently used first.
-    return contents
+    for position, each in enumerate(roots()):
+        path = os.path.join(each, _FORMAT, key)
+        try:
+            with open(path, "rb") as file:
+                digest, contents = file.read(_DIGEST_BYTES), file.read()
+        except OSError:
+            continue
+        if digest == _digest(key, contents):
+            if position == 0:
+                with contextlib.suppress(OSError):
+                    os.utime(path)  # Trimming removes the least recently used first.
+            return contents
+    return None
 
 
 def write(key: str, contents: bytes) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Every name leads to the same runtime.
 _BACKENDS = ("auto", "tvm_ffi", "nvrtc", "cython", "ctypes", "dlpack")
+_OTHER_BACKENDS = {"cutedsl": "the CuTe DSL", "pto": "Ascend NPUs", "torch": "Metal"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Options:
     outputs: tuple[int, ...]
     switches: tuple[tuple[str, bool], ...]
     flags: tuple[str, ...]
+    host_mapped: tuple[int, ...] = ()
     general_variant: bool = False
     may_alias: tuple[int, ...] = ()  # The parameters that may overlap any other.
     shmem_library: bool = False
@@ -38,6 +40,7 @@ class Options:
         options.arch = self.target.arch
         options.assemble = not self.target.simulated
         options.outputs = list(self.outputs)
+        options.host_mapped = set(self.host_mapped)
         options.flags = list(self.flags)
         options.general_variant = self.general_variant
         options.may_alias = set(self.may_alias)
@@ -68,12 +71,15 @@ def resolve_options(
         outputs=_outputs(func, out_idx),
         switches=tuple(sorted(switches.items())),
         flags=(*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)),
+        host_mapped=tuple(sorted(func._host_mapped)),
         may_alias=may_alias,
     )
 
 
 def resolve_backend(name: str | None) -> str:
     name = name or setting("EXECUTION_BACKEND") or "auto"
+    if name in _OTHER_BACKENDS:
+        raise ValueError(f"the execution backend {name!r} is for {_OTHER_BACKENDS[name]}, which tileweave does not target")
     if name not in _BACKENDS:
         raise ValueError(f"unknown execution backend {name!r}; the valid ones are {', '.join(map(repr, _BACKENDS))}")
     return "tvm_ffi" if name == "auto" else name

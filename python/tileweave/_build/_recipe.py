@@ -19,6 +19,8 @@ Postprocessor = Callable[[str, Target], str]
 _P = TypeVar("_P", bound=Postprocessor)
 
 _postprocessor: Postprocessor | None = None
+# Each may know of one that has been registered elsewhere, which then counts instead.
+postprocessor_sources: list[Callable[[], Postprocessor | None]] = []
 
 
 def register_cuda_postproc(func: Postprocessor | None, override: bool = True) -> None:
@@ -109,4 +111,5 @@ def _postprocess(postprocessor: Postprocessor, target: Target, code: str) -> str
 
 
 def recipe_for(function: _core.Function, options: Options) -> Recipe:
-    return Recipe(function, options, _postprocessor)
+    registered = (find() for find in postprocessor_sources)
+    return Recipe(function, options, next(filter(None, registered), _postprocessor))

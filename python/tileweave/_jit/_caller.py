@@ -36,7 +36,7 @@ class Caller(Launcher):
             noun = "argument" if len(inputs) == 1 else "arguments"
             raise ValueError(f"{self.signature.name} takes {len(inputs)} {noun} ({names}), but got {len(args)}")
         if stream is not None and not self.signature.simulated:
-            with _streams.chosen_for(args, stream):
+            with _streams.chosen_for(self.signature.on_device(args), stream):
                 return self.fast_call(*args)
         if optional_torch() is None:
             return returned(self.run(args))

@@ -65,8 +65,14 @@ def par_compile(
     compile_flags: str | Iterable[str] | None = None,
     num_workers: int | None = None,
     ignore_error: bool = False,
+    executor: str = "thread",
 ) -> list[JITKernel | None]:
-    """`compile` for each of `funcs`, on all cores. With `ignore_error`, one that fails is logged and gives None."""
+    """`compile` for each of `funcs`, on all cores. With `ignore_error`, one that fails is logged and gives None.
+
+    `executor` is "thread" or "process". Both use threads, since a compile does not hold Python's lock.
+    """
+    if executor not in ("thread", "process"):
+        raise ValueError(f'executor must be "thread" or "process", but is {executor!r}')
     flags = split_flags(compile_flags)
     target = resolve_target(target)  # Each thread has a current GPU of its own.
 

@@ -173,6 +173,7 @@ class JITFunction(KernelFunction):
         configs: Iterable[Sequence[Any] | Mapping[str, Any]],
         num_workers: int | None = None,
         ignore_error: bool = False,
+        executor: str = "thread",
     ) -> list[Any]:
         """Compiles on several threads. Each config holds positional or keyword arguments.
 
@@ -195,7 +196,9 @@ class JITFunction(KernelFunction):
                 if not ignore_error:
                     raise
         functions = [function for _, _, function, _ in pending]
-        compiled = par_compile(functions, num_workers=num_workers, ignore_error=ignore_error, **self._options)
+        compiled = par_compile(
+            functions, num_workers=num_workers, ignore_error=ignore_error, executor=executor, **self._options
+        )
         for (position, request, _, names), kernel in zip(pending, compiled, strict=True):
             if kernel is not None:
                 kernels[position] = self._remember(request, kernel, names).kernel
@@ -325,6 +328,9 @@ def jit(
     pass_configs: Mapping[Any, Any] | None = None,
     compile_flags: str | Sequence[str] | None = None,
     debug_root_path: str | Path | None = None,
+    compile_once: bool = False,
+    compile_group: object = None,
+    compile_root: int = 0,
 ) -> Any:
     """Compiles a kernel when it is first needed, and again when its compile-time arguments or what it reads change.
 

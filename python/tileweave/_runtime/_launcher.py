@@ -55,10 +55,11 @@ class Launcher:
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         """Launches, and gives the results."""
-        signature, like = self.signature, next(filter(is_array, args), None)
+        signature, on_device = self.signature, self.signature.on_device(args)
+        like = next(filter(is_array, args if signature.simulated else on_device), None)
         # A result that no library adopts cannot have its reader's stream wait for it.
         must_wait = bool(signature.results) and not (is_torch(like) or can_adopt(like))
-        with contextlib.nullcontext() if signature.simulated else _streams.ordered_with(args, must_wait) as stream:
+        with contextlib.nullcontext() if signature.simulated else _streams.ordered_with(on_device, must_wait) as stream:
             results = self._launch.with_results_like(like, for_launcher(signature, args, stream))
         return adopted_by(like, results) if can_adopt(like) else results
 

@@ -13,18 +13,18 @@ Layout = tuple[Sequence[int], Sequence[int]]
 _MOST_REMEMBERED = 256
 
 
-def _symbols_of(sizes: Sequence[Size]) -> set[int]:
+def symbols_of(sizes: Sequence[Size]) -> set[int]:
     return {symbol for size in sizes if isinstance(size, DynamicSize) for symbol in size._symbols}
 
 
 def _deciding_inputs(signature: Signature) -> list[tuple[int, bool]] | None:
     """The inputs that directly determine the layouts, as (position, is a tensor). None if there is no such set."""
-    wanted = _symbols_of([size for result in signature.results for size in result.shape + result.strides])
+    wanted = symbols_of([size for result in signature.results for size in result.shape + result.strides])
     deciding = []
     for position, entry in enumerate(signature.inputs):
         given = {entry.symbol}
         if entry.is_required_tensor and entry.packing == 1:
-            given = _symbols_of([size for size in entry.shape if isinstance(size, DynamicSize) and size._is_symbol])
+            given = symbols_of([size for size in entry.shape if isinstance(size, DynamicSize) and size._is_symbol])
         if given & wanted:
             deciding.append((position, entry.kind == "tensor"))
             wanted -= given

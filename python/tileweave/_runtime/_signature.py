@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,10 +137,12 @@ class Parameter:
     read: bool
     written: bool
     heaps: int  # A bit for each family of primitives that reaches it on other ranks.
+    needed_if: Size  # A call that makes it zero may pass None.
+    host_mapped: bool
 
     @property
     def is_required_tensor(self) -> bool:
-        return self.kind == "tensor" and (self.read or self.written)
+        return self.kind == "tensor" and (self.read or self.written) and self.needed_if == 1
 
     def layout(self, symbols: Mapping[int, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The shape and strides of its array."""
@@ -165,10 +167,17 @@ class Signature:
         self.parameters = [self._parameter(entry) for entry in fields["parameters"] if entry["role"] != "scratch"]
         self.inputs = [parameter for parameter in self.parameters if parameter.role == "input"]
         self.results = [self.parameters[index] for index in self.result_indices]
+        self._has_host_mapped = any(entry.host_mapped for entry in self.inputs)
+
+    def on_device(self, args: Sequence[Any]) -> Sequence[Any]:
+        """Those of a call's arguments that decide where it runs."""
+        if not self._has_host_mapped:
+            return args
+        return [arg for entry, arg in zip(self.inputs, args, strict=True) if not entry.host_mapped]
 
     def _parameter(self, entry: dict[str, Any]) -> Parameter:
         sizes = {field: tuple(self._size(steps) for steps in entry[field]) for field in ("shape", "strides")}
-        return Parameter(**{**entry, **sizes})
+        return Parameter(**{**entry, **sizes, "needed_if": self._size(entry["needed_if"])})
 
     def _size(self, steps: list[Any]) -> Size:
         size = DynamicSize(tuple(map(tuple, steps)), self.symbols)

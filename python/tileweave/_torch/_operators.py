@@ -78,7 +78,8 @@ def _call_operator(launcher: Launcher, args: Sequence[Any], in_graph: bool) -> l
 
 
 def _device_of(launcher: Launcher, args: Sequence[Any]) -> Any:
-    devices = list(dict.fromkeys(arg.device for arg in args if isinstance(arg, torch.Tensor)))
+    tensors = [arg for arg in launcher.signature.on_device(args) if isinstance(arg, torch.Tensor)]
+    devices = list(dict.fromkeys(tensor.device for tensor in tensors))
     if len(devices) > 1:
         raise RuntimeError(
             f"{launcher.signature.name}: tensors must be on one device, not {devices[0]} and {devices[1]}"

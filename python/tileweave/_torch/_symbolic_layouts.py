@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._runtime._layouts import Layout
+from .._runtime._layouts import Layout, symbols_of
 from .._runtime._signature import Parameter, Signature, Size, evaluate
 
 
@@ -35,6 +35,8 @@ def _solve(signature: Signature, args: Sequence[Any]) -> dict[int, Any]:
         strides += zip(entry.strides, (*(s * packing for s in arg.stride()[:-1]), arg.stride(-1)), strict=False)
     while any(_solve_one(size, actual, symbols) for size, actual in dimensions + strides):
         pass
+    absent = [size for entry, arg in zip(signature.inputs, args, strict=True) if arg is None for size in entry.shape]
+    symbols = dict.fromkeys(symbols_of(absent), 0) | symbols
     return symbols
 
 

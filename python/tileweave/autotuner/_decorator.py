@@ -58,7 +58,8 @@ def autotune(
         supply_prog: Makes the inputs from the list of their `KernelParam`s. `set_autotune_inputs` overrides it. Without
             either, an eager call's own arguments serve, or else tensors of `supply_type`.
         cache_input_tensors: Makes the inputs once for all candidates that take the same.
-        do_not_specialize: Parameters whose change does not call for tuning again.
+        do_not_specialize: Parameters whose change does not call for tuning again. A tunable one among them is tuned
+            even if the call passes it.
         early_stop: Measures only briefly what is `early_stop_factor` times slower than the best so far.
     """
     method = Method(
@@ -103,6 +104,7 @@ class AutotunedFunction(KernelFunction):
         self._token = new_token(self)
         self._signature = inspect.signature(function)
         self._parameters = tuple(self._signature.parameters)
+        self._positional = [p.name for p in self._signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
         if unknown := sorted(ignored - self._signature.parameters.keys()):
             raise ValueError(f"do_not_specialize has {unknown[0]!r}, which is not a parameter of {name_of(function)}")
         self._configs = configs
@@ -117,7 +119,7 @@ class AutotunedFunction(KernelFunction):
         result = self._choose(args, keywords)
         if result is None:
             return self._jit._resolve(args, keywords)
-        kernel, inputs = self._jit_for(result.config)._resolve(args, {**keywords, **arguments_of(result.config)})
+        kernel, inputs = self._jit_for(result.config)._resolve(*self._with(result.config, args, keywords))
         return result._label(kernel), inputs
 
     def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
@@ -135,9 +137,15 @@ class AutotunedFunction(KernelFunction):
     def get_tir(self, *args: Any, **keywords: Any) -> Any:
         return self.compile(*args, **keywords).prim_func
 
-    def par_compile(self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False) -> Any:
+    def par_compile(
+        self,
+        configs: Iterable[Any],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+        executor: str = "thread",
+    ) -> Any:
         """The jit function's, which does not tune."""
-        return self._jit.par_compile(configs, num_workers, ignore_error)
+        return self._jit.par_compile(configs, num_workers, ignore_error, executor)
 
     def _jit_for(self, config: Config) -> JITFunction:
         if not config.get(PASS_CONFIGS):
@@ -149,8 +157,18 @@ class AutotunedFunction(KernelFunction):
         return self._variants[key]
 
     def _build(self, args: Sequence[Any], keywords: Mapping[str, Any], config: Config) -> JITKernel:
-        kernel: JITKernel = self._jit_for(config).compile(*args, **keywords, **arguments_of(config))
+        args, keywords = self._with(config, args, keywords)
+        kernel: JITKernel = self._jit_for(config).compile(*args, **keywords)
         return kernel
+
+    def _with(
+        self, config: Config, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The call's arguments, with the candidate's added to them or in their place."""
+        chosen = arguments_of(config)
+        if self._ignored:
+            args = [*map(chosen.pop, self._positional, args), *args[len(self._positional) :]]
+        return args, {**keywords, **chosen}
 
     def _choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> AutotuneResult | None:
         """None if the caller has chosen."""
@@ -200,7 +218,7 @@ class AutotunedFunction(KernelFunction):
         configs = checked_configs(
             self._jit, self._configs(*args, **keywords) if callable(self._configs) else self._configs
         )
-        if any(name in passed for config in configs for name in arguments_of(config)):
+        if any(name in passed and name not in self._ignored for config in configs for name in arguments_of(config)):
             return None
         empty = {axis for axis, size in _sizes(passed).items() if size == 0}  # Every candidate is right for those.
         identity = self._identity(passed, self._compiled_in_axes(args, keywords, configs) | empty)
@@ -216,7 +234,7 @@ class AutotunedFunction(KernelFunction):
         if self._run_time_names:
             for config in configs:
                 with contextlib.suppress(Exception):  # The search reports it.
-                    return self._jit._compiled_in_axes(args, {**keywords, **arguments_of(config)})
+                    return self._jit._compiled_in_axes(*self._with(config, args, keywords))
         return set()
 
     def _identity(self, passed: Mapping[str, Any], axes: Container[tuple[str, int]]) -> tuple[Hashable, object]:

@@ -28,6 +28,12 @@ def set_autotune_inputs(*tensors: Any) -> Iterator[None]:
         _given_inputs.reset(token)
 
 
+def get_autotune_inputs() -> list[Any] | None:
+    """The arguments of the innermost `set_autotune_inputs` block, if there is one."""
+    given = _given_inputs.get()
+    return None if given is None else list(given)
+
+
 @dataclass(frozen=True)
 class Method:
     """How candidates are measured. `autotune` describes the fields."""

@@ -1,12 +1,14 @@
-"""What a search shows on the standard error stream."""
+"""What a search tells: on the standard error stream, and to a callback."""
 
 from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from .._base._settings import logger
 
 _BAR_WIDTH = 30
 
@@ -18,6 +20,35 @@ class Trial:
     config: Mapping[str, Any]
     latency: float | None = None
     error: str | None = None
+
+
+TrialCallback = Callable[[dict[str, Any]], object]
+
+
+class Listener:
+    """Tells the caller's `on_trial` of each outcome. If that raises it hears no more, and the search goes on."""
+
+    def __init__(self, callback: TrialCallback | None = None) -> None:
+        self._callback = callback
+
+    def tell(
+        self, status: str, index: int | None = None, trial: Trial | None = None, validation: str = "not_run"
+    ) -> None:
+        if self._callback is None:
+            return
+        outcome = {
+            "status": status,
+            "index": index,
+            "config": trial and dict(trial.config),
+            "latency_ms": trial and trial.latency,
+            "validation": validation,
+            "error": trial and trial.error,
+        }
+        try:
+            self._callback(outcome)
+        except Exception:
+            self._callback = None
+            logger.warning("tileweave: on_trial has failed, and is not called again in this search", exc_info=True)
 
 
 class Progress:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
+from .._base._settings import switched_on
 from .._base._target import Target
 from .._build import _cache
 from .._jit._compile import map_in_parallel
@@ -17,7 +18,7 @@ from .._jit._kernel import JITKernel
 from .._jit._memo import MEMBERS, Snapshot
 from ._keys import stable_key
 from ._measure import Bench, Method
-from ._report import Progress, Trial, table
+from ._report import Listener, Progress, Trial, table
 
 if TYPE_CHECKING:
     from ..language import PrimFunc
@@ -101,9 +102,10 @@ class Search:
     # A stored result is dropped if its winner now traces to other code, unless that is expected.
     same_code: bool = True
     call_inputs: Callable[[JITKernel], Sequence[Any] | None] = lambda kernel: None
+    listener: Listener = dataclasses.field(default_factory=Listener)
 
     def run(self) -> AutotuneResult:
-        if not _cache.is_cache_enabled():
+        if not _cache.is_cache_enabled() or switched_on("AUTO_TUNING_DISABLE_CACHE"):
             return self._measure_all()
         key, before = self._key(self.identity), self._reads()
         with _cache.exclusively(key):
@@ -113,6 +115,8 @@ class Search:
             if result is None:
                 result = self._measure_all()
                 _cache.write(key, _record_of(result, _unchanged(before, self._reads())))
+            else:
+                self.listener.tell("cache_hit")
         return result
 
     def _reads(self) -> dict[str, str]:
@@ -152,15 +156,31 @@ class Search:
         bench = Bench(self.method, self.call_inputs)
         progress = Progress(f"measuring {name}", len(kernels))
         trials = []
-        for config, kernel in zip(self.configs, kernels, strict=True):
-            outcome = _attempt(bench.latency, kernel) if isinstance(kernel, JITKernel) else kernel
-            trials.append(Trial(config, error=outcome) if isinstance(outcome, str) else Trial(config, outcome))
+        for index, kernel in enumerate(kernels):
+            trials.append(self._try(index, kernel, bench))
             progress.advance()
         if all(trial.latency is None for trial in trials):
             raise RuntimeError(f"every configuration of {name} failed:\n{table(trials)}")
         print(f"tileweave: tuned {name}\n{table(trials)}", file=sys.stderr)
         winner = kernels[_fastest(trials)]
         return _result(trials, winner, bench.reference_latency(winner))
+
+    def _try(self, index: int, kernel: JITKernel | Exception, bench: Bench) -> Trial:
+        outcome = kernel if isinstance(kernel, Exception) else _attempt(bench.latency, kernel)
+        if not isinstance(outcome, Exception):
+            trial = Trial(self.configs[index], outcome)
+            self.listener.tell("ok", index, trial, "passed" if self.method.checks else "not_run")
+            return trial
+        trial = Trial(
+            self.configs[index], error=f"{type(outcome).__name__}: {next(iter(str(outcome).splitlines()), '')}"
+        )
+        if outcome is kernel:
+            self.listener.tell("compile_error", index, trial)
+        else:
+            self.listener.tell(
+                "timeout" if isinstance(outcome, TimeoutError) else "benchmark_error", index, trial, "unknown"
+            )
+        return trial
 
     def _compile_all(self, name: str) -> list[Any]:
         progress = Progress(f"compiling {name}", len(self.configs))
@@ -201,11 +221,11 @@ def _record_of(result: AutotuneResult, reads: Mapping[str, str]) -> bytes:
 
 
 def _attempt(work: Callable[[Any], Any], subject: object) -> Any:
-    """The result, or else the failure as one line of text."""
+    """The result, or else the exception, without the frames that would keep its tensors alive."""
     try:
         return work(subject)
     except Exception as error:
-        return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        return error.with_traceback(None)
 
 
 def _fastest(trials: Sequence[Trial]) -> int:

@@ -12,6 +12,7 @@ from .._jit._compile import compile
 from .._jit._function import JITFunction
 from .._jit._kernel import JITKernel
 from ._measure import Method
+from ._report import Listener, TrialCallback
 from ._search import PASS_CONFIGS, AutotuneResult, Config, Search, arguments_of, checked_configs
 
 # These schedule another tuner's work, and do not bear on the result.
@@ -52,6 +53,7 @@ class AutoTuner:
         target_host: object = None,
         verbose: bool | None = None,
         pass_configs: Mapping[Any, Any] | None = None,
+        compile_flags: str | Sequence[str] | None = None,
     ) -> AutoTuner:
         """Sets options of `tileweave.compile`."""
         given = {
@@ -60,6 +62,7 @@ class AutoTuner:
             "execution_backend": execution_backend,
             "verbose": verbose,
             PASS_CONFIGS: pass_configs,
+            "compile_flags": compile_flags,
         }
         self._options.update((name, value) for name, value in given.items() if value is not None)
         return self
@@ -70,16 +73,30 @@ class AutoTuner:
         return self
 
     def run(
-        self, warmup: float | None = None, rep: float | None = None, timeout: float | None = None, **options: Any
+        self,
+        warmup: float | None = None,
+        rep: float | None = None,
+        timeout: float | None = None,
+        *,
+        on_trial: TrialCallback | None = None,
+        **options: Any,
     ) -> AutotuneResult:
-        """Tunes, or recalls the stored result. The arguments override those of `set_profile_args`."""
+        """Tunes, or recalls the stored result. The arguments override those of `set_profile_args`.
+
+        `on_trial` gets a dict for each candidate, with its "index", "config", "latency_ms", "error", "validation" and
+        "status": "ok", "compile_error", "benchmark_error" or "timeout". A stored result gives one, of "cache_hit".
+        """
         given = {"warmup": warmup, "rep": rep, "timeout": timeout, **options}
         overrides = {name: value for name, value in given.items() if value is not None and name not in _SCHEDULING}
         method = dataclasses.replace(self._method, **overrides)
+        if on_trial is not None and method.early_stop:
+            raise ValueError("on_trial cannot be combined with early_stop, whose times are only estimates")
         target = resolve_target(self._options.get("target"))
         # The problem's sizes are in the function's closure, out of sight; what it traces to stands for them.
         identity = (self._options, self._first_trace())
-        return Search(self._function, self._configs, self._build, method, target, identity).run()
+        return Search(
+            self._function, self._configs, self._build, method, target, identity, listener=Listener(on_trial)
+        ).run()
 
     __call__ = run
 

@@ -168,3 +168,15 @@ def test_a_candidate_that_takes_too_long_is_dropped(cache, capsys, monkeypatch):
 def test_bad_configs_are_explained(cache, configs, error, words):
     with pytest.raises(error, match=words):
         tuned(configs)(32)
+
+
+def test_a_callback_hears_of_each_candidate_and_then_of_the_stored_result(cache):
+    def outcomes():
+        heard, configs = [], [{"block": 32}, {"block": 0}]
+        AutoTuner.from_kernel(lambda block: add(64, block), configs).set_compile_args(-1).run(
+            1, 1, on_trial=heard.append
+        )
+        return sorted((each["status"], each["index"]) for each in heard)
+
+    assert outcomes() == [("compile_error", 1), ("ok", 0)]
+    assert [status for status, _ in outcomes()] == ["cache_hit"]

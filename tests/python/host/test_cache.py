@@ -154,3 +154,13 @@ def test_an_edit_of_an_included_file_is_seen(cache, tmp_path):
     for value in (1, 2):
         (tmp_path / "answer.h").write_text(f"__device__ int the_answer() {{ return {value}; }}")
         assert tileweave.compile(answer, 0, compile_flags=[f"-I{tmp_path}"])().item() == value
+
+
+def test_later_folders_are_read_and_only_the_first_is_written(cache, compiles, monkeypatch, tmp_path):
+    tileweave.compile(add(), -1)
+    shipped = sorted(cache.iterdir())
+    monkeypatch.setenv("TILEWEAVE_CACHE_DIR", os.pathsep.join([str(tmp_path / "own"), str(cache.parent)]))
+    compile_as_a_new_process(add(), -1)
+    assert len(compiles) == 1
+    tileweave.compile(add(offset=1), -1)
+    assert sorted(cache.iterdir()) == shipped and any((tmp_path / "own" / cache.name).iterdir())

@@ -85,6 +85,7 @@ def test_every_old_path_resolves():
         import importlib, pytest, tileweave
         from tileweave.compat._paths import MODULES
         tileweave.compat.install()
+        from tilelang.language import dtypes
         for module, names in MODULES.items():
             for name in names.keys() - {"*"}:
                 getattr(importlib.import_module(module), name)
@@ -94,11 +95,12 @@ def test_every_old_path_resolves():
         from tilelang.autotuner import *
         from tilelang.carver.arch import CUDA
         assert T is tileweave.language and tilelang.jit is tileweave.jit and autotune is tileweave.autotune
-        assert tilelang.__version__ == "0.1.13" and tilelang.utils.tensor.map_torch_type
+        assert tilelang.__version__ == "0.1.16" and tilelang.utils.tensor.map_torch_type
         assert tvm.DataType("float16").bits == 16 and tvm.tir.const(1, "int8").dtype == "int8"
         assert tilelang.contrib.nvcc.get_target_compute_version(tvm.target.Target("cuda -arch=sm_80")) == "8.0"
-        with pytest.raises(NotImplementedError, match="does not provide tilelang.carver.arch.CUDA"):
-            CUDA("cuda")
+        assert CUDA("cuda -arch=sm_80").sm_version == 80
+        with pytest.raises(ImportError, match="AMD GPUs"):
+            import tilelang.rocm.intrinsics
         with pytest.raises(ImportError):
             import tilelang.no_such_thing
         """,
@@ -128,5 +130,5 @@ def test_an_installed_tilelang_is_hidden_only_on_request(tmp_path):
     (tmp_path / "version.py").write_text("import tileweave, tilelang; print(tilelang.__version__)")
     (tmp_path / "late.py").write_text("import tileweave, tilelang; tileweave.compat.install()")
     assert run_python(tmp_path / "version.py").stdout == "real\n"
-    assert run_python("-m", "tileweave", "run", tmp_path / "version.py").stdout == "0.1.13\n"
+    assert run_python("-m", "tileweave", "run", tmp_path / "version.py").stdout == "0.1.16\n"
     assert "TileLang itself has been imported" in run_python(tmp_path / "late.py", check=False).stderr

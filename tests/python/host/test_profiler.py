@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 
@@ -92,3 +94,7 @@ def test_simulated_work_is_timed_once():
 def test_each_timer_gives_milliseconds(backend):
     # A million cycles take between a third of a millisecond and a few.
     assert 0.3 < do_bench(lambda: torch.cuda._sleep(1_000_000), rep=20, backend=backend) < 5
+
+
+def test_the_wall_clock_times_work_on_the_cpu():
+    assert do_bench(lambda: time.sleep(0.002), warmup=1, rep=5, backend="wall", return_mode="min") >= 2

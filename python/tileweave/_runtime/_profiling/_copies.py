@@ -33,7 +33,7 @@ def protected(kernel: Subject, arguments: Sequence[Any], copies_all: bool = Fals
     wanted = [copies_all or entry.written or entry.kind == "pointer" for entry in entries]
     originals = [(memory := _storage_bytes(tensor), memory.clone()) for tensor in reached]
     try:
-        yield Protected(_copied(arguments, wanted, reached), reached)
+        yield Protected(_copied(arguments, wanted, reached, kernel._signature.simulated), reached)
     finally:
         for memory, original in originals:
             if not memory.equal(original):  # It may be mapped read-only.
@@ -60,12 +60,18 @@ def _storage_bytes(tensor: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
-def _copied(arguments: Sequence[Any], wanted: list[bool], reached: list[Any]) -> list[Any]:
+def _copied(arguments: Sequence[Any], wanted: list[bool], reached: list[Any], simulated: bool) -> list[Any]:
     """Whole storages are copied, so that tensors keep their strides and alignment, and overlap as they did."""
     tensors = [value for value, wants in zip(arguments, wanted, strict=True) if wants and _is_plain_tensor(value)]
     storages = {_extent(tensor): tensor.untyped_storage() for tensor in tensors}
     # The addresses must go on meaning an argument that they reach.
     clones = {extent: storages[extent].clone() for extent in storages.keys() - map(_extent, reached)}
+    if not simulated:  # Only a host-mapped parameter takes such a tensor.
+        clones |= {
+            extent: clone.pin_memory()
+            for extent, clone in clones.items()
+            if clone.device.type == "cpu" and storages[extent].is_pinned()
+        }
 
     def copy(value: Any, wants: bool) -> Any:
         if not _is_plain_tensor(value) or value.is_conj() or value.is_neg():

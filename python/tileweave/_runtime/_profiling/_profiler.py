@@ -68,7 +68,7 @@ class Profiler:
                 times = [_timing.time_simulated(run)]
             else:
                 device = next((value.device for value in inputs if getattr(value, "is_cuda", False)), device)
-                times = _timing.time_on_gpu(
+                times = _timing.time_runs(
                     run, warmup, rep, n_warmup, n_repeat, backend, device, early_stop_baseline=early_stop_baseline
                 )
         return _timing.summarize(times, quantiles, return_mode)

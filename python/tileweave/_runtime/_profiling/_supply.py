@@ -82,6 +82,8 @@ def _argument(
         raise ValueError(f"cannot make up `{entry.name}` without the dynamic size `{name}`: {advice}") from None
     count = _arrays.elements_spanned(shape, strides)
     values = _values(supply_type, [count], torch_dtype(entry.storage), torch_device(signature.simulated))
+    if entry.host_mapped and not signature.simulated:
+        values = values.cpu().pin_memory()
     return torch.as_strided(symmetric_input(entry.heaps, values) if entry.heaps else values, shape, strides)
 
 
