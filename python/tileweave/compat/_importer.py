@@ -6,11 +6,11 @@ import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, NoReturn
+from types import CodeType, ModuleType
+from typing import Any
 
 from ._paths import MODULES
-from ._paths._listing import ABSENT
+from ._paths._host import OTHER_BACKENDS
 
 
 def _real_name(name: str) -> str | None:
@@ -26,17 +26,13 @@ def _real_name(name: str) -> str | None:
         return None
 
 
-def _absent(module: str, name: str) -> type:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"tileweave does not provide {module}.{name}")
+def _other_backend(name: str) -> str | None:
+    package, _, rest = name.partition(".")
+    return OTHER_BACKENDS.get(rest.partition(".")[0]) if package == "tilelang" and name not in MODULES else None
 
-    class Refusing(type):
-        def __getattr__(cls, attribute: str) -> Any:
-            if attribute.startswith("_"):
-                raise AttributeError(attribute)
-            return refuse
 
-    return Refusing(name, (), {"__new__": refuse, "__module__": module})
+def _supplies(module: ModuleType, name: str) -> bool:
+    return hasattr(module, name) and not isinstance(getattr(module, name), ModuleType)
 
 
 class _ListedModule(ModuleType):
@@ -44,19 +40,16 @@ class _ListedModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         names = MODULES[self.__name__]
-        fallback = importlib.import_module(names["*"]) if "*" in names else None
+        suppliers = map(importlib.import_module, names.get("*", "").split())
         child = f"{self.__name__}.{name}"
         if name == "__all__":
-            return [*(listed for listed in names if listed.isidentifier()), *getattr(fallback, "__all__", ())]
-        if names.get(name) == ABSENT:
-            value: Any = _absent(self.__name__, name)
-        elif name in names:
+            return [*filter(str.isidentifier, names), *(n for each in suppliers for n in getattr(each, "__all__", ()))]
+        if name in names:
             module, _, attribute = names[name].partition(":")
-            value = (
-                getattr(importlib.import_module(module), attribute) if attribute else importlib.import_module(module)
-            )
-        elif hasattr(fallback, name) and fallback and not isinstance(getattr(fallback, name), ModuleType):
-            value = getattr(fallback, name)
+            value = importlib.import_module(module)
+            value = getattr(value, attribute) if attribute else value
+        elif supplier := next((each for each in suppliers if _supplies(each, name)), None):
+            value = getattr(supplier, name)
         elif not name.startswith("__") and (child in MODULES or _real_name(child)):
             value = importlib.import_module(child)
         else:
@@ -75,14 +68,34 @@ class AliasFinder:
         # A TVM that was imported before keeps its own submodules.
         if name.startswith("tvm.") and not isinstance(sys.modules.get("tvm"), _ListedModule):
             return None
-        if name in MODULES or _real_name(name):
+        if name in MODULES or _other_backend(name) or _real_name(name):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        package, _, last = name.rpartition(".")
+        if last == "__main__" and "cli_main" in MODULES.get(package, ()):
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
         return None
+
+    def get_code(self, name: str) -> CodeType:
+        """What `python -m` runs."""
+        return compile(f"from {name.rpartition('.')[0]} import cli_main; raise SystemExit(cli_main())", name, "exec")
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Answers `importlib.metadata.version("tilelang")`, and stays out of lists of what is installed."""
+        from ._distribution import Distribution
+
+        return [Distribution()] if getattr(context, "name", None) == "tilelang" else []
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return _ListedModule(spec.name) if spec.name in MODULES else None
 
     def exec_module(self, module: ModuleType) -> None:
+        if hardware := _other_backend(module.__name__):
+            raise ImportError(f"{module.__name__} is for {hardware}, and tileweave compiles only for NVIDIA's GPUs")
+        if module.__name__ == "tilelang":
+            importlib.import_module("._objects", __package__)
         real_name = None if isinstance(module, _ListedModule) else _real_name(module.__name__)
         if real_name is not None:
             sys.modules[module.__name__] = importlib.import_module(real_name)
+            # `from ... import` would look for these under the real name.
+            for child in (name for name in MODULES if name.rpartition(".")[0] == module.__name__):
+                importlib.import_module(child)

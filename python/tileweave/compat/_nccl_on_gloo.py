@@ -19,8 +19,26 @@ def stand_in() -> None:
         ("all_to_all", _all_to_all),
         ("new_group", _new_group),
     ):
-        original = getattr(dist, name)
-        setattr(dist, name, functools.update_wrapper(functools.partial(adapter, original), original))
+        _adapt(name, adapter)
+
+
+def replace_nccl() -> None:
+    """Where there is no GPU, a program that opens its own process group gets gloo too."""
+    _adapt("init_process_group", _init_process_group)
+
+
+def _adapt(name: str, adapter: Any) -> None:
+    original = getattr(dist, name)
+    setattr(dist, name, functools.update_wrapper(functools.partial(adapter, original), original))
+
+
+def _init_process_group(original: Any, backend: Any = None, *args: Any, **keywords: Any) -> Any:
+    if backend is None or "nccl" in backend.lower():
+        backend = "gloo"
+        for of_nccl in ("device_id", "pg_options"):
+            keywords.pop(of_nccl, None)
+        stand_in()
+    return original(backend, *args, **keywords)
 
 
 def _all_gather_into_tensor(original: Any, output_tensor: Any, input_tensor: Any, *args: Any, **keywords: Any) -> Any:

@@ -2,46 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core, language, layout
-from .._base._target import resolve_target
-from .._build import _cache
-from ._tvm import Target
+from ..testing import _requires_other_backend
 
-TILELANG_VERSION = "0.1.13"
-
-
-def unchanged(subject: Any, *args: Any, **kwargs: Any) -> Any:
-    return subject
-
-
-def determine_target(target: object = "auto", return_object: bool = False) -> Target | str:
-    resolved = Target(target)
-    return resolved if return_object else str(resolved)
-
-
-def target_is_hopper(target: object) -> bool:
-    return resolve_target(target).capability[0] == 9
-
-
-def check_hip_availability() -> bool:
-    return False
-
-
-def get_target_compute_version(target: object = None) -> str:
-    return "{}.{}".format(*resolve_target(target).capability)
-
-
-def parse_compute_version(version: str) -> tuple[int, int]:
-    major, minor = version.split(".")[:2]
-    return int(major), int(minor)
-
-
-def get_device_name(device_id: int | None = None) -> str:
-    gpu = None if resolve_target().simulated else _core.find_gpu(device_id)
-    return "tileweave simulator" if gpu is None else gpu.name
+requires_ascend = functools.partial(_requires_other_backend, "Ascend")
+requires_cdna = requires_gfx950 = functools.partial(_requires_other_backend, "ROCm")
+requires_cutedsl = functools.partial(_requires_other_backend, "the CuTe DSL")
 
 
 def get_swizzle_layout(
@@ -54,20 +28,50 @@ def get_swizzle_layout(
     return row, panel * (width * 8 // kind.bits) + column
 
 
-class _Environment:
-    # A kernel's needs follow from what is in it, so these change nothing.
-    USE_DISTRIBUTED = USE_NVSHMEM = True
-    enable_cache = staticmethod(_cache.enable_cache)
-    disable_cache = staticmethod(_cache.disable_cache)
-    is_cache_enabled = staticmethod(_cache.is_cache_enabled)
+def device_synchronize(device: Any = None) -> None:
+    import torch
 
-    @property
-    def TILELANG_CACHE_DIR(self) -> str:
-        return _cache.root()
-
-    @TILELANG_CACHE_DIR.setter
-    def TILELANG_CACHE_DIR(self, folder: str) -> None:
-        os.environ["TILEWEAVE_CACHE_DIR"] = os.fspath(folder)
+    if torch.cuda.is_available() and str(device) != "cpu":
+        torch.cuda.synchronize(device)
 
 
-env = _Environment()
+def is_float8_dtype(dtype: Any) -> bool:
+    return str(dtype).removeprefix("torch.").startswith("float8")
+
+
+def fp8_remove_negative_zeros_(tensor: Any) -> None:
+    import torch
+
+    tensor.view(torch.uint8).masked_fill_(tensor.float() == 0, 0)
+
+
+@contextlib.contextmanager
+def suppress_stdout_stderr() -> Iterator[None]:
+    """Also silences what libraries write to the file descriptors themselves."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with open(os.devnull, "w") as nowhere, contextlib.ExitStack() as restore:
+        for descriptor in (1, 2):
+            original = os.dup(descriptor)
+            restore.callback(os.close, original)
+            restore.callback(os.dup2, original, descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
+            yield
+
+
+def deprecated_warning(method_name: str, new_method_name: str, phaseout_version: str | None = None) -> None:
+    removal = f", and goes in {phaseout_version}" if phaseout_version else ""
+    warnings.warn(f"{method_name} is deprecated{removal}; use {new_method_name}", DeprecationWarning, stacklevel=3)
+
+
+def deprecated(method_name: str, new_method_name: str, phaseout_version: str | None = None) -> Callable[..., Any]:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **keywords: Any) -> Any:
+            deprecated_warning(method_name, new_method_name, phaseout_version)
+            return function(*args, **keywords)
+
+        return call
+
+    return decorate

@@ -9,8 +9,8 @@ import torch
 
 import tileweave
 import tileweave.language as T
-from tileweave.compat import _pynvshmem as pynvshmem
 from tileweave.compat import _tilescale as tilescale
+from tileweave.compat._tilescale import _pynvshmem as pynvshmem
 from tileweave.distributed import get_allocator
 
 NAMES = {

@@ -10,7 +10,7 @@ import torch
 import tileweave
 import tileweave.language as T
 from rank_programs import wait_kernel
-from tileweave.compat import _pynvshmem as pynvshmem
+from tileweave.compat._tilescale import _pynvshmem as pynvshmem
 from tileweave.distributed import RankError, copy, get_allocator, set_signal, tensor, wait_eq
 from tileweave.distributed._engines import gpu_index
 from tileweave.utils.device import get_num_sms
@@ -79,7 +79,7 @@ def test_garbage_collection_calls_on_no_other_rank(run):
 
 def test_user_errors_do_not_rest_on_assert():
     package = Path(tileweave.__file__).parent
-    files = [*package.glob("distributed/*.py"), *package.glob("compat/_*shmem*.py"), package / "compat/_tilescale.py"]
+    files = [*package.glob("distributed/*.py"), *package.glob("compat/_tilescale/*.py")]
     assert not [path for path in files if any(isinstance(n, ast.Assert) for n in ast.walk(ast.parse(path.read_text())))]
 
 

@@ -1,7 +1,7 @@
 """TileLang's import paths, where they differ from tileweave's.
 
-Each module lists its names as "module:attribute" in tileweave. "*" is a module that supplies all other names. Any other
-`tilelang.x` is `tileweave.x` itself.
+Each module lists its names as "module:attribute" in tileweave. "*" has the modules that supply all other names. Any
+other `tilelang.x` is `tileweave.x` itself.
 """
 
 from __future__ import annotations

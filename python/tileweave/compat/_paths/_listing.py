@@ -4,13 +4,11 @@ from __future__ import annotations
 
 Modules = dict[str, dict[str, str]]
 
-# The import works, so that the rest of a program can run; using the name raises NotImplementedError.
-ABSENT = "absent"
+
+def names_in(module: str, names: str) -> dict[str, str]:
+    """`names` are split by spaces."""
+    return {name: f"{module}:{name}" for name in names.split()}
 
 
-def names_in(module: str, *names: str) -> dict[str, str]:
-    return {name: f"{module}:{name}" for name in names}
-
-
-def absent(*names: str) -> dict[str, str]:
-    return dict.fromkeys(names, ABSENT)
+def all_of(*modules: str) -> dict[str, str]:
+    return {"*": " ".join(modules)}

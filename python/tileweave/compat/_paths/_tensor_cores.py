@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-from ._listing import Modules, absent, names_in
+from ._listing import Modules, all_of, names_in
 
-_SHIMS = "tileweave.compat._shims"
-_SPARSE = "tileweave.compat._sparse"
-_EMITTERS = absent(
-    "TensorCoreIntrinEmitter",
-    "TensorCoreIntrinEmitterWithLadderTransform",
-    "INT4TensorCoreIntrinEmitter",
-    "INT4TensorCoreIntrinEmitterWithLadderTransform",
-    "SparseTensorCoreIntrinEmitter",
+_PACKAGE = "tileweave.compat._tensor_cores"
+_SPARSE = f"{_PACKAGE}._sparse_operands"
+_WGMMA = f"{_PACKAGE}._wgmma_emitter"
+
+_EMITTERS = {
+    **names_in(f"{_PACKAGE}._emitter", "TensorCoreIntrinEmitter"),
+    **names_in(
+        f"{_PACKAGE}._packed_emitters",
+        """INT4TensorCoreIntrinEmitter INT4TensorCoreIntrinEmitterWithLadderTransform
+        TensorCoreIntrinEmitterWithLadderTransform TransformKind""",
+    ),
+    **names_in(f"{_PACKAGE}._sparse_emitter", "SparseTensorCoreIntrinEmitter"),
+    **names_in(_WGMMA, "WGMMATensorCoreIntrinEmitter WGSparseTensorCoreIntrinEmitter select_wgmma_inst_n"),
+}
+_MAPS = {**all_of(f"{_PACKAGE}._places"), **names_in("tileweave.layout", "get_swizzle_layout make_mma_swizzle_layout")}
+_OLD_MAPS = {**_MAPS, **names_in("tileweave.compat._shims", "get_swizzle_layout")}
+_MACROS = {
+    **dict.fromkeys(("mma_macro_generator", "mma_sp_macro_generator", "wgmma_sp_macro_generator"), _EMITTERS),
+    "wgmma_macro_generator": {**_EMITTERS, "TensorCoreIntrinEmitter": f"{_WGMMA}:WGMMATensorCoreIntrinEmitter"},
+}
+_FRAGMENTS = names_in(
+    "tileweave.compat._objects._layouts",
+    """make_fully_replicated_layout_fragment make_fully_replicated_partial_fragment make_gemm_fragment_8x8
+    make_gemm_fragment_8x8_transposed""",
 )
-_MMA_LAYOUTS = names_in("tileweave.layout", "get_swizzle_layout", "make_mma_swizzle_layout")
-_OLD_MMA_LAYOUTS = {**_MMA_LAYOUTS, **names_in(_SHIMS, "get_swizzle_layout")}
+_LAYOUTS = {**all_of("tileweave.layout"), **_FRAGMENTS, **names_in(_SPARSE, "make_cutlass_metadata_layout")}
 
 MODULES: Modules = {
-    "tilelang.cuda.intrinsics": {**_EMITTERS, **_MMA_LAYOUTS},
-    "tilelang.cuda.intrinsics.layout": {},
-    "tilelang.cuda.intrinsics.layout.mma_layout": _MMA_LAYOUTS,
-    "tilelang.cuda.intrinsics.macro": {},
-    "tilelang.cuda.intrinsics.macro.mma_macro_generator": _EMITTERS,
-    "tilelang.cuda.intrinsics.macro.mma_sp_macro_generator": _EMITTERS,
-    "tilelang.cuda.intrinsics.macro.wgmma_macro_generator": absent("select_wgmma_inst_n"),
-    "tilelang.intrinsics": {**_EMITTERS, **_OLD_MMA_LAYOUTS},
-    "tilelang.intrinsics.mma_layout": _OLD_MMA_LAYOUTS,
-    "tilelang.intrinsics.mma_macro_generator": _EMITTERS,
-    "tilelang.intrinsics.mma_sp_macro_generator": _EMITTERS,
-    "tilelang.layout": {"*": "tileweave.layout", **names_in(_SPARSE, "make_cutlass_metadata_layout")},
-    "tilelang.layout.fragment": names_in("tileweave.layout", "Fragment"),
-    "tilelang.layout.layout": names_in("tileweave.layout", "Layout"),
-    "tilelang.layout.swizzle": {"*": "tileweave.layout"},
-    "tilelang.utils.sparse": names_in(_SPARSE, "compress", "compress_sm90", "randint_semi_sparse", "randn_semi_sparse"),
+    "tilelang.cuda.intrinsics": {**_EMITTERS, **_MAPS},
+    **{f"tilelang.cuda.intrinsics.layout{part}": _MAPS for part in ("", ".mma_layout", ".utils")},
+    "tilelang.cuda.intrinsics.macro": _EMITTERS,
+    **{f"tilelang.cuda.intrinsics.macro.{name}": listed for name, listed in _MACROS.items()},
+    "tilelang.cuda.intrinsics.sparse_layout": names_in(_SPARSE, "GROUP_CONFIG get_e_factor get_e_replicate_factor"),
+    "tilelang.cuda.language": _EMITTERS,
+    "tilelang.cuda.language.intrinsics": {**_EMITTERS, **_MAPS},
+    "tilelang.intrinsics": {**_EMITTERS, **_OLD_MAPS},
+    **{f"tilelang.intrinsics.{name}": _OLD_MAPS for name in ("mma_layout", "utils")},
+    **{f"tilelang.intrinsics.{name}": listed for name, listed in _MACROS.items()},
+    **{f"tilelang.layout{part}": _LAYOUTS for part in ("", ".fragment", ".layout", ".swizzle")},
+    "tilelang.utils.sparse": names_in(
+        _SPARSE, "compress compress_sm90 get_e_factor randint_semi_sparse randn_semi_sparse"
+    ),
 }

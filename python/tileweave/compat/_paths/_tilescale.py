@@ -6,14 +6,20 @@ from ._listing import Modules, names_in
 
 _TILESCALE = "tileweave.compat._tilescale"
 _DISTRIBUTED = {"*": _TILESCALE}
-_ALLOCATOR = names_in(_TILESCALE, "BaseAllocator", "get_allocator")
+_SHARED_MEMORY = {
+    **_DISTRIBUTED,
+    **dict.fromkeys(("_supports_multicast", "_supports_vmm_fabric"), f"{_TILESCALE}._gpus:has_no_such_memory"),
+    "_create_tensor": f"{_TILESCALE}:create_tensor",
+}
+_ALLOCATOR = names_in(_TILESCALE, "BaseAllocator get_allocator")
 
 MODULES: Modules = {
-    "pynvshmem": {"*": "tileweave.compat._pynvshmem"},
-    "tilelang.distributed": _DISTRIBUTED,
+    "pynvshmem": {"*": "tileweave.compat._tilescale._pynvshmem"},
+    "tilelang.distributed": _SHARED_MEMORY,
     "tilelang.distributed.allocator": _DISTRIBUTED,
     "tilelang.distributed.bench": _DISTRIBUTED,
     "tilelang.distributed.host": _DISTRIBUTED,
+    "tilelang.distributed.shared_memory": _SHARED_MEMORY,
     "tilelang.distributed.tensor": _DISTRIBUTED,
     "tilelang.distributed.topology": _DISTRIBUTED,
     "tilelang.distributed.utils": _DISTRIBUTED,

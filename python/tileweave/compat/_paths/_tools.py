@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from ._listing import Modules, absent, names_in
+from ._listing import Modules, all_of, names_in
 
-_SHIMS = "tileweave.compat._shims"
-_DRIVER = {**names_in("tileweave.utils.device", "get_num_sms"), **names_in(_SHIMS, "get_device_name")}
+_TOOLS = "tileweave.compat._tools"
+_ARCH, _TEMPLATES = f"{_TOOLS}._arch", f"{_TOOLS}._templates"
+_ROLLER = names_in(f"{_TOOLS}._tilings", "Hint NoRasterization Rasterization Rasterization2DColumn Rasterization2DRow")
+_QUANTIZE = all_of(*(f"tileweave.compat._quantize.{part}" for part in ("_decoders", "_packing", "_scalars")))
 
 MODULES: Modules = {
-    "tilelang.carver": absent("MatmulTemplate"),
-    "tilelang.carver.arch": absent("CUDA", "CDNA", "auto_infer_current_arch"),
-    "tilelang.carver.arch.driver": _DRIVER,
-    "tilelang.carver.arch.driver.cuda_driver": _DRIVER,
-    "tilelang.carver.roller": {},
-    "tilelang.carver.roller.rasterization": absent("NoRasterization"),
-    "tilelang.carver.template": absent("MatmulTemplate"),
-    "tilelang.quantize": absent("get_mxfp_intrin_group", "_tir_u8_to_f4_to_bf16"),
-    "tilelang.tools": absent("Analyzer"),
+    "tilelang.carver": {**all_of(_ARCH, _TEMPLATES), **_ROLLER},
+    **{f"tilelang.carver.arch{part}": all_of(_ARCH) for part in ("", ".cuda", ".driver", ".driver.cuda_driver")},
+    **{f"tilelang.carver.roller{part}": _ROLLER for part in ("", ".hint", ".rasterization")},
+    "tilelang.carver.template": all_of(_TEMPLATES),
+    **{f"tilelang.quantize{part}": _QUANTIZE for part in ("", ".lop3", ".mxfp", ".quantization", ".utils")},
+    "tilelang.tools": {
+        **names_in(f"{_TOOLS}._analyzer", "AnalysisResult Analyzer"),
+        **names_in(f"{_TOOLS}._plots", "plot_layout"),
+    },
 }

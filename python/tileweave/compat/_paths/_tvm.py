@@ -4,17 +4,42 @@ from __future__ import annotations
 
 from ._listing import Modules, names_in
 
+_EXPRESSIONS = "tileweave.compat._expressions"
+_STATEMENTS = "tileweave.compat._objects._statements"
 _TVM = "tileweave.compat._tvm"
+_VALUES = "tileweave.language._values"
+
 _CONTEXT = names_in(_TVM, "PassContext")
-_TIR = {**names_in(_TVM, "PrimExpr", "PrimFunc", "const", "reinterpret"), "*": "tileweave.language"}
+_CONSTANTS = {"DataType": "tileweave.language:dtype", **names_in(_EXPRESSIONS, "const convert")}
+_REGISTRY = {
+    "register_func": "tvm_ffi:register_global_func",
+    **names_in("tvm_ffi", "get_global_func register_global_func"),
+}
+_VISITORS = names_in(_STATEMENTS, "ir_transform post_order_visit")
+_PRIM_EXPR = names_in("tileweave.language", "PrimExpr")
+_TIR = {
+    "*": "tileweave.language",
+    "Buffer": f"{_VALUES}:Buffer",
+    "BufferRegion": f"{_VALUES}:Region",
+    "all": f"{_EXPRESSIONS}:all_of",
+    "any": f"{_EXPRESSIONS}:any_of",
+    **names_in(_EXPRESSIONS, "IndexMap const reinterpret"),
+    **names_in(_STATEMENTS, "Call Evaluate Stmt StringImm"),
+    **names_in("tileweave.compat._objects._prim_funcs", "PrimFunc"),
+}
+_ERROR = "tileweave:CompileError"  # TileLang reports an invalid kernel as one of TVM's errors.
 
 MODULES: Modules = {
-    "tvm": {"DataType": "tileweave.language:dtype"},
-    # TileLang reports an invalid kernel as this.
-    "tvm.error": {"InternalError": "tileweave:CompileError"},
+    "tvm": {"DataType": "tileweave.language:dtype", "TVMError": _ERROR, **_REGISTRY},
+    "tvm.error": {"InternalError": _ERROR, "TVMError": _ERROR},
+    "tvm.ffi": {"*": "tvm_ffi", **_REGISTRY},
+    "tvm.ir": {**_PRIM_EXPR, **names_in(_STATEMENTS, "Op")},
+    "tvm.ir.expr": _PRIM_EXPR,
+    "tvm.ir.transform": _CONTEXT,
+    "tvm.runtime": _CONSTANTS,
     "tvm.target": names_in(_TVM, "Target"),
     "tvm.testing": {"*": "tileweave.testing"},
-    "tvm.tir": _TIR,
-    "tvm.tirx": _TIR,
     "tvm.transform": _CONTEXT,
+    **{f"tvm.{tir}{part}": _TIR for tir in ("tir", "tirx") for part in ("", ".expr", ".op", ".stmt")},
+    **{f"tvm.{tir}.stmt_functor": _VISITORS for tir in ("tir", "tirx")},
 }

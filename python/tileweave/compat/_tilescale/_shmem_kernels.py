@@ -4,8 +4,8 @@
 
 from typing import Any
 
-from .. import language as T
-from .._jit._function import jit
+from ... import language as T
+from ..._jit._function import jit
 
 _BYTES_PER_BLOCK = 1 << 16
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from .. import _core
-from .._base._target import resolve_target
-from ..distributed._allocator import share_region
-from ..distributed._group import RankError
-from ..distributed._world import current_world
+from ... import _core
+from ..._base._target import resolve_target
+from ...distributed._allocator import share_region
+from ...distributed._group import RankError
+from ...distributed._world import current_world
 
 # The simulator expects a rank table at the start of any memory that ranks share.
 _HEADER = _core.RANK_TABLE_BYTES
@@ -63,5 +63,6 @@ def create_dist_tensor(local_rank: int, num_local_ranks: int, data: Any, rank: i
         raise RankError(f"the ranks share tensors of different sizes: {[size - _HEADER for size in sizes]} bytes")
     regions = share_region(memory.region, memory.size, world._node_group, world._engine)
     world._shared_regions.append(regions)
+    world._node_group.gather("sharing a tensor")  # A simulator overlooks what is done to memory that it has not mapped.
     addresses = [region.base + offset for region, offset in zip(regions, offsets, strict=True)]
     return torch.tensor(addresses, dtype=torch.uint64, device="cpu").to(world.device)

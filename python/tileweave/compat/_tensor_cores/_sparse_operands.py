@@ -4,12 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..layout import Layout, make_linear_layout
+from ... import language as T
+from ...layout import Layout, make_linear_layout
+
+# For each type: how many elements are kept, of a group of how many.
+GROUP_CONFIG = {
+    T.float32: (1, 2),
+    **dict.fromkeys((T.float16, T.bfloat16, T.int8, T.uint8, T.float8_e4m3, T.float8_e4m3fn, T.float8_e5m2), (2, 4)),
+}
 
 
 def _group(dtype: Any) -> int:
     """Half of each group of this many elements is kept."""
     return 2 if dtype.itemsize == 4 else 4
+
+
+def get_e_factor(a_dtype: Any, meta_dtype: Any) -> int:
+    """How many elements of the dense matrix one word of metadata describes."""
+    return T.dtype(meta_dtype).bits // 4 * _group(T.dtype(a_dtype))
+
+
+def get_e_replicate_factor(a_dtype: Any) -> int:
+    """How many lanes hold each word of metadata."""
+    return 1 if T.dtype(a_dtype).bits == 8 else 2
 
 
 def compress(A: Any, transposed: bool = False, arch: str | None = None, block_k: int | None = None) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""For `tileweave run --sim`: which tensors stand for ones on the GPU, so that transfers copy as real ones do.
+"""Which tensors stand for ones on the GPU, so that transfers copy as real ones do.
 
 A storage is marked when it is made on "cuda" or by tileweave, moved there, or computed from a marked one.
 """
@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext, _device_constructors
 
-from .._base._device import torch_device
+from ..._base._device import torch_device
+from ...distributed import _host_order
 
 _MARK = "_is_on_simulated_gpu"
 _FACTORIES = """arange empty empty_like empty_strided eye from_dlpack full full_like linspace logspace normal ones
@@ -23,6 +24,9 @@ _METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tenso
 
 _GPU = torch_device(simulated=True)  # It equals the CPU, and is told from that by its identity.
 _READ_DEVICE = torch.Tensor.device.__get__
+# These read their operands, although they make no new tensor.
+_READERS = {"__array__", "__bool__", "__index__", "__int__", "copy_", "equal", "is_nonzero", "item", "numpy", "tolist"}
+_WRITING_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__iand__", "__ior__", "__ixor__"}
 
 
 def install() -> None:
@@ -156,19 +160,29 @@ def _tensors_in(value: Any) -> Iterator[Any]:
             yield from _tensors_in(item)
 
 
+def _writes_in_place(name: str) -> bool:
+    return name in _WRITING_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+
+
 class _Following(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Puts the new results of an operation where its operands are."""
+    """Puts the new results of an operation where its operands are, and notes the flags that it writes and reads."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        kwargs = kwargs or {}
         if torch.compiler.is_compiling():
-            return result
-        operands = list(_tensors_in([args, list((kwargs or {}).values())]))
-        if not any(map(_is_gpu, operands)):
-            return result
+            return func(*args, **kwargs)
+        operands = list(_tensors_in([args, list(kwargs.values())]))
+        on_gpu, name = list(filter(_is_gpu, operands)), getattr(func, "__name__", "")
+        if not on_gpu:
+            return func(*args, **kwargs)
+        for tensor in filter(_is_gpu, _tensors_in(args[:1] if _writes_in_place(name) else kwargs.get("out"))):
+            _host_order.release_flags(tensor)
+        result = func(*args, **kwargs)
         if func == _READ_DEVICE:
             return _GPU if result == _GPU else result
-        for tensor in _tensors_in(result):
-            if all(_storage(tensor) is not _storage(operand) for operand in operands):
-                _placed(tensor, True)
+        new = [made for made in _tensors_in(result) if all(_storage(made) is not _storage(old) for old in operands)]
+        for tensor in new:
+            _placed(tensor, True)
+        for tensor in on_gpu if new or name in _READERS else ():
+            _host_order.acquire_flags(tensor)
         return result

@@ -1,0 +1,1 @@
+"""TileLang's helpers for writing tensor-core instructions out by hand."""

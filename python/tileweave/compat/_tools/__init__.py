@@ -1,0 +1,1 @@
+"""TileLang's tools: plots of layouts, counts of work, and recommendations of tiles."""

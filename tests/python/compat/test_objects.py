@@ -1,0 +1,110 @@
+"""What libraries read off TileLang's objects. Importing `tilelang` adds it, so each test is a process."""
+
+import textwrap
+
+import pytest
+
+from host_kernels import run_python
+
+PRELUDE = """
+import pytest, torch, tilelang, tilelang.language as T
+from tilelang import tvm
+
+def make(n: int, step=1):
+    @T.prim_func
+    def count(unused: T.Tensor((n,), "int32"), start: T.int32, out: T.Tensor((n,), "int32")):
+        with T.Kernel(1, threads=n):
+            if step == 0:
+                T.call_extern("handle", "marker", 7)
+            out[T.get_thread_binding()] = start + step * T.get_thread_binding()
+    return count
+"""
+
+
+@pytest.fixture
+def holds(tmp_path):
+    def holds(program):
+        (tmp_path / "program.py").write_text(PRELUDE + textwrap.dedent(program))
+        run_python("-m", "tileweave", "run", tmp_path / "program.py")
+
+    return holds
+
+
+def test_jit_functions_and_kernels_describe_themselves(holds):
+    holds("""
+    from tilelang.jit import JITImpl, JITKernel
+
+    function = tilelang.jit(out_idx=[-1], compile_once=True)(make)
+    assert isinstance(function, JITImpl) and list(function.signature.parameters) == ["n", "step"]
+    assert function.out_idx == [-1] and function.func_source.startswith("def make")
+    kernel = function(4)
+    assert isinstance(kernel, JITKernel) and function.mode == "lazy"
+    sources = kernel.kernel_source, kernel.artifact.kernel_source, kernel.adapter.get_device_source()
+    assert set(sources) == {kernel.get_kernel_source()}
+    assert kernel.adapter(None, 3).tolist() == [3, 4, 5, 6]
+
+    tuned = tilelang.autotune(configs=[{"step": 2}], do_not_specialize=("step",), rep=1)(function)
+    with tilelang.autotuner.set_autotune_inputs(kernel(None, 0), 3):
+        assert tuned(4, 5).config == {"step": 2} and tuned.jit_impl is function
+    """)
+
+
+def test_a_traced_function_shows_its_parameters_and_loses_the_unused(holds):
+    holds("""
+    from tilelang.transform import simplify_prim_func
+
+    count = make(4)
+    assert all(isinstance(each, T.Var) for each in count.params) and not isinstance(count.params[1] + 1, T.Var)
+    assert [count.buffer_map[each].name for each in count.params if each in count.buffer_map] == ["unused", "out"]
+    renamed = count.with_attr("global_symbol", "other").with_attr("tilelang_out_idx", [-1])
+    assert (count.attrs["global_symbol"], renamed.attrs["global_symbol"]) == ("count", "other")
+    assert tilelang.compile(simplify_prim_func(lambda: renamed)())(3).tolist() == [3, 4, 5, 6]
+    """)
+
+
+def test_marker_calls_can_be_deleted_and_nothing_else_can_change(holds):
+    holds("""
+    from tvm.tir import Call, Evaluate
+    from tvm.tir.stmt_functor import ir_transform, post_order_visit
+
+    def callees(body):
+        found = []
+        post_order_visit(body, lambda node: isinstance(node, Call) and found.append(node.args[0].value))
+        return found
+
+    marked = make(4, step=0)
+    stripped = marked.with_body(ir_transform(marked.body, None, lambda node: Evaluate(0), ["tir.Evaluate"]))
+    assert (callees(marked.body), callees(stripped.body)) == (["marker"], [])
+    assert tilelang.compile(stripped, out_idx=-1)(None, 3).tolist() == [3] * 4
+    with pytest.raises(NotImplementedError, match="cannot transform each For"):
+        ir_transform(marked.body, None, lambda node: None, ["tir.For"])
+    with pytest.raises(NotImplementedError, match="cannot replace Call by int"):
+        ir_transform(marked.body, None, lambda node: 1, ["tir.Call"])
+    """)
+
+
+def test_a_post_processor_may_be_a_global_function_of_tvm(holds):
+    holds("""
+    tvm.register_global_func("tilelang_callback_cuda_postproc", lambda code, target: code + "// first")
+    assert tilelang.compile(make(4)).get_kernel_source().endswith("// first")
+    tilelang.register_cuda_postproc(lambda code, target: code + "// second")
+    source = tilelang.compile(make(4)).get_kernel_source()
+    assert source.endswith("// second") and "// first" not in source
+    """)
+
+
+def test_fragments_are_repeated_and_asked_for_their_places(holds):
+    holds("""
+    from tilelang.layout import make_gemm_fragment_8x8
+
+    warps = make_gemm_fragment_8x8().repeat([2, 1], repeat_on_thread=True).repeat([1, 2])
+    assert (warps.get_input_shape(), warps.get_thread_size()) == ([16, 16], 64)
+    assert (warps.map_forward_thread([9, 11]), warps.map_forward_index([9, 11])) == ([37], [3])
+    """)
+
+
+def test_a_script_is_compiled_without_being_run(tmp_path):
+    script, output = tmp_path / "script.py", tmp_path / "kernel.cu"
+    script.write_text(PRELUDE + "count = make(4)\nif __name__ == '__main__':\n    raise SystemExit(3)\n")
+    run_python("-m", "tileweave", "run", "-m", "tilelang.tools.compile_only", script, "--output_file", output)
+    assert "__global__" in output.read_text()
