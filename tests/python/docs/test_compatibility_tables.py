@@ -9,7 +9,6 @@ import torch
 import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
-from tileweave.compat import _sparse
 from tileweave.language import _spellings
 
 TESTS = Path(__file__).parents[1]
@@ -71,6 +70,8 @@ TEST_OF_ROW = {
     "a destination slice whose end is known only at run time": "test_a_store_stops_at_the_end_of_its_slice",
     "a copy whose source and destination overlap": "test_a_copy_within_a_tensor_reads_before_it_writes",
     "`tl.disable_thread_storage_sync`": "test_without_automatic_barriers_operations_keep_their_own",
+    "`T.annotate_safe_value` inside `T.sblock`": "test_a_safe_value_cannot_be_scoped",
+    "`tilelang.utils.sparse.compress`": "test_metadata_is_row_major_and_a_dense_matrix_cannot_be_compressed",
 }
 
 
@@ -220,22 +221,48 @@ def test_every_generator_is_philox():
     assert len(set(draws())) == 8
 
 
-@row("`T.gemm_sp`", "`tilelang.utils.sparse.compress`")
-def test_a_sparse_gemm_is_a_dense_one_on_row_major_metadata():
-    dense = _sparse.randint_semi_sparse(16, 64, 1, 5, torch.float16, "cpu", False)
-    values, metadata = _sparse.compress(dense, False, None)
-    assert torch.equal(_sparse.compress(dense.flip(0), False, None)[1], metadata.flip(0))
-
+@row("arithmetic on 8- and 16-bit integers")
+def test_narrow_integers_wrap_unless_a_shift_would_leave_nothing():
     @T.prim_func
-    def main(E: T.Tensor(metadata.shape, metadata.dtype), C: T.Tensor((16, 16), "float32")):
-        with T.Kernel(1, threads=32):
-            left, right = T.alloc_shared(values.shape, "float16"), T.alloc_shared((64, 16), "float16")
-            total = T.alloc_fragment((16, 16), "float32")
-            T.gemm_sp(left, E, right, total, clear_accum=True)
-            T.copy(total, C)
+    def main(x: T.Tensor((1,), "uint8"), out: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=1):
+            out[0] = (x[0] + x[0]) >> T.uint8(1)
+            out[1] = x[0] << T.uint8(8)
 
-    source = tileweave.lower(main).kernel_source
-    assert "mma.sync" in source and "mma.sp" not in source
+    assert_equal(run(main, ints(1, value=200, dtype=torch.uint8), ints(2)), [400 % 256 // 2, 200 * 256])
+
+
+@row("`T.sync_grid()` inside `T.Parallel`")
+def test_a_grid_barrier_in_a_parallel_loop_is_refused():
+    with refused("T.Parallel"):
+
+        @T.prim_func
+        def main():
+            with T.Kernel(2):
+                for _ in T.Parallel(128):
+                    T.sync_grid()  # here
+
+
+def write_schedule():
+    steps = {"loader": [T.WSSync.producer_acquire("ring"), "load", T.WSSync.producer_commit("ring")]}
+    roles = [T.WSRole("loader", warps_lo=0, warps_hi=4)]
+    T.annotate_ws_schedule(T.WSSchedule(8, roles, [], [T.WSScope(T.WSScope.ROOT, steps)]))
+
+
+@row("written schedules")
+def test_a_written_schedule_leaves_the_code_as_it_is():
+    assert product(write_schedule) == product()
+
+
+@row("`T.annotate_ws_schedule` in a kernel that could tell which thread runs a statement")
+def test_a_written_schedule_is_refused_where_threads_are_observed():
+    with pytest.raises(tileweave.CompileError, match="schedule"):
+
+        @T.prim_func
+        def main(out: T.Tensor((128,), "int32")):
+            with T.Kernel(1):
+                write_schedule()
+                out[T.get_thread_binding()] = 1
 
 
 @row("`T.access_ptr`")
@@ -295,7 +322,7 @@ def test_these_calls_cost_the_producer_warpgroup(extra):
         {"copy": {"loop_layout": T.Fragment((64, 64), forward_thread_fn=lambda i, j: j)}},
         {"Parallel": {"prefer_async": True}},
         {"gemm": {"k_pack": 2, "mbar": object()}},
-        {"reduce_sum": {"batch": 4}, "atomic_add": {"use_tma": True}},
+        {"reduce_sum": {"batch": 4}, "atomic_add": {"use_tma": True, "tma_wait": False}},
         {"ldg": {}, "unroll": {"explicit": True}, "use_swizzle": {"offset": 1}, "alloc_shared": {"scope": "shared"}},
     ],
     ids="-".join,
