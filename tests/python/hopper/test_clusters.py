@@ -251,3 +251,13 @@ def test_a_bad_cluster_operation_is_refused(dims, operation, words):
                 operation(x, T.alloc_shared((64,), "float32"), T.alloc_barrier(1))  # here
 
         tileweave.compile(kernel)
+
+
+def test_a_block_knows_its_cluster_s_place_in_the_grid():
+    @T.prim_func
+    def main(ids: T.Tensor((6, 4), "int32")):
+        with T.ClusterKernel(6, 4, threads=1, cluster_dims=(2, 2)) as (x, y):
+            assert (T.get_cluster_dims(), T.get_cluster_size(), T.get_cluster_extents()) == ([2, 2, 1], 4, [3, 2, 1])
+            ids[x, y] = 10 * T.get_cluster_ids()[0] + T.get_cluster_id(1)
+
+    assert_equal(run(main, ints(6, 4)), torch.arange(6)[:, None] // 2 * 10 + torch.arange(4) // 2)

@@ -67,3 +67,27 @@ def test_metadata_is_row_major_and_a_dense_matrix_cannot_be_compressed():
     assert (values.tolist(), metadata.tolist()) == ([[1, 2, 3, 4], [5, 6, 7, 8]], [[0b1110_1000], [0b0100_1101]])
     with pytest.raises(ValueError, match="more than 2 of some 4"):
         compress(dense + 1)
+
+
+def test_an_asynchronous_one_is_complete_after_its_wait():
+    dense, b = randint_semi_sparse(64, 64, 1, 5, torch.float16, "cpu"), random(64, 64, dtype=torch.float16)
+    values, metadata = compress(dense)
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((64, 32), "float16"),
+        E: T.Tensor((64, 8), "uint8"),
+        B: T.Tensor((64, 64), "float16"),
+        C: T.Tensor((64, 64), "float32"),
+    ):
+        with T.Kernel(1, threads=128):
+            tiles = [T.alloc_shared(tensor.shape, tensor.dtype) for tensor in (A, E, B)]
+            total = T.alloc_fragment((64, 64), "float32")
+            for tensor, tile in zip((A, E, B), tiles, strict=True):
+                T.copy(tensor, tile)
+            for step in T.serial(3):
+                T.wgmma_gemm_sp(*tiles, total, clear_accum=step == 0)
+            T.wait_wgmma(0)
+            T.copy(total, C)
+
+    assert_equal(run(main, values, metadata, b, floats(64, 64)), 3 * dense.float() @ b.float())

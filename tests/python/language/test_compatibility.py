@@ -74,3 +74,44 @@ def test_a_compressed_matrix_multiplies_as_the_dense_one(dtype, arch, transposed
             T.copy(total, C)
 
     assert_equal(run(main, values, metadata, b, floats(16, 16)), (dense.T if transposed else dense).float() @ b.float())
+
+
+def test_a_persistent_loop_may_be_pipelined_and_a_reduction_named_by_a_string():
+    @T.prim_func
+    def main(x: T.Tensor((5 * 16, 64), "float32"), peaks: T.Tensor((5 * 16,), "float32")):
+        with T.Kernel(2, threads=128) as worker:
+            tile, peak = T.alloc_shared((16, 64), "float32"), T.alloc_fragment((16,), "float32")
+            for i, _ in T.Persistent([5, 1], 2, worker, num_stages=2):
+                T.copy(x[i * 16, 0], tile)
+                T.reduce(tile, peak, "absmax", 1, True)
+                T.copy(peak, peaks[i * 16])
+
+    x = random(80, 64) * torch.arange(80)[:, None]
+    assert_equal(run(main, x, floats(80)), x.abs().amax(1))
+
+
+def test_a_reducer_s_partial_layout_is_a_hint():
+    @T.prim_func
+    def main(x: T.Tensor((4, 32), "float32"), sums: T.Tensor((4,), "float32")):
+        with T.Kernel(1, threads=32):
+            total = T.alloc_reducer((4,), "float32", "sum")
+            T.annotate_layout({total: T.PartialFragment((4,), forward_thread_fn=lambda i, copy: copy, replicate=32)})
+            T.clear(total)
+            for i, j in T.Parallel(4, 32):
+                total[i] += x[i, j]
+            T.finalize_reducer(total)
+            T.copy(total, sums)
+
+    x = random(4, 32)
+    assert_equal(run(main, x, floats(4)), x.sum(1))
+
+
+def test_a_strided_tensor_may_be_made_over_a_pointer():
+    @T.prim_func
+    def main(x: T.ptr, y: T.Tensor((2, 4, 3), "float32")):
+        with T.Kernel(1, threads=32):
+            T.copy(T.StridedTensor((4, 3), (1, 4), "float32", data=x), y[0, :, :])
+            T.copy(T.make_tensor_from_addr(x, (4, 3)), y[1, :, :])
+
+    x = random(3, 4)
+    assert_equal(run(main, x, floats(2, 4, 3)), torch.stack([x.T, x.view(4, 3)]))

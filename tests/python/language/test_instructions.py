@@ -146,3 +146,11 @@ def test_nextafter_at_zeros_infinities_and_nans(dtype):
 def test_a_symmetric_clamp_keeps_a_nan(dtype):
     x = torch.tensor(EDGES, dtype=dtype)
     assert_equal(each_thread(lambda tx, value: T.clamp_symmetric(value, 2), dtype, x), x.clamp(-2, 2))
+
+
+def test_a_vote_tests_all_the_bits_of_its_predicate():
+    def votes(tx):
+        high = T.int64(tx % 2) << 40
+        return T.ballot(high) + (T.int64(T.syncthreads_count(high)) << 32) + (T.int64(T.any_sync(high)) << 48)
+
+    assert each_thread(votes, torch.int64).unique().tolist() == [0xAAAAAAAA + (16 << 32) + (1 << 48)]
