@@ -237,7 +237,7 @@ TEST(Mistakes, AreRefusedAtTheirLine) {
   EXPECT_REFUSED("only an element", x[{0, tw::kAll}] = 1);
   EXPECT_REFUSED("only an element", x[{0, 0}] = x[{0, tw::kAll}]);
   EXPECT_REFUSED("only an element", exp(x[{0, tw::kAll}]));
-  EXPECT_REFUSED("positive constants", b.shared("tile", {b.thread_index()}, Float32));
+  EXPECT_REFUSED("known at launch", b.shared("tile", {b.thread_index()}, Float32));
   EXPECT_REFUSED("no type number 99", b.shared("tile", {4}, static_cast<tw::DType>(99)));
   EXPECT_REFUSED("T.gemm", b.gemm(x, x, x));
   EXPECT_REFUSED("cannot be nested", b.kernel({1}, 32, [](Expr) {}));

@@ -112,8 +112,10 @@ TEST_F(Emitter, EveryOperationCompilesForEveryType) {
       mention(select(a < b, a, ir::constant(a->type, 1)));
       for (int i = 0; i <= static_cast<int>(ir::MathFunction::IeeeReciprocal); ++i) {
         const auto function = static_cast<ir::MathFunction>(i);
-        const bool on_bits = function == ir::MathFunction::PopCount || function == ir::MathFunction::CountLeadingZeros;
-        if (on_bits == type.is_float() || (lanes > 1 && type != kFloat16)) continue;
+        if (counts_bits(function) == type.is_float() || (lanes > 1 && type != kFloat16)) continue;
+        const bool is_single = function == ir::MathFunction::FastReciprocal || function == ir::MathFunction::IeeeRsqrt;
+        if (is_single && type == kFloat64) continue;
+        if (function == ir::MathFunction::FindNthSet && type != kUInt32) continue;
         std::vector<Expr> args(operand_count(function), a);
         if (takes_rounding(function)) args.emplace_back(2);
         mention(math(function, args));
