@@ -1,6 +1,5 @@
 #include "sim/ranks/replica.h"
 
-#include <cstring>
 #include <limits>
 #include <mutex>
 #include <optional>
@@ -59,8 +58,7 @@ class Replica::Reader {
   template <class Field>
   Field get() {
     Field field{};
-    std::memcpy(&field, rest_.data(), sizeof field);
-    rest_.remove_prefix(sizeof field);
+    rest_.remove_prefix(rest_.copy(reinterpret_cast<char*>(&field), sizeof field));
     return field;
   }
 
