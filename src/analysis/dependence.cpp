@@ -1,6 +1,8 @@
 #include "analysis/dependence.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "ir/control.h"
 #include "ir/thread_ops.h"
@@ -38,9 +40,19 @@ void summarize(ir::Effects& summary, const ir::Effects& more) {
 }
 
 ir::Effects summary_of(const ir::Block& block) {
-  ir::Effects summary;
-  summarize(summary, effects_of(block));
+  ir::Effects summary = effects_of(block);
+  std::set<std::pair<Buffer, ir::Access::Kind>> seen;
+  std::vector<ir::Access> firsts;
+  for (ir::Access& access : summary.accesses) {
+    if (seen.emplace(access.region.buffer, access.kind).second) firsts.push_back(std::move(access));
+  }
+  summary.accesses = std::move(firsts);
   return summary;
+}
+
+ir::Effects restricted_to(ir::Scope scope, ir::Effects effects) {
+  std::erase_if(effects.accesses, [&](const ir::Access& access) { return access.region.buffer->scope != scope; });
+  return effects;
 }
 
 bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel) {

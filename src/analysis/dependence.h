@@ -14,6 +14,8 @@ bool may_be_written(const ir::Buffer& buffer, const ir::Effects& effects, const 
 /// at, and it keeps their cost from growing with the code.
 void summarize(ir::Effects& summary, const ir::Effects& more);
 ir::Effects summary_of(const ir::Block& block);
+/// `effects` without the accesses to any other kind of memory.
+ir::Effects restricted_to(ir::Scope scope, ir::Effects effects);
 
 /// Whether the order of two pieces of code may matter, variables aside.
 bool interfere(const ir::Effects& a, const ir::Effects& b, const ir::Kernel& kernel);

@@ -1,8 +1,8 @@
 #include "nvidia/passes/find_channels.h"
 
 #include <algorithm>
-
 #include <span>
+
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "analysis/manual.h"

@@ -20,7 +20,7 @@ class Election {
       : unit_(std::move(unit)),
         alike_(std::move(alike)),
         variance_(Variance::among_threads(unit_, alike_)),
-        effects_(analysis::summary_of(unit_.kernel.body)),
+        on_tensors_(analysis::restricted_to(Scope::Global, analysis::summary_of(unit_.kernel.body))),
         signals_(analysis::synchronizes_beyond_block(unit_.kernel.body)) {}
 
   /// All of the site's threads begin `block` together.
@@ -82,7 +82,7 @@ class Election {
     const Buffer& buffer = store->buffer;
     if (buffer->scope != Scope::Shared && buffer->scope != Scope::Global) return false;
     // The old value may have a name. In shared memory a barrier follows its load, and a flag is its author's affair.
-    const bool may_be_named = buffer->scope == Scope::Global && !signals_ && effects_.reads(buffer);
+    const bool may_be_named = buffer->scope == Scope::Global && !signals_ && on_tensors_.reads(buffer);
     if (!may_be_named && !effects_of(stmt).reads(buffer)) return false;
     const auto varies = [&](const Expr& expr) { return variance_.varies(expr); };
     return !variance_.varies(buffer) && std::ranges::none_of(store->indices, varies) && !varies(store->value);
@@ -91,7 +91,7 @@ class Election {
   CompilationUnit unit_;
   std::set<Buffer> alike_;
   Variance variance_;
-  ir::Effects effects_;
+  ir::Effects on_tensors_;
   bool signals_;
 };
 

@@ -24,7 +24,7 @@ struct Survey {
   void visit(const Block& block, Site site, bool diverged) {
     for (const Stmt& stmt : block) {
       if (stmt.is_collective()) {
-        analysis::summarize(collectives, effects_of(stmt));
+        analysis::summarize(collectives, analysis::restricted_to(ir::Scope::Fragment, effects_of(stmt)));
         continue;
       }
       if (const auto* store = stmt.as<ir::Store>()) note(*store, site, diverged);

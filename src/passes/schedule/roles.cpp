@@ -90,7 +90,7 @@ const Handoff* RoleAssignment::handoff_of(const Stmt& stmt) const {
 analysis::Variance unknown_to_added_roles(const CompilationUnit& unit) {
   const Block& body = unit.kernel.body;
   ir::Effects writes = analysis::synchronizes_beyond_cluster(body) ? frequent_writes(body) : analysis::summary_of(body);
-  return {unit, [&unit, writes = std::move(writes)](const Buffer& buffer) {
+  return {unit, [&unit, writes = analysis::restricted_to(ir::Scope::Global, std::move(writes))](const Buffer& buffer) {
             if (buffer->scope == ir::Scope::Global) return analysis::may_be_written(buffer, writes, unit.kernel);
             return buffer->scope != ir::Scope::Local;
           }};
