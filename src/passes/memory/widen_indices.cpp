@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <span>
+
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"

@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "analysis/variance.h"
 #include "ir/control.h"
 #include "ir/scalar.h"

@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "analysis/dependence.h"
 #include "analysis/variance.h"
 #include "ir/control.h"

@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "analysis/liveness.h"
 #include "ir/control.h"
 #include "ir/visit.h"

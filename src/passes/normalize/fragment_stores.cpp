@@ -1,6 +1,7 @@
 #include "passes/normalize/fragment_stores.h"
 
 #include <algorithm>
+
 #include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"

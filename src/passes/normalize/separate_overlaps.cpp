@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "analysis/dependence.h"
 #include "ir/control.h"
 #include "ir/remote_ops.h"
