@@ -8,6 +8,9 @@ if(TILEWEAVE_WERROR)
   list(APPEND TILEWEAVE_WARNINGS -Werror)
 endif()
 
+# Invariants name their file, and an exported library must hold no path from the machine that built tileweave.
+add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/src/=src/")
+
 if(TILEWEAVE_TESTS)
   enable_testing()
   # Downloaded only if it is not installed.
