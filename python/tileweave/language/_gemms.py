@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
@@ -39,14 +38,6 @@ def gemm_options(
     )
 
 
-@contextmanager
-def _waiting_for(wg_wait: Any) -> Iterator[Completion]:
-    pending = static_int(wg_wait, "wg_wait")
-    yield Completion.AT_WAIT if pending else Completion.IN_ORDER
-    if pending not in (0, -1):
-        builder().wait_for_gemms(pending)
-
-
 def gemm(
     A: Any,
     B: Any,
@@ -66,9 +57,12 @@ def gemm(
     waits until at most that many gemms are under way.
     """
     # Programs that pass no `k_pack` have their annotations in the place of `wg_wait`.
-    with _waiting_for(0 if isinstance(wg_wait, Mapping | None) else wg_wait) as completion:
-        options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
-        builder().gemm(operand(A), operand(B), operand(C), options)
+    pending = 0 if isinstance(wg_wait, Mapping | None) else static_int(wg_wait, "wg_wait")
+    completion = Completion.AT_WAIT if pending else Completion.IN_ORDER
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
+    builder().gemm(operand(A), operand(B), operand(C), options)
+    if pending not in (0, -1):
+        builder().wait_for_gemms(pending)
 
 
 def gemm_sp(
