@@ -5,6 +5,7 @@ from functools import partial
 
 import gemm_fp8
 import gemm_int4
+import gemm_sparse
 import in_triton
 import torch
 from convolution import convolution
@@ -118,6 +119,24 @@ def int4(m, n, k):
     )
 
 
+def sparse(n):
+    def operands():
+        a, b = randn((n, n), (n, n))
+        return *gemm_sparse.prune(a), b
+
+    expanded = functools.lru_cache(maxsize=16)(gemm_sparse.expand)
+    tiles = (256, 128, 128, 3, 256), (256, 192, 128, 2, 256), (128, 256, 128, 2, 256), (128, 128, 128, 4, 256)
+    return product(
+        "sparse GEMM",
+        gemm_sparse.matmul_sparse,
+        *(n, n, n),
+        configs(TILES, *tiles),
+        operands=operands,
+        reference=lambda a, metadata, b: gemm_sparse.expand(a, metadata).float() @ b.float(),
+        libraries={"cuBLAS on the dense matrix": lambda a, metadata, b: expanded(a, metadata) @ b},
+    )
+
+
 def grouped(sizes, n, k):
     def reference(a, b, _offsets):
         return torch.cat([rows.float() @ weights.float() for rows, weights in zip(a.split(sizes), b, strict=True)])
@@ -186,5 +205,6 @@ def conv2d(batch, size, channels, filters):
 def workloads():
     yield from (gemm(*shape, dtype) for dtype in ("float16", "bfloat16") for shape in SHAPES)
     yield from (dynamic(4096), unscaled_fp8(4096), unscaled_fp8(8192), block_scaled_fp8(4096), int4(4096, 4096, 4096))
+    yield sparse(8192)
     yield grouped([1500, 300, 2048, 700, 1111, 937, 96, 1500], 4096, 4096)
     yield from (split_k(512, 512, 16384), split_k_cluster(64, 2048, 16384), multicast(8192), conv2d(128, 56, 128, 128))
