@@ -16,6 +16,8 @@
 #include "frontend/ops/layouts.h"
 #include "frontend/ops/random.h"
 #include "frontend/ops/reduce.h"
+#include "frontend/ops/scan.h"
+#include "frontend/ops/sort.h"
 #include "frontend/ops/source_kernel.h"
 #include "frontend/ops/threads.h"
 #include "frontend/ops/tile_order.h"
@@ -28,6 +30,8 @@ namespace {
 
 namespace nb = nanobind;
 using namespace frontend;  // NOLINT(google-build-using-namespace)
+
+using Operands = std::vector<Operand>;
 
 /// Opaque to Python, which a plain `Block` would not be.
 struct Statements {
@@ -199,6 +203,7 @@ void bind_accesses(nb::class_<Builder>& builder) {
              tile_atomic(b, kind, dst, values, {order, previous});
            })
       .def("atomic_add_run", &atomic_add_run)
+      .def("atomic_exchange", &atomic_exchange)
       .def("atomic_load", &atomic_load);
 }
 
@@ -216,6 +221,7 @@ void bind_tile_operations(nb::class_<Builder>& builder) {
              im2col(b, image, tile, row_step, column_step, {window[0], window[1], window[2], window[3]});
            })
       .def("gemm", &gemm)
+      .def("float32_gemm", &float32_gemm)
       .def("sparse_gemm", &sparse_gemm)
       .def("dot4", &dot4)
       .def("reduce",
@@ -223,7 +229,16 @@ void bind_tile_operations(nb::class_<Builder>& builder) {
               bool absolute) {
              reduce(b, combiner, src, dst, {dim, clear, absolute});
            })
-      .def("scan", &scan)
+      .def("scan", nb::overload_cast<Builder&, Combiner, const Operand&, const Operand&, int, bool>(&scan))
+      .def("scan_by",
+           nb::overload_cast<Builder&, const Combination&, const Operands&, const Operands&, int, bool>(&scan))
+      .def("fold", &fold)
+      .def("sort",
+           [](Builder& b, const Operand& src, const Operand& values, const std::optional<Operand>& indices, int dim,
+              bool descending, bool whole) {
+             sort(b, src, values, indices, {dim, descending, whole});
+           })
+      .def("index_of_extreme", &index_of_extreme)
       .def("test_elements", &test_elements)
       .def("allocate_reducer", &allocate_reducer)
       .def("open_reducer", &open_reducer)
@@ -262,6 +277,11 @@ void bind_thread_operations(nb::class_<Builder>& builder) {
 void bind_builder(nb::module_& module) {
   bind_enumerations(module);
   nb::class_<Statements>(module, "Statements").def("__bool__", [](const Statements& s) { return !s.block.empty(); });
+  nb::class_<Combination>(module, "Combination")
+      .def("__init__", [](Combination* self, std::vector<Expr> left, std::vector<Expr> right, const Statements& body,
+                          std::vector<Expr> results) {
+        new (self) Combination{std::move(left), std::move(right), body.block, std::move(results)};
+      });
   nb::class_<GemmOptions>(module, "GemmOptions").def(nb::init<bool, bool, Expr, WarpPolicy, Gemm::Completion>());
   nb::class_<Builder> builder(module, "Builder");
   bind_declarations(builder);

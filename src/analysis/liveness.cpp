@@ -4,6 +4,7 @@
 
 #include "analysis/manual.h"
 #include "analysis/site.h"
+#include "ir/async_ops.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -126,6 +127,7 @@ std::map<Buffer, Lifetime> lifetimes(const CompilationUnit& unit, ir::Scope scop
 bool overwrites(const Stmt& stmt, const Buffer& buffer) {
   const ir::Effects effects = effects_of(stmt);
   if (!stmt.is_collective() || effects.reads(buffer)) return false;
+  if (const auto* assembly = stmt.as<ir::AssembleTile>()) return assembly->tile == buffer;
   if (const auto* loop = stmt.as<layout::DistributedLoop>()) {
     return stores_everywhere(loop->vars, loop->layout.shape(), loop->body, buffer);
   }

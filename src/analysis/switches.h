@@ -13,6 +13,7 @@ struct Switches {
   bool async_copy = true;
   bool vectorize = true;
   bool reuse_shared_memory = true;
+  bool dependent_launch = true;
 };
 
 }  // namespace tileweave::analysis

@@ -21,11 +21,16 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"elect-updaters", passes::elect_updaters},
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
     {"check-uniformity", passes::check_uniformity},
+    {"fold-conditions", passes::fold_conditions},
+    {"drop-leading-wait", passes::drop_leading_wait},
+    {"recognize-copies", passes::recognize_copies},
+    {"drop-dead-copies", passes::drop_dead_copies},
     {"separate-overlaps", passes::separate_overlaps},
     {"frame-barriers", nvidia::frame_barriers},
     {"settle-gemm-waits", nvidia::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
     {"find-unwritten-registers", passes::find_unwritten_registers},
+    {"group-tile-loads", passes::group_tile_loads},
     {"prepare-prefetching", passes::prepare_prefetching},
     {"stage-loads", passes::stage_loads},
     {"split-masked-iterations", passes::split_masked_iterations},
@@ -38,6 +43,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
     {"distribute-loops", passes::distribute_loops},
+    {"hoist-conversions", passes::hoist_conversions},
     {"avoid-bank-conflicts", passes::avoid_bank_conflicts},
     {"follow-gemm-waits", nvidia::follow_gemm_waits},
 });
@@ -47,6 +53,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"expand-unfolds", passes::expand_unfolds},
     {"choose-stores", nvidia::choose_stores},
     {"persist-blocks", passes::persist_blocks},
+    {"land-loads", passes::land_loads},
     {"schedule-loops", passes::schedule_loops},  // No other pass moves work across iterations.
     {"batch-loads", passes::batch_loads},
     {"expand-copies", passes::expand_copies},
@@ -64,6 +71,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
     {"emulate-barriers", nvidia::emulate_barriers},
     {"widen-indices", passes::widen_indices},
     {"wrap-arithmetic", passes::wrap_arithmetic},
+    {"chain-launches", nvidia::chain_launches},
 });
 
 }  // namespace

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/dependence.h"
 #include "analysis/run_time_sizes.h"
 #include "compiler/fallbacks.h"
+#include "compiler/more_threads.h"
 #include "compiler/spare_stages.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -47,12 +49,26 @@ std::optional<Strategy> with_more_registers(Strategy strategy, const Compilation
   return producer_costs ? std::optional(strategy) : std::nullopt;
 }
 
+/// A tile with one slot, like the queries of attention, holds up the producer until its last use.
+CompilationUnit with_outer_stages(const CompilationUnit& distributed, CompilationUnit unit, Setup setup,
+                                  StepTimer& timer) {
+  int64_t more = 0;
+  for (const auto& [buffer, ring] : unit.rings) more += ring.slots == 1 ? unit.slot_bytes(buffer) : 0;
+  if (more == 0 || unit.shared_bytes + more > setup.target.limits.shared_bytes) return unit;
+  setup.strategy.outer_stages = 2;
+  CompilationUnit trial = run(Phase::Scheduling, distributed, setup, timer);
+  return trial.shared_bytes <= setup.target.limits.shared_bytes && trial.registers.suffices() ? trial : unit;
+}
+
 /// A block that has its SM to itself gains from persisting. Its epilogue can then no longer reuse the rings, and may
 /// cost them their slots beyond the third.
 std::optional<CompilationUnit> persistent(const CompilationUnit& distributed, const CompilationUnit& plain, Setup setup,
                                           StepTimer& timer) {
   if (plain.producer_threads == 0 || plain.registers.blocks_per_sm != 1) return std::nullopt;
-  const int fewest = std::min(deepest_pipeline(distributed.kernel.body), setup.target.tuning.enough_stages);
+  const target::Tuning& tuning = setup.target.tuning;
+  const bool may_loop = analysis::block_count(plain.kernel).value_or(INT64_MAX) > tuning.multiprocessors;
+  const int fewest =
+      may_loop ? std::min(deepest_pipeline(distributed.kernel.body), tuning.enough_stages) : setup.strategy.max_stages;
   setup.strategy.persist = true;
   std::vector<Attempt> attempts;
   do {
@@ -60,6 +76,7 @@ std::optional<CompilationUnit> persistent(const CompilationUnit& distributed, co
     if (!unit.workers || !unit.registers.suffices()) break;
     attempts.push_back({setup.strategy, unit.shared_bytes, unit.registers});
     if (unit.shared_bytes > setup.target.limits.shared_bytes) continue;
+    if (may_loop) unit = with_outer_stages(distributed, std::move(unit), setup, timer);
     remark_on_fallbacks(attempts, setup.target, unit);
     return unit;
   } while (--setup.strategy.max_stages >= std::max(fewest, 2));
@@ -72,7 +89,8 @@ CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit uni
     Setup deeper = setup;
     deeper.strategy.min_stages = deeper.strategy.max_stages = *stages;
     CompilationUnit trial = run(Phase::Scheduling, distributed, deeper, timer);
-    if (trial.shared_bytes <= setup.target.limits.shared_bytes) {
+    // A load cannot run further ahead than the store that it depends on, and would lose its ring.
+    if (trial.shared_bytes <= setup.target.limits.shared_bytes && trial.rings.size() >= unit.rings.size()) {
       unit = std::move(trial);
       setup.strategy = deeper.strategy;
     }
@@ -125,23 +143,6 @@ CompilationUnit schedule(const CompilationUnit& start, const target::Target& tar
   }
 }
 
-/// Whether the number of threads can make no difference to what the kernel does.
-bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
-  return std::ranges::all_of(block, [&](const ir::Stmt& stmt) {
-    const ir::Effects effects = effects_of(stmt);
-    if (effects.opaque || effects.synchronizes || ir::uses({stmt}, thread)) return false;
-    const auto outlasts_iteration = [&](const ir::Access& access) {
-      return stmt.is_collective() ? access.writes() && access.region.buffer->scope == ir::Scope::Local
-                                  : access.kind == ir::Access::Kind::Atomic;
-    };
-    const ir::Effects own = stmt.is_collective() ? effects : effects_of(without_blocks(stmt));
-    bool ignores = std::ranges::none_of(own.accesses, outlasts_iteration);
-    if (!stmt.is_collective())
-      for_each_block(stmt, [&](const ir::Block& nested) { ignores = ignores && ignores_its_threads(nested, thread); });
-    return ignores;
-  });
-}
-
 CompileError too_much_shared_memory(const CompilationUnit& unit, const target::Target& target) {
   CompileError error(unit.kernel.at, "the kernel needs {} bytes of shared memory, and {} has {}", unit.shared_bytes,
                      target.arch, target.limits.shared_bytes);
@@ -157,18 +158,11 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
 CompilationUnit run_passes(CompilationUnit start, const target::Target& target, StepTimer& timer) {
   CompilationUnit unit = schedule(start, target, timer, first_strategy(start));
 
-  // Twice the threads hold half as much each, and 256 threads can still have all the registers that one may.
-  const ir::Kernel& kernel = unit.kernel;
-  const bool can_widen = kernel.threads[0] == kernel.thread_count() && kernel.thread_count() <= layout::kWarpgroupSize;
-  if (!unit.registers.suffices() && can_widen && ignores_its_threads(start.kernel.body, start.thread)) {
+  while (may_gain_from_more_threads(start, unit, target)) {
     start.kernel.threads[0] *= 2;
     CompilationUnit wider = schedule(start, target, timer, first_strategy(start));
-    if (wider.shared_bytes <= target.limits.shared_bytes && wider.registers.needed < unit.registers.needed) {
-      wider.remarks.add(Remark::Kind::Schedule, kernel.at,
-                        "{} threads, since each of {} would need about {} registers and could have {}",
-                        wider.threads().count, unit.threads().count, unit.registers.needed, unit.registers.available);
-      unit = std::move(wider);
-    }
+    if (!gains(wider, unit, target)) break;
+    unit = std::move(wider);
   }
   unit = run(Phase::Ordering, std::move(unit), {target}, timer);
   if (unit.shared_bytes > target.limits.shared_bytes) throw too_much_shared_memory(unit, target);

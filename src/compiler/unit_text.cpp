@@ -53,11 +53,13 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
     s.data("async_copy", switches.async_copy, true);
     s.data("vectorize", switches.vectorize, true);
     s.data("reuse_shared_memory", switches.reuse_shared_memory, true);
+    s.data("dependent_launch", switches.dependent_launch, true);
   });
   record_line(s, "@strategy ", true, [&] {
     const passes::Strategy usual;
     s.data("max_stages", strategy.max_stages, usual.max_stages);
     s.data("min_stages", strategy.min_stages, usual.min_stages);
+    s.data("outer_stages", strategy.outer_stages, usual.outer_stages);
     s.data("producer_threads", strategy.producer_threads);
     s.data("most_staged_tiles", strategy.most_staged_tiles, usual.most_staged_tiles);
     s.data("stage_stores", strategy.stage_stores, true);

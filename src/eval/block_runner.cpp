@@ -227,7 +227,8 @@ class BlockRunner {
         if (atomic.result) state_.bind(atomic.result, thread, lane, old);
         if (!place || !atomic.value) continue;
         const Bits value = state_.value(atomic.value, thread, lane);
-        place.write(atomic.kind == Kind::Store ? value : apply(op, type, old, value));
+        if (atomic.expected && state_.value(atomic.expected, thread, lane) != old) continue;
+        place.write(atomic.kind >= Kind::Store ? value : apply(op, type, old, value));
       }
     }
   }

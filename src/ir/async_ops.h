@@ -5,6 +5,20 @@
 /// The asynchronous copies and the barriers that passes add.
 namespace tileweave::ir {
 
+/// The loads in `body`, with the control flow around them, write each element of the shared buffer `tile` once, and do
+/// nothing else. So they can run ahead as one.
+struct AssembleTile {
+  static constexpr std::string_view kName = "assemble_tile";
+  static constexpr bool kCollective = true;
+  Buffer tile;
+  Block body;
+
+  void fields(Fields& f) {
+    f.buffer("tile", tile);
+    f.block("body", body);
+  }
+};
+
 /// The global-to-shared copies in `body` may land at any time before the `AsyncCopyWait` that covers their group.
 struct AsyncCopies {
   static constexpr std::string_view kName = "async_copies";

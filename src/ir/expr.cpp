@@ -168,6 +168,12 @@ Expr reinterpret(DType type, const Expr& value) {
   return value->type == type ? value : Expr({.op = Op::Reinterpret, .type = type, .args = {value}});
 }
 
+Expr with_sign_magnitude_order(const Expr& bits) {
+  const DType type = bits->type;
+  const Expr sign = binary(Op::ShiftRight, bits, int_constant(type, type.bits() - 1));
+  return bits ^ binary(Op::BitAnd, sign, int_constant(type, INT64_MAX >> (64 - type.bits())));
+}
+
 Expr broadcast(const Expr& value, int lanes) {
   return lanes == 1 ? value : Expr({.op = Op::Pack, .type = value->type.with_lanes(lanes), .args = {value}});
 }

@@ -166,6 +166,8 @@ Expr select(const Expr& condition, const Expr& then, const Expr& otherwise);
 Expr cast(DType type, const Expr& value);
 Expr reinterpret(DType type, const Expr& value);
 Expr broadcast(const Expr& value, int lanes);
+/// Maps the bits of floats, as a signed integer, to integers in the same order. It is its own inverse.
+Expr with_sign_magnitude_order(const Expr& bits);
 
 Expr load(const Buffer& buffer, std::vector<Expr> indices, int run = 1);
 Expr address_of(const Buffer& buffer, std::vector<Expr> indices);

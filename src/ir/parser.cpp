@@ -23,9 +23,9 @@ StatementKinds own_kinds() {
                          Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,          //
                          Wait, Fence, Transfer, BlocksBarrier,                                                        //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
-                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
-                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
-                         AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,              //
+                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,    //
+                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                         //
+                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
 

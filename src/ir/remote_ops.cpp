@@ -109,7 +109,7 @@ bool sends_signal(const Stmt& stmt) {
   if (const auto* fence = stmt.as<Fence>()) return fence->scope != MemoryScope::Block;
   const auto* atomic = stmt.as<Atomic>();
   if (atomic == nullptr || atomic->buffer->scope != Scope::Global || atomic->kind == Atomic::Kind::Load) return false;
-  return atomic->kind == Atomic::Kind::Store ||
+  return atomic->kind >= Atomic::Kind::Store ||
          (atomic->order != MemoryOrder::Relaxed && atomic->order != MemoryOrder::Acquire);
 }
 

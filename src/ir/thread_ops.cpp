@@ -15,6 +15,8 @@ bool supports(Atomic::Kind kind, DType type) {
     case Atomic::Kind::And:
     case Atomic::Kind::Or:
     case Atomic::Kind::Xor: return is_word && type.lanes == 1;
+    case Atomic::Kind::Exchange:
+    case Atomic::Kind::CompareExchange: return type.lanes == 1 && type.bits() >= 16;
     default: return type.lanes == 1 && type.bits() >= 8;
   }
 }
@@ -30,6 +32,7 @@ void Atomic::fields(Fields& f) {
   f.buffer("buffer", buffer);
   f.exprs("indices", indices);
   f.optional().expr("value", value);
+  f.optional().expr("expected", expected);
   f.data("order", order);
   f.data("scope", scope, MemoryScope::Device);
   f.optional().binding("result", result);
@@ -39,8 +42,8 @@ void Atomic::effects(Effects& e) const {
   Region region = Region::element(buffer, indices);
   if (value && !indices.empty()) region.extents.back() = value->type.lanes / buffer->dtype.lanes;
   e.accesses.push_back({std::move(region), Access::Kind::Atomic});
-  // An atomic load or store exists to talk to other threads, whatever its order.
-  if (order != MemoryOrder::Relaxed || kind == Kind::Load || kind == Kind::Store) e.synchronizes = true;
+  // An atomic load, store or exchange exists to talk to other threads, whatever its order.
+  if (order != MemoryOrder::Relaxed || kind >= Kind::Load) e.synchronizes = true;
 }
 
 void Atomic::verify(const Location& at) const {

@@ -16,7 +16,7 @@ std::string to_text(MemoryScope scope);
 /// A tile atomic is a `Parallel` loop of these.
 struct Atomic {
   static constexpr std::string_view kName = "atomic";
-  enum class Kind : uint8_t { Add, Max, Min, And, Or, Xor, Load, Store };
+  enum class Kind : uint8_t { Add, Max, Min, And, Or, Xor, Load, Store, Exchange, CompareExchange };
   Kind kind = Kind::Add;
   Buffer buffer;
   std::vector<Expr> indices;
@@ -24,6 +24,7 @@ struct Atomic {
   Var result;  // Optional: the value before the operation.
   MemoryOrder order = MemoryOrder::Relaxed;
   MemoryScope scope = MemoryScope::Device;
+  Expr expected;  // `CompareExchange` stores only over these bits.
 
   /// Of what it accesses, which may be a run of elements.
   DType type() const { return value ? value->type : buffer->dtype; }
@@ -82,12 +83,15 @@ struct WarpExchange {
     MatchAny,    // The lanes whose value is this lane's.
     MatchAll,    // `mask` if they all have one value, else 0.
     ActiveMask,  // The lanes that happen to run it together. It waits for none, whatever `mask` says.
+    Sum,         // These fold an int32 or a uint32 over the lanes.
+    Max,
+    Min,
   };
   Kind kind = Kind::Sync;
   Expr mask;         // uint32.
   Expr value;        // What is shuffled, the bool that is voted on, or the uint32 or uint64 that is matched.
   Expr lane, width;  // Of a shuffle; int32.
-  Var result;        // Like `value` for a shuffle, bool for `Any` and `All`, else uint32.
+  Var result;        // Like `value` for a shuffle or a fold, bool for `Any` and `All`, else uint32.
 
   void fields(Fields& f);
   static void effects(Effects& e) { e.opaque = true; }

@@ -12,8 +12,12 @@ namespace {
 class ThreadSplit {
  public:
   /// `extents` starts with the contiguous axis, counted in vectors of `width`.
-  ThreadSplit(std::vector<int64_t> extents, int64_t width, int64_t short_run, int64_t threads)
-      : extents_(std::move(extents)), width_(width), short_run_(short_run), trial_(extents_.size()) {
+  ThreadSplit(std::vector<int64_t> extents, int64_t width, const SpreadHints& hints, int64_t threads)
+      : extents_(std::move(extents)),
+        width_(width),
+        short_run_(hints.short_run),
+        fills_rows_(hints.fills_rows),
+        trial_(extents_.size()) {
     search(0, threads, 1);
   }
 
@@ -46,7 +50,8 @@ class ThreadSplit {
     }
     std::reverse(divisors.begin(), divisors.end());
     const int64_t most = short_run_ > 0 ? std::min<int64_t>(short_run_ / width_, kWarpSize) : kWarpSize;
-    if (axis == 0) std::stable_partition(divisors.begin(), divisors.end(), [&](int64_t n) { return n <= most; });
+    if (axis == 0 && !fills_rows_)
+      std::stable_partition(divisors.begin(), divisors.end(), [&](int64_t n) { return n <= most; });
     return divisors;
   }
 
@@ -59,6 +64,7 @@ class ThreadSplit {
 
   std::vector<int64_t> extents_;
   int64_t width_, short_run_;
+  bool fills_rows_;
   std::vector<int64_t> trial_, best_;
   double best_cost_ = std::numeric_limits<double>::infinity();
 };
@@ -78,7 +84,7 @@ RegisterLayout spread(const std::vector<int64_t>& shape, ThreadRange threads, co
   extents.reserve(order.size());
   for (const int axis : order) extents.push_back(std::max<int64_t>(shape[axis], 1));
   extents[0] /= width;
-  const std::vector<int64_t> shares = ThreadSplit(extents, width, hints.short_run, threads.count).best();
+  const std::vector<int64_t> shares = ThreadSplit(extents, width, hints, threads.count).best();
 
   Digits digits;
   for (size_t i = 0; i < order.size(); ++i) digits.push_back({shares[i], order[i], i == 0 ? width : 1});

@@ -10,6 +10,7 @@ struct SpreadHints {
   bool may_replicate = true;  // Otherwise spare threads get padding.
   /// If set, another access runs across that axis, so threads stop at this many neighbours and take the next row.
   int64_t short_run = 0;
+  bool fills_rows = false;  // Threads take all of a row before the next, even where that spreads it over several warps.
 };
 
 /// A layout for a tile that nothing constrains: coalesced, vectorised, and with little padding.

@@ -22,6 +22,7 @@ using ir::Stmt;
 struct Strategy {
   int max_stages = 1;        // Of any pipelined loop.
   int min_stages = 2;        // Whatever its author asks for, since one slot overlaps nothing. `max_stages` goes first.
+  int outer_stages = 1;      // Of what a producer loads outside those loops. A persistent block has use for two.
   int producer_threads = 0;  // That a block may be launched with beyond the user's.
   int most_staged_tiles = std::numeric_limits<int>::max();
   bool stage_stores = true;
@@ -70,6 +71,19 @@ void find_thread_scopes(CompilationUnit& unit, const Setup& setup);
 /// adds a `RequireUniform`.
 void check_uniformity(CompilationUnit& unit, const Setup& setup);
 
+/// Keeps only the arm that is taken, of each branch and choice that the ranges of the indices decide.
+void fold_conditions(CompilationUnit& unit, const Setup& setup);
+
+/// Removes a `T.pdl_sync` that no access to global memory precedes. A kernel without one behaves the same, and it
+/// would keep loads from running ahead.
+void drop_leading_wait(CompilationUnit& unit, const Setup& setup);
+
+/// Turns each parallel loop that only copies boxes from global to shared memory into a `Copy` for each.
+void recognize_copies(CompilationUnit& unit, const Setup& setup);
+
+/// Removes a copy into a shared buffer that another overwrites before anything reads it.
+void drop_dead_copies(CompilationUnit& unit, const Setup& setup);
+
 /// Leaves no tile operation that could overwrite what it has yet to read.
 void separate_overlaps(CompilationUnit& unit, const Setup& setup);
 
@@ -95,14 +109,17 @@ void expand_tile_ops(CompilationUnit& unit, const Setup& setup);
 void infer_layouts(CompilationUnit& unit, const Setup& setup);
 
 /// Turns each `Parallel` into a `DistributedLoop`. A loop over a slice of a fragment may be left to the threads that
-/// hold it. Any other access that a layout does not serve goes through shared memory. Memory is written by one replica
-/// only.
+/// hold it. Any other access that a layout does not serve goes by shuffles, or else through shared memory. Memory is
+/// written by one replica only.
 void distribute_loops(CompilationUnit& unit, const Setup& setup);
+
+/// Moves a fragment to shared memory ahead of a loop that reads it there, and does not change it.
+void hoist_conversions(CompilationUnit& unit, const Setup& setup);
 
 /// Leaves each `Unfold` that the producer has not taken over as its loop.
 void expand_unfolds(CompilationUnit& unit, const Setup& setup);
 
-/// Turns the remaining copies into loops.
+/// Leaves each `AssembleTile` as its loads, and turns the remaining copies into loops.
 void expand_copies(CompilationUnit& unit, const Setup& setup);
 
 // In schedule/, the passes that decide who does what, and when.
@@ -113,12 +130,17 @@ void order_blocks(CompilationUnit& unit, const Setup& setup);
 /// `order_blocks`, keeping the blocks of each cluster together if there are clusters.
 void order_clusters(CompilationUnit& unit, const Setup& setup);
 
-/// Lets the scheduler load ahead in loops that did not ask for it: gives them stages for a gemm, or else landing
-/// buffers.
+/// In a loop, gives each shared tile that consecutive loads fill between them one statement of its own.
+void group_tile_loads(CompilationUnit& unit, const Setup& setup);
+
+/// Gives stages to a loop that did not ask for them, if it loads shared tiles for a gemm or in a small grid.
 void prepare_prefetching(CompilationUnit& unit, const Setup& setup);
 
 /// Brings the tiles that a pipelined gemm loop reads into registers through shared memory instead.
 void stage_loads(CompilationUnit& unit, const Setup& setup);
+
+/// Gives landing buffers to the loads that a loop makes into registers, so that they can run ahead.
+void land_loads(CompilationUnit& unit, const Setup& setup);
 
 /// Gives each loop a schedule and expands it: loads run ahead, and products and waits behind. See schedule/schedule.h.
 void schedule_loops(CompilationUnit& unit, const Setup& setup);

@@ -49,8 +49,12 @@ struct Tuning {
 
   /// With this many blocks for each SM, loops that only accumulate keep enough loads in flight without prefetching.
   int blocks_that_hide_latency = 8;
+  /// Nor do such loops gain from prefetching less than this for each thread.
+  int64_t least_prefetch_bytes = 32;
   /// What a thread can spare for the next iteration's loads without costing occupancy.
   int64_t prefetch_bytes_per_thread = 128;
+  /// A gemm has better uses for registers, so beside one this is only enough for a few scales or indices.
+  int64_t prefetch_bytes_beside_gemm = 16;
   /// Less than this is in flight at once through registers too, so an asynchronous copy would gain nothing.
   int64_t least_async_bytes_per_thread = 128;
   /// A smaller tile is read sooner from L1 than it is brought through a ring.
@@ -76,6 +80,11 @@ struct Tuning {
   int block_panel = 16;
   /// Of a grid whose blocks differ in length: the lines that are sorted together, and whose tiles fit L2.
   int lines_in_l2 = 8;
+  /// Such blocks persist in pairs, the longest of a line with the shortest, if a line has at most this many. Longer
+  /// ones spend too little on their start and end to gain.
+  int longest_paired_line = 32;
+  /// Pairs must keep this share of the SMs busy, their last wave included.
+  double least_paired_occupancy = 0.9;
 
   /// A smaller gemm is done sooner by a plain loop than padded for tensor cores.
   int64_t least_padded_products_per_thread = 64;
@@ -83,6 +92,14 @@ struct Tuning {
   int64_t most_padded_bytes_per_thread = 256;
   /// A fragment of up to this many elements is cheaper to hold in every thread than to pass through shared memory.
   int64_t most_replicated_elements = 32;
+
+  /// A block that has an SM to itself hides latency only with its own warps. This many threads give each scheduler
+  /// four,
+  int threads_that_hide_latency = 512;
+  /// which pays once each thread has this many steps to take,
+  double steps_worth_more_threads = 256;
+  /// and twice the threads cut them to this fraction.
+  double worthwhile_steps = 0.65;
 };
 
 /// The speed of one GPU that stands for its architecture, from its data sheet. Only estimates read it; no pass does.

@@ -27,6 +27,7 @@ class PassConfigKey(str, enum.Enum):
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
     TIRX_DISABLE_VECTORIZE = "tirx.disable_vectorize"
     TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+    TW_DEPENDENT_LAUNCH = "tw.dependent_launch"
     TIR_NOALIAS = "tir.noalias"
     TIR_ADD_LOWER_PASS = "tirx.add_lower_pass"  # Refused, unless it is empty.
 
@@ -99,6 +100,7 @@ _SWITCHES = {
     _Key.TL_DISABLE_SHARED_MEMORY_REUSE: ("reuse_shared_memory", False),
     _Key.TIRX_DISABLE_VECTORIZE: ("vectorize", False),
     _Key.TIR_DISABLE_VECTORIZE: ("vectorize", False),
+    _Key.TW_DEPENDENT_LAUNCH: ("dependent_launch", True),
     _Key.TIR_NOALIAS: ("noalias", True),
 }
 # TVM has renamed its "tir" to "tirx", and programs use both.

@@ -24,6 +24,7 @@ from ._reductions import *
 from ._remote import *
 from ._scheduler import *
 from ._shmem import *
+from ._sorting import *
 from ._threads import *
 from ._tiles import *
 from ._type_names import *

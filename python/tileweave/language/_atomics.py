@@ -8,12 +8,14 @@ from .._core import Atomic, MemoryOrder
 from ._control import Annotations
 from ._remote import on_peer, paired
 from ._tracer import builder
-from ._values import Buffer, Expr, Region, choice, node, operand
+from ._values import Buffer, Expr, Region, choice, node, operand, optional_node
 
 __all__ = [
     "atomic_add",
     "atomic_addx2",
     "atomic_addx4",
+    "atomic_cas",
+    "atomic_exch",
     "atomic_load",
     "atomic_max",
     "atomic_min",
@@ -107,6 +109,22 @@ def atomic_addx2(dst: Any, value: Any, return_prev: bool = False, dst_pe: Any = 
 def atomic_addx4(dst: Any, value: Any, return_prev: bool = False, dst_pe: Any = None) -> Any:
     """Adds four adjacent elements to four others. Each side names the first, and `dst` must be aligned to all."""
     return _add_run(dst, value, 4, return_prev, dst_pe)
+
+
+def _exchange(dst: Any, expected: Any, value: Any, memory_order: str | None, dst_pe: Any) -> Expr:
+    place, order = on_peer(dst, dst_pe), choice("memory_order", memory_order, _ORDERS)
+    dtype = place.buffer.dtype
+    return Expr(builder().atomic_exchange(place, optional_node(expected, dtype), node(value, dtype), order))
+
+
+def atomic_exch(dst: Any, value: Any, memory_order: str | None = None, dst_pe: Any = None) -> Expr:
+    """Stores `value` in an element, and gives its old value."""
+    return _exchange(dst, None, value, memory_order, dst_pe)
+
+
+def atomic_cas(dst: Any, expected: Any, value: Any, memory_order: str | None = None, dst_pe: Any = None) -> Expr:
+    """Stores `value` in an element if that has the bits of `expected`. Gives its old value either way."""
+    return _exchange(dst, Expr(node(expected, operand(dst).buffer.dtype)), value, memory_order, dst_pe)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Expr:

@@ -50,17 +50,19 @@ def gemm(
     wg_wait: Any = 0,
     mbar: Any = None,
     annotations: Annotations = None,
+    precision: str = "tf32",
 ) -> None:
     """C += A @ B, or C = A @ B if `clear_accum`. A and B are shared or fragments, and C is a fragment.
 
-    float32 operands are multiplied as TF32. A `wg_wait` of -1 leaves the wait to T.wait_wgmma, and a positive one
-    waits until at most that many gemms are under way.
+    float32 operands are multiplied as TF32, unless `precision` is "float32". A `wg_wait` of -1 leaves the wait to
+    T.wait_wgmma, and a positive one waits until at most that many gemms are under way.
     """
     # Programs that pass no `k_pack` have their annotations in the place of `wg_wait`.
     pending = 0 if isinstance(wg_wait, Mapping | None) else static_int(wg_wait, "wg_wait")
     completion = Completion.AT_WAIT if pending else Completion.IN_ORDER
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
-    builder().gemm(operand(A), operand(B), operand(C), options)
+    multiply = choice("precision", precision, {"tf32": builder().gemm, "float32": builder().float32_gemm})
+    multiply(operand(A), operand(B), operand(C), options)
     if pending not in (0, -1):
         builder().wait_for_gemms(pending)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from .. import _core
 from .._core import Combiner
 from ._control import Annotations
 from ._dtypes import DType
-from ._tracer import builder
+from ._tracer import ScopeKind, builder, error, tracer
 from ._values import Buffer, Expr, choice, node, nodes, operand, optional_node, static_int, whole_buffer
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "reduce_sum",
     "reducer_init",
     "reducer_update",
+    "scan",
 ]
 
 _COMBINERS = {
@@ -118,14 +121,53 @@ def reduce_bitxor(
 
 
 def reduce(
-    buffer: Any, out: Any, reduce_type: str, dim: int, clear: bool, batch: int = 1, annotations: Annotations = None
+    buffer: Any,
+    out: Any,
+    reduce_type: str | None = None,
+    dim: int = -1,
+    clear: bool = True,
+    batch: int = 1,
+    annotations: Annotations = None,
+    fn: Callable[[Any, Any], Any] | None = None,
 ) -> None:
-    """The reduction whose name follows `reduce_`, such as "sum" or "absmax"."""
+    """The reduction whose name follows `reduce_`, such as "sum" or "absmax"; or the one by `fn`, as in T.scan."""
+    if fn is not None and (reduce_type is not None or not clear):
+        raise error("a reduction by `fn` takes no `reduce_type`, and always clears its result")
+    if fn is not None:
+        builder().fold(_combination(fn, out), _operands(buffer), _operands(out), static_int(dim, "dim"))
+        return
     kinds = {**_COMBINERS, "abssum": Combiner.SUM, "absmax": Combiner.MAX}
     combiner = choice("reduce_type", reduce_type, kinds)
     if (annotations or {}).get("nan_propagate"):
         combiner = _PROPAGATING_NAN.get(combiner, combiner)
-    _reduce(combiner, buffer, out, dim, clear, absolute=reduce_type.startswith("abs"))
+    _reduce(combiner, buffer, out, dim, clear, absolute=reduce_type in ("abssum", "absmax"))
+
+
+def _operands(tiles: Any) -> list[_core.Operand]:
+    return [operand(tile) for tile in (tiles if isinstance(tiles, tuple | list) else [tiles])]
+
+
+def _combination(fn: Callable[[Any, Any], Any], results: Any) -> _core.Combination:
+    """Traces `fn` once. It takes and gives tuples if `results` is one, and otherwise single values."""
+    current, is_tuple = tracer(), isinstance(results, tuple | list)
+    types = [result.buffer.dtype for result in _operands(results)]
+    left, right = ([current.builder.fresh(dtype) for dtype in types] for _ in range(2))
+    current.builder.begin_aside()
+    scope = current.push(ScopeKind.ARM, current.namespaces[-1])
+    given = fn(*(tuple(map(Expr, side)) if is_tuple else Expr(side[0]) for side in (left, right)))
+    values = given if isinstance(given, tuple | list) else [given]
+    computed = [node(value, types[min(place, len(types) - 1)]) for place, value in enumerate(values)]
+    current.pop(scope)
+    return _core.Combination(left, right, current.builder.end_aside(), computed)
+
+
+def scan(src: Any, dst: Any = None, dim: int = -1, reverse: bool = False, *, fn: Callable[[Any, Any], Any]) -> None:
+    """The running fold by `fn` along axis `dim`, each element included; in place without `dst`.
+
+    `fn(earlier, later)` is an associative macro. If `src` and `dst` are tuples of tiles, it takes and returns tuples.
+    """
+    dst = src if dst is None else dst
+    builder().scan_by(_combination(fn, dst), _operands(src), _operands(dst), static_int(dim, "dim"), bool(reverse))
 
 
 def _scan(combiner: Combiner, src: Any, dst: Any, dim: int, reverse: bool) -> None:

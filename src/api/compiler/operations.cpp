@@ -5,6 +5,7 @@
 #include "frontend/ops/gemm.h"
 #include "frontend/ops/hints.h"
 #include "frontend/ops/reduce.h"
+#include "frontend/ops/scan.h"
 #include "frontend/ops/threads.h"
 
 namespace tw {

@@ -252,6 +252,12 @@ Operand pinned(Builder& b, Operand operand) {
   return operand;
 }
 
+int axis_of(const Builder& b, const Region& region, int dim) {
+  const int rank = region.buffer->rank();
+  if (dim < -rank || dim >= rank) throw b.error("`{}` has {} axes, so it has no axis {}", region, rank, dim);
+  return dim < 0 ? dim + rank : dim;
+}
+
 bool is_contiguous(const Buffer& buffer) {
   return equal(buffer->strides, make_buffer({.shape = buffer->shape})->strides) ||
          is_dense(buffer->shape, buffer->strides);

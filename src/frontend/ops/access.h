@@ -47,6 +47,9 @@ void store(Builder& b, const Operand& target, const Expr& value);
 /// The same place, whatever later stores do to the values that its subscripts read.
 Operand pinned(Builder& b, Operand operand);
 
+/// Axis `dim` of the region, where a negative one counts from the last.
+int axis_of(const Builder& b, const Region& region, int dim);
+
 bool is_contiguous(const Buffer& buffer);
 /// Whether the two shapes provably have equally many elements.
 bool same_count(const std::vector<Expr>& a, const std::vector<Expr>& b);

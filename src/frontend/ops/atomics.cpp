@@ -8,13 +8,14 @@
 namespace tileweave::frontend {
 namespace {
 
+MemoryScope scope_for(const Buffer& buffer) { return peer_family(buffer) ? MemoryScope::System : MemoryScope::Device; }
+
 Expr emit_atomic(Builder& b, Atomic::Kind kind, const Buffer& buffer, const std::vector<Expr>& indices,
                  const Expr& value, const AtomicOptions& options) {
   const Expr converted = value ? scalar::convert(buffer->dtype, value) : value;
   const DType type = value ? converted->type : buffer->dtype;
   const Var result = options.return_previous ? b.fresh(type, "previous") : Var();
-  const MemoryScope scope = peer_family(buffer) ? MemoryScope::System : MemoryScope::Device;
-  b.emit(Atomic{kind, buffer, indices, converted, result, options.order, scope});
+  b.emit(Atomic{kind, buffer, indices, converted, result, options.order, scope_for(buffer)});
   return result ? Expr(result) : Expr();
 }
 
@@ -61,6 +62,21 @@ Expr atomic_add_run(Builder& b, const Operand& dst, const Expr& value, int lanes
     throw b.error("T.atomic_addx{} takes the first of {} adjacent elements on each side", lanes, lanes);
   }
   return emit_atomic(b, Atomic::Kind::Add, dst.buffer(), dst.region.origin, run, {.return_previous = return_previous});
+}
+
+Expr atomic_exchange(Builder& b, const Operand& dst, const Expr& expected, const Expr& value, MemoryOrder order) {
+  if (dst.form != Operand::Form::Element) throw b.error("an atomic exchange takes one element, not `{}`", dst.region);
+  const Buffer& buffer = dst.buffer();
+  const Var previous = b.fresh(buffer->dtype, "previous");
+  b.emit(Atomic{.kind = expected ? Atomic::Kind::CompareExchange : Atomic::Kind::Exchange,
+                .buffer = buffer,
+                .indices = dst.region.origin,
+                .value = scalar::convert(buffer->dtype, value),
+                .result = previous,
+                .order = order,
+                .scope = scope_for(buffer),
+                .expected = expected ? scalar::convert(buffer->dtype, expected) : expected});
+  return previous;
 }
 
 Expr atomic_load(Builder& b, const Operand& src, MemoryOrder order) {

@@ -18,6 +18,8 @@ void tile_atomic(Builder& b, Atomic::Kind kind, const Operand& dst, const Operan
                  const AtomicOptions& options = {});
 /// Adds `lanes` adjacent elements. `value` is a vector, or the load of the first element.
 Expr atomic_add_run(Builder& b, const Operand& dst, const Expr& value, int lanes, bool return_previous);
+/// Stores `value` in an element, or only if that has the bits of `expected`, which is optional. Gives the old value.
+Expr atomic_exchange(Builder& b, const Operand& dst, const Expr& expected, const Expr& value, MemoryOrder order);
 Expr atomic_load(Builder& b, const Operand& src, MemoryOrder order);
 
 }  // namespace tileweave::frontend

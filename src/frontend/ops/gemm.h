@@ -16,6 +16,9 @@ struct GemmOptions {
 /// `c += a @ b`. Axes of extent 1 around an operand's matrix do not count.
 void gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
 
+/// The same for float32 operands, with float32's precision. Each is split into two TF32 parts, so it takes three gemms.
+void float32_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options);
+
 /// The same for an `a` that keeps two of every four elements along K (one of two, if they have 32 bits).
 /// ir/sparse_gemm.h describes `metadata`.
 void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bool transpose_metadata, const Operand& b,

@@ -98,6 +98,7 @@ void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout,
 
 void set_fragment_layout(Builder& b, const Buffer& fragment, const IndexMap& map) {
   b.current_kernel("T.annotate_layout");
+  if (fragment->scope == Scope::Local) return;  // Each thread has all of it, whatever the layout says.
   if (fragment->scope != Scope::Fragment) {
     throw b.error("`{}` is {}, so a T.Fragment cannot describe it", fragment->name, fragment->scope);
   }

@@ -11,15 +11,6 @@
 namespace tileweave::frontend {
 namespace {
 
-constexpr int64_t kShortestSplitScan = 16;
-constexpr int64_t kWarp = 32;
-
-int axis_of(const Builder& b, const Region& region, int dim) {
-  const int rank = region.buffer->rank();
-  if (dim < -rank || dim >= rank) throw b.error("`{}` has {} axes, so it has no axis {}", region, rank, dim);
-  return dim < 0 ? dim + rank : dim;
-}
-
 /// The operand's own buffer if it is all of one; otherwise a new tile of its shape.
 Buffer whole_buffer(Builder& b, const Operand& operand, const std::vector<Expr>& shape) {
   const Buffer& buffer = operand.buffer();
@@ -49,86 +40,6 @@ void reduce_privately(Builder& b, const Reduce& op) {
   b.end_to(outer);
 }
 
-/// Scans a shared tile in place. Each line is cut into runs; a thread scans each run, and then adds what precedes it.
-class SharedScan {
- public:
-  SharedScan(Builder& builder, Combiner combiner, Region tile, int axis, bool reverse)
-      : b_(builder), combiner_(combiner), tile_(std::move(tile)), axis_(axis), reverse_(reverse) {}
-
-  void emit() {
-    const DType type = tile_.buffer->dtype;
-    const int64_t run = run_length();
-    std::vector<Expr> shape = tile_.extents;
-    shape[axis_] = ceil_div(length(), run);
-    const Buffer totals = run < length() ? b_.allocate(Scope::Shared, shape, type, "run_totals") : Buffer();
-    b_.parallel(shape, [&](const std::vector<Expr>& at) {
-      const Buffer total = b_.variable(type, identity_of(combiner_, type), "total");
-      along_run(at, run, [&](const std::vector<Expr>& indices) {
-        b_.emit(Store{total, {}, combine(combiner_, load(total, {}), load(tile_.buffer, indices))});
-        b_.emit(Store{tile_.buffer, indices, load(total, {})});
-      });
-      if (totals) b_.emit(Store{totals, at, load(total, {})});
-    });
-    if (!totals) return;
-
-    SharedScan(b_, combiner_, Region::whole(totals), axis_, false).emit();
-    shape[axis_] = shape[axis_] - 1;
-    b_.parallel(shape, [&](std::vector<Expr> at) {
-      const Expr before = b_.let("before", load(totals, at));
-      at[axis_] = at[axis_] + 1;
-      along_run(at, run, [&](const std::vector<Expr>& indices) {
-        b_.emit(Store{tile_.buffer, indices, combine(combiner_, before, load(tile_.buffer, indices))});
-      });
-    });
-  }
-
- private:
-  int64_t length() const { return tile_.extents[axis_]->int_value; }
-
-  /// Just enough runs to occupy the block, or a warp with each row. An odd length keeps neighbouring threads in
-  /// different banks.
-  int64_t run_length() const {
-    const int64_t lines = product(constants_of(tile_.extents)) / length();
-    const int64_t threads = b_.current_kernel("a scan").thread_count();
-    const bool along_rows = axis_ + 1 == tile_.buffer->rank();
-    if (along_rows && length() >= 2 * kWarp && lines * kWarp >= threads) return ceil_div(length(), kWarp) | 1;
-    if (length() <= kShortestSplitScan || lines >= threads) return length();
-    return std::min(length(), std::max<int64_t>(ceil_div(length(), threads / lines), 7) | 1);
-  }
-
-  void along_run(const std::vector<Expr>& at, int64_t run, const std::function<void(const std::vector<Expr>&)>& body) {
-    const LoopKind kind = run <= kWarp ? LoopKind::Unrolled : LoopKind::Serial;
-    b_.loop(run, {.kind = kind}, [&](const Expr& step) {
-      const Expr position = at[axis_] * run + step;
-      std::vector<Expr> indices = at;
-      indices[axis_] = reverse_ ? Expr(length() - 1) - position : position;
-      for (size_t i = 0; i < indices.size(); ++i) indices[i] = tile_.origin[i] + indices[i];
-      b_.branch(length() % run == 0 ? bool_constant(true) : position < length(), [&] { body(indices); });
-    });
-  }
-
-  Builder& b_;
-  Combiner combiner_;
-  Region tile_;
-  int axis_;
-  bool reverse_;
-};
-
-void check_scan_operands(const Builder& b, const Region& src, const Region& dst) {
-  for (const Region& region : {src, dst}) {
-    if (region.buffer->scope == Scope::Local) {
-      throw b.error("a scan is collective, but `{}` is private to each thread", region.buffer->name);
-    }
-    for (const Expr& extent : region.extents) {
-      if (as_int(extent) > 0) continue;
-      throw b.error("a scan needs a constant shape, but `{}` is ({})", region, join(region.extents));
-    }
-  }
-  if (equal(squeezed(src).tile_shape(), squeezed(dst).tile_shape())) return;
-  throw b.error("a scan keeps its shape, but `{}` is ({}) and `{}` is ({})", src, join(src.extents), dst,
-                join(dst.extents));
-}
-
 }  // namespace
 
 void reduce(Builder& b, Combiner combiner, const Operand& src, const Operand& dst, const ReduceOptions& options) {
@@ -142,19 +53,6 @@ void reduce(Builder& b, Combiner combiner, const Operand& src, const Operand& ds
   const Reduce op{from, to, dim, combiner, options.absolute, options.clear};
   from->scope == Scope::Local && to->scope == Scope::Local ? reduce_privately(b, op) : b.emit(op);
   if (to != dst.buffer()) copy(b, to, dst);
-}
-
-void scan(Builder& b, Combiner combiner, const Operand& src, const Operand& dst, int dim, bool reverse) {
-  check_scan_operands(b, src.region, dst.region);
-  verify_combiner(combiner, dst.buffer()->dtype, "a scan", b.location());
-  const int axis = axis_of(b, src.region, dim);
-
-  const bool in_dst = dst.buffer()->scope == Scope::Shared && equal(src.region.extents, dst.region.extents);
-  const Operand work =
-      in_dst ? pinned(b, dst) : b.allocate(Scope::Shared, src.region.extents, dst.buffer()->dtype, "scanned");
-  if (work.buffer() != src.buffer() || !equal(dst.region.origin, src.region.origin)) copy(b, src, work);
-  SharedScan(b, combiner, work.region, axis, reverse).emit();
-  if (!in_dst) copy(b, work, dst);
 }
 
 Expr test_elements(Builder& b, const Operand& operand, bool all) {

@@ -14,7 +14,7 @@ using ir::MemoryOrder;
 
 constexpr int kFirstWithVectorAtomics = 90;
 
-/// Writes one function. Its parameters are the address `a` and the value `b`.
+/// Writes one function. Its parameters are the address `a`, the value `b`, and perhaps the expected value `c`.
 class AtomicWriter {
  public:
   AtomicWriter(Prelude& prelude, const ir::Atomic& atomic, DType type)
@@ -41,7 +41,7 @@ class AtomicWriter {
   Code value() const { return {"b", type_}; }
 
   std::string_view operation() const {
-    return std::to_array<std::string_view>({"add", "max", "min", "and", "or", "xor", "load", "store"})
+    return std::to_array<std::string_view>({"add", "max", "min", "and", "or", "xor", "load", "store", "exch", "cas"})
         .at(static_cast<size_t>(atomic_.kind));
   }
 
@@ -70,6 +70,8 @@ class AtomicWriter {
   /// The end of the instruction's name, from the operation on; empty if there is no such instruction.
   std::string suffix() const {
     const int bits = type_.bits();
+    if (is(Kind::Exchange)) return bits < 32 ? "" : format("exch.b{}", bits);
+    if (is(Kind::CompareExchange)) return format("cas.b{}", bits);
     if (type_.is_int()) {
       const bool is_signed = type_.is_signed_int() && !is(Kind::Add);
       const bool is_bitwise = is(Kind::And) || is(Kind::Or) || is(Kind::Xor);
@@ -135,14 +137,17 @@ class AtomicWriter {
       olds.push_back(from_bits(prelude_, old, unit()));
     }
     const std::string tail = format("{}.{}.{}", semantics(), place(), suffix());
+    if (is(Kind::CompareExchange)) inputs.insert(inputs.begin(), input({"c", type_}));
     // A reduction does not wait for an answer, and so cannot acquire.
-    if (!returns() && (atomic_.order == MemoryOrder::Relaxed || atomic_.order == MemoryOrder::Release)) {
+    if (!returns() && atomic_.kind < Kind::Load &&
+        (atomic_.order == MemoryOrder::Relaxed || atomic_.order == MemoryOrder::Release)) {
       return format("asm volatile(\"red.{} [%0], {};\" :: {}, {} : \"memory\");", tail, placeholders(1), address(),
                     join(inputs));
     }
     return format("{} old[{}];\nasm volatile(\"atom.{} {}, [%{}], {};\" : {} : {}, {} : \"memory\");{}",
-                  prelude_.type(bits), registers(), tail, placeholders(0), registers(), placeholders(registers() + 1),
-                  join(outputs), address(), join(inputs), give(concatenate(prelude_, olds)));
+                  prelude_.type(bits), registers(), tail, placeholders(0), registers(),
+                  is(Kind::CompareExchange) ? "%2, %3" : placeholders(registers() + 1), join(outputs), address(),
+                  join(inputs), give(concatenate(prelude_, olds)));
   }
 
   std::string compare_and_swap() {
@@ -153,7 +158,8 @@ class AtomicWriter {
                       : is(Kind::Max) ? ir::Op::Max
                       : is(Kind::Min) ? ir::Op::Min
                                       : ir::Op::BitOr;
-    const Code next = apply(prelude_, op, {from_bits(prelude_, expected, type_), value()});
+    const Code next =
+        is(Kind::Exchange) ? value() : apply(prelude_, op, {from_bits(prelude_, expected, type_), value()});
     return format(
         "{} old, expected;\n"
         "asm volatile(\"ld.relaxed.{}.b{} %0, [%1];\" : {} : {} : \"memory\");\n"

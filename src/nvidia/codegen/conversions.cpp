@@ -14,6 +14,7 @@ using ir::CastMode;
 
 constexpr int kFirstWithFloat8 = 89;
 constexpr int kFirstWithDirectedBFloat16 = 90;
+constexpr int kFirstWithNearestEvenTFloat32 = 90;
 
 bool is_directed(CastMode mode) { return mode >= CastMode::TowardZero && mode <= CastMode::Down; }
 bool is_default(CastMode mode) { return mode == CastMode::Default || mode == CastMode::NearestEven; }
@@ -95,7 +96,10 @@ Code narrow(Prelude& prelude, const std::vector<Code>& args, DType to, CastMode 
   if (to.bits() == 16 && mode != CastMode::Stochastic && has_mode) {
     return instruction(prelude, name, format("cvt.{}.{}.f32", ptx_rounding(mode), short_name(to)), to, args);
   }
-  return prelude.call(name, to, args, [&](const std::vector<Code>& parameters) {
+  return prelude.call(name, to, args, [&](const std::vector<Code>& parameters) -> std::string {
+    if (to.scalar == Scalar::TFloat32 && is_default(mode) && prelude.has_capability(kFirstWithNearestEvenTFloat32))
+      return "unsigned bits;\nasm(\"cvt.rn.tf32.f32 %0, %1;\" : \"=r\"(bits) : \"f\"(a));\nreturn "
+             "__uint_as_float(bits);";
     if (!has_float8_instructions(prelude, to) || !is_default(mode)) return encoder_body(prelude, to, mode);
     const Code pair = concatenate(prelude, {parameters[0], {"0.0f", kFloat32}});
     return format("return {};", slice(prelude, convert_pair(prelude, pair, to.with_lanes(2), mode), 0));
@@ -120,7 +124,9 @@ Code to_integer(Prelude& prelude, const Code& value, DType to, CastMode mode) {
 
 Code convert_scalar(Prelude& prelude, std::vector<Code> args, DType to, CastMode mode) {
   Code& value = args[0];
+  const bool fits_tfloat32 = is_narrow_float(value.type);
   if (is_narrow_float(value.type)) value = widen(prelude, value);
+  if (fits_tfloat32 && to.scalar == Scalar::TFloat32) return {value.text, to, value.precedence, value.outermost};
   if (value.type.scalar == Scalar::TFloat32) value.type = kFloat32;
   if (value.type == to) return value;
   if (!to.is_float()) return to_integer(prelude, value, to, mode);

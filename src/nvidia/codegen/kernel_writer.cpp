@@ -278,6 +278,7 @@ class KernelWriter {
   void emit(const ir::Atomic& atomic) {
     std::vector<Code> args{exprs_.address(atomic.buffer, atomic.indices)};
     if (atomic.value) args.push_back(exprs_.write(atomic.value));
+    if (atomic.expected) args.push_back(exprs_.write(atomic.expected));
     define(atomic.result, atomic_call(prelude_, atomic, atomic.type(), args));
   }
 

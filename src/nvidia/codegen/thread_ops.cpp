@@ -59,6 +59,10 @@ Code shuffle(Prelude& prelude, std::string_view variant, std::vector<Code> args)
   });
 }
 
+Code fold_lanes(std::string_view operation, const std::vector<Code>& args) {
+  return call(format("__reduce_{}_sync", operation), args, args[1].type);
+}
+
 /// Collects calls of printf, starting another when one is full.
 class Printer {
  public:
@@ -130,6 +134,9 @@ Code warp_exchange(Prelude& prelude, Kind kind, const std::vector<Code>& args) {
       return prelude.call("match_all_" + short_name(args[1].type), kUInt32, args,
                           [](const auto&) { return "int agree;\nreturn __match_all_sync(a, b, &agree);"; });
     case Kind::ActiveMask: return call("__activemask", {}, kUInt32);
+    case Kind::Sum: return fold_lanes("add", args);
+    case Kind::Max: return fold_lanes("max", args);
+    case Kind::Min: return fold_lanes("min", args);
     case Kind::ShuffleXor: return shuffle(prelude, "_xor", args);
     case Kind::ShuffleUp: return shuffle(prelude, "_up", args);
     case Kind::ShuffleDown: return shuffle(prelude, "_down", args);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/dependence.h"
 #include "ir/control.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "target/target.h"
@@ -10,7 +12,7 @@
 namespace tileweave::lower {
 
 Context::Context(analysis::CompilationUnit& compilation_unit, target::Target architecture)
-    : unit(compilation_unit), target(architecture) {
+    : unit(compilation_unit), target(architecture), effects_(analysis::summary_of(after_launch(unit.kernel.body))) {
   unit.facts.bind_interval(warp, {0, (unit.threads().count - 1) / layout::kWarpSize});
   for (int id = 1; id < target.limits.named_barriers; ++id) free_barriers_.push_back(id);
   walk(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
@@ -42,6 +44,11 @@ const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64
   return tensor_maps_.back().var;
 }
 
+bool Context::is_constant_tensor(const Buffer& buffer) const {
+  return buffer->scope == Scope::Global && unit.alignment.is_launch_tensor(buffer) && !peer_family(buffer) &&
+         !effects_.synchronizes && !analysis::may_be_written(buffer, effects_, unit.kernel);
+}
+
 int Context::barrier_for(layout::ThreadRange threads, const Location& at) {
   const auto is_partial_zero = [](const Stmt& stmt) {
     const auto* sync = stmt.as<ir::SyncThreads>();
@@ -62,6 +69,10 @@ int Context::take_barrier(const Location& at) {
   const int id = free_barriers_.back();
   free_barriers_.pop_back();
   return id;
+}
+
+Block after_launch(const Block& body) {
+  return {std::ranges::find_if_not(body, &Stmt::is<ir::LaunchDependency>), body.end()};
 }
 
 Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<Expr> args,

@@ -31,17 +31,24 @@ class Context {
   const ir::Var& tensor_map(const ir::Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
                             const std::optional<ir::FixedWindow>& window = {});
   const std::vector<TensorMap>& tensor_maps() const { return tensor_maps_; }
+  /// Whether `buffer` is a tensor that the launcher has checked, and that nobody writes while the kernel runs.
+  bool is_constant_tensor(const ir::Buffer& buffer) const;
+
   /// A hardware barrier for these threads alone, which the user's code does not name.
   int barrier_for(layout::ThreadRange threads, const Location& at);
 
  private:
   int take_barrier(const Location& at);
 
+  ir::Effects effects_;  // Of the kernel.
   std::map<ir::Buffer, ir::Buffer> registers_;
   std::vector<TensorMap> tensor_maps_;
   std::map<layout::ThreadRange, int> barriers_;
   std::vector<int> free_barriers_;
 };
+
+/// A kernel's body without the wait for its predecessor at its start, which orders nothing within it.
+ir::Block after_launch(const ir::Block& body);
 
 /// A call of the device function that `definition` defines.
 ir::Stmt invoke(const Location& at, std::string name, std::string definition, std::vector<ir::Expr> args = {},

@@ -17,6 +17,14 @@ constexpr const char* kGridBarrier = R"(TW_INLINE void arrive_and_wait_for_grid(
   } while (((before ^ now) >> 31) == 0);
 })";
 
+// The compilers take a tensor that the kernel does not write to be constant, and may load from it ahead of the wait.
+// They do not load ahead of an exit, so the wait ends in one that is never taken.
+constexpr const char* kWaitForPredecessor = R"(TW_INLINE bool wait_for_predecessor() {
+  unsigned bytes;
+  asm volatile("griddepcontrol.wait; mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes)::"memory");
+  return bytes == 0xffffffff;
+})";
+
 Block sync_grid(const Location& at, const Site& site, Context& context) {
   const int threads = context.unit.threads().count;
   const Expr thread = context.unit.thread;
@@ -43,7 +51,9 @@ std::optional<Block> lower_grid_op(const Stmt& stmt, const Site& site, Context& 
     return Block{plain_instruction(at, "release_successor", "griddepcontrol.launch_dependents")};
   }
   context.starts_early = true;
-  return Block{plain_instruction(at, "wait_for_predecessor", "griddepcontrol.wait")};
+  const ir::Var never = ir::make_var("never", kBool);
+  return Block{invoke(at, "wait_for_predecessor", kWaitForPredecessor, {}, {}, never),
+               {at, ir::If{never, {{at, ir::Jump{ir::Jump::Kind::Return}}}}}};
 }
 
 }  // namespace tileweave::lower

@@ -172,7 +172,7 @@ class KernelLowering {
 
   void add_tensors(LoweredKernel& result) {
     const ir::Kernel& kernel = unit_.kernel;
-    const ir::Effects effects = effects_of(kernel.body);
+    const ir::Effects effects = effects_of(after_launch(kernel.body));
     std::set<Buffer> used;
     for (const Buffer& buffer : buffers_of(result.kernel.body)) used.insert(storage_of(buffer));
     const bool orders_memory = effects.synchronizes || effects.touches(ir::rank_table_of(ir::Family::Peer)) ||

@@ -5,6 +5,7 @@
 #include "analysis/dependence.h"
 #include "ir/control.h"
 #include "ir/thread_ops.h"
+#include "nvidia/lower/half_pairs.h"
 #include "nvidia/lower/lane_condition.h"
 #include "nvidia/lower/runs.h"
 
@@ -40,13 +41,12 @@ class Vectorizer {
     std::erase_if(unchecked, &Stmt::is<ir::Assert>);
     effects_ = analysis::summary_of(unchecked);
     if (effects_.opaque || effects_.synchronizes || effects_.jumps) return one_by_one(body);
-    const Block rest = hoist_lets(body);
+    const Block rest = unpack_in_pairs(hoist_lets(body));
     if (analysis::summary_of(rest).opaque) return one_by_one(body);  // An assertion that the lanes do not share.
-    const auto* branch = rest.size() == 1 ? rest.front().as<ir::If>() : nullptr;
     const auto* store = rest.size() == 1 ? rest.front().as<ir::Store>() : nullptr;
     std::optional<Block> whole;
-    if (branch != nullptr) whole = as_branch(rest.front());
-    if (store != nullptr && asynchronous_) whole = as_asynchronous_copy(*store);
+    if (store != nullptr && asynchronous_) whole = as_asynchronous_copy(*store, rest.front().location());
+    if (!rest.empty() && rest.back().is<ir::If>()) whole = as_branch(rest);
     const Block iterations = whole ? *whole : one_by_one(stage_accesses(rest));
     append(before_, iterations);
     for (auto writes = delayed_.rbegin(); writes != delayed_.rend(); ++writes) append(before_, *writes);
@@ -104,16 +104,47 @@ class Vectorizer {
     return rest;
   }
 
-  std::optional<Block> as_branch(const Stmt& stmt) const {
+  /// If `body` only stores 16-bit floats that it makes from small integers, they are worked out ahead of it.
+  Block unpack_in_pairs(const Block& body) {
+    const auto* store = body.empty() ? nullptr : body.back().as<ir::Store>();
+    constexpr size_t kMostNames = 6;  // Writing one out may double the expression.
+    if (store == nullptr || store->value->type.bits() != 16 || body.size() > kMostNames + 1 ||
+        !std::all_of(body.begin(), body.end() - 1, std::mem_fn(&Stmt::is<ir::Let>)))
+      return body;
+    Expr value = store->value;
+    for (auto let = body.rbegin() + 1; let != body.rend(); ++let) {
+      const auto& [name, named] = *let->as<ir::Let>();
+      value = substitute(value, {{name, named}});
+    }
+    if (!unpacks_integers(value, site_.facts)) return body;
+    const Expr staged = stage_loads(value, ir::bool_constant(true));
+    const Buffer values = staging(store->buffer->name + "_unpacked", value->type);
+    const Location& at = body.back().location();
+    append(before_, unrolled(at, "pair", lanes_ / 2, [&](const Expr& pair) {
+             return Block{{at, ir::Store{values, {pair * 2}, as_pair(staged, lane_, pair * 2, site_.facts)}}};
+           }));
+    Block rest(body.begin(), body.end() - 1);
+    rest.emplace_back(at, ir::Store{store->buffer, store->indices, load(values, {lane_})});
+    return rest;
+  }
+
+  /// Tests the condition of the branch that ends `body` once for all lanes, so that the accesses in it can be vectors.
+  std::optional<Block> as_branch(const Block& body) const {
+    const Stmt& stmt = body.back();
     const ir::If& branch = *stmt.as<ir::If>();
     const std::optional<LaneCondition> lanes = for_lanes(branch.condition);
-    if (!lanes) return std::nullopt;
+    const auto is_in_memory = [](const ir::Access& access) { return in_memory(access.region.buffer); };
+    // What comes before the branch is repeated in each arm.
+    if (!lanes || (body.size() > 1 && std::ranges::none_of(effects_of(stmt).accesses, is_in_memory)))
+      return std::nullopt;
     const auto arm = [&](const Block& block, const Site& site) {
-      return Vectorizer(lane_, lanes_, at_, site, asynchronous_, context_).run(block);
+      Block whole(body.begin(), body.end() - 1);
+      append(whole, block);
+      return Vectorizer(lane_, lanes_, at_, site, asynchronous_, context_).run(with_fresh_bindings(whole));
     };
     Site taken = site_;
     taken.facts.assume(lanes->for_all);
-    const Block otherwise = lanes->is_exact ? arm(branch.otherwise, site_) : one_by_one({stmt});
+    const Block otherwise = lanes->is_exact ? arm(branch.otherwise, site_) : one_by_one(body);
     return Block{{stmt.location(), ir::If{lanes->for_all, arm(branch.then, taken), otherwise}}};
   }
 
@@ -141,11 +172,17 @@ class Vectorizer {
     });
   }
 
-  std::optional<Block> as_asynchronous_copy(const ir::Store& store) const {
+  std::optional<Block> as_asynchronous_copy(const ir::Store& store, const Location& at) const {
     Expr source = store.value;
     Expr wanted = ir::bool_constant(true);
     const Expr zero = ir::constant(source->type, 0);
-    if (source->op == Op::Select && equal(source->args[2], zero)) {
+    if (source->op == Op::Select && !equal(source->args[2], zero)) {
+      const auto arm = [&](int which) {
+        return Block{{at, ir::Store{store.buffer, store.indices, source->args[which]}}};
+      };
+      return as_branch({{at, ir::If{source->args[0], arm(1), arm(2)}}});
+    }
+    if (source->op == Op::Select) {
       const std::optional<LaneCondition> lanes = for_lanes(source->args[0]);
       if (!lanes || !lanes->is_exact) return std::nullopt;
       wanted = lanes->for_all;
@@ -212,9 +249,25 @@ class Vectorizer {
         args[i] = stage_loads(args[i], reached);
       } else if (choice && choice->is_exact) {
         args[i] = stage_loads(args[i], logical_and(reached, *when ? choice->for_all : logical_not(choice->for_all)));
+      } else if (may_load_regardless(args[i], args[0])) {
+        args[i] = stage_loads(args[i], reached);
       }
     }
     return with_args(expr, std::move(args));
+  }
+
+  /// Whether the lanes that `condition` turns away may make the loads of `expr` too, for the sake of a vector.
+  bool may_load_regardless(const Expr& expr, const Expr& condition) const {
+    const analysis::CompilationUnit& unit = context_.unit;
+    // Such a condition may be all that keeps the kernel from a tensor that its caller has left out.
+    const auto is_switch = [&](const Expr& part) {
+      return part->type == kBool && unit.alignment.is_known_at_launch(part);
+    };
+    const auto is_risky = [&](const Expr& part) {
+      return part->buffer && in_memory(part->buffer) && !context_.is_constant_tensor(part->buffer);
+    };
+    return unit.switches.guard_global_accesses && !contains(expr, is_risky) &&
+           !contains(site_.facts.simplify(condition), is_switch);
   }
 
   Expr stage_load(const Expr& access, const Expr& reached) {

@@ -2,6 +2,7 @@
 
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
+#include "ir/control.h"
 #include "ir/visit.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
@@ -11,12 +12,22 @@
 namespace tileweave::nvidia {
 namespace {
 
+/// What the producer keeps. One that looks up the pieces of its tiles holds their positions too.
+int producer_registers(const CompilationUnit& unit, const target::Target& target) {
+  const auto looks_up = [](const Stmt& stmt) {
+    const auto* loop = stmt.as<ir::For>();
+    return loop != nullptr && loop->kind == ir::LoopKind::Unrolled && contains(loop->body, &Stmt::is<ChannelLoad>);
+  };
+  return target.tuning.producer_registers +
+         (contains(unit.kernel.body, looks_up) ? 2 * target.limits.register_granule : 0);
+}
+
 /// The registers of each thread at launch, and of each consumer once the producer has given up what it can spare.
 std::pair<int, int> shares(const CompilationUnit& unit, int blocks, const target::Target& target) {
   const int consumers = unit.threads().count;
   const int threads = consumers + unit.producer_threads;
   const int at_launch = registers_at_launch(target.limits, threads, blocks);
-  const int spare = at_launch * threads - target.tuning.producer_registers * unit.producer_threads;
+  const int spare = at_launch * threads - producer_registers(unit, target) * unit.producer_threads;
   const int rebalanced = whole_registers(target.limits, spare / consumers);
   return {at_launch, std::max(at_launch, std::min(rebalanced, target.tuning.most_consumer_registers))};
 }
@@ -53,7 +64,7 @@ void budget_registers(CompilationUnit& unit, const Setup& setup) {
   if (blocks == 0 && unit.producer_threads > 0) blocks = resident_blocks(unit, needed, setup.target);
   const auto [at_launch, consumer] = shares(unit, blocks, setup.target);
   unit.registers = {.blocks_per_sm = blocks, .at_launch = at_launch, .needed = needed, .available = consumer};
-  if (consumer > at_launch) unit.registers.producer = setup.target.tuning.producer_registers;
+  if (consumer > at_launch) unit.registers.producer = producer_registers(unit, setup.target);
 }
 
 }  // namespace tileweave::nvidia

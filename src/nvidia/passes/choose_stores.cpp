@@ -22,6 +22,27 @@ bool writes_global_memory(const Stmt& stmt) {
   });
 }
 
+/// The box that a statement outside any loop writes, if it is a copy or a loop that only stores one.
+std::optional<Region> box_written_by(const Stmt& stmt, const Site& site, const analysis::Variance& variance) {
+  if (site.loop_depth > 0) return std::nullopt;
+  if (stmt.is<ir::Copy>())
+    return ir::map_exprs(stmt, [&](const Expr& expr) { return site.facts.simplify(expr); }).as<ir::Copy>()->dst;
+  const std::optional<BoxStore> store =
+      stmt.is<DistributedLoop>() ? as_box_store(stmt, site, variance, {}) : std::nullopt;
+  return store ? std::optional(store->box) : std::nullopt;
+}
+
+bool are_apart(const Region& a, const Region& b, const arith::Facts& facts) {
+  for (size_t axis = 0; axis < a.origin.size(); ++axis) {
+    if (has_load(a.origin[axis]) || has_load(b.origin[axis])) continue;
+    if (facts.proves(a.origin[axis] + a.extents[axis] <= b.origin[axis]) ||
+        facts.proves(b.origin[axis] + b.extents[axis] <= a.origin[axis])) {
+      return true;
+    }
+  }
+  return false;
+}
+
 class StoreChooser {
  public:
   StoreChooser(CompilationUnit& unit, const Strategy& strategy)
@@ -30,6 +51,10 @@ class StoreChooser {
         effects_(effects_of(unit.kernel.body)),
         variance_(analysis::Variance::among_threads(unit)),
         communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)) {
+    walk(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
+      if (!stmt.is_collective() || !writes_global_memory(stmt)) return;
+      if (const std::optional<Region> box = box_written_by(stmt, site, variance_)) boxes_[box->buffer].push_back(*box);
+    });
     for (const auto& [buffer, ring] : unit.rings) stages_.insert(buffer);
     ir::walk(unit.kernel.body, [&](const Stmt& loop) {
       if (passes::pipeline_depth(loop, strategy) < 2) return;
@@ -105,7 +130,7 @@ class StoreChooser {
       return analysis::may_overlap(access.region.buffer, global.buffer, unit_.kernel);
     });
     const Refusal refuse = unit_.remarks.against(at, "TMA");
-    if (accesses != 1 && !communicates_)
+    if (accesses != 1 && !communicates_ && !are_separate_boxes(global.buffer, accesses))
       return refuse("other accesses to `{}` would have to wait for it", global.buffer->name);
     if (stages_.contains(shared.buffer)) return refuse("`{}` is a stage of a pipeline", shared.buffer->name);
     analysis::Alignment alignment = unit_.alignment;
@@ -118,11 +143,24 @@ class StoreChooser {
                  {at, TmaStoreWait{shared.buffer, for_writes ? global.buffer : Buffer()}}};
   }
 
+  /// Whether all of the kernel's `accesses` to `tensor` write boxes of their own.
+  bool are_separate_boxes(const Buffer& tensor, int64_t accesses) {
+    constexpr int64_t kMostBoxes = 16;
+    const std::vector<Region>& boxes = boxes_[tensor];
+    if (std::ssize(boxes) != accesses || accesses > kMostBoxes) return false;
+    for (auto box = boxes.begin(); box != boxes.end(); ++box) {
+      if (!std::all_of(boxes.begin(), box, [&](const Region& other) { return are_apart(*box, other, unit_.facts); }))
+        return false;
+    }
+    return true;
+  }
+
   CompilationUnit& unit_;
   const Strategy& strategy_;
   ir::Effects effects_;
   analysis::Variance variance_;
   bool communicates_;
+  std::map<Buffer, std::vector<Region>> boxes_;  // Of each tensor, that are written outside loops.
   std::set<Buffer> stages_;  // The tiles that pipelined loops load. Waiting for a store would stall the pipeline.
 };
 

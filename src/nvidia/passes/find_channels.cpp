@@ -6,6 +6,8 @@
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "analysis/manual.h"
+#include "ir/async_ops.h"
+#include "ir/control.h"
 #include "ir/visit.h"
 #include "nvidia/passes/tma_transfers.h"
 #include "passes/schedule/pipelining.h"
@@ -24,16 +26,52 @@ bool only_wgmma_reads(const Stmt& stmt, const Buffer& buffer) {
       effects.accesses, [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
 }
 
-/// What a `Copy` or an `Unfold` reads and writes.
-ir::Copy as_copy(const Stmt& stmt) {
-  const auto* unfold = stmt.as<ir::Unfold>();
-  return unfold != nullptr ? ir::Copy{Region::whole(unfold->image), unfold->dst} : *stmt.as<ir::Copy>();
+/// The statements that move data in a fill: itself, or the pieces of an `AssembleTile`.
+Block pieces_of(const Stmt& fill) {
+  if (!fill.is<ir::AssembleTile>()) return {fill};
+  Block pieces;
+  ir::walk(fill.as<ir::AssembleTile>()->body, [&](const Stmt& stmt) {
+    if (stmt.is_collective()) pieces.push_back(stmt);
+  });
+  return pieces;
 }
+
+/// What a fill reads and writes. Of an `AssembleTile`, the source is that of its first piece.
+ir::Copy as_copy(const Stmt& fill) {
+  if (const auto* unfold = fill.as<ir::Unfold>()) return {Region::whole(unfold->image), unfold->dst};
+  ir::Copy copy = *pieces_of(fill).front().as<ir::Copy>();
+  if (fill.is<ir::AssembleTile>()) copy.dst = Region::whole(copy.dst.buffer);
+  return copy;
+}
+
+using Transfers = std::map<const void*, TmaTransfer>;  // By the identity of a piece.
 
 struct Fill {
   Stmt copy;
-  TmaTransfer transfer;
+  Transfers transfers;
   size_t first_reader = 0, last_reader = 0;
+
+  /// What the producer runs.
+  Block loads(const ir::ChannelRef& channel) const {
+    const Block body = copy.is<ir::AssembleTile>() ? copy.as<ir::AssembleTile>()->body : Block{copy};
+    const std::function<Block(const Block&)> convert = [&](const Block& block) {
+      Block result;
+      for (const Stmt& stmt : block) {
+        const auto transfer = transfers.find(stmt.identity());
+        result.push_back(transfer != transfers.end() ? Stmt(stmt.location(), ChannelLoad{channel, transfer->second})
+                                                     : unrolled(map_blocks(stmt, convert)));
+      }
+      return result;
+    };
+    return convert(body);
+  }
+
+  /// So that the loads that find the pieces, such as page numbers, are in flight together.
+  static Stmt unrolled(const Stmt& stmt) {
+    if (!stmt.is<ir::For>()) return stmt;
+    const ir::For& loop = *stmt.as<ir::For>();
+    return {stmt.location(), ir::For{loop.var, loop.extent, loop.body, ir::LoopKind::Unrolled}};
+  }
 };
 
 struct Candidate {
@@ -83,13 +121,14 @@ class ChannelFinder {
     std::map<decltype(Candidate::timing), std::shared_ptr<ir::Channel>> by_timing;
     for (auto& [buffer, candidate] : candidates_) {
       std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing];
-      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, std::max(candidate.depth, 1)));
+      const int slots = candidate.depth > 0 ? candidate.depth : strategy_.outer_stages;
+      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots));
       channel->buffers.push_back(buffer);
       channel->read_by_lanes = channel->read_by_lanes || candidate.read_by_lanes;
-      for (const auto& [copy, transfer, first, last] : candidate.fills) {
-        const Stmt load(copy.location(), ChannelLoad{channel, transfer});
-        found_.assignment.handoffs.emplace(copy.identity(),
-                                           passes::Handoff{channel, load, transfer.global.buffer, first, last});
+      for (const Fill& fill : candidate.fills) {
+        found_.assignment.handoffs.emplace(fill.copy.identity(),
+                                           passes::Handoff{channel, fill.loads(channel), as_copy(fill.copy).src.buffer,
+                                                           fill.first_reader, fill.last_reader});
       }
     }
     return std::move(found_);
@@ -109,6 +148,7 @@ class ChannelFinder {
       if (fills_shared_tile(stmt))
         consider(std::span(block).first(last_uses.at(as_copy(stmt).dst.buffer) + 1), block_number, position, site,
                  depth);
+      if (stmt.is<ir::AssembleTile>()) continue;
       if (unknown_.diverges(stmt)) {
         refuse_fills_in(stmt);
         continue;
@@ -137,14 +177,24 @@ class ChannelFinder {
     const Buffer& tensor = copy.src.buffer;
     const Buffer& buffer = copy.dst.buffer;
     bool is_known = true;
-    for_each_expr(stmt, [&](const Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
-    if (!copy.allow_tma) return refuse("the copy asks for none");
+    const auto check = [&](const Stmt& part) {
+      for_each_expr(part, [&](const Expr& expr) { is_known = is_known && !unknown_.varies(expr); });
+    };
+    stmt.is<ir::AssembleTile>() ? ir::walk({stmt}, check) : check(stmt);
+    for (const Stmt& piece : pieces_of(stmt)) {
+      if (!as_copy(piece).allow_tma) return refuse("the copy asks for none");
+      if (as_copy(piece).src.buffer != tensor)
+        return refuse("the pieces of `{}` come from several tensors", buffer->name);
+    }
+    if (stmt.is<ir::AssembleTile>() && communicates_)
+      return refuse("`{}` is filled in pieces, in a kernel that waits or signals", buffer->name);
     if (!is_known) return refuse("the tile's position depends on the thread, or on what the kernel computes");
     if (unknown_.varies(tensor)) return refuse("the kernel may write `{}`, and the producer runs ahead", tensor->name);
     if (exposed_.contains(buffer))
       return refuse("`{}` has a view, has its address taken, or is timed by hand", buffer->name);
     if (!copy.dst.is_whole())
-      return refuse("the copy fills only part of `{}`", buffer->name).help("give the copy a buffer of its own");
+      return refuse("the copy fills only part of `{}`", buffer->name)
+          .help("give the copy a buffer of its own, or fill the rest by copies right beside it");
     if (equal(unit_.safe_value(tensor), ir::constant(tensor->dtype, 0))) return true;
     return refuse("it can pad `{}` only with zeros", tensor->name);
   }
@@ -157,7 +207,7 @@ class ChannelFinder {
     const ir::Copy copy = as_copy(fill);
     const Buffer& buffer = copy.dst.buffer;
     std::vector<size_t> readers;
-    int64_t accesses = 1;
+    int64_t accesses = 0;
     for (size_t later = position + 1; later < block.size(); ++later) {
       const ir::Effects effects = effects_of(block[later]);
       if (effects.writes(buffer)) break;
@@ -169,24 +219,35 @@ class ChannelFinder {
       accesses += count_accesses(effects, buffer);
     }
     // A jump in between would leave the slot held for ever.
-    if (accesses == 1 || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) {
+    if (accesses == 0 || std::any_of(&block[position], &block[readers.back()] + 1, analysis::escapes)) {
       refuse("`{}` is not read in this block before it is written again or a jump may leave", buffer->name);
       return;
     }
-    const layout::MemoryLayout layout = unit_.memory_layout(buffer);
-    const auto transfer = fill.is<ir::Unfold>()
-                              ? tma_transfer_for(*fill.as<ir::Unfold>(), layout, site.facts, found_.alignment, refuse)
-                              : tma_transfer_for(copy.src, copy.dst, layout, site.facts, found_.alignment, refuse);
-    if (!transfer) return;
+    const std::optional<Transfers> transfers = transfers_for(fill, site, refuse);
+    if (!transfers) return;
 
     Candidate& candidate = candidates_[buffer];
     candidate.at = fill.location();
-    candidate.fills.push_back({fill, *transfer, readers.front(), readers.back()});
+    candidate.fills.push_back({fill, *transfers, readers.front(), readers.back()});
     candidate.timing.emplace_back(block_number, readers.front(), readers.back());
-    candidate.accesses += accesses;
+    candidate.accesses += accesses + std::ssize(*transfers);
     candidate.depth = std::max(candidate.depth, depth);
     for (const size_t reader : readers)
       candidate.read_by_lanes = candidate.read_by_lanes || !only_wgmma_reads(block[reader], buffer);
+  }
+
+  std::optional<Transfers> transfers_for(const Stmt& fill, const Site& site, const Refusal& refuse) {
+    const layout::MemoryLayout layout = unit_.memory_layout(as_copy(fill).dst.buffer);
+    Transfers transfers;
+    walk({fill}, site, [&](const Stmt& stmt, const Site& here) {
+      std::optional<TmaTransfer> transfer;
+      if (const auto* unfold = stmt.as<ir::Unfold>())
+        transfer = tma_transfer_for(*unfold, layout, here.facts, found_.alignment, refuse);
+      if (const auto* copy = stmt.as<ir::Copy>())
+        transfer = tma_transfer_for(copy->src, copy->dst, layout, here.facts, found_.alignment, refuse);
+      if (transfer) transfers.emplace(stmt.identity(), *transfer);
+    });
+    return transfers.size() == pieces_of(fill).size() ? std::optional(transfers) : std::nullopt;
   }
 
   std::shared_ptr<ir::Channel> make_channel(const Buffer& first, int slots) const {
@@ -208,6 +269,8 @@ class ChannelFinder {
 }  // namespace
 
 bool fills_shared_tile(const Stmt& stmt) {
+  const auto is_copy = [](const Stmt& piece) { return piece.is<ir::Copy>() && fills_shared_tile(piece); };
+  if (stmt.is<ir::AssembleTile>()) return std::ranges::all_of(pieces_of(stmt), is_copy);
   if (!stmt.is<ir::Copy>() && !stmt.is<ir::Unfold>()) return false;
   const ir::Copy copy = as_copy(stmt);
   return copy.src.buffer->scope == Scope::Global && copy.dst.buffer->scope == Scope::Shared;

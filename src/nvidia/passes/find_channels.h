@@ -10,7 +10,7 @@ struct ChannelSet {
   analysis::Alignment alignment;  // The unit's, with what the transfers assume.
 };
 
-/// Whether `stmt` is a `Copy` or an `Unfold` from global to shared memory.
+/// Whether `stmt` is a `Copy` or an `Unfold` from global to shared memory, or an `AssembleTile` of such copies.
 bool fills_shared_tile(const Stmt& stmt);
 
 /// The shared buffers that TMA can fill as channels: every access to one follows, in the same block, a copy that fills

@@ -59,4 +59,7 @@ void grant_registers(CompilationUnit& unit, const Setup& setup);
 /// Gives an mbarrier to each thread range that needs barriers and that the hardware's, which count warps, cannot serve.
 void emulate_barriers(CompilationUnit& unit, const Setup& setup);
 
+/// Has the kernel wait for its predecessor itself, before all else, so that its launch overlaps that one's end.
+void chain_launches(CompilationUnit& unit, const Setup& setup);
+
 }  // namespace tileweave::nvidia

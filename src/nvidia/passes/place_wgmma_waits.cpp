@@ -5,6 +5,7 @@
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
 
@@ -20,6 +21,15 @@ bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel)
   const bool same_shape = next.tiling.step_n == first.tiling.step_n && next.tiling.step_k == first.tiling.step_k;
   return feeds(first.gemm, next.gemm) || feeds(next.gemm, first.gemm) ||
          (next.gemm.c.buffer == first.gemm.c.buffer && !same_shape);
+}
+
+/// Whether wgmmas must end before `stmt`, whatever it touches. A guard around a load into registers is harmless.
+bool is_control_flow(const Stmt& stmt) {
+  const auto matters = [](const Stmt& nested) {
+    return nested.is_collective() ? !nested.is<layout::DistributedLoop>()
+                                  : analysis::is_loop(nested) && has_collective(nested);
+  };
+  return !stmt.is_collective() && ir::contains({stmt}, matters);
 }
 
 bool fills_shared_memory(const Stmt& stmt) {
@@ -38,7 +48,7 @@ void end_gemm(const Stmt& stmt, bool frees_accumulator, WgmmaWait& wait) {
   if (frees_accumulator) add_once(wait.accumulators, op.gemm.c.buffer);
 }
 
-/// Straight-line code. Nothing is left running at its end, or across any control flow with collectives.
+/// Straight-line code. Nothing is left running at its end, or across control flow.
 class WaitPlacer {
  public:
   WaitPlacer(const ir::Kernel& kernel, size_t most_behind) : kernel_(kernel), most_behind_(most_behind) {}
@@ -54,7 +64,7 @@ class WaitPlacer {
       running_[needed - 1].releases.push_back(stmt);
       return;
     }
-    end_oldest(!stmt.is_collective() && has_collective(stmt) ? running_.size() : needed);
+    end_oldest(is_control_flow(stmt) ? running_.size() : needed);
     result_.push_back(stmt);
     if (is_wgmma(stmt)) running_.push_back({stmt});
   }
@@ -108,7 +118,7 @@ std::optional<Block> wait_one_iteration_late(const Stmt& stmt, const Site& site,
   std::ranges::copy_if(loop.body, std::back_inserter(gemms), is_wgmma);
   const auto lets_them_run = [&](const Stmt& nested) {
     if (nested.is<ir::ChannelAcquire>() || releases_late(nested)) return true;
-    return (nested.is_collective() || !has_collective(nested)) &&
+    return !is_control_flow(nested) &&
            std::ranges::none_of(gemms, [&](const Stmt& gemm) { return must_wait(nested, gemm, kernel); });
   };
   if (gemms.empty() || has_load(loop.extent) || !std::ranges::all_of(loop.body, lets_them_run)) return std::nullopt;

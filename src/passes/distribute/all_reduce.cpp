@@ -51,12 +51,36 @@ Route find_route(const layout::RegisterLayout& loop, int dim, const Expr& thread
   return route;
 }
 
+/// Folds `value` over a whole warp in one step, into `result`. Empty unless the hardware can.
+Block fold_warp(const Expr& value, ir::Combiner combiner, const ir::Store& result, const Location& at) {
+  using Kind = ir::WarpExchange::Kind;
+  using enum ir::Combiner;
+  const DType type = value->type;
+  const bool is_max = combiner == Max || combiner == MaxPropagatingNan;
+  const bool is_word = (type == kInt32 || type == kUInt32) && combiner < BitAnd;
+  // A partial result is no NaN unless NaNs propagate, and then it is the positive one that the hardware makes.
+  const bool is_ordered = type == kFloat32 && (is_max || combiner == Min);
+  if (!is_word && !is_ordered) return {};
+
+  const Kind kind = combiner == Sum ? Kind::Sum : is_max ? Kind::Max : Kind::Min;
+  const DType word = is_ordered ? kInt32 : type;
+  const auto encoded = [&](const Expr& bits) { return is_ordered ? ir::with_sign_magnitude_order(bits) : bits; };
+  const ir::Var folded = ir::make_var("folded", word);
+  return {{at, ir::WarpExchange{.kind = kind,
+                                .mask = ir::int_constant(kUInt32, -1),
+                                .value = encoded(reinterpret(word, value)),
+                                .result = folded}},
+          {at, ir::Store{result.buffer, result.indices, reinterpret(type, encoded(folded))}}};
+}
+
 ir::Stmt shuffle(const Buffer& partial, const layout::RegisterLayout& layout, const Route& route, ir::Combiner combiner,
                  const Location& at) {
   const std::vector<ir::Var> vars = make_loop_vars(partial->shape.size());
   const std::vector<Expr> element(vars.begin(), vars.end());
   Block body;
-  for (const int64_t bit : route.lane_bits) {
+  if (int64_t{1} << route.lane_bits.size() == kWarpSize)
+    body = fold_warp(load(partial, element), combiner, {partial, element}, at);
+  for (const int64_t bit : body.empty() ? route.lane_bits : std::vector<int64_t>()) {
     const ir::Var other = ir::make_var("other", partial->dtype);
     body.emplace_back(at, ir::WarpExchange{ir::WarpExchange::Kind::ShuffleXor, ir::int_constant(kUInt32, -1),
                                            load(partial, element), bit, kWarpSize, other});

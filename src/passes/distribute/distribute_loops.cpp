@@ -9,6 +9,7 @@
 #include "passes/distribute/layout_conversion.h"
 #include "passes/distribute/loop_forms.h"
 #include "passes/distribute/loop_summary.h"
+#include "passes/distribute/shuffles.h"
 #include "passes/distribute/slice_loops.h"
 #include "passes/normalize/fragment_stores.h"
 #include "passes/passes.h"
@@ -57,17 +58,51 @@ class Distributor {
   Block loop(const Stmt& parallel, const Site& site) {
     const LoopSummary summary(parallel, site);
     const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
-    const std::set<Buffer> unserved = summary.unserved(layout, unit_.fragment_layouts);
+    std::set<Buffer> unserved = summary.unserved(layout, unit_.fragment_layouts);
     if (const std::optional<Stmt> wider = widened(parallel, summary, unserved, site)) return loop(*wider, site);
-    const LayoutConversion conversion(unit_, unserved, parallel, site);
     const Location& at = parallel.location();
+    Block body = parallel.as<ir::Parallel>()->body;
+    Block steps;
+    std::erase_if(unserved,
+                  [&](const Buffer& fragment) { return shuffle(fragment, summary, layout, at, body, steps); });
+    const LayoutConversion conversion(unit_, unserved, parallel, site);
     if (summary.misaligned() && unit_.remarks.wanted) {
       analysis::Alignment(unit_.alignment)
           .rows_are_aligned(summary.misaligned(), 16, site.facts, unit_.remarks.against(at, "wider access"));
     }
-    Block body = replace_buffers(parallel.as<ir::Parallel>()->body, conversion.stand_ins());
+    body = replace_buffers(body, conversion.stand_ins());
     if (layout.replicas() > 1) body = elect_one_replica(body, layout.is_first_replica(site.thread), at);
-    return conversion.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}});
+    append(steps, conversion.around({at, DistributedLoop{parallel.as<ir::Parallel>()->vars, layout, body}}));
+    return steps;
+  }
+
+  /// Whether shuffles can serve the reads of `fragment` that `layout` does not. If so they are added to `before`, and
+  /// `body` reads their results.
+  bool shuffle(const Buffer& fragment, const LoopSummary& summary, const RegisterLayout& layout, const Location& at,
+               Block& body, Block& before) {
+    const RegisterLayout& source = unit_.fragment_layouts.at(fragment);
+    Block gathers;
+    std::vector<std::pair<const layout::Subscript*, Buffer>> landings;
+    for (const FragmentAccess& access : summary.accesses()) {
+      if (access.fragment != fragment || (!access.writes && serves(source, layout, access.subscript, false))) continue;
+      const Buffer landing =
+          ir::make_on_chip_buffer(fragment->name + "_shuffled", fragment->dtype, Scope::Fragment, layout.shape(), at);
+      const auto gather = gather_by_shuffles(access, source, landing, layout, unit_.thread, at);
+      if (access.writes || !gather) return false;
+      gathers.push_back(*gather);
+      landings.emplace_back(&access.subscript, landing);
+    }
+    for (const auto& [subscript, landing] : landings) {
+      unit_.temporaries.insert(landing);
+      unit_.fragment_layouts.emplace(landing, layout);
+      body = transform(body, [&](const Expr& expr) {
+        const bool is_read = expr->buffer == fragment && equal(expr->args, subscript->indices);
+        return is_read ? load(landing, {subscript->vars.begin(), subscript->vars.end()}) : expr;
+      });
+    }
+    unit_.remarks.add(Remark::Kind::Inserted, at, "layout conversion: `{}` moves within each warp", fragment->name);
+    append(before, gathers);
+    return true;
   }
 
   /// The loop over all of a fragment that it takes a slice of, if that sends less through shared memory.

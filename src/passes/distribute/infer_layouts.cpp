@@ -57,7 +57,8 @@ Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known, bool slic
   const bool is_decided =
       std::any_of(loop.accesses().begin(), loop.accesses().end(),
                   [&](const FragmentAccess& access) { return access.covers_loop && known.contains(access.fragment); });
-  return {is_decided, slices_first && loop.shares_out_a_slice(), loop.iterations(), loop.touches_memory()};
+  return {is_decided && !loop.would_replicate_a_tile(known), slices_first && loop.shares_out_a_slice(),
+          loop.iterations(), loop.touches_memory()};
 }
 
 FragmentLayouts propagated(const std::vector<LoopSummary>& loops, FragmentLayouts known, bool slices_first) {
@@ -108,6 +109,23 @@ FragmentLayouts best_layouts(const std::vector<LoopSummary>& loops, const Fragme
   return is_better ? std::move(sliced) : std::move(usual);
 }
 
+/// A warp usually takes a row, and then cannot reach the other rows. If that takes conversions, all threads may do
+/// better to go along each row.
+FragmentLayouts cheapest_layouts(std::vector<LoopSummary> loops, const FragmentLayouts& given) {
+  const auto cost = [&](const FragmentLayouts& layouts) {
+    std::pair<int64_t, int64_t> converted_and_held;
+    for (const LoopSummary& loop : loops) converted_and_held.first += loop.converted_bytes(layouts);
+    for (const auto& [fragment, layout] : layouts) converted_and_held.second += layout.registers();
+    return converted_and_held;
+  };
+  FragmentLayouts usual = best_layouts(loops, given);
+  const auto [converted, held] = cost(usual);
+  if (converted == 0) return usual;
+  for (LoopSummary& loop : loops) loop.fill_rows();
+  FragmentLayouts by_rows = best_layouts(loops, given);
+  return cost(by_rows).first < converted && cost(by_rows).second <= held ? std::move(by_rows) : std::move(usual);
+}
+
 }  // namespace
 
 void infer_layouts(CompilationUnit& unit, const Setup& setup) {
@@ -125,7 +143,7 @@ void infer_layouts(CompilationUnit& unit, const Setup& setup) {
   for (const Buffer& fragment : survey.held_by_all) {
     known.emplace(fragment, RegisterLayout::replicated(constants_of(fragment->shape), range_of(fragment)));
   }
-  known = best_layouts(survey.loops, known);
+  known = cheapest_layouts(survey.loops, known);
 
   for (const Buffer& buffer : buffers_of(unit.kernel.body)) {
     if (buffer->scope != Scope::Fragment) continue;

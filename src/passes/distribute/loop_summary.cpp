@@ -72,6 +72,12 @@ bool LoopSummary::shares_out_a_slice() const {
          });
 }
 
+bool LoopSummary::would_replicate_a_tile(const FragmentLayouts& known) const {
+  return iterations() < threads_.count && std::ranges::any_of(accesses_, [&](const FragmentAccess& access) {
+           return elements_of(access.fragment) > iterations() && !known.contains(access.fragment);
+         });
+}
+
 void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
   const ir::Effects own = effects_of(without_blocks(stmt));
   if (const auto* let = stmt.as<ir::Let>()) inner_names_.insert(let->var);

@@ -25,10 +25,16 @@ class LoopSummary {
   int64_t iterations() const;
   /// Whether it sweeps a part of some fragment, and gives all threads equal work.
   bool shares_out_a_slice() const;
+  /// Whether it leaves threads idle, and picks from a larger fragment that is not `known`. If that followed the loop,
+  /// all those threads would hold the same elements.
+  bool would_replicate_a_tile(const FragmentLayouts& known) const;
   bool touches_memory() const { return touches_memory_; }
 
   /// The tensor, if any, whose rows make the loop's vectors narrower.
   const ir::Buffer& misaligned() const { return misaligned_; }
+
+  /// From now on, where nothing decides its layout, threads take all of a row before the next.
+  void fill_rows() { hints_.fills_rows = true; }
 
   /// The layout that leaves the fewest bytes of `known` fragments unserved.
   layout::RegisterLayout choose_layout(const FragmentLayouts& known) const;

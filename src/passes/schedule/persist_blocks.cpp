@@ -5,49 +5,80 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
+#include "support/math.h"
 
 namespace tileweave::passes {
 namespace {
 
-/// Blocks get equal shares of the tiles, which is fair only if every tile is as much work as the next.
-bool tiles_are_alike(const CompilationUnit& unit, const Block& body) {
+/// Blocks get equal shares of the tiles, which is fair only if every tile is as much work as the next. Tiles that
+/// differ in the index `apart` are not compared.
+bool tiles_are_alike(const CompilationUnit& unit, const Block& body, const ir::Var& apart = {}) {
+  const ir::Substitution same = apart ? ir::Substitution{{apart, 0}} : ir::Substitution();
   bool alike = true;
   walk(body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     if (stmt.is_collective() || !has_collective(stmt)) return;
-    for_each_expr(
-        stmt, [&](const Expr& expr) { alike = alike && unit.alignment.is_known_at_launch(site.facts.simplify(expr)); });
+    for_each_expr(stmt, [&](const Expr& expr) {
+      alike = alike && unit.alignment.is_known_at_launch(substitute(site.facts.simplify(expr), same));
+    });
     alike = alike && !stmt.is<ir::While>();
   });
   return alike;
+}
+
+/// The axis, if there is one, along which tiles grow, and for which it pays to pair the first with the last and so on.
+std::optional<int> axis_to_pair(const CompilationUnit& unit, const Block& body, const target::Tuning& tuning) {
+  const std::optional<int64_t> tiles = analysis::block_count(unit.kernel);
+  if (!tiles || static_cast<double>(*tiles) / 2 <
+                    tuning.least_paired_occupancy * static_cast<double>(round_up(*tiles / 2, tuning.multiprocessors)))
+    return std::nullopt;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t extent = as_int(unit.kernel.grid[axis]).value_or(1);
+    if (extent % 2 == 0 && extent <= tuning.longest_paired_line &&
+        tiles_are_alike(unit, body, unit.kernel.block_index[axis]))
+      return axis;
+  }
+  return std::nullopt;
+}
+
+/// Analyses do not look through unsigned values, so to them each index stays a name with a range.
+void define(const ir::Var& var, const Expr& value, const Location& at, Block& lets) {
+  const ir::Var held = ir::make_var(var->name + "_of_tile", kUInt32);
+  lets.emplace_back(at, ir::Let{held, cast(kUInt32, value)});
+  lets.emplace_back(at, ir::Let{var, cast(kInt32, held)});
+}
+
+/// Defines the kernel's block indices for one tile of pair number `pair`.
+Block enter_pair(const ir::Kernel& kernel, int paired, const Expr& pair, const Expr& is_second) {
+  Block lets;
+  const Expr length = cast(kUInt32, kernel.grid[paired]);
+  const Expr step = cast(kUInt32, pair) % (length / 2);
+  define(kernel.block_index[paired], select(is_second, step, length - 1 - step), kernel.at, lets);
+  Expr rest = cast(kUInt32, pair) / (length / 2);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (axis == paired) continue;
+    define(kernel.block_index[axis], rest % cast(kUInt32, kernel.grid[axis]), kernel.at, lets);
+    rest = rest / cast(kUInt32, kernel.grid[axis]);
+  }
+  return lets;
 }
 
 /// Defines the kernel's block indices for tile number `tile`.
 Block enter_tile(const CompilationUnit& unit, const Expr& tile) {
   const ir::Kernel& kernel = unit.kernel;
   Block lets;
-  // Analyses do not look through unsigned values, so to them each index stays a name with a range.
-  const auto define = [&](const ir::Var& var, const Expr& value) {
-    const ir::Var held = ir::make_var(var->name + "_of_tile", kUInt32);
-    lets.emplace_back(kernel.at, ir::Let{held, cast(kUInt32, value)});
-    lets.emplace_back(kernel.at, ir::Let{var, cast(kInt32, held)});
-  };
   Expr rest = cast(kUInt32, tile);
   for (int axis = 0; axis < 3; ++axis) {
     const Expr extent = cast(kUInt32, kernel.grid[axis]);
-    define(unit.hardware_block[axis], rest % extent);
+    define(unit.hardware_block[axis], rest % extent, kernel.at, lets);
     rest = rest / extent;
   }
   for (const Stmt& stmt : unit.prologue) {
     const ir::Let& let = *stmt.as<ir::Let>();
     if (let.var->type == kInt32) {
-      define(let.var, let.value);
+      define(let.var, let.value, kernel.at, lets);
     } else {
       lets.push_back(stmt);
     }
-  }
-  for (int axis = 0; axis < 3; ++axis) {
-    const Expr index = kernel.block_index[axis];
-    lets.emplace_back(kernel.at, ir::Assume{logical_and(index >= 0, index < kernel.grid[axis])});
   }
   return lets;
 }
@@ -59,16 +90,25 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
   if (!setup.strategy.persist || split == kernel.body.end() || !analysis::blocks_are_independent(kernel)) return;
   ir::Roles roles = *split->as<ir::Roles>();
-  if (effects_of(kernel.body).jumps || !tiles_are_alike(unit, roles.users)) return;
+  const bool are_alike = tiles_are_alike(unit, roles.users);
+  const std::optional<int> paired = are_alike ? std::nullopt : axis_to_pair(unit, roles.users, setup.target.tuning);
+  if (effects_of(kernel.body).jumps || !(are_alike || paired)) return;
 
-  const Expr tiles = cast(kInt32, kernel.grid[0]) * cast(kInt32, kernel.grid[1]) * cast(kInt32, kernel.grid[2]);
+  const int together = paired ? 2 : 1;
+  const Expr shares =
+      cast(kInt32, kernel.grid[0]) * cast(kInt32, kernel.grid[1]) * cast(kInt32, kernel.grid[2]) / together;
   const ir::Var worker = ir::make_var("worker");
   const ir::Var workers = ir::make_var("workers");
   const ir::Var round = ir::make_var("round");
   const auto over_tiles = [&](const Block& role) {
-    Block body = enter_tile(unit, Expr(round) * workers + worker);
+    const Expr share = Expr(round) / together * workers + worker;
+    Block body = paired ? enter_pair(kernel, *paired, share, equals(Expr(round) % 2, 1)) : enter_tile(unit, share);
+    for (int axis = 0; axis < 3; ++axis) {
+      const Expr index = kernel.block_index[axis];
+      body.emplace_back(kernel.at, ir::Assume{logical_and(index >= 0, index < kernel.grid[axis])});
+    }
     append(body, role);
-    const Expr rounds = (tiles - 1 - worker) / workers + 1;
+    const Expr rounds = ((shares - 1 - worker) / workers + 1) * together;
     return ir::with_fresh_bindings(
         {{kernel.at, ir::For{.var = round, .extent = rounds, .body = body, .unroll_factor = 1}}});
   };
@@ -76,13 +116,15 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   roles.users = over_tiles(roles.users);
 
   *split = {kernel.at, roles};
-  kernel.grid = {tiles, 1, 1};
+  kernel.grid = {shares, 1, 1};
   unit.remarks.add(Remark::Kind::Schedule, kernel.at,
                    "persistent: one block on each SM loops over the grid, and loads its next tile under the epilogue");
+  if (paired)
+    unit.remarks.add(Remark::Kind::Schedule, kernel.at, "each block takes a long tile and a short one in turn");
   unit.prologue.clear();
   unit.hardware_block = {worker};
   unit.workers = workers;
-  unit.facts.bind_range(worker, tiles);
+  unit.facts.bind_range(worker, shares);
   unit.facts.assume(Expr(workers) > 0);
 }
 

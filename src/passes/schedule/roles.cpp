@@ -50,7 +50,7 @@ class Projection {
         const auto& [channel, fill, source, first, last] = *handoff;
         const bool opens_slot = slots.emplace(channel.get(), first).second;
         if (role_ == channel->producer && opens_slot) result.emplace_back(stmt.location(), ir::ChannelReserve{channel});
-        if (role_ == channel->producer) result.push_back(fill);
+        if (role_ == channel->producer) append(result, fill);
         if (role_ == channel->consumer && opens_slot) {
           before[first].emplace_back(block[first].location(), ir::ChannelAcquire{channel});
           after[last].emplace_back(block[last].location(), ir::ChannelRelease{channel});

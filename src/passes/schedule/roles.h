@@ -21,7 +21,7 @@ namespace tileweave::passes {
 /// A statement that fills a slot of a channel, in the channel's producer.
 struct Handoff {
   ir::ChannelRef channel;
-  ir::Stmt fill;                             // What the producer runs in its place.
+  ir::Block fill;                            // What the producer runs in its place.
   ir::Buffer source;                         // What it reads.
   size_t first_reader = 0, last_reader = 0;  // The statements of its block that need the slot.
 };

@@ -46,9 +46,9 @@ def test_an_infinity_stays_in_its_own_sequence(examples, device):
     torch.testing.assert_close(out[:133].float(), example.reference(q, k, v, lengths)[:133], rtol=1e-2, atol=2e-3)
 
 
-def test_top_k_takes_a_nan_for_a_missing_value(examples, device):
-    x = torch.full((1, 32), torch.nan, device=device)
-    x[0, 3], x[0, 20] = -torch.inf, 5
+def test_top_k_puts_a_nan_first_as_torch_does(examples, device):
+    x = torch.full((1, 32), -torch.inf, device=device)
+    x[0, 3], x[0, 20] = torch.nan, 5
     values, columns = examples("top_k").top_k(1, 32, 3)(x)
-    assert columns.tolist() == [[20, 3, 32]]
-    assert values.tolist() == [[5, -torch.inf, -torch.inf]]
+    assert columns.tolist() == [[3, 20, 0]]
+    assert values[0, 0].isnan() and values[0, 1:].tolist() == [5, -torch.inf]

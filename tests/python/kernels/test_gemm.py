@@ -197,3 +197,29 @@ def test_each_thread_range_runs_a_gemm_of_its_own(target, device, path):
     kernel = compile_on(path, target, roles)
     assert_same(kernel(a, b), a.double() @ b.double())
     assert uses(kernel, "wgmma") == (path == "tuned")
+
+
+@pytest.mark.parametrize(("a_scope", "transpose_b"), [("shared", True), ("local.fragment", False)])
+def test_float32_precision_is_kept_on_request(a_scope, transpose_b, target, device):
+    def product(precision):
+        @T.prim_func
+        def main(
+            A: T.Tensor((64, 128), "float32"), B: T.Tensor((128, 32), "float32"), C: T.Tensor((64, 32), "float32")
+        ):
+            with T.Kernel(1):
+                a, b = T.alloc_buffer((64, 32), "float32", a_scope), T.alloc_shared((32, 32), "float32")
+                c = T.alloc_fragment((64, 32), "float32")
+                for k in T.Pipelined(4, num_stages=2):
+                    T.copy(A[0, k * 32], a)
+                    (T.transpose if transpose_b else T.copy)(B[k * 32 : k * 32 + 32, :], b)
+                    T.gemm(a, b, c, transpose_B=transpose_b, clear_accum=k == 0, precision=precision)
+                T.copy(c, C)
+
+        return tileweave.compile(main, out_idx=2)(a.to(device), b.to(device)).cpu().double()
+
+    a, b = torch.randn(64, 128), torch.randn(128, 32)
+    a[0, 5], a[1, 5], a[2], b[5] = float("inf"), float("nan"), 0, b[5].round() / 8 + 1 / 16
+    a[2, 5] = torch.finfo(torch.float32).max
+    wanted = a.double() @ b.double()
+    torch.testing.assert_close(product("float32"), wanted, rtol=1e-6, atol=2e-5, equal_nan=True)
+    assert (product("tf32") - wanted)[3:].abs().max() > 1e-3

@@ -327,6 +327,35 @@ def test_tile_atomics_take_effect_once_for_each_element(dtype):
     assert_equal(run(main, x, torch.zeros(4, 3, 8, dtype=dtype)), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32, torch.bfloat16])
+def test_one_thread_wins_a_compare_and_swap_and_exchanges_lose_no_value(dtype):
+    @T.prim_func
+    def main(Cells: T.Tensor((2,), dtype), Seen: T.Tensor((2, 128), dtype)):
+        with T.Kernel(2, threads=64) as block:
+            for i in T.Parallel(64):
+                me = block * 64 + i
+                Seen[0, me] = T.atomic_cas(Cells[0], -7, me)
+                Seen[1, me] = T.atomic_exch(Cells[1], me)
+
+    cells, seen = torch.full((2,), -7, dtype=dtype), torch.empty(2, 128, dtype=dtype)
+    run(main, cells, seen)
+    assert_equal(seen[0], torch.where(torch.arange(128) == cells[0], -7, cells[0]))
+    assert_equal(torch.cat([seen[1], cells[1:]]).sort().values, [-7, *range(128)])
+
+
+def test_a_lock_orders_plain_accesses():
+    @T.prim_func
+    def main(Lock: T.Tensor((1,), "int32"), Total: T.Tensor((1,), "int32")):
+        with T.Kernel(3, threads=64):
+            if T.get_thread_binding() % 32 == 0:
+                while T.atomic_cas(Lock[0], 0, 1, memory_order="acquire") != 0:
+                    pass
+                Total[0] += 1
+                T.atomic_exch(Lock[0], 0, memory_order="release")
+
+    assert_equal(run(main, ints(1, value=0), ints(1, value=0)), [6])
+
+
 def test_element_atomics():
     @T.prim_func
     def main(state: T.Tensor((3,), T.int32), sums: T.Tensor((8,), T.float32), tickets: T.Tensor((64,), T.int32)):

@@ -146,7 +146,7 @@ def test_a_dependent_kernel_waits_for_the_one_before(arch, target):
 
     target = f"{target} -arch={arch}"
     assert_equal(run(main, floats(256), floats(256), target=target), torch.arange(255, -1, -1))
-    assert tileweave.compile(main, target=target).get_host_source().count("programmatic") == (arch == "sm_90")
+    assert tileweave.compile(main, target=target).get_host_source().count("programmatic") == 2 * (arch == "sm_90")
 
 
 @pytest.mark.parametrize(

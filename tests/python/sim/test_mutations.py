@@ -102,8 +102,8 @@ def _examples(monkeypatch):
 GEMM = "gemm.matmul", (256, 256, 512), [(256, 512), (512, 256)]
 
 
-def attention(length, *arguments):
-    return "attention.attention", (1, 1, length, 128, *arguments), [(1, 1, length, 128)] * 3
+def attention(length, *arguments, heads=1):
+    return "attention.attention", (1, heads, length, 128, *arguments), [(1, heads, length, 128)] * 3
 
 
 # Every loop goes round its ring more than once, and the one multiprocessor gets more than one tile. With cp.async, a
@@ -111,9 +111,9 @@ def attention(length, *arguments):
 KERNELS = {
     "gemm-sm_90": (*GEMM, "sm_90"),
     "gemm-sm_80": (*GEMM, "sm_80"),
-    "attention-sm_90": (*attention(512, False), "sm_90"),
+    "attention-sm_90": (*attention(1024, False), "sm_90"),
     "attention-sm_80": (*attention(512, False), "sm_80"),
-    "causal-sm_90": (*attention(256, True, 128, 32), "sm_90"),
+    "causal-sm_90": (*attention(256, True, 128, 32, heads=67), "sm_90"),  # A small grid would get deeper rings.
     "causal-sm_80": (*attention(256, True, 128, 32, 3), "sm_80"),
 }
 

@@ -1,0 +1,95 @@
+#include "compiler/more_threads.h"
+
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "nvidia/ops/machine_ops.h"
+
+namespace tileweave::compiler {
+namespace {
+
+using analysis::CompilationUnit;
+
+/// Whether the number of threads can make no difference to what the kernel does.
+bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
+  return std::ranges::all_of(block, [&](const ir::Stmt& stmt) {
+    const ir::Effects effects = effects_of(stmt);
+    if (effects.opaque || effects.synchronizes || ir::uses({stmt}, thread)) return false;
+    const auto outlasts_iteration = [&](const ir::Access& access) {
+      return stmt.is_collective() ? access.writes() && access.region.buffer->scope == ir::Scope::Local
+                                  : access.kind == ir::Access::Kind::Atomic;
+    };
+    const ir::Effects own = stmt.is_collective() ? effects : effects_of(without_blocks(stmt));
+    bool ignores = std::ranges::none_of(own.accesses, outlasts_iteration);
+    if (!stmt.is_collective())
+      for_each_block(stmt, [&](const ir::Block& nested) { ignores = ignores && ignores_its_threads(nested, thread); });
+    return ignores;
+  });
+}
+
+/// A rough count of the statements that one thread runs.
+double steps_of(const ir::Block& block) {
+  constexpr int64_t kUnknownIterations = 8;
+  double steps = 0;
+  for (const ir::Stmt& stmt : block) {
+    double own = stmt.is<ir::Let>() ? 0 : 1;
+    for_each_block(stmt, [&](const ir::Block& nested) { own = std::max(own, steps_of(nested)); });
+    if (const auto* loop = stmt.as<ir::For>())
+      own *= static_cast<double>(as_int(loop->extent).value_or(kUnknownIterations));
+    if (const auto* loop = stmt.as<layout::DistributedLoop>()) own *= static_cast<double>(loop->layout.registers());
+    if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) {
+      // One warpgroup can keep wgmma busy, whereas each `mma.sync` takes some steps of its warp.
+      const nvidia::GemmTiling& tiling = gemm->tiling;
+      const int64_t results = tiling.is_wgmma() ? tiling.m * tiling.n / 4 : tiling.team_rows() * tiling.team_columns();
+      own = static_cast<double>(results) / layout::kWarpSize * static_cast<double>(tiling.k) /
+            static_cast<double>(tiling.step_k);
+    }
+    steps += own;
+  }
+  return steps;
+}
+
+bool would_spill(const CompilationUnit& unit) {
+  // 256 threads can still have all the registers that one may.
+  return !unit.registers.suffices() && unit.threads().count <= layout::kWarpgroupSize;
+}
+
+bool has_idle_schedulers(const CompilationUnit& unit, const target::Tuning& tuning) {
+  // More warps on one gemm each load more of its operands for less of its result.
+  const bool multiplies = contains(unit.kernel.body, &ir::Stmt::is<nvidia::TensorGemm>);
+  const int most = multiplies ? layout::kWarpgroupSize : tuning.threads_that_hide_latency;
+  return analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors &&
+         2 * unit.threads().count <= most && unit.kernel.min_blocks_per_sm <= 1 &&
+         steps_of(unit.kernel.body) >= tuning.steps_worth_more_threads;
+}
+
+}  // namespace
+
+bool may_gain_from_more_threads(const CompilationUnit& start, const CompilationUnit& unit,
+                                const target::Target& target) {
+  const ir::Kernel& kernel = start.kernel;
+  return (would_spill(unit) || has_idle_schedulers(unit, target.tuning)) &&
+         kernel.threads[0] == kernel.thread_count() && ignores_its_threads(kernel.body, start.thread);
+}
+
+bool gains(CompilationUnit& wider, const CompilationUnit& unit, const target::Target& target) {
+  if (wider.shared_bytes > target.limits.shared_bytes) return false;
+  const Location& at = unit.kernel.at;
+  if (would_spill(unit) && wider.registers.needed < unit.registers.needed) {
+    wider.remarks.add(Remark::Kind::Schedule, at,
+                      "{} threads, since each of {} would need about {} registers and could have {}",
+                      wider.threads().count, unit.threads().count, unit.registers.needed, unit.registers.available);
+    return true;
+  }
+  if (!wider.registers.suffices() ||
+      steps_of(wider.kernel.body) > steps_of(unit.kernel.body) * target.tuning.worthwhile_steps)
+    return false;
+  wider.remarks.add(Remark::Kind::Schedule, at, "{} threads, since the grid leaves each block an SM of its own",
+                    wider.threads().count);
+  return true;
+}
+
+}  // namespace tileweave::compiler

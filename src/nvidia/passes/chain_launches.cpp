@@ -1,0 +1,47 @@
+#include <algorithm>
+
+#include "analysis/dependence.h"
+#include "analysis/manual.h"
+#include "ir/control.h"
+#include "ir/remote_ops.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "nvidia/passes/passes.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using ir::LaunchDependency;
+
+bool is_kind(const Stmt& stmt, LaunchDependency::Kind kind) {
+  return stmt.is<LaunchDependency>() && stmt.as<LaunchDependency>()->kind == kind;
+}
+bool is_wait(const Stmt& stmt) { return is_kind(stmt, LaunchDependency::Kind::Wait); }
+bool is_release(const Stmt& stmt) { return is_kind(stmt, LaunchDependency::Kind::Release); }
+
+/// Whether the next kernel's blocks may come in at once. They then wait in room that they keep from others, and are
+/// dealt unevenly, so that pays only beside a producer whose grid is all resident.
+bool has_room_for_next(const CompilationUnit& unit, const target::Tuning& tuning) {
+  const Block& body = unit.kernel.body;
+  // They could also take the room of a kernel on another stream, for which this one is waiting.
+  if (analysis::synchronizes_beyond_cluster(body) || contains(body, &Stmt::is<ir::While>)) return false;
+  return unit.producer_threads > 0 &&
+         (unit.workers || analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors);
+}
+
+}  // namespace
+
+void chain_launches(CompilationUnit& unit, const Setup& setup) {
+  Block& body = unit.kernel.body;
+  const auto names_ranks = [](const Buffer& buffer) { return is_rank_table(buffer); };
+  if (!setup.target.has.tma || !unit.switches.dependent_launch || contains(body, is_wait) ||
+      contains(body, &Stmt::is<ir::SyncGrid>) || std::ranges::any_of(buffers_of(body), names_ranks)) {
+    return;
+  }
+  Block start{{unit.kernel.at, LaunchDependency{LaunchDependency::Kind::Wait}}};
+  if (has_room_for_next(unit, setup.target.tuning) && !contains(body, is_release))
+    start.emplace_back(unit.kernel.at, LaunchDependency{LaunchDependency::Kind::Release});
+  body.insert(body.begin(), start.begin(), start.end());
+}
+
+}  // namespace tileweave::nvidia
