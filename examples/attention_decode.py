@@ -7,12 +7,63 @@ import tileweave
 import tileweave.language as T
 
 
-@tileweave.jit(out_idx=[-1], pass_configs=online_softmax.FAST_MATH)
-def attention_decode(batch, length, heads, kv_heads, dim, splits=4, block_N=64, stages=3, threads=128, dtype="float16"):
-    group = heads // kv_heads
+@T.macro
+def attend(Q, K, V, load, length, part, Parts, LogTotals, block_N, stages):
+    """Attention to one of the parts into which the keys are split. `load(K, key, tile)` fetches those from `key` on."""
+    b, kv_head, split = part
+    splits, group, dim = Parts.shape[2:]
     rows = T.align_up(group, 16)  # The heads that share K and V are the rows of a gemm.
     steps = T.ceildiv(length, splits * block_N)
     scale = online_softmax.exp2_scale(dim)
+    Q_tile = T.alloc_shared((rows, dim), Q.dtype)
+    K_tile = T.alloc_shared((block_N, dim), Q.dtype)
+    V_tile = T.alloc_shared((block_N, dim), Q.dtype)
+    weights = T.alloc_shared((rows, block_N), Q.dtype)
+    scores = T.alloc_fragment((rows, block_N), "float32")
+
+    T.copy(Q[b, kv_head * group, 0], Q_tile)
+    acc, peak, total = online_softmax.start(rows, dim)
+    for k in T.Pipelined(steps, num_stages=stages):
+        key = (split * steps + k) * block_N
+        load(K, key, K_tile)
+        load(V, key, V_tile)
+        for i, j in T.Parallel(rows, block_N):
+            scores[i, j] = 0 if key + j < length else -T.infinity("float32")
+        T.gemm(Q_tile, K_tile, scores, transpose_B=True)
+        online_softmax.update(scores, acc, peak, total, scale)
+        T.copy(scores, weights)
+        T.gemm(weights, V_tile, acc)
+    online_softmax.finish(acc, total)
+    T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensor.
+    for i in T.Parallel(rows):
+        LogTotals[b, kv_head, split, i] = T.log2(total[i]) + peak[i] * scale
+
+
+@T.macro
+def merge(Parts, LogTotals, b, kv_head, member, Out):
+    """Weighs the parts of one head by their shares of the softmax."""
+    splits, group, dim = Parts.shape[2:]
+    shares = T.alloc_fragment((splits,), "float32")
+    largest = T.alloc_fragment((1,), "float32")
+    whole = T.alloc_fragment((1,), "float32")
+    terms = T.alloc_fragment((splits, dim), "float32")
+    merged = T.alloc_fragment((dim,), "float32")
+
+    T.copy(LogTotals[b, kv_head, :, member], shares)
+    T.fill(largest, -1e30)
+    T.reduce_max(shares, largest, dim=0, clear=False)
+    for s in T.Parallel(splits):
+        shares[s] = T.exp2(shares[s] - largest[0])
+    T.reduce_sum(shares, whole, dim=0)
+    for s, j in T.Parallel(splits, dim):
+        terms[s, j] = Parts[b, kv_head, s, member, j] * (shares[s] / whole[0] if whole[0] > 0 else 0)
+    T.reduce_sum(terms, merged, dim=0)
+    T.copy(merged, Out[b, kv_head * group + member, :])
+
+
+@tileweave.jit(out_idx=[-1], pass_configs=online_softmax.FAST_MATH)
+def attention_decode(batch, length, heads, kv_heads, dim, splits=4, block_N=64, stages=3, threads=128, dtype="float16"):
+    group = heads // kv_heads
 
     @T.prim_func
     def split_kv(
@@ -25,46 +76,14 @@ def attention_decode(batch, length, heads, kv_heads, dim, splits=4, block_N=64, 
         LogTotals = T.alloc_global((batch, kv_heads, splits, group), "float32")
 
         with T.Kernel(splits, kv_heads, batch, threads=threads) as (split, kv_head, b):
-            Q_tile = T.alloc_shared((rows, dim), dtype)
-            K_tile = T.alloc_shared((block_N, dim), dtype)
-            V_tile = T.alloc_shared((block_N, dim), dtype)
-            weights = T.alloc_shared((rows, block_N), dtype)
-            scores = T.alloc_fragment((rows, block_N), "float32")
 
-            T.copy(Q[b, kv_head * group, 0], Q_tile)
-            acc, peak, total = online_softmax.start(rows, dim)
-            for k in T.Pipelined(steps, num_stages=stages):
-                key = (split * steps + k) * block_N
-                T.copy(K[b, key : key + block_N, kv_head, :], K_tile)
-                T.copy(V[b, key : key + block_N, kv_head, :], V_tile)
-                for i, j in T.Parallel(rows, block_N):
-                    scores[i, j] = 0 if key + j < length else -T.infinity("float32")
-                T.gemm(Q_tile, K_tile, scores, transpose_B=True)
-                online_softmax.update(scores, acc, peak, total, scale)
-                T.copy(scores, weights)
-                T.gemm(weights, V_tile, acc)
-            online_softmax.finish(acc, total)
-            T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensor.
-            for i in T.Parallel(rows):
-                LogTotals[b, kv_head, split, i] = T.log2(total[i]) + peak[i] * scale
+            def load(Cache, key, tile):
+                T.copy(Cache[b, key : key + block_N, kv_head, :], tile)
+
+            attend(Q, K, V, load, length, (b, kv_head, split), Parts, LogTotals, block_N, stages)
 
         with T.Kernel(group, kv_heads, batch, threads=threads) as (member, kv_head, b):
-            shares = T.alloc_fragment((splits,), "float32")
-            largest = T.alloc_fragment((1,), "float32")
-            whole = T.alloc_fragment((1,), "float32")
-            terms = T.alloc_fragment((splits, dim), "float32")
-            merged = T.alloc_fragment((dim,), "float32")
-
-            T.copy(LogTotals[b, kv_head, :, member], shares)
-            T.fill(largest, -1e30)
-            T.reduce_max(shares, largest, dim=0, clear=False)
-            for s in T.Parallel(splits):
-                shares[s] = T.exp2(shares[s] - largest[0])
-            T.reduce_sum(shares, whole, dim=0)
-            for s, j in T.Parallel(splits, dim):
-                terms[s, j] = Parts[b, kv_head, s, member, j] * (shares[s] / whole[0] if whole[0] > 0 else 0)
-            T.reduce_sum(terms, merged, dim=0)
-            T.copy(merged, Out[b, kv_head * group + member, :])
+            merge(Parts, LogTotals, b, kv_head, member, Out)
 
     return split_kv
 

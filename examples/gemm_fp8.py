@@ -9,8 +9,10 @@ GROUP = 128
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_fp8(M, N, K, block_M=128, block_N=128, stages=4, threads=256, out_dtype="bfloat16"):
-    assert GROUP % block_N == 0, "a tile of B must lie within one block"
+def matmul_fp8(M, N, K, block_M=128, block_N=256, stages=4, threads=256, out_dtype="bfloat16"):
+    width = min(block_N, GROUP)  # The columns of a tile that share their scales, and are multiplied in one go.
+    assert GROUP % width == 0 and block_N % width == 0, "a tile of B must cover whole blocks, or lie within one"
+    starts = range(0, block_N, width)
     groups = T.ceildiv(K, GROUP)
 
     @T.prim_func
@@ -24,21 +26,25 @@ def matmul_fp8(M, N, K, block_M=128, block_N=128, stages=4, threads=256, out_dty
         with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
             A_tile = T.alloc_shared((block_M, GROUP), "float8_e4m3fn")
             B_tile = T.alloc_shared((block_N, GROUP), "float8_e4m3fn")
-            scales = T.alloc_fragment((block_M,), "float32")
-            product = T.alloc_fragment((block_M, block_N), "float32")
-            acc = T.alloc_fragment((block_M, block_N), "float32")
+            product = T.alloc_fragment((block_M, width), "float32")
+            scales = [T.alloc_fragment((block_M,), "float32") for _ in starts]
+            sums = [T.alloc_fragment((block_M, width), "float32") for _ in starts]
 
             T.use_swizzle(16)
-            T.clear(acc)
+            for acc in sums:
+                T.clear(acc)
             for k in T.Pipelined(groups, num_stages=stages):
                 T.copy(A[by * block_M, k * GROUP], A_tile)
                 T.copy(B[bx * block_N, k * GROUP], B_tile)
-                for i in T.Parallel(block_M):
-                    scales[i] = A_scales[by * block_M + i, k] * B_scales[bx * block_N // GROUP, k]
-                T.gemm(A_tile, B_tile, product, transpose_B=True, clear_accum=True)
-                for i, j in T.Parallel(block_M, block_N):
-                    acc[i, j] += product[i, j] * scales[i]
-            T.copy(acc, C[by * block_M, bx * block_N])
+                for start, scale in zip(starts, scales, strict=True):
+                    for i in T.Parallel(block_M):
+                        scale[i] = A_scales[by * block_M + i, k] * B_scales[(bx * block_N + start) // GROUP, k]
+                for start, scale, acc in zip(starts, scales, sums, strict=True):
+                    T.gemm(A_tile, B_tile[start : start + width, :], product, transpose_B=True, clear_accum=True)
+                    for i, j in T.Parallel(block_M, width):
+                        acc[i, j] += product[i, j] * scale[i]
+            for start, acc in zip(starts, sums, strict=True):
+                T.copy(acc, C[by * block_M, bx * block_N + start])
 
     return gemm_fp8
 

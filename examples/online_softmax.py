@@ -26,8 +26,11 @@ def start(rows, columns):
 
 
 @T.macro
-def update(scores, acc, peak, total, scale):
-    """Turns `scores` into weights, and brings the sums to the same footing. The caller adds weights @ V to `acc`."""
+def update(scores, acc, peak, total, scale, headroom=0):
+    """Turns `scores` into weights, and brings the sums to the same footing. The caller adds weights @ V to `acc`.
+
+    The largest weight is 2 ** `headroom`.
+    """
     rows = scores.shape[0]
     decay = T.alloc_fragment((rows,), "float32")
     row_sum = T.alloc_fragment((rows,), "float32")
@@ -37,7 +40,7 @@ def update(scores, acc, peak, total, scale):
     for i in T.Parallel(rows):
         decay[i] = T.exp2((decay[i] - peak[i]) * scale)
     for i, j in T.Parallel(*scores.shape):
-        scores[i, j] = T.exp2(scores[i, j] * scale - peak[i] * scale)
+        scores[i, j] = T.exp2(scores[i, j] * scale - (peak[i] * scale - headroom))
     T.reduce_sum(scores, row_sum, dim=1)
     for i in T.Parallel(rows):
         total[i] = total[i] * decay[i] + row_sum[i]

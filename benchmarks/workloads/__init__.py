@@ -9,11 +9,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 
-from . import attentions, products, streams
+from . import attentions, products, serving, streams
 from .workload import GIGA, TERA, Workload
 
 __all__ = ["GIGA", "TERA", "Workload", "workloads"]
 
 
 def workloads():
-    return [*products.workloads(), *attentions.workloads(), *streams.workloads()]
+    return [*products.workloads(), *attentions.workloads(), *streams.workloads(), *serving.workloads()]

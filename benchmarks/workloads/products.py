@@ -88,7 +88,7 @@ def block_scaled_fp8(n):
     def library(a, b, a_scales, b_scales):
         return torch._scaled_mm(a, b.T, by_columns(a_scales), b_scales.T, out_dtype=torch.bfloat16)
 
-    tiles = (128, 128, 4, 256), (64, 128, 4, 128), (128, 128, 6, 256), (128, 64, 4, 128)
+    tiles = (128, 256, 4, 256), (128, 128, 4, 256), (128, 256, 3, 256), (64, 128, 4, 128)
     return product(
         "block-scaled GEMM fp8",
         gemm_fp8.matmul_fp8,
@@ -102,10 +102,11 @@ def block_scaled_fp8(n):
     )
 
 
-def int4(m, n, k):
-    def operands():
-        return *randn((m, k)), torch.randint(256, (n, k // 2), dtype=torch.uint8), torch.rand(n, k // 128).half()
+def int4_operands(m, n, k):
+    return *randn((m, k)), torch.randint(256, (n, k // 2), dtype=torch.uint8), torch.rand(n, k // 128).half()
 
+
+def int4(m, n, k):
     unpacked = functools.lru_cache(maxsize=16)(gemm_int4.dequantize)
     tiles = (256, 128, 3, 256), (128, 128, 2, 128), (128, 128, 4, 256), (128, 64, 2, 128)
     return product(
@@ -113,7 +114,7 @@ def int4(m, n, k):
         gemm_int4.matmul_int4,
         *(m, n, k),
         configs("block_M block_N stages threads", *tiles),
-        operands=operands,
+        operands=partial(int4_operands, m, n, k),
         reference=lambda a, w, scales: a.float() @ gemm_int4.dequantize(w, scales).float().T,
         libraries={"cuBLAS on float16 weights": lambda a, w, scales: a @ unpacked(w, scales).T},
     )

@@ -2,8 +2,11 @@
 
 from functools import partial
 
+import cross_entropy
 import fp8_cast
 import in_triton
+import rope
+import sampling
 import torch
 from add import add
 from gemv import gemv
@@ -128,11 +131,59 @@ def largest(m, n, k):
         "top-k",
         top_k,
         (m, n, k),
-        configs=configs("block_M threads", (16, 128), (64, 128), (32, 256), (4, 128)),
+        configs=configs("block_M threads", (8, 128), (16, 128), (32, 256), (4, 128)),
         operands=lambda: (torch.rand(m, n).argsort(dim=1).float(),),  # No ties, so there is one right answer.
         moved=4 * m * (n + 2 * k),
         tolerance=0,
         **by_torch(partial(torch.topk, k=k)),
+    )
+
+
+def rotation(tokens, heads, dim):
+    def operands():
+        return *randn((tokens, heads, dim)), torch.randperm(tokens).int(), *rope.tables(tokens, dim, 1e4, None)
+
+    return memory_bound(
+        "RoPE",
+        rope.rope,
+        (heads, dim),
+        configs=configs("threads", (128,), (256,), (64,)),
+        operands=operands,
+        reference=rope.reference,
+        moved=4 * tokens * dim * (heads + 1),
+    )
+
+
+def loss(rows, classes):
+    return memory_bound(
+        "cross-entropy",
+        cross_entropy.forward,
+        (classes,),
+        configs=configs("block threads", (2048, 512), (4096, 256), (2048, 256), (2048, 128)),
+        operands=lambda: (*randn((rows, classes), dtype=torch.bfloat16), torch.randint(classes, (rows,))),
+        bind=lambda kernel: lambda *operands: kernel(*operands)[0],
+        reference=lambda logits, labels: functional.cross_entropy(logits.float(), labels, reduction="none"),
+        moved=2 * rows * classes,
+    )
+
+
+def draw(batch, vocabulary, k):
+    def operands():
+        # No ties, and no draw so near the end of a token's share that rounding decides it.
+        return torch.rand(batch, vocabulary).argsort(dim=1).float(), torch.randint(10, (batch,)) / 10
+
+    reference = partial(sampling.reference, temperature=8.0, top_p=0.9, k=k)
+    return memory_bound(
+        "sampling",
+        sampling.sample,
+        (vocabulary, k),
+        configs=configs("chunk threads", (4096, 256), (4096, 128), (1024, 32), (8192, 256)),
+        operands=operands,
+        bind=lambda kernel: lambda *operands: kernel(*operands, 8.0, 0.9),
+        reference=reference,
+        libraries={"torch": reference},
+        moved=4 * batch * vocabulary,
+        tolerance=0,
     )
 
 
@@ -141,3 +192,4 @@ def workloads():
     yield elementwise(m * n)
     yield from (make(m, n) for make in (row_softmax, rms, layer, cast, matvec))
     yield from (long_softmax(1024, 131072), largest(262144, 256, 8))
+    yield from (rotation(m, 32, 128), loss(2048, 128256), draw(1024, 128256, 20))

@@ -22,7 +22,7 @@ class Workload:
     name: str
     example: object  # A `tileweave.jit` function.
     arguments: tuple
-    configs: list  # Keywords for the example, in the order that a budget takes them. The first are its defaults.
+    configs: list  # Keywords for the example, in the order that a budget takes them.
     operands: Callable  # Makes one set, on torch's default device.
     reference: Callable
     amount: float  # Of `unit`, times seconds.
@@ -36,7 +36,11 @@ class Workload:
     result: Callable = unchanged  # Turns what a contestant returns into what `reference` does.
     group: str = ""  # The target that the row counts towards.
 
+    suits_defaults: bool = True  # The example's defaults are then the first configuration.
+
     def __post_init__(self):
+        if not self.suits_defaults:
+            return
         parameters = inspect.signature(self.example).parameters
         defaults = {name: parameters[name].default for name in self.configs[0]}
         self.configs = [defaults, *(config for config in self.configs if config != defaults)]

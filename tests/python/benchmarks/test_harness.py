@@ -83,4 +83,5 @@ def test_every_compiler_gets_the_same_number_of_configurations(budget):
 
 def test_every_example_has_a_row(request):
     scripts = {path.stem for path in (request.config.rootpath / "examples").glob("*.py")}
-    assert scripts - {workload.example.__module__ for workload in workloads()} == {"demo", "online_softmax"}
+    others = {"demo", "online_softmax", "decode_step"}  # A tour, a part of others, and one with its own benchmark.
+    assert scripts - {workload.example.__module__ for workload in workloads()} == others
