@@ -31,6 +31,24 @@ def add(n):
     return kernel
 """
 
+EAGER_ADD = """
+import tileweave
+import tileweave.language as T
+
+@tileweave.jit
+def kernel(a, b, c):
+    n = T.const("n")
+    a: T.Tensor((n,), "float32")
+    b: T.Tensor((n,), "float32")
+    c: T.Tensor((n,), "float32")
+    with T.Kernel(T.ceildiv(n, 128), threads=128) as bx:
+        for i in T.Parallel(128):
+            c[bx * 128 + i] = a[bx * 128 + i] + b[bx * 128 + i]
+
+def add(n):
+    return kernel
+"""
+
 TRITON_ADD = """
 import triton
 import triton.language as tl
@@ -106,6 +124,7 @@ def write_modules(folder):
         for package in ("tileweave", "tilelang"):
             Path(folder, f"{package}_{name}.py").write_text(source.replace("tileweave", package))
     Path(folder, "triton_add.py").write_text(TRITON_ADD)
+    Path(folder, "eager_add.py").write_text(EAGER_ADD)
 
 
 def succeeds(python, program):
@@ -146,6 +165,7 @@ def main():
         if not succeeds(own, "import torch; assert torch.cuda.is_available()"):
             return
         calls = {"tileweave": (own, CALLS.format(package="tileweave"), warm)}
+        calls["tileweave, eager style"] = (own, CALLS.format(package="eager"), warm)
         if succeeds(own, "import triton"):
             calls["Triton"] = (own, CALLS.format(package="triton"), {})
         if has_tilelang:

@@ -66,6 +66,9 @@ struct Tuning {
   int producer_registers = 24;
   /// The most that two warpgroups can take once the producer has given up the rest.
   int most_consumer_registers = 240;
+  /// The estimate is generous with addresses, which ptxas can recompute for less than the loss of a producer would
+  /// cost.
+  int register_squeeze = 14;
   /// Kept free beyond the estimate when more than two blocks share an SM, since a third is not worth a spill.
   int register_margin = 16;
 

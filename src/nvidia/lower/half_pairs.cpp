@@ -41,9 +41,11 @@ std::optional<BitField> as_bit_field(Expr value, const arith::Facts& facts) {
   if (range.min < 0 || range.max > UINT8_MAX) return std::nullopt;
   BitField field{.width = static_cast<int>(std::bit_width(static_cast<uint64_t>(range.max)))};
   while (value->op == Op::Cast && value->args[0]->type.is_int() && value->type.bits() >= 8) value = value->args[0];
-  if (value->op == Op::BitAnd && as_int(value->args[1]) == (1 << field.width) - 1) value = value->args[0];
-  if (value->op == Op::ShiftRight && as_int(value->args[1])) {
-    field.first = *as_int(value->args[1]);
+  // Simplifying has turned masks and shifts into remainders and quotients.
+  const auto has_operand = [&](Op op) { return value->op == op && as_int(value->args[1]) > 0; };
+  if (has_operand(Op::FloorMod) && value->args[1]->int_value == 1 << field.width) value = value->args[0];
+  if (has_operand(Op::FloorDiv) && std::has_single_bit(static_cast<uint64_t>(value->args[1]->int_value))) {
+    field.first = std::countr_zero(static_cast<uint64_t>(value->args[1]->int_value));
     value = value->args[0];
   }
   field.word = value;

@@ -90,6 +90,17 @@ double code_size(const Block& block) {
   return size;
 }
 
+/// Straight code on shared memory. Unrolled, its offsets are constants, which the CUDA compiler can tell apart.
+bool only_walks_shared_memory(const ir::For& loop) {
+  const auto is_simple = [](const Stmt& stmt) { return stmt.is<ir::Let>() || stmt.is<ir::Store>(); };
+  if (loop.kind != ir::LoopKind::Serial || !std::ranges::all_of(loop.body, is_simple)) return false;
+  const std::set<ir::Buffer> buffers = buffers_of(loop.body);
+  const auto has = [&](ir::Scope scope) {
+    return std::ranges::any_of(buffers, [&](const ir::Buffer& buffer) { return buffer->scope == scope; });
+  };
+  return has(ir::Scope::Shared) && !has(ir::Scope::Global);
+}
+
 /// `block` is repeated `copies` times by the loops around it.
 Block settle(const Block& block, double copies, const Pickers& pickers) {
   Block result;
@@ -110,7 +121,9 @@ Block settle(const Block& block, double copies, const Pickers& pickers) {
       loop.kind = ir::LoopKind::Serial;
       const double affordable = std::clamp(kModestCode / (copies * each), 1.0, kEnoughIterations);
       loop.unroll_factor = static_cast<int>(std::bit_floor(static_cast<unsigned>(affordable)));
-    } else if (pickers.of_fragments.contains(loop.var) && copies * iterations * each <= kLargestCode) {
+    } else if (const double size = copies * iterations * each;
+               (pickers.of_fragments.contains(loop.var) && size <= kLargestCode) ||
+               (only_walks_shared_memory(loop) && size <= kModestCode)) {
       loop.kind = ir::LoopKind::Unrolled;
     }
     result.emplace_back(stmt.location(), std::move(loop));

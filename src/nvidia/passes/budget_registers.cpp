@@ -59,10 +59,13 @@ int resident_blocks(const CompilationUnit& unit, int64_t needed, const target::T
 }  // namespace
 
 void budget_registers(CompilationUnit& unit, const Setup& setup) {
-  const int64_t needed = analysis::estimate_registers(unit);
+  int64_t needed = analysis::estimate_registers(unit);
   int blocks = unit.kernel.min_blocks_per_sm;
   if (blocks == 0 && unit.producer_threads > 0) blocks = resident_blocks(unit, needed, setup.target);
   const auto [at_launch, consumer] = shares(unit, blocks, setup.target);
+  const target::Tuning& tuning = setup.target.tuning;
+  if (consumer > at_launch && consumer < tuning.most_consumer_registers && needed <= consumer + tuning.register_squeeze)
+    needed = std::min<int64_t>(needed, consumer);
   unit.registers = {.blocks_per_sm = blocks, .at_launch = at_launch, .needed = needed, .available = consumer};
   if (consumer > at_launch) unit.registers.producer = producer_registers(unit, setup.target);
 }

@@ -11,6 +11,8 @@ def _index(p, extent, loop, is_shared):
     """An index below `extent` from the variables of `loop`, which maps each to its extent; None if none is natural."""
     same = [name for name, size in loop.items() if size == extent]
     groups = [f"{name} // {size // extent}" for name, size in loop.items() if size > extent and size % extent == 0]
+    if same and extent & (extent - 1) == 0 and p.chance(0.1):
+        return f"{same[0]} ^ {p.random.randrange(extent)}"
     if same and p.chance(0.9):
         return same[0] if p.chance(0.8) else p.pick(same)
     if groups and p.chance(0.7):
@@ -149,6 +151,25 @@ def scan(p):
         tile = p.allocate(source.scope, source.shape, source.dtype, source.magnitude * source.shape[dim])
         p.emit(f"T.{p.pick(['cumsum', 'cummax'])}({source.name}, {tile.name}, dim={dim}, reverse={p.chance(0.3)})")
         p.tiles.append(tile)
+
+
+def order(p):
+    """Indices show whether ties were broken in the right order."""
+    source = p.pick(t for t in p.tiles if len(t.shape) <= 2 and math.prod(t.shape) <= 2048)
+    if not source:
+        return
+    dim = p.random.randrange(len(source.shape))
+    kind = p.pick(["sort", "topk", "argmax", "argmin"])
+    length = {"sort": source.shape[dim], "topk": p.random.randint(1, min(source.shape[dim], 9))}.get(kind, 1)
+    shape = (*source.shape[:dim], length, *source.shape[dim + 1 :])
+    if not p.has_room("shared", shape, "int64") or not p.has_room("fragment", source.shape, "int64"):
+        return
+    made = [p.allocate(any_scope(p), shape, "int32", source.shape[dim])]
+    if kind in ("sort", "topk"):
+        made.insert(0, p.allocate(any_scope(p), shape, source.dtype, source.magnitude))
+    direction = f", {p.chance(0.5)}" * (len(made) - 1)
+    p.emit(f"T.{kind}({source.name}, {', '.join(tile.name for tile in made)}, {dim}{direction})")
+    p.tiles += made
 
 
 def collect_in_reducer(p):

@@ -101,6 +101,7 @@ class Generator:
         on_tiles = [computations.compute] * 4 + [computations.reduce, computations.update, moves.copy] * 3
         on_tiles += [
             computations.scan,
+            computations.order,
             simt.per_thread,
             computations.collect_in_reducer,
             computations.histogram,

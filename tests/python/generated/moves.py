@@ -54,7 +54,21 @@ def _subscripts(p, starts, shape, lead, middle=None):
     return ", ".join([*lead, *slices[:-1], *([middle] if middle else []), slices[-1]])
 
 
+def _load_pages(p, tile):
+    """One copy for each page, from wherever a table says."""
+    pages = p.pick(count for count in (2, 4, 8) if tile.shape[0] % count == 0)
+    size, counter, page = tile.shape[0] // pages, p.pick(p.loops[-1:] or p.blocks), p.name("page")
+    table = p.tensor("at", "int32", [max(counter.extent, 1), pages], low=-1, high=6)
+    source = p.reach(p.tensor("x", tile.dtype, [6 * size, tile.shape[1]]))
+    with p.scope(f"for {page} in T.{p.pick(['serial', 'unroll'])}({pages}):"):
+        start, rows = f"{table.name}[{counter.name}, {page}] * {size}", f"{page} * {size}"
+        p.emit(f"T.copy({source}[{start} : {start} + {size}, :], {tile.name}[{rows} : {rows} + {size}, :])")
+
+
 def load_into(p, tile):
+    if tile.scope == "shared" and len(tile.shape) == 2 and tile.shape[0] % 4 == 0 and p.chance(0.1):
+        _load_pages(p, tile)
+        return
     dtype = tile.dtype if not p.oddly(0.15) and tile.dtype != "uint8" else p.pick(COMMON_TYPES)
     starts, lengths = map(list, zip(*(_source_axis(p, extent) for extent in tile.shape), strict=True))
     batch = p.pick(p.blocks) if p.chance(0.25) else None
@@ -66,7 +80,10 @@ def load_into(p, tile):
             indices[0] = f"{rows.name}[{indices[0]}]"
         source = p.reach(p.tensor("x", dtype, lengths))
         with p.scope(header):
-            p.emit(f"{tile.name}[{', '.join(names)}] = {source}[{', '.join(indices)}]")
+            value = f"{source}[{', '.join(indices)}]"
+            if p.chance(0.3):
+                value = f"T.if_then_else({indices[-1]} < {lengths[-1] - p.pick([0, 0, 1])}, {value}, 0)"
+            p.emit(f"{tile.name}[{', '.join(names)}] = {value}")
     elif batch and p.chance(0.5):
         source = p.reach(p.tensor("x", dtype, [*lengths[:-1], batch.extent, lengths[-1]]))
         p.emit(f"T.copy({source}[{_subscripts(p, starts, tile.shape, [], batch.name)}], {tile.name})")

@@ -8,6 +8,7 @@ from kernel_runner import assert_equal, run
 from tileweave import CompileError
 
 SHAPES = [((4, 256), 1, 128), ((3, 37), 1, 64), ((1, 1000), 1, 256), ((40, 6), 0, 32), ((2, 20, 3), 1, 128)]
+DTYPES = [torch.float32, torch.int64, torch.bfloat16, torch.uint8, torch.float64]
 
 
 def with_ties(shape, dtype):
@@ -44,16 +45,9 @@ def assert_same(got, wanted):
 
 
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize(
-    ("shape", "dim", "threads", "dtype"),
-    [
-        (*case, dtype)
-        for case, dtype in zip(
-            SHAPES, [torch.float32, torch.int64, torch.bfloat16, torch.uint8, torch.float64], strict=True
-        )
-    ],
-)
-def test_a_sort_is_stable(shape, dim, threads, dtype, descending):
+@pytest.mark.parametrize(("case", "dtype"), list(zip(SHAPES, DTYPES, strict=True)))
+def test_a_sort_is_stable(case, dtype, descending):
+    shape, dim, threads = case
     x = with_ties(shape, dtype)
     main = ordered(lambda *tiles: T.sort(*tiles, dim=dim, descending=descending), x, shape, threads)
     values, places = torch.empty_like(x), torch.empty(shape, dtype=torch.int64)

@@ -1,0 +1,48 @@
+"""Recognising an eager call that is like an earlier one, in a third of the time that naming its arguments takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from .._base._target import rank_key
+from ..language._eager import EagerFunction, Slot
+from ._memo import argument_key
+
+_V = TypeVar("_V")
+
+Slots = Mapping[str, Sequence[Slot]]
+
+
+class Shortcut(Generic[_V]):
+    """For the calls that give the same `names` in the same order, and whose constants are read from `slots`."""
+
+    def __init__(self, eager: EagerFunction, names: Sequence[str], defaults: Mapping[str, Any], slots: Slots) -> None:
+        self.slots = slots
+        self.known: dict[Hashable, _V] = {}
+        self.defaults = tuple(value for name, value in defaults.items() if name not in names)
+        self.places = {name: place for place, name in enumerate(dict.fromkeys([*names, *defaults]))}
+        self.key = self._compiled_key(eager)
+
+    def _compiled_key(self, eager: EagerFunction) -> Callable[[Sequence[Any]], Hashable]:
+        """A function of the values in their `places`, which gives all that chooses a kernel."""
+        readers: list[Callable[[Any], int]] = []
+
+        def size(slot: Slot) -> str:
+            tensor = f"values[{self.places[slot.parameter]}]"
+            readers.append(slot.read)
+            is_plain = not slot.is_stride and not slot.packed_bits
+            read = f"{tensor}.shape[{slot.axis}]" if is_plain else f"readers[{len(readers) - 1}]({tensor})"
+            return f"({tensor}.ndim, {read}) if {tensor} is not None else "
+
+        parts = [
+            f"values[{place}] is None"
+            if name in eager.names and name not in eager.compile_time
+            else f"argument_key(values[{place}])"
+            for name, place in self.places.items()
+        ]
+        for places in self.slots.values():
+            parts.append("".join(size(slot) for slot in places if slot.parameter in self.places) + "None")
+        namespace = {"argument_key": argument_key, "rank_key": rank_key, "readers": readers}
+        key: Callable[[Sequence[Any]], Hashable] = eval(f"lambda values: (rank_key(), {', '.join(parts)})", namespace)
+        return key
