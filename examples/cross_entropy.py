@@ -11,8 +11,8 @@ IGNORED = -100  # As in torch, a row with this label has no loss and no gradient
 @T.macro
 def add_exponentials(a, b):
     """Each is a sum of exponentials, as its largest exponent and the sum divided by the exponential of that."""
-    peak = T.max(a[0], b[0])
-    return peak, a[1] * T.exp(a[0] - peak) + b[1] * T.exp(b[0] - peak)
+    decay = T.exp(-abs(a[0] - b[0]))
+    return T.max(a[0], b[0]), a[1] + b[1] * decay if a[0] > b[0] else b[1] + a[1] * decay
 
 
 @tileweave.jit(out_idx=[-2, -1])

@@ -97,6 +97,7 @@ def block_scaled_fp8(n):
         operands=lambda: (*randn((n, n), (n, n), dtype=FP8), torch.rand(n, groups), torch.rand(groups, groups)),
         reference=gemm_fp8.reference,
         libraries={"_scaled_mm": library},
+        group="block-scaled",
         triton=in_triton.GEMM_BLOCK_SCALED,
         tolerance=1e-2,
     )
@@ -117,6 +118,7 @@ def int4(m, n, k):
         operands=partial(int4_operands, m, n, k),
         reference=lambda a, w, scales: a.float() @ gemm_int4.dequantize(w, scales).float().T,
         libraries={"cuBLAS on float16 weights": lambda a, w, scales: a @ unpacked(w, scales).T},
+        group="int4",
     )
 
 
@@ -153,6 +155,7 @@ def grouped(sizes, n, k):
         operands=lambda: (*randn((m, k), (len(sizes), k, n), dtype=torch.bfloat16), offsets_of(sizes)),
         reference=reference,
         libraries={"_grouped_mm": lambda a, b, offsets: torch._grouped_mm(a, b, offsets[1:])},
+        group="grouped",
         tolerance=1e-2,
     )
 

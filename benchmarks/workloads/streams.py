@@ -135,6 +135,7 @@ def largest(m, n, k):
         operands=lambda: (torch.rand(m, n).argsort(dim=1).float(),),  # No ties, so there is one right answer.
         moved=4 * m * (n + 2 * k),
         tolerance=0,
+        group="top-k",
         **by_torch(partial(torch.topk, k=k)),
     )
 
@@ -177,7 +178,7 @@ def draw(batch, vocabulary, k):
         "sampling",
         sampling.sample,
         (vocabulary, k),
-        configs=configs("chunk threads", (4096, 256), (4096, 128), (1024, 32), (8192, 256)),
+        configs=configs("chunk threads", (4096, 256), (4096, 128), (8192, 256)),
         operands=operands,
         bind=lambda kernel: lambda *operands: kernel(*operands, 8.0, 0.9),
         reference=reference,

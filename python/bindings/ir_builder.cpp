@@ -163,6 +163,8 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("set_block_order", &set_block_order)
       .def("set_min_blocks_per_sm", &set_min_blocks_per_sm)
       .def("set_safe_value", &set_safe_value)
+      .def("set_safe_value_since", &set_safe_value_since)
+      .def("position", &Builder::position)
       .def("set_l2_hit_ratio", &set_l2_hit_ratio)
       .def("set_memory_layout", &set_memory_layout)
       .def("set_fragment_layout", &set_fragment_layout)

@@ -115,6 +115,10 @@ class Builder {
   /// Statements go to the block that `end_aside` returns, and not into the kernel.
   void begin_aside();
   Block end_aside();
+  /// How many statements the innermost scope has so far. Nothing outside a kernel.
+  std::optional<size_t> position() const;
+  /// Makes the statements of the innermost scope, from `first` on, use `to` wherever they use `from`.
+  void replace_since(size_t first, const Buffer& from, const Buffer& to);
   void end();
   int depth() const { return static_cast<int>(scopes_.size()); }
   void end_to(int depth);

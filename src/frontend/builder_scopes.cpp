@@ -319,6 +319,16 @@ Block Builder::end_aside() {
   return pop().body;
 }
 
+std::optional<size_t> Builder::position() const {
+  return kernel_ ? std::optional(scopes_.back().body.size()) : std::nullopt;
+}
+
+void Builder::replace_since(size_t first, const Buffer& from, const Buffer& to) {
+  Block& body = scopes_.back().body;
+  const auto start = body.begin() + static_cast<ptrdiff_t>(std::min(first, body.size()));
+  std::ranges::copy(replace_buffers({start, body.end()}, {{from, to}}), start);
+}
+
 Expr Builder::choose(const Expr& condition, Arm then, Arm otherwise) {
   const bool has_value = then.value && otherwise.value;
   if (has_value && then.statements.empty() && otherwise.statements.empty()) {

@@ -192,7 +192,7 @@ class Verifier final : public Fields {
   }
 
   void verify_parallel_store(const Store& store) const {
-    if (store.buffer->scope != Scope::Local) return;
+    if (store.buffer->scope != Scope::Local || store.buffer->internal) return;
     for (const Var& var : parallel_->vars) {
       const auto is_indexed = [&](const Expr& index) { return uses(index, var); };
       if (std::none_of(store.indices.begin(), store.indices.end(), is_indexed)) continue;

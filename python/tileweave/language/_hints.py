@@ -43,11 +43,11 @@ def annotate_min_blocks_per_sm(n: int) -> None:
 
 
 def annotate_safe_value(values: Mapping[Buffer, Any]) -> None:
-    """Sets what loads beyond the edges of these tensors give, in place of zero."""
-    if tracer().open_blocks:
-        raise error("a safe value holds for the whole kernel, so it cannot be set inside T.sblock")
+    """Sets what loads beyond the edges of these tensors give, in place of zero: in the kernel, or in a T.sblock."""
+    blocks = tracer().block_safe_values
+    record = blocks[-1].__setitem__ if blocks else builder().set_safe_value
     for tensor, value in values.items():
-        builder().set_safe_value(whole_buffer(tensor, "a key"), node(value, tensor.dtype))
+        record(whole_buffer(tensor, "a key"), node(value, tensor.dtype))
 
 
 def annotate_l2_hit_ratio(ratios: Mapping[Buffer, float]) -> None:

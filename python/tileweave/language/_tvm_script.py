@@ -77,9 +77,17 @@ def _decl_buffer(
 
 @contextlib.contextmanager
 def _block(name: str = "", no_realize: bool = False) -> Iterator[None]:
-    tracer().open_blocks += 1
-    yield
-    tracer().open_blocks -= 1
+    first = builder().position()
+    if first is None:
+        yield
+        return
+    tracer().block_safe_values.append({})
+    try:
+        yield
+    finally:
+        safe_values = tracer().block_safe_values.pop()
+    for tensor, value in safe_values.items():
+        builder().set_safe_value_since(first, tensor, value)
 
 
 def _describe_block(*regions_or_attributes: Any) -> None:

@@ -36,6 +36,17 @@ void set_safe_value(Builder& b, const Buffer& tensor, const Expr& value) {
   assign(b.hints().safe_values, tensor, scalar::convert(tensor->dtype, at_launch));
 }
 
+void set_safe_value_since(Builder& b, size_t first, const Buffer& tensor, const Expr& value) {
+  check_global(b, tensor, "T.annotate_safe_value");
+  const Buffer own = b.declare({.dtype = tensor->dtype,
+                                .scope = tensor->scope,
+                                .shape = tensor->shape,
+                                .strides = tensor->strides,
+                                .view_of = storage_of(tensor)});
+  set_safe_value(b, own, value);
+  b.replace_since(first, tensor, own);
+}
+
 void set_l2_hit_ratio(Builder& b, const Buffer& tensor, double ratio) {
   check_global(b, tensor, "T.annotate_l2_hit_ratio");
   if (!(ratio >= 0 && ratio <= 1)) throw b.error("an L2 hit ratio lies between 0 and 1, so it cannot be {}", ratio);

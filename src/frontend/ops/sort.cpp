@@ -18,6 +18,8 @@ constexpr int64_t kWarp = 32;
 constexpr int64_t kVector = 4;  // What a thread holds side by side, in the usual layout of a 32-bit tile.
 /// Picking the winners one by one beats sorting for up to this many, with up to this many candidates in each thread.
 constexpr int64_t kMostPicked = 32;
+/// A sort in registers is straight code, which takes seconds to compile beyond this many exchanges for each thread.
+constexpr int64_t kMostUnrolledExchanges = 512;
 
 int64_t next_power_of_two(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
 
@@ -110,14 +112,19 @@ class Sorter {
     const int64_t lists = std::min(next_power_of_two(ceil_div(length_, kVector)),
                                    std::max(kWarp, next_power_of_two(threads / lines + 1) / 2));
     const int64_t each = ceil_div(length_, lists * kVector) * kVector;
-    wanted_ <= kMostPicked && 2 * wanted_ <= length_&& each <= kMostPicked ? pick(lists, each) : sort_all();
+    const int64_t padded = next_power_of_two(length_);
+    const int64_t bits = std::countr_zero(static_cast<uint64_t>(padded));
+    if (wanted_ <= kMostPicked && 2 * wanted_ <= length_ && each <= kMostPicked) return pick(lists, each);
+    const Indices shape = replaced(source_.shape(), axis_, padded);
+    const bool is_short = ceil_div(lines * padded, threads) * bits * (bits + 1) / 2 <= kMostUnrolledExchanges;
+    const Ranked<Buffer> tiles = is_short ? sorted_in_registers(shape, padded) : sorted_in_shared_memory(shape, bits);
+    b_.parallel(shape,
+                [&](const Indices& at) { b_.branch(at[axis_] < wanted_, [&] { deliver(at, read(tiles, at)); }); });
   }
 
  private:
   /// A bitonic sort, in which every step pairs the places that differ in one bit.
-  void sort_all() {
-    const int64_t padded = next_power_of_two(length_);
-    const Indices shape = replaced(source_.shape(), axis_, padded);
+  Ranked<Buffer> sorted_in_registers(const Indices& shape, int64_t padded) {
     Ranked<Buffer> tiles = allocate(shape);
     b_.parallel(shape, [&](const Indices& at) { write(tiles, at, entry_at(at)); });
     for (int64_t size = 2; size <= padded; size *= 2) {
@@ -133,8 +140,31 @@ class Sorter {
         tiles = next;
       }
     }
-    b_.parallel(shape,
-                [&](const Indices& at) { b_.branch(at[axis_] < wanted_, [&] { deliver(at, read(tiles, at)); }); });
+    return tiles;
+  }
+
+  /// The same steps, as loops. An iteration takes both places of a pair.
+  Ranked<Buffer> sorted_in_shared_memory(const Indices& shape, int64_t bits) {
+    Ranked<Buffer> tiles = allocate(shape, Scope::Shared);
+    b_.parallel(shape, [&](const Indices& at) { write(tiles, at, entry_at(at)); });
+    b_.loop(bits, {}, [&](const Expr& merge) {
+      b_.loop(merge + 1, {}, [&](const Expr& step) {
+        const Expr gap = b_.let("gap", binary(Op::ShiftLeft, 1, merge - step));
+        b_.parallel(replaced(shape, axis_, shape[axis_] / 2), [&](const Indices& at) {
+          const Expr place = b_.let("place", at[axis_] * 2 - binary(Op::BitAnd, at[axis_], gap - 1));
+          const Indices low = replaced(at, axis_, place);
+          const Indices high = replaced(at, axis_, place + gap);
+          const Entry first = named(read(tiles, low));
+          const Entry second = named(read(tiles, high));
+          const Expr ascends = equals(binary(Op::ShiftRight, at[axis_], merge) % 2, 0);
+          b_.branch(equals(precedes(second, first), ascends), [&] {
+            write(tiles, low, second);
+            write(tiles, high, first);
+          });
+        });
+      });
+    });
+    return tiles;
   }
 
   /// Deals each line out to `lists` lists of `each` elements, and sorts those. The least of their heads is then taken
@@ -210,9 +240,8 @@ class Sorter {
 
   Entry named(const Entry& entry) { return {b_.let("key", entry.key), b_.let("index", entry.index)}; }
 
-  Ranked<Buffer> allocate(const Indices& shape) {
-    return {b_.allocate(Scope::Fragment, shape, order_.key_type(), "keys"),
-            b_.allocate(Scope::Fragment, shape, kInt32, "places")};
+  Ranked<Buffer> allocate(const Indices& shape, Scope scope = Scope::Fragment) {
+    return {b_.allocate(scope, shape, order_.key_type(), "keys"), b_.allocate(scope, shape, kInt32, "places")};
   }
 
   void write(const Ranked<Buffer>& tiles, const Indices& at, const Entry& entry) {

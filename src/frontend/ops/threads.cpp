@@ -173,7 +173,7 @@ Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fol
 
   // Shuffles fold what lies within a warp, and shared memory the rest.
   int in_warp = 1;
-  if (is_power_of_two(stride) && kernel.thread_count() % kLanesPerWarp == 0) {
+  if (is_power_of_two(stride)) {
     while (count % (in_warp * 2) == 0 && in_warp * 2 * stride <= kLanesPerWarp) in_warp *= 2;
   }
   Expr partial = butterfly(b, value, in_warp, stride, fold);

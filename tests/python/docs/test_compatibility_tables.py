@@ -70,7 +70,6 @@ TEST_OF_ROW = {
     "a destination slice whose end is known only at run time": "test_a_store_stops_at_the_end_of_its_slice",
     "a copy whose source and destination overlap": "test_a_copy_within_a_tensor_reads_before_it_writes",
     "`tl.disable_thread_storage_sync`": "test_without_automatic_barriers_operations_keep_their_own",
-    "`T.annotate_safe_value` inside `T.sblock`": "test_a_safe_value_cannot_be_scoped",
     "`tilelang.utils.sparse.compress`": "test_metadata_is_row_major_and_a_dense_matrix_cannot_be_compressed",
 }
 

@@ -8,7 +8,8 @@ from kernel_runner import assert_equal, run
 from tileweave import CompileError
 
 SHAPES = [((4, 256), 1, 128), ((3, 37), 1, 64), ((1, 1000), 1, 256), ((40, 6), 0, 32), ((2, 20, 3), 1, 128)]
-DTYPES = [torch.float32, torch.int64, torch.bfloat16, torch.uint8, torch.float64]
+SHAPES += [((2, 2500), 1, 32)]  # Too long for registers.
+DTYPES = [torch.float32, torch.int64, torch.bfloat16, torch.uint8, torch.float64, torch.float16]
 
 
 def with_ties(shape, dtype):

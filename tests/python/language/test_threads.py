@@ -69,7 +69,7 @@ def test_votes():
     assert_equal(run(main, ints(2, 3, dtype=torch.int64)), [[0, 1, 2**31 + 1], [1, 0, 2**30]])
 
 
-@pytest.mark.parametrize(("threads", "axis"), [((16, 4), 0), ((96, 2), 0), ((4, 24), 1), ((5, 3), 0)])
+@pytest.mark.parametrize(("threads", "axis"), [((16, 4), 0), ((96, 2), 0), ((4, 24), 1), ((5, 3), 0), ((8, 5), 0)])
 def test_an_all_reduce_folds_along_one_thread_axis(threads, axis):
     shape = threads[::-1]
 

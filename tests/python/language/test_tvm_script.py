@@ -22,13 +22,25 @@ def test_a_handle_is_matched_to_a_tensor_and_blocks_only_group():
     assert_equal(run(main, ints(4, 8)), torch.arange(4)[:, None] * 8 - torch.arange(8) // 2)
 
 
-def test_a_safe_value_cannot_be_scoped():
-    with refused("whole kernel"):
+def test_a_safe_value_holds_in_its_block():
+    @T.prim_func
+    def main(x: T.Tensor((3,), "int32"), y: T.Tensor((5, 4), "int32")):
+        with T.Kernel(1):
+            T.annotate_safe_value({x: -1})
+            T.copy(x[0:4], y[0, :])
+            with T.sblock():
+                T.annotate_safe_value({x: -2})
+                T.copy(x[0:4], y[1, :])
+                with T.sblock():
+                    T.annotate_safe_value({x: -3})
+                    for i in T.Parallel(3):
+                        x[i] += 10
+                    T.copy(x[0:4], y[2, :])
+                T.copy(x[0:4], y[3, :])
+            T.copy(x[0:4], y[4, :])
 
-        @T.prim_func
-        def main(x: T.Tensor((4,), "int32")):
-            with T.Kernel(1), T.sblock():
-                T.annotate_safe_value({x: 1})  # here
+    expected = [[5, 5, 5, -1], [5, 5, 5, -2], [15, 15, 15, -3], [15, 15, 15, -2], [15, 15, 15, -1]]
+    assert_equal(run(main, ints(3, value=5), ints(5, 4)), expected)
 
 
 def test_tvm_access_ptr_counts_in_the_type_that_it_is_given():
