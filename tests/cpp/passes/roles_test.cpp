@@ -42,8 +42,8 @@ TEST(RolesTest, ARoleCanConsumeOneChannelAndProduceTheNext) {
                                        .thread = ir::make_var("thread")};
 
   RoleAssignment assignment{.channels = {channel_for(first, 1, 2), channel_for(second, 2, 0)}};
-  assignment.handoffs.emplace(load.identity(), Handoff{assignment.channels[0], load, input.buffer, 1, 1});
-  assignment.handoffs.emplace(relay.identity(), Handoff{assignment.channels[1], relay, first.buffer, 2, 2});
+  assignment.handoffs.emplace(load.identity(), Handoff{assignment.channels[0], {load}, input.buffer, 1, 1});
+  assignment.handoffs.emplace(relay.identity(), Handoff{assignment.channels[1], {relay}, first.buffer, 2, 2});
   const ir::Roles roles = split_into_roles(unit.kernel.body, assignment, unknown_to_added_roles(unit));
 
   ASSERT_EQ(roles.added.size(), 2U);
