@@ -245,11 +245,9 @@ class Vectorizer {
     const std::optional<LaneCondition> choice = evaluated_when(expr, 1).has_value() ? for_lanes(args[0]) : std::nullopt;
     for (size_t i = 0; i < args.size(); ++i) {
       const std::optional<bool> when = evaluated_when(expr, i);
-      if (!when) {
-        args[i] = stage_loads(args[i], reached);
-      } else if (choice && choice->is_exact) {
+      if (when && choice && choice->is_exact) {
         args[i] = stage_loads(args[i], logical_and(reached, *when ? choice->for_all : logical_not(choice->for_all)));
-      } else if (may_load_regardless(args[i], args[0])) {
+      } else if (!when || may_load_regardless(args[i], args[0])) {
         args[i] = stage_loads(args[i], reached);
       }
     }
