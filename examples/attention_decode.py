@@ -8,31 +8,47 @@ import tileweave.language as T
 
 
 @T.macro
+def clear_rows(tile, first):
+    """A cache may hold anything past the end of a sequence, and a weight of zero does not cancel a NaN."""
+    for i, j in T.Parallel(*tile.shape):
+        if i >= first:
+            tile[i, j] = 0
+
+
+@T.macro
 def attend(Q, K, V, load, length, part, Parts, LogTotals, block_N, stages):
     """Attention to one of the parts into which the keys are split. `load(K, key, tile)` fetches those from `key` on."""
     b, kv_head, split = part
     splits, group, dim = Parts.shape[2:]
     rows = T.align_up(group, 16)  # The heads that share K and V are the rows of a gemm.
-    steps = T.ceildiv(length, splits * block_N)
     scale = online_softmax.exp2_scale(dim)
     Q_tile = T.alloc_shared((rows, dim), Q.dtype)
-    K_tile = T.alloc_shared((block_N, dim), Q.dtype)
-    V_tile = T.alloc_shared((block_N, dim), Q.dtype)
-    weights = T.alloc_shared((rows, block_N), Q.dtype)
-    scores = T.alloc_fragment((rows, block_N), "float32")
-
     T.copy(Q[b, kv_head * group, 0], Q_tile)
     acc, peak, total = online_softmax.start(rows, dim)
-    for k in T.Pipelined(steps, num_stages=stages):
-        key = (split * steps + k) * block_N
+
+    @T.macro
+    def step(key, is_ragged):
+        K_tile = T.alloc_shared((block_N, dim), Q.dtype)
+        V_tile = T.alloc_shared((block_N, dim), Q.dtype)
+        weights = T.alloc_shared((rows, block_N), Q.dtype)
+        scores = T.alloc_fragment((rows, block_N), "float32")
         load(K, key, K_tile)
         load(V, key, V_tile)
-        for i, j in T.Parallel(rows, block_N):
-            scores[i, j] = 0 if key + j < length else -T.infinity("float32")
-        T.gemm(Q_tile, K_tile, scores, transpose_B=True)
+        T.gemm(Q_tile, K_tile, scores, transpose_B=True, clear_accum=True)
+        if is_ragged:
+            for i, j in T.Parallel(rows, block_N):
+                scores[i, j] = scores[i, j] if key + j < length else -T.infinity("float32")
+            clear_rows(V_tile, length - key)
         online_softmax.update(scores, acc, peak, total, scale)
         T.copy(scores, weights)
         T.gemm(weights, V_tile, acc)
+
+    whole_tiles = length // block_N
+    first, end = split * whole_tiles // splits, (split + 1) * whole_tiles // splits
+    for k in T.Pipelined(end - first, num_stages=stages):
+        step((first + k) * block_N, is_ragged=False)
+    if split == 0 and length % block_N != 0:  # No split has fewer whole tiles than the first.
+        step(whole_tiles * block_N, is_ragged=True)
     online_softmax.finish(acc, total)
     T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensor.
     for i in T.Parallel(rows):

@@ -1,7 +1,4 @@
-"""Attention over a paged cache: a table gives each sequence's pages, and one T.copy fetches each page.
-
-The slots of a page that lie past the end of its sequence must hold finite numbers, since they get a weight of zero.
-"""
+"""Attention over a paged cache: a table gives each sequence's pages, and one T.copy fetches each page."""
 
 import attention_decode
 import online_softmax
@@ -36,24 +33,35 @@ def paged_prefill(
     ):
         with T.Kernel(T.ceildiv(length, block_M), heads, batch, threads=threads) as (bx, head, b):
             Q_tile = T.alloc_shared((block_M, dim), dtype)
-            K_tile = T.alloc_shared((block_N, dim), dtype)
-            V_tile = T.alloc_shared((block_N, dim), dtype)
-            scores = T.alloc_fragment((block_M, block_N), "float32")
-            weights = T.alloc_fragment((block_M, block_N), dtype)
-
             first = bx * block_M
             kv_head = head // (heads // kv_heads)
             T.copy(Q[b, first : first + block_M, head, :], Q_tile)
             acc, peak, total = online_softmax.start(block_M, dim)
-            for k in T.Pipelined(T.ceildiv(first + block_M, block_N), num_stages=stages):
-                load_pages(K, Table, b, k * block_N, kv_head, K_tile)
+
+            @T.macro
+            def step(key, is_ragged):
+                K_tile = T.alloc_shared((block_N, dim), dtype)
+                V_tile = T.alloc_shared((block_N, dim), dtype)
+                scores = T.alloc_fragment((block_M, block_N), "float32")
+                weights = T.alloc_fragment((block_M, block_N), dtype)
+                load_pages(K, Table, b, key, kv_head, K_tile)
+                if is_ragged:
+                    attention_decode.clear_rows(K_tile, length - key)
                 for i, j in T.Parallel(block_M, block_N):
-                    scores[i, j] = 0 if k * block_N + j <= first + i else -T.infinity("float32")
+                    scores[i, j] = 0 if key + j <= first + i else -T.infinity("float32")
                 T.gemm(Q_tile, K_tile, scores, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
                 online_softmax.update(scores, acc, peak, total, online_softmax.exp2_scale(dim))
                 T.copy(scores, weights)
-                load_pages(V, Table, b, k * block_N, kv_head, V_tile)
+                load_pages(V, Table, b, key, kv_head, V_tile)
+                if is_ragged:
+                    attention_decode.clear_rows(V_tile, length - key)
                 T.gemm(weights, V_tile, acc, policy=T.GemmWarpPolicy.FullRow)
+
+            tiles, whole_tiles = T.ceildiv(first + block_M, block_N), length // block_N
+            for k in T.Pipelined(T.min(tiles, whole_tiles), num_stages=stages):
+                step(k * block_N, is_ragged=False)
+            if length % block_N != 0 and tiles > whole_tiles:
+                step(whole_tiles * block_N, is_ragged=True)
             online_softmax.finish(acc, total)
             T.copy(acc, Out[b, first : first + block_M, head, :])
 

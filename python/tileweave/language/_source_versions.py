@@ -12,6 +12,7 @@ import linecache
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
@@ -23,6 +24,9 @@ _FUTURE_FLAGS = sum({getattr(__future__, name).compiler_flag for name in __futur
 
 _versions: dict[str, list[list[str]]] = {}
 """Each text that a file on disk has been seen to have, newest first."""
+
+_recompiled: dict[int, list[str]] = {}
+"""The text behind code that the tracer compiled, by the code's identity."""
 
 
 def remember_source(function: FunctionType) -> list[list[str]]:
@@ -47,6 +51,13 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_inner(constant)
+
+
+def remember_recompiled(code: CodeType, lines: list[str]) -> None:
+    """The functions defined in a staged body are compiled with it, and so differ from those that the file gives."""
+    for each in _with_inner(code):
+        _recompiled[id(each)] = lines
+        weakref.finalize(each, _recompiled.pop, id(each), None)
 
 
 @functools.lru_cache(maxsize=16)
@@ -82,6 +93,8 @@ def is_on_disk(code: CodeType) -> bool:
 
 def is_compiled_from(code: CodeType, lines: list[str], definition: ast.FunctionDef) -> bool:
     """Whether `definition`, in the file whose text is `lines`, compiles to `code`."""
+    if id(code) in _recompiled:
+        return _recompiled[id(code)] == lines
     compiled = _functions_in("".join(lines), code.co_flags & _FUTURE_FLAGS)
     if code in compiled:
         return True

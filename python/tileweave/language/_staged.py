@@ -16,7 +16,7 @@ from .. import _core
 from ._places import Place
 from ._rewriter import FRAME, Rewriter, last_name, parameters_of
 from ._source import POSTPONED_ANNOTATIONS, Source, enclosing_locals, parse, postpones_annotations, read_source
-from ._source_versions import remember_source
+from ._source_versions import remember_recompiled, remember_source
 from ._tracer import error
 
 _STAGED_NAME = "_tw_staged"
@@ -80,7 +80,9 @@ class _Rewritten:
         compiled = compile(
             ast.fix_missing_locations(module), function.__code__.co_filename, "exec", flags, dont_inherit=True
         )
-        return _find_code(compiled).replace(co_name=function.__code__.co_name)
+        code = _find_code(compiled).replace(co_name=function.__code__.co_name)
+        remember_recompiled(code, self.source.lines)
+        return code
 
 
 # By the identity of the code: code objects compare equal even when their files or local annotations differ.

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import tileweave
+
 LOWEST = torch.finfo(torch.float32).min
 
 
@@ -52,3 +54,21 @@ def test_top_k_puts_a_nan_first_as_torch_does(examples, device):
     values, columns = examples("top_k").top_k(1, 32, 3)(x)
     assert columns.tolist() == [[3, 20, 0]]
     assert values[0, 0].isnan() and values[0, 1:].tolist() == [5, -torch.inf]
+
+
+@pytest.mark.parametrize("length", [37, 128, 150])
+def test_what_a_cache_holds_past_a_sequence_does_not_count(examples, device, length):
+    module = examples("attention_paged")
+    q, k, v = torch.randn(3, 1, 192, 1, 64, dtype=torch.float16, device=device)
+    k[:, length:], v[:, length:] = torch.nan, torch.inf
+    by_heads = (x[:, :length].float().transpose(1, 2) for x in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*by_heads, is_causal=True).transpose(1, 2)
+    *cache, table = module.paged((k, v), 16)
+    cache = [torch.cat([torch.full_like(pages[:1], torch.nan), pages]) for pages in cache]  # Page 0 is unused.
+    table += 1
+
+    lengths = torch.tensor([length], dtype=torch.int32, device=device)
+    out = module.paged_decode(1, 192, 1, 1, 64)(q[:, length - 1], *cache, table, lengths)
+    torch.testing.assert_close(out.float(), expected[:, -1], rtol=1e-2, atol=2e-3)
+    out = module.paged_prefill(1, length, 1, 1, 64)(q[:, :length], *cache, table[:, : tileweave.cdiv(length, 16)])
+    torch.testing.assert_close(out.float(), expected, rtol=1e-2, atol=2e-3)

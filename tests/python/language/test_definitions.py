@@ -269,3 +269,20 @@ def test_a_dynamic_size_must_come_from_a_parameter():
         def main(out: T.Tensor((4,), T.int32)):
             with T.Kernel(n):  # here
                 pass
+
+
+def test_a_macro_may_be_defined_inside_a_kernel(device):
+    @T.prim_func
+    def kernel(out: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=4):
+            thread = T.get_thread_binding()
+
+            @T.macro
+            def put(value):
+                if thread > 1:
+                    out[thread] = T.max(value, thread)
+
+            T.clear(out)
+            put(1)
+
+    assert tileweave.compile(kernel, out_idx=[0])().tolist() == [0, 0, 2, 3]
