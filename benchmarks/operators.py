@@ -6,6 +6,7 @@ are partitions of one GPU.
 
 import argparse
 import functools
+import math
 import random
 import re
 import statistics
@@ -21,7 +22,8 @@ from timing import BURST_SECONDS, REST_PER_BURST
 import tileweave
 import tileweave.language as T
 from tileweave import ops
-from tileweave.ops._tiles import attend, attention_tiling
+from tileweave.ops._attention_tiles import attend, attention_tiling
+from tileweave.ops._tensor_parallel import _all_gather_matmul_backward, _matmul_reduce_scatter_backward
 from tileweave.ops._workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
@@ -55,7 +57,7 @@ class Rank:
         return functools.partial(torch.empty_like(source).copy_, source)
 
     def checked(self, expected, nccl, **contestants):
-        contestants |= {"NCCL": nccl} if self.has_nccl else {}
+        contestants |= {"NCCL": nccl} if self.has_nccl and nccl else {}
         for name, work in contestants.items():
             error = (work().float() - expected.float()).norm() / expected.float().norm()
             if not error < 2e-3:
@@ -88,19 +90,24 @@ def nccl_all_to_all(x):
     return out
 
 
-def collective(me, operator, nccl, xs, expected, nbytes, sums=False):
-    """Partitions read each other's tensors in place. Processes do that only in the heap, and otherwise use slots."""
-    x, workspace = xs[me.rank], Workspace.of(me.world)
-    contestants = {"ours": lambda: operator(me.world, x)}
+def through_slots(world, work):
+    """As between processes, which can read each other's tensors in place only in the heap."""
+    workspace = Workspace.of(world)
 
-    def through_slots():
-        workspace.shares_addresses = False
-        result = operator(me.world, x)
-        workspace.shares_addresses = True
+    def staged():
+        shares_addresses, workspace.shares_addresses = workspace.shares_addresses, False
+        result = work()
+        workspace.shares_addresses = shares_addresses
         return result
 
-    if not sums and workspace.shares_addresses:
-        contestants["through_slots"] = through_slots
+    return staged
+
+
+def collective(me, operator, nccl, xs, expected, nbytes, sums=False):
+    x = xs[me.rank]
+    contestants = {"ours": lambda: operator(me.world, x)}
+    if not sums and Workspace.of(me.world).shares_addresses:
+        contestants["through_slots"] = through_slots(me.world, contestants["ours"])
     elif not sums:
         in_heap = me.world.allocator.tensor(x.shape, x.dtype).copy_(x)
         contestants["from_the_heap"] = lambda: operator(me.world, in_heap)
@@ -119,11 +126,11 @@ def reduce_scatter(me):
     return collective(me, ops.reduce_scatter, nccl_reduce_scatter, xs, expected, xs[0].nbytes, sums=True)
 
 
-def all_reduce(me, shape=(8192, 8192)):
-    """It is a reduce-scatter and an all-gather, so the copy has the bytes of both."""
+def all_reduce(me, shape=(8192, 8192), copies=2):
+    """A long one is a reduce-scatter and an all-gather, so the copy has the bytes of both."""
     xs = me.operands(*me.sizes(*shape))
     expected = sum(x.float() for x in xs)
-    return collective(me, ops.all_reduce, nccl_all_reduce, xs, expected, 2 * xs[0].nbytes, sums=True)
+    return collective(me, ops.all_reduce, nccl_all_reduce, xs, expected, copies * xs[0].nbytes, sums=True)
 
 
 def all_to_all(me):
@@ -203,6 +210,88 @@ def matmul_reduce_scatter(me):
     return contestants | {"alone": lambda: alone(a, b)}
 
 
+def matmul_all_reduce(me, rows=8192):
+    M, N, K = max(rows // me.shrink, 1), *me.sizes(8192, 29568)
+    every_a, every_b = me.operands(M, K // me.size, scale=0.1), me.operands(K // me.size, N, seed=1, scale=0.1)
+    a, b = every_a[me.rank], every_b[me.rank]
+    alone = matmul(M, N, K // me.size) if M >= 128 else matmul(M, N, K // me.size, 64, 64, 64, 4, 128)
+    expected = sum((a @ b).float() for a, b in zip(every_a, every_b, strict=True))
+    contestants = me.checked(
+        expected, lambda: nccl_all_reduce(a @ b), ours=lambda: ops.matmul_all_reduce(me.world, a, b)
+    )
+    return contestants | {"alone": lambda: alone(a, b)}
+
+
+def backward(me, gathers):
+    """Alone are the two products of the whole operands, whose inner axis is already where gemm.py wants it."""
+    M, K, N = me.sizes(8192, 8192, 28672 // me.size) if gathers else me.sizes(8192, 29568 // me.size, 8192)
+    every_b = me.operands(K, N, seed=1, scale=0.1)
+    every_a = me.operands(M // me.size if gathers else M, K, scale=0.1)
+    gradients = me.operands(M if gathers else M // me.size, N, seed=2, scale=0.1)
+    a, b, gradient = every_a[me.rank], every_b[me.rank], gradients[me.rank]
+    whole_a, whole_gradient = (torch.cat(every_a), gradient) if gathers else (a, torch.cat(gradients))
+    if gathers:
+        operator, of_a = (
+            _all_gather_matmul_backward,
+            sum((me.mine(g) @ b.T).float() for g, b in zip(gradients, every_b, strict=True)),
+        )
+    else:
+        operator, of_a = _matmul_reduce_scatter_backward, whole_gradient @ b.T
+    me.checked(of_a, None, ours=lambda: operator(me.world, gradient, a, b)[0])
+    first, second, transposed = matmul(M, K, N), matmul(K, N, M), (b.T.contiguous(), whole_a.T.contiguous())
+
+    def alone():
+        first(whole_gradient, transposed[0])
+        return second(transposed[1], whole_gradient)
+
+    return me.checked(whole_a.T @ whole_gradient, None, ours=lambda: operator(me.world, gradient, a, b)[1], alone=alone)
+
+
+def grid_matmul(me, operator):
+    """Alone is one product of the whole row of A and the whole row of B."""
+    (n,), side = me.sizes(8192), math.isqrt(me.size)
+    if side * side != me.size:
+        return {}
+    every_a, every_b, (i, j) = me.operands(n, n, scale=0.1), me.operands(n, n, seed=1, scale=0.1), divmod(me.rank, side)
+    skews = (i, j) if operator is ops.cannon_matmul else (0, 0)
+    row = torch.cat([every_a[i * side + (k - skews[0]) % side] for k in range(side)], dim=1)
+    column = torch.cat([every_b[(k - skews[1]) % side * side + j].T for k in range(side)])
+    a, b, alone = every_a[me.rank], every_b[me.rank], matmul(n, n, side * n)
+    return me.checked(row @ column, None, ours=lambda: operator(me.world, a, b), alone=lambda: alone(row, column))
+
+
+def routed_tokens(me, tokens):
+    """Each chooses 8 of 256 experts."""
+    x = me.operands(*me.sizes(tokens, 7168))[me.rank]
+    return x, me.operands(len(x), 256, seed=1)[me.rank].topk(8).indices
+
+
+def moe(me):
+    """The copies have the bytes that arrive in the dispatch, and those that leave in the combine."""
+    x, topk_idx = routed_tokens(me, 4096)
+    recv_x, *_, handle = ops.moe_dispatch(me.world, x, topk_idx, num_experts=256)
+
+    def pair():
+        return ops.moe_combine(me.world, ops.moe_dispatch(me.world, x, handle=handle), handle)
+
+    expected, copy = x * handle.layout.is_token_in_rank.sum(1, keepdim=True), me.copy_of(recv_x.nbytes)
+    return me.checked(expected, None, ours=pair, through_slots=through_slots(me.world, pair)) | {
+        "copy": lambda: (copy(), copy())
+    }
+
+
+def low_latency_moe(me):
+    x, topk_idx = routed_tokens(me, 128)
+    weights = torch.ones_like(topk_idx, dtype=torch.float32)
+
+    def pair():
+        arrived = ops.low_latency_dispatch(me.world, x, topk_idx, 256, len(x))
+        return ops.low_latency_combine(me.world, arrived.recv_x, arrived.handle, weights)
+
+    copy = me.copy_of(8 * x.nbytes)
+    return me.checked(8 * x, None, ours=pair) | {"copy": lambda: (copy(), copy())}
+
+
 @tileweave.jit(pass_configs={"tl.enable_fast_math": True})
 def plain_attention(queries, keys, heads, kv_heads, dim):
     """One whole sequence with fixed sizes, which is the compiler's best case."""
@@ -218,7 +307,7 @@ def plain_attention(queries, keys, heads, kv_heads, dim):
                 head // (heads // kv_heads),
             )
             T.copy(q[first : first + tiling.rows, head, :], tile)
-            acc = attend(
+            acc, _ = attend(
                 tiling,
                 tile,
                 lambda key: k[key : key + tiling.columns, kv_head, :],
@@ -272,7 +361,7 @@ WORKLOADS = {
     "all_gather": all_gather,
     "reduce_scatter": reduce_scatter,
     "all_reduce": all_reduce,
-    "all_reduce, small": functools.partial(all_reduce, shape=(128, 256)),
+    "all_reduce, small": functools.partial(all_reduce, shape=(128, 256), copies=1),
     "all_to_all": all_to_all,
     "sequence_to_heads": functools.partial(sequence_to_heads, transpose=False, shape=LARGE),
     "sequence_to_heads, transposing": functools.partial(sequence_to_heads, transpose=True, shape=LARGE),
@@ -280,7 +369,15 @@ WORKLOADS = {
     "heads_to_sequence, small": functools.partial(heads_to_sequence, shape=SMALL),
     "all_gather_matmul": all_gather_matmul,
     "matmul_reduce_scatter": matmul_reduce_scatter,
+    "matmul_all_reduce": matmul_all_reduce,
+    "matmul_all_reduce, one token": functools.partial(matmul_all_reduce, rows=1),
+    "all_gather_matmul, backward": functools.partial(backward, gathers=True),
+    "matmul_reduce_scatter, backward": functools.partial(backward, gathers=False),
+    "cannon_matmul": functools.partial(grid_matmul, operator=ops.cannon_matmul),
+    "summa_matmul": functools.partial(grid_matmul, operator=ops.summa_matmul),
     "sequence_parallel_attention": attention,
+    "moe": moe,
+    "moe, low latency": low_latency_moe,
 }
 
 
@@ -346,8 +443,8 @@ def measure(world, pattern, samples, store):
         torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
     me = Rank(world, has_nccl=store is not None)
     for name, workload in WORKLOADS.items():
-        if re.search(pattern, name):
-            times = race(world, workload(me), samples)
+        if re.search(pattern, name) and (contestants := workload(me)):
+            times = race(world, contestants, samples)
             world.barrier()
             if world.rank == 0:
                 report(name, times)

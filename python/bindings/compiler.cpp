@@ -114,6 +114,7 @@ void bind_options(nb::module_& module) {
       .def_rw("may_alias", &Options::may_alias)
       .def_rw("fast_math", &Options::fast_math)
       .def_rw("shmem_library", &Options::shmem_library)
+      .def_rw("nvshmem_headers", &Options::nvshmem_headers)
       .def("link_with",
            [](Options& self, const nb::bytes& cubin, const std::string& archive) {
              self.libraries = {{std::string(cubin.c_str(), cubin.size())}, {archive}};

@@ -88,13 +88,13 @@ void bind_heap(nb::module_& module) {
       .def(
           "__init__",
           [](HeapHandle* self, std::optional<int> gpu, uint64_t capacity, uint64_t alignment, int rank, int ranks,
-             int64_t timeout, int nodes, dist::FarRanks far, const NvshmemHandle* nvshmem) {
-            dist::HeapSetup setup{place_of(gpu), capacity, alignment, rank, ranks, timeout, nodes, far};
+             int64_t timeout, int nodes, dist::FarRanks far, bool has_atomics, const NvshmemHandle* nvshmem) {
+            dist::HeapSetup setup{place_of(gpu), capacity, alignment, rank, ranks, timeout, nodes, far, has_atomics};
             if (nvshmem != nullptr) setup.nvshmem = nvshmem->pointer;
             new (self) HeapHandle{std::make_shared<SymmetricHeap>(setup)};
           },
           "gpu"_a.none(), "capacity"_a, "alignment"_a, "rank"_a, "ranks"_a, "timeout_nanoseconds"_a, "nodes"_a, "far"_a,
-          "nvshmem"_a.none(), WithoutGil())
+          "has_atomics"_a, "nvshmem"_a.none(), WithoutGil())
       .def("region", [](const HeapHandle& heap, int rank) { return Shared<Region>{heap->region(rank)}; })
       .def("maps", [](const HeapHandle& heap, int rank) { return heap->maps(rank); })
       .def(
@@ -176,10 +176,10 @@ void bind_simulation(nb::module_& module) {
           WithoutGil())
       .def(
           "add_heap",
-          [](const Simulation& s, const std::vector<Shared<Region>>& regions, size_t bytes, int first_rank) {
+          [](const Simulation& s, const std::vector<Shared<Region>>& regions, size_t bytes, std::vector<int> ranks) {
             std::vector<void*> bases;
             for (const auto& region : regions) bases.push_back(region->base());
-            s->add_heap(regions.at(0)->identity(), std::move(bases), bytes, first_rank);
+            s->add_heap(regions.at(0)->identity(), std::move(bases), bytes, std::move(ranks));
           },
           WithoutGil())
       .def(
@@ -204,7 +204,8 @@ void bind_simulation(nb::module_& module) {
           },
           WithoutGil())
       .def(
-          "barrier", [](const Simulation& s, int rank) { s->barrier(rank); }, WithoutGil())
+          "barrier", [](const Simulation& s, int rank, const std::vector<int>& members) { s->barrier(rank, members); },
+          WithoutGil())
       .def(
           "leave", [](const Simulation& s, int rank) { s->leave(rank); }, WithoutGil())
       .def(
@@ -239,7 +240,11 @@ void bind_gpu(nb::module_& module) {
              new (self) RendezvousHandle{std::make_shared<dist::Rendezvous>(ranks, timeout)};
            })
       .def(
-          "barrier", [](const RendezvousHandle& rendezvous, int rank) { rendezvous->barrier(rank); }, WithoutGil())
+          "barrier",
+          [](const RendezvousHandle& rendezvous, int rank, const std::vector<int>& members) {
+            rendezvous->barrier(rank, members);
+          },
+          WithoutGil())
       .def(
           "keep_in_step", [](const RendezvousHandle& rendezvous, int rank) { rendezvous->keep_in_step(rank); },
           WithoutGil())

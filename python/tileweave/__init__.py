@@ -10,7 +10,7 @@ from ._errors import CompileError, InternalError, SimulationError
 from ._torch._startup import define_operators_with_torch as _define_operators_with_torch
 
 if TYPE_CHECKING:
-    from . import autotuner, compat, distributed, language, layout, math, ops, profiler, testing, utils
+    from . import autotuner, compat, distributed, language, layout, math, nn, ops, profiler, testing, utils
     from ._base._settings import set_log_level
     from ._base._simulation import simulation
     from ._base._target import Target
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._build._pass_configs import PassConfigKey
     from ._build._recipe import register_cuda_postproc, register_cuda_postproc_callback
     from ._jit._compile import compile, lower, par_compile
+    from ._jit._custom_op import custom_op
     from ._jit._function import jit
     from ._jit._kernel import JITKernel, Kernel, load
     from ._runtime._profiling._supply import TensorSupplyType
@@ -43,6 +44,7 @@ __all__ = [
     "cdiv",
     "compat",
     "compile",
+    "custom_op",
     "disable_cache",
     "distributed",
     "enable_cache",
@@ -54,6 +56,7 @@ __all__ = [
     "lower",
     "math",
     "next_power_of_2",
+    "nn",
     "ops",
     "par_compile",
     "profiler",
@@ -73,6 +76,7 @@ _DEFINED_IN = {
     "compile": "_jit._compile",
     "lower": "_jit._compile",
     "par_compile": "_jit._compile",
+    "custom_op": "_jit._custom_op",
     "jit": "_jit._function",
     "JITKernel": "_jit._kernel",
     "Kernel": "_jit._kernel",

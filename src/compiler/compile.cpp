@@ -8,10 +8,13 @@
 #include "compiler/plan_builder.h"
 #include "ir/annotations.h"
 #include "ir/printer.h"
+#include "ir/tile_ops.h"
 #include "ir/verifier.h"
+#include "ir/visit.h"
 #include "nvidia/codegen/cuda_emitter.h"
 #include "nvidia/codegen/local_paths.h"
 #include "nvidia/codegen/nvrtc.h"
+#include "nvidia/codegen/nvshmem_bridge.h"
 
 namespace tileweave::compiler {
 namespace {
@@ -51,6 +54,18 @@ codegen::NvrtcResult run_nvrtc(const codegen::NvrtcRequest& request, const ir::F
   }
 }
 
+/// A call anywhere in a kernel makes ptxas serialise its wgmmas, and linking makes it ignore setmaxnreg.
+bool inlines_nvshmem(const ir::Function& function, const Options& options) {
+  return !options.nvshmem_headers.empty() && target::Target::named(options.arch).has.wgmma &&
+         std::ranges::any_of(function.kernels, [](const ir::Kernel& kernel) {
+           return ir::contains(kernel.body, [](const ir::Stmt& stmt) { return stmt.is<ir::Gemm>(); });
+         });
+}
+
+bool is_linked(const ir::Function& function, const Options& options) {
+  return options.assemble && options.shmem_library && !inlines_nvshmem(function, options);
+}
+
 Compiled compile_once(const ir::Function& function, const Options& options) {
   auto [artifact, text] = lower(function, options);
   if (options.postprocess) {
@@ -60,10 +75,11 @@ Compiled compile_once(const ir::Function& function, const Options& options) {
     }
   }
   StepTimer timer(options);
-  const bool links = options.assemble && options.shmem_library;
-  codegen::NvrtcResult result =
-      run_nvrtc({std::move(text), artifact.image.arch, options.assemble, options.fast_math, options.flags, links},
-                function, artifact.image);
+  const bool links = is_linked(function, options);
+  codegen::NvrtcRequest request{std::move(text),   artifact.image.arch, options.assemble,
+                                options.fast_math, options.flags,       links};
+  if (inlines_nvshmem(function, options)) request = with_nvshmem_inlined(std::move(request), options.nvshmem_headers);
+  codegen::NvrtcResult result = run_nvrtc(request, function, artifact.image);
   timer.finish("nvrtc");
   if (links) {
     result.cubin = codegen::link_cubin(result.cubin, options.libraries, artifact.image.arch);
@@ -114,6 +130,7 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   std::vector<std::string> names;
   for (const ir::Kernel& kernel : function.kernels) {
     analysis::CompilationUnit start = initial_unit(function, kernel, options);
+    if (is_linked(recorded, options)) start.switches.warp_specialization = false;
     start.remarks.wanted = static_cast<bool>(listen);
     analysis::CompilationUnit unit = run_passes(std::move(start), target, timer);
     lower::LoweredKernel lowered =

@@ -33,6 +33,8 @@ struct Options {
   /// Have the SHMEM family call the functions of support/shmem_library.h, which for a GPU are in `libraries`.
   bool shmem_library = false;
   codegen::DeviceLibraries libraries;
+  /// If set, NVSHMEM's headers in this folder may be inlined instead, which takes seconds.
+  std::string nvshmem_headers;
 
   analysis::Switches switches;
   bool fast_math = false;

@@ -7,6 +7,7 @@
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "nvidia/ops/machine_ops.h"
+#include "passes/small_grids.h"
 
 namespace tileweave::compiler {
 namespace {
@@ -61,9 +62,8 @@ bool has_idle_schedulers(const CompilationUnit& unit, const target::Tuning& tuni
   // More warps on one gemm each load more of its operands for less of its result.
   const bool multiplies = contains(unit.kernel.body, &ir::Stmt::is<nvidia::TensorGemm>);
   const int most = multiplies ? layout::kWarpgroupSize : tuning.threads_that_hide_latency;
-  return analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors &&
-         2 * unit.threads().count <= most && unit.kernel.min_blocks_per_sm <= 1 &&
-         steps_of(unit.kernel.body) >= tuning.steps_worth_more_threads;
+  return passes::is_small_grid(unit.kernel, tuning) && 2 * unit.threads().count <= most &&
+         unit.kernel.min_blocks_per_sm <= 1 && steps_of(unit.kernel.body) >= tuning.steps_worth_more_threads;
 }
 
 }  // namespace

@@ -269,6 +269,10 @@ void PlanBuilder::note_communication(const ir::Kernel& source) {
     if (buffers.contains(ir::rank_table_of(static_cast<ir::Family>(family)))) plan_.heaps |= 1 << family;
   }
   ir::walk(source.body, [&](const ir::Stmt& stmt) {
+    const auto* atomic = stmt.as<ir::Atomic>();
+    if (atomic != nullptr && atomic->kind != ir::Atomic::Kind::Load && atomic->kind != ir::Atomic::Kind::Store) {
+      if (const auto family = peer_family(atomic->buffer)) plan_.updated_heaps |= 1 << static_cast<int>(*family);
+    }
     if (!is_shmem_call(stmt)) return;
     plan_.shmem.any = true;
     if (const auto* transfer = stmt.as<ir::Transfer>()) plan_.shmem.deferred |= transfer->deferred;

@@ -8,6 +8,7 @@
 #include "ir/tile_ops.h"
 #include "ir/unfold.h"
 #include "ir/visit.h"
+#include "passes/small_grids.h"
 #include "support/math.h"
 
 namespace tileweave::compiler {
@@ -30,7 +31,7 @@ bool keeps_threads_busy(const Stmt& stmt) {
 std::optional<int> stages_worth_having(const analysis::CompilationUnit& distributed,
                                        const analysis::CompilationUnit& unit, const target::Target& target) {
   const target::Tuning& tuning = target.tuning;
-  const bool is_small = analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors;
+  const bool is_small = passes::is_small_grid(unit.kernel, tuning);
   if (!is_small && (unit.producer_threads == 0 || unit.registers.blocks_per_sm != 1 ||
                     contains(distributed.kernel.body, keeps_threads_busy))) {
     return std::nullopt;

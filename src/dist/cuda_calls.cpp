@@ -14,7 +14,7 @@ using runtime::cuda::driver;
 using runtime::cuda::DriverError;
 
 constexpr int kMultiprocessorResource = 1;
-constexpr unsigned kDefaultStream = 1, kNonBlocking = 1, kWaitUntilEqual = 1;
+constexpr unsigned kDefaultStream = 1, kNonBlocking = 1, kWaitUntilEqual = 1, kFlushRemoteWrites = 1U << 30;
 constexpr int kUrgent = -1;
 /// Hopper splits its multiprocessors in eights, and earlier GPUs more finely.
 constexpr unsigned kSplitStep = 8;
@@ -23,6 +23,15 @@ int device_of(int gpu) {
   int device = 0;
   driver().check(driver().get_device(&device, gpu), format("opening GPU {}", gpu));
   return device;
+}
+
+/// A GPU may reorder the writes that reach it from outside, so data can arrive after its flag unless the wait flushes.
+unsigned wait_mode(int gpu) {
+  int can_flush = 0;
+  driver().check(
+      driver().device_attribute(&can_flush, runtime::cuda::DeviceAttribute::CanFlushRemoteWrites, device_of(gpu)),
+      "asking whether a GPU can flush remote writes");
+  return kWaitUntilEqual | (can_flush != 0 ? kFlushRemoteWrites : 0);
 }
 
 std::vector<Resource> split(int device, unsigned count) {
@@ -89,7 +98,7 @@ OnGpu::~OnGpu() {
 void use_flag(bool waits, int gpu, void* flag, int bytes, uint64_t value, Handle stream) {
   const OnGpu scope(gpu);
   const auto address = reinterpret_cast<Address>(flag);
-  const unsigned mode = waits ? kWaitUntilEqual : 0;
+  const unsigned mode = waits ? wait_mode(gpu) : 0;
   const Result result = bytes == 8 ? (waits ? calls().wait_64 : calls().write_64)(stream, address, value, mode)
                                    : (waits ? calls().wait_32 : calls().write_32)(stream, address, value, mode);
   driver().check(result, waits ? "queueing a wait for a flag" : "queueing a store to a flag");

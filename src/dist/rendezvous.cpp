@@ -14,29 +14,31 @@ constexpr std::chrono::duration<double> kPatienceForStep{2};
 
 Rendezvous::Rendezvous(int ranks, double timeout_seconds) : timeout_(timeout_seconds), ranks_(ranks) {}
 
-void Rendezvous::barrier(int rank) {
+void Rendezvous::barrier(int rank, const std::vector<int>& members) {
   std::unique_lock lock(mutex_);
-  const uint64_t generation = generation_;
-  ranks_.at(rank).at_barrier = true;
-  if (failure_.empty() && std::ranges::all_of(ranks_, &Rank::at_barrier)) {
-    std::ranges::fill(ranks_, Rank{});
-    ++generation_;
+  Rank& own = ranks_.at(rank);
+  own.awaited = members;
+  if (failure_.empty() &&
+      std::ranges::all_of(members, [&](int other) { return ranks_.at(other).awaited == members; })) {
+    for (const int member : members) ranks_[member].awaited.clear();
+    if (members.size() == ranks_.size()) std::ranges::fill(ranks_, Rank{});
   }
   changed_.notify_all();
   changed_.wait_for(lock, timeout_, [&] {
-    return generation_ != generation || !failure_.empty() || std::ranges::any_of(ranks_, &Rank::has_left);
+    return own.awaited.empty() || !failure_.empty() ||
+           std::ranges::any_of(members, [&](int other) { return ranks_[other].has_left; });
   });
-  if (generation_ != generation) return;
-  if (failure_.empty()) failure_ = absence_report();
+  if (own.awaited.empty()) return;
+  if (failure_.empty()) failure_ = absence_report(members);
   changed_.notify_all();
   throw runtime::PeerFailure(failure_);
 }
 
-std::string Rendezvous::absence_report() const {
-  std::vector<size_t> absent;
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+std::string Rendezvous::absence_report(const std::vector<int>& members) const {
+  std::vector<int> absent;
+  for (const int rank : members) {
     if (ranks_[rank].has_left) return format("rank {} has returned, while others wait at a barrier", rank);
-    if (!ranks_[rank].at_barrier) absent.push_back(rank);
+    if (ranks_[rank].awaited != members) absent.push_back(rank);
   }
   return format("timed out after {} s of waiting for rank {}", timeout_.count(), join(absent, " and rank "));
 }
@@ -63,7 +65,7 @@ void Rendezvous::keep_in_step(int rank) {
   const uint64_t step = ++ranks_.at(rank).steps;
   changed_.notify_all();
   const auto lags = [&](const Rank& other) {
-    return other.steps < step && !other.at_barrier && !other.has_left && !other.out_of_step;
+    return other.steps < step && other.awaited.empty() && !other.has_left && !other.out_of_step;
   };
   changed_.wait_for(lock, std::min(kPatienceForStep, timeout_ / 4),
                     [&] { return !failure_.empty() || std::ranges::none_of(ranks_, lags); });

@@ -13,8 +13,9 @@ class Rendezvous {
  public:
   Rendezvous(int ranks, double timeout_seconds);
 
-  /// Throws `runtime::PeerFailure`, with the rank at fault, if one has failed, has left or is too late.
-  void barrier(int rank);
+  /// Waits for `members`, of which `rank` is one. Throws `runtime::PeerFailure`, with the rank at fault, if one has
+  /// failed, has left or is too late.
+  void barrier(int rank, const std::vector<int>& members);
   /// The rank's thread will not call again.
   void leave(int rank);
   void abandon(const std::string& reason);
@@ -30,18 +31,18 @@ class Rendezvous {
 
  private:
   struct Rank {
-    bool at_barrier = false, has_left = false;
+    std::vector<int> awaited;  // The members of the barrier that it is at, if any.
+    bool has_left = false;
     bool out_of_step = false;  // It does not launch what the others do, so they no longer wait for it.
     uint64_t steps = 0;
   };
 
-  std::string absence_report() const;
+  std::string absence_report(const std::vector<int>& members) const;
 
   std::chrono::duration<double> timeout_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Rank> ranks_;
-  uint64_t generation_ = 0;
   std::string failure_;
 };
 

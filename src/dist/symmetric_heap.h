@@ -21,6 +21,7 @@ struct HeapSetup {
   int64_t timeout_nanoseconds = 0;  // Of a kernel's wait; 0 waits for ever.
   int nodes = 1;
   FarRanks far = FarRanks::None;
+  bool has_atomics = true;
   std::shared_ptr<Nvshmem> nvshmem{};  // If set, the memory is NVSHMEM's, and making the heap is collective.
 };
 
@@ -57,6 +58,7 @@ class SymmetricHeap final : public runtime::Heap {
   void* table() const override;
   bool holds(const void* address, size_t bytes) const override;
   std::string timeout_details() const override;
+  bool has_atomics() const override { return setup_.has_atomics; }
   bool needs_shmem_library() const override { return setup_.nvshmem || setup_.far != FarRanks::None; }
   void adopt(const std::shared_ptr<runtime::LoadedModule>& loaded) override;
   void complete_transfers(runtime::Stream stream) override;

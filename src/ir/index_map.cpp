@@ -48,7 +48,7 @@ Range range_of(const Expr& expr, const Substitution& last_values) {
     case Op::BitXor: {
       const Expr narrower = as_int(a.high) && as_int(b.high) ? min(a.high, b.high) : as_int(a.high) ? a.high : b.high;
       if (!(as_int(narrower) >= 0)) refuse(expr);
-      const auto span = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(narrower->int_value) + 1));
+      const int64_t span = next_power_of_two(narrower->int_value + 1);
       return {0, max(a.high, b.high) / span * span + (span - 1)};
     }
     default: refuse(expr);

@@ -77,10 +77,11 @@ void each_field(Archive& archive, T& record) {
 template <class Archive, MaybeConst<LaunchPlan> T>
 void each_field(Archive& archive, T& record) {
   auto& [name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps, shmem,
-         variant, has_side_effects] = record;
+         variant, has_side_effects, updated_heaps] = record;
   archive.fields(name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps,
                  shmem);
   if (archive.version() >= 3) archive.fields(variant, has_side_effects);
+  if (archive.version() >= 5) archive.fields(updated_heaps);
 }
 
 template <class T>

@@ -12,7 +12,7 @@
 namespace tileweave::plan {
 
 /// Goes up whenever a stored field or enumerator is added, removed or moved.
-inline constexpr uint64_t kArtifactVersion = 4;
+inline constexpr uint64_t kArtifactVersion = 5;
 /// Every version since this one is read, and migrated.
 inline constexpr uint64_t kOldestArtifactVersion = 2;
 

@@ -153,6 +153,7 @@ struct LaunchPlan {
   ShmemCalls shmem;
   Variant variant;
   bool has_side_effects = false;  // A call matters even if nothing uses its results or the tensors that it writes.
+  int updated_heaps = 0;          // Like `heaps`, for those in which the kernels update other ranks' memory atomically.
 };
 
 /// A compiled function: all that is needed to call it.

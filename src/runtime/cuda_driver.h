@@ -29,6 +29,7 @@ enum class DeviceAttribute : int {
   Major = 75,
   Minor = 76,
   SharedBytesPerBlock = 97,
+  CanFlushRemoteWrites = 98,
   LargestPersistingL2 = 108,
   LargestL2Window = 109,
 };

@@ -25,6 +25,8 @@ class Heap {
   virtual bool holds(const void* address, size_t bytes) const = 0;
   /// If a wait has timed out, a line that gives the rank and the values. Otherwise nothing.
   virtual std::string timeout_details() const = 0;
+  /// Whether an update of another rank's memory is atomic. Over PCIe it is not.
+  virtual bool has_atomics() const = 0;
 
   /// Whether only kernels that call the SHMEM library can reach its ranks.
   virtual bool needs_shmem_library() const = 0;

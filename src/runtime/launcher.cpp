@@ -228,6 +228,12 @@ class Launcher::Call {
         binder_.fail("the peer family needs a heap of mapped ranks, such as world.allocator, not the SHMEM heap");
       }
       if (heap->place() != place_) binder_.fail("the heap is on {}, but the kernel runs on {}", heap->place(), place_);
+      if ((plan_.updated_heaps >> family & 1) != 0 && !heap->has_atomics()) {
+        binder_.fail(
+            "the kernel updates other ranks' memory atomically, which the link between their GPUs cannot do; signal "
+            "with stores, such as T.st, T.Amo.SIGNAL_SET and T.barrier_all, and not with additions or "
+            "T.barrier_blocks");
+      }
       for (size_t i = 0; i < plan_.parameters.size(); ++i) {
         const Binding::Value& value = binding_.parameters[i];
         if ((plan_.parameters[i].heaps >> family & 1) == 0 || value.bytes == 0) continue;

@@ -11,7 +11,7 @@ if(TILEWEAVE_TESTS AND CUDA_HEADER_FOLDER)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
   add_executable(cuda_device_tests ${folder}/cuda_device_test.cpp)
   target_compile_options(cuda_device_tests PRIVATE ${TILEWEAVE_WARNINGS} -O0)
-  target_link_libraries(cuda_device_tests PRIVATE tileweave_runtime fake_driver GTest::gtest_main)
+  target_link_libraries(cuda_device_tests PRIVATE tileweave_dist fake_driver GTest::gtest_main)
   # An RPATH, unlike a RUNPATH, beats a real driver on LD_LIBRARY_PATH.
   target_link_options(cuda_device_tests PRIVATE LINKER:--disable-new-dtags)
   add_test(NAME cuda_device COMMAND cuda_device_tests)

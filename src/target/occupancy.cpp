@@ -38,4 +38,9 @@ Occupancy occupancy(const Limits& limits, int threads, int registers_per_thread,
       [](const Occupancy& a, const Occupancy& b) { return a.blocks < b.blocks; });
 }
 
+bool has_sm_for_each(const Tuning& tuning, std::optional<int64_t> blocks, int64_t cluster_size) {
+  const double share = cluster_size > 2 ? tuning.share_of_sms_for_clusters : 1;
+  return blocks && static_cast<double>(*blocks) <= tuning.multiprocessors * share;
+}
+
 }  // namespace tileweave::target

@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+#include <optional>
+
 #include "target/target.h"
 
 /// How an SM shares its resources among blocks.
@@ -22,5 +24,8 @@ struct Occupancy {
 };
 
 Occupancy occupancy(const Limits& limits, int threads, int registers_per_thread, int64_t shared_bytes);
+
+/// Whether each block of a grid is sure to find an SM to itself. `blocks` is nothing if only a call knows it.
+bool has_sm_for_each(const Tuning& tuning, std::optional<int64_t> blocks, int64_t cluster_size);
 
 }  // namespace tileweave::target

@@ -33,6 +33,8 @@ struct Instructions {
 struct Tuning {
   /// Of the largest GPU of its kind. Says whether a grid leaves SMs idle, or crowds them.
   int multiprocessors = 132;
+  /// A cluster lies within one group of SMs, so those larger than a pair leave some of each group unused.
+  double share_of_sms_for_clusters = 0.875;
   /// Plain copies become TMA transfers. Otherwise only those that ask for TMA do.
   bool prefers_tma = false;
 

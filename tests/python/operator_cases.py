@@ -138,12 +138,15 @@ def summa_matmul(ranks, shape=(70, 40, 36), dtype=torch.float16):
     return grid_matmul(ranks, shape, dtype, ops.summa_matmul)
 
 
-def _attend(q, k, v, causal):
+def attend(q, k, v, causal):
     k, v = (x.double().repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
     scores = torch.einsum("ihd,jhd->hij", q.double(), k) / math.sqrt(q.shape[2])
     if causal:
-        scores.masked_fill_(~torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q)), -math.inf)
-    return torch.einsum("hij,jhd->ihd", scores.softmax(-1).nan_to_num(), v).to(q.dtype)
+        seen = torch.ones(len(q), len(k), dtype=torch.bool).tril(len(k) - len(q))
+        weights = scores.masked_fill(~seen, -1e300).softmax(-1) * seen
+    else:
+        weights = scores.softmax(-1)
+    return torch.einsum("hij,jhd->ihd", weights.nan_to_num(), v).to(q.dtype)
 
 
 def attention(ranks, chunks=((9, 13), (3, 2)), dtype=torch.float16, heads=(4, 2, 32), causal=True, zigzag=True):
@@ -152,7 +155,7 @@ def attention(ranks, chunks=((9, 13), (3, 2)), dtype=torch.float16, heads=(4, 2,
     count = ranks * parts
     q = [random(1, (count * queries, q_heads, dim), dtype)[0] for queries, _ in chunks]
     k, v = zip(*(random(2, (count * keys, kv_heads, dim), dtype) for _, keys in chunks), strict=True)
-    out = [_attend(*sequence, causal) for sequence in zip(q, k, v, strict=True)]
+    out = [attend(*sequence, causal) for sequence in zip(q, k, v, strict=True)]
 
     def shard(sequences, r):
         return torch.cat([x.tensor_split(count)[c] for x in sequences for c in (r, count - 1 - r)[:parts]])
@@ -209,3 +212,14 @@ ON_A_SQUARE = [grid_matmul, summa_matmul]
 def check_every_operator(world):
     """For ranks that are processes, which all draw the same inputs."""
     check_all(world, [make(world.size) for make in ON_ANY_RANKS])
+
+
+def capture(world, work):
+    """`torch.cuda.graph` would wait for the whole GPU, which partitions share."""
+    graph = torch.cuda.CUDAGraph()
+    world.barrier()
+    graph.capture_begin(capture_error_mode="thread_local")
+    result = work()
+    graph.capture_end()
+    world.barrier()
+    return graph, result

@@ -26,6 +26,7 @@ class Installation:
     folder: str
     version: str
     device_bytes: int  # Builds of one version differ, for example in their CUDA.
+    drives_network: bool = False  # Whether kernels talk to the network card themselves, which only linked ones can.
 
     @property
     def host_library(self) -> str:
@@ -33,6 +34,13 @@ class Installation:
 
     def add_to(self, options: _core.CompileOptions) -> None:
         options.link_with(_bridge(self, options.arch), os.path.join(self.folder, _DEVICE_LIBRARY))
+        if not self.drives_network:
+            options.nvshmem_headers = os.path.join(self.folder, "include")
+
+
+def _drives_network() -> bool:
+    settings = (os.environ.get(name, "0") for name in ("NVSHMEM_IB_ENABLE_IBGDA", "NVSHMEM_GPUNETIO_ENABLE_GDAKI"))
+    return any(not setting.lower().startswith(("0", "n", "f")) for setting in settings)
 
 
 def find() -> Installation:
@@ -44,7 +52,7 @@ def find() -> Installation:
         if headers and all(map(os.path.isfile, paths)):
             with open(os.path.join(folder, headers[0]), encoding="utf-8") as header:
                 numbers = re.findall(r"NVSHMEM_VENDOR_(?:MAJOR|MINOR|PATCH)_VERSION\s+(\d+)", header.read())
-            return Installation(folder, ".".join(numbers), os.path.getsize(paths[1]))
+            return Installation(folder, ".".join(numbers), os.path.getsize(paths[1]), _drives_network())
     where = f" under NVSHMEM_HOME ({home}); unset that, and" if home else ";"
     raise RuntimeError(f"NVSHMEM 3 was not found{where} {_ADVICE}")
 

@@ -50,7 +50,6 @@ class Options:
         options.verify_passes = switched_on("VERIFY_PASSES")
         if self.nvshmem is not None:
             self.nvshmem.add_to(options)
-            options.switches.warp_specialization = False  # setmaxnreg does not work across a function call.
         return options
 
 

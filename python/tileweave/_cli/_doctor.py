@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import platform
 import tempfile
@@ -67,16 +68,34 @@ def _gpus(machine: Survey) -> Iterator[Finding]:
             yield Finding(f"GPU {index}", "PROBLEM", text, remedy)
 
 
-def _peer_access(machine: Survey) -> Finding:
+def _unlinked(peers: list[tuple[int, ...]]) -> str:
+    pairs = itertools.combinations(range(len(peers)), 2)
+    return ", ".join(f"{a} and {b}" for a, b in pairs if b not in peers[a] or a not in peers[b])
+
+
+def _links(machine: Survey) -> Iterator[Finding]:
     count = len(machine.gpus)
     if count < 2:
-        return Finding("peer access", "absent", "it takes two GPUs; ranks can share one, or be simulated")
-    pairs = [(first, second) for first in range(count) for second in range(first + 1, count)]
-    apart = [f"{a} and {b}" for a, b in pairs if b not in machine.gpus[a].peers or a not in machine.gpus[b].peers]
-    if not apart:
-        return Finding("peer access", "ok", f"among all {count} GPUs")
-    remedy = "`nvidia-smi topo -p2p r` shows the links; choose GPUs that are linked with CUDA_VISIBLE_DEVICES"
-    return Finding("peer access", "absent", f"none between GPUs {', '.join(apart)}", remedy)
+        yield Finding("peer access", "absent", "it takes two GPUs; ranks can share one, or be simulated")
+        return
+    choose = (
+        "`nvidia-smi topo -p2p r` shows the links; choose linked GPUs with CUDA_VISIBLE_DEVICES, or install NVSHMEM"
+    )
+    signal = "tileweave.ops needs none; kernels must signal with stores, and those with remote atomics are refused"
+    for subject, peers, remedy in (
+        ("peer access", [gpu.peers for gpu in machine.gpus], choose),
+        ("peer atomics", [gpu.atomic_peers for gpu in machine.gpus], signal),
+    ):
+        if apart := _unlinked(peers):
+            yield Finding(subject, "absent", f"none between GPUs {apart}", remedy)
+        else:
+            yield Finding(subject, "ok", f"among all {count} GPUs")
+
+
+def _architectures(machine: Survey) -> list[str]:
+    """Those that kernels will be compiled for."""
+    found = {f"sm_{gpu.capability}" for gpu in machine.gpus if gpu.capability >= _OLDEST_CAPABILITY}
+    return sorted(found) or [resolve_target({"kind": "sim"}).arch]
 
 
 def _cuda_major(machine: Survey) -> int:
@@ -93,29 +112,31 @@ def _nvrtc(machine: Survey) -> Finding:
     text = f"{version // 100}.{version % 100} at {path}"
     if machine.gpus and version // 100 > _cuda_major(machine):
         return Finding("NVRTC", "PROBLEM", f"{text} makes code that is too new for the driver", remedy)
-    try:
-        _compile_an_empty_kernel()
-    except (RuntimeError, CompileError) as error:
-        return Finding("NVRTC", "PROBLEM", f"{text} does not work: {_first_error(error)}", remedy)
-    return Finding("NVRTC", "ok", text)
+    for arch in _architectures(machine):
+        try:
+            _compile_an_empty_kernel(arch)
+        except (RuntimeError, CompileError) as error:
+            return Finding("NVRTC", "PROBLEM", f"{text} does not work for {arch}: {_first_error(error)}", remedy)
+    return Finding("NVRTC", "ok", f"{text}, for {' and '.join(_architectures(machine))}")
 
 
-def _nvshmem_library() -> Finding:
+def _nvshmem_library(machine: Survey) -> Finding:
     """Linking also takes nvJitLink and CCCL's headers, which NVSHMEM's own wheel does not bring."""
     try:
         installation = _nvshmem.find()
     except RuntimeError as error:
-        return Finding("NVSHMEM", "absent", "needed only for ranks on several hosts", str(error))
+        return Finding("NVSHMEM", "absent", "needed only for several hosts, or GPUs without peer access", str(error))
     text = f"{installation.version} at {installation.folder}"
     try:
-        _compile_an_empty_kernel(shmem_library=True, nvshmem=installation)
+        for arch in _architectures(machine):
+            _compile_an_empty_kernel(arch, shmem_library=True, nvshmem=installation)
     except (RuntimeError, ValueError, CompileError) as error:
         remedy = 'pip install "tileweave[nvshmem]"'
         return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_first_error(error)}", remedy)
     return Finding("NVSHMEM", "ok", text)
 
 
-def _compile_an_empty_kernel(**changes: object) -> None:
+def _compile_an_empty_kernel(arch: str, **changes: object) -> None:
     from .. import language
     from .._build._options import resolve_options
     from .._build._recipe import recipe_for
@@ -125,7 +146,7 @@ def _compile_an_empty_kernel(**changes: object) -> None:
             pass
 
     func = language.prim_func(empty)
-    recipe = recipe_for(func._function, resolve_options(func, None, "cuda -arch=sm_90", None, None))
+    recipe = recipe_for(func._function, resolve_options(func, None, f"cuda -arch={arch}", None, None))
     _core.compile(func._function, recipe.varied(**changes).core_options())
 
 
@@ -177,9 +198,9 @@ def examine() -> Iterator[Finding]:
     yield Finding("tileweave", "ok", f"{_core.version} at {PACKAGE_FOLDER}, on Python {platform.python_version()}")
     yield _driver(machine)
     yield from _gpus(machine)
-    yield _peer_access(machine)
+    yield from _links(machine)
     yield _nvrtc(machine)
-    yield _nvshmem_library()
+    yield _nvshmem_library(machine)
     yield _package("apache-tvm-ffi", "to call kernels", required=True)
     yield _package("torch", "for ranks, operators and timing; the simulator also takes NumPy arrays", required=False)
     yield _disk_cache()

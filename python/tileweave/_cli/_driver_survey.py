@@ -6,6 +6,7 @@ import ctypes
 from dataclasses import dataclass, field
 
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76  # The driver's numbers for these attributes.
+_NATIVE_ATOMICS = 3
 _NO_DEVICE = 100
 
 
@@ -16,6 +17,7 @@ class Gpu:
     multiprocessors: int
     memory_bytes: int
     peers: tuple[int, ...]  # The GPUs whose memory it can address.
+    atomic_peers: tuple[int, ...] = ()  # Those of them whose memory it can update atomically.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,12 @@ class _Driver:
             for index, other in enumerate(devices)
             if other != device and self.integer("cuDeviceCanAccessPeer", device, other)
         )
-        return Gpu(name.value.decode(errors="replace"), major * 10 + minor, multiprocessors, memory.value, peers)
+        atomic = tuple(
+            peer for peer in peers if self.integer("cuDeviceGetP2PAttribute", _NATIVE_ATOMICS, device, devices[peer])
+        )
+        return Gpu(
+            name.value.decode(errors="replace"), major * 10 + minor, multiprocessors, memory.value, peers, atomic
+        )
 
 
 def survey() -> Survey:

@@ -244,13 +244,17 @@ class JITFunction(KernelFunction):
     def _name(self) -> str:
         return getattr(self._function, "__name__", "the function")
 
-    @functools.cached_property
-    def _run_time_names(self) -> set[str]:
+    def _as_eager(self) -> EagerFunction | None:
+        """None for a factory, though until its first call one may pass for an eager function without run-time arguments."""
         with contextlib.suppress(CompileError):  # A factory need not be fit for staging.
             if self._closure is not None:
-                eager = self._eager or EagerFunction(self._closure)
-                return set(eager.names) - set(eager.compile_time)
-        return set()
+                return self._eager or EagerFunction(self._closure)
+        return None
+
+    @functools.cached_property
+    def _run_time_names(self) -> set[str]:
+        eager = self._as_eager()
+        return set() if eager is None else set(eager.names) - set(eager.compile_time)
 
     def _compiled_in_axes(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> set[tuple[str, int]]:
         """The axes of a call's tensors whose sizes choose its kernel."""
@@ -333,7 +337,7 @@ class JITFunction(KernelFunction):
             else:
                 arguments[name] = value
         try:
-            static = *[argument_key(arguments[name]) for name in eager.compile_time], *eager.left_out(arguments)
+            static = *[argument_key(arguments[name]) for name in eager.compile_time], *eager.traits(arguments)
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
         variant = self._variants.latest(static) or self._variants.find(static, self._given((), arguments))

@@ -41,6 +41,7 @@ class Shortcut(Generic[_V]):
             else f"argument_key(values[{place}])"
             for name, place in self.places.items()
         ]
+        parts += [f"getattr(values[{self.places[name]}], 'dtype', None)" for name in eager.typed if name in self.places]
         for places in self.slots.values():
             parts.append("".join(size(slot) for slot in places if slot.parameter in self.places) + "None")
         namespace = {"argument_key": argument_key, "rank_key": rank_key, "readers": readers}

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from .._runtime._signature import Signature
 from ._operands import base_of, is_among
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 _HELP = "help: call it in a torch.autograd.Function that has one, or under torch.no_grad(), or detach its inputs"
 
@@ -49,26 +45,15 @@ def may_be_followed(tensors: Sequence[Any]) -> bool:
     return bool(forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)))
 
 
-def without_backward(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For a function that gives its kernels detached tensors, and returns new ones: one, or a tuple with some."""
-
-    @functools.wraps(function)
-    def call(*args: _P.args, **keywords: _P.kwargs) -> _R:
-        tensors = [arg for arg in (*args, *keywords.values()) if isinstance(arg, torch.Tensor)]
-        sources = _sources(function.__name__, tensors)
-        returned = function(*args, **keywords)
-        for result in returned if isinstance(returned, tuple) else (returned,):
-            if isinstance(result, torch.Tensor):
-                _derive(result, function.__name__, sources)
-        return returned
-
-    return call
+def refuse_tangents(subject: str, tensors: Sequence[Any], help: str = "") -> None:
+    """torch would drop them in silence."""
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise RuntimeError(f"{subject} has no forward derivative\n{help}".rstrip())
 
 
 def _sources(name: str, tensors: Sequence[Any]) -> list[Any]:
     """The tensors that require grad, if autograd is recording."""
-    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
-        raise RuntimeError(f"the kernel `{name}` has no forward derivative\n{_HELP}")
+    refuse_tangents(f"the kernel `{name}`", tensors, _HELP)
     return [tensor for tensor in tensors if tensor.requires_grad] if _is_recording() else []
 
 

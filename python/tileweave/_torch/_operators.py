@@ -53,6 +53,11 @@ def call_through_torch(launcher: Launcher, args: Sequence[Any]) -> list[Any]:
         raise TypeError(f"{launcher.signature.name}: a {type(special).__name__} cannot be given to a kernel") from error
 
 
+def is_watched(tensors: Sequence[Any]) -> bool:
+    """Whether autograd, a tracer, a transform or a subclass has to see a call with these tensors."""
+    return _modes.intercept_operators() or _autograd.may_be_followed(tensors) or any(map(_needs_dispatch, tensors))
+
+
 def _needs_dispatch(tensor: Any) -> bool:
     return bool(type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_meta)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from ._allocator import DEFAULT_BYTES, GRANULE, Allocator
 from ._engines import engine_of_heap, gpu_index
-from ._group import Group, StoreGroup, resolve_timeout
+from ._group import Group, resolve_timeout
+from ._store_group import StoreGroup
 from ._world import current_world
 
 

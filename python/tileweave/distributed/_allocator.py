@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._build._nvshmem import Installation
-from ._engines import Engine, SimulatedEngine
+from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import Group, RankError
-from ._session import Session
+from ._links import NO_PEER_ACCESS, Link, links_within
+from ._session import Session, in_time
 
 DEFAULT_BYTES = 2**30
 GRANULE = 256
@@ -45,11 +46,17 @@ class Allocator:
         self._group, self._engine, self._nodes = group, engine, nodes
         self._closed = False
         self._check_equal(group.gather("creating a heap", (size, socket.gethostname())), on_nvshmem)
-        self._session = Session.for_new_heap(group, self.device, size) if on_nvshmem else None
+        links = Link() if on_nvshmem or far != _core.FarRanks.NONE else links_within(group, engine.gpu)
+        if not links.has_access:
+            raise RankError(f"these ranks cannot share a heap, as their GPUs have no peer access; {NO_PEER_ACCESS}")
+        self._session = Session.for_new_heap(group, self.device, size, engine.timeout) if on_nvshmem else None
         # The simulator finds a wait that cannot end by itself, and has no clock.
         nanoseconds = 0 if engine.gpu is None else int(engine.timeout * 1e9)
         nvshmem = None if self._session is None else self._session.library
-        self._heap = _core.Heap(engine.gpu, size, align, group.rank, group.size, nanoseconds, nodes, far, nvshmem)
+        setup = engine.gpu, size, align, group.rank, group.size, nanoseconds, nodes, far, links.has_atomics, nvshmem
+        self._heap = _core.Heap(*setup) if nvshmem is None else in_time(engine.timeout, lambda: _core.Heap(*setup))
+        if nvshmem is not None and isinstance(engine, GpuEngine):
+            engine.runs_nvshmem = True
         own = self._heap.region(group.rank)
         if nvshmem is None:
             self._heap.connect(share_region(own, _core.RANK_TABLE_BYTES + size, group, engine))
@@ -218,12 +225,20 @@ def share_region(own: _core.HeapRegion, size: int, group: Group, engine: Engine)
     else:
         handles = group.gather("sharing memory", own.handle() if group.size > 1 else None)
         regions = [
-            own if rank == group.rank else _core.HeapRegion.open(engine.gpu, handle, size)
-            for rank, handle in enumerate(handles)
+            own if rank == group.rank else _mapped(rank, handle, size, engine) for rank, handle in enumerate(handles)
         ]
     if isinstance(engine, SimulatedEngine):
-        engine.simulator.add_heap(regions, size, group.first)
+        engine.simulator.add_heap(regions, size, group.gather("sharing memory", engine.rank))
     return regions
+
+
+def _mapped(rank: int, handle: bytes, size: int, engine: Engine) -> _core.HeapRegion:
+    try:
+        return _core.HeapRegion.open(engine.gpu, handle, size)
+    except RuntimeError as error:
+        if "PEER_ACCESS" not in str(error):
+            raise
+        raise RankError(f"this rank's GPU has no peer access to that of rank {rank}; {NO_PEER_ACCESS}") from error
 
 
 def check_histories(histories: list[list[tuple[int, int]]], first: int = 0) -> None:

@@ -17,7 +17,8 @@ from .._base import _simulation
 from .._base._target import resolve_target
 from .._errors import SimulationError
 from . import _host_order, _watched_calls
-from ._group import Group, RankError, StoreGroup, resolve_timeout
+from ._group import Group, RankError, resolve_timeout
+from ._store_group import StoreGroup
 
 _REMEMBERED_WAITS = 1024
 
@@ -59,8 +60,18 @@ class SimulatedEngine:
         return engine
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self.simulator.failed_rank() >= 0)
+
+    @property
     def is_on_side_stream(self) -> bool:
         return bool(self._current == self._side)
+
+    def select(self) -> None:
+        """There is no device to select."""
+
+    def selected(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def activate(self) -> None:
         """Sends this thread's kernels to the rank."""
@@ -149,11 +160,30 @@ class GpuEngine:
         self._waits: collections.deque[Flag] = collections.deque(maxlen=_REMEMBERED_WAITS)
         self._other_streams: dict[int, Any] = {}
         self._spare: Any = None  # Made before any stream can be stuck.
+        self.has_failed = False  # Whether the host has given up a wait.
+        self.runs_nvshmem = False  # If so, a kernel may be stuck in a wait that is not ours.
+
+    def select(self) -> None:
+        """Makes the rank's GPU, and its partition's stream, current in this thread."""
+        self._cuda.set_device(self.gpu)
+        if self._main is not None:
+            self._cuda.set_stream(self._main)
+
+    @contextlib.contextmanager
+    def selected(self) -> Iterator[None]:
+        with self._cuda.device(self.gpu):
+            outer = self._cuda.current_stream()
+            if self._main is None or outer != self._cuda.default_stream():
+                yield
+                return
+            # All partitions have one default stream. If it waited for one of them, it could hold up the others.
+            outer.synchronize()
+            with self._cuda.stream(self._main):
+                yield
+            self._main.synchronize()
 
     def activate(self) -> None:
-        self._cuda.set_device(self.gpu)
         if self._partition is not None and self._barrier is not None:
-            self._cuda.set_stream(self._main)
             _core.set_rank_partition(self._barrier, self._rank, self._partition.multiprocessors)
 
     def deactivate(self) -> None:
@@ -190,7 +220,7 @@ class GpuEngine:
         streams = [self._cuda.current_stream(self.gpu), *filter(None, [self._main, self._side])]
         streams += self._other_streams.values()
         try:
-            if self._waits:
+            if self._waits or self.runs_nvshmem:
                 self._poll(streams)
             # The rest of a partition's GPU belongs to other ranks, which may be waiting for this one.
             for stream in streams:
@@ -205,15 +235,18 @@ class GpuEngine:
         self.check_peers()  # Waits may have been cut short.
 
     def _poll(self, streams: list[Any]) -> None:
-        """The driver's waits have no timeout of their own."""
+        """The driver's waits, and NVSHMEM's, have no timeout of their own."""
         start = time.monotonic()
+        limit = self.timeout if self._waits else 2 * self.timeout  # A kernel's own timeout says more, so it goes first.
         try:
             while not all(stream.query() for stream in streams):
                 waited = time.monotonic() - start
                 self.check_peers()
-                if waited > self.timeout:
+                if waited > limit:
+                    self.has_failed = True
                     values = ", ".join(sorted({str(flag.value) for flag in self._waits}))
-                    raise RankError(f"rank {self._rank} timed out after {self.timeout:g} s: a stream awaits {values}")
+                    cause = f"a stream awaits {values}" if values else "a kernel is waiting, perhaps inside NVSHMEM"
+                    raise RankError(f"rank {self._rank} timed out after {limit:g} s: {cause}")
                 time.sleep(min(waited / 10, 0.001))
         except BaseException:
             with contextlib.suppress(RuntimeError):

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import json
-import pickle
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._base._settings import setting
-from . import _host_order
 
 _DEFAULT_TIMEOUT = 60.0
 _LONGEST_TIMEOUT = 1e9
@@ -34,6 +29,7 @@ class Group:
 
     rank = 0
     size = 1
+    members: tuple[int, ...] = (0,)  # The numbers of its processes, or threads, in the job.
     first = 0  # The number of its rank 0 in the world.
     shares_process = True
 
@@ -52,27 +48,66 @@ class Group:
     def forget(self, topic: str) -> None:
         """Drops what `earliest` keeps of `topic`."""
 
+    def subset(self, ranks: Sequence[int]) -> Group:
+        """The group of these ranks, this one among them. It does not wait for the rest."""
+        return Group()
+
+    def announce_return(self) -> None:
+        """Lets ranks that wait in vain learn that this one has finished."""
+
+    def returned(self) -> list[int]:
+        """The ranks that have announced their return."""
+        return []
+
+    def announce_failure(self, error: BaseException) -> None:
+        """Stops the ranks that are other processes."""
+
+    def announced_failure(self) -> str:
+        return ""
+
+    def depart(self) -> None:
+        """The last thing that a rank does with the group."""
+
     def _exchange(self, value: Any) -> list[Any]:
         return [value]
 
 
 class ThreadGroup(Group):
-    def __init__(self, rank: int, slots: list[list[Any]], barrier: Callable[[int], None]) -> None:
-        """The ranks share `slots`, two lists with a place for each. None can be more than one barrier ahead."""
-        self.rank, self.size = rank, len(slots[0])
-        self._slots, self._barrier = slots, barrier
-        self._turn = 0
+    """The threads `members`, of which this is `own`. All threads share `board`, and `name` keeps their groups apart."""
+
+    def __init__(
+        self,
+        own: int,
+        members: Sequence[int],
+        board: dict[Any, Any],
+        barrier: Callable[[int, Sequence[int]], None],
+        name: tuple[int, ...] = (),
+    ) -> None:
+        self.rank, self.size = members.index(own), len(members)
+        self._own, self.members, self._board, self._barrier, self._name = own, tuple(members), board, barrier, name
+        self._turn = self._subsets = 0
+
+    def subset(self, ranks: Sequence[int]) -> Group:
+        self._subsets += 1
+        members = [self.members[rank] for rank in ranks]
+        return ThreadGroup(self._own, members, self._board, self._barrier, (*self._name, self._subsets))
+
+    def announce_return(self) -> None:
+        self._board[self._name, "returned", self._own] = True
+
+    def returned(self) -> list[int]:
+        return [rank for rank, member in enumerate(self.members) if (self._name, "returned", member) in self._board]
 
     def _exchange(self, value: Any) -> list[Any]:
-        self._turn ^= 1
-        self._slots[self._turn][self.rank] = value
+        self._turn ^= 1  # No rank can be more than one barrier ahead.
+        self._board[self._name, self._turn, self._own] = value
         try:
-            self._barrier(self.rank)
+            self._barrier(self._own, self.members)
         except RuntimeError as error:
             if type(error) is not RuntimeError:
                 raise
             raise RankError(str(error)) from None
-        return list(self._slots[self._turn])
+        return [self._board[self._name, self._turn, member] for member in self.members]
 
 
 class NodeGroup(Group):
@@ -91,89 +126,6 @@ class NodeGroup(Group):
 
     def forget(self, topic: str) -> None:
         self._job.forget(topic)
-
-
-class StoreGroup(Group):
-    """Processes that share a torch.distributed store, which works whatever the back end, and on a shared GPU."""
-
-    shares_process = False
-    _made: collections.Counter[str] = collections.Counter()  # noqa: RUF012
-
-    def __init__(self, store: Any, rank: int, members: list[int], timeout: float) -> None:
-        self.rank, self.size = rank, len(members)
-        self.members = tuple(members)
-        self._store, self._timeout = store, timeout
-        name = "tileweave/" + ",".join(map(str, members))
-        self._made[name] += 1
-        self._prefix = f"{name}/{self._made[name]}"
-        self._turn = 0
-
-    @classmethod
-    def of(cls, group: Any, timeout: float) -> StoreGroup:
-        import torch.distributed as dist
-
-        group = dist.group.WORLD if group is None else group
-        store = dist.distributed_c10d._get_default_store()
-        return cls(store, dist.get_rank(group), dist.get_process_group_ranks(group), timeout)
-
-    def earliest(self, topic: str, value: Any) -> Any:
-        with contextlib.suppress(RuntimeError):  # The store may have gone with the rank that held it.
-            return json.loads(self._store.compare_set(f"{self._prefix}/earliest/{topic}", "", json.dumps(value)))
-        return value
-
-    def forget(self, topic: str) -> None:
-        self._store.delete_key(f"{self._prefix}/earliest/{topic}")
-
-    def _exchange(self, value: Any) -> list[Any]:
-        try:
-            return self._exchange_in_store(value)
-        except RankError:
-            raise
-        except RuntimeError as error:
-            raise RankError(f"rank 0 or its launcher has ended, and with it the ranks' store: {error}") from error
-
-    def _exchange_in_store(self, value: Any) -> list[Any]:
-        self._turn += 1
-        topic = f"{self._prefix}/{self._turn}"
-        keys = [f"{topic}/{rank}" for rank in range(self.size)]
-        _host_order.release(topic)
-        self._store.set(keys[self.rank], pickle.dumps(value))
-        self._wait_for(keys)
-        _host_order.acquire(topic)
-        values = [pickle.loads(self._store.get(key)) for key in keys]
-        if self._turn > 1:
-            self._store.delete_key(f"{self._prefix}/{self._turn - 1}/{self.rank}")
-        return values
-
-    def _wait_for(self, keys: list[str]) -> None:
-        start = time.monotonic()
-        while not self._store.check(keys):
-            waited = time.monotonic() - start
-            if failure := self.announced_failure():
-                raise RankError(failure)
-            missing = [
-                str(rank) for rank, key in enumerate(keys) if waited > self._timeout and not self._store.check([key])
-            ]
-            if missing:
-                raise RankError(f"timed out after {self._timeout:g} s of waiting for rank {' and rank '.join(missing)}")
-            time.sleep(min(waited / 10, 0.01))
-
-    def announced_failure(self) -> str:
-        with contextlib.suppress(RuntimeError):
-            if self._store.check([f"{self._prefix}/failed"]):
-                return str(self._store.get(f"{self._prefix}/failed").decode())
-        return ""
-
-    def announce_failure(self, error: BaseException) -> None:
-        with contextlib.suppress(RuntimeError):  # The store may have gone with the rank that held it.
-            self._store.compare_set(f"{self._prefix}/failed", "", describe_failure(self.rank, error))
-
-    def depart(self) -> None:
-        """The store may live in rank 0, so that goes last."""
-        keys = [f"{self._prefix}/gone/{rank}" for rank in range(self.size)]
-        self._store.set(keys[self.rank], "1")
-        if self.rank == 0:
-            self._wait_for(keys)
 
 
 def describe_failure(rank: int, error: BaseException) -> str:

@@ -10,6 +10,8 @@ from .._build import _nvshmem
 from ._allocator import Allocator
 from ._engines import Engine
 from ._group import Group
+from ._links import links_within
+from ._session import OTHER_WORLD, Session
 
 
 class NvshmemUnavailable(RuntimeError):
@@ -28,20 +30,25 @@ def make_job_heap(size: int, group: Group, engine: Engine, nodes: int, nvshmem: 
     elif simulated and nodes > 1:
         far = _core.FarRanks.OTHER_NODES
     hosts = set(group.gather("creating a heap", socket.gethostname()))
-    on_nvshmem = not simulated and (bool(nvshmem) or len(hosts) > 1)
+    is_mappable = len(hosts) == 1 and links_within(group, engine.gpu).has_access
+    on_nvshmem = not simulated and (bool(nvshmem) or not is_mappable)
     if on_nvshmem:
-        _require_nvshmem(group, nvshmem)
+        _require_nvshmem(group, engine.gpu or 0, nvshmem)
     return Allocator(size, group, engine, nodes=nodes, far=far, on_nvshmem=on_nvshmem)
 
 
-def _require_nvshmem(group: Group, nvshmem: bool | None) -> None:
+def _require_nvshmem(group: Group, gpu: int, nvshmem: bool | None) -> None:
     problem = None
     if nvshmem is False:
-        problem = "the SHMEM family reaches other hosts through NVSHMEM, which nvshmem=False has turned off"
+        problem = (
+            "other hosts, and GPUs without peer access, are reached through NVSHMEM, which nvshmem=False has turned off"
+        )
+    elif Session.serves_another(group, gpu):
+        problem = f"rank {group.rank} cannot use the SHMEM family: {OTHER_WORLD}"
     else:
         try:
             _nvshmem.find()
         except RuntimeError as error:
-            problem = f"rank {group.rank} cannot use the SHMEM family: {error}"
+            problem = f"rank {group.rank} cannot use the SHMEM family, which needs NVSHMEM without peer access: {error}"
     if first := next(filter(None, group.gather("looking for NVSHMEM", problem)), None):
         raise NvshmemUnavailable(first)

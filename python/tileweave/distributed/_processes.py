@@ -16,8 +16,9 @@ from typing import Any
 from .._base import _simulation, _target
 from .._errors import SimulationError
 from ._engines import make_engine
-from ._group import RankError, StoreGroup, describe_failure
+from ._group import RankError, describe_failure
 from ._rendezvous import local_gpu
+from ._store_group import StoreGroup
 from ._threads import raise_failure
 from ._world import Setup, World
 
@@ -100,10 +101,9 @@ def _be_rank(job: _Job, rank: int, pipe: Connection) -> None:
         group = StoreGroup(dist.FileStore(job.store_path, -1), rank, list(range(setup.ranks)), setup.timeout)
         with _simulation.simulation(**dataclasses.asdict(job.simulation)):
             engine = make_engine(group, 0 if setup.target.simulated else local_gpu(rank), setup.timeout)
-            world = World(group, engine, setup.target, setup.nodes)
-            world._open_heaps(setup.heap_bytes, setup.nvshmem)
-            message = _outcome(fn, world)
-            world.close()
+            with World(group, engine, setup.target, setup.nodes) as world:
+                world._open_heaps(setup.heap_bytes, setup.nvshmem)
+                message = _outcome(fn, world)
     except BaseException as error:
         # The parent ends the other ranks. The user's own exception may not survive pickling, so its text goes instead.
         reported = RankError(f"{describe_failure(rank, error)}\n\n{traceback.format_exc()}")

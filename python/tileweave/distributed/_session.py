@@ -8,19 +8,24 @@ import fcntl
 import os
 import re
 import socket
+import threading
 import time
-from collections.abc import Iterator
-from typing import ClassVar
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import ClassVar, TypeVar
 
 from .. import _core
 from .._build import _nvshmem
 from ._group import Group, RankError
+from ._links import links_within
+
+_Result = TypeVar("_Result")
 
 # What NVSHMEM needs of its own heap, beside ours.
 _SPARE_BYTES = 64 << 20
 _SHARED_FOLDER = "/dev/shm"
 _LONGEST_TURN = 30.0
-_ON_ONE_HOST = {"NVSHMEM_REMOTE_TRANSPORT": "none", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo"}
+OTHER_WORLD = "a process is one PE of NVSHMEM, and this one still has tensors of a world with other ranks"
 
 
 class Session:
@@ -28,10 +33,10 @@ class Session:
 
     running: ClassVar[Session | None] = None
 
-    def __init__(self, group: Group, gpu: int, heap_bytes: int) -> None:
+    def __init__(self, group: Group, gpu: int, heap_bytes: int, timeout: float) -> None:
         self.installation = _nvshmem.find()
-        self._identity = group.rank, group.size, gpu
-        self._heaps = 0
+        self._identity = group.rank, group.members, gpu
+        self._heaps, self._timeout = 0, timeout
         hosts, versions = zip(
             *group.gather("starting NVSHMEM", (socket.gethostname(), self.installation.version)), strict=True
         )
@@ -39,33 +44,57 @@ class Session:
             raise RankError(f"the ranks have different versions of NVSHMEM: {', '.join(versions)}")
         settings = {"NVSHMEM_SYMMETRIC_SIZE": str(max(symmetric_size(), heap_bytes + _SPARE_BYTES))}
         if len(set(hosts)) == 1:
-            settings |= {name: value for name, value in _ON_ONE_HOST.items() if name not in os.environ}
+            local = {"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo"}
+            if links_within(group, gpu).has_access:
+                local["NVSHMEM_REMOTE_TRANSPORT"] = "none"
+            settings |= {name: value for name, value in local.items() if name not in os.environ}
         with _environment(settings), _own_shared_file(group.rank, takes_turn=group.rank == 0):
             self.library = _core.Nvshmem(self.installation.host_library, gpu)
             unique_id = group.gather("starting NVSHMEM", self.library.make_unique_id() if group.rank == 0 else None)[0]
-            self.library.start(group.rank, group.size, unique_id)
+            in_time(timeout, lambda: self.library.start(group.rank, group.size, unique_id))
             group.gather("starting NVSHMEM")
         # Ending NVSHMEM takes all ranks, which a process that exits cannot count on.
         atexit.register(_core.Nvshmem.skip_exit_handlers)
 
     @classmethod
-    def for_new_heap(cls, group: Group, gpu: int, heap_bytes: int) -> Session:
+    def serves_another(cls, group: Group, gpu: int) -> bool:
+        """Whether NVSHMEM is running for other ranks than these."""
+        return cls.running is not None and cls.running._identity != (group.rank, group.members, gpu)
+
+    @classmethod
+    def for_new_heap(cls, group: Group, gpu: int, heap_bytes: int, timeout: float) -> Session:
         """All ranks must call this."""
         if cls.running is None:
-            cls.running = cls(group, gpu, heap_bytes)
-        elif cls.running._identity != (group.rank, group.size, gpu):
-            raise RuntimeError("a process is one PE of NVSHMEM, and this one still has tensors of another world")
+            cls.running = cls(group, gpu, heap_bytes, timeout)
+        elif cls.serves_another(group, gpu):
+            raise RuntimeError(OTHER_WORLD)
         cls.running._heaps += 1
         return cls.running
 
     def release_heap(self, address: int) -> None:
         """All ranks must call this."""
-        self.library.release(address)
+        in_time(self._timeout, lambda: self.library.release(address))
         self._heaps -= 1
         if self._heaps == 0:
             Session.running = None
-            self.library.finish()
+            in_time(self._timeout, self.library.finish)
             atexit.unregister(_core.Nvshmem.skip_exit_handlers)
+
+
+def in_time(timeout: float, call: Callable[[], _Result]) -> _Result:
+    """NVSHMEM's collective calls wait for ever, so each gets a thread that can be left behind."""
+    outcome: futures.Future[_Result] = futures.Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, name="NVSHMEM", daemon=True).start()
+    if not futures.wait([outcome], timeout).done:
+        raise RankError(f"timed out after {timeout:g} s of waiting for the other ranks inside NVSHMEM")
+    return outcome.result()
 
 
 @contextlib.contextmanager

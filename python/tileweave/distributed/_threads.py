@@ -25,7 +25,7 @@ class Threads:
 
         ffi()  # Threads that import at the same time can see half a module.
         self._setup, ranks, timeout = setup, setup.ranks, setup.timeout
-        self._slots: list[list[Any]] = [[None] * ranks, [None] * ranks]
+        self._board: dict[Any, Any] = {}
         self._worlds: list[World] = []
         self._results: list[Any] = [None] * ranks
         self._errors: dict[int, BaseException] = {}  # In the order they came.
@@ -64,9 +64,13 @@ class Threads:
         return self._results
 
     def _be_rank(self, rank: int, fn: Callable[[World], Any]) -> None:
+        import torch
+
+        # Otherwise one thread would run the backward passes of all the GPU's ranks, which wait for each other.
+        torch.autograd.set_multithreading_enabled(False)
         world, setup = None, self._setup
         try:
-            group = ThreadGroup(rank, self._slots, self._hub.barrier)
+            group = ThreadGroup(rank, range(setup.ranks), self._board, self._hub.barrier)
             world = World(group, self._engines[rank], setup.target, setup.nodes)
             self._worlds.append(world)
             world._open_heaps(setup.heap_bytes, setup.nvshmem)
@@ -84,8 +88,7 @@ class Threads:
     def _abandon(self, reason: str) -> None:
         self._hub.abandon(reason.encode(errors="replace").decode())
         for world in self._worlds:
-            for heap in world._heaps:
-                heap._heap.abandon()
+            world._abandon_heaps()
 
     def _failed_rank(self) -> int:
         if isinstance(self._hub, _core.RankSimulator) and self._hub.failed_rank() in self._errors:
@@ -96,7 +99,10 @@ class Threads:
 
     def _raise_first_failure(self) -> NoReturn:
         rank = self._failed_rank()
-        details = [heap._heap.timeout_details for world in self._worlds for heap in world._heaps]
+        worlds = [part for world in self._worlds for part in world._with_parts()]
+        details = [heap._heap.timeout_details for world in worlds for heap in world._heaps]
+        if worlds and "timed out" in str(self._errors[rank]):
+            details.append(worlds[0]._absence())
         raise_failure(rank, self._errors[rank], [line for line in details if line])
 
 

@@ -6,16 +6,19 @@ a shape or a stride. The second has their values, read from the tensors of a cal
 
 from __future__ import annotations
 
+import ast
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._errors import CompileError
 from ._dtypes import DType
 from ._frame import Frame
 from ._parameters import Tensor, declare_parameter, is_run_time_type, split_names
 from ._program import PrimFunc, parameter_names, run, trace_annotated
+from ._rewriter import last_name
 from ._staged import Closure, StagedFunction
 from ._tracer import Tracer, error, trace, tracer
 from ._values import Buffer, Expr, Node, describe, nodes
@@ -113,10 +116,19 @@ class Specialization:
 
 
 class _Undeclared:
-    """A run-time argument before its annotation. All that can be asked of it is whether it is None."""
+    """A run-time argument before its annotation. All that can be asked of it is its `dtype`, and whether it is None."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, dtype: Any) -> None:
+        self._name, self._dtype = name, dtype
+
+    @property
+    def dtype(self) -> DType:
+        if self._dtype is None:
+            raise error(
+                f"the dtype of `{self._name}` is not known",
+                f"pass a tensor for it, and write `{self._name}.dtype` here",
+            )
+        return DType(self._dtype)
 
     def __getattr__(self, attribute: str) -> Any:
         raise error(f"`{self._name}` has no `{attribute}` until it is annotated", "T.const names a size to be read")
@@ -136,7 +148,7 @@ class EagerFunction:
     def __init__(self, closure: Closure) -> None:
         self._staged = staged = StagedFunction(closure)
         self.names = parameter_names(staged.function)
-        self._declared = staged.declared
+        self._declared, self.typed = staged.declared, staged.typed
         self._annotations: dict[str, Any] = {}
         for name in self.names:
             # A postponed annotation that cannot be evaluated is one for type checkers, such as `torch.Tensor`.
@@ -161,13 +173,39 @@ class EagerFunction:
             raise TypeError(f"{traced.__name__}() got an unexpected keyword argument {name!r}")
         return traced, [name for name in self.names if name in state.parameters]
 
-    def left_out(self, arguments: Mapping[str, Any]) -> list[str]:
-        """The run-time parameters that a call gives None for, which the trace may depend on."""
-        return [name for name in self._declared if arguments.get(name, self) is None]
+    def scalar_type(self, name: str) -> DType | None:
+        """That of a run-time parameter, going by its annotation; None for a tensor."""
+        if name in self._annotations:
+            annotation = self._annotations[name]
+            return (
+                annotation.dtype
+                if isinstance(annotation, Expr)
+                else annotation
+                if isinstance(annotation, DType)
+                else None
+            )
+        statements = (part for part in ast.walk(self._staged.definition) if isinstance(part, ast.AnnAssign))
+        written = next(part.annotation for part in statements if getattr(part.target, "id", None) == name)
+        dtype = _core.dtype_name(last_name(written) or "")
+        return None if dtype is None else DType(dtype)
+
+    def result_count(self) -> int:
+        """How many tensors its last statement returns."""
+        last = self._staged.definition.body[-1]
+        returned = last.value if isinstance(last, ast.Return) else None
+        return 0 if returned is None else len(returned.elts) if isinstance(returned, ast.Tuple | ast.List) else 1
+
+    def traits(self, arguments: Mapping[str, Any]) -> list[Hashable]:
+        """What the trace may depend on, of a call's run-time arguments: which are None, and the dtypes that it reads."""
+        left_out = [name for name in self._declared if arguments.get(name, self) is None]
+        return [*left_out, *(self._dtype_of(name, arguments) for name in self.typed)]
+
+    def _dtype_of(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        return getattr(arguments.get(name), "dtype", None) if name in self.typed else None
 
     def _before_annotation(self, name: str, arguments: Mapping[str, Any]) -> Any:
         is_known = name in self.compile_time or arguments.get(name, self) is None
-        return arguments[name] if is_known else _Undeclared(name)
+        return arguments[name] if is_known else _Undeclared(name, self._dtype_of(name, arguments))
 
     def _trace(self, arguments: Mapping[str, Any], state: Specialization) -> PrimFunc:
         staged = self._staged

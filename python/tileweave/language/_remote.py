@@ -176,7 +176,7 @@ def atom_add(target: Any, value: Any, scope: str = "gpu", sem: str = "relaxed") 
     return Expr(_core.add_to_element(builder(), place, node(value), ordering, True)).astype("uint32")
 
 
-def _wait(relation: Relation, symbol: str) -> Callable[..., None]:
+def _wait(relation: Relation, symbol: str) -> Callable[..., Expr]:
     def wait(
         value: Any,
         expected: Any,
@@ -184,12 +184,12 @@ def _wait(relation: Relation, symbol: str) -> Callable[..., None]:
         *,
         scope: WaitScope | str = WaitScope.SYS,
         semantics: WaitSemantics | str = WaitSemantics.ACQUIRE,
-    ) -> None:
+    ) -> Expr:
         order = choice("semantics", getattr(semantics, "value", semantics), _WAITS)
         ordering = Ordering(order, choice("scope", getattr(scope, "value", scope), _SCOPES))
-        _core.wait_until(builder(), on_peer(value, peer), relation, node(expected), ordering, Family.PEER)
+        return Expr(_core.wait_until(builder(), on_peer(value, peer), relation, node(expected), ordering, Family.PEER))
 
-    doc = f"Each thread waits until the element `value`, here or on `peer`, is {symbol} `expected`, or times out."
+    doc = f"Each thread waits until the element `value`, here or on `peer`, is {symbol} `expected`. Gives what it saw."
     return named(wait, f"wait_{relation.name.lower()}", doc)
 
 

@@ -87,6 +87,13 @@ class Rewriter(ast.NodeTransformer):
         """The names that a statement of the body binds."""
         self.declared: list[str] = []
         """The parameters that a statement such as `x: T.Tensor[...]` makes run-time arguments."""
+        self.typed: list[str] = []
+        """Those of them whose `dtype` is read before that statement takes effect."""
+        self._dtype_reads = [
+            (part.value.id, part.lineno)
+            for part in ast.walk(definition)
+            if isinstance(part, ast.Attribute) and part.attr == "dtype" and isinstance(part.value, ast.Name)
+        ]
         self.annotation_names: set[str] = set()
 
     def body(self) -> list[ast.stmt]:
@@ -169,6 +176,8 @@ class Rewriter(ast.NodeTransformer):
         if not isinstance(target, ast.Name) or target.id not in self._parameters or is_compile_time:
             return []
         self.declared.append(target.id)
+        if any(name == target.id and line <= (statement.end_lineno or line) for name, line in self._dtype_reads):
+            self.typed.append(target.id)
         self.annotation_names |= {part.id for part in ast.walk(annotation) if isinstance(part, ast.Name)}
         return [_assign(target.id, _call("declare", target.id, _load(target.id), self.visit(annotation)))]
 

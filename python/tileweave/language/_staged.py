@@ -46,7 +46,7 @@ class _Rewritten:
         code = function.__code__
         rewriter = Rewriter(definition, [*code.co_varnames, *code.co_cellvars, *code.co_freevars])
         self._body = rewriter.body()
-        self.declared, self.assigned = rewriter.declared, rewriter.assigned
+        self.declared, self.typed, self.assigned = rewriter.declared, rewriter.typed, rewriter.assigned
         self.annotation_names = rewriter.annotation_names | {
             part.id for annotation in annotations for part in ast.walk(annotation) if isinstance(part, ast.Name)
         }
@@ -62,6 +62,8 @@ class _Rewritten:
         """Compiles the body within a function that has the free names, and never runs that."""
         owner = _class_around(function)
         inner = f"class {owner}:\n  def {_STAGED_NAME}(): pass" if owner else f"def {_STAGED_NAME}(): pass"
+        if owner and owner not in free_names:
+            inner = f"global {owner}\n {inner}"  # The body may name its class.
         module = parse(f"def outer({', '.join((FRAME, *free_names))}):\n {inner}")
         staged = next(n for n in ast.walk(module) if isinstance(n, ast.FunctionDef) and n.name == _STAGED_NAME)
         given = self.source.definition.args
@@ -139,6 +141,15 @@ class StagedFunction:
     def declared(self) -> list[str]:
         """The parameters that the body annotates."""
         return self._rewritten.declared
+
+    @property
+    def typed(self) -> list[str]:
+        """Those of them that are asked for their `dtype` before that."""
+        return self._rewritten.typed
+
+    @property
+    def definition(self) -> ast.FunctionDef:
+        return self._rewritten.source.definition
 
     @property
     def assigned(self) -> set[str]:

@@ -18,11 +18,23 @@ from ._compiled import compiled
 from ._signals import AGREED, EPOCH, EPOCH_STEP, State, Team
 
 # The words of a descriptor. The ranks' digests must be equal, and their balances must add up to zero.
-# The rest is for error messages.
+# The rest is for error messages, and travels only if there is an error.
 DIGEST, BALANCE, OFFER, NUMBER_COUNT, NUMBERS, TEXT, DESCRIPTOR_WORDS = 0, 1, 2, 3, 4, 32, 80
-NO_OFFER = -1  # An offer counts from the rank's heap, and is aligned.
+_HEADER_WORDS = 3
+
+# A rank has a mailbox for each rank: a descriptor, a flag for that, and two headers. Barriers alternate between the
+# headers, since a rank can be one barrier ahead of another. The sign of a header's words flips each time they are
+# written, so they need no flag.
+_FLAG, _HEADERS = DESCRIPTOR_WORDS, DESCRIPTOR_WORDS + 1
+MAILBOX_WORDS = _HEADERS + 2 * _HEADER_WORDS
+_PAYLOAD = 2**62 - 1
+
+# An offer is the number of a region that all ranks have mapped, and an offset in it. Region 0 starts at address 0.
+NO_OFFER, REGION_SHIFT, REGIONS = 0, 52, 1024
 _TEXT_BYTES = (DESCRIPTOR_WORDS - TEXT) * 8
-_THREADS = 64
+_WARP = 32
+
+Descriptor = T.Tensor((DESCRIPTOR_WORDS,), "int64")
 
 
 def digest(text: str) -> int:
@@ -44,68 +56,93 @@ def decode_descriptor(descriptor: Sequence[int]) -> str:
     return " ".join([text, *numbers, *["..."] * (descriptor[NUMBER_COUNT] > len(numbers))])
 
 
+def mailbox_types(ranks: Any) -> tuple[Any, Any]:
+    """The mailboxes, and a report in host memory: whether there is a mismatch, and then its descriptors."""
+    return T.Tensor((ranks, MAILBOX_WORDS), "int64"), T.Tensor((ranks + 1, DESCRIPTOR_WORDS), "int64")
+
+
 @compiled()
 def barrier_kernel(team: Team) -> Any:
     ranks = T.dynamic("ranks")
+    Mailboxes, Report = mailbox_types(ranks)
 
     @T.prim_func
     def barrier(
         state: State,
-        descriptor: T.Tensor((DESCRIPTOR_WORDS,), "int64"),
-        # A rank can be one barrier ahead of another, so barriers alternate between two sets of mailboxes.
-        mailboxes: T.Tensor((2, ranks, DESCRIPTOR_WORDS), "int64"),
-        arrived: T.Tensor((ranks,), "int64"),
-        # In host memory: whether there is a mismatch to report, and then its descriptors.
-        report: T.Tensor((ranks + 1, DESCRIPTOR_WORDS), "int64"),
-        heaps: T.Tensor((ranks,), "int64"),  # Where each rank's is mapped here.
+        descriptor: Descriptor,
+        mailboxes: Mailboxes,
+        report: Report,
+        regions: T.Tensor((REGIONS, ranks), "int64"),  # Where each rank's are mapped here.
         offered: T.Tensor((ranks,), "int64"),  # The address here of each rank's offer, or 0.
         offer: T.int64,
         opens_call: T.bool,
         reports: T.bool,
     ) -> None:
-        with T.Kernel(1, threads=_THREADS):
-            thread, me = T.get_thread_binding(), team.me()
-            epoch = state[EPOCH] + EPOCH_STEP
-            turn = T.int32(epoch // EPOCH_STEP % 2)
-            if opens_call or state[AGREED] != 0:
-                for word in T.serial(thread, DESCRIPTOR_WORDS, _THREADS):
-                    mailboxes[turn, me, word] = offer if word == OFFER else descriptor[word]
-                T.sync_threads()
-                for peer in T.serial(ranks):
-                    if peer != me:
-                        team.put(mailboxes[turn, me, 0], mailboxes[turn, me, 0], DESCRIPTOR_WORDS, peer)
-                T.sync_threads()
-                for peer in T.serial(thread, ranks, _THREADS):
-                    team.set(arrived[me], epoch, peer)
-                for peer in T.serial(thread, ranks, _THREADS):
-                    team.wait(arrived[peer], epoch)
-                    theirs = mailboxes[turn, peer, OFFER]
-                    offered[peer] = 0 if theirs == NO_OFFER else heaps[peer] + theirs
-                T.sync_threads()
+        @T.macro
+        def note_offer(peer: Any, theirs: Any) -> None:
+            offered[peer] = regions[T.int32(theirs >> REGION_SHIFT), peer] + theirs % (1 << REGION_SHIFT)
 
-                if thread == 0:
-                    agreed = _descriptors_agree(mailboxes, turn)
+        with T.Kernel(1, threads=_WARP):
+            epoch = state[EPOCH] + EPOCH_STEP
+            if opens_call or state[AGREED] != 0:
+                agreed = meet(team, epoch, descriptor, mailboxes, offer, note_offer)
+                if not agreed:
+                    tell_mismatch(team, epoch, descriptor, mailboxes, report, reports)
+                T.sync_warp()
+                if T.get_thread_binding() == 0:
                     state[EPOCH], state[AGREED] = epoch, T.int64(agreed)
-                    if reports and not agreed:
-                        _report(mailboxes, turn, report)
 
     return barrier
 
 
 @T.macro
-def _descriptors_agree(mailboxes: Any, turn: Any) -> Any:
-    differences, balance = T.alloc_var("int64"), T.alloc_var("int64")
-    for rank in T.serial(mailboxes.shape[1]):
-        differences |= mailboxes[turn, rank, DIGEST] ^ mailboxes[turn, 0, DIGEST]
-        balance += mailboxes[turn, rank, BALANCE]
-    return differences == 0 and balance == 0
+def meet(team: Team, epoch: Any, descriptor: Any, mailboxes: Any, offer: Any = NO_OFFER, note_offer: Any = None) -> Any:
+    """The block's first warp exchanges headers with all ranks, and learns whether they agree.
+
+    Only a barrier that takes offers orders other accesses.
+    """
+    lane, words, orders = T.get_thread_binding(), mailboxes.shape[0] * _HEADER_WORDS, note_offer is not None
+    number = epoch // EPOCH_STEP
+    header, is_negative = _HEADERS + T.int32(number % 2) * _HEADER_WORDS, (number + 1) // 2 % 2 == 1
+    for i in T.serial(lane, words, _WARP):
+        word = i % _HEADER_WORDS
+        payload = (T.int64(offer) if word == OFFER else descriptor[word]) & _PAYLOAD
+        signed = ~payload if is_negative else payload
+        team.set(mailboxes[team.me(), header + word], signed, i // _HEADER_WORDS, publishes=orders)
+
+    own_digest = descriptor[DIGEST] & _PAYLOAD
+    differs, balance, theirs = T.alloc_var("int32"), T.alloc_var("uint64"), T.alloc_var("int64")
+    for i in T.serial(lane, words, _WARP):
+        peer, word = i // _HEADER_WORDS, i % _HEADER_WORDS
+        if is_negative:
+            theirs = ~team.wait(mailboxes[peer, header + word], 0, acquires=orders, is_less=True)
+        else:
+            theirs = team.wait(mailboxes[peer, header + word], 0, acquires=orders)
+        if word == DIGEST:
+            differs |= T.int32(theirs != own_digest)
+        elif word == BALANCE:
+            balance += T.uint64(theirs)
+        elif orders:
+            note_offer(peer, theirs)
+    any_differs, total = T.warp_reduce_bitor(differs), T.warp_reduce_sum(balance)
+    return any_differs == 0 and total & _PAYLOAD == 0
 
 
 @T.macro
-def _report(mailboxes: Any, turn: Any, report: Any) -> None:
-    is_pending = T.alloc_var("int64")
-    T.ld(report[0, 0], is_pending, scope="sys", sem="acquire")
-    if is_pending == 0:
-        for rank, word in T.grid(mailboxes.shape[1], DESCRIPTOR_WORDS):
-            report[rank + 1, word] = mailboxes[turn, rank, word]
-        T.st(report[0, 0], 1, scope="sys", sem="release")
+def tell_mismatch(team: Team, epoch: Any, descriptor: Any, mailboxes: Any, report: Any, reports: Any) -> None:
+    """The first warp collects all ranks' descriptors for the host, unless that has yet to read earlier ones."""
+    lane, ranks = T.get_thread_binding(), mailboxes.shape[0]
+    for peer in T.serial(lane, ranks, _WARP):
+        for word in T.serial(DESCRIPTOR_WORDS):
+            team.set(mailboxes[team.me(), word], descriptor[word], peer, publishes=False)
+        team.set(mailboxes[team.me(), _FLAG], epoch, peer)
+    if lane == 0:
+        value = T.alloc_var("int64")
+        for peer in T.serial(ranks):
+            team.wait(mailboxes[peer, _FLAG], epoch)
+        T.ld(report[0, 0], value, scope="sys", sem="acquire")
+        if reports and value == 0:
+            for peer, word in T.grid(ranks, DESCRIPTOR_WORDS):
+                T.ld(mailboxes[peer, word], value, scope="sys", sem="relaxed")
+                report[peer + 1, word] = value
+            T.st(report[0, 0], 1, scope="sys", sem="release")

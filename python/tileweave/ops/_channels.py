@@ -15,9 +15,8 @@ import tileweave.language as T
 
 from ._call import VECTOR_BYTES, Call
 from ._signals import FLAGS, Team
-from ._workspace import Arena
 
-_OUTBOX = 2  # The SHMEM family sends from memory, and not from registers.
+_OUTBOX = 2
 
 
 class BlockConfig(NamedTuple):
@@ -51,12 +50,11 @@ def slots_type(team: Team, channels: Any, members: Any, tile: tuple[int, ...], d
 
 def open_channels(
     call: Call, team: Team, members: int, wanted: int, tile: tuple[int, ...], dtype: Any, source: Any = None
-) -> tuple[Arena, Any]:
+) -> tuple[Any, ...]:
     """Runs the barrier, and returns the slots of as many of the `wanted` channels as there is room for."""
     channel_bytes = members * _slot_count(team) * math.prod(tile) * dtype.itemsize
     channels = call.piece(max(min(wanted, FLAGS // members), 1), channel_bytes, "channel", team)
-    arena = call.barrier(channels * channel_bytes, team, source)
-    return arena, arena.view((channels, members, _slot_count(team), *tile), dtype)
+    return call.reserve(((channels, members, _slot_count(team), *tile), dtype), team=team, source=source)
 
 
 class Channel:
@@ -69,13 +67,9 @@ class Channel:
     def _slot(self, member: Any, number: Any) -> Any:
         return self.slots[(self.index, member, number, *[0] * (len(self.slots.shape) - 3))]
 
-    @T.macro
     def send(self, tile: Any, member: Any, step: Any) -> None:
-        if self.team.stride is None:
-            T.copy(tile, self._slot(self.me, step % 2), dst_pe=member)
-        else:
-            T.copy(tile, self._slot(member, _OUTBOX))
-            self.team.put(self._slot(member, _OUTBOX), self._slot(self.me, step % 2), math.prod(tile.shape), member)
+        outbox = None if self.team.stride is None else self._slot(member, _OUTBOX)
+        self.team.send(tile, self._slot(self.me, step % 2), member, outbox)
 
     @T.macro
     def signal(self, step: Any, first: Any, count: Any) -> None:

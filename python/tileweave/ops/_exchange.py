@@ -22,7 +22,7 @@ from ._compiled import compiled, name_of
 from ._signals import AGREED, EPOCH, Flags, State, Team
 
 _MOST_UNITS = 2**31 - 2**26  # Kernels count a message's units in 32 bits, and a channel may look past the end.
-_UNGUARDED = {"tl.disable_safe_memory_legalize": True}  # Every access is under a test of its own.
+UNGUARDED = {"tl.disable_safe_memory_legalize": True}  # Every access is under a test of its own.
 
 
 class Unit(NamedTuple):
@@ -71,6 +71,23 @@ class Message(NamedTuple):
 
 
 @T.macro
+def _job(block: Any, me: Any, members: Any, channels: Any) -> tuple[Any, Any]:
+    """A block's partner and channel. Those that wait for another rank need the most in flight, so they start first."""
+    others = members - 1
+    is_own = block >= others * channels
+    partner = me if is_own else (me + 1 + block % T.max(others, 1)) % members
+    return partner, block - others * channels if is_own else block // T.max(others, 1)
+
+
+def _channel_count(call: Call, config: BlockConfig, members: int) -> int:
+    return call.workspace.multiprocessors * config.blocks_per_sm // max(members - 1, 1)
+
+
+def reads_in_place(offered: Any, partner: Any, me: Any) -> Any:
+    return (partner == me) | ((offered[partner] != 0) & (offered[me] != 0))
+
+
+@T.macro
 def fetch(channel: Channel, theirs: Message, incoming: Message) -> None:
     """This channel's share of a message that can be read where it is."""
     channels, _, _, units, width = channel.slots.shape
@@ -100,7 +117,7 @@ def swap(channel: Channel, partner: Any, outgoing: Message, incoming: Message) -
         incoming.write(arriving, first)
 
 
-@compiled(pass_configs=_UNGUARDED)
+@compiled(pass_configs=UNGUARDED)
 def _strided_kernel(team: Team, unit: Unit, config: BlockConfig, axes: int) -> Any:
     channels, members = T.dynamic("channels, members")
 
@@ -114,14 +131,15 @@ def _strided_kernel(team: Team, unit: Unit, config: BlockConfig, axes: int) -> A
         source: unit.tensor_type("source_units"),
         result: unit.tensor_type("result_units"),
     ) -> None:
-        with T.Kernel(members, channels, threads=config.threads) as (partner, index):
+        with T.Kernel(members * channels, threads=config.threads) as block:
             T.annotate_min_blocks_per_sm(config.blocks_per_sm)
+            partner, index = _job(block, team.me(), members, channels)
             extents = [_named(T.uint32(layout[0, axis])) for axis in range(1, 1 + axes)]
             count = T.int32(math.prod(extents))
             channel = Channel(team, slots, flags, state[EPOCH], index)
             incoming = Message(result, count, _strided(layout, 2, partner, extents))
             if state[AGREED] != 0:
-                if partner == channel.me or (offered[partner] != 0 and offered[channel.me] != 0):
+                if reads_in_place(offered, partner, channel.me):
                     # The partner's source is this one's, some way off.
                     distance = (offered[partner] - offered[channel.me]) // unit.bytes
                     fetch(channel, Message(source, count, _strided(layout, 1, channel.me, extents, distance)), incoming)
@@ -152,8 +170,8 @@ def _strided(layout: Any, side: int, member: Any, extents: Sequence[Any], origin
     return place
 
 
-@compiled(pass_configs=_UNGUARDED)
-def _rows_kernel(team: Team, unit: Unit, config: BlockConfig, picks: bool) -> Any:
+@compiled(pass_configs=UNGUARDED)
+def _rows_kernel(team: Team, unit: Unit, config: BlockConfig, picks: bool, leaves_offered: bool) -> Any:
     channels, members, picked = T.dynamic("channels, members, picked")
 
     @T.prim_func
@@ -164,19 +182,32 @@ def _rows_kernel(team: Team, unit: Unit, config: BlockConfig, picks: bool) -> An
         offsets: T.Tensor((2, members + 1), "int64"),  # Of each partner's rows: those that go, and those that come.
         row_units: T.uint32,
         rows: T.Tensor((members, picked), "int32"),
+        origins: T.Tensor((T.dynamic("arriving"),), "int32"),
+        offered: T.Tensor((T.dynamic("ranks"),), "int64"),
         source: unit.tensor_type("source_units"),
         result: unit.tensor_type("result_units"),
     ) -> None:
-        with T.Kernel(members, channels, threads=config.threads) as (partner, index):
+        with T.Kernel(members * channels, threads=config.threads) as block:
             T.annotate_min_blocks_per_sm(config.blocks_per_sm)
+            partner, index = _job(block, team.me(), members, channels)
             sent, received = offsets[0, partner] * row_units, offsets[1, partner] * row_units
             going = T.int32(offsets[0, partner + 1] * row_units - sent)
             coming = T.int32(offsets[1, partner + 1] * row_units - received)
-            place = _picked(rows, partner, row_units) if picks else lambda i: sent + i
+            place = _picked(lambda row: rows[partner, row], row_units) if picks else lambda i: sent + i
             outgoing, incoming = Message(source, going, place), Message(result, coming, lambda i: received + i)
             channel = Channel(team, slots, flags, state[EPOCH], index)
-            if state[AGREED] != 0:
-                if partner == channel.me:
+            is_readable = (picks or leaves_offered) and reads_in_place(offered, partner, channel.me)
+            if state[AGREED] != 0 and not (leaves_offered and is_readable):
+                if picks and is_readable and partner != channel.me:
+                    distance, first = (
+                        (offered[partner] - offered[channel.me]) // unit.bytes,
+                        T.int32(offsets[1, partner]),
+                    )
+                    theirs = _picked(lambda row: origins[first + row], row_units)
+                    fetch(channel, Message(source, coming, lambda i: distance + theirs(i)), incoming)
+                    channel.signal(0, partner, 1)  # Neither rank goes on while the other still reads its source.
+                    channel.wait(0, partner, 1)
+                elif partner == channel.me:
                     fetch(channel, outgoing, incoming)
                 else:
                     swap(channel, partner, outgoing, incoming)
@@ -184,8 +215,8 @@ def _rows_kernel(team: Team, unit: Unit, config: BlockConfig, picks: bool) -> An
     return exchange_rows
 
 
-def _picked(rows: Any, partner: Any, row_units: Any) -> Callable[[Any], Any]:
-    return lambda i: T.int64(rows[partner, T.uint32(i) // row_units]) * row_units + T.uint32(i) % row_units
+def _picked(row_at: Callable[[Any], Any], row_units: Any) -> Callable[[Any], Any]:
+    return lambda i: T.int64(row_at(T.int32(T.uint32(i) // row_units))) * row_units + T.uint32(i) % row_units
 
 
 @functools.lru_cache(1024)
@@ -221,16 +252,31 @@ def exchange(call: Call, source: Any, result: Any, team: Team | None = None) -> 
     config = config_for(call, members * units * unit.bytes, BULK_COPY)
     kernel = _strided_kernel(team, unit, config, len(layout) // 3 - 1)
     table = call.workspace.constant(layout).view(3, -1)
-    channels = min(cdiv(units, config.accesses), call.workspace.multiprocessors * config.blocks_per_sm // members)
+    channels = min(cdiv(units, config.accesses), _channel_count(call, config, members))
     arena, slots = open_channels(call, team, members, channels, (config.accesses, unit.width), unit.word, source)
     arguments = table, call.workspace.offered, unit.view(source), unit.view(result)
     call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)
 
 
-def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequence[int], rows: Any = None) -> Any:
+class Picks(NamedTuple):
+    """`rows[p]` names the rows that go to rank p. `origins`, if known, has the number that each arriving row had there."""
+
+    rows: Any
+    origins: Any = None
+
+
+def exchange_rows(
+    call: Call,
+    source: Any,
+    going: Sequence[int],
+    coming: Sequence[int],
+    picks: Picks | None = None,
+    leaves_offered: bool = False,
+) -> Any:
     """Sends `going[p]` rows to rank p, and returns the `coming[p]` rows of each in rank order.
 
-    They are consecutive rows of `source` or, with the int32 table `rows`, those that `rows[p]` names.
+    They are consecutive rows of `source`, or else the `picks`. With `leaves_offered` it leaves out the rows that this rank
+    can read in place.
     """
     result = source.new_empty((sum(coming), *source.shape[1:]))
     row_bytes = math.prod(source.shape[1:]) * source.element_size()
@@ -238,12 +284,22 @@ def exchange_rows(call: Call, source: Any, going: Sequence[int], coming: Sequenc
         return result
     team, members, unit = call.workspace.everyone, call.world.size, Unit.dividing(row_bytes)
     _check_length(call, max(*going, *coming) * row_bytes // unit.bytes, unit)
-    kernel = _rows_kernel(team, unit, BULK_COPY, rows is not None)
+    kernel = _rows_kernel(team, unit, BULK_COPY, picks is not None, leaves_offered)
     offsets = call.workspace.constant((0, *itertools.accumulate(going), 0, *itertools.accumulate(coming))).view(2, -1)
     # A rank knows only its own messages, so the channels cannot depend on their lengths.
-    channels = call.workspace.multiprocessors * BULK_COPY.blocks_per_sm // members
-    arena, slots = open_channels(call, team, members, channels, (BULK_COPY.accesses, unit.width), unit.word)
-    rows = source.new_empty((members, 0), dtype=torch.int32) if rows is None else rows
-    arguments = offsets, row_bytes // unit.bytes, rows, unit.view(source), unit.view(result)
+    channels = _channel_count(call, BULK_COPY, members)
+    rows, origins = picks or (None, None)
+    offer = source if leaves_offered or origins is not None else None
+    arena, slots = open_channels(call, team, members, channels, (BULK_COPY.accesses, unit.width), unit.word, offer)
+    origins = rows[0, :0] if origins is None and rows is not None else origins
+    arguments = (
+        offsets,
+        row_bytes // unit.bytes,
+        rows,
+        origins,
+        call.workspace.offered,
+        unit.view(source),
+        unit.view(result),
+    )
     call.launch(kernel, call.workspace.state, arena.flags, slots, *arguments, arena=arena)
     return result

@@ -6,19 +6,23 @@ from typing import Any
 
 import torch
 
-from .._torch._autograd import without_backward
 from ..distributed import World
 from ._call import Call
 from ._exchange import exchange
+from ._operator import operator
 
 
-@without_backward
 def sequence_to_heads(world: World, x: torch.Tensor, transpose: bool = False) -> torch.Tensor:
     """From this rank's part of the sequence to its part of the heads: the result is [B, H / R, S, D].
 
     `x` is [B, H, S / R, D] or, with `transpose`, [B, S / R, H, D]. It may have any type.
     """
-    with Call(world, "sequence_to_heads", x=x, transpose=bool(transpose)) as call:
+    return _sequence_to_heads(world, x, bool(transpose))
+
+
+@operator("Tensor, bool -> Tensor")
+def _sequence_to_heads(world: World, x: Any, transpose: bool) -> Any:
+    with Call(world, "sequence_to_heads", x=x, transpose=transpose) as call:
         x = call.tensor("x", x, "B, S / R, H, D" if transpose else "B, H, S / R, D")
         x = x.transpose(1, 2) if transpose else x
         batch, heads, length, dim = x.shape
@@ -27,13 +31,26 @@ def sequence_to_heads(world: World, x: torch.Tensor, transpose: bool = False) ->
         return result
 
 
-@without_backward
+@_sequence_to_heads.fake
+def _(world: World, x: Any, transpose: bool) -> Any:
+    batch, heads, length, dim = (x.transpose(1, 2) if transpose else x).shape
+    return x.new_empty(batch, heads // world.size, world.size * length, dim)
+
+
+_sequence_to_heads.backward()(lambda world, saved, gradient: {"x": heads_to_sequence(world, gradient, saved.transpose)})
+
+
 def heads_to_sequence(world: World, x: torch.Tensor, transpose: bool = True) -> torch.Tensor:
     """From this rank's part of the heads, [B, H / R, S, D], back to its part of the sequence.
 
     The result is [B, S / R, H, D] or, without `transpose`, [B, H, S / R, D].
     """
-    with Call(world, "heads_to_sequence", x=x, transpose=bool(transpose)) as call:
+    return _heads_to_sequence(world, x, bool(transpose))
+
+
+@operator("Tensor, bool -> Tensor")
+def _heads_to_sequence(world: World, x: Any, transpose: bool) -> Any:
+    with Call(world, "heads_to_sequence", x=x, transpose=transpose) as call:
         x = call.tensor("x", x, "B, H / R, S, D")
         batch, heads, length, dim = x.shape
         heads, length = world.size * heads, call.share(length, "positions of the sequence")
@@ -41,6 +58,15 @@ def heads_to_sequence(world: World, x: torch.Tensor, transpose: bool = True) -> 
         by_heads = result.transpose(1, 2) if transpose else result
         exchange(call, _parts(x, 2, world.size), _parts(by_heads, 1, world.size))
         return result
+
+
+@_heads_to_sequence.fake
+def _(world: World, x: Any, transpose: bool) -> Any:
+    heads, length = world.size * x.shape[1], x.shape[2] // world.size
+    return x.new_empty(x.shape[0], *((length, heads) if transpose else (heads, length)), x.shape[3])
+
+
+_heads_to_sequence.backward()(lambda world, saved, gradient: {"x": sequence_to_heads(world, gradient, saved.transpose)})
 
 
 def _parts(x: Any, axis: int, ranks: int) -> Any:

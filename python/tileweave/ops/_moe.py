@@ -1,26 +1,26 @@
 """Expert parallelism: tokens go to the ranks of their experts, and their results come back and are added up."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
-import operator
+from operator import index
 from typing import Any, NamedTuple
 
 import torch
 
-import tileweave.language as T
-
-from .._torch._autograd import without_backward
 from ..distributed import World
-from ..math import cdiv
-from ._call import Call
-from ._collectives import declare_counts, describe_rows, swap_counts
-from ._compiled import compiled, name_of
-from ._exchange import exchange_rows
-from ._reduction import SUMMABLE, sum_type
+from ._call import VECTOR_BYTES, Call
+from ._collectives import declare_counts, describe_rows, gather
+from ._compiled import name_of
+from ._exchange import Picks, exchange_rows
+from ._moe_kernels import combining_kernel, routing_kernel
+from ._operator import Saved, operator
+from ._summation import SUMMABLE
 
-_INDICES = torch.int64, torch.int32
-_TOKENS_PER_STEP = 256
-_COLUMNS_PER_BLOCK = 1024
+INDICES = torch.int64, torch.int32
+_ROUTES = "Tensor, Tensor, Tensor, Tensor"
+_KEPT = "tokens", "places", "origins", "counts"
 
 
 class MoeLayout(NamedTuple):
@@ -31,21 +31,31 @@ class MoeLayout(NamedTuple):
     is_token_in_rank: torch.Tensor
 
 
+class _Routes(NamedTuple):
+    tokens: torch.Tensor  # [R, T]: the tokens that go to each rank, in order.
+    places: torch.Tensor  # [R, T]: each token's place among them, or -1.
+    origins: torch.Tensor  # The number that each arriving token has on its own rank.
+    counts: (
+        torch.Tensor
+    )  # On the host, for each rank: the tokens that go, those that come, and where the first land there.
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class MoeHandle:
-    """The routes of one dispatch, for any number of later dispatches and combines.
-
-    Attributes:
-        layout: Of this rank's tokens.
-        send_counts: How many tokens go to each rank.
-        recv_counts: How many come from each.
-    """
+    """The routes of one dispatch, for any number of later dispatches and combines. `layout` is of this rank's tokens."""
 
     layout: MoeLayout
-    send_counts: tuple[int, ...]
-    recv_counts: tuple[int, ...]
-    _tokens: torch.Tensor = dataclasses.field(repr=False)  # [R, T]: the tokens that go to each rank, in order.
-    _places: torch.Tensor = dataclasses.field(repr=False)  # [R, T]: each token's place among them, or -1.
+    _routes: _Routes = dataclasses.field(repr=False)
+
+    @property
+    def send_counts(self) -> tuple[int, ...]:
+        """How many tokens go to each rank."""
+        return tuple(self._routes.counts[0].tolist())
+
+    @property
+    def recv_counts(self) -> tuple[int, ...]:
+        """How many come from each."""
+        return tuple(self._routes.counts[1].tolist())
 
 
 class MoeDispatch(NamedTuple):
@@ -58,92 +68,34 @@ class MoeDispatch(NamedTuple):
     handle: MoeHandle
 
 
-@compiled()
-def _routing_kernel(index_type: str) -> Any:
-    ranks, tokens, topk, local_experts = T.dynamic("ranks, tokens, topk, local_experts")
+class _Routing:
+    """Where this rank's tokens go, worked out on the device."""
 
-    @T.prim_func
-    def route(
-        topk_idx: T.Tensor((tokens, topk), index_type),
-        # Zeros at first. For each rank: its experts' tokens, all its tokens, and the choices that are no expert.
-        counts: T.Tensor((ranks, local_experts + 2), "int32"),
-        chosen: T.Tensor((ranks, tokens), "int32"),
-        places: T.Tensor((ranks, tokens), "int32"),
-    ) -> None:
-        with T.Kernel(ranks, threads=_TOKENS_PER_STEP) as rank:
-            running = T.alloc_shared((_TOKENS_PER_STEP,), "int32")
-            thread, so_far = T.get_thread_binding(), T.alloc_var("int32")
-            for first in T.serial(0, tokens, _TOKENS_PER_STEP):
-                token = first + thread
-                goes: Any = T.alloc_var("int32")
-                for choice in T.serial(topk if token < tokens else 0):
-                    expert = topk_idx[token, choice]
-                    if expert < -1 or expert >= ranks * local_experts:
-                        T.atomic_add(counts[rank, local_experts + 1], 1)
-                    elif expert // local_experts == rank:
-                        T.atomic_add(counts[rank, expert % local_experts], 1)
-                        goes = 1
-                running[thread] = goes
-                T.cumsum(running)
-                place = so_far + running[thread] - 1
-                places[rank, token] = place if goes else -1
-                if goes:
-                    chosen[rank, place] = token
-                so_far += running[_TOKENS_PER_STEP - 1]
-            if thread == 0:
-                counts[rank, local_experts] = so_far
-
-    return route
-
-
-@compiled()
-def _combining_kernel(dtype: Any) -> Any:
-    ranks, tokens, copies, columns = T.dynamic("ranks, tokens, copies, columns")
-
-    @T.prim_func
-    def add_copies(
-        returned: T.Tensor((copies, columns), name_of(dtype)),
-        offsets: T.Tensor((ranks,), "int64"),
-        places: T.Tensor((ranks, tokens), "int32"),
-        result: T.Tensor((tokens, columns), name_of(dtype)),
-    ) -> None:
-        with T.Kernel(tokens, T.ceildiv(columns, _COLUMNS_PER_BLOCK), threads=128) as (token, part):
-            total = T.alloc_fragment((_COLUMNS_PER_BLOCK,), sum_type(dtype))
-            first = part * _COLUMNS_PER_BLOCK
-            T.clear(total)
-            for rank in T.serial(ranks):
-                place = places[rank, token]
-                if place >= 0:
-                    row = T.int32(offsets[rank]) + place
-                    for i in T.Parallel(_COLUMNS_PER_BLOCK):
-                        total[i] += returned[row, first + i].astype(total.dtype)
-            T.copy(total, result[token, first])
-
-    return add_copies
-
-
-class _Routes:
     def __init__(self, call: Call, topk_idx: Any, num_experts: Any) -> None:
-        self.experts = operator.index(num_experts)
+        self.experts = index(num_experts)
         call.require(self.experts > 0, f"num_experts must be positive, but is {num_experts}")
         self.local_experts = call.share(self.experts, "experts")
-        self.topk_idx = call.tensor("topk_idx", topk_idx, "T, k", _INDICES)
-        ranks = call.world.size
-        self.counts = topk_idx.new_zeros((ranks, self.local_experts + 2), dtype=torch.int32)
-        self.tokens, self.places = topk_idx.new_empty((2, ranks, len(topk_idx)), dtype=torch.int32)
-        call.launch(_routing_kernel(name_of(topk_idx.dtype)), self.topk_idx, self.counts, self.tokens, self.places)
+        self.topk_idx = call.tensor("topk_idx", topk_idx, "T, k", INDICES)
+        self.counts, self.tokens, self.places = _empty_routing(call.world, topk_idx, self.experts)
+        call.launch(
+            routing_kernel(name_of(topk_idx.dtype)), self.topk_idx, self.counts.zero_(), self.tokens, self.places
+        )
 
-    def layout(self) -> MoeLayout:
-        per_rank, per_expert = self.counts[:, -2].contiguous(), self.counts[:, :-2].flatten()
-        return MoeLayout(per_rank, per_expert, (self.places >= 0).T.contiguous())
-
-    def read_counts(self, call: Call) -> tuple[int, ...]:
-        """The tokens for each rank. The host waits for them."""
-        *_, per_rank, strays = self.counts.T.tolist()
-        if strays[0] > 0:
+    def check(self, call: Call) -> None:
+        """The host waits."""
+        if self.counts[0, -1].item() > 0:
             stray = self.topk_idx[(self.topk_idx < -1) | (self.topk_idx >= self.experts)][0].item()
             call.require(False, f"`topk_idx` holds {stray}, which is neither -1 nor one of {self.experts} experts")
-        return tuple(per_rank)
+
+
+def _empty_routing(world: World, topk_idx: Any, experts: int) -> tuple[Any, Any, Any]:
+    shapes = (world.size, experts // world.size + 2), *[(world.size, topk_idx.shape[0])] * 2
+    counts, tokens, places = (topk_idx.new_empty(shape, dtype=torch.int32) for shape in shapes)
+    return counts, tokens, places
+
+
+def _layout(counts: Any, places: Any) -> MoeLayout:
+    return MoeLayout(counts[:, -2].contiguous(), counts[:, :-2].flatten(), (places >= 0).T.contiguous())
 
 
 def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLayout:
@@ -151,16 +103,25 @@ def moe_layout(world: World, topk_idx: torch.Tensor, num_experts: int) -> MoeLay
 
     It does not communicate. Outside a graph, the host waits in order to check the indices; in one, the GPU asserts.
     """
+    counts, _, places = _moe_layout(world, topk_idx, num_experts)
+    return _layout(counts, places)
+
+
+@operator("Tensor, int -> (Tensor, Tensor, Tensor)")
+def _moe_layout(world: World, topk_idx: Any, num_experts: int) -> tuple[Any, Any, Any]:
     call = Call(world, "moe_layout")
-    routes = _Routes(call, topk_idx, num_experts)
-    if call.is_captured:
-        torch._assert_async(routes.counts[0, -1] == 0, "moe_layout: `topk_idx` holds a number that is no expert")
-    else:
-        routes.read_counts(call)
-    return routes.layout()
+    with world.use():
+        routing = _Routing(call, topk_idx, num_experts)
+        if call.is_captured:
+            torch._assert_async(routing.counts[0, -1] == 0, "moe_layout: `topk_idx` holds a number that is no expert")
+        else:
+            routing.check(call)
+    return routing.counts, routing.tokens, routing.places
 
 
-@without_backward
+_moe_layout.fake(_empty_routing)
+
+
 def moe_dispatch(
     world: World,
     x: torch.Tensor,
@@ -182,80 +143,131 @@ def moe_dispatch(
         expert_alignment: What the counts for each expert are rounded up to.
     """
     if handle is not None:
-        with Call(world, "moe_dispatch", x=describe_rows(x), has_handle=True) as call:
-            call.require(topk_idx is None and topk_weights is None, "a handle takes the place of the experts' choices")
-            x = _rows(call, "x", x, _checked(call, handle)._places.shape[1], "tokens of the handle")
-            declare_counts(call, handle.send_counts, handle.recv_counts)
-            return exchange_rows(call, x, handle.send_counts, handle.recv_counts, handle._tokens)
+        is_alone = topk_idx is None and topk_weights is None
+        routes = _routes_of(
+            world, "moe_dispatch", handle, "" if is_alone else "a handle takes the place of the experts' choices"
+        )
+        return _moe_dispatch(world, x, *routes)
 
-    terms = {"x": describe_rows(x), "topk_idx": describe_rows(topk_idx), "topk_weights": describe_rows(topk_weights)}
-    with Call(world, "moe_dispatch", **terms, num_experts=num_experts) as call:
-        call.require(topk_idx is not None and num_experts is not None, "it needs topk_idx and num_experts, or a handle")
-        call.require(operator.index(expert_alignment) > 0, f"the alignment must be positive, not {expert_alignment}")
-        if call.is_captured:
-            raise RuntimeError("moe_dispatch waits for its counts; to capture it in a graph, pass a handle")
-        routes = _Routes(call, topk_idx, num_experts)
-        x = _rows(call, "x", x, len(routes.topk_idx), "tokens of `topk_idx`")
-        if topk_weights is not None:
-            topk_weights = call.tensor("topk_weights", topk_weights)
-            shape, wanted = tuple(topk_weights.shape), tuple(routes.topk_idx.shape)
-            call.require(shape == wanted, f"`topk_weights` has shape {shape}, but `topk_idx` has {wanted}")
-        return _dispatch(call, routes, x, topk_weights, expert_alignment)
-
-
-def _dispatch(call: Call, routes: _Routes, x: Any, weights: Any, alignment: int) -> MoeDispatch:
-    going = routes.read_counts(call)
-    *per_expert, coming, _ = zip(*swap_counts(call, routes.counts), strict=True)
-    recv_x = exchange_rows(call, x, going, coming, routes.tokens)
-    experts = exchange_rows(call, routes.topk_idx, going, coming, routes.tokens)
-    if weights is not None:
-        weights = exchange_rows(call, weights, going, coming, routes.tokens)
-
-    experts -= call.world.rank * routes.local_experts
-    is_foreign = (experts < 0) | (experts >= routes.local_experts)
+    shape = topk_weights.shape if isinstance(topk_weights, torch.Tensor) else None
+    *tables, counts, experts, per_expert = _moe_route(world, topk_idx, num_experts, expert_alignment, shape)
+    routes = _Routes(*tables)
+    recv_x = _moe_dispatch(world, x, *routes)
+    if topk_weights is not None:
+        topk_weights = _moe_dispatch(world, topk_weights, *routes).masked_fill(experts < 0, 0)
     return MoeDispatch(
-        recv_x,
-        experts.masked_fill_(is_foreign, -1),
-        None if weights is None else weights.masked_fill_(is_foreign, 0),
-        [cdiv(sum(counts), alignment) * alignment for counts in per_expert],
-        MoeHandle(routes.layout(), going, coming, routes.tokens, routes.places),
+        recv_x, experts, topk_weights, per_expert.tolist(), MoeHandle(_layout(counts, routes.places), routes)
     )
 
 
-@without_backward
 def moe_combine(world: World, x: torch.Tensor, handle: MoeHandle, topk_weights: torch.Tensor | None = None) -> Any:
     """Returns each row of `x` to where its dispatch came from. A token gets the unweighted sum of its copies.
 
     They are added in rank order and in at least float32. With `topk_weights`, which are added likewise, the result is a
     pair. The host does not wait.
     """
-    with Call(world, "moe_combine", x=describe_rows(x), topk_weights=describe_rows(topk_weights)) as call:
-        rows = sum(_checked(call, handle).recv_counts)
-        given = {"x": x} if topk_weights is None else {"x": x, "topk_weights": topk_weights}
-        parts = [_rows(call, name, part, rows, "tokens that arrived", SUMMABLE) for name, part in given.items()]
-        declare_counts(call, handle.recv_counts, handle.send_counts)
-        sums = [_combine(call, part, handle) for part in parts]
-        return sums[0] if topk_weights is None else tuple(sums)
+    routes = _routes_of(world, "moe_combine", handle)
+    total = _moe_combine(world, x, *routes)
+    return total if topk_weights is None else (total, _moe_combine(world, topk_weights, *routes))
 
 
-def _combine(call: Call, x: Any, handle: MoeHandle) -> Any:
-    kernel = _combining_kernel(x.dtype)
-    returned = exchange_rows(call, x, handle.recv_counts, handle.send_counts)
-    offsets = call.workspace.constant((0, *itertools.accumulate(handle.send_counts[:-1])))
-    result = x.new_empty(handle._places.shape[1], x.shape[1])
-    call.launch(kernel, returned, offsets, handle._places, result)
-    return result
+def _routes_of(world: World, name: str, handle: Any, complaint: str = "") -> _Routes:
+    if complaint or not isinstance(handle, MoeHandle):
+        with Call(world, name) as call:  # It tells the other ranks.
+            call.require(not complaint, complaint)
+            raise TypeError(f"{name}: `handle` must come from moe_dispatch, but is a {type(handle).__name__}")
+    return handle._routes
 
 
-def _checked(call: Call, handle: Any) -> MoeHandle:
-    if not isinstance(handle, MoeHandle):
-        raise TypeError(f"{call.name}: `handle` must come from moe_dispatch, but is a {type(handle).__name__}")
-    ranks = len(handle.send_counts)
-    call.require(ranks == call.world.size, f"the handle is for {ranks} ranks, and not {call.world.size}")
-    return handle
+@operator(f"Tensor, int, int, SymInt[]? -> ({_ROUTES}, Tensor, Tensor, Tensor)")
+def _moe_route(world: World, topk_idx: Any, num_experts: Any, alignment: int, weights_shape: Any) -> tuple[Any, ...]:
+    """The routes, this rank's counts, the experts of the tokens that arrive, and on the host each expert's tokens."""
+    with Call(world, "moe_dispatch", topk_idx=describe_rows(topk_idx), num_experts=num_experts) as call:
+        call.require(topk_idx is not None and num_experts is not None, "it needs topk_idx and num_experts, or a handle")
+        call.require(index(alignment) > 0, f"the alignment must be positive, not {alignment}")
+        if call.is_captured:
+            raise RuntimeError("moe_dispatch waits for its counts; to capture it in a graph, pass a handle")
+        routing = _Routing(call, topk_idx, num_experts)
+        shape, wanted = tuple(weights_shape or topk_idx.shape), tuple(topk_idx.shape)
+        call.require(shape == wanted, f"`topk_weights` has shape {shape}, but `topk_idx` has {wanted}")
+        routing.check(call)
+
+        everyones = gather(call, routing.counts)
+        call.confirm()
+        everyones, me = everyones.cpu().long(), world.rank
+        counts = torch.stack([everyones[me, :, -2], everyones[:, me, -2], everyones[:me, :, -2].sum(0)])
+        numbers = torch.arange(len(topk_idx), dtype=topk_idx.dtype, device=world.device)
+        numbered = torch.cat([numbers[:, None], routing.topk_idx], dim=1)
+        arrived = exchange_rows(call, numbered, counts[0].tolist(), counts[1].tolist(), Picks(routing.tokens))
+        experts = arrived[:, 1:] - me * routing.local_experts
+        experts = experts.masked_fill((experts < 0) | (experts >= routing.local_experts), -1).contiguous()
+        per_expert = -(-everyones[:, me, :-2].sum(0) // alignment) * alignment
+        origins = arrived[:, 0].int().clone(memory_format=torch.contiguous_format)
+        return routing.tokens, routing.places, origins, counts, routing.counts, experts, per_expert
 
 
-def _rows(call: Call, name: str, value: Any, rows: int, what: str, dtypes: Any = None) -> Any:
-    tensor = call.tensor(name, value, "tokens, columns", dtypes)
-    call.require(len(tensor) == rows, f"`{name}` has {len(tensor)} rows for the {rows} {what}")
-    return tensor
+@_moe_route.fake
+def _(world: World, topk_idx: Any, num_experts: int, *_: Any) -> tuple[Any, ...]:
+    counts, tokens, places = _empty_routing(world, topk_idx, num_experts)
+    arriving, on_host = torch.library.get_ctx().new_dynamic_size(), {"dtype": torch.int64, "device": "cpu"}
+    routes = _Routes(tokens, places, tokens.new_empty(arriving), torch.empty(3, world.size, **on_host))
+    return (
+        *routes,
+        counts,
+        topk_idx.new_empty(arriving, topk_idx.shape[1]),
+        torch.empty(num_experts // world.size, **on_host),
+    )
+
+
+@operator(f"Tensor, {_ROUTES} -> Tensor")
+def _moe_dispatch(world: World, x: Any, tokens: Any, places: Any, origins: Any, counts: Any) -> Any:
+    with Call(world, "moe_dispatch", x=describe_rows(x)) as call:
+        going, coming, _ = _checked_counts(call, counts)
+        x = _rows(call, x, places.shape[1], "tokens that were routed")
+        declare_counts(call, going, coming)
+        return exchange_rows(call, x, going, coming, Picks(tokens, origins))
+
+
+@operator(f"Tensor, {_ROUTES} -> Tensor")
+def _moe_combine(world: World, x: Any, tokens: Any, places: Any, origins: Any, counts: Any) -> Any:
+    with Call(world, "moe_combine", x=describe_rows(x)) as call:
+        went, came, landed = _checked_counts(call, counts)
+        x = _rows(call, x, sum(came), "tokens that arrived", SUMMABLE)
+        declare_counts(call, came, went)
+        result, workspace = x.new_empty(places.shape[1], x.shape[1]), call.workspace
+        if x.shape[1] > 0:
+            returned = exchange_rows(call, x, came, went, leaves_offered=True)
+            width = VECTOR_BYTES // x.element_size() if x.shape[1] * x.element_size() % VECTOR_BYTES == 0 else 1
+            offsets = workspace.constant((*landed, 0, *itertools.accumulate(went[:-1]))).view(2, -1)
+            tensors = x.view(-1, width), returned.view(-1, width), offsets, places, result.unflatten(1, (-1, width))
+            call.launch(combining_kernel(x.dtype, width), workspace.state, workspace.offered, *tensors, world.rank)
+            call.barrier()  # No rank goes on while another still reads its `x`.
+        return result
+
+
+_moe_dispatch.fake(lambda world, x, tokens, places, origins, counts: x.new_empty(origins.shape[0], x.shape[1]))
+_moe_combine.fake(lambda world, x, tokens, places, origins, counts: x.new_empty(places.shape[1], x.shape[1]))
+
+
+@_moe_dispatch.backward(*_KEPT)
+def _(world: World, saved: Saved, gradient: Any) -> dict[str, Any]:
+    return {"x": _moe_combine(world, gradient, saved.tokens, saved.places, saved.origins, saved.counts)}
+
+
+@_moe_combine.backward(*_KEPT)
+def _(world: World, saved: Saved, gradient: Any) -> dict[str, Any]:
+    return {"x": _moe_dispatch(world, gradient, saved.tokens, saved.places, saved.origins, saved.counts)}
+
+
+def _checked_counts(call: Call, counts: Any) -> list[list[int]]:
+    call.require(
+        counts.shape[1] == call.world.size, f"the handle is for {counts.shape[1]} ranks, and not {call.world.size}"
+    )
+    rows: list[list[int]] = counts.tolist()
+    return rows
+
+
+def _rows(call: Call, x: Any, rows: int, what: str, dtypes: Any = None) -> Any:
+    x = call.tensor("x", x, "tokens, columns", dtypes)
+    call.require(len(x) == rows, f"`x` has {len(x)} rows for the {rows} {what}")
+    return x

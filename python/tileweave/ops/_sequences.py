@@ -18,6 +18,8 @@ from ._tiles import Tiling
 
 # The words that describe a tile of queries. Its row i sees the keys up to DIAGONAL + i, if attention is causal.
 FIRST_QUERY, END_QUERY, FIRST_KEY, KEYS, DIAGONAL, TILE_WORDS = range(6)
+# Those that describe a tile of a rank's own keys: the number of its chunk among the rank's, and its rows.
+CHUNK, FIRST_ROW, END_ROW, KEY_TILE_WORDS = range(4)
 _THREADS = 128
 _MIXER = 0x2545F4914F6CDD1D
 
@@ -73,17 +75,51 @@ def _mix(state: Any, value: Any) -> Any:
     return product ^ (product >> 29)
 
 
-def tile_count(queries: int, chunks: int, tiling: Tiling) -> int:
+class Chunks:
+    """Inside a kernel: where the chunks of sequence `s` are. A rank has `parts` of them."""
+
+    def __init__(self, cu_q: Any, cu_k: Any, s: Any, ranks: Any, parts: Any) -> None:
+        self._s, self._ranks, self._parts = s, ranks, parts
+        self._q_begin, self._k_begin = T.int32(cu_q[s]), T.int32(cu_k[s])
+        self.all_keys = T.int32(cu_k[s + 1]) - self._k_begin
+        self.queries, self.keys = (T.int32(cu_q[s + 1]) - self._q_begin) // parts, self.all_keys // (ranks * parts)
+
+    def first_query_row(self, part: Any) -> Any:
+        return self._q_begin + part * self.queries
+
+    def first_key_row(self, part: Any) -> Any:
+        return self._k_begin // self._ranks + part * self.keys
+
+    def first_query_place(self, part: Any, tile_rows: Any) -> Any:
+        return self.first_query_row(part) // tile_rows + self._s * self._parts + part
+
+    def first_key_place(self, part: Any, tile_rows: Any) -> Any:
+        return self.first_key_row(part) // tile_rows + self._s * self._parts + part
+
+    def first_gathered(self, padding: Any) -> Any:
+        return self._k_begin + self._s * padding
+
+    def key_position(self, rank: Any, part: Any) -> Any:
+        return self._number(rank, part) * self.keys
+
+    def diagonal(self, rank: Any, part: Any) -> Any:
+        """The last key that the chunk's first query sees, if attention is causal."""
+        return (self._number(rank, part) - self._ranks * self._parts) * self.queries + self.all_keys
+
+    def _number(self, rank: Any, part: Any) -> Any:
+        return T.if_then_else(part == 0, rank, 2 * self._ranks - 1 - rank)
+
+
+def tile_count(rows: int, chunks: int, tiling: Tiling) -> int:
     """Each chunk's tiles get places of their own without a prefix sum, so some places stay empty."""
-    return queries // tiling.rows + chunks
+    return rows // tiling.rows + chunks
 
 
 @compiled()
 def indexing_kernel(dtype: str) -> Any:
-    """Fills the table of query tiles and that of gathered rows, and zeros the padding after each sequence."""
-    sequences, tile_places, shards, keys, planes, padded, dim = T.dynamic(
-        "sequences, tile_places, shards, keys, planes, padded, dim"
-    )
+    """Fills the tables of query tiles, of key tiles and of gathered rows, and zeros the padding after each sequence."""
+    sequences, tile_places, key_places, shards = T.dynamic("sequences, tile_places, key_places, shards")
+    keys, planes, padded, dim = T.dynamic("keys, planes, padded, dim")
 
     @T.prim_func
     def index_sequences(
@@ -95,34 +131,38 @@ def indexing_kernel(dtype: str) -> Any:
         parts: T.int32,
         tile_rows: T.int32,
         tile_columns: T.int32,
-        tiles: T.Tensor((tile_places, TILE_WORDS), "int32"),  # Zeros at first.
+        tiles: T.Tensor((tile_places, TILE_WORDS), "int32"),  # Zeros at first,
+        key_tiles: T.Tensor((key_places, KEY_TILE_WORDS), "int32"),  # and so is this. It may have no places.
         places: T.Tensor((shards, keys), "int32"),  # The gathered row of each key: of this rank, or of every rank.
         gathered: T.Tensor((planes, padded, dim), dtype),
     ) -> None:
         with T.Kernel(sequences, T.max(planes, shards), threads=_THREADS) as (s, job):
-            thread = T.get_thread_binding()
-            q_begin, k_begin = T.int32(cu_q[s]), T.int32(cu_k[s])
-            q_chunk, k_length = (T.int32(cu_q[s + 1]) - q_begin) // parts, T.int32(cu_k[s + 1]) - k_begin
-            k_chunk, first_key = k_length // (ranks * parts), k_begin + s * tile_columns
-
+            thread, chunks = T.get_thread_binding(), Chunks(cu_q, cu_k, s, ranks, parts)
+            first_key = chunks.first_gathered(tile_columns)
             if state[AGREED] != 0:
                 for i in T.serial(thread, tile_columns * dim, _THREADS):
-                    gathered[job, first_key + k_length + i // dim, i % dim] = 0
+                    gathered[job, first_key + chunks.all_keys + i // dim, i % dim] = 0
                 for part in T.serial(parts):
-                    start = first_key + _chunk(rank if shards == 1 else job, ranks, part) * k_chunk
-                    for i in T.serial(thread, k_chunk if job < shards else 0, _THREADS):
-                        places[job, k_begin // ranks + part * k_chunk + i] = start + i
+                    own, start = (
+                        chunks.first_key_row(part),
+                        first_key + chunks.key_position(rank if shards == 1 else job, part),
+                    )
+                    for i in T.serial(thread, chunks.keys if job < shards else 0, _THREADS):
+                        places[job, own + i] = start + i
 
-                    first = q_begin + part * q_chunk
-                    diagonal = (_chunk(rank, ranks, part) - ranks * parts) * q_chunk + k_length
-                    for t in T.serial(thread, T.ceildiv(q_chunk, tile_rows) if job == 0 else 0, _THREADS):
-                        place = first // tile_rows + s * parts + part + t
-                        tiles[place, FIRST_QUERY], tiles[place, END_QUERY] = first + t * tile_rows, first + q_chunk
-                        tiles[place, FIRST_KEY], tiles[place, KEYS] = first_key, k_length
-                        tiles[place, DIAGONAL] = diagonal + t * tile_rows
+                    for t in T.serial(thread, T.ceildiv(chunks.keys, tile_rows) if job == 0 else 0, _THREADS):
+                        place = chunks.first_key_place(part, tile_rows) + t
+                        key_tiles[place, CHUNK] = s * parts + part
+                        key_tiles[place, FIRST_ROW], key_tiles[place, END_ROW] = own + t * tile_rows, own + chunks.keys
+
+                    first = chunks.first_query_row(part)
+                    for t in T.serial(thread, T.ceildiv(chunks.queries, tile_rows) if job == 0 else 0, _THREADS):
+                        place = chunks.first_query_place(part, tile_rows) + t
+                        tiles[place, FIRST_QUERY], tiles[place, END_QUERY] = (
+                            first + t * tile_rows,
+                            first + chunks.queries,
+                        )
+                        tiles[place, FIRST_KEY], tiles[place, KEYS] = first_key, chunks.all_keys
+                        tiles[place, DIAGONAL] = chunks.diagonal(rank, part) + t * tile_rows
 
     return index_sequences
-
-
-def _chunk(rank: Any, ranks: Any, part: Any) -> Any:
-    return T.if_then_else(part == 0, rank, 2 * ranks - 1 - rank)

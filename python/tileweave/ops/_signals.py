@@ -3,12 +3,14 @@
 No flag is ever cleared. Each kernel gets an epoch that exceeds every value left in any flag, and counts up from it.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import tileweave.language as T
 
 EPOCH_STEP = 1 << 22  # How far one kernel may count.
 FLAGS = 4096
+COUNTERS = FLAGS // 2  # In a kernel with senders, the flags from here on count them.
 
 # The words of a rank's state, which only barriers write.
 EPOCH, AGREED = 0, 1
@@ -38,29 +40,46 @@ class Team(NamedTuple):
         else:
             T.putmem_block(T.address_of(place), T.address_of(source), count * source.dtype.bytes, self.pe(member))
 
-    def set(self, flag: Any, value: Any, member: Any) -> None:
-        """One thread publishes what its block wrote before the last barrier."""
+    def send(self, tile: Any, place: Any, member: Any, outbox: Any, count: Any = None) -> None:
+        """The block copies a tile to the corner `place` on that member, where its first `count` elements are in a row.
+
+        The SHMEM family sends from memory and not from registers, so for it the tile passes through the corner `outbox`.
+        """
         if self.stride is None:
-            T.st(flag, value, scope="sys", sem="release", dst_pe=member)
+            T.copy(tile, place, dst_pe=member)
+        else:
+            T.copy(tile, outbox)
+            self.put(outbox, place, math.prod(tile.shape) if count is None else count, member)
+
+    def complete(self) -> None:
+        """Waits until the block's puts have arrived. Stores need no such wait."""
+        if self.stride is not None:
+            T.quiet()
+
+    def set(self, flag: Any, value: Any, member: Any, publishes: bool = True) -> None:
+        """One thread stores a word, and publishes what its block wrote before the last barrier."""
+        if self.stride is None:
+            T.st(flag, value, scope="sys", sem="release" if publishes else "relaxed", dst_pe=member)
         else:
             T.fence()
             T.signal_op(T.address_of(flag), value, T.Amo.SIGNAL_SET, self.pe(member))
 
-    def wait(self, flag: Any, value: Any) -> None:
+    def wait(self, flag: Any, value: Any, acquires: bool = True, is_less: bool = False) -> Any:
+        """Until the flag is at least `value`, or else less. Gives what it saw."""
         if self.stride is None:
-            T.wait_ge(flag, value)
-        else:
-            T.signal_wait_until(T.address_of(flag), T.CmpType.GE, value)
+            wait = T.wait_lt if is_less else T.wait_ge
+            return wait(flag, value, semantics="acquire" if acquires else "volatile")
+        return T.int64(T.signal_wait_until(T.address_of(flag), T.CmpType.LT if is_less else T.CmpType.GE, value))
 
 
 NODE, JOB = Team(), Team(stride=1)
 
 
 @T.macro
-def arrive(flags: Any, index: Any, epoch: Any, peer: Any) -> None:
-    """One thread publishes its block's writes, as one of n. The peer waits for `epoch + n`."""
-    T.atomic_max(flags[index], epoch, dst_pe=peer)
-    T.atomic_add(flags[index], 1, memory_order="release", dst_pe=peer)
+def is_last_of(senders: Any, counter: Any, epoch: Any) -> Any:
+    """One thread counts its block in. The last may then signal for all, with a store, which any link carries."""
+    T.atomic_max(counter(), epoch)
+    return T.atomic_add(counter(), 1, memory_order="acq_rel", return_prev=True) == epoch + senders - 1
 
 
 def sender_count(multiprocessors: int, parts: int) -> int:

@@ -4,24 +4,40 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Any
+import threading
+from typing import Any, NoReturn
 
 import torch
 
 from .. import _core
 from ..distributed import Allocator, RankError, World, get_allocator
 from ..distributed._engines import SimulatedEngine
+from ..math import cdiv
 from ..utils.device import get_num_sms
-from ._barrier import DESCRIPTOR_WORDS, NO_OFFER, barrier_kernel, decode_descriptor
+from ._barrier import (
+    DESCRIPTOR_WORDS,
+    MAILBOX_WORDS,
+    NO_OFFER,
+    REGION_SHIFT,
+    REGIONS,
+    barrier_kernel,
+    decode_descriptor,
+)
 from ._signals import AGREED, FLAGS, JOB, NODE, Team
 
 _LEAST_BYTES = 4 << 20
 _MOST_BYTES_ACROSS_NODES = 64 << 20
+_ONE_HOP_WORDS = 1 << 17  # What one rank may receive in a sum of one hop.
+_ALIGNMENT = 256
 _REMEMBERED_CONSTANTS, _REMEMBERED_CALLS = 1024, 65536
 
 
 class MismatchError(RankError, ValueError):
     """The ranks have called different operators, or one operator with arguments that do not fit together."""
+
+
+class CapacityError(ValueError):
+    """More tokens have come than there is room for."""
 
 
 def is_capturing(world: World) -> bool:
@@ -35,6 +51,13 @@ def launch(world: World, kernel: Any, *arguments: Any) -> Any:
     return result
 
 
+Part = tuple[tuple[int, ...], Any]  # A shape and a dtype.
+
+
+def bytes_of(*parts: Part) -> int:
+    return sum(cdiv(math.prod(shape) * dtype.itemsize, _ALIGNMENT) * _ALIGNMENT for shape, dtype in parts)
+
+
 class Arena:
     """Symmetric memory that one kernel at a time lays out as it likes, and the flags that go with it."""
 
@@ -44,8 +67,13 @@ class Arena:
         with torch.inference_mode(False):  # Later calls write it, and may come from outside that mode.
             self._bytes = heap.tensor(size, torch.uint8)
 
-    def view(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        return self._bytes[: math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+    def views(self, *parts: Part) -> list[Any]:
+        """Tensors that lie one after another."""
+        starts = (bytes_of(*parts[:number]) for number in range(len(parts)))
+        return [
+            self._bytes[start:][: math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+            for start, (shape, dtype) in zip(starts, parts, strict=True)
+        ]
 
 
 class Workspace:
@@ -59,6 +87,8 @@ class Workspace:
         state: The current epoch, and whether the ranks agreed at the last barrier.
         offered: The address at which each rank's source can be read, or 0, as of the last barrier.
         shares_addresses: Whether the other ranks can read any tensor of this one, and not only those in the heap.
+        inbox: For sums of one hop: two sets of words from each rank. Across nodes there is none.
+        routing_report: In host memory, for kernels: whether tokens were misrouted, the expert, its tokens and its room.
     """
 
     def __init__(self, world: World) -> None:
@@ -70,28 +100,34 @@ class Workspace:
         self.state = torch.zeros(2, dtype=torch.int64, device=world.device)
         self.offered = torch.zeros(world.size, dtype=torch.int64, device=world.device)
         self.shares_addresses = world._group.shares_process and not self.is_simulated
-        self._bases = world.allocator.table.tolist()[2:] if world.nodes == 1 else [0] * world.size
-        self._heaps = torch.tensor(self._bases, dtype=torch.int64, device=world.device)
+        self.turn = threading.RLock()
         self.everyone = NODE if world.nodes == 1 else JOB
-        self._heap = (
-            self._new_heap((2 * DESCRIPTOR_WORDS + 1) * world.size * 8) if world.nodes == 1 else world.shmem_allocator
-        )
-        self._mailboxes = self._heap.tensor((2, world.size, DESCRIPTOR_WORDS), torch.int64)
-        self._arrived = self._heap.tensor(world.size, torch.int64)
-        across_nodes = min(self._heap.size // 4, _MOST_BYTES_ACROSS_NODES)
-        self._job_arena = None if world.nodes == 1 else Arena(JOB, self._heap, across_nodes)
+        self._regions = torch.zeros((REGIONS, world.size), dtype=torch.int64, device=world.device)
+        self._own_regions: list[tuple[int, int, Any]] = []  # From number 1 on: start, size, and what keeps it mapped.
+        mailboxes, inbox = (world.size, MAILBOX_WORDS), (2, world.size, _ONE_HOP_WORDS // max(world.size - 1, 1))
+        if world.nodes == 1:
+            self.add_region(world.allocator.table.tolist()[2:], world.allocator.size, None)
+            self.heap = self._new_heap(bytes_of((mailboxes, torch.int64), (inbox, torch.int64)))
+        else:
+            self.heap = world.shmem_allocator
+        self._mailboxes = self.heap.tensor(mailboxes, torch.int64)
+        self.inbox = self.heap.tensor(inbox, torch.int64) if world.nodes == 1 else None
+        across_nodes = min(self.heap.size // 4, _MOST_BYTES_ACROSS_NODES)
+        self._job_arena = None if world.nodes == 1 else Arena(JOB, self.heap, across_nodes)
         self._report, self._mapped_report = self._host_memory((world.size + 1, DESCRIPTOR_WORDS))
+        self._misrouted, self.routing_report = self._host_memory((4,))
         self._arena: Arena | None = None
         self._constants: collections.OrderedDict[tuple[int, ...], Any] = collections.OrderedDict()
         self._in_graphs: dict[int, Any] = {}
         self._known_calls: set[str] = set()
         self._last_stream: Any = None
-        world._checks.append(self.raise_if_mismatched)
+        world._checks.append(self.raise_if_reported)
 
     @staticmethod
     def of(world: World) -> Workspace:
         if world._workspace is None:
-            world._workspace = Workspace(world)
+            with world.use(), torch.inference_mode(False):
+                world._workspace = Workspace(world)
         workspace: Workspace = world._workspace
         return workspace
 
@@ -131,18 +167,33 @@ class Workspace:
             self._constants.popitem(last=False)
         return tensor
 
+    def add_region(self, starts: list[int], size: int, owner: Any) -> None:
+        """Lets the ranks read each other's tensors in this memory, of which rank r's is mapped here at `starts[r]`."""
+        if len(self._own_regions) + 1 == REGIONS:
+            raise MemoryError(f"a world can read at most {REGIONS - 2} symmetric allocations in place")
+        self._own_regions.append((starts[self.world.rank], size, owner))
+        self._regions[len(self._own_regions)].copy_(torch.tensor(starts, dtype=torch.int64, device="cpu"))
+
+    def meeting(self, descriptor: Any) -> tuple[Any, ...]:
+        """The first arguments of a kernel that holds a barrier."""
+        return self.state, descriptor, self._mailboxes, self._mapped_report
+
     def barrier(self, descriptor: Any, opens_call: bool, reports: bool = True, source: Any = None) -> None:
-        tensors = self.state, descriptor, self._mailboxes, self._arrived, self._mapped_report, self._heaps, self.offered
-        kernel = barrier_kernel(self.everyone)
+        kernel, offers = barrier_kernel(self.everyone), (self._regions, self.offered, self._offer(source))
         if self.everyone == NODE:
-            kernel.initialize(self._heap)
-        launch(self.world, kernel, *tensors, self._offer(source), opens_call, reports)
+            kernel.initialize(self.heap)
+        launch(self.world, kernel, *self.meeting(descriptor), *offers, opens_call, reports)
 
     def _offer(self, source: Any) -> int:
         if source is None or self.world.nodes > 1:
             return NO_OFFER
-        offset: int = source.data_ptr() - self._bases[self.world.rank]
-        return offset if self.shares_addresses or 0 <= offset < self.world.allocator.size else NO_OFFER
+        address: int = source.data_ptr()
+        if self.shares_addresses:
+            return address
+        for number, (start, size, _) in enumerate(self._own_regions, 1):
+            if 0 <= address - start < size:
+                return number << REGION_SHIFT | address - start
+        return NO_OFFER
 
     def wait(self) -> None:
         """Waits for the current stream alone: the user's others may be waiting for work that is yet to be queued."""
@@ -158,9 +209,22 @@ class Workspace:
         """Whether the last barrier failed, and not only an earlier one. The device must be idle."""
         return bool(self._report[0, 0] != 0 and self.state[AGREED].item() == 0)
 
-    def raise_if_mismatched(self) -> None:
-        if self._report[0, 0] == 0:
-            return
+    def raise_if_reported(self) -> None:
+        if self._report[0, 0] != 0:
+            self._raise_mismatch()
+        if self._misrouted[0] != 0:
+            self._raise_misrouted()
+
+    def _raise_misrouted(self) -> NoReturn:
+        _, expert, tokens, room = self._misrouted.tolist()
+        self._misrouted[0] = 0
+        if tokens == 0:
+            raise ValueError(
+                f"low_latency_dispatch: some rank's `topk_idx` holds {expert}, which is neither -1 nor an expert"
+            )
+        raise CapacityError(f"low_latency_dispatch: {tokens} tokens chose expert {expert}, which has room for {room}")
+
+    def _raise_mismatch(self) -> NoReturn:
         calls: dict[str, list[str]] = {}
         for rank, descriptor in enumerate(self._report[1:].tolist()):
             calls.setdefault(decode_descriptor(descriptor), []).append(str(rank))

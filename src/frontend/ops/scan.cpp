@@ -33,7 +33,7 @@ class Sweep {
         length_(sources_.front().shape()[axis]->int_value),
         run_(run_length()),
         runs_(ceil_div(length_, run_)),
-        padded_runs_(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(runs_)))),
+        padded_runs_(next_power_of_two(runs_)),
         grid_(replaced(sources_.front().shape(), axis, padded_runs_)) {}
 
   void fold_into(const std::vector<Lines>& results) {

@@ -21,8 +21,6 @@ constexpr int64_t kMostPicked = 32;
 /// A sort in registers is straight code, which takes seconds to compile beyond this many exchanges for each thread.
 constexpr int64_t kMostUnrolledExchanges = 512;
 
-int64_t next_power_of_two(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
-
 /// Maps elements to signed integers, of which the least comes first.
 class Order {
  public:

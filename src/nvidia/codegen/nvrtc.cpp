@@ -41,6 +41,10 @@ class Program {
     const int status = library_.compile(handle_, static_cast<int>(pointers.size()), pointers.data());
     std::string log = aliases.restored(text(library_.log));
     if (status == 0) return log;
+    if (log.find("invalid value for --gpu-architecture") != std::string::npos) {
+      throw CompileError({}, "{} at {} cannot compile for this architecture", nvrtc_identity(), library_.path)
+          .help("install tileweave[cu13], and a driver for CUDA 13");
+    }
     throw CompileError({}, "the CUDA compiler failed with {}:\n{}", library_.describe(status), log);
   }
 

@@ -1,6 +1,5 @@
 #include "nvidia/codegen/nvshmem_bridge.h"
 
-#include "nvidia/codegen/nvrtc.h"
 #include "support/shmem_library.h"
 #include "support/text.h"
 
@@ -47,7 +46,7 @@ void move_by_words(char* local, Remote remote, long long bytes, int thread, int 
 
 }  // namespace
 
-extern "C" void* tw_shmem_transfer(void* to, const void* from, long long bytes, int thread, int threads, int flags) {
+TW_BRIDGE void* tw_shmem_transfer(void* to, const void* from, long long bytes, int thread, int threads, int flags) {
   const bool gets = flags & kGets;
   const Remote remote = untagged(gets ? from : to);
   char* local = (char*)(gets ? to : from);
@@ -66,7 +65,7 @@ extern "C" void* tw_shmem_transfer(void* to, const void* from, long long bytes, 
 }
 
 // Even to a mapped rank: a GPU's additions and a network card's are not atomic to each other.
-extern "C" void* tw_shmem_store(void* to, unsigned long long value, int flags) {
+TW_BRIDGE void* tw_shmem_store(void* to, unsigned long long value, int flags) {
   const Remote remote = untagged(to);
   if (remote.pe < 0) return to;
   if (flags & kReleases) nvshmem_fence();
@@ -78,29 +77,43 @@ extern "C" void* tw_shmem_store(void* to, unsigned long long value, int flags) {
   return nullptr;
 }
 
-extern "C" void tw_shmem_order(int completes) { completes ? nvshmem_quiet() : nvshmem_fence(); }
+TW_BRIDGE void tw_shmem_order(int completes) { completes ? nvshmem_quiet() : nvshmem_fence(); }
 
 // The condition always holds. This is the public way to the flush that follows NVSHMEM's own waits.
-extern "C" void tw_shmem_acquire(void* flag) { nvshmem_uint64_wait_until((uint64_t*)flag, NVSHMEM_CMP_GE, 0); }
+TW_BRIDGE void tw_shmem_acquire(void* flag) { nvshmem_uint64_wait_until((uint64_t*)flag, NVSHMEM_CMP_GE, 0); }
 )";
 
-std::string constants() {
+// The host library looks for this in a module that is introduced to it. The device library would have defined it.
+constexpr const char* kVersion = R"(
+__constant__ nvshmemi_version_t nvshmemi_device_lib_version_d = {
+    NVSHMEM_VENDOR_MAJOR_VERSION, NVSHMEM_VENDOR_MINOR_VERSION, NVSHMEM_VENDOR_PATCH_VERSION};
+)";
+
+std::string bridge(std::string_view inlining) {
   using namespace shmem_library;  // NOLINT(google-build-using-namespace)
   return format(
+      "\n#define TW_BRIDGE extern \"C\" {}\n"
       "constexpr int kRankShift = {}, kRankMask = {}, kFarBit = {}, kGets = {}, kDeferred = {}, kAdds = {}, "
-      "kReleases = {}, kNarrow = {};",
-      kRankShift, kRankMask, kFarBit, kGets, kDeferred, kAdds, kReleases, kNarrow);
+      "kReleases = {}, kNarrow = {};{}",
+      inlining, kRankShift, kRankMask, kFarBit, kGets, kDeferred, kAdds, kReleases, kNarrow, kBridge);
 }
 
 }  // namespace
 
 std::string compile_nvshmem_bridge(const std::string& arch, const std::string& include_folder) {
   // A kernel may call only functions that need no more registers than it has, and it may have as few as 32.
-  return compile_cuda({.source = constants() + kBridge,
+  return compile_cuda({.source = bridge(""),
                        .arch = arch,
                        .flags = {"--maxrregcount=32", "--include-path=" + include_folder},
                        .relocatable = true})
       .cubin;
+}
+
+NvrtcRequest with_nvshmem_inlined(NvrtcRequest request, const std::string& include_folder) {
+  request.source += bridge("__forceinline__") + kVersion;
+  // NVSHMEM's assertions would be calls.
+  request.flags.insert(request.flags.end(), {"-DNVSHMEM_HOSTLIB_ONLY", "-DNDEBUG", "--include-path=" + include_folder});
+  return request;
 }
 
 }  // namespace tileweave::codegen

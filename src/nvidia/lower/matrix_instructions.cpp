@@ -135,14 +135,14 @@ Stmt multiply_in_warp(const ir::MmaForm& form, std::vector<Expr> args, const Loc
   return invoke(at, name, definition, std::move(args));
 }
 
-Stmt pin_registers(const Buffer& registers, const Location& at) {
+Stmt pin_registers(const Buffer& registers, const Location& at, bool discards) {
   const DType word = registers->dtype == kFloat32 ? kFloat32 : kUInt32;
   const int64_t words = registers->dtype.bytes(product(constants_of(registers->shape))) / 4;
-  const std::string name = format("pin_{}_{}", words, word_type(word));
-  return invoke(
-      at, name,
-      format(kPin, name, word_type(word), word_type(word), operand_bindings("+" + constraint(word), "r", words)),
-      {address_of(registers, std::vector<Expr>(registers->rank(), 0))});
+  const std::string name = format("{}_{}_{}", discards ? "discard" : "pin", words, word_type(word));
+  return invoke(at, name,
+                format(kPin, name, word_type(word), word_type(word),
+                       operand_bindings((discards ? "=" : "+") + constraint(word), "r", words)),
+                {address_of(registers, std::vector<Expr>(registers->rank(), 0))});
 }
 
 std::optional<Block> lower_matrix_op(const Stmt& stmt, Context& context) {

@@ -136,8 +136,8 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
                         context);
   const Buffer metadata = gemm.is_sparse() ? context.registers_of(gemm.metadata.buffer) : Buffer();
   if (metadata) block.push_back(pin_registers(metadata, at));
-  append(block,
-         {b.define(at), pin_registers(result, at), plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
+  append(block, {b.define(at), pin_registers(result, at, is_int(gemm.clear, 1)),
+                 plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
 
   const int64_t k_steps = tiling.k / tiling.step_k;
   const auto step = [&](const Expr& m, const Expr& n, const Expr& k) {

@@ -12,24 +12,42 @@
 namespace tileweave::nvidia {
 namespace {
 
-/// What the producer keeps. One that looks up the pieces of its tiles holds their positions too.
-int producer_registers(const CompilationUnit& unit, const target::Target& target) {
-  const auto looks_up = [](const Stmt& stmt) {
-    const auto* loop = stmt.as<ir::For>();
-    return loop != nullptr && loop->kind == ir::LoopKind::Unrolled && contains(loop->body, &Stmt::is<ChannelLoad>);
-  };
-  return target.tuning.producer_registers +
-         (contains(unit.kernel.body, looks_up) ? 2 * target.limits.register_granule : 0);
+bool divides_by_variable(const Stmt& stmt) {
+  bool found = false;
+  for_each_expr(stmt, [&](const Expr& root) {
+    found = found || contains(root, [](const Expr& expr) {
+              return expr->op >= ir::Op::FloorDiv && expr->op <= ir::Op::TruncMod && !as_int(expr->args[1]);
+            });
+  });
+  return found;
 }
 
-/// The registers of each thread at launch, and of each consumer once the producer has given up what it can spare.
-std::pair<int, int> shares(const CompilationUnit& unit, int blocks, const target::Target& target) {
+/// The registers of each thread at launch, and of each consumer once the producer has given up all but `producer`.
+std::pair<int, int> shares(const CompilationUnit& unit, int blocks, int producer, const target::Target& target) {
   const int consumers = unit.threads().count;
   const int threads = consumers + unit.producer_threads;
   const int at_launch = registers_at_launch(target.limits, threads, blocks);
-  const int spare = at_launch * threads - producer_registers(unit, target) * unit.producer_threads;
+  const int spare = at_launch * threads - producer * unit.producer_threads;
   const int rebalanced = whole_registers(target.limits, spare / consumers);
   return {at_launch, std::max(at_launch, std::min(rebalanced, target.tuning.most_consumer_registers))};
+}
+
+/// What the producer keeps. One that looks up the pieces of its tiles holds their positions too. One that divides by
+/// variables would keep their reciprocals, if the consumers can spare the room.
+int producer_registers(const CompilationUnit& unit, int blocks, int64_t needed, const target::Target& target) {
+  const auto in_loading_loop = [&](const std::function<bool(const ir::For&)>& test) {
+    return contains(unit.kernel.body, [&](const Stmt& stmt) {
+      const auto* loop = stmt.as<ir::For>();
+      return loop != nullptr && contains(loop->body, &Stmt::is<ChannelLoad>) && test(*loop);
+    });
+  };
+  const int least = target.tuning.producer_registers;
+  const int more = least + 2 * target.limits.register_granule;
+  if (in_loading_loop([](const ir::For& loop) { return loop.kind == ir::LoopKind::Unrolled; })) return more;
+  const bool has_room = shares(unit, blocks, more, target).second >= needed + target.tuning.register_margin;
+  return has_room && in_loading_loop([](const ir::For& loop) { return contains(loop.body, divides_by_variable); })
+             ? more
+             : least;
 }
 
 int64_t needed_at_launch(const CompilationUnit& unit) {
@@ -43,7 +61,7 @@ int64_t needed_at_launch(const CompilationUnit& unit) {
 /// As many as fit and as the grid can supply: one block's main loop hides another's start and end.
 int resident_blocks(const CompilationUnit& unit, int64_t needed, const target::Target& target) {
   const auto fit = [&](int blocks) {
-    const auto [at_launch, consumer] = shares(unit, blocks, target);
+    const auto [at_launch, consumer] = shares(unit, blocks, producer_registers(unit, blocks, needed, target), target);
     return blocks <= blocks_sharing(target.limits, unit.shared_bytes) &&
            blocks * (unit.threads().count + unit.producer_threads) <= target.limits.threads_per_sm &&
            consumer >= needed + (blocks > 2 ? target.tuning.register_margin : 0) && at_launch >= needed_at_launch(unit);
@@ -62,12 +80,13 @@ void budget_registers(CompilationUnit& unit, const Setup& setup) {
   int64_t needed = analysis::estimate_registers(unit);
   int blocks = unit.kernel.min_blocks_per_sm;
   if (blocks == 0 && unit.producer_threads > 0) blocks = resident_blocks(unit, needed, setup.target);
-  const auto [at_launch, consumer] = shares(unit, blocks, setup.target);
+  const int producer = producer_registers(unit, blocks, needed, setup.target);
+  const auto [at_launch, consumer] = shares(unit, blocks, producer, setup.target);
   const target::Tuning& tuning = setup.target.tuning;
   if (consumer > at_launch && consumer < tuning.most_consumer_registers && needed <= consumer + tuning.register_squeeze)
     needed = std::min<int64_t>(needed, consumer);
   unit.registers = {.blocks_per_sm = blocks, .at_launch = at_launch, .needed = needed, .available = consumer};
-  if (consumer > at_launch) unit.registers.producer = producer_registers(unit, setup.target);
+  if (consumer > at_launch) unit.registers.producer = producer;
 }
 
 }  // namespace tileweave::nvidia

@@ -7,6 +7,7 @@
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
+#include "passes/small_grids.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -25,8 +26,7 @@ bool has_room_for_next(const CompilationUnit& unit, const target::Tuning& tuning
   const Block& body = unit.kernel.body;
   // They could also take the room of a kernel on another stream, for which this one is waiting.
   if (analysis::synchronizes_beyond_cluster(body) || contains(body, &Stmt::is<ir::While>)) return false;
-  return unit.producer_threads > 0 &&
-         (unit.workers || analysis::block_count(unit.kernel).value_or(INT64_MAX) <= tuning.multiprocessors);
+  return unit.producer_threads > 0 && (unit.workers || passes::is_small_grid(unit.kernel, tuning));
 }
 
 }  // namespace

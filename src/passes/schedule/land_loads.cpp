@@ -14,7 +14,7 @@ namespace {
 using layout::DistributedLoop;
 
 /// An innermost loop of tile operations, with nothing in it that its author times.
-bool is_plain_tile_loop(const Stmt& stmt, const Site& site) {
+bool is_innermost_tile_loop(const Stmt& stmt, const Site& site) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || (loop->kind != ir::LoopKind::Serial && loop->kind != ir::LoopKind::Pipelined)) return false;
   const auto is_tile_loop = [](const Stmt& nested) { return analysis::is_loop(nested) && has_collective(nested); };
@@ -108,7 +108,7 @@ class Lander {
 };
 
 /// Once loops have been distributed, no other operation on whole tiles writes a fragment.
-bool is_gemm(const Stmt& stmt) {
+bool multiplies_tiles(const Stmt& stmt) {
   ir::Effects own;
   if (stmt.is_collective()) stmt.declare_effects(own);
   return std::ranges::any_of(own.accesses, [](const ir::Access& access) {
@@ -120,12 +120,12 @@ bool is_gemm(const Stmt& stmt) {
 
 void land_loads(CompilationUnit& unit, const Setup& setup) {
   const target::Tuning& tuning = setup.target.tuning;
-  const bool multiplies = contains(unit.kernel.body, is_gemm);
+  const bool multiplies = contains(unit.kernel.body, multiplies_tiles);
   const int crowd = tuning.blocks_that_hide_latency * tuning.multiprocessors;
   const bool is_crowded = analysis::block_count(unit.kernel).value_or(crowd) >= crowd;
   const auto land_in = [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
     if (stmt.is_collective()) return Block{stmt};
-    if (!is_plain_tile_loop(stmt, site)) return std::nullopt;
+    if (!is_innermost_tile_loop(stmt, site)) return std::nullopt;
     const bool accumulates = !multiplies && only_accumulates(stmt);
     if (accumulates && is_crowded) return std::nullopt;
     Lander lander(unit, stmt, accumulates ? tuning.least_prefetch_bytes : 0,

@@ -7,6 +7,7 @@
 #include "ir/visit.h"
 #include "passes/passes.h"
 #include "passes/schedule/pipelining.h"
+#include "passes/small_grids.h"
 
 namespace tileweave::passes {
 namespace {
@@ -36,7 +37,7 @@ bool is_plain_tile_loop(const Stmt& stmt, const Site& site) {
 
 void prepare_prefetching(CompilationUnit& unit, const Setup& setup) {
   // Rings cost occupancy, which a grid that leaves SMs idle has no use for.
-  const bool is_small = analysis::block_count(unit.kernel).value_or(INT64_MAX) <= setup.target.tuning.multiprocessors;
+  const bool is_small = is_small_grid(unit.kernel, setup.target.tuning);
   const auto pipeline = [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
     if (!is_plain_tile_loop(stmt, site)) return std::nullopt;
     ir::For loop = *stmt.as<ir::For>();

@@ -18,8 +18,9 @@ std::string text_of(const CommonMemory::Author& author, const Access& access) {
 
 }  // namespace
 
-void CommonMemory::add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) {
-  if (!holds(reinterpret_cast<uintptr_t>(bases.front()))) heaps_.push_back({id, std::move(bases), bytes, first_rank});
+void CommonMemory::add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, std::vector<int> ranks) {
+  if (!holds(reinterpret_cast<uintptr_t>(bases.front())))
+    heaps_.push_back({id, std::move(bases), bytes, std::move(ranks)});
 }
 
 void CommonMemory::remove_heap(const void* base) {
@@ -38,7 +39,7 @@ std::optional<CommonMemory::Position> CommonMemory::find(uint64_t address) const
 
 int CommonMemory::owner_of(uint64_t address) const {
   const std::optional<Position> position = find(address);
-  return position ? position->heap->first_rank + static_cast<int>(position->rank) : -1;
+  return position ? position->heap->ranks[position->rank] : -1;
 }
 
 std::optional<uint64_t> CommonMemory::on_rank(uint64_t address, size_t rank) const {
@@ -68,16 +69,15 @@ void CommonMemory::add_reachable(std::vector<runtime::MemorySpan>& spans, std::d
       continue;
     }
     for (size_t rank = 0; rank < position->heap->bases.size(); ++rank) {
-      all.push_back({names.emplace_back(format("{}@rank{}", span.name, position->heap->first_rank + rank)),
+      all.push_back({names.emplace_back(format("{}@rank{}", span.name, position->heap->ranks[rank])),
                      static_cast<char*>(position->heap->bases[rank]) + position->offset, span.bytes});
     }
   }
   for (const Heap& heap : heaps_) {
     for (size_t rank = 0; rank < heap.bases.size(); ++rank) {
       char* base = static_cast<char*>(heap.bases[rank]);
-      all.push_back(
-          {names.emplace_back(format("rank_table@rank{}", heap.first_rank + rank)), base, rank_table::kBytes});
-      all.push_back({names.emplace_back(format("heap@rank{}", heap.first_rank + rank)), base + rank_table::kBytes,
+      all.push_back({names.emplace_back(format("rank_table@rank{}", heap.ranks[rank])), base, rank_table::kBytes});
+      all.push_back({names.emplace_back(format("heap@rank{}", heap.ranks[rank])), base + rank_table::kBytes,
                      heap.bytes - rank_table::kBytes});
     }
   }

@@ -51,8 +51,8 @@ class CommonMemory {
     std::map<std::string, Knowledge> topics;
   };
 
-  /// `bases` has one address for each rank from `first_rank` on. All processes know the heap by the same `id`.
-  void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank);
+  /// `bases` has one address for each of `ranks`. All processes know the heap by the same `id`.
+  void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, std::vector<int> ranks);
   void remove_heap(const void* base);
   bool holds(uint64_t address) const { return find(address).has_value(); }
   /// The rank whose part of a heap holds `address`, or -1.
@@ -94,7 +94,7 @@ class CommonMemory {
     uint64_t id;
     std::vector<void*> bases;
     size_t bytes;
-    int first_rank;
+    std::vector<int> ranks;
   };
   struct Position {
     const Heap* heap;

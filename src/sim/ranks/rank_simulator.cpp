@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include <map>
 #include "sim/grid.h"
 #include "sim/ranks/replica.h"
 #include "sim/ranks/streams.h"
@@ -25,11 +26,16 @@ using runtime::Stream;
 struct Host {
   std::function<bool()> can_go_on;  // Set while it waits.
   bool at_barrier = false, has_left = false;
-  uint64_t barriers = 0;
   Knowledge known;
   Launch::Output output;
 
   bool is_running() const { return !can_go_on && !has_left; }
+};
+
+/// The barriers of one set of ranks.
+struct Barriers {
+  uint64_t arrivals = 0;
+  Knowledge known;
 };
 
 SimulatedStream& stream_at(Stream stream) { return *static_cast<SimulatedStream*>(stream); }
@@ -112,9 +118,9 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     print().warn(callbacks_);
   }
 
-  void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) override {
+  void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, std::vector<int> ranks) override {
     const Lock lock(mutex_);
-    common_.add_heap(id, std::move(bases), bytes, first_rank);
+    common_.add_heap(id, std::move(bases), bytes, std::move(ranks));
   }
   void remove_heap(const void* base) override {
     const Lock lock(mutex_);
@@ -140,16 +146,17 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
     });
   }
 
-  void barrier(int rank) override {
+  void barrier(int rank, const std::vector<int>& members) override {
     for (const bool side : {false, true}) synchronize(stream_of(rank, side));
     Lock lock(mutex_);
     Host& host = host_of(rank);
-    learn(known_at_barriers_, host.known);
-    ++host.barriers;
+    Barriers& barriers = barriers_[members];
+    learn(barriers.known, host.known);
+    const uint64_t complete = (barriers.arrivals++ / members.size() + 1) * members.size();
     host.at_barrier = true;
-    wait(lock, rank, [&] { return std::ranges::min_element(hosts_, {}, &Host::barriers)->barriers >= host.barriers; });
+    wait(lock, rank, [&] { return barriers.arrivals >= complete; });
     host.at_barrier = false;
-    host.known = known_at_barriers_;
+    host.known = barriers.known;
   }
 
   void leave(int rank) override {
@@ -328,7 +335,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   CommonMemory common_;
   std::optional<Replica> replica_;  // If other processes simulate the other ranks.
   Streams streams_;
-  Knowledge known_at_barriers_;
+  std::map<std::vector<int>, Barriers> barriers_;
   uint64_t activity_ = 0;
   int failed_rank_ = -1;
   std::exception_ptr failure_;

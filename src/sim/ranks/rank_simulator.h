@@ -37,9 +37,8 @@ class RankSimulator : public runtime::Device {
   virtual void use_flag(FlagUse use, void* flag, int bytes, uint64_t value, runtime::Stream stream,
                         const std::string& site) = 0;
 
-  /// `bases` has an address for every rank from `first_rank` on, those of other processes too. They all give the
-  /// heap the same `id`.
-  virtual void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, int first_rank) = 0;
+  /// `bases` has an address for each of `ranks`, those of other processes too. They all give the heap the same `id`.
+  virtual void add_heap(uint64_t id, std::vector<void*> bases, size_t bytes, std::vector<int> ranks) = 0;
   virtual void remove_heap(const void* base) = 0;
 
   /// How the simulator is told of an order that hosts bring about by their own means. The work that a host knows to be
@@ -50,8 +49,8 @@ class RankSimulator : public runtime::Device {
   virtual void host_release(int rank, const void* flags, size_t count, size_t bytes) = 0;
   virtual void host_acquire(int rank, const void* flags, size_t count, size_t bytes) = 0;
 
-  /// Waits for the rank's streams, and then for the other ranks of this process to do the same.
-  virtual void barrier(int rank) = 0;
+  /// Waits for the rank's streams, and then for the other `members`, which are of this process, to do the same.
+  virtual void barrier(int rank, const std::vector<int>& members) = 0;
   /// The rank's thread will not call again.
   virtual void leave(int rank) = 0;
   /// Ends the simulation for a reason of the host's. Any thread may call it.

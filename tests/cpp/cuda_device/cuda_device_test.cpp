@@ -1,6 +1,7 @@
 #include "runtime/cuda_device.h"
 
 #include "../runtime/plans.h"
+#include "dist/cuda_calls.h"
 #include "fake_driver.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/heap.h"
@@ -193,6 +194,16 @@ TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {
   expect_error<cuda::DriverError>([&] { call(); }, "launching `entry` on 1 x 1 x 1 blocks: the fake refused");
   launcher_.reset();
   EXPECT_EQ(std::tuple(driver_.modules, driver_.allocations, driver_.contexts.size()), std::tuple(0, 0, 0));
+}
+
+TEST_F(CudaDeviceTest, AStreamWaitFlushesRemoteWritesWhereTheGpuCan) {
+  uint64_t flag = 0;
+  for (const bool can_flush : {false, true}) {
+    fake_driver().can_flush = can_flush;
+    dist::cuda::use_flag(true, 0, &flag, sizeof flag, 1, nullptr);
+  }
+  const std::vector<unsigned> expected{CU_STREAM_WAIT_VALUE_EQ, CU_STREAM_WAIT_VALUE_EQ | CU_STREAM_WAIT_VALUE_FLUSH};
+  EXPECT_EQ(fake_driver().flag_wait_modes, expected);
 }
 
 }  // namespace

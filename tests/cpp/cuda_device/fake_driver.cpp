@@ -64,8 +64,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
     case CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE: return give(value, 1 << 20);
     case CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE: return give(value, 4 << 20);
+    case CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES: return give(value, state.can_flush ? 1 : 0);
     default: return CUDA_ERROR_INVALID_VALUE;
   }
+}
+
+CUresult cuStreamWaitValue64(CUstream, CUdeviceptr, cuuint64_t, unsigned mode) {
+  state.flag_wait_modes.push_back(mode);
+  return (mode & CU_STREAM_WAIT_VALUE_FLUSH) != 0 && !state.can_flush ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, context_of(device)); }

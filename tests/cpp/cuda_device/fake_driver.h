@@ -37,6 +37,8 @@ struct FakeDriver {
   std::vector<Launch> launches;
   std::vector<Map> maps;
   std::vector<std::pair<CUstream, CUstream>> waits;  // The stream that is waited for, and the one that waits.
+  bool can_flush = false;
+  std::vector<unsigned> flag_wait_modes;
 };
 
 FakeDriver& fake_driver();

@@ -80,9 +80,9 @@ TEST(SymmetricHeap, RefusesMoreRanksThanItsTableHolds) {
   EXPECT_THROW(SymmetricHeap({.capacity = 256, .ranks = rank_table::kMaxRanks + 1}), std::invalid_argument);
 }
 
-std::string failure_of(Rendezvous& rendezvous, int rank) {
+std::string failure_of(Rendezvous& rendezvous, int rank, const std::vector<int>& members) {
   try {
-    rendezvous.barrier(rank);
+    rendezvous.barrier(rank, members);
   } catch (const runtime::PeerFailure& failure) {
     return failure.what();
   }
@@ -91,10 +91,18 @@ std::string failure_of(Rendezvous& rendezvous, int rank) {
 
 TEST(Rendezvous, NamesTheRankThatDoesNotCome) {
   Rendezvous late(2, 0.01);
-  EXPECT_EQ(failure_of(late, 0), "timed out after 0.01 s of waiting for rank 1");
+  EXPECT_EQ(failure_of(late, 0, {0, 1}), "timed out after 0.01 s of waiting for rank 1");
   Rendezvous left(3, 60);
   left.leave(2);
-  EXPECT_EQ(failure_of(left, 0), "rank 2 has returned, while others wait at a barrier");
+  EXPECT_EQ(failure_of(left, 0, {0, 1, 2}), "rank 2 has returned, while others wait at a barrier");
+}
+
+TEST(Rendezvous, ABarrierWaitsOnlyForItsMembers) {
+  Rendezvous rendezvous(3, 60);
+  rendezvous.leave(1);
+  std::thread other([&] { EXPECT_EQ(failure_of(rendezvous, 2, {0, 2}), "none"); });
+  EXPECT_EQ(failure_of(rendezvous, 0, {0, 2}), "none");
+  other.join();
 }
 
 TEST(Rendezvous, KeepsRanksInStepButNotWithOneThatIsAtABarrier) {
@@ -104,14 +112,14 @@ TEST(Rendezvous, KeepsRanksInStepButNotWithOneThatIsAtABarrier) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     ++launched;
     rendezvous.keep_in_step(1);
-    rendezvous.barrier(1);
+    rendezvous.barrier(1, {0, 1});
   });
   rendezvous.keep_in_step(0);
   EXPECT_EQ(launched, 1);
   const auto start = std::chrono::steady_clock::now();
   rendezvous.keep_in_step(0);
   EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(30));  // Half the timeout.
-  rendezvous.barrier(0);
+  rendezvous.barrier(0, {0, 1});
   other.join();
 }
 

@@ -18,6 +18,9 @@ import tileweave.language as T
 from tileweave._build import _nvshmem
 from tileweave.distributed import _session, run
 from tileweave.distributed._job_heap import make_job_heap
+from tileweave.ops._product_kernels import scatter_matmul_kernel
+from tileweave.ops._signals import JOB
+from tileweave.ops._tiles import Factor, Form, gemm_tiling
 
 
 @pytest.fixture
@@ -142,3 +145,12 @@ def test_two_processes_send_every_call_through_nvshmem(target, request):
     """The simulator stands in for it."""
     version = request.getfixturevalue("installation").version if target == "cuda" else None
     assert run(shmem_programs.everything, 2, target, 1 << 20, processes=True, nvshmem=True) == [version] * 2
+
+
+def test_a_product_across_nodes_keeps_its_producer_and_its_overlapping_wgmma(installation):
+    half = torch.float16
+    form = Form(Factor(half), Factor(half), half, gemm_tiling(8192, 8192, half, 132))
+    kernel = tileweave.compile(scatter_matmul_kernel.__wrapped__(JOB, form, True), target="cuda -arch=sm_90")
+    artifact, log = kernel._program.recipe.varied(shmem_library=True, nvshmem=installation).make()
+    assert "setmaxnreg" in artifact.source and "Performance Loss" not in log
+    assert b"nvshmemi_device_state_d" in artifact.cubin and b"nvshmemi_device_lib_version_d" in artifact.cubin

@@ -17,7 +17,8 @@ from tileweave._base._target import resolve_target
 from tileweave._cli._launcher import python_arguments
 from tileweave.distributed import RankError, World, run
 from tileweave.distributed._engines import make_engine
-from tileweave.distributed._group import Group, StoreGroup
+from tileweave.distributed._group import Group
+from tileweave.distributed._store_group import StoreGroup
 
 TILESCALE_PROGRAM = """
 import sys

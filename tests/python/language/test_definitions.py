@@ -286,3 +286,38 @@ def test_a_macro_may_be_defined_inside_a_kernel(device):
             put(1)
 
     assert tileweave.compile(kernel, out_idx=[0])().tolist() == [0, 0, 2, 3]
+
+
+class Filler:
+    VALUE = 7
+
+    @T.macro
+    def fill(self, out):
+        T.fill(out, Filler.VALUE)
+
+
+def test_a_macro_may_name_its_own_class(device):
+    @T.prim_func
+    def kernel(out: T.Tensor((2,), "int32")):
+        with T.Kernel(1):
+            Filler().fill(out)
+
+    assert tileweave.compile(kernel, out_idx=[0])().tolist() == [7, 7]
+
+
+def test_an_eager_function_can_take_its_dtype_from_a_tensor(device):
+    @tileweave.jit
+    def doubled(x):
+        n, dtype = T.const("n"), x.dtype
+        x: T.Tensor[(n,), dtype]
+        y = T.empty((n,), x.dtype)
+        with T.Kernel(1):
+            for i in T.Parallel(n):
+                y[i] = x[i] * 2
+        return y
+
+    for dtype in 2 * [torch.float16, torch.int32, torch.float32]:
+        x = torch.arange(5, device=device).to(dtype)
+        torch.testing.assert_close(doubled(x), x * 2)
+    with pytest.raises(tileweave.CompileError, match="the dtype of `x` is not known"):
+        doubled.compile(n=5)

@@ -15,6 +15,22 @@ def run(target):
 
 
 @pytest.fixture
+def differentiate(run):
+    """Checks the results and the gradients of differentiable cases."""
+
+    def differentiate(*cases, **options):
+        expected = [case.expected() for case in cases]
+
+        def main(world):
+            for case, wanted in zip(cases, expected, strict=True):
+                case.check(world, wanted)
+
+        run(main, len(expected[0]), **options)
+
+    return differentiate
+
+
+@pytest.fixture
 def check(run):
     """Runs cases one after another, on as many ranks as they are for."""
 

@@ -140,15 +140,10 @@ DIFFERENTIATED = [
 
 
 @pytest.mark.parametrize(("name", "call"), DIFFERENTIATED, ids=[name for name, _ in DIFFERENTIATED])
-def test_a_derivative_is_refused_and_never_dropped(run, name, call):
+def test_a_forward_derivative_is_refused_and_never_dropped(run, name, call):
     def main(world):
-        x = ones(world, 8, 8).requires_grad_()
-        loss = (x + call(world, x).add_(1)).sum()
-        with pytest.raises(RuntimeError, match=f"`{name}` has no backward pass"):
-            loss.backward()
+        x = ones(world, 8, 8)
         with pytest.raises(RuntimeError, match=f"`{name}` has no forward derivative"), forward_ad.dual_level():
-            call(world, forward_ad.make_dual(x.detach(), x.detach()))
-        with torch.no_grad():
-            assert not call(world, x).requires_grad
+            call(world, forward_ad.make_dual(x, x))
 
     run(main, 1)

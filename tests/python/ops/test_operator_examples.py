@@ -23,4 +23,4 @@ def test_the_contestants_of_the_benchmark_agree(run, monkeypatch):
         me = benchmark["Rank"](world, shrink=128)
         return [set(workload(me)) for workload in benchmark["WORKLOADS"].values()]
 
-    assert all("ours" in names and names & {"copy", "alone"} for names in run(rank)[0])
+    assert all("ours" in names and names & {"copy", "alone"} for names in run(rank, 4)[0])

@@ -10,7 +10,7 @@ import torch
 
 import operator_cases as cases
 import tileweave
-from operator_cases import ON_A_SQUARE, ON_ANY_RANKS, check_all
+from operator_cases import ON_A_SQUARE, ON_ANY_RANKS, capture, check_all
 from tileweave import ops
 from tileweave.ops._workspace import Workspace
 
@@ -129,16 +129,6 @@ def test_work_that_exceeds_the_workspace_goes_in_pieces(run, make, size):
     run(main, 4)
 
 
-def test_backward_through_an_operator_raises(run):
-    def main(world):
-        x = torch.ones(4, 8, device=world.device, requires_grad=True)
-        for result in (ops.all_reduce(world, x), ops.all_gather(world, x=x)):
-            with pytest.raises(RuntimeError, match="`all_(reduce|gather)` has no backward pass"):
-                (x.sum() + result.sum()).backward()
-
-    run(main, 2)
-
-
 def test_torchs_modes_make_no_difference(run):
     case = cases.summa_matmul(4)
 
@@ -232,14 +222,3 @@ def test_a_graph_takes_a_moe_handle_and_a_call_that_is_new(run):
         world.barrier()
 
     run(main)
-
-
-def capture(world, work):
-    """`torch.cuda.graph` would wait for the whole GPU, which partitions share."""
-    graph = torch.cuda.CUDAGraph()
-    world.barrier()
-    graph.capture_begin(capture_error_mode="thread_local")
-    result = work()
-    graph.capture_end()
-    world.barrier()
-    return graph, result

@@ -14,6 +14,7 @@ int cuDeviceGet(int* device, int index) { return give(device, index); }
 int cuDeviceGetName(char* name, int size, int device) { return strcpy(name, "Stand-in"), 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = (size_t)80 << 30, 0; }
 int cuDeviceCanAccessPeer(int* can, int device, int peer) { return give(can, device != 2 && peer != 2); }
+int cuDeviceGetP2PAttribute(int* has, int attribute, int from, int to) { return give(has, setting("ATOMICS", 1)); }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   return give(value, attribute == 75 ? setting("MAJOR", 9) : attribute == 16 ? 132 : 0);
 }

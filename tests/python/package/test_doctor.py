@@ -49,6 +49,9 @@ def test_a_healthy_machine_is_described(doctor):
     ("variables", "expected_status", "words"),
     [
         ({"COUNT": "3"}, 0, "peer access absent none between GPUs 0 and 2, 1 and 2\n -> `nvidia-smi topo"),
+        ({"ATOMICS": "0"}, 0, "peer atomics absent none between GPUs 0 and 1\n -> tileweave.ops needs none"),
+        ({"MAJOR": "8"}, 0, ", for sm_80\n"),
+        ({"MAJOR": "30"}, 1, "does not work for sm_300"),
         ({"STATUS": "100", "CUDA_VISIBLE_DEVICES": ""}, 0, "GPUs absent none\n -> CUDA_VISIBLE_DEVICES is ''"),
         ({"STATUS": "803"}, 1, "driver PROBLEM cuInit gives CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"),
         ({"VERSION": "11080"}, 1, "CUDA 11.8 is too old\n -> install NVIDIA's driver"),
@@ -90,7 +93,7 @@ def test_nvrtc_must_suit_the_driver_and_work(monkeypatch):
     too_new = _doctor._nvrtc(CUDA_12)
     assert "too new" in too_new.text and too_new.remedy == 'pip install "tileweave[cu12]"'
     monkeypatch.setattr(_core, "compile", fail)
-    assert "does not work: no luck" in _doctor._nvrtc(Survey()).text
+    assert "does not work for sm_90: no luck" in _doctor._nvrtc(Survey()).text
 
 
 def test_nvshmem_is_fit_only_if_a_kernel_links_with_it(tmp_path, monkeypatch):
@@ -99,12 +102,12 @@ def test_nvshmem_is_fit_only_if_a_kernel_links_with_it(tmp_path, monkeypatch):
     except RuntimeError:
         pytest.skip("needs NVSHMEM")
     _toolchain.prepare()
-    whole = _doctor._nvshmem_library()
+    whole = _doctor._nvshmem_library(Survey())
     if "cuda/std" in whole.text:
         pytest.skip("torch has brought NVSHMEM, but not the rest of tileweave[nvshmem]")
     assert (whole.state, whole.text) == ("ok", f"{installation.version} at {installation.folder}")
     monkeypatch.setattr(_nvshmem, "find", lambda: dataclasses.replace(installation, folder=str(tmp_path)))
-    broken = _doctor._nvshmem_library()
+    broken = _doctor._nvshmem_library(Survey())
     assert broken.state == "absent" and re.search("cannot be linked: .*nvshmem", broken.text)
 
 
@@ -113,3 +116,15 @@ def test_the_survey_agrees_with_the_runtime():
     surveyed, gpu = _doctor.survey().gpus[0], _core.find_gpu(0)
     assert (surveyed.name, surveyed.multiprocessors) == (gpu.name, gpu.multiprocessors)
     assert _doctor.main() == 0
+
+
+@pytest.mark.parametrize(("driver", "first"), [(None, "cu13"), (13000, "cu13"), (12080, "cuda_nvrtc")])
+def test_the_newest_nvrtc_wheel_that_the_driver_can_run_comes_first(tmp_path, monkeypatch, driver, first):
+    for name in ("cuda_nvrtc", "cu13"):
+        (tmp_path / "nvidia" / name / "lib").mkdir(parents=True)
+    told = []
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    monkeypatch.setattr(_toolchain, "_driver_version", lambda: driver)
+    monkeypatch.setattr(_core, "set_cuda_search_paths", lambda libraries, _: told.extend(libraries))
+    _toolchain.prepare.__wrapped__()
+    assert Path(told[0]).parent.name == first and len(told) == 2

@@ -14,10 +14,11 @@ import torch.distributed as dist
 from ... import _core
 from ..._base._ranks import SHMEM, context, shmem_heap
 from ...distributed import Allocator, World, copy, set_signal
-from ...distributed._group import StoreGroup, resolve_timeout
+from ...distributed._group import resolve_timeout
 from ...distributed._job_heap import resolve_nvshmem
 from ...distributed._rendezvous import join_processes
 from ...distributed._session import symmetric_size
+from ...distributed._store_group import StoreGroup
 from ...distributed._world import current_world
 from ...language._shmem import TEAMS, Amo, CmpType, Team
 from . import _shmem_kernels

@@ -11,13 +11,20 @@ import torch
 import torch.distributed as dist
 
 from ..._base._target import resolve_target
-from ...distributed._group import StoreGroup, resolve_timeout
-from ...distributed._rendezvous import join_processes, start_process_group
+from ...distributed._group import resolve_timeout
+from ...distributed._rendezvous import join_processes, local_gpu, open_default_group
+from ...distributed._store_group import StoreGroup
 from ...distributed._world import current_world
 from .. import _nccl_on_gloo
 from .._cuda_on_cpu import _gpus as simulated_gpus
 
 _GROUP_TIMEOUT = datetime.timedelta(seconds=1800)
+
+
+def _start_process_group(local_rank: int, local_ranks: int, **options: Any) -> None:
+    if not resolve_target().simulated:
+        torch.cuda.set_device(local_gpu(local_rank))
+    open_default_group(local_ranks, **options)
 
 
 def _join(local_rank: int, node: int | None = None) -> None:
@@ -41,7 +48,7 @@ def init_dist(local_rank: int, num_local_ranks: int, master_port: int | None = N
         raise ValueError(f"there is no local rank {local_rank} among {num_local_ranks}")
     rank, size = node * num_local_ranks + local_rank, nodes * num_local_ranks
     address = f"tcp://{host}:{port}"
-    start_process_group(
+    _start_process_group(
         local_rank, num_local_ranks, init_method=address, world_size=size, rank=rank, timeout=_GROUP_TIMEOUT
     )
     torch.set_default_dtype(torch.bfloat16)
@@ -57,7 +64,7 @@ def init_distributed(
     """Starts a worker of torchrun. Gives the number of ranks, its rank, its local rank, and the groups asked for."""
     size, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
     local_rank, local_ranks = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", size))
-    start_process_group(local_rank, local_ranks, world_size=size, rank=rank, timeout=_GROUP_TIMEOUT)
+    _start_process_group(local_rank, local_ranks, world_size=size, rank=rank, timeout=_GROUP_TIMEOUT)
     _join(local_rank)
     if init_nvshmem:
         from ._pynvshmem import init_nvshmem_by_uniqueid
