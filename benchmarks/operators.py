@@ -22,8 +22,11 @@ from timing import BURST_SECONDS, REST_PER_BURST
 import tileweave
 import tileweave.language as T
 from tileweave import ops
+from tileweave.ops._activations import Epilogue
 from tileweave.ops._attention_tiles import attend, attention_tiling
+from tileweave.ops._product_kernels import matmul_kernel
 from tileweave.ops._tensor_parallel import _all_gather_matmul_backward, _matmul_reduce_scatter_backward
+from tileweave.ops._tiles import Factor, Form, gemm_tiling
 from tileweave.ops._workspace import Workspace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
@@ -63,6 +66,16 @@ class Rank:
             if not error < 2e-3:
                 raise RuntimeError(f"{name} is wrong by {error:.2g}")
         return contestants
+
+
+def same_tiles(world, *pairs):
+    """The products of these pairs by the operators' own local kernel, whose order of tiles suits a partition."""
+    work = []
+    for a, b in pairs:
+        tiling = gemm_tiling(len(a), b.shape[1], a.dtype, Workspace.of(world).multiprocessors)
+        kernel = matmul_kernel(Form(Factor(a.dtype), Factor(b.dtype), a.dtype, tiling), Epilogue(), False)
+        work.append(functools.partial(kernel, a, b, *[None] * 4, a.new_empty(len(a), b.shape[1]), 0, 0))
+    return {"alone_in_same_tiles": lambda: [each() for each in work]}
 
 
 def nccl_gather(x):
@@ -183,7 +196,7 @@ def all_gather_matmul(me):
         persistent=lambda: ops.all_gather_matmul(me.world, a, b, persistent=True),
         alone=lambda: alone(whole, b),
         copy_and_cublas=copy_then_cublas,
-    )
+    ) | same_tiles(me.world, (whole, b))
 
 
 def matmul_reduce_scatter(me):
@@ -207,7 +220,7 @@ def matmul_reduce_scatter(me):
         ours=lambda: ops.matmul_reduce_scatter(me.world, a, b),
         copy_and_cublas=cublas_then_copy,
     )
-    return contestants | {"alone": lambda: alone(a, b)}
+    return contestants | {"alone": lambda: alone(a, b)} | same_tiles(me.world, (a, b))
 
 
 def matmul_all_reduce(me, rows=8192):
@@ -219,7 +232,7 @@ def matmul_all_reduce(me, rows=8192):
     contestants = me.checked(
         expected, lambda: nccl_all_reduce(a @ b), ours=lambda: ops.matmul_all_reduce(me.world, a, b)
     )
-    return contestants | {"alone": lambda: alone(a, b)}
+    return contestants | {"alone": lambda: alone(a, b)} | same_tiles(me.world, (a, b))
 
 
 def backward(me, gathers):
@@ -244,7 +257,9 @@ def backward(me, gathers):
         first(whole_gradient, transposed[0])
         return second(transposed[1], whole_gradient)
 
-    return me.checked(whole_a.T @ whole_gradient, None, ours=lambda: operator(me.world, gradient, a, b)[1], alone=alone)
+    return me.checked(
+        whole_a.T @ whole_gradient, None, ours=lambda: operator(me.world, gradient, a, b)[1], alone=alone
+    ) | same_tiles(me.world, (whole_gradient, transposed[0]), (transposed[1], whole_gradient))
 
 
 def grid_matmul(me, operator):
@@ -257,7 +272,9 @@ def grid_matmul(me, operator):
     row = torch.cat([every_a[i * side + (k - skews[0]) % side] for k in range(side)], dim=1)
     column = torch.cat([every_b[(k - skews[1]) % side * side + j].T for k in range(side)])
     a, b, alone = every_a[me.rank], every_b[me.rank], matmul(n, n, side * n)
-    return me.checked(row @ column, None, ours=lambda: operator(me.world, a, b), alone=lambda: alone(row, column))
+    return me.checked(
+        row @ column, None, ours=lambda: operator(me.world, a, b), alone=lambda: alone(row, column)
+    ) | same_tiles(me.world, (row, column))
 
 
 def routed_tokens(me, tokens):
@@ -431,8 +448,8 @@ def race(world, contestants, samples):
 
 
 def report(name, times):
-    base = "copy" if "copy" in times else "alone"
-    cells = [f"{key} {value * 1e6:.1f} us ({value / times[base]:.3f})" for key, value in times.items()]
+    base = min(value for key, value in times.items() if key == "copy" or key.startswith("alone"))
+    cells = [f"{key} {value * 1e6:.1f} us ({value / base:.3f})" for key, value in times.items()]
     print(f"{name:32} {'; '.join(cells)}", flush=True)
 
 
@@ -460,7 +477,7 @@ def main():
     options = parser.parse_args()
     has_gpus = options.ranks <= torch.cuda.device_count()
     print(f"{options.ranks} {'GPUs' if has_gpus else 'partitions of one GPU'}: {torch.cuda.get_device_name()}")
-    print("In brackets is the time as a multiple of the copy's, or of our kernel's alone.")
+    print("In brackets is the time as a multiple of the copy's, or of our faster kernel's alone.")
     with tempfile.TemporaryDirectory() as folder:
         store = f"{folder}/store" if has_gpus else None
         work = functools.partial(measure, pattern=options.only, samples=options.samples, store=store)

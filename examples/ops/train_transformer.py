@@ -1,7 +1,7 @@
 """Trains a small transformer on 2 x 2 ranks, tensor by expert, beside the same model in one piece.
 
-The ranks of a tensor world share a batch, and each has half of its sequence and half of the heads. The ranks of an expert
-world have different batches, and half of the experts each.
+The ranks of a tensor world share a batch, and each has half of its sequence and half of the heads. The ranks of an
+expert world have different batches, and half of the experts each.
 """
 
 import copy

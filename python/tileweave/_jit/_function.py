@@ -245,7 +245,7 @@ class JITFunction(KernelFunction):
         return getattr(self._function, "__name__", "the function")
 
     def _as_eager(self) -> EagerFunction | None:
-        """None for a factory, though until its first call one may pass for an eager function without run-time arguments."""
+        """None for a factory, though before its first call one may pass for an eager function."""
         with contextlib.suppress(CompileError):  # A factory need not be fit for staging.
             if self._closure is not None:
                 return self._eager or EagerFunction(self._closure)

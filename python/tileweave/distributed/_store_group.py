@@ -18,8 +18,8 @@ from ._group import Group, RankError, describe_failure
 class StoreGroup(Group):
     """Processes that share a torch.distributed store, which works whatever the back end, and on a shared GPU.
 
-    A store outlives a restart by torchrun. So rank 0 makes up a prefix for all keys, and tells it to each rank that asks,
-    under a key which that rank has made up.
+    A store outlives a restart by torchrun. So rank 0 makes up a prefix for all keys, and tells it to each rank that
+    asks, under a key which that rank has made up.
     """
 
     shares_process = False

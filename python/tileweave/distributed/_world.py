@@ -104,7 +104,10 @@ class World:
 
     @contextlib.contextmanager
     def use(self) -> Iterator[None]:
-        """Inside the `with` block, the calling thread launches kernels as this world's rank. Operators need no such block."""
+        """Inside the `with` block, the calling thread launches kernels as this world's rank.
+
+        Operators need no such block.
+        """
         outer, outer_heaps = current_world(), context.heaps
         if outer is self:
             yield

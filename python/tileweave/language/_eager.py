@@ -196,7 +196,7 @@ class EagerFunction:
         return 0 if returned is None else len(returned.elts) if isinstance(returned, ast.Tuple | ast.List) else 1
 
     def traits(self, arguments: Mapping[str, Any]) -> list[Hashable]:
-        """What the trace may depend on, of a call's run-time arguments: which are None, and the dtypes that it reads."""
+        """What a trace may depend on in the run-time arguments: which are None, and the dtypes that it reads."""
         left_out = [name for name in self._declared if arguments.get(name, self) is None]
         return [*left_out, *(self._dtype_of(name, arguments) for name in self.typed)]
 

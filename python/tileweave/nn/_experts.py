@@ -15,8 +15,8 @@ from ._sharded import ShardedModule, shared_by_tokens
 class ExpertParallelMoE(ShardedModule):
     """Each token gets the outputs of its `top_k` experts, weighted by the softmax of their scores from the router.
 
-    An expert is `down @ (activation(gate @ x) * (up @ x))` or, unless `gated`, `down @ activation(up @ x)`. Each rank has
-    its own tokens. With a `capacity`, which is the most tokens that a rank may have, the host never waits.
+    An expert is `down @ (activation(gate @ x) * (up @ x))` or, unless `gated`, `down @ activation(up @ x)`. Each rank
+    has its own tokens. With a `capacity`, which is the most tokens that a rank may have, the host never waits.
 
     Attributes:
         router: [num_experts, features], replicated.

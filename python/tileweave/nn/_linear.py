@@ -33,7 +33,7 @@ class _Linear(ShardedModule):
             self.register_parameter("bias", None)
 
     def extra_repr(self) -> str:
-        return f"{self.in_features}, {self.out_features}, ranks={self.world.size}, sequence_parallel={self.sequence_parallel}"
+        return f"{self.in_features}, {self.out_features}, sequence_parallel={self.sequence_parallel}, on {self.world}"
 
     def _parameters_here(self) -> tuple[Any, Any]:
         return self._local(self.weight, self._AXES[0]), self._local(self.bias, self._AXES[1])
@@ -80,7 +80,10 @@ def _rows(x: Any) -> Any:
 
 
 class _OfReplicated(torch.autograd.Function):  # type: ignore[misc]
-    """A layer whose input or output is replicated. That is one value, so each rank's gradient of it is the whole one."""
+    """A layer whose input or output is replicated.
+
+    That is one value, so each rank's gradient of it is the whole one.
+    """
 
     @staticmethod
     def forward(ctx: Any, world: World, x: Any, weight: Any, bias: Any, sums_output: bool) -> Any:

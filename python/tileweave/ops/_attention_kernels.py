@@ -80,10 +80,9 @@ def attention_kernel(dtype: str, dim: int, tiling: Tiling, causal: bool, gathers
                 for plane in T.serial(heads if state[AGREED] != 0 else 0):
                     send_head(k, v, first_head + plane, places, gathered, plane, block, senders)
                     T.sync_threads()
-                    if thread == 0:
-                        if is_last_of(senders, lambda: flags[COUNTERS + plane], epoch):
-                            for peer in T.serial(ranks):
-                                NODE.set(flags[plane * ranks + NODE.me()], epoch, peer)
+                    if thread == 0 and is_last_of(senders, lambda: flags[COUNTERS + plane], epoch):
+                        for peer in T.serial(ranks):
+                            NODE.set(flags[plane * ranks + NODE.me()], epoch, peer)
             else:
                 work = block - senders
                 plane, tile = work // (tile_places * group), tile_places - 1 - work // group % tile_places

@@ -116,7 +116,8 @@ def _update_softmax(scores: Any, acc: Any, peak: Any, offset: Any, total: Any, s
 def score_gradients(a: Any, b: Any, c: Any, d: Any, facts: Callable[[Any, Any], Any], scale: Any) -> tuple[Any, Any]:
     """The weights of the scores `a @ b.T`, and the gradients of the scaled scores if `c @ d.T` is that of the weights.
 
-    `facts(i, j)` says whether a score counts, and gives the logarithm of its query's total weight, and that query's delta.
+    `facts(i, j)` says whether a score counts, and gives the logarithm of its query's total weight, and that query's
+    delta.
     """
     shape = a.shape[0], b.shape[0]
     weights, gradients = T.alloc_fragment(shape, "float32"), T.alloc_fragment(shape, "float32")

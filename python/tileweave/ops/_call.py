@@ -137,7 +137,10 @@ class Call:
         return total // self.world.size
 
     def check(self, name: str, value: Any, axes: str | None = None, dtypes: Sequence[Any] | None = None) -> None:
-        """`axes` names the tensor's axes, with commas between. A leading "..." stands for any number of further ones."""
+        """`axes` names the tensor's axes, with commas between.
+
+        A leading "..." stands for any number of further ones.
+        """
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{self.name}: `{name}` must be a torch tensor, but is a {type(value).__name__}")
         if dtypes is not None and value.dtype not in dtypes:

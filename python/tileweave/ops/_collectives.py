@@ -78,7 +78,10 @@ def _(world: World, saved: Saved, gradient: Any) -> dict[str, Any]:
 
 
 def all_reduce(world: World, x: torch.Tensor, op: str = "sum") -> torch.Tensor:
-    """The "sum", "max" or "min" of all ranks' `x`. It adds in rank order and in at least float32, so all get the same bits."""
+    """The "sum", "max" or "min" of all ranks' `x`.
+
+    It adds in rank order and in at least float32, so all get the same bits.
+    """
     return _all_reduce(world, x, op)
 
 

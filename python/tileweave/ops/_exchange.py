@@ -259,7 +259,10 @@ def exchange(call: Call, source: Any, result: Any, team: Team | None = None) -> 
 
 
 class Picks(NamedTuple):
-    """`rows[p]` names the rows that go to rank p. `origins`, if known, has the number that each arriving row had there."""
+    """`rows[p]` names the rows that go to rank p.
+
+    `origins`, if known, has the number that each arriving row had there.
+    """
 
     rows: Any
     origins: Any = None
@@ -275,8 +278,8 @@ def exchange_rows(
 ) -> Any:
     """Sends `going[p]` rows to rank p, and returns the `coming[p]` rows of each in rank order.
 
-    They are consecutive rows of `source`, or else the `picks`. With `leaves_offered` it leaves out the rows that this rank
-    can read in place.
+    They are consecutive rows of `source`, or else the `picks`. With `leaves_offered` it leaves out the rows that this
+    rank can read in place.
     """
     result = source.new_empty((sum(coming), *source.shape[1:]))
     row_bytes = math.prod(source.shape[1:]) * source.element_size()

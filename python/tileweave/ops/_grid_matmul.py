@@ -138,7 +138,7 @@ def _multiply(call: Call, plan: _Plan, blocks: _Blocks, epilogue: Epilogue, bias
     group = SCALE_BLOCK if form.a.scale or form.b.scale else 16
     group_bytes = (2 if team == NODE else 3) * (M + N) * group * blocks.a.element_size()
     piece = group * call.piece(cdiv(K, group), group_bytes, f"group of {group} columns", team)
-    sums = _Sums(c.new_empty(form.tiling.count(M, N), *form.tiling[:2], dtype=torch.float32), c, epilogue, bias)
+    sums = _Sums(c.new_empty(form.tiling.tiles_in(M, N), *form.tiling[:2], dtype=torch.float32), c, epilogue, bias)
     for first in range(0, K, piece):
         _run_rounds(call, plan, blocks.along_depth(first, piece), sums, starts=first == 0, ends=first + piece >= K)
     return c
@@ -179,7 +179,7 @@ def _run_rounds(call: Call, plan: _Plan, blocks: _Blocks, sums: _Sums, starts: b
         ]
         table = tuple(word for ranks in receivers for word in (len(ranks), *ranks, *[0] * (len(plan) - len(ranks))))
         sent_bytes = sum(len(ranks) * block.nbytes for ranks, block in zip(receivers, own, strict=True))
-        tiles = form.tiling.count(*sums.c.shape) if turn >= 0 else 0
+        tiles = form.tiling.tiles_in(*sums.c.shape) if turn >= 0 else 0
         deal = Deal.of(form, workspace.multiprocessors, tiles, depth, sent_bytes, tiles > workspace.multiprocessors)
 
         is_last = ends and turn + 1 == rounds

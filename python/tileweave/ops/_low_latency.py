@@ -80,7 +80,7 @@ def low_latency_dispatch(
 def low_latency_combine(
     world: World, x: torch.Tensor, handle: LowLatencyHandle, topk_weights: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """For each token of the dispatch, the sum of its experts' rows of `x`, [E / R, expert_capacity, H], times its weights.
+    """For each token, the weighted sum of its experts' rows of `x`, which is [E / R, expert_capacity, H].
 
     `topk_weights` is [T, k], on the token's own rank. The sum is taken in the order of the choices, in float32.
     """
@@ -133,7 +133,7 @@ def _low_latency_dispatch(
         call.launch(ordering_kernel(experts), workspace.state, choices.flatten(), origins, counts, report, first_expert)
         tensors = inbox.flatten(0, 1), inbox_scales.flatten(0, 1), origins, counts, recv_x, recv_scales
         call.launch(filling_kernel(rows, topk, zero_padding), *tensors, _blocks_for_each_expert(call, origins))
-        return results
+        return tuple(results)
 
 
 @_low_latency_dispatch.fake

@@ -103,7 +103,10 @@ def sending_kernel(team: Team, given_dtype: Any, rows: Rows, index_dtype: Any, t
 
 @compiled()
 def ordering_kernel(experts: int) -> Any:
-    """A block lists the entries of each of this rank's experts. One more checks all experts, as it does on every rank."""
+    """A block lists the entries of each of this rank's experts.
+
+    One more checks all experts, as it does on every rank.
+    """
     entries, local_experts, room = T.dynamic("entries, local_experts, room")
 
     @T.macro
@@ -153,7 +156,8 @@ def ordering_kernel(experts: int) -> Any:
                 if state[AGREED] != 0:
                     check(choices, report)
             else:
-                ends, place = T.alloc_shared((_ROUTING_THREADS,), "int32"), T.alloc_var("int32")
+                ends = T.alloc_shared((_ROUTING_THREADS,), "int32")
+                place: Any = T.alloc_var("int32")
                 end = T.min(thread * each + each, entries) if state[AGREED] != 0 else 0
                 for entry in T.serial(thread * each, end):
                     place += T.int32(choices[entry] == first_expert + block - 1)

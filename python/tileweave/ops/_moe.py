@@ -42,7 +42,10 @@ class _Routes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MoeHandle:
-    """The routes of one dispatch, for any number of later dispatches and combines. `layout` is of this rank's tokens."""
+    """The routes of one dispatch, for any number of later dispatches and combines.
+
+    `layout` is of this rank's tokens.
+    """
 
     layout: MoeLayout
     _routes: _Routes = dataclasses.field(repr=False)

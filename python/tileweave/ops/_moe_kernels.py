@@ -53,7 +53,10 @@ def routing_kernel(index_type: str) -> Any:
 
 @compiled(pass_configs=UNGUARDED)
 def combining_kernel(dtype: Any, width: int) -> Any:
-    """Rows are made of units of `width` elements. A rank's copies are in its own `x` if that can be read, and else in `returned`."""
+    """Rows are made of units of `width` elements.
+
+    A rank's copies are in its own `x` if that can be read, and else in `returned`.
+    """
     ranks, tokens, row_units = T.dynamic("ranks, tokens, row_units")
     name = name_of(dtype)
 

@@ -26,7 +26,7 @@ _Function = Callable[..., Any]
 
 
 class Saved:
-    """What a backward pass knows of its call: the arguments by name, `result`, `second_result` and so on, and `shapes` by name.
+    """What a backward pass knows: the arguments and their `shapes` by name, `result`, `second_result` and so on.
 
     Of the tensors, only those that it keeps are there.
     """

@@ -19,12 +19,10 @@ _SUMMED_AT_ONCE = 2048
 
 
 @T.macro
-def _shard_of(tile: Any, tiles: Any, first: Any, ranks: Any) -> tuple[Any, Any]:
-    """A tile's shard and its number there, if each has `tiles` and they are numbered round from the shard `first`."""
-    passed = T.int32(T.uint32(tile) // T.uint32(tiles))
-    shard = first + passed - (ranks if first + passed >= ranks else 0)
-    T.assume(shard >= 0)
-    return shard, tile - passed * tiles
+def _after(rank: Any, ahead: Any, ranks: Any) -> Any:
+    other = rank + ahead - (ranks if rank + ahead >= ranks else 0)
+    T.assume(other >= 0)
+    return other
 
 
 @compiled()
@@ -48,10 +46,9 @@ def gather_matmul_kernel(team: Team, form: Form, epilogue: Epilogue, keeps_shard
                 team, flat(a), place, own_place, count, lambda n: (me + ranks - nearest - n) % ranks, sender, senders
             )
             T.sync_threads()
-            if T.get_thread_binding() == 0:
-                if is_last_of(senders, lambda: flags[COUNTERS + nearest], epoch):
-                    for back in T.serial(nearest, nearest + count):
-                        team.set(flags[me], epoch, (me + ranks - back) % ranks)
+            if T.get_thread_binding() == 0 and is_last_of(senders, lambda: flags[COUNTERS + nearest], epoch):
+                for back in T.serial(nearest, nearest + count):
+                    team.set(flags[me], epoch, (me + ranks - back) % ranks)
 
     @T.prim_func
     def all_gather_matmul(
@@ -89,16 +86,16 @@ def gather_matmul_kernel(team: Team, form: Form, epilogue: Epilogue, keeps_shard
             if state[AGREED] != 0:
                 if block < senders:
                     send_shard(a, shards, flags, epoch, block, senders)
-                first_remote = deal.turns_before(block, tiles)
-                for turn in T.serial(deal.first_turn(block), first_remote):
+                for turn in T.serial(deal.first_turn(block), deal.turns_before(block, tiles)):
                     multiply(a, me, deal.tile(block, turn))
-                for turn in T.serial(first_remote, deal.turns_before(block, ranks * tiles)):
-                    tile = deal.tile(block, turn)
-                    shard, within = _shard_of(tile, tiles, me, ranks)
-                    is_new = turn == first_remote or deal.tile(block, turn - 1) < tile - within
-                    if is_new and T.get_thread_binding() == 0:
-                        team.wait(flags[shard], epoch)
-                    multiply(shards, shard, within)
+                for ahead in T.serial(1, ranks):
+                    first, end = deal.turns_before(block, ahead * tiles), deal.turns_before(block, (ahead + 1) * tiles)
+                    shard = _after(me, ahead, ranks)
+                    if first < end:
+                        if T.get_thread_binding() == 0:
+                            team.wait(flags[shard], epoch)
+                        for turn in T.serial(first, end):
+                            multiply(shards, shard, deal.tile(block, turn) - ahead * tiles)
 
     return all_gather_matmul
 
@@ -144,9 +141,9 @@ def scatter_matmul_kernel(team: Team, form: Form, gathers: bool) -> Any:
 
                     send_share(team, flat(own), place, place, ranks - 1, lambda n: (me + 1 + n) % ranks, block, senders)
                 for turn in T.serial(deal.first_turn(block), deal.turns_before(block, owners * tiles)):
-                    # At any moment, the ranks all send to different ranks.
-                    owner, tile = _shard_of(deal.tile(block, turn), tiles, me + 1, ranks)
-                    row, column = product.locate(tile, rows, N)
+                    passed = T.int32(T.uint32(deal.tile(block, turn)) // T.uint32(tiles))
+                    owner = _after(me, passed + 1, ranks)  # At any moment, the ranks all send to different ranks.
+                    row, column = product.locate(deal.tile(block, turn) - passed * tiles, rows, N)
                     acc, panel = product.of(a, b, owner * pitch + top + row, column), column // tiling.columns
                     count = T.min(rows - row, tiling.rows) * tiling.columns
                     team.send(acc, slots[me, panel, row, 0], owner, outbox[owner, panel, row, 0], count)
@@ -174,7 +171,7 @@ def matmul_kernel(form: Form, epilogue: Epilogue, adds_slots: bool) -> Any:
         me: T.int32,
     ) -> None:
         with T.Kernel(T.ceildiv(N, tiling.columns), T.ceildiv(rows, tiling.rows), threads=tiling.threads) as (bx, by):
-            T.use_swizzle(16)
+            T.use_swizzle(tiling.panel)
             row, column = by * tiling.rows, bx * tiling.columns
             acc = Product(form, scale_a, scale_b).of(a, b, top + row, column)
             if adds_slots:
@@ -227,7 +224,7 @@ def contract_shards_kernel(form: Form) -> Any:
         c: form.out_type(M, N),
     ) -> None:
         with T.Kernel(T.ceildiv(N, tiling.columns), T.ceildiv(M, tiling.rows), threads=tiling.threads) as (bx, by):
-            T.use_swizzle(16)
+            T.use_swizzle(tiling.panel)
             row, column, steps = by * tiling.rows, bx * tiling.columns, T.ceildiv(rows, tiling.depth)
             acc = Product(form).compute(
                 lambda step: p[step // steps, step % steps * tiling.depth, row],

@@ -13,11 +13,14 @@ from ._signals import Team, sender_count
 from ._tiles import Form
 
 _BYTES_PER_THREAD = 256  # In flight.
-_FLOPS_PER_SENT_BYTE = 160  # What a block could have done with float16, in the time that it takes to send a byte.
+_FLOPS_PER_SENT_BYTE = 200  # What a block could have done with float16, in the time that it takes to send a byte.
 
 
 class Deal(NamedTuple):
-    """Deals tiles to `blocks` blocks, one for each in a turn. The first `senders` of them sit out the first `lag` turns."""
+    """Deals tiles to `blocks` blocks, one for each in a turn.
+
+    The first `senders` of them sit out the first `lag` turns.
+    """
 
     blocks: Any
     senders: Any

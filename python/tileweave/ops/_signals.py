@@ -43,7 +43,8 @@ class Team(NamedTuple):
     def send(self, tile: Any, place: Any, member: Any, outbox: Any, count: Any = None) -> None:
         """The block copies a tile to the corner `place` on that member, where its first `count` elements are in a row.
 
-        The SHMEM family sends from memory and not from registers, so for it the tile passes through the corner `outbox`.
+        The SHMEM family sends from memory and not from registers, so for it the tile passes through the corner
+        `outbox`.
         """
         if self.stride is None:
             T.copy(tile, place, dst_pe=member)

@@ -145,7 +145,7 @@ def _gathered(call: Call, operands: Operands, persistent: bool, watch: _Watcher 
     piece = call.piece(rows, ranks * a[0].nbytes, "row of each shard", team, form.tiling.rows)
     for top in range(0, rows, piece):
         own = dense(a[top : top + piece])
-        tiles, sent_bytes = ranks * form.tiling.count(len(own), operands.N), (ranks - (watch is None)) * own.nbytes
+        tiles, sent_bytes = ranks * form.tiling.tiles_in(len(own), operands.N), (ranks - (watch is None)) * own.nbytes
         deal = Deal.of(form, workspace.multiprocessors, tiles, operands.K, sent_bytes, persistent)
         arena, shards = call.reserve(((ranks, *own.shape), a.dtype), team=team)
         arguments = shards, own, operands.b, scale_a, operands.scale_b, operands.bias, c, top
@@ -158,7 +158,10 @@ def _gathered(call: Call, operands: Operands, persistent: bool, watch: _Watcher 
 def _scattered(
     call: Call, operands: Operands, rows: int, epilogue: Epilogue, gathered: Any = None, watch: _Watcher | None = None
 ) -> Any:
-    """This rank's `rows` rows of the sum. On the way, `watch` is shown all ranks' `gathered`, which is shaped like them."""
+    """This rank's `rows` rows of the sum.
+
+    On the way, `watch` is shown all ranks' `gathered`, which is shaped like them.
+    """
     world, workspace, team, bias = call.world, call.workspace, call.workspace.everyone, operands.bias
     if min(rows, operands.N, operands.K) == 0:
         return epilogue.in_torch(operands.new_result(rows).zero_(), bias)
@@ -172,7 +175,7 @@ def _scattered(
     piece = call.piece(rows, row_bytes, "row of each shard", team, form.tiling.rows)
     for top in range(0, rows, piece):
         c_piece, own = c[top : top + piece], None if gathered is None else dense(gathered[top : top + piece])
-        tiles = form.tiling.count(*c_piece.shape)
+        tiles = form.tiling.tiles_in(*c_piece.shape)
         # Multiplying its own rows last, a rank can add the others' tiles as it goes.
         adds_as_it_goes = tiles >= _WAVES_WORTH_A_LAUNCH * workspace.multiprocessors
         owners, sent_bytes = world.size - adds_as_it_goes, 0 if own is None else world.size * own.nbytes

@@ -12,7 +12,6 @@ from ._compiled import name_of
 
 FLOAT8S = torch.float8_e4m3fn, torch.float8_e5m2
 SCALE_BLOCK = 128
-_PANEL = 16  # Rows of tiles that share their columns' operands in L2.
 
 Corner = Callable[[Any], Any]  # Gives the first element of the tile that lies this far along an axis.
 
@@ -28,9 +27,15 @@ class Tiling(NamedTuple):
     depth: int
     stages: int
     threads: int
+    panel: int = 16  # Rows of tiles that share their columns' operands in L2.
 
-    def count(self, rows: int, columns: int) -> int:
-        return cdiv(rows, self.rows) * cdiv(columns, self.columns)
+    def tiles_in(self, rows: int, columns: int) -> int:
+        return int(cdiv(rows, self.rows) * cdiv(columns, self.columns))
+
+
+def _panel_for(multiprocessors: int) -> int:
+    """The tiles of one wave read least if they form a square."""
+    return 16 if multiprocessors > 64 else 8
 
 
 def gemm_tiling(rows: int, columns: int, dtype: Any, multiprocessors: int, shards: int = 1) -> Tiling:
@@ -41,7 +46,8 @@ def gemm_tiling(rows: int, columns: int, dtype: Any, multiprocessors: int, shard
         large, small = Tiling(128, 128, SCALE_BLOCK, 4, 256), Tiling(64, 64, SCALE_BLOCK, 4, 128)
     else:
         large, small = Tiling(128, 256, 64, 3, 256), Tiling(64, 64, 64, 4, 128)
-    tiles = shards * large.count(rows, columns)
+    large = large._replace(panel=_panel_for(multiprocessors))
+    tiles = shards * large.tiles_in(rows, columns)
     return large if rows > large.rows // 2 and columns > large.columns // 2 and 2 * tiles > multiprocessors else small
 
 
@@ -103,8 +109,8 @@ class Product:
     def locate(self, tile: Any, rows: Any, columns: Any) -> tuple[Any, Any]:
         """The corner of a tile, when tiles are numbered down a panel of rows and then across it."""
         down, across = T.uint32(T.ceildiv(rows, self.tiling.rows)), T.uint32(T.ceildiv(columns, self.tiling.columns))
-        top = T.uint32(tile) // (_PANEL * across) * _PANEL  # Unsigned numbers divide faster.
-        within, height = T.uint32(tile) - top * across, T.min(down - top, _PANEL)
+        top = T.uint32(tile) // (self.tiling.panel * across) * self.tiling.panel  # Unsigned numbers divide faster.
+        within, height = T.uint32(tile) - top * across, T.min(down - top, self.tiling.panel)
         i, j = T.int32(top + within % height), T.int32(within // height)
         T.assume(i >= 0 and j >= 0)
         return i * self.tiling.rows, j * self.tiling.columns
@@ -127,7 +133,7 @@ class Product:
     @T.macro
     def compute(self, a_at: Corner, b_at: Corner, steps: Any, scaled_at: Any = None, plus: Any = None) -> Any:
         form = self.form
-        layouts = {"transpose_A": form.a.is_transposed, "transpose_B": form.b.is_transposed}
+        layouts: dict[str, Any] = {"transpose_A": form.a.is_transposed, "transpose_B": form.b.is_transposed}
         scales_sum = any(factor.scale and not factor.scale.by_depth for factor in (form.a, form.b))
         if plus is None or scales_sum:
             T.clear(self.acc)

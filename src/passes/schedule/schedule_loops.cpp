@@ -144,17 +144,24 @@ class LoopScheduler {
     }
   }
 
-  /// The wait for an asynchronous store to have read its source moves to where the next iteration needs it.
+  /// The wait for an asynchronous store to have read its source, or to have landed, moves to where the next iteration
+  /// needs it.
   void defer_waits() {
     const auto ends_read = [](const Access& access) { return !access.begins && !access.writes(); };
+    const auto ends_store = [&](const Access& access) {
+      return ends_read(access) || (!access.begins && access.region.buffer->scope == Scope::Global);
+    };
     for (Node node = 0; node < graph_.size(); ++node) {
       const ir::Effects& wait = graph_.effects(node);
       const bool is_plain = graph_.statement(node).is_collective() && !wait.synchronizes;
-      if (!is_plain || wait.accesses.size() != 1 || !ends_read(wait.accesses.front())) continue;
+      if (!is_plain || wait.accesses.empty() || !ends_read(wait.accesses.front()) ||
+          !std::ranges::all_of(wait.accesses, ends_store))
+        continue;
       const auto needs_it = [&](const Step& step) {
         const ir::Effects& effects = graph_.effects(step.node);
         // A barrier precedes a write to shared memory anyway, and can publish the end of the wait as well.
-        return effects.touches(wait.accesses.front().region.buffer) ||
+        return std::ranges::any_of(wait.accesses,
+                                   [&](const Access& end) { return effects.touches(end.region.buffer); }) ||
                (graph_.statement(step.node).is_collective() && std::ranges::any_of(effects.accesses, writes_shared));
       };
       const size_t position = std::ranges::find_if(schedule_.steps, needs_it) - schedule_.steps.begin();

@@ -73,6 +73,8 @@ from torch.distributed.tensor import DTensor, Shard
 from tileweave import nn, ops
 
 dist.init_process_group("gloo")
+if torch.cuda.is_available():
+    torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
 mesh = init_device_mesh("cuda" if torch.cuda.is_available() else "cpu", (2, 2), mesh_dim_names=("expert", "tensor"))
 with tileweave.distributed.init(mesh["tensor"], heap_bytes=1 << 20) as world:
     with tileweave.distributed.init(mesh["expert"], heap_bytes=1 << 20) as other:
@@ -86,7 +88,8 @@ with tileweave.distributed.init(mesh["tensor"], heap_bytes=1 << 20) as world:
         assert y.shape == (4, 16) and y.placements == (Shard(1),) and layer.weight.grad.placements == (Shard(0),)
         torch.testing.assert_close(y.to_local(), whole(x).chunk(2, 1)[world.rank])
         torch.testing.assert_close(layer.weight.grad.to_local(), whole.weight.grad.chunk(2)[world.rank])
-        sums = [ops.all_reduce(each, torch.tensor([dist.get_rank()], device=each.device)).item() for each in (world, other)]
+        rank = torch.tensor([dist.get_rank()], device=world.device)
+        sums = [ops.all_reduce(each, rank).item() for each in (world, other)]
 print(f"rank {dist.get_rank()}: {sums}\\n", end="")
 dist.destroy_process_group()
 """
