@@ -135,6 +135,8 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
     parameter.host_mapped = true;
   }
   for (const Buffer& scratch : function.scratch) add_tensor(scratch, Role::Scratch);
+  plan_.ranks = function.ranks;
+  if (plan_.ranks > 0) plan_.heaps |= 1 << static_cast<int>(ir::Family::Shmem);
   for (const ir::Requirement& requirement : function.requirements) {
     plan_.checks.push_back({at_launch(requirement.condition, requirement.at), requirement.message, requirement.at});
   }
@@ -281,7 +283,7 @@ void PlanBuilder::note_communication(const ir::Kernel& source) {
     const std::optional<ir::Family> family = peer_family(buffer);
     if (!family || !tensors_.contains(storage_of(buffer))) continue;
     plan::Parameter& parameter = plan_.parameters[tensors_.at(storage_of(buffer))];
-    if (parameter.role == Role::Scratch) {
+    if (parameter.role == Role::Scratch && (plan_.ranks == 0 || *family != ir::Family::Shmem)) {
       throw CompileError(buffer->declared_at, "`{}` lasts for one call, so other ranks cannot reach it", parameter.name)
           .help("pass a tensor from the symmetric heap");
     }

@@ -38,6 +38,8 @@ class StablePrinter final : public ExprWriter {
     line(format("def {}({}):", as_word(function.name), join(parameters)));
     ++depth_;
     for (const Buffer& buffer : function.scratch) line("scratch " + name(buffer));
+    if (function.ranks > 0) line(format("ranks {}", function.ranks));
+    for (const Buffer& buffer : function.multicast) line("multicast " + name(buffer));
     for (const Requirement& requirement : function.requirements) {
       line(format("require {}, {}", text(requirement.condition), as_word(requirement.message)));
     }

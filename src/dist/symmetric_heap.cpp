@@ -117,6 +117,15 @@ bool SymmetricHeap::holds(const void* address, size_t bytes) const {
   return connected_ && offset <= setup_.capacity && bytes <= setup_.capacity - offset;
 }
 
+// An area that has been outgrown is not given back, since a captured graph may still use it.
+char* SymmetricHeap::scratch(size_t bytes) {
+  if (bytes > scratch_bytes_) {
+    scratch_offset_ = arena_.allocate(bytes);
+    scratch_bytes_ = bytes;
+  }
+  return static_cast<char*>(table()) + rank_table::kBytes + scratch_offset_;
+}
+
 std::string SymmetricHeap::timeout_details() const {
   if (record_ == nullptr || record_->timed_out == 0) return {};
   return format("rank {} timed out after {} s: it awaited {} and saw {}", setup_.rank,

@@ -57,6 +57,8 @@ class SymmetricHeap final : public runtime::Heap {
   runtime::Place place() const override { return setup_.place; }
   void* table() const override;
   bool holds(const void* address, size_t bytes) const override;
+  int ranks() const override { return setup_.ranks; }
+  char* scratch(size_t bytes) override;
   std::string timeout_details() const override;
   bool has_atomics() const override { return setup_.has_atomics; }
   bool needs_shmem_library() const override { return setup_.nvshmem || setup_.far != FarRanks::None; }
@@ -72,6 +74,7 @@ class SymmetricHeap final : public runtime::Heap {
   std::vector<std::shared_ptr<Region>> regions_;
   std::weak_ptr<Region> own_;
   bool connected_ = false;
+  uint64_t scratch_offset_ = 0, scratch_bytes_ = 0;
   volatile rank_table::WaitRecord* record_ = nullptr;
 };
 

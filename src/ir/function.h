@@ -77,7 +77,9 @@ struct Function {
   std::vector<Parameter> parameters;
   std::vector<Buffer> scratch;  // `T.alloc_global`.
   std::vector<Requirement> requirements;
-  std::vector<Kernel> kernels;  // Launched in order.
+  std::vector<Kernel> kernels;    // Launched in order.
+  int ranks = 0;                  // If positive, `T.Kernel(device=)`: the heap must have this many.
+  std::vector<Buffer> multicast;  // The parameters that stand for all ranks' copies.
 };
 
 }  // namespace tileweave::ir

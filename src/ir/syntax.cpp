@@ -171,6 +171,8 @@ void spell(Syntax& s, Function& function) {
   });
   s.nested([&] {
     s.item_line("scratch ", function.scratch, !function.scratch.empty());
+    s.item_line("ranks ", function.ranks, function.ranks > 0);
+    s.item_line("multicast ", function.multicast, !function.multicast.empty());
     for (size_t i = 0; s.line("require ", i < function.requirements.size()); ++i) {
       Requirement& requirement = grown_to(function.requirements, i);
       if (s.parses) requirement.at = s.here();

@@ -53,9 +53,11 @@ TW_STORED(Artifact, plan, image, source)
 
 template <class Archive, MaybeConst<Parameter> T>
 void each_field(Archive& archive, T& record) {
-  auto& [name, kind, role, dtype, shape, strides, symbol, read, written, heaps, needed_if, host_mapped] = record;
+  auto& [name, kind, role, dtype, shape, strides, symbol, read, written, heaps, needed_if, host_mapped, multicast] =
+      record;
   archive.fields(name, kind, role, dtype, shape, strides, symbol, read, written, heaps);
   if (archive.version() >= 4) archive.fields(needed_if, host_mapped);
+  if (archive.version() >= 5) archive.fields(multicast);
 }
 
 template <class Archive, MaybeConst<Assumptions> T>
@@ -77,11 +79,11 @@ void each_field(Archive& archive, T& record) {
 template <class Archive, MaybeConst<LaunchPlan> T>
 void each_field(Archive& archive, T& record) {
   auto& [name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps, shmem,
-         variant, has_side_effects, updated_heaps] = record;
+         variant, has_side_effects, updated_heaps, ranks] = record;
   archive.fields(name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps,
                  shmem);
   if (archive.version() >= 3) archive.fields(variant, has_side_effects);
-  if (archive.version() >= 5) archive.fields(updated_heaps);
+  if (archive.version() >= 5) archive.fields(updated_heaps, ranks);
 }
 
 template <class T>

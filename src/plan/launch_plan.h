@@ -35,6 +35,7 @@ struct Parameter {
   int heaps = 0;                             // A bit for each `rank_table::Family` in whose heap it must be.
   IntExpr needed_if = IntExpr::constant(1);  // A tensor may also be None in a call that makes this false.
   bool host_mapped = false;                  // It is in the host's memory, pinned, where kernels access it directly.
+  bool multicast = false;                    // It stands for all ranks' copies of a tensor in the heap.
 };
 
 /// A condition on the symbols that the user's source states; a call that breaks it is an error.
@@ -154,6 +155,7 @@ struct LaunchPlan {
   Variant variant;
   bool has_side_effects = false;  // A call matters even if nothing uses its results or the tensors that it writes.
   int updated_heaps = 0;          // Like `heaps`, for those in which the kernels update other ranks' memory atomically.
+  int ranks = 0;                  // If positive, the number of ranks that the SHMEM family's heap must have.
 };
 
 /// A compiled function: all that is needed to call it.

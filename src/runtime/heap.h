@@ -23,6 +23,9 @@ class Heap {
   virtual void* table() const = 0;
   /// Whether the bytes lie in this rank's own part.
   virtual bool holds(const void* address, size_t bytes) const = 0;
+  virtual int ranks() const = 0;
+  /// At least `bytes` of symmetric memory, which every call that asks for some shares. All ranks ask in the same order.
+  virtual char* scratch(size_t bytes) = 0;
   /// If a wait has timed out, a line that gives the rank and the values. Otherwise nothing.
   virtual std::string timeout_details() const = 0;
   /// Whether an update of another rank's memory is atomic. Over PCIe it is not.

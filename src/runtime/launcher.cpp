@@ -9,6 +9,7 @@
 #include "runtime/heap.h"
 #include "runtime/overlap.h"
 #include "support/error.h"
+#include "support/math.h"
 
 namespace tileweave::runtime {
 namespace {
@@ -83,8 +84,9 @@ class Launcher::Call {
     for (const plan::Launch& launch : plan_.launches) {
       if (!is_empty(grids.emplace_back(grid_of(launch)))) check_shared_bytes(launch);
     }
-    provide_memory();
     if (plan_.heaps != 0) check_heaps();
+    provide_memory();
+    if (plan_.heaps != 0) check_symmetric_tensors();
     Heap* const library_heap = heap_behind_library();
     if (std::ranges::all_of(grids, is_empty)) return;
     try {
@@ -106,6 +108,8 @@ class Launcher::Call {
   }
 
  private:
+  static constexpr int kShmem = static_cast<int>(rank_table::Family::Shmem);
+
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
   int multiprocessors() const {
     return rank_.multiprocessors > 0 ? rank_.multiprocessors : device_->multiprocessor_count();
@@ -169,14 +173,29 @@ class Launcher::Call {
     binding_.parameters[index] = {.bits = reinterpret_cast<uint64_t>(memory), .bytes = storage.bytes};
   }
 
+  void provide_symmetric_scratch() {
+    std::vector<std::pair<size_t, size_t>> offsets;
+    size_t total = 0;
+    for (size_t index = 0; index < plan_.parameters.size(); ++index) {
+      if (plan_.parameters[index].role != Parameter::Role::Scratch || plan_.parameters[index].heaps == 0) continue;
+      offsets.emplace_back(index, total);
+      binding_.parameters[index].bytes = binder_.storage(static_cast<int>(index), binding_).bytes;
+      total += round_up(static_cast<int64_t>(binding_.parameters[index].bytes), rank_table::kGranule);
+    }
+    const char* const base = rank_.heaps[kShmem]->scratch(total);
+    for (const auto& [index, offset] : offsets)
+      binding_.parameters[index].bits = reinterpret_cast<uint64_t>(base + offset);
+  }
+
   void provide_memory() {
+    if (plan_.ranks > 0) provide_symmetric_scratch();
     for (const int index : plan_.results) {
       if (!binding_.parameters[index].passed) allocate(index);
     }
     memory_.reserve(plan_.parameters.size());
     for (size_t index = 0; index < plan_.parameters.size(); ++index) {
       const Parameter& parameter = plan_.parameters[index];
-      if (parameter.role == Parameter::Role::Scratch) allocate(static_cast<int>(index));
+      if (parameter.role == Parameter::Role::Scratch && parameter.heaps == 0) allocate(static_cast<int>(index));
       const Binding::Value& value = binding_.parameters[index];
       if (value.bytes == 0) continue;
       if (parameter.host_mapped) map_from_host(index);
@@ -234,6 +253,15 @@ class Launcher::Call {
             "with stores, such as T.st, T.Amo.SIGNAL_SET and T.barrier_all, and not with additions or "
             "T.barrier_blocks");
       }
+      if (family == kShmem && plan_.ranks > 0 && heap->ranks() != plan_.ranks)
+        binder_.fail("the kernel is for device={}, but the heap has {} ranks", plan_.ranks, heap->ranks());
+    }
+  }
+
+  void check_symmetric_tensors() const {
+    for (int family = 0; family < rank_table::kFamilies; ++family) {
+      if ((plan_.heaps >> family & 1) == 0) continue;
+      const Heap* heap = rank_.heaps[family].get();
       for (size_t i = 0; i < plan_.parameters.size(); ++i) {
         const Binding::Value& value = binding_.parameters[i];
         if ((plan_.parameters[i].heaps >> family & 1) == 0 || value.bytes == 0) continue;
@@ -245,7 +273,7 @@ class Launcher::Call {
   }
 
   Heap* heap_behind_library() const {
-    Heap* heap = plan_.shmem.any ? rank_.heaps[static_cast<int>(rank_table::Family::Shmem)].get() : nullptr;
+    Heap* heap = plan_.shmem.any ? rank_.heaps[kShmem].get() : nullptr;
     const bool needs_library = heap != nullptr && heap->needs_shmem_library();
     if (needs_library && !plan_.shmem.through_library) {
       binder_.fail("this variant of the kernel is not linked with NVSHMEM, which the heap needs");
