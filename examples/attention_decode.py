@@ -16,10 +16,13 @@ def clear_rows(tile, first):
 
 
 @T.macro
-def attend(Q, K, V, load, length, part, Parts, LogTotals, block_N, stages):
-    """Attention to one of the parts into which the keys are split. `load(K, key, tile)` fetches those from `key` on."""
+def attend_to_part(Q, K, V, load, length, part, splits, group, block_N, stages):
+    """Attention to one of the parts into which the keys are split. `load(K, key, tile)` fetches those from `key` on.
+
+    It gives each head's result, and the logarithm of its sum of weights.
+    """
     b, kv_head, split = part
-    splits, group, dim = Parts.shape[2:]
+    dim = Q.shape[-1]
     rows = T.align_up(group, 16)  # The heads that share K and V are the rows of a gemm.
     scale = online_softmax.exp2_scale(dim)
     Q_tile = T.alloc_shared((rows, dim), Q.dtype)
@@ -50,9 +53,17 @@ def attend(Q, K, V, load, length, part, Parts, LogTotals, block_N, stages):
     if split == 0 and length % block_N != 0:  # No split has fewer whole tiles than the first.
         step(whole_tiles * block_N, is_ragged=True)
     online_softmax.finish(acc, total)
-    T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensor.
     for i in T.Parallel(rows):
-        LogTotals[b, kv_head, split, i] = T.log2(total[i]) + peak[i] * scale
+        total[i] = T.log2(total[i]) + peak[i] * scale
+    return acc, total
+
+
+@T.macro
+def attend(Q, K, V, load, length, part, Parts, LogTotals, block_N, stages):
+    b, kv_head, split = part
+    acc, log_total = attend_to_part(Q, K, V, load, length, part, *Parts.shape[2:4], block_N, stages)
+    T.copy(acc, Parts[b, kv_head, split, 0, 0])  # The spare rows fall outside the tensors.
+    T.copy(log_total, LogTotals[b, kv_head, split, 0])
 
 
 @T.macro

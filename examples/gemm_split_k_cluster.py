@@ -10,39 +10,27 @@ import tileweave.language as T
 @tileweave.jit(out_idx=[-1])
 def matmul_split_k_cluster(M, N, K, splits=4, block_M=64, block_N=128, block_K=128, stages=4, dtype="float16"):
     steps = T.ceildiv(K, splits * block_K)
-    share = block_M // splits  # The rows of a tile that each block adds up.
+    share = block_M // splits  # The rows of a tile that each block stores, and so the only ones that it is sent.
     if share * splits != block_M:
         raise ValueError("the number of splits must divide block_M")
 
     @T.prim_func
     def gemm_split_k(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), "float32")):
-        with T.ClusterKernel(splits, T.ceildiv(N, block_N), T.ceildiv(M, block_M), cluster_dims=splits) as (_, bx, by):
-            A_tile = T.alloc_shared((block_M, block_K), dtype)
-            B_tile = T.alloc_shared((block_K, block_N), dtype)
-            partial = T.alloc_shared((block_M, block_N), "float32")
-            inbox = T.alloc_shared((splits, share, block_N), "float32")
-            acc = T.alloc_fragment((block_M, block_N), "float32")
-            total = T.alloc_fragment((share, block_N), "float32")
-            rank = T.block_rank_in_cluster()
+        with T.Kernel(block=(splits, T.ceildiv(N, block_N), T.ceildiv(M, block_M)), cta_cluster=splits) as (_, bx, by):
+            with T.Scale("cta_cluster"), T.Scale("block") as (rank, _):
+                A_tile = T.alloc((block_M, block_K), dtype, "l1")
+                B_tile = T.alloc((block_K, block_N), dtype, "l1")
+                acc = T.alloc((block_M, block_N), "float32", "l0")
 
-            T.clear(acc)
-            for k in T.Pipelined(steps, num_stages=stages):
-                depth = (rank * steps + k) * block_K
-                T.copy(A[by * block_M, depth], A_tile)
-                T.copy(B[depth, bx * block_N], B_tile)
-                T.gemm(A_tile, B_tile, acc)
+                T.clear(acc)
+                for k in T.Pipelined(steps, num_stages=stages):
+                    depth = (rank * steps + k) * block_K
+                    T.copy(A[by * block_M, depth], A_tile)
+                    T.copy(B[depth, bx * block_N], B_tile)
+                    T.gemm(A_tile, B_tile, acc)
 
-            T.copy(acc, partial)
-            for turn in T.unroll(splits):
-                peer = (rank + turn) % splits
-                T.copy_cluster(partial[peer * share : (peer + 1) * share, :], inbox[rank, :, :], dst_block=peer)
-            T.cluster_sync()
-
-            T.clear(total)
-            for split in T.unroll(splits):
-                for i, j in T.Parallel(share, block_N):
-                    total[i, j] += inbox[split, i, j]
-            T.copy(total, C[by * block_M + rank * share, bx * block_N])
+                T.allreduce(acc)
+                T.copy(acc[rank * share : (rank + 1) * share, :], C[by * block_M + rank * share, bx * block_N])
 
     return gemm_split_k
 

@@ -22,6 +22,7 @@ void bind_eval(nanobind::module_& module);
 void bind_runtime(nanobind::module_& module);
 void bind_torch_call(nanobind::module_& module);
 void bind_remote(nanobind::module_& module);
+void bind_scales(nanobind::module_& module);
 void bind_dist(nanobind::module_& module);
 void bind_raw_kernel(nanobind::module_& module);
 

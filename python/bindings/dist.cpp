@@ -111,6 +111,7 @@ void bind_heap(nb::module_& module) {
       .def("release", [](const HeapHandle& heap, uint64_t offset) { return heap->arena().release(offset); })
       .def_prop_ro("is_in_use", [](const HeapHandle& heap) { return heap->is_in_use(); })
       .def_prop_ro("needs_shmem_library", [](const HeapHandle& heap) { return heap->needs_shmem_library(); })
+      .def_prop_ro("ranks", [](const HeapHandle& heap) { return heap->ranks(); })
       .def_prop_ro("timeout_details", [](const HeapHandle& heap) { return heap->timeout_details(); })
       .def_prop_ro("used", [](const HeapHandle& heap) { return heap->arena().used(); })
       .def_prop_ro("frontier", [](const HeapHandle& heap) { return heap->arena().frontier(); })

@@ -21,6 +21,8 @@ void bind_eval(nb::module_& module) {
           },
           "address"_a, "shape"_a, "strides"_a);
   module.def("evaluate", &eval::evaluate, "function"_a, "arguments"_a, nb::call_guard<nb::gil_scoped_release>());
+  module.def("evaluate_on_ranks", &eval::evaluate_on_ranks, "function"_a, "arguments"_a,
+             nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace tileweave::python

@@ -84,6 +84,7 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_torch_call(module);
   bind_remote(module);
+  bind_scales(module);
   bind_dist(module);
   bind_raw_kernel(module);
 }

@@ -7,6 +7,9 @@ namespace {
 
 /// These carry out what the author declared. They see the kernel as it was recorded, and know no facts about it.
 constexpr auto kExpansion = std::to_array<Pass>({
+    {"expand-collectives", passes::expand_collectives},
+    {"resolve-parts", passes::resolve_parts},
+    {"expand-scales", passes::expand_scales},
     {"initialize-statics", passes::initialize_statics},
     {"scope-block-barriers", passes::scope_block_barriers},
     {"flatten-irregular-buffers", passes::flatten_irregular_buffers},

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
+#include "eval/collectives.h"
 #include "eval/evaluator.h"
 #include "eval/thread_layouts.h"
 #include "eval/tile_ops.h"
@@ -30,7 +32,13 @@ class LocatedError : public EvaluationError {
 
 class BlockRunner {
  public:
-  BlockRunner(State& state, const ir::Kernel& kernel) : state_(state), kernel_(kernel), jumps_(kernel.thread_count()) {
+  BlockRunner(State& state, const ir::Kernel& kernel, Meeting* cluster, int rank)
+      : state_(state),
+        kernel_(kernel),
+        cluster_(cluster),
+        rank_(rank),
+        units_{.width = kernel.thread_count()},
+        jumps_(kernel.thread_count()) {
     ir::walk(kernel.body, [&](const ir::Stmt& stmt) { annotate(stmt); });
   }
 
@@ -50,6 +58,8 @@ class BlockRunner {
     // The order of a shared buffer shows only through its address, which cannot be evaluated.
     if (const auto* layout = stmt.as<ir::AnnotateMemory>(); layout && layout->buffer->scope == ir::Scope::Global)
       state_.set_layout(layout->buffer, layout->function.map());
+    if (const auto* own = stmt.as<ir::DeclarePrivate>()) state_.set_private(own->buffer, own->width);
+    if (const auto* part = stmt.as<ir::DeclarePart>()) state_.set_part(*part);
     if (const auto* declaration = stmt.as<ir::DeclareStatic>()) {
       for (int thread = 0; thread < kernel_.thread_count(); ++thread)
         state_.element(declaration->variable, {}, thread, 0).write(0);
@@ -66,10 +76,15 @@ class BlockRunner {
       return;
     if (is_annotation(stmt)) return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
+    if (stmt.is_collective() && !stmt.is<ir::Collective>() &&
+        active.front() / units_.width != active.back() / units_.width) {
+      for (const Threads& unit : runs_of(units_.width, active)) run(stmt, unit);
+      return;
+    }
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
                     ir::SyncThreads, ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce,
-                    ir::ReducerStep, ir::BlocksBarrier>(stmt, active)) {
+                    ir::ReducerStep, ir::BlocksBarrier, ir::Scale, ir::Collective>(stmt, active)) {
         throw EvaluationError(format("`{}` cannot be evaluated", stmt.name()));
       }
     } catch (const LocatedError&) {
@@ -77,6 +92,15 @@ class BlockRunner {
     } catch (const EvaluationError& error) {
       throw LocatedError(format("{}: {}{}", stmt.location(), error.what(), quote_source(stmt.location())));
     }
+  }
+
+  static std::vector<Threads> runs_of(int width, const Threads& active) {
+    std::vector<Threads> runs;
+    for (const int thread : active) {
+      if (runs.empty() || runs.back().front() / width != thread / width) runs.emplace_back();
+      runs.back().push_back(thread);
+    }
+    return runs;
   }
 
   Threads where(const ir::Expr& condition, const Threads& active) {
@@ -128,9 +152,35 @@ class BlockRunner {
     }
   }
 
-  /// There is one rank, so a lone block has nothing to wait for.
+  void step(const ir::Scale& scale, const Threads& active) {
+    const ir::Units outer = std::exchange(units_, scale.units);
+    run(scale.body, active);
+    units_ = outer;
+  }
+
+  /// Ranks finish each launch together, so their barrier has nothing left to do.
+  void step(const ir::Collective& op, const Threads& active) {
+    const auto finish = [&](const std::vector<Contribution>& all, int thread) {
+      complete(state_, op, all, thread, [&](const ir::Block& block) { run(block, {thread}); });
+    };
+    if (op.among == ir::Collective::Among::Cluster)
+      finish(cluster_->exchange(&op, rank_, contribution_to(state_, op, active[0])), active[0]);
+    if (op.among != ir::Collective::Among::Units) return;
+    for (const Threads& group : runs_of(units_.span, active)) {
+      if (std::ssize(group) != int64_t{units_.width} * units_.count)
+        throw EvaluationError("not all units reach this collective");
+      const std::vector<Threads> units = runs_of(units_.width, group);
+      std::vector<Contribution> all;
+      all.reserve(units.size());
+      for (const Threads& unit : units) all.push_back(contribution_to(state_, op, unit[0]));
+      for (const Threads& unit : units) finish(all, unit[0]);
+    }
+  }
+
+  /// A lone block of a lone rank has nothing to wait for.
   void step(const ir::BlocksBarrier& /*barrier*/, const Threads& active) {
-    if (state_.integers({kernel_.grid.begin(), kernel_.grid.end()}, active[0]) != Indices{1, 1, 1})
+    const ir::Expr ranks = load(ir::rank_table_of(ir::Family::Peer), {rank_table::kSize});
+    if (state_.integers({kernel_.grid[0], kernel_.grid[1], kernel_.grid[2], ranks}, active[0]) != Indices{1, 1, 1, 1})
       throw EvaluationError("blocks run one after another, so a barrier among several cannot be evaluated");
   }
 
@@ -296,15 +346,16 @@ class BlockRunner {
 
   State& state_;
   const ir::Kernel& kernel_;
+  Meeting* cluster_;
+  int rank_;
+  ir::Units units_;  // Of the innermost scale.
   std::map<ir::Buffer, Reducer> reducers_;
   std::vector<ir::AnnotateThreads> thread_layouts_;
   std::optional<int> first_replica_;        // Set in a parallel loop.
   std::vector<std::optional<Jump>> jumps_;  // What each thread is in the middle of.
 };
 
-}  // namespace
-
-void run_block(State& state, const ir::Kernel& kernel, const Indices& block) {
+void run_block(State& state, const ir::Kernel& kernel, const Indices& block, Meeting* cluster, int rank) {
   std::map<ir::Buffer, ir::Expr> safe_values;
   for (const auto& [buffer, value] : kernel.safe_values) safe_values[buffer] = value;
   state.start_block(kernel.thread_count(), std::move(safe_values));
@@ -316,7 +367,27 @@ void run_block(State& state, const ir::Kernel& kernel, const Indices& block) {
     for (const int thread : all) state.bind(kernel.thread_index[axis], thread, 0, thread / step % kernel.threads[axis]);
     step *= kernel.threads[axis];
   }
-  BlockRunner(state, kernel).run(kernel.body, all);
+  BlockRunner(state, kernel, cluster, rank).run(kernel.body, all);
+}
+
+}  // namespace
+
+void run_kernel(State& state, const ir::Kernel& kernel) {
+  Indices grid = state.integers({kernel.grid.begin(), kernel.grid.end()}, 0);
+  if (!kernel.cluster || !contains(kernel.body, &ir::Stmt::is<ir::Collective>))
+    return for_each_point(grid, [&](const Indices& block) { run_block(state, kernel, block, nullptr, 0); });
+  const std::array<int, 3> box = *kernel.cluster;
+  for (size_t axis = 0; axis < 3; ++axis) grid[axis] /= box[axis];
+  for_each_point(grid, [&](const Indices& cluster) {
+    Meeting meeting(box[0] * box[1] * box[2]);
+    meeting.run([&](int rank) {
+      Indices block = cluster;
+      for (int axis = 0, rest = rank; axis < 3; rest /= box[axis++])
+        block[axis] = block[axis] * box[axis] + rest % box[axis];
+      State own = state;
+      run_block(own, kernel, block, &meeting, rank);
+    });
+  });
 }
 
 }  // namespace tileweave::eval

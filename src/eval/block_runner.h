@@ -5,7 +5,6 @@
 
 namespace tileweave::eval {
 
-/// Runs the block of `kernel` with the index `block`, x first.
-void run_block(State& state, const ir::Kernel& kernel, const Indices& block);
+void run_kernel(State& state, const ir::Kernel& kernel);
 
 }  // namespace tileweave::eval

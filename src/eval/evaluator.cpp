@@ -1,10 +1,12 @@
 #include "eval/evaluator.h"
 
 #include <bit>
+#include <numeric>
 #include <set>
 
 #include "eval/block_runner.h"
 #include "eval/tile_ops.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "support/math.h"
 
@@ -80,23 +82,45 @@ void bind_arguments(State& state, const ir::Function& function, const std::vecto
   }
 }
 
+std::vector<int64_t> table_of(int rank, int ranks) {
+  std::vector<int64_t> table(rank_table::kWords);
+  table[rank_table::kRank] = rank;
+  table[rank_table::kSize] = table[rank_table::kNodeSize] = ranks;
+  std::iota(table.begin() + rank_table::kDistances, table.begin() + rank_table::kDistances + ranks, 0);
+  return table;
+}
+
 }  // namespace
 
 void evaluate(const ir::Function& function, const std::vector<Argument>& arguments) {
-  State state;
-  bind_arguments(state, function, arguments);
-  for (const ir::Requirement& requirement : function.requirements) {
-    if (state.value(requirement.condition, 0) == 0)
-      throw EvaluationError(format("{}: {}", requirement.at, requirement.message));
-  }
+  evaluate_on_ranks(function, {arguments});
+}
+
+void evaluate_on_ranks(const ir::Function& function, const std::vector<std::vector<Argument>>& arguments) {
+  const auto count = static_cast<int>(arguments.size());
+  if (count > rank_table::kMaxRanks || (function.ranks > 0 && function.ranks != count))
+    throw EvaluationError(format("{} cannot run on {} ranks", function.name, count));
+  std::vector<State> ranks(count);
+  std::vector<std::vector<int64_t>> tables;
   std::vector<std::vector<uint8_t>> scratch;
-  for (const ir::Buffer& buffer : function.scratch) {
-    const int64_t bytes = buffer->dtype.bytes(product(state.integers(buffer->shape, 0)));
-    state.bind_tensor(buffer, scratch.emplace_back(bytes, 0xFF).data());
+  for (int rank = 0; rank < count; ++rank) {
+    State& state = ranks[rank];
+    state.set_ranks(ranks);
+    tables.push_back(table_of(rank, count));
+    for (const ir::Family family : {ir::Family::Peer, ir::Family::Shmem})
+      state.bind_tensor(ir::rank_table_of(family), tables.back().data());
+    bind_arguments(state, function, arguments[rank]);
+    for (const ir::Requirement& requirement : function.requirements) {
+      if (state.value(requirement.condition, 0) == 0)
+        throw EvaluationError(format("{}: {}", requirement.at, requirement.message));
+    }
+    for (const ir::Buffer& buffer : function.scratch) {
+      const int64_t bytes = buffer->dtype.bytes(product(state.integers(buffer->shape, 0)));
+      state.bind_tensor(buffer, scratch.emplace_back(bytes, 0xFF).data());
+    }
   }
   for (const ir::Kernel& kernel : function.kernels) {
-    for_each_point(state.integers({kernel.grid.begin(), kernel.grid.end()}, 0),
-                   [&](const Indices& block) { run_block(state, kernel, block); });
+    for (State& state : ranks) run_kernel(state, kernel);
   }
 }
 

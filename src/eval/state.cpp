@@ -3,8 +3,10 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "eval/evaluator.h"
+#include "ir/remote_ops.h"
 #include "support/math.h"
 #include "support/number_formats.h"
 
@@ -43,6 +45,11 @@ void State::start_block(int threads, std::map<ir::Buffer, Expr> safe_values) {
   safe_values_ = std::move(safe_values);
   on_chip_.clear();
   layouts_.clear();
+}
+
+void State::set_part(const ir::DeclarePart& declaration) {
+  parts_[declaration.part] = declaration.region;
+  if (safe_values_.contains(declaration.whole)) safe_values_.emplace(declaration.part, safe_values_[declaration.whole]);
 }
 
 void State::set_layout(const ir::Buffer& tensor, const ir::IndexMap& map) {
@@ -134,7 +141,8 @@ uint8_t* State::storage(const ir::Buffer& buffer, int thread) {
   const ir::Buffer& owner = storage_of(buffer);
   if (owner->pointer) return std::bit_cast<uint8_t*>(variable(owner->pointer, thread, 0));
   if (owner->scope == ir::Scope::Global) return tensors_.at(owner);
-  std::vector<uint8_t>& bytes = on_chip_[{owner, owner->scope == ir::Scope::Local ? thread : 0}];
+  const int width = owner->scope == ir::Scope::Local ? 1 : widths_.contains(owner) ? widths_[owner] : threads_;
+  std::vector<uint8_t>& bytes = on_chip_[{owner, thread / width}];
   if (bytes.empty()) bytes.assign(owner->dtype.bytes(integer(element_count(owner->shape), thread)), 0xFF);
   return bytes.data();
 }
@@ -142,6 +150,7 @@ uint8_t* State::storage(const ir::Buffer& buffer, int thread) {
 Place State::find(const ir::Buffer& buffer, Indices indices, int thread, int lane) {
   const int lanes = buffer->dtype.lanes;
   if (!indices.empty()) indices.back() += lane / lanes;
+  const int64_t peer = peer_family(buffer) ? std::exchange(indices[0], 0) : -1;
   int64_t offset = 0;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     const int64_t extent = integer(buffer->shape[axis], thread);
@@ -149,9 +158,15 @@ Place State::find(const ir::Buffer& buffer, Indices indices, int thread, int lan
     offset = buffer->strides.empty() ? offset * extent + indices[axis]
                                      : offset + indices[axis] * integer(buffer->strides[axis], thread);
   }
+  if (const auto part = parts_.find(buffer); part != parts_.end()) {
+    Indices within = integers(part->second.origin, thread);
+    for (size_t axis = 0; axis < indices.size(); ++axis) within[part->second.axes[axis]] += indices[axis];
+    return find(part->second.buffer, within, thread, lane % lanes);
+  }
   if (const auto layout = layouts_.find(storage_of(buffer)); layout != layouts_.end())
     offset = stored_offset(layout->second, offset, thread);
-  return {storage(buffer, thread), offset * lanes + lane % lanes, buffer->dtype.element()};
+  uint8_t* const base = peer < 0 ? storage(buffer, thread) : ranks_->at(peer).tensors_.at(storage_of(buffer));
+  return {base, offset * lanes + lane % lanes, buffer->dtype.element()};
 }
 
 Place State::element(const ir::Buffer& buffer, const std::vector<Expr>& indices, int thread, int lane) {

@@ -6,6 +6,7 @@
 #include "eval/scalars.h"
 #include "ir/buffer.h"
 #include "ir/index_map.h"
+#include "ir/scale_ops.h"
 
 namespace tileweave::eval {
 
@@ -34,6 +35,11 @@ class State {
   void start_block(int threads, std::map<ir::Buffer, ir::Expr> safe_values);
   /// Until the next block starts, `tensor` and its views are stored in the order of `map`.
   void set_layout(const ir::Buffer& tensor, const ir::IndexMap& map);
+  /// Until then too, each run of `width` threads has its own `buffer`.
+  void set_private(const ir::Buffer& buffer, int width) { widths_[buffer] = width; }
+  void set_part(const ir::DeclarePart& declaration);
+  /// The distance to a rank's heap is its place in `ranks`.
+  void set_ranks(const std::vector<State>& ranks) { ranks_ = &ranks; }
 
   Bits value(const ir::Expr& expr, int thread, int lane = 0);
   int64_t integer(const ir::Expr& expr, int thread) { return static_cast<int64_t>(value(expr, thread)); }
@@ -67,7 +73,10 @@ class State {
 
   std::unordered_map<const ir::VarNode*, Variable> variables_;
   std::map<ir::Buffer, uint8_t*> tensors_;
-  std::map<std::pair<ir::Buffer, int>, std::vector<uint8_t>> on_chip_;  // By thread, for a local buffer.
+  std::map<std::pair<ir::Buffer, int>, std::vector<uint8_t>> on_chip_;  // By the unit that owns it.
+  std::map<ir::Buffer, int> widths_;
+  std::map<ir::Buffer, ir::Region> parts_;
+  const std::vector<State>* ranks_ = nullptr;
   std::map<ir::Buffer, ir::Expr> safe_values_;
   std::map<ir::Buffer, Layout> layouts_;  // By storage.
   int threads_ = 1;

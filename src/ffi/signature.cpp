@@ -59,10 +59,11 @@ std::string parameter_json(const plan::Parameter& parameter) {
 }  // namespace
 
 std::string signature_json(const plan::LaunchPlan& plan, runtime::Place::Kind memory) {
-  return format(R"({{"version": 1, "name": {}, "simulated": {}, "symbols": {}, "results": [{}], "parameters": {}}})",
+  return format(R"({{"version": 1, "name": {}, "simulated": {}, "symbols": {}, "results": [{}], "parameters": {}, )"
+                R"("ranks": {}}})",
                 quoted(plan.name), boolean(memory == runtime::Place::Kind::Host),
                 list(plan.symbols, [](const plan::Symbol& symbol) { return quoted(symbol.name); }), join(plan.results),
-                list(plan.parameters, parameter_json));
+                list(plan.parameters, parameter_json), plan.ranks);
 }
 
 }  // namespace tileweave::ffi

@@ -6,7 +6,7 @@
 #include "ir/scalar.h"
 #include "ir/visit.h"
 
-// Declarations, names and plain statements. Scopes are in builder_scopes.cpp.
+// Declarations, names and plain statements. Scopes are in builder_scopes.cpp, and scales in builder_scales.cpp.
 namespace tileweave::frontend {
 namespace {
 
@@ -105,7 +105,11 @@ void Builder::reorder_parameters(const std::vector<int>& order) {
 
 Buffer Builder::allocate(Scope scope, const Indices& shape, DType dtype, std::string name) {
   BufferNode node{.name = std::move(name), .dtype = dtype, .scope = scope, .shape = shape};
-  if (scope != Scope::Global) return declare(std::move(node));
+  if (scope != Scope::Global) {
+    Buffer buffer = declare(std::move(node));
+    note_owner(buffer);
+    return buffer;
+  }
   for (Expr& size : node.shape) {
     if (const Expr at_launch = inlined_for_launch(size)) size = at_launch;
   }
@@ -166,6 +170,7 @@ void Builder::emit(Stmt stmt) {
   if (!in_kernel()) throw error("this statement runs on the device, so it must be inside `with T.Kernel(...)`");
   if (++statements_ > kMaxStatements) throw error("the function has more than {} statements", kMaxStatements);
   stmt.verify();
+  scale_rules_.check(stmt, scales_);
   if (!stmt.is<Let>() && !is_annotation(stmt)) {
     facts_.forget_memory();
     writes_.note(stmt);
@@ -197,7 +202,9 @@ Expr Builder::launch_condition() const {
 
 /// Has the launcher check `condition`, if every thread would reach this point and the launcher can work it out.
 bool Builder::add_requirement(const Expr& condition, const std::string& message) {
-  if (in_kernel() && (scopes_.back().kind != OpenScope::Kind::Kernel || may_have_returned_)) return false;
+  const auto control = std::find_if(scopes_.rbegin(), scopes_.rend(),
+                                    [](const OpenScope& scope) { return scope.kind != OpenScope::Kind::Scale; });
+  if (in_kernel() && (control->kind != OpenScope::Kind::Kernel || may_have_returned_)) return false;
   const Expr at_launch = in_kernel() ? inlined_for_launch(condition) : condition;
   if (!at_launch || contains(at_launch, is_beyond_launcher)) return false;
   function_.requirements.push_back({logical_or(logical_not(launch_condition()), at_launch), message, at_});
@@ -227,6 +234,7 @@ Kernel& Builder::current_kernel(std::string_view user) {
 
 Function Builder::finish() {
   end_to(0);
+  settle_cut_parameters();
   verify_annotated(function_);
   return function_;
 }

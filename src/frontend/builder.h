@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "frontend/linear.h"
+#include "frontend/scale_rules.h"
 #include "frontend/write_clock.h"
 #include "ir/control.h"
 #include "ir/function.h"
@@ -112,6 +113,8 @@ class Builder {
   Indices begin_parallel(const Indices& extents, int vector_width = 0);
   /// `test` is whatever `condition` needs to run before each iteration.
   void begin_while(const Expr& condition, Block test = {});
+  /// What follows is in `scale`, whose rules have been checked.
+  void begin_scale(OpenScale scale);
   /// Statements go to the block that `end_aside` returns, and not into the kernel.
   void begin_aside();
   Block end_aside();
@@ -137,6 +140,7 @@ class Builder {
   Expr choose(const Expr& condition, Arm then, Arm otherwise);
 
   bool in_kernel() const { return kernel_.has_value(); }
+  bool is_at_top_of_kernel() const { return in_kernel() && scopes_.back().kind == OpenScope::Kind::Kernel; }
   bool in_parallel() const;
   /// Whether threads may differ in any of `values`, or in whether they get here.
   bool may_differ_among_threads(const Indices& values) const;
@@ -148,17 +152,35 @@ class Builder {
   const LinearFacts& facts() const { return facts_; }
   WriteClock& writes() { return writes_; }
 
+  /// Outermost first.
+  const std::vector<OpenScale>& scales() const { return scales_; }
+  ScaleRules& scale_rules() { return scale_rules_; }
+  /// The threads that no branch on the thread index keeps from getting here, in order.
+  std::vector<int> active_threads() const;
+  /// Where a branch or loop within the innermost scale depends on its unit, if any does.
+  std::optional<Location> control_by_unit() const;
+  /// `T.Kernel(device=)`.
+  void set_ranks(int ranks);
+  /// What the open kernel was given for that, or 0.
+  int ranks() const { return kernel_ranks_; }
+  /// Ends the launch of the open kernel, lets `launch` add kernels of its own, and starts the same grid again. Each
+  /// starts with the values that do not depend on an earlier launch. Only directly in a device scale.
+  void between_launches(const std::function<void()>& launch);
+  /// The parameter `tensor` becomes the part that each of `ranks` ranks passes, cut along `axis`.
+  Buffer cut_parameter(const Buffer& tensor, int axis);
+
   /// Closes every open scope, and verifies the function.
   Function finish();
 
  private:
   struct OpenScope {
-    enum class Kind : uint8_t { Kernel, Then, Else, Loop, Parallel, Aside };
+    enum class Kind : uint8_t { Kernel, Then, Else, Loop, Parallel, Aside, Scale };
     Kind kind;
     Location at;
     /// The statements that stand for the scope, given its body.
     std::function<Block(const Location&, Block)> close;
     Expr condition;
+    Expr repetitions;                 // What decides how often a loop runs.
     int64_t unrolled_iterations = 1;  // Of this loop and those around it.
     Block body;
   };
@@ -172,12 +194,26 @@ class Builder {
   Expr launch_condition() const;
   bool add_requirement(const Expr& condition, const std::string& message);
 
+  void note_owner(const Buffer& buffer);
+  void settle_cut_parameters();
+
+  struct CutParameter {
+    Buffer part;
+    int axis = 0;
+    Location at;
+  };
+
   Function function_;
   Location at_;
   std::optional<Kernel> kernel_;
   Kernel hints_;
   Block preamble_;  // Assumptions and checks from outside any kernel, which start all later ones.
   std::vector<OpenScope> scopes_;
+  std::vector<OpenScale> scales_;
+  ScaleRules scale_rules_;
+  std::map<Buffer, CutParameter> cut_parameters_;  // By the tensor as it was declared.
+  int kernel_ranks_ = 0;
+  bool has_launched_ = false;  // The open kernel continues one that a device collective has ended.
   LinearFacts facts_;
   WriteClock writes_;
   std::set<uint64_t> unnamed_;  // Serials.

@@ -116,6 +116,8 @@ void Builder::end() {
   OpenScope scope = pop();
   if (!scope.close) throw error("a scope that was opened in an expression must close there");
   const Block statements = scope.close(scope.at, std::move(scope.body));
+  for (const Stmt& stmt : scope.kind == OpenScope::Kind::Scale ? Block() : statements)
+    scale_rules_.check(stmt, scales_);
   if (!statements.empty()) append(scopes_.back().body, statements);
 }
 
@@ -206,10 +208,14 @@ Block Builder::close_kernel(Block body) {
   kernel_->body = std::move(body);
   verify_reducers(kernel_->body);
   if (ignored_schedule_) check_ignores_threads(*kernel_, kernel_->body, false, std::exchange(ignored_schedule_, {}));
-  function_.kernels.push_back(std::move(*kernel_));
+  const auto does_nothing = [](const Stmt& stmt) { return stmt.is<Let>() || stmt.is<Assume>() || is_annotation(stmt); };
+  if (kernel_ranks_ == 0 || !has_launched_ || !std::ranges::all_of(kernel_->body, does_nothing))
+    function_.kernels.push_back(std::move(*kernel_));
+  scale_rules_.end_kernel();
+  kernel_ranks_ = 0;
   kernel_.reset();
   kernel_values_.clear();
-  may_have_returned_ = is_shapeless_ = false;
+  may_have_returned_ = is_shapeless_ = has_launched_ = false;
   return {};
 }
 
@@ -268,6 +274,7 @@ Expr Builder::begin_loop(const LoopRange& range, const LoopHints& hints) {
     return Block{Stmt(at, For{var, extent, std::move(body), kind, hints.stages, hints.unroll_factor})};
   });
   scope.unrolled_iterations *= copies;
+  scope.repetitions = extent;
   facts_.count(var, extent);
   return let("", value_in_iteration(facts_, bounds, var));
 }
@@ -307,7 +314,9 @@ void Builder::begin_while(const Expr& condition, Block test) {
     }
     return Block{Stmt(at, While{holds, std::move(body)})};
   };
-  open(OpenScope::Kind::Loop, close).body = std::move(test);
+  OpenScope& scope = open(OpenScope::Kind::Loop, close);
+  scope.body = std::move(test);
+  scope.repetitions = holds;
 }
 
 void Builder::begin_aside() { open(OpenScope::Kind::Aside, nullptr); }

@@ -1,5 +1,6 @@
 #include "ir/annotations.h"
 
+#include "ir/scale_ops.h"
 #include "ir/verifier.h"
 
 namespace tileweave::ir {
@@ -13,7 +14,7 @@ LayoutFunction LayoutFunction::of(const IndexMap& map, const Location& at) {
 
 bool is_annotation(const Stmt& stmt) {
   return stmt.is<AnnotateMemory>() || stmt.is<AnnotateThreads>() || stmt.is<DeclareReducer>() ||
-         stmt.is<DeclareStatic>();
+         stmt.is<DeclareStatic>() || stmt.is<DeclarePrivate>() || stmt.is<DeclarePart>();
 }
 
 void verify_annotated(Function function) {

@@ -8,6 +8,7 @@
 #include "ir/matrix_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
+#include "ir/scale_ops.h"
 #include "ir/syntax.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
@@ -22,6 +23,7 @@ StatementKinds own_kinds() {
                          Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, Prefetch, ExternCall, Print,  //
                          Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,          //
                          Wait, Fence, Transfer, BlocksBarrier,                                                        //
+                         Scale, DeclarePrivate, DeclarePart, Collective,                                              //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,    //
                          WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                         //

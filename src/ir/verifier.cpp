@@ -5,6 +5,7 @@
 
 #include "ir/control.h"
 #include "ir/remote_ops.h"
+#include "ir/scale_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -124,6 +125,7 @@ class Verifier final : public Fields {
 
   void statement(const Stmt& stmt) {
     at_ = stmt.location();
+    if (const auto* declaration = stmt.as<DeclarePart>()) tensors_.insert(declaration->part);
     stmt.inspect(*this);
     stmt.verify();
     verify_types(stmt);

@@ -38,6 +38,15 @@ struct Setup {
 
 // In normalize/, the passes that check the program, and bring it to the forms that later passes expect.
 
+/// Writes each `Collective` as copies, loops and barriers. A barrier among the units of a `Scale` stays.
+void expand_collectives(CompilationUnit& unit, const Setup& setup);
+
+/// Makes each access to a unit's part an access to the buffer that it was cut from.
+void resolve_parts(CompilationUnit& unit, const Setup& setup);
+
+/// Replaces each `Scale` with a branch for each of its units, and its barriers with those of their threads.
+void expand_scales(CompilationUnit& unit, const Setup& setup);
+
 /// Replaces each `DeclareStatic` with a store of zero at the start of the kernel.
 void initialize_statics(CompilationUnit& unit, const Setup& setup);
 

@@ -84,6 +84,7 @@ class Launcher::Call {
     for (const plan::Launch& launch : plan_.launches) {
       if (!is_empty(grids.emplace_back(grid_of(launch)))) check_shared_bytes(launch);
     }
+    if (plan_.ranks > 0 && prefers_bound_heap()) heaps_[kShmem] = heaps_[kPeer];
     if (plan_.heaps != 0) check_heaps();
     provide_memory();
     if (plan_.heaps != 0) check_symmetric_tensors();
@@ -108,6 +109,7 @@ class Launcher::Call {
   }
 
  private:
+  static constexpr int kPeer = static_cast<int>(rank_table::Family::Peer);
   static constexpr int kShmem = static_cast<int>(rank_table::Family::Shmem);
 
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
@@ -182,7 +184,7 @@ class Launcher::Call {
       binding_.parameters[index].bytes = binder_.storage(static_cast<int>(index), binding_).bytes;
       total += round_up(static_cast<int64_t>(binding_.parameters[index].bytes), rank_table::kGranule);
     }
-    const char* const base = rank_.heaps[kShmem]->scratch(total);
+    const char* const base = heaps_[kShmem]->scratch(total);
     for (const auto& [index, offset] : offsets)
       binding_.parameters[index].bits = reinterpret_cast<uint64_t>(base + offset);
   }
@@ -232,10 +234,22 @@ class Launcher::Call {
     memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
   }
 
+  /// Device scales use the heap that the kernel is bound to, unless its ranks or the tensors are the job's.
+  bool prefers_bound_heap() const {
+    const Heap* bound = heaps_[kPeer];
+    const Heap* job = heaps_[kShmem];
+    if (bound == nullptr || job == nullptr || job->ranks() != plan_.ranks) return bound != nullptr;
+    for (size_t i = 0; i < plan_.parameters.size(); ++i) {
+      const Binding::Value& value = binding_.parameters[i];
+      if (plan_.parameters[i].heaps != 0 && value.bytes > 0 && job->holds(value.address(), value.bytes)) return false;
+    }
+    return bound->ranks() == plan_.ranks;
+  }
+
   void check_heaps() const {
     for (int family = 0; family < rank_table::kFamilies; ++family) {
       if ((plan_.heaps >> family & 1) == 0) continue;
-      const Heap* heap = rank_.heaps[family].get();
+      const Heap* heap = heaps_[family];
       if (heap == nullptr) {
         binder_.fail("the kernel communicates, but has no symmetric heap; {}",
                      static_cast<rank_table::Family>(family) == rank_table::Family::Peer
@@ -261,7 +275,7 @@ class Launcher::Call {
   void check_symmetric_tensors() const {
     for (int family = 0; family < rank_table::kFamilies; ++family) {
       if ((plan_.heaps >> family & 1) == 0) continue;
-      const Heap* heap = rank_.heaps[family].get();
+      const Heap* heap = heaps_[family];
       for (size_t i = 0; i < plan_.parameters.size(); ++i) {
         const Binding::Value& value = binding_.parameters[i];
         if ((plan_.parameters[i].heaps >> family & 1) == 0 || value.bytes == 0) continue;
@@ -273,7 +287,7 @@ class Launcher::Call {
   }
 
   Heap* heap_behind_library() const {
-    Heap* heap = plan_.shmem.any ? rank_.heaps[kShmem].get() : nullptr;
+    Heap* heap = plan_.shmem.any ? heaps_[kShmem] : nullptr;
     const bool needs_library = heap != nullptr && heap->needs_shmem_library();
     if (needs_library && !plan_.shmem.through_library) {
       binder_.fail("this variant of the kernel is not linked with NVSHMEM, which the heap needs");
@@ -283,8 +297,8 @@ class Launcher::Call {
 
   /// A kernel that only waits takes its timeout from whichever heap there is.
   void* rank_table_of(int family) const {
-    const auto& heap = rank_.heaps[family] ? rank_.heaps[family] : rank_.heaps[1 - family];
-    return heap && heap->place() == place_ ? heap->table() : nullptr;
+    const Heap* heap = heaps_[heaps_[family] != nullptr ? family : 1 - family];
+    return heap != nullptr && heap->place() == place_ ? heap->table() : nullptr;
   }
 
   TensorMapSpec spec_of(const plan::TensorMap& map) {
@@ -366,6 +380,7 @@ class Launcher::Call {
   Binding& binding_;
   Environment& environment_;
   const RankContext& rank_ = this_rank();
+  std::array<Heap*, rank_table::kFamilies> heaps_{rank_.heaps[kPeer].get(), rank_.heaps[kShmem].get()};
   Place place_;
   bool is_simulated_rank_;
   std::shared_ptr<Device> device_;

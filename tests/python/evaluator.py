@@ -10,6 +10,11 @@ def evaluate(program, *arguments):
     _core.evaluate(program._function, [_describe(argument) for argument in arguments])
 
 
+def evaluate_on_ranks(program, arguments):
+    """The same, with a list of arguments for each rank."""
+    _core.evaluate_on_ranks(program._function, [[_describe(argument) for argument in own] for own in arguments])
+
+
 def _describe(argument):
     if not isinstance(argument, torch.Tensor):
         return argument

@@ -13,7 +13,7 @@ from typing import Any
 from .._base import _arrays, _ranks
 from . import _arguments
 from ._layouts import ResultLayouts
-from ._signature import Signature, torch_dtype
+from ._signature import Parameter, Signature, torch_dtype
 from ._symmetric import symmetric_result
 
 
@@ -63,9 +63,7 @@ class Launch:
             for (shape, strides), dtype in zip(self._layouts.of(inputs), self._torch_dtypes, strict=False)
         ]
         if self._has_symmetric_results:
-            results = [
-                _in_heap(entry.heaps, like) for entry, like in zip(self._signature.results, results, strict=True)
-            ]
+            results = [_in_heap(entry, like) for entry, like in zip(self._signature.results, results, strict=True)]
         if self._signature.simulated and _ranks.context.world is not None:
             _ranks.context.world._engine.keep_alive(*inputs, *results)
         self.call(*inputs, *results)
@@ -84,6 +82,6 @@ class Launch:
         return [results] if len(self._signature.results) == 1 else list(results or ())
 
 
-def _in_heap(heaps: int, like: Any) -> Any:
-    symmetric = symmetric_result(heaps, like.shape, like.stride(), like.dtype) if heaps else None
+def _in_heap(entry: Parameter, like: Any) -> Any:
+    symmetric = symmetric_result(entry, like.shape, like.stride(), like.dtype) if entry.heaps else None
     return like if symmetric is None else symmetric

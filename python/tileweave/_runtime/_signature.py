@@ -139,6 +139,7 @@ class Parameter:
     heaps: int  # A bit for each family of primitives that reaches it on other ranks.
     needed_if: Size  # A call that makes it zero may pass None.
     host_mapped: bool
+    ranks: int  # The kernel's `device`, or 0.
 
     @property
     def is_required_tensor(self) -> bool:
@@ -164,6 +165,7 @@ class Signature:
         self.simulated: bool = fields["simulated"]
         self.symbols: tuple[str, ...] = tuple(fields["symbols"])
         self.result_indices: list[int] = fields["results"]
+        self._ranks: int = fields.get("ranks", 0)
         self.parameters = [self._parameter(entry) for entry in fields["parameters"] if entry["role"] != "scratch"]
         self.inputs = [parameter for parameter in self.parameters if parameter.role == "input"]
         self.results = [self.parameters[index] for index in self.result_indices]
@@ -177,7 +179,7 @@ class Signature:
 
     def _parameter(self, entry: dict[str, Any]) -> Parameter:
         sizes = {field: tuple(self._size(steps) for steps in entry[field]) for field in ("shape", "strides")}
-        return Parameter(**{**entry, **sizes, "needed_if": self._size(entry["needed_if"])})
+        return Parameter(**{**entry, **sizes, "needed_if": self._size(entry["needed_if"])}, ranks=self._ranks)
 
     def _size(self, steps: list[Any]) -> Size:
         size = DynamicSize(tuple(map(tuple, steps)), self.symbols)

@@ -7,11 +7,12 @@ from typing import Any
 
 from .._base._arrays import elements_spanned
 from .._base._ranks import PEER, SHMEM, context
+from ._signature import Parameter
 
 
-def symmetric_input(heaps: int, values: Any) -> Any:
+def symmetric_input(entry: Parameter, values: Any) -> Any:
     """A generated input that other ranks access, moved to the heap if there is one."""
-    moved = symmetric_result(heaps, values.shape, values.stride(), values.dtype)
+    moved = symmetric_result(entry, values.shape, values.stride(), values.dtype)
     if moved is None or context.world is None:
         return values
     moved.copy_(values)
@@ -19,9 +20,11 @@ def symmetric_input(heaps: int, values: Any) -> Any:
     return moved
 
 
-def symmetric_result(heaps: int, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
+def symmetric_result(entry: Parameter, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
     """An output that other ranks access. None if there is no heap, which the launcher then reports."""
-    allocator = context.heaps[PEER if heaps & 1 << PEER else SHMEM]
+    bound = context.heaps[PEER]
+    spans_device_scale = bound is not None and bound._heap.ranks == entry.ranks
+    allocator = bound if entry.heaps & 1 << PEER or spans_device_scale else context.heaps[SHMEM]
     if allocator is None:
         return None
     return allocator.tensor(elements_spanned(shape, strides), dtype).as_strided(tuple(shape), tuple(strides))

@@ -22,6 +22,7 @@ from ._parameters import *
 from ._program import *
 from ._reductions import *
 from ._remote import *
+from ._scales import *
 from ._scheduler import *
 from ._shmem import *
 from ._sorting import *

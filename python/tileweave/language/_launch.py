@@ -40,14 +40,23 @@ def Kernel(
     cluster_dims: Any = None,
     name: str | None = None,
     is_cpu: bool = False,
+    block: Any = None,
+    cta_cluster: Any = None,
+    device: int | None = None,
 ) -> Block:
     """Opens a kernel on a grid of one to three extents, x first, and gives the block's indices.
 
     A block has 128 threads unless `threads` says otherwise. `prelude` is CUDA text to place ahead of the kernel.
     With `cluster_dims`, an int or up to three, the blocks run in clusters of that shape; the grid still counts blocks.
-    `name` is what profilers call the kernel.
+    `name` is what profilers call the kernel. `block` and `cta_cluster` are other names for the grid and `cluster_dims`.
+    `device` is the number of ranks, for T.Scale("device").
     """
     current = tracer()
+    if (block is not None and grid) or (cta_cluster is not None and cluster_dims is not None):
+        raise error("`block` is the grid and `cta_cluster` is `cluster_dims`, so give each only once")
+    if block is not None:
+        grid = tuple(block) if isinstance(block, tuple | list) else (block,)
+    cluster_dims = cluster_dims if cta_cluster is None else cta_cluster
     if current.specialization:
         current.specialization.reach_kernel()
     if is_cpu:
@@ -61,6 +70,8 @@ def Kernel(
         indices = target.begin_kernel(nodes(grid), counts)
         if cluster_dims is not None:
             target.set_cluster(cluster)
+        if device is not None:
+            _core.set_ranks(target, static_int(device, "`device`"))
         if name is not None:
             target.name_kernel(name)
         current.cluster_dims = [*cluster, 1, 1, 1][:3]

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._core import Scope
 from ._dtypes import DType
+from ._scales import part_of, refuse_scale_keyword
 from ._tracer import builder, error, tracer
 from ._values import Buffer, DataPointer, Expr, Variable, choice, node, nodes, operand, optional_node, whole_buffer
 
@@ -77,8 +78,24 @@ def reshape(src: Buffer, shape: Any) -> Buffer:
     return view(src, shape)
 
 
-def view(src: Buffer, shape: Any = None, dtype: Any = None, strides: Sequence[Any] | None = None) -> Buffer:
-    """The same bits under another shape and type: in row-major order, or `strides` elements of that type apart."""
+def view(
+    src: Buffer,
+    shape: Any = None,
+    dtype: Any = None,
+    strides: Sequence[Any] | None = None,
+    *,
+    layout: Any = None,
+    scale: None = None,
+) -> Buffer:
+    """The same bits under another shape and type: in row-major order, or `strides` elements of that type apart.
+
+    With `layout`, it is instead the part of `src` that falls to this unit of the enclosing T.Scale.
+    """
+    refuse_scale_keyword(scale)
+    if layout is not None:
+        if any(each is not None for each in (shape, dtype, strides)):
+            raise error("T.view takes a `layout`, or a shape and a type, not both")
+        return part_of(src, layout)
     buffer = whole_buffer(src, "what is viewed")
     kind = DType(dtype or buffer.dtype)
     if strides is None:

@@ -148,9 +148,13 @@ def _operands(tiles: Any) -> list[_core.Operand]:
 
 
 def _combination(fn: Callable[[Any, Any], Any], results: Any) -> _core.Combination:
-    """Traces `fn` once. It takes and gives tuples if `results` is one, and otherwise single values."""
-    current, is_tuple = tracer(), isinstance(results, tuple | list)
     types = [result.buffer.dtype for result in _operands(results)]
+    return trace_combination(fn, types, isinstance(results, tuple | list))
+
+
+def trace_combination(fn: Callable[[Any, Any], Any], types: list[str], is_tuple: bool) -> _core.Combination:
+    """Traces `fn` once. It takes and gives tuples, or else single values."""
+    current = tracer()
     left, right = ([current.builder.fresh(dtype) for dtype in types] for _ in range(2))
     current.builder.begin_aside()
     scope = current.push(ScopeKind.ARM, current.namespaces[-1])

@@ -76,6 +76,19 @@ def _binds_inline(expression: ast.expr) -> bool:
     return any(isinstance(part, ast.NamedExpr) for part in ast.walk(expression))
 
 
+def _with_scales_unpacked(items: list[ast.withitem]) -> list[ast.withitem]:
+    """To Python, `T.Scale(...) as unit, count` has a second context manager."""
+    match items:
+        case [
+            ast.withitem(ast.Call(ast.Attribute(attr="Scale") | ast.Name("Scale")) as scale, ast.Name() as unit),
+            ast.withitem(ast.Name(count), None),
+            *rest,
+        ]:
+            both = ast.Tuple([unit, ast.copy_location(ast.Name(count, ast.Store()), unit)], ast.Store())
+            return [ast.withitem(scale, ast.copy_location(both, unit)), *_with_scales_unpacked(rest)]
+    return [items[0], *_with_scales_unpacked(items[1:])] if items else []
+
+
 class Rewriter(ast.NodeTransformer):
     def __init__(self, definition: ast.FunctionDef, variables: Iterable[str]) -> None:
         self._definition = definition
@@ -222,7 +235,7 @@ class Rewriter(ast.NodeTransformer):
                 # `with T.While(c):` is a loop, whose condition is evaluated anew for each iteration.
                 return self.visit_While(ast.While(condition, statement.body, []))
         body = self._block(statement.body)
-        for item in reversed(statement.items):
+        for item in reversed(_with_scales_unpacked(statement.items)):
             entered = self._temporary()
             if item.optional_vars is not None:
                 body = self._assignment([item.optional_vars], _load(entered), "rebind") + body

@@ -29,7 +29,7 @@ MISSING = {
         MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
         multimem_tma_store""",
     "copy engines that a kernel starts": "cpengine_cpasync",
-    "the hierarchical interface": "Scale allgather allreduce",
+    "an all-to-all among the units of a scale": "all_to_all alltoall",
     "Blackwell's own instructions": """
         alloc_tmem clc_get_first_ctaid_x clc_get_first_ctaid_y clc_get_first_ctaid_z clc_is_canceled clc_try_cancel
         clc_try_cancel_multicast deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import _core
 from ._control import Annotations
 from ._remote import on_peer, paired
 from ._tracer import builder
@@ -37,6 +38,10 @@ def copy(
     Each side is a buffer, a slice, or the element at the tile's corner. What lies beyond a tensor's edge reads as
     zero and is not written. `src_pe` or `dst_pe` puts that side on another rank; the other keywords are hints.
     """
+    if _core.scale_level(builder()) is _core.Level.DEVICE:
+        src_rank, dst_rank = (node(-1 if rank is None else rank) for rank in (src_pe, dst_pe))
+        _core.copy_once_per_rank(builder(), operand(src), src_rank, operand(dst), dst_rank)
+        return
     if isinstance(src, Expr) and isinstance(dst, Expr) and not src._node.is_load:
         builder().store_operand(on_peer(dst, dst_pe), node(src, dst.dtype))
         return

@@ -8,7 +8,9 @@
 #include "analysis/manual.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 #include "nvidia/passes/tma_transfers.h"
 #include "passes/schedule/pipelining.h"
 
@@ -81,6 +83,7 @@ struct Candidate {
   std::vector<std::tuple<int, size_t, size_t>> timing;
   int64_t accesses = 0;
   int depth = 0;
+  layout::ThreadRange consumers;
   bool read_by_lanes = false;
 };
 
@@ -96,6 +99,8 @@ class ChannelFinder {
         communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)),
         found_{.alignment = unit.alignment} {
     exposed_.merge(analysis::manually_timed_buffers(unit.kernel.body));
+    // Roles that their author has scheduled are left as they are.
+    serves_ranges_ = !communicates_ && !contains(unit.kernel.body, &Stmt::is<ir::MbarrierOp>);
   }
 
   ChannelSet find() && {
@@ -122,7 +127,7 @@ class ChannelFinder {
     for (auto& [buffer, candidate] : candidates_) {
       std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing];
       const int slots = candidate.depth > 0 ? candidate.depth : strategy_.outer_stages;
-      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots));
+      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots, candidate.consumers));
       channel->buffers.push_back(buffer);
       channel->read_by_lanes = channel->read_by_lanes || candidate.read_by_lanes;
       for (const Fill& fill : candidate.fills) {
@@ -149,7 +154,8 @@ class ChannelFinder {
         consider(std::span(block).first(last_uses.at(as_copy(stmt).dst.buffer) + 1), block_number, position, site,
                  depth);
       if (stmt.is<ir::AssembleTile>()) continue;
-      if (unknown_.diverges(stmt)) {
+      const bool splits = unknown_.diverges(stmt) || stmt.is<layout::ThreadScope>();
+      if (splits && !(serves_ranges_ && passes::deals_out_warps(stmt, site))) {
         refuse_fills_in(stmt);
         continue;
       }
@@ -204,6 +210,11 @@ class ChannelFinder {
     const Stmt& fill = block[position];
     const Refusal refuse = remarks_.against(fill.location(), "TMA");
     if (!producer_can_do(fill, refuse)) return;
+    if (!producers_.contains(site.threads) &&
+        std::ssize(producers_) * layout::kWarpSize == strategy_.producer_threads) {
+      refuse("each of the producer's warps serves other threads already");
+      return;
+    }
     const ir::Copy copy = as_copy(fill);
     const Buffer& buffer = copy.dst.buffer;
     std::vector<size_t> readers;
@@ -227,6 +238,9 @@ class ChannelFinder {
     if (!transfers) return;
 
     Candidate& candidate = candidates_[buffer];
+    if (!candidate.fills.empty() && candidate.consumers != site.threads) return;
+    producers_.emplace(site.threads, producers_.size() + 1);
+    candidate.consumers = site.threads;
     candidate.at = fill.location();
     candidate.fills.push_back({fill, *transfers, readers.front(), readers.back()});
     candidate.timing.emplace_back(block_number, readers.front(), readers.back());
@@ -250,9 +264,10 @@ class ChannelFinder {
     return transfers.size() == pieces_of(fill).size() ? std::optional(transfers) : std::nullopt;
   }
 
-  std::shared_ptr<ir::Channel> make_channel(const Buffer& first, int slots) const {
-    const int warps = unit_.threads().count / layout::kWarpSize;
-    return std::make_shared<ir::Channel>(ir::make_channel(first->name, slots, warps, first->declared_at));
+  std::shared_ptr<ir::Channel> make_channel(const Buffer& first, int slots, layout::ThreadRange consumers) const {
+    ir::Channel channel = ir::make_channel(first->name, slots, consumers.count / layout::kWarpSize, first->declared_at);
+    channel.producer = producers_.at(consumers);
+    return std::make_shared<ir::Channel>(std::move(channel));
   }
 
   const CompilationUnit& unit_;
@@ -261,6 +276,8 @@ class ChannelFinder {
   const analysis::Variance& unknown_;
   std::set<Buffer> exposed_;
   bool communicates_;
+  bool serves_ranges_ = false;
+  std::map<layout::ThreadRange, int> producers_;  // Each range of consumers has a role to itself, and its own pace.
   std::map<Buffer, Candidate> candidates_;
   int blocks_ = 0;
   ChannelSet found_;

@@ -8,6 +8,7 @@
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 
 namespace tileweave::passes {
 namespace {
@@ -58,6 +59,8 @@ class Projection {
       } else if (const auto* barrier = stmt.as<ir::RoleBarrier>();
                  barrier != nullptr && role_ == barrier->channel->producer) {
         result.emplace_back(stmt.location(), ir::RoleBarrier{.channel = barrier->channel, .as_producer = true});
+      } else if (role_ != 0 && !all_roles_repeat(stmt, unknown_) && fills_for_a_range(stmt)) {
+        for_each_block(stmt, [&](const Block& arm) { append(result, of(arm)); });
       } else if (role_ == 0 || all_roles_repeat(stmt, unknown_) || guards_peer_load(stmt)) {
         result.push_back(map_blocks(stmt, [&](const Block& nested) { return of(nested); }));
       }
@@ -67,6 +70,14 @@ class Projection {
   }
 
  private:
+  /// Whether this role's consumers are among those that `stmt` gives work of their own.
+  bool fills_for_a_range(const Stmt& stmt) const {
+    return ir::contains({stmt}, [&](const Stmt& nested) {
+      const Handoff* handoff = assignment_.handoff_of(nested);
+      return handoff != nullptr && handoff->channel->producer == role_;
+    });
+  }
+
   /// The assertion that a peer exists is all that keeps a load from it in bounds.
   bool guards_peer_load(const Stmt& stmt) const {
     const auto* assertion = stmt.as<ir::Assert>();
@@ -104,6 +115,17 @@ bool all_roles_repeat(const Stmt& stmt, const analysis::Variance& unknown) {
       store != nullptr && store->buffer->scope == ir::Scope::Local && !unknown.varies(store->buffer);
   const bool is_control = stmt.is<ir::If>() || analysis::is_loop(stmt) || stmt.is<ir::Jump>();
   return is_known && (is_private || is_control || stmt.is<ir::Let>() || stmt.is<ir::Assume>());
+}
+
+bool deals_out_warps(const Stmt& stmt, const analysis::Site& site) {
+  if (const auto* scope = stmt.as<layout::ThreadScope>()) return scope->threads.is_aligned_to(layout::kWarpSize);
+  const auto* branch = stmt.as<ir::If>();
+  const auto is_range = [&](const Block& arm) {
+    return arm.empty() || (arm.size() == 1 && arm[0].is<layout::ThreadScope>() && deals_out_warps(arm[0], site));
+  };
+  if (branch == nullptr || !is_range(branch->then) || !is_range(branch->otherwise)) return false;
+  const ir::Expr condition = site.facts.simplify(branch->condition);
+  return !has_load(condition) && !mentions(condition, [&](const ir::Var& var) { return var != site.thread; });
 }
 
 ir::Roles split_into_roles(const Block& body, const RoleAssignment& assignment, const analysis::Variance& unknown) {

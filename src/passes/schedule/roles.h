@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/site.h"
 #include "analysis/variance.h"
 #include "ir/channel.h"
 
@@ -39,6 +40,9 @@ analysis::Variance unknown_to_added_roles(const analysis::CompilationUnit& unit)
 
 /// Whether every role runs `stmt`. An added one may leave out statements nested in it.
 bool all_roles_repeat(const ir::Stmt& stmt, const analysis::Variance& unknown);
+
+/// Whether `stmt` only gives its arms to ranges of whole warps.
+bool deals_out_warps(const ir::Stmt& stmt, const analysis::Site& site);
 
 /// The kernel's body with a `RoleBarrier` on `barrier` wherever one is needed.
 ir::Block with_role_barriers(const analysis::CompilationUnit& unit, const RoleAssignment& assignment,

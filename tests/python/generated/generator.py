@@ -3,7 +3,7 @@
 import contextlib
 import random
 
-from generated import computations, integers, layouts, moves, products, simt
+from generated import computations, integers, layouts, moves, products, scales, simt
 from generated.program import INPUT_BOUND, Counter, Program, bound_after_cast
 
 SWITCHES = [
@@ -38,10 +38,12 @@ class Generator:
         self.layout_rate = random.Random(f"layouts {seed}").choice([0, 0, 0, 0.4]) if with_layouts else 0
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
+        if random.Random(f"scales {seed}").random() < 0.2:
+            scales.in_scale(p, self.extents, may_cluster=self.arch is None)
         self.statements(p.pick([1, 2, 3, 4, 6]), first=self.loop if self.is_tuned else None)
         if p.chance(0.7):
             integers.calculate(p)
-        if p.oddly(0.1) and (cut := p.pick(n for n in [1, 32, 48, 128] if n < p.block_size)):
+        if p.oddly(0.1) and not p.cluster and (cut := p.pick(n for n in [1, 32, 48, 128] if n < p.block_size)):
             self.leave_early(cut)
         if not p.has_scalar_sharing and p.chance(0.15):
             self.pass_configs["tl.disable_thread_storage_sync"] = True

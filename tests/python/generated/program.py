@@ -102,6 +102,9 @@ class Program:
         self.threads = range(0)  # The active ones.
         self.block_size = 0
         self.block_rows = 1  # The extent of the second thread index.
+        self.cluster = None
+        self.copies = 1  # Of each new tile: one for each unit of a scale.
+        self.may_hoist = True
         self.bytes_used = {"shared": 0, "fragment": 0}
         self._hoisted = []
         self._lines = []
@@ -174,16 +177,19 @@ class Program:
 
     def has_room(self, scope, shape, dtype):
         limit = 96 * 1024 if scope == "shared" else 900 * len(self.threads)
-        return self.bytes_used[scope] + math.prod(shape) * BYTES[dtype] <= limit
+        return self.bytes_used[scope] + self._bytes(scope, shape, dtype) <= limit
+
+    def _bytes(self, scope, shape, dtype):
+        return math.prod(shape) * BYTES[dtype] * (self.copies if scope == "shared" else 1)
 
     def allocate(self, scope, shape, dtype, bound, headroom=0):
         """The caller assigns to it at once, and then adds it to `tiles`."""
         if dtype in PACKED and shape[-1] % 2:
             dtype = "int8" if "int" in dtype else "float16"
         tile = Tile(self.name(scope[0]), scope, tuple(shape), dtype, bound, headroom, depth=len(self.loops))
-        self.bytes_used[scope] += math.prod(shape) * BYTES[dtype]
+        self.bytes_used[scope] += self._bytes(scope, shape, dtype)
         line = f'{tile.name} = T.alloc_{scope}({tile.shape}, "{dtype}")'
-        self._hoisted.append("        " + line) if self.chance(0.6) else self.emit(line)
+        self._hoisted.append("        " + line) if self.chance(0.6) and self.may_hoist else self.emit(line)
         return tile
 
     def try_to_accumulate(self, tile, increment):
@@ -201,6 +207,7 @@ class Program:
         indices = ", ".join(block.name for block in self.blocks)
         columns = self.block_size // self.block_rows
         thread = "T.get_thread_binding()" + f" + {columns} * T.get_thread_binding(1)" * (self.block_rows > 1)
+        cluster = f", cta_cluster={self.cluster}" if self.cluster else ""
         return "\n".join(
             [
                 "import tileweave.language as T",
@@ -209,7 +216,7 @@ class Program:
                 "def main(",
                 *parameters,
                 "):",
-                f"    with T.Kernel({grid}, threads=({columns}, {self.block_rows})) as ({indices},):",
+                f"    with T.Kernel({grid}, threads=({columns}, {self.block_rows}){cluster}) as ({indices},):",
                 f"        tx = {thread}",
                 *self._hoisted,
                 *self._lines,

@@ -84,7 +84,7 @@ def _argument(
     values = _values(supply_type, [count], torch_dtype(entry.storage), torch_device(signature.simulated))
     if entry.host_mapped and not signature.simulated:
         values = values.cpu().pin_memory()
-    return torch.as_strided(symmetric_input(entry.heaps, values) if entry.heaps else values, shape, strides)
+    return torch.as_strided(symmetric_input(entry, values) if entry.heaps else values, shape, strides)
 
 
 def _values(supply_type: TensorSupplyType, shape: Sequence[int], dtype: Any, device: Any) -> Any:
