@@ -56,7 +56,8 @@ class StoredVariants {
 void bind_artifact(nb::module_& module) {
   nb::class_<plan::Variant>(module, "Variant")
       .def_ro("general", &plan::Variant::general)
-      .def_ro("may_alias", &plan::Variant::may_alias);
+      .def_ro("may_alias", &plan::Variant::may_alias)
+      .def_ro("multicast", &plan::Variant::multicast);
   nb::class_<Artifact>(module, "Artifact")
       .def_ro("source", &Artifact::source)
       .def_prop_ro("name", [](const Artifact& self) { return self.plan.name; })
@@ -112,6 +113,8 @@ void bind_options(nb::module_& module) {
       .def_rw("host_mapped", &Options::host_mapped)
       .def_rw("general_variant", &Options::general_variant)
       .def_rw("may_alias", &Options::may_alias)
+      .def_rw("multicast", &Options::multicast)
+      .def_rw("multimem_instructions", &Options::multimem_instructions)
       .def_rw("fast_math", &Options::fast_math)
       .def_rw("shmem_library", &Options::shmem_library)
       .def_rw("nvshmem_headers", &Options::nvshmem_headers)

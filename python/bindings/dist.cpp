@@ -10,6 +10,7 @@
 #include "dist/rendezvous.h"
 #include "dist/symmetric_heap.h"
 #include "runtime/cuda_device.h"
+#include "runtime/multicast.h"
 #include "sim/ranks/rank_simulator.h"
 
 // Addresses and streams are integers. A GPU is its index, and None is the host.
@@ -84,6 +85,13 @@ void bind_heap(nb::module_& module) {
         const std::string handle = region->handle();
         return nb::bytes(handle.data(), handle.size());
       });
+  nb::class_<runtime::MulticastRegistration>(module, "MulticastRegistration")
+      .def(
+          "__init__",
+          [](runtime::MulticastRegistration* self, uint64_t base, uint64_t bytes, uint64_t own_copy, bool is_switched) {
+            new (self) runtime::MulticastRegistration({base, bytes, own_copy, is_switched});
+          },
+          "base"_a, "bytes"_a, "own_copy"_a, "is_switched"_a);
   nb::class_<HeapHandle>(module, "Heap")
       .def(
           "__init__",

@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "dtype_caster.h"
 #include "frontend/ops/barriers.h"
+#include "frontend/ops/multimem.h"
 
 // The operations on other ranks, as functions whose first argument is the builder.
 namespace tileweave::python {
@@ -37,6 +38,11 @@ void bind_remote(nb::module_& module) {
   nb::class_<Ordering>(module, "Ordering").def(nb::init<MemoryOrder, MemoryScope>());
 
   const auto b = nb::arg("builder");
+  const auto src = nb::arg("src"), dst = nb::arg("dst");
+  module.def("multimem_load_reduce", multimem_load_reduce)
+      .def("multimem_store", multimem_store, b, src, dst, nb::arg("combiner").none())
+      .def("multimem_bulk_store", multimem_bulk_store, b, src, dst, nb::arg("combiner").none())
+      .def("multimem_signal", multimem_signal);
   module.def("own_rank", own_rank)
       .def("rank_count", rank_count)
       .def("heap_base", heap_base)

@@ -148,7 +148,8 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file, options.disguise, names});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
   launch_plan.shmem.through_library = options.shmem_library;
-  launch_plan.variant = {options.general_variant, options.may_alias};
+  launch_plan.variant = {options.general_variant, options.may_alias, options.multicast};
+  launch_plan.multimem_instructions = options.multimem_instructions;
   for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
   for (const codegen::EmittedStatement& statement : source.statements)
     image.source_table.push_back({statement.at, statement.shared_buffers});

@@ -30,6 +30,10 @@ struct Options {
   bool general_variant = false;
   /// The parameters that may overlap any other, as if `T.annotate_restrict_buffers` named them.
   std::set<int> may_alias;
+  /// The parameters that a call passes multicast tensors for, although no multimem call uses them.
+  std::set<int> multicast;
+  /// Use `multimem` instructions on multicast tensors, and not loops over the ranks' copies.
+  bool multimem_instructions = false;
   /// Have the SHMEM family call the functions of support/shmem_library.h, which for a GPU are in `libraries`.
   bool shmem_library = false;
   codegen::DeviceLibraries libraries;

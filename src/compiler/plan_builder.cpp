@@ -134,6 +134,14 @@ PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& o
     }
     parameter.host_mapped = true;
   }
+  for (const Buffer& tensor : function.multicast) {
+    plan::Parameter& parameter = plan_.parameters[tensors_.at(tensor)];
+    if (parameter.role != Role::Input) {
+      throw CompileError(tensor->declared_at, "`{}` is a multicast tensor, so the caller must pass it", parameter.name)
+          .help("make it with `allocator.multicast_tensor`, and leave it out of out_idx");
+    }
+    parameter.multicast = true;
+  }
   for (const Buffer& scratch : function.scratch) add_tensor(scratch, Role::Scratch);
   plan_.ranks = function.ranks;
   if (plan_.ranks > 0) plan_.heaps |= 1 << static_cast<int>(ir::Family::Shmem);

@@ -6,6 +6,7 @@
 #include "ir/expr_reader.h"
 #include "ir/manual_ops.h"
 #include "ir/matrix_ops.h"
+#include "ir/multimem_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/syntax.h"
@@ -21,7 +22,7 @@ StatementKinds own_kinds() {
                          Parallel, Copy, Fill, Gemm, Reduce, Unfold,                                                  //
                          Atomic, SyncThreads, SyncGrid, LaunchDependency, WarpExchange, Prefetch, ExternCall, Print,  //
                          Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,          //
-                         Wait, Fence, Transfer, BlocksBarrier,                                                        //
+                         Wait, Fence, Transfer, BlocksBarrier, MultimemTile, MultimemAccess,                          //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,    //
                          WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                         //

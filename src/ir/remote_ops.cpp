@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "ir/multimem_ops.h"
+
 namespace tileweave::ir {
 namespace {
 
@@ -107,6 +109,7 @@ bool is_shmem_call(const Stmt& stmt) {
 
 bool sends_signal(const Stmt& stmt) {
   if (const auto* fence = stmt.as<Fence>()) return fence->scope != MemoryScope::Block;
+  if (const auto* access = stmt.as<MultimemAccess>()) return access->is_signal;
   const auto* atomic = stmt.as<Atomic>();
   if (atomic == nullptr || atomic->buffer->scope != Scope::Global || atomic->kind == Atomic::Kind::Load) return false;
   return atomic->kind >= Atomic::Kind::Store ||

@@ -36,7 +36,6 @@ TW_STORED(Symbol, name, dtype)
 TW_STORED(Check, holds, message, at)
 TW_STORED(Assumptions::AlignedBase, parameter, bytes)
 TW_STORED(Assumptions::Disjoint, first, second)
-TW_STORED(Variant, general, may_alias)
 TW_STORED(TensorMap, parameter, dtype, dims, byte_strides, box, swizzle_bytes, pixel_step, first_pixel, last_pixel,
           spans_heaps)
 TW_STORED(KernelArgument, kind, index)
@@ -50,6 +49,13 @@ TW_STORED(ModuleImage, arch, ptx, cubin, kernels, source_table)
 TW_STORED(Artifact, plan, image, source)
 
 #undef TW_STORED
+
+template <class Archive, MaybeConst<Variant> T>
+void each_field(Archive& archive, T& record) {
+  auto& [general, may_alias, multicast] = record;
+  archive.fields(general, may_alias);
+  if (archive.version() >= 5) archive.fields(multicast);
+}
 
 template <class Archive, MaybeConst<Parameter> T>
 void each_field(Archive& archive, T& record) {
@@ -79,11 +85,11 @@ void each_field(Archive& archive, T& record) {
 template <class Archive, MaybeConst<LaunchPlan> T>
 void each_field(Archive& archive, T& record) {
   auto& [name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps, shmem,
-         variant, has_side_effects, updated_heaps, ranks] = record;
+         variant, has_side_effects, updated_heaps, ranks, multimem_instructions] = record;
   archive.fields(name, symbols, parameters, results, checks, assumptions, tensor_maps, assertions, launches, heaps,
                  shmem);
   if (archive.version() >= 3) archive.fields(variant, has_side_effects);
-  if (archive.version() >= 5) archive.fields(updated_heaps, ranks);
+  if (archive.version() >= 5) archive.fields(updated_heaps, ranks, multimem_instructions);
 }
 
 template <class T>

@@ -47,8 +47,9 @@ struct Check {
 
 /// What one compile of a function was told not to assume.
 struct Variant {
-  bool general = false;     // Nothing is assumed of addresses, pitches and sizes.
-  std::set<int> may_alias;  // The parameters that may overlap any other.
+  bool general = false;       // Nothing is assumed of addresses, pitches and sizes.
+  std::set<int> may_alias;    // The parameters that may overlap any other.
+  std::set<int> multicast{};  // Those that are multicast tensors, although the source does not say so.
   bool operator==(const Variant&) const = default;
 };
 
@@ -156,6 +157,7 @@ struct LaunchPlan {
   bool has_side_effects = false;  // A call matters even if nothing uses its results or the tensors that it writes.
   int updated_heaps = 0;          // Like `heaps`, for those in which the kernels update other ranks' memory atomically.
   int ranks = 0;                  // If positive, the number of ranks that the SHMEM family's heap must have.
+  bool multimem_instructions = false;  // Its kernels take a multicast tensor's own address, and not that of a copy.
 };
 
 /// A compiled function: all that is needed to call it.

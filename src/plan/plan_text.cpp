@@ -9,7 +9,10 @@ std::string type_text(const Parameter& parameter, const LaunchPlan& plan) {
   if (parameter.kind == Parameter::Kind::Pointer) return "pointer";
   if (parameter.kind == Parameter::Kind::Scalar) return to_text(parameter.dtype);
   return format("Tensor({}, {}, strides={}{})", to_text(parameter.shape, plan), parameter.dtype,
-                to_text(parameter.strides, plan), parameter.host_mapped ? ", host_mapped=True" : "");
+                to_text(parameter.strides, plan),
+                parameter.host_mapped ? ", host_mapped=True"
+                : parameter.multicast ? ", multicast=True"
+                                      : "");
 }
 
 std::string argument_text(const KernelArgument& argument, const LaunchPlan& plan) {

@@ -30,7 +30,8 @@ std::vector<Variant> variants_to_store(const LaunchPlan& first) {
 ArtifactPtr find_variant(const std::vector<ArtifactPtr>& stored, const Variant& wanted) {
   const auto found = std::ranges::find_if(stored, [&](const ArtifactPtr& artifact) {
     const Variant& variant = artifact->plan.variant;
-    return (variant.general || !wanted.general) && std::ranges::includes(variant.may_alias, wanted.may_alias);
+    return (variant.general || !wanted.general) && std::ranges::includes(variant.may_alias, wanted.may_alias) &&
+           variant.multicast == wanted.multicast;
   });
   return found == stored.end() ? nullptr : *found;
 }

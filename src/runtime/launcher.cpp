@@ -7,6 +7,7 @@
 
 #include "plan/plan_text.h"
 #include "runtime/heap.h"
+#include "runtime/multicast.h"
 #include "runtime/overlap.h"
 #include "support/error.h"
 #include "support/math.h"
@@ -23,6 +24,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::array<int64_t, 3> kLargestGrid{0x7fffffff, 65535, 65535};
 constexpr uint64_t kTensorMapAlignment = 16;
+constexpr uint64_t kMultimemAlignment = 16;
 
 Dim3 to_dim3(const std::array<int, 3>& values) {
   return {static_cast<uint32_t>(values[0]), static_cast<uint32_t>(values[1]), static_cast<uint32_t>(values[2])};
@@ -48,6 +50,18 @@ bool is_broken(const plan::Assumptions::Disjoint& pair, const Binding& binding) 
   const Binding::Value& first = binding.parameters[pair.first];
   const Binding::Value& second = binding.parameters[pair.second];
   return spans_overlap(first, second) && (first.bits == second.bits || may_overlap(*first.tensor, *second.tensor));
+}
+
+/// The parameters that got multicast tensors, which the plan's code would take for ordinary ones.
+std::set<int> unexpected_multicast(const plan::LaunchPlan& plan, const Binding& binding) {
+  std::set<int> found;
+  for (int index = 0; index < std::ssize(plan.parameters); ++index) {
+    const Parameter& parameter = plan.parameters[index];
+    const Binding::Value& value = binding.parameters[index];
+    const bool is_accessed = value.bytes > 0 && (parameter.read || parameter.written);
+    if (is_accessed && !parameter.multicast && multicast_range_at(value.bits)) found.insert(index);
+  }
+  return found;
 }
 
 /// A graph may be replayed at any time, whatever has become of the launcher.
@@ -85,6 +99,9 @@ class Launcher::Call {
       if (!is_empty(grids.emplace_back(grid_of(launch)))) check_shared_bytes(launch);
     }
     if (plan_.heaps != 0) check_heaps();
+    for (size_t index = 0; index < plan_.parameters.size(); ++index) {
+      if (plan_.parameters[index].multicast && binding_.parameters[index].bytes > 0) resolve_multicast(index);
+    }
     provide_memory();
     if (plan_.heaps != 0) check_symmetric_tensors();
     Heap* const library_heap = heap_behind_library();
@@ -108,6 +125,7 @@ class Launcher::Call {
   }
 
  private:
+  static constexpr int kPeer = static_cast<int>(rank_table::Family::Peer);
   static constexpr int kShmem = static_cast<int>(rank_table::Family::Shmem);
 
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
@@ -201,6 +219,34 @@ class Launcher::Call {
       if (parameter.host_mapped) map_from_host(index);
       memory_.push_back({parameter.name, value.address(), value.bytes});
       if (holds_nothing_yet(index)) device_->mark_uninitialized(memory_.back());
+    }
+  }
+
+  /// Gives a multicast parameter the address that its kernels expect.
+  void resolve_multicast(size_t index) {
+    Binding::Value& value = binding_.parameters[index];
+    const Parameter& parameter = plan_.parameters[index];
+    const std::optional<MulticastRange> range = multicast_range_at(value.bits);
+    if (!range || value.bits + value.bytes > range->base + range->bytes) {
+      binder_.fail(
+          "`{}` is used by a multimem call, so it must be a multicast tensor\n"
+          "help: pass the first of the two tensors that `allocator.multicast_tensor` returns",
+          parameter.name);
+    }
+    if (plan_.multimem_instructions && value.bits % kMultimemAlignment != 0)
+      binder_.fail("`{}` must be aligned to {} bytes for multimem instructions", parameter.name, kMultimemAlignment);
+    if (plan_.multimem_instructions && place_.kind != Place::Kind::Host) {
+      if (range->is_switched) return;
+      binder_.fail(
+          "multimem instructions need an address that NVSwitch serves, and `{}` has none\n"
+          "help: use `tileweave.distributed.multicast_tensor_at`, or drop the pass config "
+          "`tw.multimem_instructions`",
+          parameter.name);
+    }
+    value.bits += range->own_copy - range->base;
+    if (parameter.heaps != 0 && !rank_.heaps[kPeer]->holds(value.address(), value.bytes)) {
+      binder_.fail("the multicast tensor `{}` is not from the allocator that this rank has given the kernel",
+                   parameter.name);
     }
   }
 
@@ -412,7 +458,17 @@ void Launcher::run(Binding& binding, Environment& environment) {
 std::optional<plan::Variant> Launcher::variant_for(const Binding& binding) const {
   const plan::LaunchPlan& plan = artifact_->plan;
   std::optional<plan::Variant> wanted;
-  if (!is_aligned(plan.assumptions, binding)) wanted = {true, plan.variant.may_alias};
+  if (!is_aligned(plan.assumptions, binding)) wanted = {true, plan.variant.may_alias, plan.variant.multicast};
+  for (const int index : unexpected_multicast(plan, binding)) {
+    if (plan.parameters[index].read) {
+      binder_.fail(
+          "`{}` got a multicast tensor, but the kernel reads it as an ordinary one\n"
+          "help: pass this rank's own copy, or read it with T.multimem_ld_reduce",
+          plan.parameters[index].name);
+    }
+    if (!wanted) wanted = plan.variant;
+    wanted->multicast.insert(index);
+  }
   for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
     if (!is_broken(pair, binding)) continue;
     if (!wanted) wanted = plan.variant;
@@ -438,6 +494,12 @@ Launcher* Launcher::launcher_of(const plan::Variant& wanted) {
 
 void Launcher::refuse(const Binding& binding) const {
   const plan::LaunchPlan& plan = artifact_->plan;
+  if (const std::set<int> multicast = unexpected_multicast(plan, binding); !multicast.empty()) {
+    binder_.fail(
+        "`{}` got a multicast tensor, and the kernel has no variant for that\n"
+        "help: store to it with a T.multimem call, and export the kernel again",
+        plan.parameters[*multicast.begin()].name);
+  }
   for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
     if (!is_broken(pair, binding)) continue;
     binder_.fail(

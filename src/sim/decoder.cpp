@@ -21,7 +21,7 @@ constexpr bool (*kFamilies[])(Decoder&) = {
     decode_move,           decode_compare,      decode_convert,         decode_memory,  decode_atomic,
     decode_control,        decode_library_call, decode_warp_collective, decode_barrier, decode_mbarrier,
     decode_bulk_copy,      decode_async_copy,   decode_matrix_move,     decode_mma,     decode_wgmma,
-    decode_packed_integer, decode_arithmetic,
+    decode_packed_integer, decode_multimem,     decode_arithmetic,
 };
 
 }  // namespace

@@ -95,6 +95,7 @@ bool decode_compare(Decoder& decoder);
 bool decode_convert(Decoder& decoder);
 bool decode_memory(Decoder& decoder);
 bool decode_atomic(Decoder& decoder);
+bool decode_multimem(Decoder& decoder);
 bool decode_control(Decoder& decoder);
 bool decode_library_call(Decoder& decoder);
 bool decode_warp_collective(Decoder& decoder);

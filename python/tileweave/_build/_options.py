@@ -32,6 +32,7 @@ class Options:
     host_mapped: tuple[int, ...] = ()
     general_variant: bool = False
     may_alias: tuple[int, ...] = ()  # The parameters that may overlap any other.
+    multicast: tuple[int, ...] = ()  # Those that get multicast tensors, although no multimem call uses them.
     shmem_library: bool = False
     nvshmem: Installation | None = None  # What supplies that library on a GPU.
 
@@ -44,8 +45,9 @@ class Options:
         options.flags = list(self.flags)
         options.general_variant = self.general_variant
         options.may_alias = set(self.may_alias)
+        options.multicast = set(self.multicast)
         for name, value in self.switches:
-            setattr(options if name == "fast_math" else options.switches, name, value)
+            setattr(options if name in ("fast_math", "multimem_instructions") else options.switches, name, value)
         options.shmem_library = self.shmem_library
         options.verify_passes = switched_on("VERIFY_PASSES")
         if self.nvshmem is not None:

@@ -28,6 +28,7 @@ class PassConfigKey(str, enum.Enum):
     TIRX_DISABLE_VECTORIZE = "tirx.disable_vectorize"
     TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
     TW_DEPENDENT_LAUNCH = "tw.dependent_launch"
+    TW_MULTIMEM_INSTRUCTIONS = "tw.multimem_instructions"
     TIR_NOALIAS = "tir.noalias"
     TIR_ADD_LOWER_PASS = "tirx.add_lower_pass"  # Refused, unless it is empty.
 
@@ -101,6 +102,7 @@ _SWITCHES = {
     _Key.TIRX_DISABLE_VECTORIZE: ("vectorize", False),
     _Key.TIR_DISABLE_VECTORIZE: ("vectorize", False),
     _Key.TW_DEPENDENT_LAUNCH: ("dependent_launch", True),
+    _Key.TW_MULTIMEM_INSTRUCTIONS: ("multimem_instructions", True),
     _Key.TIR_NOALIAS: ("noalias", True),
 }
 # TVM has renamed its "tir" to "tirx", and programs use both.

@@ -50,7 +50,8 @@ class _CompiledVariants:
         return self._first
 
     def find(self, wanted: _core.Variant) -> _core.Artifact:
-        return self._recipe.varied(general_variant=wanted.general, may_alias=tuple(sorted(wanted.may_alias))).make()[0]
+        may_alias, multicast = tuple(sorted(wanted.may_alias)), tuple(sorted(wanted.multicast))
+        return self._recipe.varied(general_variant=wanted.general, may_alias=may_alias, multicast=multicast).make()[0]
 
     def to_bytes(self) -> bytes:
         variants = [self._first, *map(self.find, self._first.variants_to_store)]

@@ -26,10 +26,9 @@ def get_allocator(
     """A new symmetric heap of `size` bytes for each rank. All ranks must call this.
 
     The ranks are those of the torch.distributed `group`, or else of the world on this node, or else this one alone.
-    `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference.
+    `local_rank` and `num_local_ranks` are only checked. `use_vmm` makes no difference. `mcast_size` more bytes are set
+    aside for `Allocator.multicast_tensor`.
     """
-    if mcast_size:
-        raise NotImplementedError("multicast memory is not supported")
     world = current_world()
     timeout = resolve_timeout(None) if world is None else world._engine.timeout
     members: Group = Group()
@@ -42,10 +41,10 @@ def get_allocator(
             f"this is rank {members.rank} of the group's {members.size}, not rank {local_rank} of {num_local_ranks}"
         )
     if world is None:
-        return Allocator(size, members, engine_of_heap(members, device, timeout), align)
+        return Allocator(size, members, engine_of_heap(members, device, timeout), align, multicast_size=mcast_size or 0)
     if world._engine.gpu is not None and gpu_index(device) != world._engine.gpu:
         raise ValueError(f"this rank's GPU is {world.device}, not {device}")
-    allocator = Allocator(size, members, world._engine, align)
+    allocator = Allocator(size, members, world._engine, align, multicast_size=mcast_size or 0)
     world._adopt(allocator)
     world._choose_default_heap()
     return allocator

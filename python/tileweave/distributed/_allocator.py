@@ -8,13 +8,14 @@ import socket
 import uuid
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import _core
 from .._build._nvshmem import Installation
 from ._engines import Engine, GpuEngine, SimulatedEngine
 from ._group import Group, RankError
 from ._links import NO_PEER_ACCESS, Link, links_within
+from ._multicast import MulticastArea
 from ._session import Session, in_time
 
 DEFAULT_BYTES = 2**30
@@ -37,12 +38,18 @@ class Allocator:
         nodes: int = 1,
         far: _core.FarRanks = _core.FarRanks.NONE,
         on_nvshmem: bool = False,
+        multicast_size: int = 0,
     ) -> None:
         if not 0 < operator.index(size) <= _LARGEST_REQUEST:
             raise ValueError(f"a heap needs a positive number of bytes, not {size}")
         if align <= 0 or align & (align - 1):
             raise ValueError(f"the alignment must be a power of two, but is {align}")
+        if not 0 <= operator.index(multicast_size) <= _LARGEST_REQUEST - size:
+            raise ValueError(f"mcast_size must be a number of bytes, not {multicast_size}")
         self.size = size
+        # The multicast area comes first in the heap.
+        self._reserved = -(-multicast_size // max(align, GRANULE)) * max(align, GRANULE)
+        size += self._reserved
         self._group, self._engine, self._nodes = group, engine, nodes
         self._closed = False
         self._check_equal(group.gather("creating a heap", (size, socket.gethostname())), on_nvshmem)
@@ -64,6 +71,10 @@ class Allocator:
             self._heap.connect([own if rank == group.rank else nvshmem.on_pe(own, rank) for rank in range(group.size)])
         self._name: str = group.gather("creating a heap", uuid.uuid4().hex)[0]
         self._allocations = 0  # Since the last `free`.
+        self._multicast: MulticastArea | None = None
+        if multicast_size:
+            start = self._base(group.rank) + self._heap.allocate(self._reserved)
+            self._multicast = MulticastArea(self._reserved, max(align, GRANULE), engine.gpu, own, start)
 
     @staticmethod
     def _check_equal(requests: list[tuple[int, str]], may_span_hosts: bool) -> None:
@@ -107,15 +118,7 @@ class Allocator:
 
         It waits for no other rank. Raises MemoryError if there is no room.
         """
-        import torch
-
-        is_one_number = not isinstance(shape, Iterable) or getattr(shape, "ndim", None) == 0
-        extents = tuple(map(operator.index, [shape] if is_one_number else shape))
-        if not isinstance(dtype, torch.dtype):
-            raise TypeError(f"dtype must be a torch dtype, but is {dtype!r}")
-        if min(extents, default=0) < 0:
-            raise ValueError(f"a tensor cannot have the shape {extents}")
-        count = math.prod(extents) * dtype.itemsize
+        extents, count = _extents_and_bytes(shape, dtype)
         ranks = self._ranks_of_node() if return_peers else [self._group.rank]
         if not all(map(self._maps, ranks)):
             raise RuntimeError("NVSHMEM has not mapped the memory of all this node's GPUs")
@@ -124,6 +127,25 @@ class Allocator:
             self._bytes(rank, offset, max(count, dtype.itemsize))[:count].view(dtype).view(extents) for rank in ranks
         ]
         return views if return_peers else views[0]
+
+    def multicast_tensor(self, shape: Any, dtype: Any) -> tuple[Any, Any]:
+        """A multicast tensor, which only kernels can use, and this rank's own copy. They last as long as the heap.
+
+        Raises MemoryError if `mcast_size` has no room left, and RuntimeError if `get_allocator` was given none.
+        """
+        extents, count = _extents_and_bytes(shape, dtype)
+        if self._closed:
+            raise RuntimeError("the symmetric heap has been closed")
+        if self._multicast is None:
+            raise RuntimeError("this heap has no multicast memory; pass mcast_size to get_allocator")
+        offset = self._multicast.allocate(count)
+        self._compare_allocation()
+        room = max(count, dtype.itemsize)
+        both = self._multicast.bytes_at(offset, room), self._bytes(self._group.rank, offset, room)
+        multicast, local = (each[:count].view(dtype).view(extents) for each in both)
+        return multicast, local
+
+    _allocate_mcast_tensor = multicast_tensor  # TileScale's name.
 
     def free(self, tensor: Any) -> None:
         """Takes a tensor's memory back, once all ranks have called this and their kernels are done."""
@@ -154,9 +176,6 @@ class Allocator:
         else:
             self._heap.abandon()  # The other ranks may never come.
 
-    def _allocate_mcast_tensor(self, shape: Any, dtype: Any) -> NoReturn:
-        raise NotImplementedError("multicast memory is not supported")
-
     @property
     def _nvshmem(self) -> Installation | None:
         return None if self._session is None else self._session.installation
@@ -186,12 +205,12 @@ class Allocator:
         if count > _LARGEST_REQUEST:
             raise MemoryError(f"the symmetric heap cannot give {count} bytes: it has {self.size}")
         offset = self._heap.allocate(count)
-        self._allocations += 1
         self._compare_allocation()
         return offset
 
     def _compare_allocation(self) -> None:
         """A program that uses only torch's barriers would otherwise never learn that its ranks differ."""
+        self._allocations += 1
         own = (self._group.first + self._group.rank, *self._history())
         earliest = tuple(self._group.earliest(f"{self._name}/{self._allocations}", own))
         if earliest[1:] != own[1:]:
@@ -200,7 +219,9 @@ class Allocator:
 
     def _release(self, address: int) -> None:
         offset = address - self._base(self._group.rank)
-        if not 0 <= offset < self.size:
+        if 0 <= offset < self._reserved:
+            raise ValueError("a multicast tensor's copy cannot be freed; it lasts as long as the heap")
+        if not 0 <= offset < self._reserved + self.size:
             raise ValueError("this tensor is not in this rank's part of the heap")
         self._barrier("freeing a tensor")
         while self._allocations:
@@ -215,7 +236,20 @@ class Allocator:
         check_histories(self._group.gather(purpose, [self._history()]), self._group.first)
 
     def _history(self) -> tuple[int, int]:
-        return self._heap.history, self._heap.used
+        multicast = 0 if self._multicast is None else self._multicast.used
+        return self._heap.history ^ multicast, self._heap.used - self._reserved + multicast
+
+
+def _extents_and_bytes(shape: Any, dtype: Any) -> tuple[tuple[int, ...], int]:
+    import torch
+
+    is_one_number = not isinstance(shape, Iterable) or getattr(shape, "ndim", None) == 0
+    extents = tuple(map(operator.index, [shape] if is_one_number else shape))
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch dtype, but is {dtype!r}")
+    if min(extents, default=0) < 0:
+        raise ValueError(f"a tensor cannot have the shape {extents}")
+    return extents, math.prod(extents) * dtype.itemsize
 
 
 def share_region(own: _core.HeapRegion, size: int, group: Group, engine: Engine) -> list[_core.HeapRegion]:

@@ -18,6 +18,7 @@ from ._manual import *
 from ._math import *
 from ._memory import *
 from ._mma import *
+from ._multimem import *
 from ._parameters import *
 from ._program import *
 from ._reductions import *

@@ -25,9 +25,6 @@ MISSING = {
     "descriptors written out in full": """
         alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_wgmma_descriptor
         ptx_arrive_barrier ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
-    "multicast memory": """
-        MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
-        multimem_tma_store""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "the hierarchical interface": "Scale allgather allreduce",
     "Blackwell's own instructions": """

@@ -6,6 +6,7 @@
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
 #include "nvidia/lower/context.h"
+#include "nvidia/lower/multimem.h"
 #include "nvidia/lower/table_reads.h"
 
 namespace tileweave::lower {
@@ -141,6 +142,7 @@ Block lower_remote_ops(const Block& block) {
     const Location& at = stmt.location();
     if (const auto* wait = stmt.as<ir::Wait>()) return lower_wait(*wait, at);
     if (const auto* fence = stmt.as<ir::Fence>()) return Block{lower_fence(*fence, at)};
+    if (const auto* access = stmt.as<ir::MultimemAccess>()) return lower_multimem(*access, at);
     const auto* transfer = stmt.as<ir::Transfer>();
     if (transfer == nullptr) return std::nullopt;
     return Block{invoke(at, "transfer", kTransfer, {transfer->to, transfer->from, transfer->bytes, transfer->thread},

@@ -11,7 +11,6 @@ import tileweave
 import tileweave.language as T
 from tileweave.compat import _tilescale as tilescale
 from tileweave.compat._tilescale import _pynvshmem as pynvshmem
-from tileweave.distributed import get_allocator
 
 NAMES = {
     "tilelang": "get_allocator tensor",
@@ -103,14 +102,12 @@ def test_an_address_must_be_memory_of_the_ranks_device(run):
     run(rank, 1)
 
 
-def test_multicast_is_not_supported():
-    for call in (
-        lambda: get_allocator(256, mcast_size=256),
-        lambda: get_allocator(256)._allocate_mcast_tensor(4, torch.int32),
-        lambda: pynvshmem.nvshmemx_mc_ptr(T.Team.WORLD, 0),
-    ):
-        with pytest.raises(NotImplementedError, match="multicast memory is not supported"):
-            call()
+def test_the_shmem_heap_has_no_multicast_address(run):
+    def rank(world):
+        tensor = pynvshmem.nvshmem_create_tensor((4,), torch.int32)
+        return pynvshmem.nvshmemx_mc_ptr(T.Team.WORLD, tensor.data_ptr())
+
+    assert run(rank, 1) == [0]
 
 
 def test_the_profiler_makes_up_symmetric_inputs_in_the_heap(run):

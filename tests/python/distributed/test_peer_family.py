@@ -304,7 +304,6 @@ def test_kernels_see_the_addresses_that_the_host_does(run):
         (lambda x, h, tile: T.wait_eq(h[0], 1), "a flag is an integer of 32 or 64 bits, but `h` is float16"),
         (lambda x, h, tile: T.signal_op(T.address_of(x), 1, 9, 0), "takes the address of a uint64"),
         (lambda x, h, tile: T.st(T.alloc_global((4,), "int32")[0], 1, dst_pe=0), "lasts for one call"),
-        (lambda x, h, tile: T.multimem_st(x, x), "multicast memory"),
         (lambda x, h, tile: T.cpengine_cpasync(x, x), "copy engines"),
     ],
 )

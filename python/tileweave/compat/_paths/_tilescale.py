@@ -8,7 +8,8 @@ _TILESCALE = "tileweave.compat._tilescale"
 _DISTRIBUTED = {"*": _TILESCALE}
 _SHARED_MEMORY = {
     **_DISTRIBUTED,
-    **dict.fromkeys(("_supports_multicast", "_supports_vmm_fabric"), f"{_TILESCALE}._gpus:has_no_such_memory"),
+    "_supports_multicast": f"{_TILESCALE}._gpus:supports_multicast",
+    "_supports_vmm_fabric": f"{_TILESCALE}._gpus:supports_fabric_memory",
     "_create_tensor": f"{_TILESCALE}:create_tensor",
 }
 _ALLOCATOR = names_in(_TILESCALE, "BaseAllocator get_allocator")

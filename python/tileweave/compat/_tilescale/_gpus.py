@@ -44,6 +44,11 @@ def has_fullmesh_nvlink() -> bool:
     return supports_p2p_native_atomic()
 
 
-def has_no_such_memory() -> bool:
-    """The answer to whether there is multicast or fabric memory, neither of which a heap uses."""
+def supports_multicast() -> bool:
+    """Always, since a multimem call needs no switch."""
+    return True
+
+
+def supports_fabric_memory() -> bool:
+    """Never, since no heap uses it."""
     return False

@@ -6,7 +6,7 @@ import datetime
 import os
 import socket
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -137,8 +137,10 @@ def nvshmemx_cumodule_finalize(module: Any) -> None:
     _library().forget(int(module))
 
 
-def nvshmemx_mc_ptr(team: int, ptr: int) -> NoReturn:
-    raise NotImplementedError("multicast memory is not supported")
+def nvshmemx_mc_ptr(team: int, ptr: int) -> int:
+    """0, as NVSHMEM answers for a team without a multicast address. Multicast tensors come from `get_allocator`."""
+    _offset(ptr, 0, 0)
+    return 0
 
 
 def nvshmem_my_pe() -> int:

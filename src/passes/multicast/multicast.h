@@ -1,0 +1,17 @@
+#pragma once
+
+#include <set>
+
+#include "ir/function.h"
+
+/// Multicast tensors. These steps see the whole function as it was recorded, ahead of all passes.
+namespace tileweave::passes {
+
+/// Lists in `function.multicast` the parameters that multimem calls use, and those at the positions `passed`. A copy
+/// into one becomes a `MultimemTile`, a TMA store into one stays, and any other access to one is an error.
+void find_multicast_tensors(ir::Function& function, const std::set<int>& passed);
+
+/// Writes each access to a multicast tensor as a loop over the peer views of the ranks' copies.
+void loop_over_copies(ir::Function& function);
+
+}  // namespace tileweave::passes
