@@ -98,6 +98,7 @@ def tma_copy(
     barrier: Any = None,
     cluster_mask: int | None = None,
     leader_scope_threads: int | None = None,
+    leader_thread_extent: int | None = None,
     eviction_policy: str | None = None,
     annotations: Annotations = None,
     src_pe: Any = None,
@@ -107,13 +108,16 @@ def tma_copy(
 
     A load has `barrier` expect its bytes, and neither arrives nor waits. With `cluster_mask`, the lowest rank in the
     mask loads for all those in it. A store is one group for T.tma_store_wait.
+    `leader_thread_extent` is TileScale's name for `leader_scope_threads`.
     """
+    if leader_scope_threads is not None and leader_thread_extent is not None:
+        raise error("T.tma_copy takes leader_scope_threads or leader_thread_extent, not both")
     check_eviction_policy(eviction_policy)
     builder().tma_copy(
         *paired(src, src_pe, dst, dst_pe),
         None if barrier is None else barrier_operand(barrier),
         static_int(cluster_mask or 0, "cluster_mask"),
-        static_int(leader_scope_threads or 0, "leader_scope_threads"),
+        static_int(leader_scope_threads or leader_thread_extent or 0, "leader_scope_threads"),
     )
 
 

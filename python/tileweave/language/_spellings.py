@@ -59,6 +59,11 @@ def _let(variable: Any, value: Any) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
+def _sm_specialize_scope(auto_ws: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Tells TileScale where it may add a producer. Here the compiler sees that for itself."""
+    return contextlib.nullcontext()
+
+
 def _misplaced_while(condition: Any) -> None:
     raise error("T.While must stand alone in its statement, as in `with T.While(condition):`")
 
@@ -102,6 +107,7 @@ _SPELLINGS: dict[str, Any] = {
     "ptx_arrive_cluster_barrier": mbarrier_arrive,
     "pull_warp": get_warp,
     "push_warp": put_warp,
+    "sm_specialize_scope": _sm_specialize_scope,
     "symbolic": dynamic,
     "sync_blocks": barrier_blocks,
     "tvm_storage_sync": _storage_sync,

@@ -289,7 +289,7 @@ def test_the_launcher_checks_both_directions(run, tmp_path):
             copies(out, multicast)
         with pytest.raises(RuntimeError, match="`everyone` got a multicast tensor, and the kernel has no variant"):
             tileweave.load(tmp_path / "copies")(multicast, out)
-        with pytest.raises(tileweave.CompileError, match=r"(?s)`everyone` is a multicast tensor.*T\.fill"):
+        with pytest.raises(tileweave.CompileError, match="`everyone` is a multicast tensor, so only"):
             fills(multicast, out)
         loads.initialize(world.allocator)
         with pytest.raises(RuntimeError, match="`everyone` is not from the allocator"):
