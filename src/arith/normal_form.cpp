@@ -6,6 +6,7 @@
 #include "arith/prover.h"
 #include "arith/simplifier.h"
 #include "ir/math_function.h"
+#include "ir/remote_ops.h"
 #include "ir/visit.h"
 
 namespace tileweave::arith {
@@ -19,6 +20,12 @@ std::optional<int64_t> shift_factor(DType type, const Sum& amount) {
   const int most = std::min(type.bits() - 1, 61);
   if (!amount.is_constant() || amount.constant < 0 || amount.constant > most) return std::nullopt;
   return int64_t{1} << amount.constant;
+}
+
+/// The peer family's rank is a uint64. Without its range, no index made from it would be known to fit 32 bits.
+bool is_own_rank(const Expr& expr) {
+  return expr->op == Op::Load && expr->buffer == ir::rank_table_of(ir::Family::Peer) &&
+         is_int(expr->args[0], rank_table::kRank);
 }
 
 }  // namespace
@@ -130,6 +137,8 @@ Sum Simplifier::opaque(const Expr& expr) {
   const auto operand = [&](int index) { return known_.range(normal_form(expr->args[index])); };
   if (expr->op == Op::ShiftRight || (expr->op == Op::TruncDiv && operand(1).min >= 0)) {
     range = hull(operand(0), {0, 0});
+  } else if (is_own_rank(expr)) {
+    range = {0, rank_table::kMaxRanks - 1};
   } else if (expr->op == Op::TruncMod) {
     range = intersect(hull(operand(1), operand(1) * -1), hull(operand(0), {0, 0}));
   } else if (expr->op == Op::Math) {

@@ -4,8 +4,7 @@
 #include "ir/annotations.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
-#include "nvidia/passes/choose_multimem.h"
-#include "passes/multicast/multicast.h"
+#include "nvidia/passes/multicast.h"
 
 namespace tileweave::compiler {
 
@@ -29,10 +28,10 @@ analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const
 ir::Function expanded(const ir::Function& recorded, StepTimer& timer) {
   const passes::Setup setup{target::Target::named(timer.options().arch)};
   ir::Function function = recorded;
-  passes::find_multicast_tensors(function, timer.options().multicast);
+  nvidia::find_multicast_tensors(function, timer.options().multicast);
   if (!function.multicast.empty()) {
     timer.options().multimem_instructions ? nvidia::choose_multimem(function, setup.target)
-                                          : passes::loop_over_copies(function);
+                                          : nvidia::loop_over_copies(function);
     timer.finish("expand-multicast", [&] { return to_text(function); });
   }
   for (ir::Kernel& kernel : function.kernels)

@@ -81,12 +81,7 @@ Expr emit_atomic(Builder& b, Atomic::Kind kind, const Operand& place, const Expr
 
 }  // namespace
 
-Expr own_rank(Builder& b, Family family) {
-  const Expr rank = table_word(b, family, rank_table::kRank, kInt32, "rank");
-  // The peer family computes with ranks in 64 bits. The mask lets such an index be proved to fit the 32 that TMA has.
-  return family == Family::Peer ? binary(Op::BitAnd, rank, rank_table::kMaxRanks - 1) : rank;
-}
-
+Expr own_rank(Builder& b, Family family) { return table_word(b, family, rank_table::kRank, kInt32, "rank"); }
 Expr rank_count(Builder& b, Family family) { return table_word(b, family, rank_table::kSize, kInt32, "ranks"); }
 Expr node_size(Builder& b) { return table_word(b, Family::Shmem, rank_table::kNodeSize, kInt32, "node_size"); }
 

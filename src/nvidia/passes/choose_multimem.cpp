@@ -1,5 +1,3 @@
-#include "nvidia/passes/choose_multimem.h"
-
 #include <algorithm>
 
 #include "analysis/site.h"
@@ -7,6 +5,7 @@
 #include "ir/manual_ops.h"
 #include "ir/multimem_ops.h"
 #include "ir/scalar.h"
+#include "nvidia/passes/multicast.h"
 
 namespace tileweave::nvidia {
 namespace {

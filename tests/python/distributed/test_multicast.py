@@ -213,6 +213,19 @@ def test_one_kernel_copies_into_multicast_and_ordinary_tensors(run):
     assert run(ordinary) == [0, 16 * 64]
 
 
+def test_each_warp_stores_its_ranks_row_with_tma(run):
+    @T.prim_func
+    def kernel(everyone: T.Tensor((4, 64), "float32"), own: T.Tensor((4, 64), "float32")):
+        with T.Kernel(1, threads=64), T.sm_specialize_scope(auto_ws=False):
+            rows, warp = T.alloc_shared((2, 64), "float32"), T.get_warp_idx()
+            T.copy(own[0:2, :], rows)
+            T.tma_copy(rows[warp, :], everyone[T.get_rank() * 2 + warp, :], leader_thread_extent=32)
+            T.tma_store_wait(0, False)
+
+    for copy, _ in on_ranks(run, tileweave.compile(kernel), (4, 64), "float32"):
+        assert_close(copy, of_all(2, (4, 64), "float32")[:, :2].flatten(0, 1))
+
+
 def all_gather(ranks, flag_type="uint32", bulk=False):
     @T.prim_func
     def kernel(

@@ -4,9 +4,9 @@
 #include "ir/multimem_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
-#include "passes/multicast/multicast.h"
+#include "nvidia/passes/multicast.h"
 
-namespace tileweave::passes {
+namespace tileweave::nvidia {
 namespace {
 
 using ir::Block, ir::Buffer, ir::MultimemAccess, ir::MultimemTile, ir::Stmt;
@@ -74,4 +74,4 @@ void find_multicast_tensors(ir::Function& function, const std::set<int>& passed)
   }
 }
 
-}  // namespace tileweave::passes
+}  // namespace tileweave::nvidia

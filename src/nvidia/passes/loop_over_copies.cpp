@@ -6,9 +6,9 @@
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
 #include "ir/visit.h"
-#include "passes/multicast/multicast.h"
+#include "nvidia/passes/multicast.h"
 
-namespace tileweave::passes {
+namespace tileweave::nvidia {
 namespace {
 
 using ir::Atomic, ir::Block, ir::Buffer, ir::Combiner, ir::Expr, ir::Region, ir::Stmt, ir::Var;
@@ -104,4 +104,4 @@ void loop_over_copies(ir::Function& function) {
   }
 }
 
-}  // namespace tileweave::passes
+}  // namespace tileweave::nvidia
