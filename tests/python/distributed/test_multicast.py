@@ -282,6 +282,21 @@ def test_the_simulator_reports_a_load_that_meets_another_ranks_store(run):
         on_ranks(run, kernel, (8, 64), "float32")
 
 
+@pytest.mark.sim
+def test_the_simulator_reports_a_multimem_instruction_on_ordinary_memory():
+    source = """__device__ void store_to_all(int* at) {
+      asm volatile("multimem.st.relaxed.sys.global.b32 [%0], %1;" :: "l"(at), "r"(1) : "memory");
+    }"""
+
+    @T.prim_func
+    def kernel(x: T.Tensor((4,), "int32")):
+        with T.Kernel(1, threads=1, prelude=source):
+            T.call_extern("handle", "store_to_all", T.address_of(x[0]))
+
+    with pytest.raises(tileweave.SimulationError, match="invalid multimem address"):
+        tileweave.compile(kernel, target="sim")(torch.zeros(4, dtype=torch.int32))
+
+
 def test_the_launcher_checks_both_directions(run, tmp_path):
     shape = (8, 64)
     loads = tileweave.compile(tiled(loading(), shape, "float32"))
