@@ -146,6 +146,23 @@ def all_reduce(me, shape=(8192, 8192), copies=2):
     return collective(me, ops.all_reduce, nccl_all_reduce, xs, expected, copies * xs[0].nbytes, sums=True)
 
 
+def scale_all_reduce(me):
+    """In place and of 64 MiB, so the values are zeros: repeated sums would overflow."""
+    (length,) = me.sizes(32 << 20)
+
+    @T.prim_func
+    def summed(X: T.Tensor((length,), "float16")):
+        with T.Kernel(device=me.size, block=1), T.Scale("device"):
+            T.allreduce(X)
+
+    xs, kernel = me.operands(length), tileweave.compile(summed)
+    x = me.world.allocator.tensor(length, torch.float16).copy_(xs[me.rank])
+    kernel(x)
+    me.checked(sum(each.float() for each in xs), None, ours=lambda: x)
+    x.zero_()
+    return {"ours": lambda: kernel(x), "operator": lambda: ops.all_reduce(me.world, x), "copy": me.copy_of(2 * x.nbytes)}
+
+
 def all_to_all(me):
     xs = me.operands(*me.sizes(8192, 8192))
     return collective(me, ops.all_to_all, nccl_all_to_all, xs, torch.cat([me.mine(x) for x in xs]), xs[0].nbytes)
@@ -379,6 +396,7 @@ WORKLOADS = {
     "reduce_scatter": reduce_scatter,
     "all_reduce": all_reduce,
     "all_reduce, small": functools.partial(all_reduce, shape=(128, 256), copies=1),
+    "T.allreduce": scale_all_reduce,
     "all_to_all": all_to_all,
     "sequence_to_heads": functools.partial(sequence_to_heads, transpose=False, shape=LARGE),
     "sequence_to_heads, transposing": functools.partial(sequence_to_heads, transpose=True, shape=LARGE),

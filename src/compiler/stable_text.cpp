@@ -78,7 +78,7 @@ class StablePrinter final : public ExprWriter {
     }
     void block(std::string_view label, Block& value) override { children.emplace_back(label, &value); }
     void attribute(std::string_view label, const std::string& value) override {
-      if (label != "completion") add(label, as_word(value));
+      if (label != "completion" && label != "is_matched") add(label, as_word(value));
     }
 
     StablePrinter& printer;

@@ -68,6 +68,7 @@ void SyncThreads::fields(Fields& f) {
   f.data("arrive_only", arrive_only);
   f.optional().expr("vote", vote);
   f.optional().binding("votes", votes);
+  f.data("is_matched", is_matched);
 }
 
 void WarpExchange::fields(Fields& f) {

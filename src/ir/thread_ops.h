@@ -41,6 +41,8 @@ struct SyncThreads {
   /// Optional, and only for the whole block: `votes`, an int32, counts the threads in which `vote` holds. Tile IR only.
   Expr vote;
   Var votes;
+  /// All the threads that it counts get to it within one branch on the thread index, so none waits for later code.
+  bool is_matched = false;
 
   void fields(Fields& f);
   static void effects(Effects& e) { e.synchronizes = true; }

@@ -25,9 +25,6 @@ MISSING = {
     "descriptors written out in full": """
         alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_wgmma_descriptor
         ptx_arrive_barrier ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
-    "multicast memory": """
-        MultimemReduceOp multimem_ld_reduce multimem_red multimem_signal multimem_signal_add multimem_st
-        multimem_tma_store""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "an all-to-all among the units of a scale": "all_to_all alltoall",
     "Blackwell's own instructions": """
@@ -59,6 +56,11 @@ def _let(variable: Any, value: Any) -> contextlib.AbstractContextManager[None]:
     if not isinstance(variable, Expr) or not variable._node.is_variable:
         raise error("T.let defines a variable made by calling a type, as in `v = T.int32()`")
     builder().define(variable._node, node(value, variable.dtype))
+    return contextlib.nullcontext()
+
+
+def _sm_specialize_scope(auto_ws: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Tells TileScale where it may add a producer. Here the compiler sees that for itself."""
     return contextlib.nullcontext()
 
 
@@ -105,6 +107,7 @@ _SPELLINGS: dict[str, Any] = {
     "ptx_arrive_cluster_barrier": mbarrier_arrive,
     "pull_warp": get_warp,
     "push_warp": put_warp,
+    "sm_specialize_scope": _sm_specialize_scope,
     "symbolic": dynamic,
     "sync_blocks": barrier_blocks,
     "tvm_storage_sync": _storage_sync,
