@@ -119,7 +119,7 @@ def compare(title, factories, sizes, names, settings, shapes, dtype):
 
 def main():
     print(torch.cuda.get_device_name())
-    pair, size = (softmax_cluster, softmax_cluster_by_hand), (512, 131072)
+    pair, size = (softmax_cluster, softmax_cluster_by_hand), (1024, 131072)
     compare("softmax", pair, size, "blocks threads blocks_per_sm", [(8, 256, 2), (16, 128, 4), (16, 256, 3)], [size], torch.float32)
     pair, (m, n, k) = (matmul_split_k_cluster, matmul_split_k_cluster_by_hand), (64, 2048, 16384)
     settings = [(4, 64, 128, 3), (4, 64, 64, 6), (8, 128, 64, 3)]
