@@ -111,7 +111,8 @@ def meet(team: Team, epoch: Any, descriptor: Any, mailboxes: Any, offer: Any = N
         team.set(mailboxes[team.me(), header + word], signed, i // _HEADER_WORDS, publishes=orders)
 
     own_digest = descriptor[DIGEST] & _PAYLOAD
-    differs, balance = T.alloc_var("int32"), T.alloc_var("uint64")
+    differs: Any = T.alloc_var("int32")
+    balance: Any = T.alloc_var("uint64")
     theirs: Any = T.alloc_var("int64")
     for i in T.serial(lane, words, _WARP):
         peer, word = i // _HEADER_WORDS, i % _HEADER_WORDS

@@ -9,7 +9,7 @@
 #include "passes/normalize/serial_forms.h"
 #include "passes/passes.h"
 
-/// Each warp or warpgroup gets a branch on the thread index, with buffers of its own. Threads need no branch.
+/// Each unit of whole warps gets a branch on the thread index, with buffers of its own. Threads need no branch.
 namespace tileweave::passes {
 namespace {
 

@@ -18,6 +18,7 @@ from tileweave._cli._launcher import python_arguments
 from tileweave.distributed import RankError, World, run
 from tileweave.distributed._engines import make_engine
 from tileweave.distributed._group import Group
+from tileweave.distributed._links import Link
 from tileweave.distributed._store_group import StoreGroup
 
 TILESCALE_PROGRAM = """
@@ -181,12 +182,13 @@ def test_memcheck_runs_each_rank_under_the_sanitizer(monkeypatch):
 
 
 @pytest.mark.sim
-def test_a_kernel_that_waits_for_a_failed_process_ends_with_that_failure():
+def test_a_kernel_that_waits_for_a_failed_process_ends_with_that_failure(monkeypatch):
+    monkeypatch.setattr("tileweave.distributed._world.links_within", lambda *_: Link())  # Which asks rank 1.
     store = torch.distributed.HashStore()
-    StoreGroup._made.clear()
-    StoreGroup(store, 1, [0, 1], 1).announce_failure(KeyError("lost"))
-    StoreGroup._made.clear()
-    world = World(StoreGroup(store, 0, [0, 1], 1), make_engine(Group(), 0, 1), resolve_target(), 1)
+    own, other = (StoreGroup(store, rank, [0, 1], 1) for rank in range(2))
+    other._prefix = own._prefix
+    other.announce_failure(KeyError("lost"))
+    world = World(own, make_engine(Group(), 0, 1), resolve_target(), 1)
     with pytest.raises(RankError, match="rank 1 failed: KeyError: 'lost'"), world:
         raise RuntimeError("timed out waiting for `ready`")
 

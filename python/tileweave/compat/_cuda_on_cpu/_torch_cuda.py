@@ -44,6 +44,19 @@ def redirect(_: Any) -> None:
             setattr(owner, name, _always(None))
     if torch.distributed.is_available():
         _nccl_on_gloo.replace_nccl()
+        _put_meshes_on_cpu()
+
+
+def _put_meshes_on_cpu() -> None:
+    from torch.distributed.device_mesh import DeviceMesh
+
+    original = DeviceMesh.__init__
+
+    @functools.wraps(original)
+    def on_cpu(self: DeviceMesh, device_type: str, *args: Any, **kwargs: Any) -> None:
+        original(self, "cpu" if device_type == "cuda" else device_type, *args, **kwargs)
+
+    DeviceMesh.__init__ = on_cpu  # type: ignore[method-assign]
 
 
 def _generator_class(original: Any) -> type:
