@@ -34,6 +34,8 @@ struct Options {
   int host_threads = 0;
   /// A launch that repeats a recent one exactly gets its outcome without running. See recent_launches.h.
   bool recalls_launches = false;
+  /// Report a NaN that a matrix instruction makes. For other operations it is the compiler that adds checks.
+  bool check_nans = false;
 };
 
 /// A device that executes PTX on the host, on host memory.

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "sim/check/numbers.h"
 #include "sim/check/report.h"
 #include "sim/check/second_run.h"
 #include "sim/check/uniformity.h"
@@ -188,6 +189,8 @@ bool decode_library_call(Decoder& decoder) {
     decoder.instruction.run = check_uniform;
   } else if (callee == "tw_unwritten" && parameters == 3) {
     decoder.instruction.run = give_unwritten;
+  } else if (callee == "tw_fail_with" && parameters == 4) {
+    decoder.instruction.run = fail_with_numbers;
   } else if (callee == "free" && parameters == 1) {
     decoder.instruction.run = free_memory;
   } else if (const Handler handler = shmem_library_function(callee, parameters)) {

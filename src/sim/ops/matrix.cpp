@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include "sim/check/numbers.h"
 #include "sim/check/report.h"
+#include "sim/launch.h"
 #include "sim/ops/floats.h"
 #include "sim/ops/lanewise.h"
 #include "support/text.h"
@@ -141,6 +143,7 @@ void read_metadata(const Warp& warp, Type type, const Operand& metadata, Sparsit
 
 void multiply_accumulate(Warp& warp, const Instruction& instruction, const MatrixProduct& product,
                          std::span<const Operand> c) {
+  if (warp.launch.options.check_nans) check_product_for_nans(warp, instruction, product, c);
   static constexpr Slot kZero{};
   const Type type = instruction.type;
   const auto addend = [&](int index) { return c.empty() ? kZero : *warp.source(c[index]); };
