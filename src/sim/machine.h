@@ -15,6 +15,7 @@
 #include "sim/check/clock.h"
 #include "sim/check/shadow.h"
 #include "sim/program.h"
+#include "sim/ranks/late_signals.h"
 
 /// The state of running code: a `Cluster` of `Block`s of `Warp`s.
 namespace tileweave::sim {
@@ -206,6 +207,7 @@ class Warp {
   uint64_t executed = 0;
   uint64_t executed_at_last_wait = 0;
   CircleWatch circle_watch;
+  SignalHold signal_hold;
   Mask timed_out = 0;  // Their next `try_wait` fails rather than waits.
   int register_limit;  // Of each thread, as `setmaxnreg` counts them.
   std::array<Mask, 16> at_barrier{};

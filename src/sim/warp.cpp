@@ -7,6 +7,7 @@
 #include "sim/check/second_run.h"
 #include "sim/launch.h"
 #include "sim/machine.h"
+#include "sim/ranks/common_memory.h"
 #include "sim/special_registers.h"
 
 namespace tileweave::sim {
@@ -18,6 +19,12 @@ Slot poisoned_slot() {
   Slot slot;
   std::memset(&slot, kPoison, sizeof slot);
   return slot;
+}
+
+bool must_hold_back(Warp& warp, const Instruction& release) {
+  const Launch& launch = warp.launch;
+  return release.scope == Scope::System && launch.membership != nullptr && holds_signals_back(launch.options.seed) &&
+         warp.signal_hold.holds(launch.membership->common.signals);
 }
 
 }  // namespace
@@ -117,6 +124,11 @@ inline void Warp::step() {
   next_pc_ = pc + 1;
   ++executed;
   Mask lanes = instruction.guarded ? active_ & holds(instruction.guard) : active_;
+  if (instruction.release && lanes != 0 && must_hold_back(*this, instruction)) {
+    launch.polled_in_vain = true;
+    suspend(active_, Wait::Polling).pc = pc;
+    return;
+  }
   if (instruction.convergence != Convergence::None && lanes != 0 && !converge(instruction, lanes)) return;
   if (instruction.watched && lanes != 0) check_register_holds(*this, instruction, lanes);
   if (second_run) {

@@ -9,6 +9,7 @@
 
 #include "sim/check/timeline.h"
 #include "sim/launch.h"
+#include "sim/ranks/late_signals.h"
 #include "sim/ranks/transfers.h"
 
 namespace tileweave::sim {
@@ -85,6 +86,7 @@ class CommonMemory {
   [[noreturn]] void report_race(const Access& access, const Conflict& conflict, uint64_t seed) const;
   std::string describe(uint64_t address) const;
 
+  SignalQueue signals;
   Timeline timeline;
   std::map<uint32_t, Author> authors;  // By their first clusters.
   std::optional<News> news;            // Collected while it is set.

@@ -65,6 +65,7 @@ Step Streams::run_round(CommonMemory& common) {
     current_rank_ = order_[i]->rank;
     if (!order_[i]->items.empty()) liveliest = std::min(liveliest, take_turn(*order_[i], common));
   }
+  if (liveliest >= Step::Waiting) ++common.signals.idle_rounds;
   if (liveliest != Step::Changed) return liveliest;
   for (SimulatedStream& stream : streams_) {
     if (!stream.items.empty() && stream.items.front().work) stream.items.front().work->wake();
