@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
+from .._base._argument_text import closure_as_text
 from ._frame import Frame
 from ._parameters import declare_parameter
 from ._staged import Closure, StagedFunction
@@ -30,6 +31,7 @@ class PrimFunc:
         self._follows_addresses = traced.follows_addresses
         self._pass_configs = traced.pass_configs
         self._compile_flags = traced.compile_flags
+        self._arguments: dict[str, str] = {}  # What it was made with, as text. Reports tell kernels apart by them.
         self.__name__ = self._function.name
 
     def script(self) -> str:
@@ -85,7 +87,9 @@ def trace_annotated(staged: StagedFunction) -> PrimFunc:
             arguments[name] = declare_parameter(current.builder, name, staged.annotation(name, arguments))
         if run(staged, Frame(current, staged), arguments) is not None:
             raise error("a T.prim_func returns nothing", "write results to a parameter, and name it in `out_idx`")
-        return PrimFunc(current)
+        function = PrimFunc(current)
+        function._arguments = closure_as_text(staged.function)
+        return function
 
     return trace(staged.function.__name__, staged.location(), body)
 
