@@ -64,6 +64,7 @@ void bind_artifact(nb::module_& module) {
       .def_prop_ro("cubin", [](const Artifact& self) { return as_bytes(self.image.cubin); })
       .def_prop_ro("host_source", &plan::describe_call)
       .def_prop_ro("has_side_effects", [](const Artifact& self) { return self.plan.has_side_effects; })
+      .def_prop_ro("uses_heaps", [](const Artifact& self) { return self.plan.heaps != 0; })
       .def_prop_ro("variants_to_store", [](const Artifact& self) { return plan::variants_to_store(self.plan); })
       .def_prop_ro("uses_shmem",
                    [](const Artifact& self) {
@@ -121,6 +122,13 @@ void bind_options(nb::module_& module) {
            })
       .def_rw("switches", &Options::switches)
       .def_rw("flags", &Options::flags)
+      .def_rw("line_info", &Options::line_info)
+      .def_rw("check_nans", &Options::check_nans)
+      .def_rw("strict_bounds", &Options::strict_bounds)
+      .def("record_timeline",
+           [](Options& self, int blocks, int block_words, int tag) {
+             self.timeline = {blocks, block_words, tag};
+           })
       .def_rw("postprocess", &Options::postprocess)
       .def_rw("observer", &Options::observer)
       .def_rw("dump_ir", &Options::dump_ir)

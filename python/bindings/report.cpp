@@ -115,10 +115,29 @@ void bind_work(nb::module_& module) {
       .def_ro("requested_bytes", &Work::requested_bytes)
       .def_ro("memory_bytes", &Work::memory_bytes)
       .def_ro("product_seconds", &Work::product_seconds)
+      .def_ro("scalar_seconds", &Work::scalar_seconds)
+      .def_ro("memory_seconds", &Work::memory_seconds)
       .def_ro("guesses", &Work::guesses)
       .def_prop_ro("seconds", &Work::seconds)
       .def_prop_ro("bound_by", &Work::bound_by);
   module.def("count_work", &count_work, nb::call_guard<nb::gil_scoped_release>());
+}
+
+void bind_timeline(nb::module_& module) {
+  using lower::Span, lower::TimelineLayout, lower::Track;
+  nb::class_<Span>(module, "Span").def_ro("at", &Span::at).def_ro("waits_for", &Span::waits_for);
+  nb::class_<Track>(module, "Track").def_ro("role", &Track::role).def_ro("thread", &Track::thread);
+  nb::class_<TimelineLayout>(module, "TimelineLayout")
+      .def_ro("at", &TimelineLayout::at)
+      .def_ro("spans", &TimelineLayout::spans)
+      .def_ro("tracks", &TimelineLayout::tracks)
+      .def_ro("waits_for_flags", &TimelineLayout::waits_for_flags);
+  module.def(
+      "timeline_layouts",
+      [](const ir::Function& function, const compiler::Options& options) {
+        return compiler::lower(function, options).timelines;
+      },
+      nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace
@@ -129,6 +148,7 @@ void bind_report(nb::module_& module) {
   bind_storage(module);
   bind_architectures(module);
   bind_work(module);
+  bind_timeline(module);
   nb::class_<analysis::ScheduledStatement>(module, "ScheduledStatement")
       .def_ro("at", &analysis::ScheduledStatement::at)
       .def_ro("operation", &analysis::ScheduledStatement::operation)
@@ -160,6 +180,7 @@ void bind_report(nb::module_& module) {
       .def_ro("shared_limit", &KernelReport::shared_limit)
       .def_ro("blocks_per_sm", &KernelReport::blocks_per_sm)
       .def_ro("blocks_limited_by", &KernelReport::blocks_limited_by)
+      .def_ro("instructions", &KernelReport::instructions)
       .def_ro("remarks", &KernelReport::remarks)
       .def_ro("accesses", &KernelReport::accesses)
       .def_ro("fragments", &KernelReport::fragments)

@@ -47,12 +47,13 @@ class CurrentSimulator {
     return *current;
   }
 
-  void configure(uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches) {
+  void configure(uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches, bool check_nans) {
     const std::scoped_lock lock(mutex_);
     options_.seed = seed;
     options_.check_races = check_races;
     options_.multiprocessors = multiprocessors;
     options_.recalls_launches = recalls_launches;
+    options_.check_nans = check_nans;
     device_.reset();
   }
 
@@ -172,10 +173,10 @@ void bind_runtime(nb::module_& module) {
              [](uintptr_t base) { CurrentSimulator::instance().device()->withdraw(reinterpret_cast<void*>(base)); });
   module.def(
       "configure_simulator",
-      [](uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches) {
-        CurrentSimulator::instance().configure(seed, check_races, multiprocessors, recalls_launches);
+      [](uint64_t seed, bool check_races, int multiprocessors, bool recalls_launches, bool check_nans) {
+        CurrentSimulator::instance().configure(seed, check_races, multiprocessors, recalls_launches, check_nans);
       },
-      "seed"_a, "check_races"_a, "multiprocessors"_a, "recalls_launches"_a = false);
+      "seed"_a, "check_races"_a, "multiprocessors"_a, "recalls_launches"_a = false, "check_nans"_a = false);
 
   nb::class_<runtime::GpuInfo>(module, "Gpu")
       .def_ro("index", &runtime::GpuInfo::index)

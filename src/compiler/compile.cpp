@@ -3,9 +3,11 @@
 #include <charconv>
 
 #include "compiler/initial_unit.h"
+#include "compiler/line_info.h"
 #include "compiler/missing_libraries.h"
 #include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
+#include "compiler/strict_bounds.h"
 #include "ir/annotations.h"
 #include "ir/printer.h"
 #include "ir/tile_ops.h"
@@ -67,7 +69,9 @@ bool is_linked(const ir::Function& function, const Options& options) {
 }
 
 Compiled compile_once(const ir::Function& function, const Options& options) {
-  auto [artifact, text] = lower(function, options);
+  auto [artifact, text, timelines] = lower(function, options);
+  const bool names_users_files = options.line_info && options.assemble;
+  if (names_users_files) text = with_users_lines(text, artifact.image);
   if (options.postprocess) {
     // Changed text no longer matches the table of locations.
     if (std::string changed = options.postprocess(artifact.source); changed != artifact.source) {
@@ -78,6 +82,7 @@ Compiled compile_once(const ir::Function& function, const Options& options) {
   const bool links = is_linked(function, options);
   codegen::NvrtcRequest request{std::move(text),   artifact.image.arch, options.assemble,
                                 options.fast_math, options.flags,       links};
+  request.keeps_folders = names_users_files;
   if (inlines_nvshmem(function, options)) request = with_nvshmem_inlined(std::move(request), options.nvshmem_headers);
   codegen::NvrtcResult result = run_nvrtc(request, function, artifact.image);
   timer.finish("nvrtc");
@@ -122,9 +127,15 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   StepTimer timer(options);
   ir::verify_annotated(recorded);
   timer.finish("verify", [&] { return to_text(recorded); });
-  const ir::Function function = expanded(recorded, timer);
+  ir::Function function = expanded(recorded, timer);
+  if (options.strict_bounds && !options.assemble) function = with_strict_bounds(std::move(function));
 
-  PlanBuilder builder(function, options.outputs, options.host_mapped);
+  // The passes do not see the timeline's parameter, so they decide as they would without it.
+  ir::Function called = function;
+  const ir::Var timeline = options.timeline.blocks > 0 ? ir::make_var("timeline", kHandle) : ir::Var();
+  if (timeline) called.parameters.push_back({.scalar = timeline});
+  std::vector<lower::TimelineLayout> timelines;
+  PlanBuilder builder(called, options.outputs, options.host_mapped);
   plan::ModuleImage image{.arch = std::string(target.arch)};
   std::vector<ir::ThreadKernel> kernels;
   std::vector<std::string> names;
@@ -133,8 +144,11 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
     if (is_linked(recorded, options)) start.switches.warp_specialization = false;
     start.remarks.wanted = static_cast<bool>(listen);
     analysis::CompilationUnit unit = run_passes(std::move(start), target, timer);
-    lower::LoweredKernel lowered =
-        lower::lower_kernel(unit, target, {.shmem = options.shmem_library, .simulator = !options.assemble});
+    std::optional<lower::TimelineRecorder> recorder;
+    if (timeline) recorder.emplace(unit, options.timeline, timeline, static_cast<int>(kernels.size()));
+    const lower::Libraries libraries{options.shmem_library, !options.assemble, options.check_nans};
+    lower::LoweredKernel lowered = lower::lower_kernel(unit, target, libraries, recorder ? &*recorder : nullptr);
+    if (recorder) timelines.push_back(recorder->layout());
     lowered.kernel.name = function.name;
     names.push_back(kernel.name);
     if (listen) listen(kernel, unit, lowered.kernel);
@@ -147,6 +161,7 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   const std::string line_file = format("{}{}", codegen::kWorkingDirectory, plan::kSourceTableFile);
   codegen::CudaSource source = codegen::emit_cuda(kernels, {target.capability, line_file, options.disguise, names});
   plan::LaunchPlan launch_plan = std::move(builder).finish();
+  if (timeline) launch_plan.parameters[function.parameters.size()].written = true;
   launch_plan.shmem.through_library = options.shmem_library;
   launch_plan.variant = {options.general_variant, options.may_alias};
   for (size_t i = 0; i < kernels.size(); ++i) image.kernels[i].name = source.entry_names[i];
@@ -155,7 +170,9 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   for (const codegen::EmittedAssertion& assertion : source.assertions)
     launch_plan.assertions.push_back({assertion.message, assertion.at});
   timer.finish("emit", [&] { return source.text; });
-  return {{std::move(launch_plan), std::move(image), std::move(source.text)}, std::move(source.annotated_text)};
+  return {{std::move(launch_plan), std::move(image), std::move(source.text)},
+          std::move(source.annotated_text),
+          std::move(timelines)};
 }
 
 Compiled compile(const ir::Function& function, const Options& options) {

@@ -10,6 +10,7 @@
 #include "ir/thread_ir.h"
 #include "nvidia/codegen/assembler_faults.h"
 #include "nvidia/codegen/linker.h"
+#include "nvidia/lower/timeline.h"
 #include "plan/launch_plan.h"
 
 namespace tileweave::analysis {
@@ -41,6 +42,13 @@ struct Options {
   std::vector<std::string> flags;                        // For the CUDA compiler, in nvcc's spelling.
   codegen::Disguise disguise = codegen::Disguise::None;  // `compile` takes more where the assembler needs it.
 
+  /// The code names the user's files and lines, folders included, for NVIDIA's tools. Only if it is assembled.
+  bool line_info = false;
+  /// If it asks for blocks, the function gets a last parameter, the address at which they record their timelines.
+  lower::TimelineRequest timeline;
+  /// For the simulator alone: see nvidia/lower/nan_checks.h and compiler/strict_bounds.h.
+  bool check_nans = false, strict_bounds = false;
+
   /// May change the CUDA text before it is compiled.
   std::function<std::string(const std::string& source)> postprocess;
   PassObserver observer;
@@ -52,6 +60,7 @@ struct Options {
 struct Lowered {
   plan::Artifact artifact;  // Without PTX or cubin.
   std::string annotated_source;
+  std::vector<lower::TimelineLayout> timelines;  // Of each kernel, if they were asked for.
 };
 
 struct Compiled {

@@ -4,6 +4,8 @@
 
 #include "explain/describe.h"
 #include "ir/visit.h"
+#include "nvidia/ops/machine_ops.h"
+#include "nvidia/ops/manual_ops.h"
 #include "target/occupancy.h"
 
 namespace tileweave::explain {
@@ -38,6 +40,19 @@ void describe_resources(const target::Target& target, KernelReport& report) {
     missed(format("the assembler runs each wgmma alone, {}", assembled.why_wgmma_is_serial), "");
 }
 
+std::vector<std::string> instructions_of(const ir::Kernel& kernel, const std::vector<MemoryAccess>& accesses) {
+  std::set<std::string> found;
+  ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+    if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) found.insert(gemm->tiling.is_wgmma() ? "wgmma" : "mma.sync");
+    if (stmt.is<nvidia::ChannelLoad>() || stmt.is<nvidia::TmaStore>() || stmt.is<nvidia::BoxedTmaCopy>())
+      found.insert("tma");
+  });
+  for (const MemoryAccess& access : accesses) {
+    if (access.instruction == "cp.async" || access.instruction.ends_with("matrix")) found.insert(access.instruction);
+  }
+  return {found.begin(), found.end()};
+}
+
 /// Passes repeat statements, and with them their remarks.
 std::vector<Remark> distinct(const std::vector<Remark>& remarks) {
   std::vector<Remark> kept;
@@ -70,6 +85,7 @@ Report explain(const ir::Function& function, compiler::Options options, std::opt
     describe_schedule(unit, kernel);
     describe_storage(unit, kernel);
     describe_accesses(code, block, kernel);
+    kernel.instructions = instructions_of(unit.kernel, kernel.accesses);
     kernel.shared_bytes = unit.shared_bytes;
     kernel.shared_limit = target.limits.shared_bytes;
   };

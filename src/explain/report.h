@@ -81,6 +81,8 @@ struct KernelReport {
   int blocks_per_sm = 0;
   std::string blocks_limited_by;
 
+  /// The fast paths in use, of "wgmma", "mma.sync", "tma", "cp.async", "ldmatrix" and "stmatrix". Sorted.
+  std::vector<std::string> instructions;
   std::vector<Remark> remarks;  // No two alike. Some sum up `accesses` and `assembled`.
   std::vector<MemoryAccess> accesses;
   std::vector<FragmentPicture> fragments;

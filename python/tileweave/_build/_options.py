@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Every name leads to the same runtime.
 _BACKENDS = ("auto", "tvm_ffi", "nvrtc", "cython", "ctypes", "dlpack")
+_LINE_INFO = ("-lineinfo", "--generate-line-info")
 _OTHER_BACKENDS = {"cutedsl": "the CuTe DSL", "pto": "Ascend NPUs", "torch": "Metal"}
 
 
@@ -34,6 +35,10 @@ class Options:
     may_alias: tuple[int, ...] = ()  # The parameters that may overlap any other.
     shmem_library: bool = False
     nvshmem: Installation | None = None  # What supplies that library on a GPU.
+    line_info: bool = False  # The code names the user's files, for NVIDIA's tools.
+    timeline: tuple[int, int, int] | None = None  # The blocks to record, the words for each, and a tag.
+    check_nans: bool = False
+    strict_bounds: bool = False
 
     def to_core(self) -> _core.CompileOptions:
         options = _core.CompileOptions()
@@ -47,6 +52,11 @@ class Options:
         for name, value in self.switches:
             setattr(options if name == "fast_math" else options.switches, name, value)
         options.shmem_library = self.shmem_library
+        options.line_info = self.line_info
+        options.check_nans = self.check_nans
+        options.strict_bounds = self.strict_bounds
+        if self.timeline is not None:
+            options.record_timeline(*self.timeline)
         options.verify_passes = switched_on("VERIFY_PASSES")
         if self.nvshmem is not None:
             self.nvshmem.add_to(options)
@@ -65,11 +75,15 @@ def resolve_options(
         raise TypeError(f"expected a PrimFunc, as @T.prim_func makes, but got {type(func).__name__}")
     switches, flags = interpret({**(func._pass_configs or {}), **(pass_configs or {})})
     may_alias = () if switches.pop("noalias", True) else tuple(range(len(_core.parameter_kinds(func._function))))
+    flags = [*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)]
+    resolved = resolve_target(target)
+    wants_lines = switched_on("LINEINFO") or any(word in _LINE_INFO for flag in flags for word in flag.split())
     return Options(
-        target=resolve_target(target),
+        target=resolved,
         outputs=_outputs(func, out_idx),
         switches=tuple(sorted(switches.items())),
-        flags=(*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)),
+        flags=tuple(flags),
+        line_info=wants_lines and not resolved.simulated,
         host_mapped=tuple(sorted(func._host_mapped)),
         may_alias=may_alias,
     )

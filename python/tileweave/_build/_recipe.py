@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .. import _core
@@ -50,6 +50,7 @@ class Recipe:
     options: Options
     postprocessor: Postprocessor | None
     headers: Headers | None = None  # As they were when the first variant was compiled.
+    arguments: tuple[tuple[str, str], ...] = ()  # What the function was made with. Only reports show them.
 
     @functools.cached_property
     def key(self) -> str | None:
@@ -57,6 +58,8 @@ class Recipe:
         text = str(self.function)
         if self.postprocessor or not _cache.is_cache_enabled() or may_include_user_files(text, self.options.flags):
             return None
+        if self.options.line_info:  # The lines are then in the machine code, where they cannot be moved.
+            text += str(_core.location_fingerprints(self.function))
         return _cache.make_key("kernel", _toolchain.identity(), self.options, text)
 
     def core_options(self) -> _core.CompileOptions:
@@ -110,6 +113,6 @@ def _postprocess(postprocessor: Postprocessor, target: Target, code: str) -> str
     return edited
 
 
-def recipe_for(function: _core.Function, options: Options) -> Recipe:
+def recipe_for(function: _core.Function, options: Options, arguments: Iterable[tuple[str, str]] = ()) -> Recipe:
     registered = (find() for find in postprocessor_sources)
-    return Recipe(function, options, next(filter(None, registered), _postprocessor))
+    return Recipe(function, options, next(filter(None, registered), _postprocessor), arguments=tuple(arguments))

@@ -32,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     _cache_command.add_parser(commands)
 
     commands.add_parser("explain", help="Shows what the compiler does with a script's kernels. Needs no GPU.")
+    commands.add_parser("profile", help="Shows where a script's kernels work and wait.")
+    commands.add_parser("check", help="Runs a script on the simulator under several schedules. Needs no GPU.")
 
     # Reports quote paths and source, which the terminal's encoding may not cover.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -41,6 +43,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         from .._explain import _command
 
         sys.exit(_command.main(words[1:], _environment(simulate=True)))
+    if words and words[0] == "profile":
+        from .._explain import _profile_command
+
+        sys.exit(_profile_command.main(words[1:], _environment))
+    if words and words[0] == "check":
+        from .._explain import _check
+
+        sys.exit(_check.main(words[1:], _environment(simulate=True)))
     options = parser.parse_args(argv)
     if options.command == "doctor":
         sys.exit(_doctor.main())

@@ -1,1 +1,1 @@
-"""`tileweave explain`: runs a script, and collects the report of each kernel that it compiles."""
+"""`tileweave explain`, `profile` and `check`: each runs a script, and gathers what its kernels leave."""

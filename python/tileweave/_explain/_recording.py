@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-import json
 import math
-import os
 import threading
-import time
-import uuid
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 from .._base._imports import when_imported
-from .._base._settings import logger
-from .._build._report import Report, _html
+from .._base._settings import logger, setting
+from .._build._report import Report
 from .._jit import _program
+from . import _check, _labels, _profiling, _script
 
 # The simulator gets through tensors of this many elements in a few seconds.
 _MOST_ELEMENTS = 1 << 20
@@ -33,8 +30,13 @@ _skipping = threading.Event()
 
 
 def record_into(folder: str) -> None:
-    """Has the report of every kernel written there as soon as it is compiled, so that a crash loses none."""
-    _program.listeners.append(functools.partial(_record, folder))
+    """Has each kernel leave its entry there as soon as it can, so that a crash loses none."""
+    mode = setting("EXPLAIN_MODE")
+    _program.listeners.append(
+        functools.partial({"check": _check.watch, "profile": _profiling.watch}.get(mode or "", _record), folder)
+    )
+    if mode != "explain":
+        return
     for module, names in _CHECKS.items():
         when_imported(module, functools.partial(_waive_checks, names))
 
@@ -42,11 +44,7 @@ def record_into(folder: str) -> None:
 def _record(folder: str, program: _program.Program) -> None:
     program.caller.intercept = _unless_large
     report = Report(program.recipe, program.log)
-    entry = {"label": _html.label(report._data), "html": _html.article(report._data), "text": str(report)}
-    path = os.path.join(folder, f"{time.monotonic_ns():020}-{uuid.uuid4().hex}")
-    with open(path, "w", encoding="utf-8") as file:
-        json.dump(entry, file)
-    os.rename(path, f"{path}.json")
+    _script.leave(folder, {**_labels.identity(report), "html": report._article(), "text": str(report)})
 
 
 def _unless_large(launch: Callable[..., Any]) -> Callable[..., Any]:

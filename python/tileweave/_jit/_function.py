@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from .._base._argument_text import as_text
 from .._base._target import rank_key
 from .._base._torch_state import dynamo_is_tracing, has_dispatch_mode
 from .._build import _recipe
@@ -287,8 +288,13 @@ class JITFunction(KernelFunction):
 
     def _trace(self, request: _Request) -> tuple[PrimFunc, list[str]]:
         if self._eager is None or request.constants is None:
-            return self._run_factory(request.args, request.keywords), []
-        return self._eager.trace(request.keywords, request.constants)
+            function = self._run_factory(request.args, request.keywords)
+            function._arguments = as_text({**self._defaults, **self._given(request.args, request.keywords)})
+            return function, []
+        function, names = self._eager.trace(request.keywords, request.constants)
+        given = {name: value for name, value in request.keywords.items() if name not in names}
+        function._arguments = as_text({**request.constants, **given})
+        return function, names
 
     def _request(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> _Request:
         if self._eager is None and not self._is_factory:

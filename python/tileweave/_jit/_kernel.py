@@ -22,6 +22,7 @@ from ._program import program_for
 
 if TYPE_CHECKING:
     from .._build._report import Report
+    from .._build._report._profile import Profile
     from .._runtime._profiling._profiler import Profiler
     from ..language import PrimFunc
 
@@ -66,9 +67,12 @@ class Kernel:
         self._is_initialized = True
 
     def _call_with_heap(self, args: Sequence[Any], stream: Any) -> Any:
-        allocator = self._allocator if context.world is None else context.world._bindings.get(self)
-        with contextlib.nullcontext() if allocator is None else using_peer_heap(allocator):
+        with self._own_heap():
             return self._caller.fast_call(*args) if stream is None else self._caller.call(*args, stream=stream)
+
+    def _own_heap(self) -> contextlib.AbstractContextManager[None]:
+        allocator = self._allocator if context.world is None else context.world._bindings.get(self)
+        return contextlib.nullcontext() if allocator is None else using_peer_heap(allocator)
 
     @property
     def params(self) -> list[KernelParam]:
@@ -108,7 +112,7 @@ class JITKernel(Kernel):
     ) -> None:
         self.execution_backend = resolve_backend(execution_backend)
         options = resolve_options(func, out_idx, target, pass_configs, compile_flags)
-        self._program = program_for(recipe_for(func._function, options))
+        self._program = program_for(recipe_for(func._function, options, func._arguments.items()))
         super().__init__(self._program.caller)
         self._caller.follows_addresses = func._follows_addresses
         self.prim_func = func
@@ -136,11 +140,32 @@ class JITKernel(Kernel):
 
     adapter = torch_function
 
-    def explain(self) -> Report:
-        """What the compiler made of each line, and why. Print it, or let a notebook show it. Needs no GPU."""
+    def explain(self, **sizes: int) -> Report:
+        """What the compiler made of each line, and why. Print it, or let a notebook show it. Needs no GPU.
+
+        `sizes` are values for dynamic sizes and integer parameters, with which to count the work.
+        """
         from .._build._report import Report
 
-        return Report(self._program.recipe, self._program.log)
+        return Report(self._program.recipe, self._program.log, sizes)
+
+    def profile(self, *args: Any, blocks: int = 16, records: int = 65536) -> Profile:
+        """Makes one call with an instrumented variant, and tells where each role works and waits.
+
+        Args:
+            args: Those of a call. What the call returns is the profile's `result`.
+            blocks: How many blocks record, spread evenly over the grid.
+            records: The room that each of them has, at 8 bytes a record.
+        """
+        from ._instrumented import Recording
+
+        if len(args) != len(self._signature.inputs):
+            self._caller.call(*args)  # It raises, in the words of a call.
+        with self._own_heap():
+            recording = Recording(self._program, blocks, records)
+            recording.time(self, args, self._caller.fast_call, recording.caller.fast_call)
+            result = recording.launch(args, recording.caller.fast_call)
+        return recording.read(result)
 
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The CUDA text, followed by the host source as a comment unless `kernel_only`."""
@@ -172,7 +197,7 @@ class JITKernel(Kernel):
 
     def export_ptx(self, path: FilePath) -> None:
         """Writes the PTX, which is what the simulator runs."""
-        write_file(path, self._program.artifact.ptx)
+        write_file(path, self._program.exportable().ptx)
 
     def export_sass(self, path: FilePath) -> None:
         """Writes the machine code as text. Needs the CUDA toolkit's nvdisasm."""

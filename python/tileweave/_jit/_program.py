@@ -7,9 +7,10 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import cast
 
 from .. import _core
-from .._base import _ranks
+from .._base import _ranks, _simulation
 from .._build._headers import Headers
 from .._build._nvshmem import Installation
 from .._build._recipe import Recipe
@@ -33,10 +34,23 @@ class Program:
         self.caller = Caller(_CompiledVariants(recipe, self.artifact), recipe.options.target.simulated)
         if recipe.options.shmem_library:
             return  # It is a variant of a program that exists.
-        if self.artifact.uses_shmem:
-            self.caller.variant_for_rank = _ShmemVariants(recipe, self.artifact.defers_transfers)
+        self._shmem = _ShmemVariants(recipe, self.artifact.defers_transfers) if self.artifact.uses_shmem else None
+        simulated = recipe.options.target.simulated
+        self.caller.variant_for_rank = _CheckedVariants(recipe, self._shmem) if simulated else self._shmem
         for listen in listeners:
             listen(self)
+
+    def recipe_for_rank(self) -> Recipe:
+        """That of the code which the calling rank launches."""
+        return _recipe_of(self._shmem() if self._shmem else None, self.recipe)
+
+    def exportable(self) -> _core.Artifact:
+        """The artifact, without line information, which names folders."""
+        return self.recipe.varied(line_info=False).make()[0] if self.recipe.options.line_info else self.artifact
+
+
+def _recipe_of(variant: Caller | None, otherwise: Recipe) -> Recipe:
+    return otherwise if variant is None else cast(_CompiledVariants, variant.variants)._recipe
 
 
 class _CompiledVariants:
@@ -53,6 +67,9 @@ class _CompiledVariants:
         return self._recipe.varied(general_variant=wanted.general, may_alias=tuple(sorted(wanted.may_alias))).make()[0]
 
     def to_bytes(self) -> bytes:
+        if self._recipe.options.line_info:  # It names folders.
+            recipe = self._recipe.varied(line_info=False)
+            return _CompiledVariants(recipe, recipe.make()[0]).to_bytes()
         variants = [self._first, *map(self.find, self._first.variants_to_store)]
         return _core.store_variants([variant.without_folders() for variant in variants])
 
@@ -78,6 +95,26 @@ class _ShmemVariants:
             variant = Program(self._recipe.varied(shmem_library=True, nvshmem=nvshmem))
             self._callers.setdefault(nvshmem, variant.caller)
         return self._callers[nvshmem]
+
+
+class _CheckedVariants:
+    """A kernel with the checks that the simulator's settings ask for, compiled when they first do."""
+
+    def __init__(self, recipe: Recipe, shmem: _ShmemVariants | None) -> None:
+        self._recipe = recipe
+        self._shmem = shmem
+        self._callers: dict[tuple[Caller | None, bool, bool], Caller] = {}
+
+    def __call__(self) -> Caller | None:
+        unchecked = self._shmem() if self._shmem else None
+        settings = _simulation.current()
+        if not (settings.check_nans or settings.strict_bounds):
+            return unchecked
+        key = unchecked, settings.check_nans, settings.strict_bounds
+        if key not in self._callers:
+            recipe = _recipe_of(unchecked, self._recipe).varied(check_nans=key[1], strict_bounds=key[2])
+            self._callers.setdefault(key, Caller(_CompiledVariants(recipe, recipe.make()[0]), simulated=True))
+        return self._callers[key]
 
 
 def program_for(recipe: Recipe) -> Program:

@@ -107,7 +107,7 @@ NvrtcResult compile_cuda(const NvrtcRequest& request) {
   NvrtcResult result{.log = program.compile(options)};
   result.ptx = program.text(library.ptx);
   if (request.assemble) result.cubin = program.bytes(library.cubin);
-  erase_folders(result, std::ranges::find(options, "--device-debug") != options.end());
+  if (!request.keeps_folders) erase_folders(result, std::ranges::find(options, "--device-debug") != options.end());
   return result;
 }
 

@@ -12,6 +12,7 @@ struct NvrtcRequest {
   bool fast_math = false;
   std::vector<std::string> flags;  // The user's, in nvcc's spelling.
   bool relocatable = false;        // The cubin is to be linked.
+  bool keeps_folders = false;      // In the names of files; see local_paths.h.
 };
 
 struct NvrtcResult {

@@ -11,6 +11,7 @@
 #include "nvidia/lower/addresses.h"
 #include "nvidia/lower/dead_code.h"
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/nan_checks.h"
 #include "nvidia/lower/remote.h"
 #include "nvidia/lower/shared_checks.h"
 #include "nvidia/lower/shmem_calls.h"
@@ -42,14 +43,15 @@ bool needs_lowering(const Stmt& stmt) {
 
 class KernelLowering {
  public:
-  KernelLowering(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries)
-      : unit_(unit), context_(unit, target), addresser_(context_), libraries_(libraries) {}
+  KernelLowering(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries,
+                 TimelineRecorder* recorder)
+      : unit_(unit), context_(unit, target), addresser_(context_), libraries_(libraries), recorder_(recorder) {}
 
   LoweredKernel lower() && {
     const ir::Kernel& kernel = unit_.kernel;
     const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
     const Block work = split != kernel.body.end() ? lower_roles(*split->as<ir::Roles>(), {kernel.body.begin(), split})
-                                                  : lower_block(kernel.body);
+                                                  : lower_role(kernel.body, 0);
     Block body = unit_.prologue;
     if (uses(work, context_.warp)) {
       body.emplace_back(kernel.at,
@@ -80,12 +82,17 @@ class KernelLowering {
   }
 
  private:
+  Block lower_role(const Block& block, int role) {
+    return lower_block(recorder_ != nullptr ? recorder_->instrument(block, role) : block);
+  }
+
   Block lower_block(const Block& block) {
     const Site start = Site::at_start(unit_);
     Block expanded = expand(block, start, false);
     if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
     expanded = lower_remote_ops(expanded);
     if (!libraries_.simulator) return addresser_.flatten(expanded, start);
+    if (libraries_.nan_checks) expanded = check_nans(expanded);
     Block checked = mark_unwritten(block, context_, addresser_);
     append(checked, addresser_.flatten(check_shared_indices(check_promises(expanded, start), start), start));
     return checked;
@@ -93,22 +100,23 @@ class KernelLowering {
 
   Block lower_roles(const ir::Roles& roles, const Block& common) {
     const Location& at = unit_.kernel.at;
-    const auto side = [&](const Block& role) {
+    const auto side = [&](const Block& role, int number) {
       Block block = initialize_cursors(roles.channels, at);
       append(block, common);
       append(block, role);
-      return lower_block(block);
+      return lower_role(block, number);
     };
     const int consumers = unit_.threads().count;
     TW_INVARIANT(std::ssize(roles.added) * kWarpSize <= unit_.producer_threads);
     Block added;
     for (int warp = consumers / kWarpSize; const Block& role : roles.added) {
       const ir::Var elected = ir::make_var("elected", kBool);
-      const Block one_lane{invoke(at, "elect_lane", kElect, {}, {}, elected), {at, ir::If{elected, side(role)}}};
+      const Block one_lane{invoke(at, "elect_lane", kElect, {}, {}, elected),
+                           {at, ir::If{elected, side(role, warp - consumers / kWarpSize + 1)}}};
       added.emplace_back(at, ir::If{equals(context_.warp, warp++), one_lane});
     }
     Block producer = with_cluster_barriers(roles, added);
-    Block consumer = side(roles.users);
+    Block consumer = side(roles.users, 0);
     if (unit_.registers.producer > 0) {
       producer.insert(producer.begin(),
                       invoke(at, "give_up_registers", kGiveRegisters, {}, {unit_.registers.producer}));
@@ -192,12 +200,14 @@ class KernelLowering {
   Context context_;
   Addresser addresser_;
   Libraries libraries_;
+  TimelineRecorder* recorder_;
 };
 
 }  // namespace
 
-LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries) {
-  return KernelLowering(unit, target, libraries).lower();
+LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries,
+                           TimelineRecorder* recorder) {
+  return KernelLowering(unit, target, libraries, recorder).lower();
 }
 
 }  // namespace tileweave::lower

@@ -3,6 +3,7 @@
 #include "analysis/compilation_unit.h"
 #include "ir/thread_ir.h"
 #include "ir/unfold.h"
+#include "nvidia/lower/timeline.h"
 #include "target/target.h"
 
 namespace tileweave::lower {
@@ -28,12 +29,14 @@ struct LoweredKernel {
 
 /// The functions that the code will find defined when it runs.
 struct Libraries {
-  bool shmem = false;      // Without it, the SHMEM family takes all ranks to be mapped.
-  bool simulator = false;  // It takes the calls of shared_checks.h and simulator_checks.h.
+  bool shmem = false;       // Without it, the SHMEM family takes all ranks to be mapped.
+  bool simulator = false;   // It takes the calls of shared_checks.h and simulator_checks.h.
+  bool nan_checks = false;  // And those of nan_checks.h.
 };
 
 /// Turns a kernel that has been through all passes into thread IR. Adds what its vector accesses assume to
-/// `unit.alignment`.
-LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries);
+/// `unit.alignment`. A `recorder` instruments it.
+LoweredKernel lower_kernel(analysis::CompilationUnit& unit, const target::Target& target, Libraries libraries,
+                           TimelineRecorder* recorder = nullptr);
 
 }  // namespace tileweave::lower

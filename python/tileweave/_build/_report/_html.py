@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 
 from ... import _core
@@ -53,12 +53,23 @@ def label(report: _core.Report) -> str:
     return f"{report.name} ({_listing.place(report.at)})"
 
 
-def article(report: _core.Report) -> Markup:
+def article(report: _core.Report, arguments: Mapping[str, str], summary: Content) -> Markup:
     return tag(
         "article",
         tag("h1", report.name, tag("small", f"{_listing.place(report.at)} · {report.arch}")),
         tag("p.parameters", [tag("span", parameter) for parameter in report.parameters]),
+        tag("p.parameters", [tag("span", f"{name}={value}") for name, value in arguments.items()]) if arguments else "",
+        summary,
         [_kernel(kernel, titled=len(report.kernels) > 1) for kernel in report.kernels],
+    )
+
+
+def work(verdict: str, figures: Sequence[_listing.Figure], notes: Sequence[str]) -> Markup:
+    return tag(
+        "section.work",
+        tag("p.verdict", verdict),
+        tag("div.figures", map(_figure, figures)),
+        [tag("p.note", with_code(note)) for note in notes],
     )
 
 
@@ -95,13 +106,13 @@ def _figure(figure: _listing.Figure) -> Markup:
     return tag("div.figure.bad" if figure.is_bad else "div.figure", parts)
 
 
-def _with_code(text: str) -> list[str]:
+def with_code(text: str) -> list[str]:
     return [tag("code", part) if number % 2 else part for number, part in enumerate(text.split("`"))]
 
 
 def _remark(remark: _core.Remark) -> Markup:
-    advice = tag("span.help", _with_code(remark.help)) if remark.help else ""
-    return tag(f"div.remark.{remark.kind.name}", _with_code(remark.text), advice)
+    advice = tag("span.help", with_code(remark.help)) if remark.help else ""
+    return tag(f"div.remark.{remark.kind.name}", with_code(remark.text), advice)
 
 
 def _highlighted(line: str) -> Iterator[str]:
@@ -158,7 +169,7 @@ def _schedule(kernel: _core.KernelReport) -> Iterator[Content]:
 
 def _loop_schedule(schedule: _core.LoopSchedule) -> Markup:
     head = tag("tr", [tag("th", name) for name in ("iteration", "line", "step")])
-    rows = [tag("tr", [tag("td", _with_code(cell)) for cell in row]) for row in _listing.schedule_rows(schedule)]
+    rows = [tag("tr", [tag("td", with_code(cell)) for cell in row]) for row in _listing.schedule_rows(schedule)]
     return tag("table", head, rows)
 
 

@@ -116,6 +116,21 @@ def _buffer_box(buffer: _core.SharedBuffer, colour: str, heights: dict[int, floa
     )
 
 
+def _line_axis(steps: Sequence[_core.Location], step: float, bottom: float) -> Iterator[Markup]:
+    """Consecutive steps of one line share a label, under a rule that spans them."""
+    left, labelled = float(_MAP_LEFT), -math.inf
+    for line, group in itertools.groupby(steps, line_number):
+        own = list(group)
+        right = left + len(own) * step
+        centre = (left + right) / 2
+        yield tag("line.rule", x1=left + 2, x2=right - 2, y1=bottom + 7, y2=bottom + 7)
+        if centre - labelled >= _CHARACTER_WIDTH * (len(line) + 1):
+            source = tag("title", [text for _, _, text in own[0].frames[:1]])
+            yield tag("text.axis", line, source, x=centre, y=bottom + 22, text_anchor="middle")
+            labelled = centre
+        left = right
+
+
 def shared_memory(kernel: _core.KernelReport) -> Markup:
     buffers, steps = kernel.shared_buffers, kernel.steps
     heights = _heights(buffers)
@@ -130,12 +145,7 @@ def shared_memory(kernel: _core.KernelReport) -> Markup:
             parts.append(tag("text.axis", size(address), x=_MAP_LEFT - 8, y=height + 4, text_anchor="end"))
             labelled, label = height, size(address)
     parts.append(tag("text.axis", "line", x=_MAP_LEFT - 8, y=bottom + 22, text_anchor="end"))
-    for number in range(0, len(steps), math.ceil(26 / step)):
-        source = tag("title", [text for _, _, text in steps[number].frames[-1:]])
-        centre = _MAP_LEFT + (number + 0.5) * step
-        parts.append(
-            tag("text.axis", line_number(steps[number]), source, x=centre, y=bottom + 22, text_anchor="middle")
-        )
+    parts += _line_axis(steps, step, bottom)
     return tag(
         "svg",
         parts,

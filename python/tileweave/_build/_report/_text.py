@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ... import _core
-from . import _listing
+from . import _listing, _verdict
 from ._listing import plural, size
 
 _WIDTH = 120
@@ -14,11 +14,15 @@ _CORNER_ROWS, _CORNER_COLUMNS = 4, 16
 _LIFETIME_WIDTH = 32
 
 
-def describe(report: _core.Report) -> str:
-    lines = _wrapped(f"{report.name}({', '.join(report.parameters)}) for {report.arch}", "", "    ")
+def describe(report: _core.Report, arguments: Mapping[str, str], work: _verdict.Work) -> str:
+    lines = wrapped(f"{report.name}({', '.join(report.parameters)}) for {report.arch}", "", "    ")
+    lines += wrapped(", ".join(f"{name}={value}" for name, value in arguments.items()), "    with ", "    ")
+    lines += ["", _verdict.verdict(work)]
+    lines += [f"  {row}".rstrip() for row in table([(f.name, f.value, f.detail) for f in _verdict.figures(work)])]
+    lines += [line for caveat in _verdict.caveats(work) for line in wrapped(caveat, "  ", "    ")]
     for kernel in report.kernels:
         sections = {
-            f"Kernel at {_listing.place(kernel.at)}": _table(
+            f"Kernel at {_listing.place(kernel.at)}": table(
                 [(f.name, f.value, f.detail) for f in _listing.figures(kernel)]
             ),
             "Source": list(_source(kernel)),
@@ -33,11 +37,11 @@ def describe(report: _core.Report) -> str:
     return "\n".join(lines)
 
 
-def _wrapped(text: str, first: str, rest: str) -> list[str]:
+def wrapped(text: str, first: str, rest: str) -> list[str]:
     return textwrap.wrap(text, _WIDTH - 2, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
@@ -50,9 +54,9 @@ def _source(kernel: _core.KernelReport) -> Iterator[str]:
         margin = "    " + bars + " " * min(_listing.indentation(statement.lines[0]), 24)
         for remark in statement.remarks:
             sign = {"instruction": "=", "schedule": "@", "inserted": "+", "missed": "!"}[remark.kind.name]
-            yield from _wrapped(remark.text, f"{margin}  {sign} ", f"{margin}    ")
+            yield from wrapped(remark.text, f"{margin}  {sign} ", f"{margin}    ")
             if remark.help:
-                yield from _wrapped(remark.help, f"{margin}    help: ", f"{margin}          ")
+                yield from wrapped(remark.help, f"{margin}    help: ", f"{margin}          ")
     yield "(= instruction   @ schedule   + inserted   ! passed over, or slow)"
 
 
@@ -73,13 +77,13 @@ def _schedule(kernel: _core.KernelReport) -> list[str]:
                 f"{plural(pipeline.slots, 'slot')} of {size(pipeline.slot_bytes)}, filled by {filler}",
             )
         )
-    return _table(rows)
+    return table(rows)
 
 
 def _loop_schedules(kernel: _core.KernelReport) -> Iterator[str]:
     for schedule in kernel.schedules:
         yield f"Loop at {_listing.place(schedule.at)}"
-        yield from (f"  {row}" for row in _table(_listing.schedule_rows(schedule)))
+        yield from (f"  {row}" for row in table(_listing.schedule_rows(schedule)))
 
 
 def _shared_memory(kernel: _core.KernelReport) -> list[str]:
@@ -90,13 +94,13 @@ def _shared_memory(kernel: _core.KernelReport) -> list[str]:
         last = max((buffer.last_step + 1) * _LIFETIME_WIDTH // steps, first + 1)
         lifetime = ("." * first + "#" * (last - first)).ljust(_LIFETIME_WIDTH, ".")
         rows.append((buffer.name, str(buffer.offset), size(buffer.bytes), lifetime, buffer.layout))
-    return _table(rows) if kernel.shared_buffers else []
+    return table(rows) if kernel.shared_buffers else []
 
 
 def _fragments(kernel: _core.KernelReport) -> Iterator[str]:
     for group in _listing.alike_fragments(kernel.fragments):
         fragment, owners = group[0], group[0].owners
-        yield from _wrapped(f"{', '.join(each.name for each in group)}: {_listing.holding(fragment)}", "", "    ")
+        yield from wrapped(f"{', '.join(each.name for each in group)}: {_listing.holding(fragment)}", "", "    ")
         for row in range(min(fragment.rows, _CORNER_ROWS)):
             corner = owners[row * fragment.columns :][: min(fragment.columns, _CORNER_COLUMNS)]
             yield "".join(f"{owner:5}" for owner in corner)

@@ -1,0 +1,192 @@
+#include "nvidia/lower/timeline.h"
+
+#include <algorithm>
+
+#include "ir/async_ops.h"
+#include "ir/channel.h"
+#include "ir/control.h"
+#include "ir/remote_ops.h"
+#include "ir/visit.h"
+#include "layout/distributed_ops.h"
+#include "nvidia/lower/context.h"
+#include "nvidia/lower/waits.h"
+#include "nvidia/ops/machine_ops.h"
+
+namespace tileweave::lower {
+namespace {
+
+constexpr int kWarpgroup = 128;
+/// A line that touches less than this share of the largest fragment takes about as long as its record would.
+constexpr int kBriefShare = 8;
+
+constexpr const char* kOpen = R"(template <unsigned kFirst, unsigned kBlocks, unsigned kBlockWords, unsigned kWords>
+TW_INLINE void open_track(void* buffer, unsigned* cursor, int track) {
+  cursor[0] = cursor[1] = 0;
+  if (track < 0) return;
+  const unsigned block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+  const unsigned stride = (gridDim.x * gridDim.y * gridDim.z - 1) / kBlocks + 1;
+  if (block % stride != 0 || block / stride >= kBlocks) return;
+  const unsigned start = (kFirst + block / stride) * kBlockWords + track * kWords;
+  unsigned* header = (unsigned*)buffer + 2ull * start;
+  unsigned long long time;
+  unsigned clock, sm;
+  asm volatile("mov.u64 %0, %%globaltimer; mov.u32 %1, %%clock; mov.u32 %2, %%smid;" : "=l"(time), "=r"(clock), "=r"(sm));
+  *(unsigned long long*)header = time;
+  header[4] = clock;
+  header[6] = block;
+  header[7] = sm;
+  cursor[0] = start + 5;
+  cursor[1] = start + kWords;
+})";
+
+constexpr const char* kMark = R"(template <unsigned kSpan>
+TW_INLINE void mark_span(void* buffer, unsigned* cursor) {
+  asm volatile("{ .reg .pred p; .reg .u32 now; .reg .u64 at; mov.u32 now, %%clock; setp.lt.u32 p, %0, %1; "
+               "mad.wide.u32 at, %0, 8, %2; @p st.global.v2.u32 [at], {now, %3}; @p add.u32 %0, %0, 1; }"
+               : "+r"(cursor[0]) : "r"(cursor[1]), "l"(buffer), "r"(kSpan));
+})";
+
+constexpr const char* kClose = R"(template <unsigned kWords, unsigned kTag>
+TW_INLINE void close_track(void* buffer, unsigned* cursor) {
+  if (cursor[1] == 0) return;
+  const unsigned start = cursor[1] - kWords;
+  unsigned* header = (unsigned*)buffer + 2ull * start;
+  unsigned long long time;
+  unsigned clock;
+  asm volatile("mov.u64 %0, %%globaltimer; mov.u32 %1, %%clock;" : "=l"(time), "=r"(clock));
+  ((unsigned long long*)header)[1] = time;
+  header[5] = clock;
+  header[8] = cursor[0] - start - 5;
+  header[9] = kTag + 1;
+})";
+static_assert(kTrackHeaderWords == 5);
+
+bool waits(const Stmt& stmt) { return !awaited_by(stmt).empty(); }
+
+bool is_return(const Stmt& stmt) {
+  const auto* jump = stmt.as<ir::Jump>();
+  return jump != nullptr && jump->kind == ir::Jump::Kind::Return;
+}
+
+/// A loop of one thread's own is a single span, since a record in each iteration would swamp its work.
+bool has_spans_inside(const Stmt& stmt) {
+  if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>()) return true;
+  return (stmt.is<ir::For>() || stmt.is<ir::While>()) && (has_collective(stmt) || contains(Block{stmt}, waits));
+}
+
+}  // namespace
+
+TimelineRecorder::TimelineRecorder(const analysis::CompilationUnit& unit, TimelineRequest request, ir::Var buffer,
+                                   int kernel)
+    : unit_(unit),
+      request_(request),
+      buffer_(std::move(buffer)),
+      kernel_(kernel),
+      cursor_(ir::make_on_chip_buffer("track_cursor", kUInt32, Scope::Local, {2}, unit.kernel.at)),
+      layout_{.at = unit.kernel.at, .waits_for_flags = contains(unit.kernel.body, &Stmt::is<ir::Wait>)} {
+  for (const auto& [fragment, held] : unit.fragment_layouts)
+    largest_fragment_ = std::max(largest_fragment_, held.registers());
+  const auto split = std::ranges::find_if(unit.kernel.body, &Stmt::is<ir::Roles>);
+  const ir::Roles* roles = split != unit.kernel.body.end() ? split->as<ir::Roles>() : nullptr;
+  add_users_tracks(roles != nullptr ? roles->users : unit.kernel.body);
+  for (int role = 0; roles != nullptr && role < std::ssize(roles->added); ++role) {
+    layout_.tracks.push_back(
+        {role == 0 ? "producer" : format("producer {}", role + 1), unit.threads().count + role * layout::kWarpSize});
+  }
+  if (track_words() <= kTrackHeaderWords) {
+    throw CompileError(unit.kernel.at, "{} records a block are too few for this kernel, which needs at least {}",
+                       request.block_words, std::ssize(layout_.tracks) * (kTrackHeaderWords + 1));
+  }
+}
+
+/// One for each warpgroup, and for each branch on the thread index that has a loop of its own.
+void TimelineRecorder::add_users_tracks(const Block& code) {
+  std::vector<layout::ThreadRange> branches;
+  ir::walk(code, [&](const Stmt& stmt) {
+    const auto* scope = stmt.as<layout::ThreadScope>();
+    if (scope == nullptr || scope->threads == unit_.threads()) return;
+    if (contains(scope->body, [](const Stmt& inner) { return analysis::is_loop(inner) && has_spans_inside(inner); }))
+      branches.push_back(scope->threads);
+  });
+  std::set<int> threads;
+  for (int thread = 0; thread < unit_.threads().count; thread += kWarpgroup) threads.insert(thread);
+  for (const layout::ThreadRange& branch : branches) threads.insert(branch.begin);
+  for (const int thread : threads) {
+    std::string role = unit_.producer_threads > 0 ? "consumers" : branches.empty() ? "all threads" : "other threads";
+    // The innermost branch comes last.
+    for (const layout::ThreadRange& branch : branches) {
+      if (branch.begin <= thread && thread < branch.end())
+        role = format("threads {}..{}", branch.begin, branch.end() - 1);
+    }
+    layout_.tracks.push_back({role, thread});
+  }
+  users_tracks_ = static_cast<int>(threads.size());
+}
+
+int TimelineRecorder::track_words() const { return request_.block_words / static_cast<int>(layout_.tracks.size()); }
+
+Block TimelineRecorder::instrument(const Block& code, int role) {
+  Expr track = role == 0 ? -1 : users_tracks_ + role - 1;
+  for (int i = 0; role == 0 && i < users_tracks_; ++i)
+    track = select(equals(unit_.thread, layout_.tracks[i].thread), i, track);
+  Block result{invoke(unit_.kernel.at, "open_track", kOpen, {buffer_, address_of(cursor_, {0}), track},
+                      {int64_t{kernel_} * request_.blocks, request_.blocks, request_.block_words, track_words()})};
+  std::optional<Span> current;
+  append(result, ir::rewrite(with_marks(code, current), [&](const Stmt& stmt) {
+           return is_return(stmt) ? std::optional(Block{close(), stmt}) : std::nullopt;
+         }));
+  result.push_back(close());
+  return result;
+}
+
+Block TimelineRecorder::with_marks(const Block& block, std::optional<Span>& current) {
+  Block result;
+  for (const Stmt& stmt : block) {
+    if (has_spans_inside(stmt)) {
+      const size_t before = marks_;
+      result.push_back(map_blocks(stmt, [&](const Block& nested) {
+        std::optional<Span> inside = analysis::is_loop(stmt) ? std::nullopt : current;
+        return with_marks(nested, inside);
+      }));
+      if (marks_ != before) current.reset();
+      continue;
+    }
+    const Span span{stmt.location(), awaited_by(stmt)};
+    if (current != span && (!span.waits_for.empty() || !is_brief(stmt))) {
+      result.push_back(mark(span));
+      current = span;
+    }
+    result.push_back(stmt);
+  }
+  return result;
+}
+
+bool TimelineRecorder::is_brief(const Stmt& stmt) const {
+  if (stmt.is<ir::ChannelRelease>() || stmt.is<nvidia::ProxyFence>() || stmt.is<layout::RequireUniform>()) return true;
+  if (stmt.is<ir::For>() || stmt.is<ir::While>() || stmt.is<ir::ExternCall>() || stmt.is<ir::Transfer>() ||
+      stmt.is<ir::Fence>()) {
+    return false;
+  }
+  return std::ranges::none_of(effects_of(stmt).accesses, [&](const ir::Access& access) {
+    const Buffer& buffer = access.region.buffer;
+    const auto fragment = unit_.fragment_layouts.find(buffer);
+    if (fragment != unit_.fragment_layouts.end())
+      return stmt.is_collective() && fragment->second.registers() * kBriefShare >= largest_fragment_;
+    return buffer->scope != Scope::Local;
+  });
+}
+
+Stmt TimelineRecorder::mark(const Span& span) {
+  std::vector<Span>& spans = layout_.spans;
+  const int64_t number = std::ranges::find(spans, span) - spans.begin();
+  if (number == std::ssize(spans)) spans.push_back(span);
+  ++marks_;
+  return invoke(span.at, "mark_span", kMark, {buffer_, address_of(cursor_, {0})}, {number});
+}
+
+Stmt TimelineRecorder::close() const {
+  return invoke(unit_.kernel.at, "close_track", kClose, {buffer_, address_of(cursor_, {0})},
+                {track_words(), request_.tag});
+}
+
+}  // namespace tileweave::lower
