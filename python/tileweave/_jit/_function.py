@@ -289,7 +289,8 @@ class JITFunction(KernelFunction):
     def _trace(self, request: _Request) -> tuple[PrimFunc, list[str]]:
         if self._eager is None or request.constants is None:
             function = self._run_factory(request.args, request.keywords)
-            function._arguments = as_text({**self._defaults, **self._given(request.args, request.keywords)})
+            given = self._given(request.args, request.keywords)
+            function._arguments = as_text({**given, **self._defaults, **given})  # The given ones come first.
             return function, []
         function, names = self._eager.trace(request.keywords, request.constants)
         given = {name: value for name, value in request.keywords.items() if name not in names}

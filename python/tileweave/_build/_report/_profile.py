@@ -153,7 +153,7 @@ class Profile:
                 body = [self._table_row(row, colours[row.place, row.waits_for]) for row in own]
                 head = tag("tr", [tag("th", name) for name in self._columns()])
                 parts += tag("h3", self._heading(timeline, role, own)), tag("table.times", head, body)
-            yield tag("h2", "Timeline", tag("small", "work is in blues and greens, and waits in reds and yellows"))
+            yield tag("h2", "Timeline", tag("small", "cool colours are work, and warm ones are waits"))
             yield tag("div.panel.memory", parts)
 
     def _table_row(self, row: Row, colour: str) -> Markup:
