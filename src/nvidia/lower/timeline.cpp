@@ -70,7 +70,8 @@ bool is_return(const Stmt& stmt) {
 
 /// A loop of one thread's own is a single span, since a record in each iteration would swamp its work.
 bool has_spans_inside(const Stmt& stmt) {
-  if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>()) return true;
+  if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>() || stmt.is<ir::AsyncCopies>())
+    return true;
   return (stmt.is<ir::For>() || stmt.is<ir::While>()) && (has_collective(stmt) || contains(Block{stmt}, waits));
 }
 

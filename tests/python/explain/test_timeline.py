@@ -47,6 +47,15 @@ def test_each_role_has_its_lines_and_its_waits_and_the_results_are_the_same(prod
     assert pickle.loads(pickle.dumps(profile)).rows == profile.rows
 
 
+@pytest.mark.sim
+def test_a_prefetch_counts_for_the_line_of_its_copy(product):
+    kernel, a, b = product
+    kernel = tileweave.compile(kernel.prim_func, out_idx=-1, target="sim -arch=sm_80")
+    profile = kernel.profile(a, b)
+    assert torch.equal(profile.result, kernel(a, b))
+    assert counts(profile, "all threads").keys() >= {"T.copy(A", "T.copy(B", "a barrier"}
+
+
 @pytest.mark.gpu
 def test_a_profile_states_its_overhead_and_its_rate(product):
     kernel, a, b = product
