@@ -67,6 +67,13 @@ class BoundsChecker {
     }
   }
 
+  /// Whether a loaded term has a factor, as a page number does.
+  bool is_scaled(const Expr& index) const {
+    return contains(index, [&](const Expr& part) {
+      return part->op == Op::Mul ? is_loaded(part) : part->var && scaled_.contains(part->var);
+    });
+  }
+
   /// As an int64.
   Expr loaded_part(const Expr& index) const {
     const std::vector<Expr>& args = index->args;
@@ -89,8 +96,11 @@ class BoundsChecker {
       if (!is_loaded(region.origin[axis])) continue;
       const Expr index = cast(kInt64, region.origin[axis]), size = cast(kInt64, tensor->shape[axis]);
       const Expr part = loaded_part(region.origin[axis]);
+      // The offset of an empty run may be the very end.
+      const bool starts_run = !is_int(region.extents[axis], 1) || !equal(part, index);
+      const Expr beyond = starts_run && !is_scaled(region.origin[axis]) ? part > size : part >= size;
       Expr fails =
-          logical_and(logical_or(index + region.extents[axis] <= 0, index >= size), logical_or(part < 0, part >= size));
+          logical_and(logical_or(index + region.extents[axis] <= 0, index >= size), logical_or(part < 0, beyond));
       for (const Expr& extent : region.extents) fails = logical_and(fails, extent > 0);
 
       const std::string name = format("tw_report_index_{}", reporters_++);
@@ -131,6 +141,7 @@ class BoundsChecker {
       result.push_back(map_blocks(stmt, [&](const Block& nested) { return checked(nested); }));
       const auto* let = stmt.as<ir::Let>();
       if (let == nullptr || !let->var->type.is_int() || let->var->type.lanes > 1 || !is_loaded(let->value)) continue;
+      if (is_scaled(let->value)) scaled_.insert(let->var);
       const Expr part = loaded_part(let->value);
       if (equal(part, cast(kInt64, let->value))) continue;
       const ir::Var held = ir::make_var(let->var->name + "_loaded", kInt64);
@@ -145,6 +156,7 @@ class BoundsChecker {
   // What may hold a value that came from global memory.
   std::set<ir::Var> variables_;
   std::set<Buffer> buffers_;
+  std::set<ir::Var> scaled_;
   std::map<ir::Var, Expr> parts_;  // The loaded parts of variables that have other terms too.
 };
 

@@ -41,7 +41,7 @@ std::string pattern_of(const Expr& expr) {
   std::vector<Expr> holes;
   for (const Expr& arg : expr->args) holes.emplace_back(ir::make_var("{}", arg->type));
   ir::ExprNode node = *expr;
-  node.args = holes;
+  node.args = std::move(holes);
   return to_text(Expr(std::move(node)));
 }
 

@@ -97,6 +97,18 @@ def test_a_bad_page_number_is_reported(through_shared, page):
     assert "T.copy(Cache[" in text
 
 
+def test_the_page_just_past_the_end_of_a_flat_cache_is_reported():
+    @T.prim_func
+    def gather(Cache: T.Tensor((128,), "float32"), Table: T.Tensor((1,), "int32"), Y: T.Tensor((16,), "float32")):
+        with T.Kernel(1, threads=32):
+            first = Table[0] * 16
+            for i in T.Parallel(16):
+                Y[i] = Cache[first + i]
+
+    kernel, table = tileweave.compile(gather, out_idx=-1), torch.tensor([8], dtype=torch.int32)
+    assert "on axis 0 of `Cache`, whose size is 128" in report(kernel, torch.randn(128), table, strict_bounds=True)
+
+
 def test_a_ragged_tile_at_a_loaded_offset_is_not_reported_but_a_bad_offset_is():
     @T.prim_func
     def move(X: T.Tensor((100,), "float32"), Starts: T.Tensor((2,), "int32"), Y: T.Tensor((100,), "float32")):
@@ -109,9 +121,10 @@ def test_a_ragged_tile_at_a_loaded_offset_is_not_reported_but_a_bad_offset_is():
 
     kernel, x, y = tileweave.compile(move), torch.randn(100), torch.zeros(100)
     with tileweave.simulation(strict_bounds=True):
+        kernel(x, torch.tensor([100, 100], dtype=torch.int32), y)
         kernel(x, torch.tensor([90, 95], dtype=torch.int32), y)
     assert torch.equal(y[95:], x[90:95])
-    assert "Y[row] = tile[i]" in report(kernel, x, torch.tensor([0, 100], dtype=torch.int32), y, strict_bounds=True)
+    assert "Y[row] = tile[i]" in report(kernel, x, torch.tensor([0, 101], dtype=torch.int32), y, strict_bounds=True)
 
 
 def test_attention_is_clean_under_both_checks(monkeypatch):
