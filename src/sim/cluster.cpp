@@ -18,12 +18,14 @@ Block::Block(Cluster& cluster, int rank)
 
 Cluster::Cluster(Launch& launch, uint32_t number)
     : launch(launch), number(number), random(Random(launch.options.seed).below(UINT64_MAX) ^ uint64_t{number} << 20) {
-  const int size = static_cast<int>(volume(launch.cluster));
+  launch.next_cluster = number + 1;
+  const int size = launch.cancelled.erase(number) != 0 ? 0 : static_cast<int>(volume(launch.cluster));
   for (int rank = 0; rank < size; ++rank) blocks.emplace_back(*this, rank);
   live_threads = size * launch.threads_per_block();
 }
 
 bool Cluster::run_round() {
+  if (blocks.empty()) return launch.ran_afresh = true;
   ++round;
   bool ran = land_transfers(false);
   for (size_t i = 0; i < warps.size(); ++i) {

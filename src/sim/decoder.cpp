@@ -20,7 +20,7 @@ bool decode_arithmetic(Decoder& decoder) {
 constexpr bool (*kFamilies[])(Decoder&) = {
     decode_move,           decode_compare,      decode_convert,         decode_memory,  decode_atomic,
     decode_control,        decode_library_call, decode_warp_collective, decode_barrier, decode_mbarrier,
-    decode_bulk_copy,      decode_async_copy,   decode_matrix_move,     decode_mma,     decode_wgmma,
+    decode_bulk_copy,      decode_async_copy,   decode_matrix_move,     decode_scaled_mma, decode_mma, decode_wgmma, decode_tcgen05, decode_launch_control, decode_wide_float,
     decode_packed_integer, decode_arithmetic,
 };
 
@@ -228,6 +228,17 @@ int64_t Decoder::immediate() {
 
 bool Decoder::next_is_predicate() {
   return peek().kind == Argument::Kind::Name && builder_.lookup(peek().name).predicate;
+}
+
+bool Decoder::next_is_in(Space space) {
+  return peek().kind == Argument::Kind::Name && peek().name != "WARP_SZ" && builder_.lookup(peek().name).space == space;
+}
+
+void Decoder::halves(std::vector<Operand>& operands) {
+  if (!next_is_in(Space::Register) || !builder_.lookup(peek().name).has_halves)
+    fail(format("an operand of `{}` must be a 128-bit register", statement_.name));
+  const auto slot = static_cast<uint32_t>(builder_.lookup(next().name).address);
+  for (const uint32_t half : {slot, slot + 2}) operands.push_back({.slot = half, .wide = true});
 }
 
 Operand Decoder::carry_flag() { return builder_.carry_flag(); }

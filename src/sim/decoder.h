@@ -56,6 +56,7 @@ class Decoder {
   bool has_operand() const { return next_ < statement_.arguments.size(); }
   size_t operands_left() const { return statement_.arguments.size() - next_; }
   bool next_is_predicate();
+  bool next_is_in(Space space);
   const ptx::Argument& peek() const;
   const ptx::Argument& next();
   void output();
@@ -67,6 +68,8 @@ class Decoder {
   void input(Type type = kB32);
   void input(const ptx::Argument& argument, Type type);
   void inputs(size_t count, Type type);
+  /// Adds the low and the high half of a 128-bit register to the inputs or the outputs.
+  void halves(std::vector<Operand>& operands);
   void input_constant(uint64_t bits);
   /// `[base+offset]`. Returns the space of `base` if that is a variable.
   std::optional<Space> address();
@@ -105,6 +108,10 @@ bool decode_bulk_copy(Decoder& decoder);
 bool decode_matrix_move(Decoder& decoder);
 bool decode_mma(Decoder& decoder);
 bool decode_wgmma(Decoder& decoder);
+bool decode_scaled_mma(Decoder& decoder);
+bool decode_tcgen05(Decoder& decoder);
+bool decode_launch_control(Decoder& decoder);
+bool decode_wide_float(Decoder& decoder);
 bool decode_packed_integer(Decoder& decoder);
 
 // The rest is arithmetic, whose families share opcodes and go by the type, which has been taken.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -78,6 +79,10 @@ struct Launch : Geometry {
   bool polled_in_vain = false;
   /// A warp has run that does not go in circles.
   bool ran_afresh = false;
+
+  /// The first cluster that has not started, and those from there on that others have taken over.
+  uint32_t next_cluster = 0;
+  std::set<uint32_t> cancelled;
 
   uint64_t operations = 0;
   Shadow global_shadow{Order::GlobalProxy};

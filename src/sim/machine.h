@@ -15,6 +15,7 @@
 #include "sim/check/clock.h"
 #include "sim/check/shadow.h"
 #include "sim/program.h"
+#include "sim/tensor_memory.h"
 
 /// The state of running code: a `Cluster` of `Block`s of `Warp`s.
 namespace tileweave::sim {
@@ -60,7 +61,7 @@ inline constexpr uint8_t kPoison = 0xff;
 /// No single value shows up in a maximum, a test for zero and a minimum. See check/second_run.h.
 inline constexpr std::array<uint8_t, 3> kSecondPoisons{0x77, 0, 0xf7};
 
-enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers };
+enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers, TensorMemory };
 
 /// Lanes of a warp that are at the same instruction.
 struct Strand {
@@ -98,15 +99,24 @@ struct AsyncQueue {
 /// A thread's asynchronous copies. A bulk store is done with its source before it is done with its destination.
 struct CopyQueues {
   AsyncQueue copies, bulk_reads, bulk_writes;
+  AsyncQueue tensor_core;  // `tcgen05.mma` and `tcgen05.cp`.
   Access last_bulk_read;
   uint64_t last_bulk_source = 0;
 };
 
+/// A warp's loads and stores of tensor memory, which are numbered in one sequence. See check/tensor_order.h.
+struct TensorQueues {
+  AsyncQueue loads, stores;
+  AsyncQueue fenced;  // Its time is the last of them that a `tcgen05.fence::before_thread_sync` has followed.
+  Clock at_fence;     // The warp's clock at its last `tcgen05.fence::after_thread_sync`.
+  uint64_t commit_due = 0;
+};
+
 /// Where a thread has got a value that is not defined.
 struct UninitializedRead {
-  enum class Source : uint8_t { SharedMemory, Registers, AbsentLane };
+  enum class Source : uint8_t { SharedMemory, Registers, AbsentLane, TensorMemory };
   Access access;
-  uint64_t address = 0;  // In shared memory, or in `Cluster::unwritten_buffers`, or the lane.
+  uint64_t address = 0;  // In shared or tensor memory, or in `Cluster::unwritten_buffers`, or the lane.
   Source source = Source::SharedMemory;
 };
 
@@ -221,6 +231,8 @@ class Warp {
   uint32_t wgmma_fences = 0;
   std::vector<RegisterHold> register_holds;
   std::array<std::unique_ptr<CopyQueues>, kWarpSize> copies;
+  TensorQueues tensor_queues;
+  bool has_seen_refusal = false;  // Of a `clusterlaunchcontrol.try_cancel`.
 
  private:
   bool select_strand();
@@ -282,6 +294,7 @@ struct Block {
   const int rank;
   std::array<uint32_t, 3> index{};
   std::vector<uint8_t> shared, second_shared;
+  std::unique_ptr<TensorMemory> tensor_memory;
   std::deque<Warp> warps;
   int live_warps = 0;
   int spare_registers = 0;  // Summed over warps.
@@ -299,7 +312,7 @@ struct Transfer {
   std::function<void()> land;
 };
 
-/// Blocks that are resident together. Without a cluster launch, that is one block.
+/// Blocks that are resident together. Without a cluster launch, that is one block. A cancelled cluster has none.
 struct Cluster {
   /// The party whose time 1 says that all the blocks have started.
   static constexpr Party kStart = 0;
@@ -321,6 +334,7 @@ struct Cluster {
   std::deque<Block> blocks;
   std::vector<Warp*> warps;
   uint32_t live_threads = 0;
+  bool was_refused = false;  // A `clusterlaunchcontrol.try_cancel` of it has failed.
 
   struct {
     uint32_t arrived = 0, phase = 0;

@@ -13,9 +13,10 @@ namespace {
 bool fits(uint64_t offset, uint64_t bytes, uint64_t size) { return offset <= size && bytes <= size - offset; }
 
 std::optional<Place> find_shared(Warp& warp, const Request& request) {
-  const uint64_t named = request.address >> kRankShift, offset = request.address & kSharedOffsetMask;
-  if (named != 0 && named > warp.cluster.blocks.size()) return std::nullopt;
-  Block& block = named == 0 ? warp.block : warp.cluster.blocks[named - 1];
+  const uint64_t rank = rank_named_by(request.address, warp.block.rank), offset = request.address & kSharedOffsetMask;
+  const bool is_own = rank == static_cast<uint64_t>(warp.block.rank);
+  if (!is_own && rank >= warp.cluster.blocks.size()) return std::nullopt;
+  Block& block = is_own ? warp.block : warp.cluster.blocks[rank];
   if (offset < kSharedStart || !fits(offset, request.bytes, block.shared.size())) return std::nullopt;
   return Place{Space::Shared, in_block(block.rank, offset), block.shared.data() + offset,
                block.second_shared.data() + offset, &block};

@@ -8,11 +8,14 @@
 /// Addresses, and checked access to what they name.
 ///
 /// A global address is a host address. A generic address of any other space carries that space in its top 16 bits.
-/// A shared address is an offset in the thread's own block, or has 1 plus a block's rank above bit 24.
+/// A shared address is an offset in the thread's own block, or has `kRankBias` plus a block's rank from bit 24 on.
 namespace tileweave::sim {
 
 inline constexpr int kWindowShift = 48, kRankShift = 24;
 inline constexpr uint64_t kSharedOffsetMask = (uint64_t{1} << kRankShift) - 1;
+
+/// It leaves the bits of a rank where the hardware has them: pairs clear bit 24 to reach their even block.
+inline constexpr int kRankBias = 16;
 
 constexpr uint64_t window_of(Space space) {
   return space == Space::Global ? 0 : (0x7f00 + static_cast<uint64_t>(space)) << kWindowShift;
@@ -26,7 +29,12 @@ constexpr Space space_of(uint64_t generic_address) {
 }
 
 constexpr uint64_t in_block(int rank, uint64_t shared_address) {
-  return static_cast<uint64_t>(rank + 1) << kRankShift | (shared_address & kSharedOffsetMask);
+  return static_cast<uint64_t>(rank + kRankBias) << kRankShift | (shared_address & kSharedOffsetMask);
+}
+
+/// The block that a shared address is in. For a wild address it is one that no cluster has.
+constexpr uint64_t rank_named_by(uint64_t shared_address, int own_rank) {
+  return shared_address >> kRankShift == 0 ? own_rank : (shared_address >> kRankShift) - kRankBias;
 }
 
 /// Bytes that are known to exist.

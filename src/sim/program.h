@@ -140,6 +140,7 @@ struct Program {
   /// It has atomic or volatile accesses that may reach global memory, so one block may wait for another.
   bool blocks_communicate = false;
   bool uses_wgmma = false;
+  uint32_t cta_group = 0;  // The blocks that share each `tcgen05` instruction; 0 if there is none.
 };
 
 }  // namespace tileweave::sim

@@ -208,7 +208,9 @@ std::optional<ProgramBuilder::Symbol> ProgramBuilder::find_in(NameScope& scope, 
   // Most declared registers are never used, so each gets its slot on first use.
   for (const ptx::Variable& variable : *scope.variables) {
     if (!declares(variable, name)) continue;
-    Symbol symbol = allocate_register(variable.type.bits == 64);
+    Symbol symbol = allocate_register(variable.type.bits >= 64);
+    symbol.has_halves = variable.type.bits == 128;
+    if (symbol.has_halves) allocate_register(true);
     symbol.predicate = variable.type.kind == Type::Kind::Predicate;
     return scope.symbols[name] = symbol;
   }

@@ -29,6 +29,7 @@ class ProgramBuilder {
     bool wide = false;
     bool predicate = false;
     bool indirect = false;  // A parameter of a routine: the register holds its address in local memory.
+    bool has_halves = false;  // A 128-bit register, which is two wide ones.
   };
 
   ProgramBuilder(const ptx::Module& module, const plan::ModuleImage& image, const AddressTable& addresses)

@@ -60,6 +60,7 @@ std::string awaited_state(const Warp& warp, const Strand& strand) {
     return format("setmaxnreg asks for {} registers a thread, and other warps have not given up enough",
                   strand.registers);
   }
+  if (strand.wait == Wait::TensorMemory) return "tcgen05.alloc asks for more columns than the block has left of 512";
   if (strand.wait == Wait::Lanes || strand.wait == Wait::WarpBarrier) {
     return "the instruction needs other threads of their warp, which do not come";
   }

@@ -1,6 +1,7 @@
 #include "sim/check/lifetime.h"
 
 #include "sim/check/report.h"
+#include "sim/check/tensor_order.h"
 
 namespace tileweave::sim {
 namespace {
@@ -23,6 +24,7 @@ void check_nothing_outlives(const Block& block) {
 }  // namespace
 
 void finish_block(Block& block) {
+  check_tensor_memory_is_free(block);
   if (block.cluster.launch.options.check_races) check_nothing_outlives(block);
   for (const Warp& warp : block.warps) {
     for (const auto& queues : warp.copies) {

@@ -64,12 +64,15 @@ std::string_view space_name(Space space) {
 
 std::string_view action_of(const Access& access) {
   switch (access.unit) {
+    case Unit::Allocation: return "write of a tcgen05.alloc";
     case Unit::Mbarrier: return access.writes ? "mbarrier initialisation" : "mbarrier operation";
     case Unit::AsyncCopy: return access.writes ? "write of a cp.async issued" : "read of a cp.async issued";
     case Unit::Transfer: return access.writes ? "write of a put or get issued" : "read of a put or get issued";
     case Unit::Wgmma: return "read of a wgmma issued";
     case Unit::BulkLoad: return access.writes ? "write of a TMA load issued" : "read of a TMA load issued";
     case Unit::BulkStore: return access.writes ? "write of a TMA store issued" : "read of a TMA store issued";
+    case Unit::TensorCore: return "read of a tcgen05.mma or tcgen05.cp issued";
+    case Unit::Cancel: return "answer to a clusterlaunchcontrol.try_cancel issued";
     case Unit::Thread: break;
   }
   if (access.scope != Scope::None) return access.writes ? "atomic or volatile write" : "atomic or volatile read";
@@ -175,7 +178,7 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
   constexpr uint64_t kMaxDistance = uint64_t{1} << 36;
   const Launch& launch = warp.launch;
   const bool is_shared = request.space == Space::Shared;
-  const bool names_block = is_shared && request.address >> kRankShift <= warp.cluster.blocks.size();
+  const bool names_block = is_shared && rank_named_by(request.address, warp.block.rank) < warp.cluster.blocks.size();
   const uint64_t address = names_block ? request.address & kSharedOffsetMask : request.address;
   const auto buffer = nearest_buffer(launch, request.space, address, warp.pc, false);
   const auto offset_from = [&](uint64_t start) {
@@ -198,7 +201,7 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
 }
 
 void report_outside_shared_buffer(const Warp& warp, int lane, const Request& request, int64_t offset, uint32_t bytes) {
-  const Extent buffer = nearest_buffer(warp.launch, Space::Shared, request.address, warp.pc).value_or(Extent{"?"});
+  const Extent buffer = nearest_buffer(warp.launch, Space::Shared, request.address & kSharedOffsetMask, warp.pc).value_or(Extent{"?"});
   fail_at(warp, lane_bit(lane),
           format("out of bounds: {} at byte {} of `{}`, which has {} bytes", request_text(request), offset, buffer.name,
                  bytes));

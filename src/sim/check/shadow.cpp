@@ -28,6 +28,8 @@ bool are_atomic_to_each_other(const Access& a, const Access& b, const Timeline* 
 }
 
 bool passes_between_blocks(const Access& earlier, const Access& now) {
+  // Whichever block of a pair issues a product, each one's own tensor core reads its shared memory.
+  if (now.unit == Unit::TensorCore) return false;
   return earlier.writes && !is_plain_write(now) && (earlier.rank != now.rank || earlier.cluster != now.cluster);
 }
 
@@ -44,6 +46,11 @@ bool is_in_step(const Access& earlier, const Shadow::Operation& now) {
   const bool by_one_lane = now.access.unit == Unit::Thread || now.access.unit == Unit::BulkStore;
   return earlier.cluster == now.access.cluster && earlier.warp == now.access.warp && earlier.unit == Unit::Thread &&
          by_one_lane && earlier.time >= now.warp_synchronized_at && !(is_strong(earlier) && is_strong(now.access));
+}
+
+/// Triton lets TMA overwrite the address that `tcgen05.alloc` has stored, after a barrier but with no proxy fence.
+bool holds_allocation(const std::vector<Access>& past) {
+  return std::ranges::count(past, Unit::Allocation, &Access::unit) > 0;
 }
 
 const Access* latest(const std::vector<Access>& accesses, bool writes) {
@@ -108,7 +115,7 @@ std::optional<Conflict> Shadow::find_conflict(const Operation& operation, const 
     } else if (passes_between_blocks(*earlier, now) && !precedes(*earlier, operation, Order::Published)) {
       conflict = {Conflict::Kind::Unpublished, *earlier};
     } else if ((earlier->writes || proxy_ == Order::SharedProxy) && uses_async_proxy(now) &&
-               !uses_async_proxy(*earlier) && !precedes(*earlier, operation, proxy_)) {
+               !uses_async_proxy(*earlier) && !precedes(*earlier, operation, proxy_) && !holds_allocation(past)) {
       conflict = {Conflict::Kind::MissingProxy, *earlier};
     }
     // The plain writes of a history all stored one value, so a reader needs to follow just one of them.

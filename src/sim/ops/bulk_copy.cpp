@@ -11,13 +11,14 @@
 /// The tensor memory accelerator: `cp.async.bulk` and `cp.reduce.async.bulk`, with and without a tensor map.
 ///
 /// Inputs: the shared address; the other address, or the map's; the size, or the coordinates; for a load, the mbarrier
-/// and the multicast mask (0 for none).
+/// and the multicast mask (0 for none). With `.cta_group::2` the scope is the cluster.
 namespace tileweave::sim {
 namespace {
 
 constexpr uint32_t kUnit = 16;
 constexpr uint32_t kPlainCopy = ~0U;  // In `Instruction::mode`, which otherwise holds a `Reduction`,
-constexpr uint32_t kIm2col = ~1U;     // or this for a load whose coordinates are followed by a tap.
+constexpr uint32_t kIm2col = ~1U;     // or this for a load whose coordinates are followed by a tap,
+constexpr uint32_t kFourRows = ~2U;   // or this if they are a column and four rows.
 
 /// A copy, as rows. A row lies in one piece at the far end; in shared memory it is swizzled in units of 16 bytes.
 struct Box {
@@ -46,6 +47,8 @@ struct Box {
   }
 };
 
+uint32_t coordinates_of(const Instruction& instruction) { return instruction.mode == kFourRows ? 5 : instruction.count; }
+
 Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores) {
   const Place stored =
       locate(warp, lane, {Space::Generic, warp.address(instruction.inputs[1], lane), sizeof(TensorMap), 64, false});
@@ -65,8 +68,11 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
     refuse("its box is larger than the block's shared memory");
   }
 
+  const bool lists_rows = instruction.mode == kFourRows;
+  if (lists_rows && map->box[1] != 1) refuse(format("its box has {} rows, and a gather or scatter needs 1", map->box[1]));
+
   std::array<int32_t, 5> corner{};
-  for (uint32_t axis = 0; axis < instruction.count; ++axis) {
+  for (uint32_t axis = 0; axis < coordinates_of(instruction); ++axis) {
     corner[axis] = static_cast<int32_t>(warp.get32(instruction.inputs[2 + axis], lane));
     if (stores && corner[axis] < 0)
       fail_at(warp, lane_bit(lane), format("out of bounds: a TMA store starts at coordinate {}", corner[axis]));
@@ -75,11 +81,11 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
     fail_at(warp, lane_bit(lane),
             format("misaligned TMA copy: its innermost coordinate, {}, is not at a multiple of 16 bytes", corner[0]));
   }
-  box.rows.resize(map->box_rows());
+  box.rows.resize(lists_rows ? 4 : map->box_rows());
   for (uint32_t i = 0; i < box.rows.size(); ++i) {
     const auto tap = [&](size_t axis) { return warp.get32(instruction.inputs[6 + axis], lane) & 0xffff; };
     const std::optional<BoxRow> found =
-        unfolds ? pixel_row(*map, corner, {tap(0), tap(1)}, i) : box_row(*map, corner, i);
+        unfolds ? pixel_row(*map, corner, {tap(0), tap(1)}, i) : lists_rows ? box_row(*map, {corner[0], corner[1 + i]}, 0) : box_row(*map, corner, i);
     if (!found) refuse(format("pixel ({}, {}) is not one that it steps through", corner[1], corner[2]));
     const BoxRow row = found.value_or(BoxRow());
     if (row.begin == row.end) continue;
@@ -144,12 +150,12 @@ void land_store(const Box& box, const Place& shared, uint32_t mode) {
   });
 }
 
-void start_load(Warp& warp, int lane, const Box& box, uint64_t destination, uint64_t mbarrier_address) {
+void start_load(Warp& warp, int lane, const Box& box, uint64_t destination, uint64_t mbarrier_address, bool in_pair) {
   const Place shared = locate(warp, lane, {Space::Shared, destination, box.footprint(), box.alignment, true});
   AccessRecorder use = mbarrier_use(warp, lane_bit(lane));
   Mbarrier& mbarrier = mbarrier_at(warp, lane, Space::Shared, mbarrier_address, use);
-  if (mbarrier.address >> kRankShift != shared.address >> kRankShift) {
-    fail_at(warp, lane_bit(lane), "invalid mbarrier: a copy must signal one in the block that it writes to");
+  if ((mbarrier.address ^ shared.address) >> kRankShift > (in_pair ? 1 : 0)) {
+    fail_at(warp, lane_bit(lane), format("invalid mbarrier: a copy must signal one in the {} that it writes to", in_pair ? "pair of blocks" : "block"));
   }
   const auto recorder = [&](bool writes) {
     return AccessRecorder(warp, lane_bit(lane), writes, Scope::None, Unit::BulkLoad).by(mbarrier.party, mbarrier.time);
@@ -173,9 +179,12 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
     const uint64_t destination = warp.address(instruction.inputs[0], lane),
                    mbarrier = warp.address(instruction.inputs[last - 1], lane);
     const Mask ranks = warp.get32(instruction.inputs[last], lane) & 0xffff;
-    if (ranks == 0) start_load(warp, lane, box, destination, mbarrier);
+    const bool in_pair = instruction.scope == Scope::Cluster;
+    if (ranks == 0) start_load(warp, lane, box, destination, mbarrier, in_pair);
+    // Each pair is signalled in its even or its odd block, whichever the address names.
+    const auto member = static_cast<int>(rank_named_by(mbarrier, warp.block.rank) % 2);
     for (const int rank : LanesOf{ranks})
-      start_load(warp, lane, box, in_block(rank, destination), in_block(rank, mbarrier));
+      start_load(warp, lane, box, in_block(rank, destination), in_block(in_pair ? rank / 2 * 2 + member : rank, mbarrier), in_pair);
   }
 }
 
@@ -194,7 +203,8 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
         warp, lane, {Space::Shared, warp.address(instruction.inputs[0], lane), box.footprint(), box.alignment, false});
     CopyQueues& queues = warp.copy_queues(lane);
     AsyncQueue &reads = queues.bulk_reads.used_in(warp.cluster), &writes = queues.bulk_writes.used_in(warp.cluster);
-    const Scope scope = instruction.mode == kPlainCopy ? Scope::None : Scope::Device;
+    const uint32_t mode = instruction.mode == kFourRows ? kPlainCopy : instruction.mode;
+    const Scope scope = mode == kPlainCopy ? Scope::None : Scope::Device;
     const auto reader =
         AccessRecorder(warp, lane_bit(lane), false, Scope::None, Unit::BulkStore).by(reads.party, ++reads.issued);
     record(box, shared, lane, reader,
@@ -203,7 +213,7 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
     queues.last_bulk_source = shared.address;
     require_initialized(warp, lane, box, shared);
 
-    reads.late_effects.emplace_back(reads.issued, [box, shared, mode = instruction.mode, &launch = warp.launch] {
+    reads.late_effects.emplace_back(reads.issued, [box, shared, mode, &launch = warp.launch] {
       land_store(box, shared, mode);
       ++launch.progress;
     });
@@ -235,7 +245,7 @@ void decode_far_end(Decoder& decoder, const ptx::Argument& argument) {
   decoder.require(argument.kind == ptx::Argument::Kind::Address && argument.items.size() == (rank > 0 ? 2 : 1));
   decoder.address_of(argument.items[0]);
   if (rank == 0) return;
-  decoder.require(argument.items[1].items.size() == rank);
+  decoder.require(argument.items[1].items.size() == coordinates_of(decoder.instruction));
   for (const ptx::Argument& coordinate : argument.items[1].items) decoder.input(coordinate, kB32);
 }
 
@@ -256,7 +266,10 @@ void decode_copy(Decoder& decoder) {
   const Space source = decoder.take_space();
   instruction.space = stores ? Space::Global : source;
   instruction.mode = kPlainCopy;
-  if (stores && decoder.take("reduce")) {
+  if (!stores && decoder.take_any({"cta_group::1", "cta_group::2"}) == 1U) instruction.scope = Scope::Cluster;
+  if (instruction.count == 2 && decoder.take(stores ? "tile::scatter4" : "tile::gather4")) {
+    instruction.mode = kFourRows;
+  } else if (stores && decoder.take("reduce")) {
     instruction.mode = static_cast<uint32_t>(take_reduction(decoder));
     if (instruction.count == 0) instruction.type = decoder.take_type();
     decoder.require(instruction.type.bits >= 16);

@@ -123,18 +123,19 @@ void decode_access(Decoder& decoder, bool is_store) {
   if (decoder.take("volatile")) instruction.scope = Scope::System;
   decoder.take_any({"weak", "nc", "mmio"});
   const bool has_policy = decoder.take_cache_hints();
-  const uint32_t count = decoder.take_vector_length();
-  Type type = decoder.take_type();
+  const bool has_halves = decoder.take("b128");
+  const uint32_t count = has_halves ? 2 : decoder.take_vector_length();
+  Type type = has_halves ? kB64 : decoder.take_type();
 
   instruction.is_load = !is_store;
-  if (!is_store) decoder.outputs(count);
+  if (!is_store) has_halves ? decoder.halves(instruction.outputs) : decoder.outputs(count);
   const std::optional<Space> variable = decoder.address();
   // The parameters of functions live in local memory.
   if (instruction.space == Space::Param || instruction.space == Space::Generic) {
     instruction.space = variable.value_or(instruction.space);
   }
   if (is_store) {
-    decoder.inputs(count, type);
+    has_halves ? decoder.halves(instruction.inputs) : decoder.inputs(count, type);
     instruction.data_inputs = count;
     type.kind = Type::Kind::Bits;
   }

@@ -172,13 +172,17 @@ void complete_transaction(Launch& launch, Mbarrier& mbarrier, uint64_t bytes) {
 }
 
 void arrive(Warp& warp, int lane, Mbarrier& mbarrier, uint32_t count) {
+  arrive(warp.launch, access_by(warp, lane_bit(lane)), mbarrier, count);
+}
+
+void arrive(Launch& launch, const Access& cause, Mbarrier& mbarrier, uint32_t count) {
   if (count > static_cast<uint32_t>(mbarrier.pending)) {
-    fail_at(warp, lane_bit(lane),
-            format("invalid mbarrier arrival: {} gets more than the {} that it expects in phase {}",
-                   mbarrier_text(warp.launch, mbarrier.address, warp.pc), mbarrier.expected, mbarrier.phase));
+    fail(launch, format("invalid mbarrier arrival: {} gets more than the {} that it expects in phase {}{}",
+                        mbarrier_text(launch, mbarrier.address, cause.pc), mbarrier.expected, mbarrier.phase,
+                        party_text(launch, "executed", cause)));
   }
   mbarrier.pending -= static_cast<int32_t>(count);
-  end_phase_if_complete(warp.launch, mbarrier);
+  end_phase_if_complete(launch, mbarrier);
 }
 
 bool decode_mbarrier(Decoder& decoder) {

@@ -15,5 +15,7 @@ void begin_transaction(Warp& warp, Mbarrier& mbarrier, const Access& copy);
 void complete_transaction(Launch& launch, Mbarrier& mbarrier, uint64_t bytes);
 
 void arrive(Warp& warp, int lane, Mbarrier& mbarrier, uint32_t count);
+/// An arrival that the instruction of `cause` has set off earlier.
+void arrive(Launch& launch, const Access& cause, Mbarrier& mbarrier, uint32_t count);
 
 }  // namespace tileweave::sim

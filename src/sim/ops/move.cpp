@@ -42,14 +42,27 @@ uint64_t is_in_space(const Instruction& instruction, const InputBits& in) {
 
 uint64_t map_to_block(const Instruction& instruction, const InputBits& in) {
   // A rank that no cluster has must give an address that is out of bounds, and not wrap around.
-  const uint64_t address = in_block(static_cast<int>(std::min<uint32_t>(in[1], 254)), in[0]);
+  const uint64_t address = in_block(static_cast<int>(std::min<uint32_t>(in[1], 255 - kRankBias)), in[0]);
   return instruction.space == Space::Generic ? address + window_of(Space::Shared) : address;
 }
 
 void rank_of_address(Warp& warp, const Instruction& instruction, Mask lanes) {
   for (const int lane : LanesOf{lanes}) {
-    const uint32_t named = warp.get32(instruction.inputs[0], lane) >> kRankShift;
-    warp.put(instruction.outputs[0], lane, named == 0 ? warp.block.rank : named - 1);
+    warp.put(instruction.outputs[0], lane, rank_named_by(warp.get32(instruction.inputs[0], lane), warp.block.rank));
+  }
+}
+
+/// On the hardware, the address of a shared variable names its block. Pairs rely on that.
+void address_of_shared(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (warp.launch.program.cta_group != 2) return move(warp, instruction, lanes);
+  const uint64_t address = in_block(warp.block.rank, warp.get(instruction.inputs[0], 0));
+  for (const int lane : LanesOf{lanes}) warp.put(instruction.outputs[0], lane, address);
+}
+
+void move_halves(Warp& warp, const Instruction& instruction, Mask lanes) {
+  for (const int lane : LanesOf{lanes}) {
+    const std::array halves{warp.get(instruction.inputs[0], lane), warp.get(instruction.inputs[1], lane)};
+    for (size_t i = 0; i < halves.size(); ++i) warp.put(instruction.outputs[i], lane, halves[i]);
   }
 }
 
@@ -65,8 +78,13 @@ size_t vector_length(Decoder& decoder) {
 
 void decode_mov(Decoder& decoder) {
   Instruction& instruction = decoder.instruction;
-  const Type type = instruction.type = decoder.take_type();
   instruction.pure = true;
+  if (decoder.take("b128")) {
+    instruction.run = move_halves;
+    decoder.peek().items.empty() ? decoder.halves(instruction.outputs) : decoder.outputs(2);
+    return decoder.peek().items.empty() ? decoder.halves(instruction.inputs) : decoder.inputs(2, kB64);
+  }
+  const Type type = instruction.type = decoder.take_type();
   if (decoder.peek().kind == ptx::Argument::Kind::Vector) {
     instruction.run = unpack;
     decoder.outputs(vector_length(decoder));
@@ -81,7 +99,7 @@ void decode_mov(Decoder& decoder) {
     instruction.run = read_clock;
     instruction.count = decoder.next().name.ends_with("_hi") ? 32 : 0;
   } else {
-    instruction.run = move;
+    instruction.run = decoder.next_is_in(Space::Shared) ? address_of_shared : move;
     instruction.is_move = true;
     decoder.input(type);
     decoder.require(!instruction.inputs[0].negated);

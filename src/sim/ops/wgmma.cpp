@@ -5,7 +5,7 @@
 #include "sim/check/second_run.h"
 #include "sim/ops/lanewise.h"
 #include "sim/ops/matrix.h"
-#include "sim/tensor_map.h"
+#include "sim/ops/matrix_descriptor.h"
 #include "support/text.h"
 
 /// `wgmma`. Each warp computes its own 16 rows, when it issues the instruction. That the result comes later shows in
@@ -20,31 +20,7 @@ namespace {
 constexpr uint32_t kTransposesA = 1, kTransposesB = 2, kNegates = 4, kAInRegisters = 8, kSparse = 16,
                    kSelectsUpperLanes = 32;
 
-constexpr uint32_t kDepthBytes = 32, kMaxDepthBytes = 2 * kDepthBytes, kUnit = 16;
-
-struct Descriptor {
-  uint32_t start, leading, stride, base_offset, width;
-
-  explicit Descriptor(uint64_t bits)
-      : start((bits & 0x3fff) << 4),
-        leading((bits >> 16 & 0x3fff) << 4),
-        stride((bits >> 32 & 0x3fff) << 4),
-        base_offset(bits >> 49 & 7),
-        width(std::array{16, 128, 64, 32}[bits >> 62]) {}
-
-  /// The address of bytes `byte` to `byte + 15` of a row that runs along K.
-  uint32_t along_depth(uint32_t row, uint32_t byte) const {
-    const uint32_t within = width == kUnit ? byte / kUnit * leading : byte;
-    return swizzled(start + row / 8 * stride + row % 8 * width + within, width, base_offset);
-  }
-
-  /// The address of bytes `byte` to `byte + 15` of step `k`, which runs along M or N.
-  uint32_t across_depth(uint32_t k, uint32_t byte) const {
-    const uint32_t offset = width == kUnit ? byte / kUnit * stride + k / 8 * leading
-                                           : byte / width * leading + byte % width + k / 8 * stride;
-    return swizzled(start + offset + k % 8 * width, width, base_offset);
-  }
-};
+constexpr uint32_t kDepthBytes = 32, kMaxDepthBytes = 2 * kDepthBytes, kUnit = MatrixDescriptor::kUnit;
 
 /// The addresses of an operand's 16-byte units, in the order of its rows along K or, if transposed, of its steps.
 struct SharedOperand {
@@ -64,7 +40,7 @@ uint64_t uniform_descriptor(const Warp& warp, const Operand& operand) {
   return bits;
 }
 
-void locate_operand(const Descriptor& descriptor, uint32_t first_row, SharedOperand& operand) {
+void locate_operand(const MatrixDescriptor& descriptor, uint32_t first_row, SharedOperand& operand) {
   uint32_t* unit = operand.units.data();
   if (operand.transposed) {
     for (uint32_t k = 0; k < operand.depth_bytes / 2; ++k) {
@@ -141,7 +117,7 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   recorder.by(warp.wgmmas.party, ++warp.wgmmas.issued);
   SharedOperand a, b;
   if ((instruction.mode & kAInRegisters) == 0) {
-    const Descriptor descriptor(uniform_descriptor(warp, instruction.inputs[0]));
+    const MatrixDescriptor descriptor(uniform_descriptor(warp, instruction.inputs[0]));
     a.transposed = (instruction.mode & kTransposesA) != 0;
     // The instruction is the warpgroup's, and nothing promises that a warp reads only the rows that it computes.
     a.rows = 4 * kMatrixRows;
@@ -153,7 +129,7 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   b.rows = instruction.count;
   b.transposed = (instruction.mode & kTransposesB) != 0;
   if ((instruction.mode & kSparse) != 0) b.depth_bytes = kMaxDepthBytes;
-  const Descriptor descriptor(uniform_descriptor(warp, instruction.inputs[1]));
+  const MatrixDescriptor descriptor(uniform_descriptor(warp, instruction.inputs[1]));
   if (!b.transposed && descriptor.width != kUnit && descriptor.width < b.depth_bytes)
     fail_at(warp, lanes,
             "invalid descriptor: a sparse wgmma takes 64 bytes of each row of B, but its swizzle is narrower");

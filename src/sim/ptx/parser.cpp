@@ -181,7 +181,7 @@ class Parser {
           vector_length = name[1] - '0';
         } else if (const auto space = parse_space(name)) {
           if (!std::exchange(has_space, true)) variable.space = *space;
-        } else if (const auto type = parse_type(name)) {
+        } else if (const auto type = name == "b128" ? Type{.bits = 128} : parse_type(name)) {
           variable.type = *type;
           has_type = true;
         } else {
