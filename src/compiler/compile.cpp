@@ -118,7 +118,8 @@ struct Caution {
 }  // namespace
 
 Lowered lower(const ir::Function& recorded, const Options& options, const KernelListener& listen) {
-  const target::Target& target = target::Target::named(options.arch);
+  const target::Target& named = target::Target::named(options.arch);
+  const target::Target& target = is_linked(recorded, options) ? named.for_linking() : named;
   StepTimer timer(options);
   ir::verify_annotated(recorded);
   timer.finish("verify", [&] { return to_text(recorded); });

@@ -166,13 +166,14 @@ class CudaDevice final : public Device {
                                        steps.data(), cuda::MapInterleave::None, map_swizzle(spec.swizzle_bytes),
                                        cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
             "encoding an im2col tensor map");
-      return;
-    }
+    } else {
     check(
         driver().encode_map(&map, map_type(spec.dtype), spec.rank, spec.base, spec.dims.data(),
                             spec.byte_strides.data(), spec.box.data(), kEveryElement.data(), cuda::MapInterleave::None,
                             map_swizzle(spec.swizzle_bytes), cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
         "encoding a tensor map");
+    }
+    stop_reads_past_small_tensor(spec, info_, map);
   }
 
   void* allocate(size_t bytes) override {
@@ -406,6 +407,18 @@ void order_streams(int gpu, Stream earlier, Stream later) {
   const std::unique_ptr<void, cuda::Result (*)(Handle)> owner(event, driver().destroy_event);
   check(driver().record_event(event, earlier), "recording an event");
   check(driver().wait_for_event(later, event, 0), "having a stream wait");
+}
+
+void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu, EncodedTensorMap& map) {
+  constexpr uint64_t kProbedBytes = uint64_t{128} << 10, kProbeBit = 85;
+  // Gaps between the rows may not be mapped either, so only the elements count.
+  auto bytes = static_cast<uint64_t>(spec.dtype.bytes());
+  for (int axis = 0; axis < spec.rank && bytes < kProbedBytes; ++axis) {
+    if (axis == 0 || spec.byte_strides[axis - 1] != 0) bytes *= spec.dims[axis];
+  }
+  uint64_t span = spec.dims[0] * spec.dtype.bytes();
+  for (int axis = 1; axis < spec.rank; ++axis) span += (spec.dims[axis] - 1) * spec.byte_strides[axis - 1];
+  if (gpu.major >= 10 && std::min(bytes, span) < kProbedBytes) map.opaque[kProbeBit / 64] &= ~(uint64_t{1} << kProbeBit % 64);
 }
 
 CodeForm runnable_form(const std::string& arch, const GpuInfo& gpu) {

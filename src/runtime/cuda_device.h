@@ -26,6 +26,10 @@ std::optional<GpuInfo> find_gpu(std::optional<int> index = std::nullopt);
 /// Has what is queued on `later` from now on wait for what has been queued on `earlier`. The host does not wait.
 void order_streams(int gpu, Stream earlier, Stream later);
 
+/// TMA on Blackwell may probe the 128 KiB after a map's base, and some drivers allow that for tensors that are smaller.
+/// This clears the descriptor's bit for it, as the notes of NVIDIA's driver 595.71.05 ask.
+void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu, EncodedTensorMap& map);
+
 enum class CodeForm : uint8_t { Cubin, Ptx, Neither };
 
 /// Which form of code compiled for `arch` a GPU can run.

@@ -27,6 +27,13 @@ struct Instructions {
   bool tma = false;  // And all that came with it: clusters, the asynchronous proxy, dependent launch.
   bool wgmma = false;
   bool setmaxnreg = false;
+  bool tcgen05 = false;  // And tensor memory.
+  bool tcgen05_integers = false;
+  bool launch_control = false;
+  /// A TMA load can name `.shared::cta`. Without that, ptxas for sm_120 has the driver carry it out.
+  bool local_tma_loads = false;
+  /// TMA reads nothing but the boxes, so a tensor map's base need not be mapped. That lets one map span all ranks.
+  bool unmapped_tma_bases = false;
 };
 
 /// Thresholds that trade one cost against another. None affects a result. The defaults were measured on an H100.
@@ -133,8 +140,11 @@ struct Target {
   Instructions has;
   Tuning tuning;
 
-  /// Of a name such as "sm_90"; throws `CompileError` for one that is not supported.
+  /// Of a name such as "sm_100f"; throws `CompileError` for one that is not supported. A name without a suffix stands
+  /// for the one with `a`, if there is one.
   static const Target& named(std::string_view name);
+  /// The target for the same GPU whose code links with libraries, which are built only for the first of each family.
+  const Target& for_linking() const;
 };
 
 }  // namespace tileweave::target

@@ -12,6 +12,11 @@ constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap&
                ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
 }})";
 
+constexpr const char* kLocalLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {{{}}}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
+}})";
+
 constexpr const char* kMulticast =
     R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, unsigned short ranks, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
@@ -19,11 +24,11 @@ constexpr const char* kMulticast =
 }})";
 
 constexpr const char* kUnfold = R"(TW_INLINE void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier,
-                               int c, int x, int y, int n, unsigned short tap_x, unsigned short tap_y) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
-               "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+                               int c, int x, int y, int n, unsigned short tap_x, unsigned short tap_y) {{
+  asm volatile("cp.async.bulk.tensor.4d.shared::{}.global.im2col.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {{%3, %4, %5, %6}}], [%2], {{%7, %8}};"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(tap_x), "h"(tap_y) : "memory");
-})";
+}})";
 
 constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{{}}}], [%0];"
@@ -116,7 +121,7 @@ Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, 
         layout::row_major_indices({window.size, window.size, nhwc[3]}, cast(kInt32, transfer.column) + corner[1]);
     const auto start = [&](const Expr& position) { return position * window.stride - window.padding; };
     const auto offset = [&](const Expr& position) { return cast(kUInt16, position * window.dilation); };
-    return Block{invoke(at, "tma_load_im2col", kUnfold,
+    return Block{invoke(at, "tma_load_im2col", format(kUnfold, context.target.has.local_tma_loads ? "cta" : "cluster"),
                         {shared_address(transfer.shared, corner), map, barrier, tap[2], start(pixel[2]),
                          start(pixel[1]), pixel[0], offset(tap[1]), offset(tap[0])})};
   });
@@ -128,6 +133,7 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Loc
   if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);
   return for_each_box(transfer, at, context,
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                        if (context.target.has.local_tma_loads) return transfer_box(at, "load", kLocalLoad, {address, map, barrier}, coordinates);
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
                       });
 }

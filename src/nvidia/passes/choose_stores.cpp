@@ -167,7 +167,7 @@ class StoreChooser {
 }  // namespace
 
 void choose_stores(CompilationUnit& unit, const Setup& setup) {
-  if (!setup.target.tuning.prefers_tma || !unit.switches.tma || !unit.switches.insert_barriers) return;
+  if (!prefers_tma(unit.kernel, setup.target) || !unit.switches.tma || !unit.switches.insert_barriers) return;
   StoreChooser chooser(unit, setup.strategy);
   unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit),
                              [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });

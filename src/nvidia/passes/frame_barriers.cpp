@@ -6,6 +6,7 @@
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
+#include "ir/remote_ops.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -13,8 +14,17 @@ namespace {
 using ir::ClusterBarrier;
 using ir::MbarrierOp;
 
+void check_remote_copies(const ir::Kernel& kernel, const target::Target& target) {
+  if (target.has.unmapped_tma_bases) return;
+  ir::walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* copy = stmt.as<ir::TmaCopy>();
+    if (copy == nullptr || !peer_family((copy->is_store() ? copy->dst : copy->src).buffer)) return;
+    throw CompileError(stmt.location(), "TMA cannot reach another rank's tensor on {}", target.arch).help("use T.copy");
+  });
+}
+
 void check_target(const ir::Kernel& kernel, const target::Target& target) {
-  if (target.has.tma) return;
+  if (target.has.tma) return check_remote_copies(kernel, target);
   const auto refuse = [&](const Location& at, std::string_view what) {
     return CompileError(at, "{} needs sm_90 or later, and the target is {}", what, target.arch);
   };

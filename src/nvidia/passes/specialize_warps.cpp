@@ -2,13 +2,14 @@
 #include "ir/visit.h"
 #include "nvidia/passes/find_channels.h"
 #include "passes/sync/partial_waits.h"
+#include "nvidia/passes/tma_transfers.h"
 
 namespace tileweave::nvidia {
 namespace {
 
 bool can_add_producer(const CompilationUnit& unit, const Setup& setup, const Refusal& refuse) {
   const int threads = unit.threads().count;
-  if (!setup.target.tuning.prefers_tma) return false;
+  if (!prefers_tma(unit.kernel, setup.target)) return false;
   if (!unit.switches.warp_specialization || !unit.switches.tma) return refuse("`pass_configs` turns it off");
   if (setup.strategy.producer_threads == 0) return false;
   if (unit.kernel.threads[0] != threads) return refuse("the threads have more than one axis");

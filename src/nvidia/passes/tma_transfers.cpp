@@ -4,6 +4,7 @@
 
 #include "ir/remote_ops.h"
 #include "support/math.h"
+#include "ir/visit.h"
 
 namespace tileweave::nvidia {
 
@@ -177,6 +178,11 @@ std::optional<TmaTransfer> tma_transfer_for(const ir::Unfold& unfold, const Memo
   transfer.row = unfold.row;
   transfer.column = unfold.column;
   return transfer;
+}
+
+bool prefers_tma(const ir::Kernel& kernel, const target::Target& target) {
+  const auto is_remote = [](const ir::Access& access) { return peer_family(access.region.buffer).has_value(); };
+  return target.tuning.prefers_tma && (target.has.unmapped_tma_bases || std::ranges::none_of(effects_of(kernel.body).accesses, is_remote));
 }
 
 TmaTransfer require_tma(const Region& global, const Region& shared, const MemoryLayout& layout,

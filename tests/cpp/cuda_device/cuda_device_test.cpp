@@ -144,6 +144,21 @@ TEST_F(CudaDeviceTest, CodeForOneArchitectureRunsOnNoOther) {
   EXPECT_EQ(runnable_form("sm_89", {.major = 8, .minor = 6}), CodeForm::Neither);
 }
 
+TEST_F(CudaDeviceTest, BlackwellDoesNotProbePastASmallTensor) {
+  const auto probes = [](int major, uint64_t rows, uint64_t stride) {
+    EncodedTensorMap map{};
+    map.opaque[1] = uint64_t{1} << 21;
+    const TensorMapSpec spec{.dtype = kFloat32, .rank = 2, .dims = {256, rows}, .byte_strides = {stride}};
+    stop_reads_past_small_tensor(spec, {.major = major}, map);
+    return map.opaque[1] != 0;
+  };
+  EXPECT_TRUE(probes(10, 128, 1024));
+  EXPECT_FALSE(probes(10, 127, 1024));
+  EXPECT_FALSE(probes(12, 64, 4096));
+  EXPECT_FALSE(probes(10, 128, 16));
+  EXPECT_TRUE(probes(9, 1, 1024));
+}
+
 TEST_F(CudaDeviceTest, AnL2WindowLastsForOneLaunch) {
   launch_.l2_windows = {{0, 0.5F}};
   driver_.persisting_l2 = 100;
