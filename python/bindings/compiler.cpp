@@ -188,7 +188,8 @@ void bind_compiler(nb::module_& module) {
     std::string cubin;
     {
       const nb::gil_scoped_release unlocked;
-      cubin = codegen::compile_nvshmem_bridge(std::string(target::Target::named(arch).for_linking().arch), include_folder);
+      cubin =
+          codegen::compile_nvshmem_bridge(std::string(target::Target::named(arch).for_linking().arch), include_folder);
     }
     return as_bytes(cubin);
   });

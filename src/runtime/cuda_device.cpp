@@ -167,11 +167,11 @@ class CudaDevice final : public Device {
                                        cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
             "encoding an im2col tensor map");
     } else {
-    check(
-        driver().encode_map(&map, map_type(spec.dtype), spec.rank, spec.base, spec.dims.data(),
-                            spec.byte_strides.data(), spec.box.data(), kEveryElement.data(), cuda::MapInterleave::None,
-                            map_swizzle(spec.swizzle_bytes), cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
-        "encoding a tensor map");
+      check(driver().encode_map(&map, map_type(spec.dtype), spec.rank, spec.base, spec.dims.data(),
+                                spec.byte_strides.data(), spec.box.data(), kEveryElement.data(),
+                                cuda::MapInterleave::None, map_swizzle(spec.swizzle_bytes),
+                                cuda::MapPromotion::Bytes128, cuda::MapFill::Zero),
+            "encoding a tensor map");
     }
     stop_reads_past_small_tensor(spec, info_, map);
   }
@@ -418,7 +418,8 @@ void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu,
   }
   uint64_t span = spec.dims[0] * spec.dtype.bytes();
   for (int axis = 1; axis < spec.rank; ++axis) span += (spec.dims[axis] - 1) * spec.byte_strides[axis - 1];
-  if (gpu.major >= 10 && std::min(bytes, span) < kProbedBytes) map.opaque[kProbeBit / 64] &= ~(uint64_t{1} << kProbeBit % 64);
+  if (gpu.major >= 10 && std::min(bytes, span) < kProbedBytes)
+    map.opaque[kProbeBit / 64] &= ~(uint64_t{1} << kProbeBit % 64);
 }
 
 CodeForm runnable_form(const std::string& arch, const GpuInfo& gpu) {

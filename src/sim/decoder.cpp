@@ -18,10 +18,11 @@ bool decode_arithmetic(Decoder& decoder) {
 }
 
 constexpr bool (*kFamilies[])(Decoder&) = {
-    decode_move,           decode_compare,      decode_convert,         decode_memory,  decode_atomic,
-    decode_control,        decode_library_call, decode_warp_collective, decode_barrier, decode_mbarrier,
-    decode_bulk_copy,      decode_async_copy,   decode_matrix_move,     decode_scaled_mma, decode_mma, decode_wgmma, decode_tcgen05, decode_launch_control, decode_wide_float,
-    decode_packed_integer, decode_arithmetic,
+    decode_move,       decode_compare,      decode_convert,         decode_memory,     decode_atomic,
+    decode_control,    decode_library_call, decode_warp_collective, decode_barrier,    decode_mbarrier,
+    decode_bulk_copy,  decode_async_copy,   decode_matrix_move,     decode_scaled_mma, decode_mma,
+    decode_wgmma,      decode_tcgen05,      decode_launch_control,  decode_wide_float, decode_packed_integer,
+    decode_arithmetic,
 };
 
 }  // namespace

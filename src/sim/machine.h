@@ -61,7 +61,17 @@ inline constexpr uint8_t kPoison = 0xff;
 /// No single value shows up in a maximum, a test for zero and a minimum. See check/second_run.h.
 inline constexpr std::array<uint8_t, 3> kSecondPoisons{0x77, 0, 0xf7};
 
-enum class Wait : uint8_t { None, Polling, Lanes, WarpBarrier, Barrier, ClusterBarrier, Mbarrier, Registers, TensorMemory };
+enum class Wait : uint8_t {
+  None,
+  Polling,
+  Lanes,
+  WarpBarrier,
+  Barrier,
+  ClusterBarrier,
+  Mbarrier,
+  Registers,
+  TensorMemory
+};
 
 /// Lanes of a warp that are at the same instruction.
 struct Strand {

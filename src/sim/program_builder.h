@@ -28,7 +28,7 @@ class ProgramBuilder {
     uint64_t address = 0;  // Or the slot of a register.
     bool wide = false;
     bool predicate = false;
-    bool indirect = false;  // A parameter of a routine: the register holds its address in local memory.
+    bool indirect = false;    // A parameter of a routine: the register holds its address in local memory.
     bool has_halves = false;  // A 128-bit register, which is two wide ones.
   };
 

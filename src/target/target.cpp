@@ -12,12 +12,21 @@ constexpr int64_t kMiB = 1024 * kKiB;
 
 constexpr Limits kLarge{.shared_bytes = 227 * kKiB};
 constexpr Limits kSmall{.shared_bytes = 99 * kKiB, .threads_per_sm = 1536, .blocks_per_sm = 24};
-constexpr Instructions kHopper{.fp8_mma = true, .stmatrix = true, .tma = true, .wgmma = true, .setmaxnreg = true, .unmapped_tma_bases = true};
+constexpr Instructions kHopper{
+    .fp8_mma = true, .stmatrix = true, .tma = true, .wgmma = true, .setmaxnreg = true, .unmapped_tma_bases = true};
 
 constexpr Instructions blackwell(bool tcgen05, bool integers) {
-  return {.fp8_mma = true, .stmatrix = true, .tma = true, .setmaxnreg = true, .tcgen05 = tcgen05, .tcgen05_integers = integers, .launch_control = true, .local_tma_loads = true};
+  return {.fp8_mma = true,
+          .stmatrix = true,
+          .tma = true,
+          .setmaxnreg = true,
+          .tcgen05 = tcgen05,
+          .tcgen05_integers = integers,
+          .launch_control = true,
+          .local_tma_loads = true};
 }
-constexpr Instructions kTensorMemory = blackwell(true, true), kFloatTensorMemory = blackwell(true, false), kNoTensorMemory = blackwell(false, false);
+constexpr Instructions kTensorMemory = blackwell(true, true), kFloatTensorMemory = blackwell(true, false),
+                       kNoTensorMemory = blackwell(false, false);
 
 constexpr Peaks kA100{"A100 SXM 80GB", 108, 312, 19.5, 19.5, 2039, 40 * kMiB};
 constexpr Peaks kA40{"A40", 84, 149.7, 37.4, 0.58, 696, 6 * kMiB};
@@ -39,7 +48,12 @@ constexpr auto kTargets = std::to_array<Target>({
     {"sm_100a", 100, kB200, kLarge, kTensorMemory, {.multiprocessors = 148, .prefers_tma = true}},
     {"sm_100f", 100, kB200, kLarge, kFloatTensorMemory, {.multiprocessors = 148, .prefers_tma = true}},
     {"sm_103a", 103, kB300, kLarge, kFloatTensorMemory, {.multiprocessors = 148, .prefers_tma = true}},
-    {"sm_110a", 110, kThor, {.shared_bytes = 227 * kKiB, .threads_per_sm = 1536, .blocks_per_sm = 24}, kTensorMemory, {.multiprocessors = 20, .prefers_tma = true}},
+    {"sm_110a",
+     110,
+     kThor,
+     {.shared_bytes = 227 * kKiB, .threads_per_sm = 1536, .blocks_per_sm = 24},
+     kTensorMemory,
+     {.multiprocessors = 20, .prefers_tma = true}},
     {"sm_120a", 120, kRtxPro, kSmall, kNoTensorMemory, {.multiprocessors = 188, .prefers_tma = true}},
     {"sm_120f", 120, kRtxPro, kSmall, kNoTensorMemory, {.multiprocessors = 188, .prefers_tma = true}},
     {"sm_121a", 121, kGB10, kSmall, kNoTensorMemory, {.multiprocessors = 48, .prefers_tma = true}},

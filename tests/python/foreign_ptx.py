@@ -79,5 +79,10 @@ def run(function, *values, grid=(1, 1), capability=100, options=(), expect=(), *
     _simulation.current()
     blocks = metadata.num_ctas
     _core.RawKernel(metadata.name, f"sm_{capability}a", ptx, b"", True).launch(
-        arrays, arguments, (grid[0] * blocks, grid[1], 1), (32 * metadata.num_warps, 1, 1), (blocks, 1, 1), metadata.shared
+        arrays,
+        arguments,
+        (grid[0] * blocks, grid[1], 1),
+        (32 * metadata.num_warps, 1, 1),
+        (blocks, 1, 1),
+        metadata.shared,
     )

@@ -36,7 +36,9 @@ def chain(A, B, C, M: tl.constexpr):
 
 
 @triton.jit
-def scaled(A, B, SA, SB, C, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, TYPES: tl.constexpr, GROUP: tl.constexpr):
+def scaled(
+    A, B, SA, SB, C, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, TYPES: tl.constexpr, GROUP: tl.constexpr
+):
     KA: tl.constexpr = K // 2 if TYPES[0] == "e2m1" else K
     KB: tl.constexpr = K // 2 if TYPES[1] == "e2m1" else K
     a, b = tl.load(tile(A, M, KA, KA, 1)), tl.load(tile(B, KB, N, 1, KB))

@@ -3,10 +3,10 @@
 #include "analysis/manual.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
+#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
-#include "ir/remote_ops.h"
 
 namespace tileweave::nvidia {
 namespace {

@@ -1,8 +1,8 @@
 #include "analysis/manual.h"
 #include "ir/visit.h"
 #include "nvidia/passes/find_channels.h"
-#include "passes/sync/partial_waits.h"
 #include "nvidia/passes/tma_transfers.h"
+#include "passes/sync/partial_waits.h"
 
 namespace tileweave::nvidia {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/remote_ops.h"
-#include "support/math.h"
 #include "ir/visit.h"
+#include "support/math.h"
 
 namespace tileweave::nvidia {
 
@@ -182,7 +182,8 @@ std::optional<TmaTransfer> tma_transfer_for(const ir::Unfold& unfold, const Memo
 
 bool prefers_tma(const ir::Kernel& kernel, const target::Target& target) {
   const auto is_remote = [](const ir::Access& access) { return peer_family(access.region.buffer).has_value(); };
-  return target.tuning.prefers_tma && (target.has.unmapped_tma_bases || std::ranges::none_of(effects_of(kernel.body).accesses, is_remote));
+  return target.tuning.prefers_tma &&
+         (target.has.unmapped_tma_bases || std::ranges::none_of(effects_of(kernel.body).accesses, is_remote));
 }
 
 TmaTransfer require_tma(const Region& global, const Region& shared, const MemoryLayout& layout,

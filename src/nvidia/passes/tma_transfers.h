@@ -5,7 +5,8 @@
 
 namespace tileweave::nvidia {
 
-/// Whether the kernel's plain copies may become TMA transfers. On Blackwell, those of a kernel that reaches other ranks' tensors do not.
+/// Whether the kernel's plain copies may become TMA transfers. On Blackwell, those of a kernel that reaches other
+/// ranks' tensors do not.
 bool prefers_tma(const ir::Kernel& kernel, const target::Target& target);
 
 /// The copy between `global` and `shared` as TMA transfers, if TMA can do it. What that takes for granted about the

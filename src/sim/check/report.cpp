@@ -201,7 +201,8 @@ void report_out_of_bounds(const Warp& warp, int lane, const Request& request) {
 }
 
 void report_outside_shared_buffer(const Warp& warp, int lane, const Request& request, int64_t offset, uint32_t bytes) {
-  const Extent buffer = nearest_buffer(warp.launch, Space::Shared, request.address & kSharedOffsetMask, warp.pc).value_or(Extent{"?"});
+  const Extent buffer =
+      nearest_buffer(warp.launch, Space::Shared, request.address & kSharedOffsetMask, warp.pc).value_or(Extent{"?"});
   fail_at(warp, lane_bit(lane),
           format("out of bounds: {} at byte {} of `{}`, which has {} bytes", request_text(request), offset, buffer.name,
                  bytes));

@@ -100,8 +100,10 @@ void report_uninitialized(const Warp& warp, int lane, const UninitializedRead& o
                  use, warp.cluster.unwritten_buffers.at(origin.address), site_text(launch, read.pc));
       break;
     case UninitializedRead::Source::TensorMemory:
-      report = format("uninitialised tensor memory reaches {}: lane {}, column {} was never written, or was computed from memory that was not{}", use,
-                      origin.address >> 16, origin.address & 0xffff, party_text(launch, "read", read));
+      report = format(
+          "uninitialised tensor memory reaches {}: lane {}, column {} was never written, or was computed from memory "
+          "that was not{}",
+          use, origin.address >> 16, origin.address & 0xffff, party_text(launch, "read", read));
       break;
     case UninitializedRead::Source::AbsentLane:
       report = format("an undefined value reaches {}: a shuffle has read lane {}, which took no part in it{}", use,

@@ -14,7 +14,18 @@ namespace tileweave::sim {
 class Timeline;
 
 /// What performs an access. Those from `Wgmma` on go through the asynchronous proxy.
-enum class Unit : uint8_t { Thread, Allocation, Mbarrier, AsyncCopy, Transfer, Wgmma, BulkLoad, BulkStore, TensorCore, Cancel };
+enum class Unit : uint8_t {
+  Thread,
+  Allocation,
+  Mbarrier,
+  AsyncCopy,
+  Transfer,
+  Wgmma,
+  BulkLoad,
+  BulkStore,
+  TensorCore,
+  Cancel
+};
 
 /// One instruction's use of memory. An asynchronous one bears the time at which it will be known to be complete, so it
 /// holds its memory from its issue until that time is observed.

@@ -22,11 +22,14 @@ std::string_view action_of(const TensorUse& use) {
   }
 }
 
-std::string_view missing_step(const TensorUse& earlier, bool issue_is_known) {
+std::string_view missing_step(const TensorUse& earlier, const TensorUse& later, bool issue_is_known) {
   if (is_pipelined(earlier)) {
-    return "the first is asynchronous: the thread that issues it must then run tcgen05.commit, and the second must wait "
+    return "the first is asynchronous: the thread that issues it must then run tcgen05.commit, and the second must "
+           "wait "
            "for that mbarrier";
   }
+  if (!issue_is_known && earlier.kind == Kind::Load && is_pipelined(later))
+    return "no barrier orders them; to get the result of the second, the first must wait for its tcgen05.commit";
   if (!issue_is_known) return "no barrier orders them";
   return earlier.kind == Kind::Load
              ? "the first is asynchronous, and its warp needs a tcgen05.wait::ld before the cells are handed on"
@@ -36,9 +39,9 @@ std::string_view missing_step(const TensorUse& earlier, bool issue_is_known) {
 }  // namespace
 
 TensorRecorder::TensorRecorder(Warp& warp, Mask lanes, Kind kind, uint64_t accumulator)
-    : warp_(warp),
-      lanes_(lanes),
-      use_{kind, access_by(warp, lanes), warp.party, warp.clock.time_of(warp.party), 0, accumulator} {
+    : warp_(warp), lanes_(lanes), use_{kind,       access_by(warp, lanes),
+                                       warp.party, warp.clock.time_of(warp.party),
+                                       0,          accumulator} {
   if (is_pipelined(use_)) {
     AsyncQueue& queue = warp.copy_queues(first_lane(lanes)).tensor_core.used_in(warp.cluster);
     use_.access.party = queue.party;
@@ -103,8 +106,9 @@ void TensorRecorder::check(const TensorUse& earlier, TensorAddress at) {
                   true);
   }
   if (!is_complete) {
-    const bool is_freed_under_load = (earlier.kind == Kind::Load && use_.kind == Kind::Free) || earlier.kind == Kind::Free;
-    return report(earlier, at, missing_step(earlier, issue_is_known), is_freed_under_load);
+    const bool is_freed_under_load =
+        (earlier.kind == Kind::Load && use_.kind == Kind::Free) || earlier.kind == Kind::Free;
+    return report(earlier, at, missing_step(earlier, use_, issue_is_known), is_freed_under_load);
   }
   if (use_.kind == Kind::Free || (earlier.issuer == warp_.party && !is_pipelined(earlier))) return;
   if (!is_pipelined(earlier) && access.time > warp_.clock.time_of(earlier.fence)) {
@@ -118,9 +122,9 @@ void TensorRecorder::report(const TensorUse& earlier, TensorAddress at, std::str
   Launch& launch = warp_.launch;
   const std::pair sites{launch.program.code[earlier.access.pc].site, launch.program.code[use_.access.pc].site};
   if (is_warning && launch.output.warnings.contains(sites)) return;
-  const std::string text = format("{}race on tensor memory at lane {}, column {}{}{}\n  {}", is_warning ? "possible " : "",
-                                  at.lane, at.column, party_text(launch, action_of(earlier), earlier.access),
-                                  party_text(launch, action_of(use_), use_.access), advice);
+  const std::string text = format(
+      "{}race on tensor memory at lane {}, column {}{}{}\n  {}", is_warning ? "possible " : "", at.lane, at.column,
+      party_text(launch, action_of(earlier), earlier.access), party_text(launch, action_of(use_), use_.access), advice);
   if (!is_warning) fail(launch, text);
   launch.output.warnings[sites] = signed_report(launch, text);
 }
@@ -136,8 +140,9 @@ void check_tensor_memory_is_free(const Block& block) {
   if (!block.tensor_memory || block.tensor_memory->allocations.empty()) return;
   const Launch& launch = block.cluster.launch;
   const TensorMemory::Allocation& kept = block.tensor_memory->allocations.begin()->second;
-  fail(launch, format("invalid exit: {} still has {} columns of tensor memory{}\n  tcgen05.dealloc must free them first",
-                      block_text(launch, block.index), kept.columns, party_text(launch, "allocated", kept.access)));
+  fail(launch,
+       format("invalid exit: {} still has {} columns of tensor memory{}\n  tcgen05.dealloc must free them first",
+              block_text(launch, block.index), kept.columns, party_text(launch, "allocated", kept.access)));
 }
 
 }  // namespace tileweave::sim

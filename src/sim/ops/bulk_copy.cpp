@@ -47,7 +47,9 @@ struct Box {
   }
 };
 
-uint32_t coordinates_of(const Instruction& instruction) { return instruction.mode == kFourRows ? 5 : instruction.count; }
+uint32_t coordinates_of(const Instruction& instruction) {
+  return instruction.mode == kFourRows ? 5 : instruction.count;
+}
 
 Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores) {
   const Place stored =
@@ -69,7 +71,8 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
   }
 
   const bool lists_rows = instruction.mode == kFourRows;
-  if (lists_rows && map->box[1] != 1) refuse(format("its box has {} rows, and a gather or scatter needs 1", map->box[1]));
+  if (lists_rows && map->box[1] != 1)
+    refuse(format("its box has {} rows, and a gather or scatter needs 1", map->box[1]));
 
   std::array<int32_t, 5> corner{};
   for (uint32_t axis = 0; axis < coordinates_of(instruction); ++axis) {
@@ -84,8 +87,9 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
   box.rows.resize(lists_rows ? 4 : map->box_rows());
   for (uint32_t i = 0; i < box.rows.size(); ++i) {
     const auto tap = [&](size_t axis) { return warp.get32(instruction.inputs[6 + axis], lane) & 0xffff; };
-    const std::optional<BoxRow> found =
-        unfolds ? pixel_row(*map, corner, {tap(0), tap(1)}, i) : lists_rows ? box_row(*map, {corner[0], corner[1 + i]}, 0) : box_row(*map, corner, i);
+    const std::optional<BoxRow> found = unfolds      ? pixel_row(*map, corner, {tap(0), tap(1)}, i)
+                                        : lists_rows ? box_row(*map, {corner[0], corner[1 + i]}, 0)
+                                                     : box_row(*map, corner, i);
     if (!found) refuse(format("pixel ({}, {}) is not one that it steps through", corner[1], corner[2]));
     const BoxRow row = found.value_or(BoxRow());
     if (row.begin == row.end) continue;
@@ -155,7 +159,9 @@ void start_load(Warp& warp, int lane, const Box& box, uint64_t destination, uint
   AccessRecorder use = mbarrier_use(warp, lane_bit(lane));
   Mbarrier& mbarrier = mbarrier_at(warp, lane, Space::Shared, mbarrier_address, use);
   if ((mbarrier.address ^ shared.address) >> kRankShift > (in_pair ? 1 : 0)) {
-    fail_at(warp, lane_bit(lane), format("invalid mbarrier: a copy must signal one in the {} that it writes to", in_pair ? "pair of blocks" : "block"));
+    fail_at(warp, lane_bit(lane),
+            format("invalid mbarrier: a copy must signal one in the {} that it writes to",
+                   in_pair ? "pair of blocks" : "block"));
   }
   const auto recorder = [&](bool writes) {
     return AccessRecorder(warp, lane_bit(lane), writes, Scope::None, Unit::BulkLoad).by(mbarrier.party, mbarrier.time);
@@ -184,7 +190,8 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
     // Each pair is signalled in its even or its odd block, whichever the address names.
     const auto member = static_cast<int>(rank_named_by(mbarrier, warp.block.rank) % 2);
     for (const int rank : LanesOf{ranks})
-      start_load(warp, lane, box, in_block(rank, destination), in_block(in_pair ? rank / 2 * 2 + member : rank, mbarrier), in_pair);
+      start_load(warp, lane, box, in_block(rank, destination),
+                 in_block(in_pair ? rank / 2 * 2 + member : rank, mbarrier), in_pair);
   }
 }
 

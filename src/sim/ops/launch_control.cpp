@@ -87,7 +87,8 @@ bool decode_launch_control(Decoder& decoder) {
   decoder.require(decoder.take("query_cancel"));
   const bool gives_all = decoder.take("get_first_ctaid") && decoder.take("v4");
   if (!gives_all)
-    instruction.mode = decoder.take_one({"get_first_ctaid::x", "get_first_ctaid::y", "get_first_ctaid::z", "is_canceled"});
+    instruction.mode =
+        decoder.take_one({"get_first_ctaid::x", "get_first_ctaid::y", "get_first_ctaid::z", "is_canceled"});
   decoder.require(decoder.take(instruction.mode == 3 ? "pred" : "b32"));
   instruction.run = query;
   decoder.outputs(gives_all ? 4 : 1);

@@ -41,7 +41,8 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   // `threads` of each four hold the factors of an operand.
   const auto factor = [&](size_t first, uint32_t row, uint32_t threads, uint32_t k) {
     if (form.factors == 0) return 1.0;
-    const uint32_t byte = warp.get32(inputs[first + 1], 0) & 0xffff, selector = warp.get32(inputs[first + 2], 0) & 0xffff;
+    const uint32_t byte = warp.get32(inputs[first + 1], 0) & 0xffff,
+                   selector = warp.get32(inputs[first + 2], 0) & 0xffff;
     if (byte % form.factors != 0 || byte >= 4 || selector >= 4 / threads)
       fail_at(warp, lanes, "invalid matrix instruction: it selects a byte or a thread that holds no factors");
     const uint32_t word = warp.get32(inputs[first], static_cast<int>(row % 8 * 4 + selector * threads + row / 8));

@@ -150,7 +150,9 @@ void decode_allocation(Decoder& decoder) {
 }  // namespace
 
 MatrixDescriptor tensor_descriptor(const Warp& warp, int lane, uint64_t bits) {
-  const auto refuse = [&](const std::string& reason) { fail_at(warp, lane_bit(lane), "invalid descriptor: " + reason); };
+  const auto refuse = [&](const std::string& reason) {
+    fail_at(warp, lane_bit(lane), "invalid descriptor: " + reason);
+  };
   const uint64_t swizzle = bits >> 61;
   if ((bits >> 46 & 7) != 1) refuse("for tcgen05, bits 46 to 48 must hold 1");
   if ((bits >> 52 & 1) != 0) refuse("the simulator does not support a leading address, which bit 52 asks for");

@@ -35,7 +35,8 @@ class FormReader {
     form_.b = read_operand("B", 1);
     form_.negates = field(13, 1) != field(14, 1);
     form_.saturates = field(3, 1) != 0;
-    require(modifiers_.kind == I8 ? field(13, 2) == 0 : !form_.saturates, "only integers saturate, and only floats negate");
+    require(modifiers_.kind == I8 ? field(13, 2) == 0 : !form_.saturates,
+            "only integers saturate, and only floats negate");
     form_.depth = modifiers_.kind >= MxF4 ? 64 : modifiers_.kind == Tf32 ? 8 : modifiers_.kind == F16 ? 16 : 32;
     modifiers_.is_scaled() ? read_factors() : read_result();
     read_shape();

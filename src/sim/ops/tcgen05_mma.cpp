@@ -15,7 +15,18 @@ namespace tileweave::sim {
 namespace {
 
 /// The inputs. `ZeroColumns` is the mask of `.ws`; the old D is divided by 2 to the power of `Shift`.
-enum Input : uint8_t { D, A, B, Descriptor, FactorsOfA, FactorsOfB, DisabledLanes, Accumulates = DisabledLanes + 8, Shift, ZeroColumns };
+enum Input : uint8_t {
+  D,
+  A,
+  B,
+  Descriptor,
+  FactorsOfA,
+  FactorsOfB,
+  DisabledLanes,
+  Accumulates = DisabledLanes + 8,
+  Shift,
+  ZeroColumns
+};
 
 constexpr uint32_t kUnit = MatrixDescriptor::kUnit, kDepthBytes = 32, kDepthCells = kDepthBytes / 4;
 
@@ -164,7 +175,8 @@ class Product {
     const uint32_t first_byte = (index == FactorsOfA ? form_.a : form_.b).first_factor;
     for (size_t run = 0; run < 2; ++run) {
       for (uint32_t row = first; row < first + count; ++row) {
-        const uint32_t cell = (run == 0 ? memory.cells : memory.second_cells)[base.lane + row % 32][base.column + row / 32];
+        const uint32_t cell =
+            (run == 0 ? memory.cells : memory.second_cells)[base.lane + row % 32][base.column + row / 32];
         Factors& factors = runs[run].emplace_back();
         for (uint32_t i = 0; i < form_.factors; ++i)
           factors[i] = decode_factor(cell >> 8 * (first_byte + i), form_.factors_are_powers);
@@ -211,7 +223,8 @@ class Product {
       for (uint32_t n = 0; n < width; ++n)
         cells[n] = std::bit_cast<uint32_t>(std::bit_cast<float>(cells[n] & kept) * scale + sign * sums[n]);
     } else if (form_.result.is_float()) {
-      for (uint32_t n = 0; n < width; ++n) cells[n] = float_to_half(half_to_float(cells[n] & kept) * scale + sign * sums[n]);
+      for (uint32_t n = 0; n < width; ++n)
+        cells[n] = float_to_half(half_to_float(cells[n] & kept) * scale + sign * sums[n]);
     } else {
       for (uint32_t n = 0; n < width; ++n) {
         const int64_t sum = static_cast<int32_t>(cells[n] & kept) + static_cast<int64_t>(sums[n]);
@@ -271,7 +284,7 @@ void decode_tensor_product(Decoder& decoder) {
   const int64_t shift = decoder.has_operand() && !modifiers.weight_stationary ? decoder.immediate() : 0;
   decoder.require(shift == 0 || (shift > 0 && shift < 16 && modifiers.kind <= ProductKind::Tf32));
   decoder.input_constant(shift);
-  modifiers.weight_stationary && decoder.has_operand() ? decoder.input(kB64) : decoder.input_constant(0);
+  modifiers.weight_stationary&& decoder.has_operand() ? decoder.input(kB64) : decoder.input_constant(0);
   instruction.run = multiply;
   instruction.mode = std::bit_cast<uint32_t>(modifiers);
 }

@@ -38,8 +38,10 @@ void for_each_cell(Warp& warp, const Instruction& instruction, Mask lanes, bool 
       fail_at(warp, lane_bit(lane), "invalid address: a warp's threads name different places in tensor memory");
   }
   const auto shape = static_cast<Shape>(instruction.mode);
-  const TensorAddress base = TensorAddress::of(address);
+  TensorAddress base = TensorAddress::of(address);
   const uint32_t height = shape == Shape::Lanes32 ? 32 : 16, own = warp.index % 4 * kWarpSize;
+  // TileLang counts lanes from the warp's own first one, which the hardware must therefore allow.
+  if (base.lane < kWarpSize) base.lane += own;
   if (base.lane - own >= kWarpSize || base.lane % height != 0) {
     fail_at(warp, lanes,
             format("out of bounds: warp {} reaches lanes {} to {} of tensor memory, in groups of {}, and names lane {}",

@@ -7,9 +7,10 @@ import tileweave
 
 pytest.importorskip("triton", minversion="3.9")
 
+from triton.experimental.gluon.language import NVMMASharedLayout
+
 import triton_kernels as kernels
 from foreign_ptx import Described, run
-from triton.experimental.gluon.language import NVMMASharedLayout
 
 # Triton writes no tcgen05.fence.
 pytestmark = pytest.mark.filterwarnings("ignore:possible race on tensor memory")

@@ -44,6 +44,12 @@ def talker(mine: T.Tensor((64,), "int32"), inbox: T.Tensor((64,), "int32"), flag
         T.barrier_all_block()
 
 
+@pytest.mark.parametrize("arch", ["sm_100", "sm_103", "sm_120", "sm_121"])
+def test_a_kernel_links_for_blackwell(installation, arch):
+    recipe = tileweave.compile(talker, target=f"cuda -arch={arch}")._program.recipe
+    assert b"nvshmem" in recipe.varied(shmem_library=True, nvshmem=installation).make()[0].cubin
+
+
 def test_a_kernel_links_without_a_gpu_and_is_cached_by_the_version(installation):
     recipe = tileweave.compile(talker, target="cuda -arch=sm_90")._program.recipe
     linked = recipe.varied(shmem_library=True, nvshmem=installation)

@@ -51,7 +51,8 @@ def test_other_architectures_assemble_with_tensor_cores(arch, dtype):
     case = dataclasses.replace(HALF_GEMM, a=dtype, transpose_b=True)
     kernel = tileweave.compile(case.function(), -1, target=f"cuda -arch={arch}")
     assert arch in kernel._compiler_log
-    assert uses(kernel, "mma.sync") and uses(kernel, "cp.async.cg")
+    assert uses(kernel, "mma.sync")
+    assert uses(kernel, "cp.async.cg" if arch.startswith("sm_8") else "cp.async.bulk.tensor")
 
 
 def test_stages_give_way_when_shared_memory_is_short(target, device):
