@@ -9,6 +9,7 @@
 #include "frontend/ops/fragment_places.h"
 #include "frontend/ops/manual.h"
 #include "frontend/ops/matrix.h"
+#include "ir_tensor_memory.h"
 
 // The builder's methods for clusters, and for kernels that are scheduled by hand.
 namespace tileweave::python {
@@ -60,6 +61,7 @@ void bind_matrix_instructions(nb::module_& module) {
 void bind_manual_scheduling(nb::module_& module) {
   bind_enumerations(module);
   bind_matrix_instructions(module);
+  bind_tensor_memory(module);
   nb::borrow<nb::class_<Builder>>(nb::type<Builder>())
       .def("allocate_mbarriers", &allocate_mbarriers)
       .def("use_mbarrier", &use_mbarrier)

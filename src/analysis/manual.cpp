@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/unfold.h"
@@ -37,7 +39,10 @@ std::set<Buffer> manually_timed_buffers(const Block& body) {
   };
   ir::walk(body, [&](const Stmt& stmt) {
     if (const auto* copy = stmt.as<ir::PeerCopy>(); copy != nullptr && !copy->in_bulk) return add(copy->dst.buffer);
-    if (!is_any<ir::MbarrierInit, ir::TmaCopy, ir::PeerCopy, ir::AsyncTileCopy, ir::AsyncRunCopy>(stmt)) return;
+    if (!is_any<ir::MbarrierInit, ir::TmaCopy, ir::PeerCopy, ir::AsyncTileCopy, ir::AsyncRunCopy,
+                ir::TensorMemoryAllocation, ir::TensorMemoryMove, ir::TensorMemoryGemm, ir::FactorCopy,
+                ir::CancelCluster>(stmt))
+      return;
     for (const Buffer& buffer : ir::buffers_of({stmt})) add(buffer);
   });
   return found;
@@ -46,6 +51,8 @@ std::set<Buffer> manually_timed_buffers(const Block& body) {
 bool reaches_peer(const Stmt& stmt) {
   if (const auto* op = stmt.as<ir::MbarrierOp>()) return static_cast<bool>(op->block);
   if (const auto* copy = stmt.as<ir::TmaCopy>()) return copy->cluster_mask != 0;
+  if (const auto* allocation = stmt.as<ir::TensorMemoryAllocation>()) return allocation->paired && !allocation->address;
+  if (const auto* cancel = stmt.as<ir::CancelCluster>()) return cancel->multicast;
   return stmt.is<ir::PeerCopy>();
 }
 
@@ -62,6 +69,8 @@ bool synchronizes_beyond_cluster(const Block& block) {
 bool admits_producer(const Block& body, const Refusal& refuse) {
   if (contains(body, is_any<ir::RegisterRequest, ir::ExternCall, ir::SyncGrid>))
     return refuse("the kernel asks for registers, calls extern code or has a grid barrier");
+  if (contains(body, is_any<ir::TensorMemoryAllocation, ir::CancelCluster>))
+    return refuse("the kernel uses tensor memory or cluster launch control");
   if (synchronizes_beyond_cluster(body) && contains(body, is_any<ir::ClusterBarrier>))
     return refuse("the kernel has cluster barriers, and waits or signals beyond its cluster");
   for (auto stmt = body.begin(); stmt != body.end(); ++stmt) {

@@ -22,6 +22,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
     {"check-uniformity", passes::check_uniformity},
     {"fold-conditions", passes::fold_conditions},
+    {"place-tensor-memory", nvidia::place_tensor_memory},  // From here on, every fragment is in registers.
     {"drop-leading-wait", passes::drop_leading_wait},
     {"recognize-copies", passes::recognize_copies},
     {"drop-dead-copies", passes::drop_dead_copies},

@@ -4,11 +4,13 @@
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/expr_reader.h"
+#include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
 #include "ir/matrix_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/syntax.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/unfold.h"
@@ -23,8 +25,10 @@ StatementKinds own_kinds() {
                          Yield, AnnotateMemory, AnnotateThreads, DeclareReducer, DeclareStatic, ReducerStep,          //
                          Wait, Fence, Transfer, BlocksBarrier,                                                        //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
-                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,    //
-                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                         //
+                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
+                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
+                         TensorMemoryInit, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence, TensorMemoryAllocation,
+                         TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery,           //
                          AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }

@@ -3,6 +3,7 @@
 #include "ir/control.h"
 #include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/runs.h"
+#include "nvidia/lower/tcgen05.h"
 #include "nvidia/lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -57,6 +58,8 @@ std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context
     return Block{op->grows ? counted(at, "raise_registers", "setmaxnreg.inc.sync.aligned.u32", op->registers)
                            : counted(at, "lower_registers", "setmaxnreg.dec.sync.aligned.u32", op->registers)};
   }
+  if (auto lowered = lower_tensor_memory_op(stmt, site, context)) return lowered;
+  if (auto lowered = lower_launch_control(stmt)) return lowered;
   if (!stmt.is<ir::AsyncProxyFence>()) return lower_matrix_op(stmt, context);
   return context.target.has.tma ? lower_synchronization({at, nvidia::ProxyFence{}}, site, context) : Block();
 }

@@ -1,6 +1,7 @@
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/tcgen05.h"
 
 namespace tileweave::lower {
 namespace {
@@ -15,6 +16,12 @@ constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap&
 constexpr const char* kLocalLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {{{}}}], [%2];"
                ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
+}})";
+
+/// Bit 24 of a shared address tells the blocks of a pair apart.
+constexpr const char* kPairLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
+  asm volatile("cp.async.bulk.tensor.{}d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {{{}}}], [%2];" ::"r"(to), "l"(&map), "r"(barrier & ~(1u << 24)), {} : "memory");
 }})";
 
 constexpr const char* kMulticast =
@@ -133,17 +140,23 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Loc
   if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);
   return for_each_box(transfer, at, context,
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
-                        if (context.target.has.local_tma_loads) return transfer_box(at, "load", kLocalLoad, {address, map, barrier}, coordinates);
+                        if (context.target.has.local_tma_loads)
+                          return transfer_box(at, "load", kLocalLoad, {address, map, barrier}, coordinates);
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
                       });
 }
 
 Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Context& context) {
   const ir::TmaCopy& copy = *boxed.copy.front().as<ir::TmaCopy>();
-  if (!copy.is_store() && copy.cluster_mask == 0)
+  const bool is_common = !copy.is_store() && is_common_to_pair(copy.barrier.buffer, context.unit.kernel);
+  if (is_common && copy.cluster_mask != 0)
+    throw CompileError(at, "a load that reports to the first block of a pair cannot be a multicast");
+  if (!copy.is_store() && copy.cluster_mask == 0 && !is_common)
     return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), at, context);
   const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
     if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
+    if (is_common)
+      return transfer_box(at, "pair_load", kPairLoad, {address, map, shared_address_of(copy.barrier)}, coordinates);
     const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
     return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
                         coordinates);

@@ -1,21 +1,15 @@
 #include <algorithm>
-#include <bit>
 
 #include "ir/control.h"
 #include "nvidia/lower/manual.h"
 #include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/operations.h"
+#include "nvidia/lower/shared_operand.h"
 
 namespace tileweave::lower {
 namespace {
 
 using nvidia::GemmTiling;
-
-constexpr const char* kDescriptor = R"(template <unsigned kLeadingBytes, unsigned kStrideBytes, unsigned kSwizzleMode>
-TW_INLINE unsigned long long wgmma_descriptor(unsigned address) {
-  const unsigned low = (address & 0x3ffff) >> 4 | kLeadingBytes >> 4 << 16;
-  return (unsigned long long)(kStrideBytes >> 4 | kSwizzleMode << 30) << 32 | low;
-})";
 
 constexpr const char* kWait = R"(template <int kPending>
 TW_INLINE void wgmma_wait() {
@@ -65,41 +59,6 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
       from_registers ? operand_bindings("r", "a", 4) : "\"l\"(a)", if_sparse(", \"r\"(metadata)"));
   return invoke(at, name, definition, std::move(args));
 }
-
-/// The descriptors of one team's part of a shared operand. A line is a row of A or a column of B.
-class SharedOperand {
- public:
-  SharedOperand(Region region, bool k_is_last, Expr first_line, const Context& context)
-      : region_(std::move(region)),
-        layout_(context.unit.memory_layout(region_.buffer)),
-        k_is_last_(k_is_last),
-        first_line_(std::move(first_line)),
-        base_(ir::make_var(region_.buffer->name + "_descriptor", kUInt64)) {}
-
-  Stmt define(const Location& at) const {
-    const int64_t width = layout_.swizzle_bytes();
-    const int64_t panel_bytes = constants_of(region_.buffer->shape)[region_.axes[0]] * width;
-    const int64_t mode = 8 - std::countr_zero(static_cast<uint64_t>(width));  // 1, 2 and 3 for 128, 64 and 32 bytes.
-    return invoke(at, "wgmma_descriptor", kDescriptor, {shared_address(region_.buffer, corner(0, 0))},
-                  {k_is_last_ ? 0 : panel_bytes, 8 * width, mode}, base_);
-  }
-
-  Expr descriptor(const Expr& line, const Expr& depth) const {
-    const Expr distance = layout_.offset(corner(line, depth)) - layout_.offset(corner(0, 0));
-    return Expr(base_) + cast(kUInt64, distance / (16 / region_.buffer->dtype.bytes()));
-  }
-
- private:
-  std::vector<Expr> corner(const Expr& line, const Expr& depth) const {
-    return k_is_last_ ? region_.indices({first_line_ + line, depth}) : region_.indices({depth, first_line_ + line});
-  }
-
-  Region region_;
-  layout::MemoryLayout layout_;
-  bool k_is_last_;
-  Expr first_line_;
-  ir::Var base_;
-};
 
 /// The fragment as whole words, made before the fence: the assembler serialises wgmmas whose inputs change after it.
 Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {

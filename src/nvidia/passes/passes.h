@@ -23,6 +23,10 @@ void frame_barriers(CompilationUnit& unit, const Setup& setup);
 /// Drops the author's waits for gemms where the compiler pipelines the loads, and so must place them itself.
 void settle_gemm_waits(CompilationUnit& unit, const Setup& setup);
 
+/// Gives each tile of tensor memory its columns, allocates them around the body, and has copies and gemms name them by
+/// address. Refuses any other use, and Blackwell's operations on a target that lacks them.
+void place_tensor_memory(CompilationUnit& unit, const Setup& setup);
+
 /// Chooses instructions for the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
 

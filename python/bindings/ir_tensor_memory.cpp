@@ -1,0 +1,34 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "dtype_caster.h"
+#include "frontend/ops/tensor_memory.h"
+#include "ir_tensor_memory.h"
+
+namespace tileweave::python {
+
+void bind_tensor_memory(nanobind::module_& module) {
+  namespace nb = nanobind;
+  using namespace frontend;  // NOLINT(google-build-using-namespace)
+  nb::enum_<CancelQuery::Kind>(module, "CancelQuery")
+      .value("X", CancelQuery::Kind::X)
+      .value("Y", CancelQuery::Kind::Y)
+      .value("Z", CancelQuery::Kind::Z)
+      .value("SUCCEEDED", CancelQuery::Kind::Succeeded);
+  nb::class_<BlockScales>(module, "BlockScales").def(nb::init<Operand, Operand, Expr, int, int>());
+  module.def("storage_of", &storage_of);
+  nb::borrow<nb::class_<Builder>>(nb::type<Builder>())
+      .def("allocate_tensor_memory", &allocate_tensor_memory)
+      .def("start_gemm", &start_gemm, nb::arg("a"), nb::arg("b"), nb::arg("c"), nb::arg("options"),
+           nb::arg("barrier").none(), nb::arg("paired"), nb::arg("scales").none())
+      .def("commit_gemms", &commit_gemms)
+      .def("fence_tensor_memory", [](Builder& b, bool after) { b.emit(TensorMemoryFence{after}); })
+      .def("transpose_factors", &transpose_factors)
+      .def("copy_factors", &copy_factors)
+      .def("cancel_cluster", &cancel_cluster)
+      .def("query_cancellation", &query_cancellation);
+}
+
+}  // namespace tileweave::python

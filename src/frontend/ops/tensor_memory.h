@@ -1,0 +1,32 @@
+#pragma once
+
+#include "frontend/ops/gemm.h"
+#include "ir/launch_control_ops.h"
+#include "ir/tensor_memory_ops.h"
+
+/// Blackwell's own operations: tensor memory and its gemms, and cluster launch control.
+namespace tileweave::frontend {
+
+Buffer allocate_tensor_memory(Builder& b, const std::vector<Expr>& shape, DType dtype);
+
+struct BlockScales {
+  Operand a, b;
+  Expr first;
+  int a_granularity = 0, b_granularity = 0;
+};
+
+/// Starts `c += a @ b`, and has `barrier`, if any, get one arrival when it is complete. Of a pair, the first block
+/// does.
+void start_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options,
+                const std::optional<Operand>& barrier, bool paired, const std::optional<BlockScales>& scales);
+/// That arrival alone, from one thread, or from one of each warp.
+void commit_gemms(Builder& b, const Operand& barrier, bool paired, bool each_warp);
+
+/// One warp moves word `32 i + l` of each chunk of block scales to `4 l + i`, which is how `copy_factors` takes them.
+void transpose_factors(Builder& b, const Operand& words);
+void copy_factors(Builder& b, const Operand& src, const Operand& dst, const Expr& column, bool paired);
+
+void cancel_cluster(Builder& b, const Operand& answer, const Operand& barrier, bool multicast);
+Expr query_cancellation(Builder& b, const Operand& answer, CancelQuery::Kind kind);
+
+}  // namespace tileweave::frontend

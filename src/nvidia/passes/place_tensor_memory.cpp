@@ -1,0 +1,250 @@
+#include <numeric>
+
+#include "ir/control.h"
+#include "ir/launch_control_ops.h"
+#include "ir/manual_ops.h"
+#include "ir/matrix_ops.h"
+#include "ir/thread_ops.h"
+#include "ir/visit.h"
+#include "nvidia/passes/passes.h"
+#include "nvidia/passes/tensor_gemms.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using layout::kWarpgroupSize;
+using layout::kWarpSize;
+
+constexpr int kLaneShift = 16;  // Within an address.
+
+bool uses_tensor_cores(const Stmt& stmt) {
+  return stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::AsyncGemm>() || stmt.is<ir::FactorCopy>() ||
+         stmt.is<ir::GemmCommit>() || stmt.is<ir::TensorMemoryFence>();
+}
+
+void check_target(const ir::Kernel& kernel, const target::Target& target) {
+  ir::walk(kernel.body, [&](const Stmt& stmt) {
+    if (uses_tensor_cores(stmt) && !target.has.tcgen05)
+      throw CompileError(stmt.location(), "{} has no tensor memory", target.arch)
+          .help("it needs sm_100, sm_103 or sm_110");
+    if (!stmt.is<ir::CancelCluster>() && !stmt.is<ir::CancelQuery>()) return;
+    if (!target.has.launch_control)
+      throw CompileError(stmt.location(), "cluster launch control needs sm_100 or later, and the target is {}",
+                         target.arch);
+    if (kernel.block_order.panel > 1) throw CompileError(stmt.location(), "T.use_swizzle cannot follow a cancellation");
+  });
+}
+
+bool is_paired(const Stmt& stmt) {
+  if (const auto* commit = stmt.as<ir::GemmCommit>()) return commit->paired;
+  if (const auto* copy = stmt.as<ir::FactorCopy>()) return copy->paired;
+  return stmt.is<ir::AsyncGemm>() && stmt.as<ir::AsyncGemm>()->paired;
+}
+
+/// Those that TMA loads complete on, and that threads arrive on in the first block.
+std::vector<Buffer> find_common_barriers(const Block& body) {
+  std::set<Buffer> loaded, gathered;
+  ir::walk(body, [&](const Stmt& stmt) {
+    if (const auto* copy = stmt.as<ir::TmaCopy>(); copy != nullptr && copy->barrier)
+      loaded.insert(copy->barrier.buffer);
+    if (const auto* op = stmt.as<ir::MbarrierOp>(); op != nullptr && op->block && is_int(op->block, 0))
+      gathered.insert(op->barrier.buffer);
+  });
+  std::erase_if(loaded, [&](const Buffer& barriers) { return !gathered.contains(barriers); });
+  return {loaded.begin(), loaded.end()};
+}
+
+class Placer {
+ public:
+  Placer(CompilationUnit& unit, const target::Target& target)
+      : unit_(unit), target_(target), tiles_(unit), paired_(contains(unit.kernel.body, is_paired)) {
+    if (paired_) common_barriers_ = find_common_barriers(unit.kernel.body);
+  }
+
+  Block place() {
+    const Block body = rewrite(unit_.kernel.body, Site::at_start(unit_),
+                               [&](const Stmt& stmt, const Site& site) { return replace(stmt, site); });
+    ir::walk(body, [&](const Stmt& stmt) { check_leftover(stmt); });
+    return framed(body);
+  }
+
+ private:
+  std::optional<Block> replace(const Stmt& stmt, const Site& site) {
+    const Location& at = stmt.location();
+    if (stmt.is<ir::TensorMemoryInit>()) return Block();
+    if (const auto* copy = stmt.as<ir::Copy>();
+        copy != nullptr && (tiles_.holds(copy->src.buffer) || tiles_.holds(copy->dst.buffer)))
+      return place_copy(*copy, at, site);
+    if (const auto* gemm = stmt.as<ir::Gemm>(); gemm != nullptr && tiles_.holds(gemm->c.buffer))
+      return run_gemm(*gemm, at, site);
+    if (const auto* gemm = stmt.as<ir::AsyncGemm>()) return start_gemm(*gemm, false, at, site);
+    if (const auto* copy = stmt.as<ir::FactorCopy>()) return place_factors(*copy, at, site);
+    if (const auto* one = stmt.as<ir::OneThread>()) return expect_for_pair(*one, at);
+    return std::nullopt;
+  }
+
+  void check_leftover(const Stmt& stmt) const {
+    if (stmt.is<ir::Jump>() && stmt.as<ir::Jump>()->kind == ir::Jump::Kind::Return) {
+      throw CompileError(stmt.location(), "a thread cannot return early while its block has tensor memory")
+          .help("put the rest of the kernel under an `if`");
+    }
+    for (const Buffer& buffer : ir::buffers_of({without_blocks(stmt)})) {
+      if (!tiles_.holds(buffer)) continue;
+      throw CompileError(stmt.location(), "`{}` is in tensor memory, which only T.copy and gemms into it can use",
+                         buffer->name)
+          .help("copy it to or from a fragment");
+    }
+  }
+
+  void check_pairing(bool paired, const Location& at) const {
+    if (paired != paired_) throw CompileError(at, "this needs use_2cta=True, since the kernel has that elsewhere");
+  }
+
+  Block place_copy(const ir::Copy& copy, const Location& at, const Site& site) {
+    const bool loads = tiles_.holds(copy.src.buffer);
+    const Region &cells = loads ? copy.src : copy.dst, &other = loads ? copy.dst : copy.src;
+    const Buffer& buffer = other.buffer;
+    Block block;
+    const TensorCells located = tiles_.locate(cells, at, site, block);
+    if (buffer->scope == Scope::Fragment && !tiles_.holds(buffer) && !buffer->view_of && other.is_whole() &&
+        other.axes == std::vector{0, 1} && buffer->rank() == 2 && buffer->dtype == cells.buffer->dtype) {
+      append(block, move(located, buffer, !loads, at, site));
+      return block;
+    }
+    if (cells.axes.size() != 2) throw CompileError(at, "`{}` must be a matrix", cells);
+    const Region staged = Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype,
+                                                            Scope::Fragment, constants_of(cells.tile_shape()), at));
+    if (!loads) block.emplace_back(at, ir::Copy{other, staged});
+    append(block, move(located, staged.buffer, !loads, at, site));
+    const Stmt onward(at, ir::Copy{staged, other});
+    if (loads) append(block, replace(onward, site).value_or(Block{onward}));
+    return block;
+  }
+
+  /// Each thread has part of one row of some tiles. Warpgroups divide the tiles, and then the columns.
+  Block move(const TensorCells& cells, const Buffer& fragment, bool stores, const Location& at, const Site& site) {
+    if (site.threads.begin % kWarpgroupSize != 0 || site.threads.count % kWarpgroupSize != 0)
+      throw CompileError(at, "a copy to or from tensor memory needs whole warpgroups of 128, but {} run this",
+                         site.threads);
+    const int groups = site.threads.count / kWarpgroupSize, down = std::gcd(groups, cells.tiles),
+              across = groups / down;
+    const int halves = ir::kTensorMemoryLanes / cells.tile_rows, tiles = cells.tiles / down;
+    const int per_word = cells.is_padded ? 2 : 1;
+    if (cells.cells % (across * halves * per_word) != 0) {
+      throw CompileError(at, "the {} cells of each row cannot be divided among {} threads", cells.cells,
+                         across * halves)
+          .help("copy more columns at once, or use fewer threads");
+    }
+    const int run = cells.cells / across / halves, elements = run / per_word * 32 / fragment->dtype.bits();
+    const int warp_rows = kWarpSize / halves;
+    const Buffer values =
+        unit_.add_temporary(fragment->name + "_cells", fragment->dtype, Scope::Local, {int64_t{tiles} * elements}, at);
+    ir::RegisterMove registers{fragment,
+                               values,
+                               0,
+                               !stores,
+                               {{warp_rows, 0, 1},
+                                {halves, 1, elements},
+                                {4, 0, warp_rows},
+                                {across, 1, int64_t{halves} * elements},
+                                {down, 0, int64_t{tiles} * cells.tile_rows}},
+                               {{elements, 1, 1}, {tiles, 0, cells.tile_rows}}};
+    for (auto* digits : {&registers.thread_digits, &registers.register_digits})
+      std::erase_if(*digits, [](const ir::PlaceDigit& digit) { return digit.extent == 1; });
+    const Expr thread = Expr(site.thread) - site.threads.begin, group = thread / kWarpgroupSize;
+    const Expr address = cells.address + thread / kWarpSize % 4 * (kWarpSize << kLaneShift) +
+                         group % across * (halves * run) + group / across * (tiles * cells.tile_stride);
+    const Stmt transfer(at, ir::TensorMemoryMove{values, cells.token, address, stores, run / per_word, tiles,
+                                                 cells.tile_stride, cells.is_padded, halves == 2});
+    return stores ? Block{{at, registers}, transfer} : Block{transfer, {at, registers}};
+  }
+
+  Block start_gemm(const ir::AsyncGemm& op, bool is_awaited, const Location& at, const Site& site) {
+    check_pairing(op.paired, at);
+    Block block;
+    ir::TensorMemoryGemm placed = place_gemm(op, at, site, tiles_, unit_, target_, block);
+    placed.is_awaited = is_awaited;
+    unit_.remarks.add(Remark::Kind::Instruction, at, "tcgen05.mma m{}n{}", placed.step_m * (op.paired ? 2 : 1),
+                      placed.step_n);
+    block.emplace_back(at, std::move(placed));
+    return block;
+  }
+
+  /// Each such gemm has a barrier of its own, whose phases it counts.
+  Block run_gemm(const ir::Gemm& gemm, const Location& at, const Site& site) {
+    const Buffer barriers = unit_.add_temporary(gemm.c.buffer->name + "_done", kUInt64, Scope::Shared, {1}, at);
+    const Buffer parity = unit_.add_temporary("parity", kInt32, Scope::Local, {}, at);
+    append(setup_, {{at, ir::MbarrierInit{barriers, {1}}}, {at, ir::Store{parity, {}, 0}}});
+    const Region barrier = Region::element(barriers, {0});
+    Block block = start_gemm({gemm}, true, at, site);
+    append(block, {{at, ir::GemmCommit{barrier}},
+                   {at, ir::MbarrierOp{ir::MbarrierOp::Kind::Wait, barrier, load(parity, {})}},
+                   {at, ir::Store{parity, {}, 1 - load(parity, {})}}});
+    return block;
+  }
+
+  Block place_factors(ir::FactorCopy copy, const Location& at, const Site& site) {
+    check_pairing(copy.paired, at);
+    const int last = copy.dst.buffer->rank() - 1;
+    if (copy.dst.buffer->dtype.bits() != 32 || copy.dst.axes.size() != 2)
+      throw CompileError(at, "block scales go to a matrix of 32-bit words, which `{}` is not", copy.dst);
+    const layout::MemoryLayout row_major = layout::MemoryLayout::row_major(copy.src.buffer);
+    const layout::MemoryLayout& source = unit_.shared_layouts.emplace(copy.src.buffer, row_major).first->second;
+    if (source != row_major || !site.facts.divides(4, source.offset(copy.src.origin)))
+      throw CompileError(at, "`{}` must be in row-major order, and start at a multiple of 16 bytes", copy.src);
+    copy.dst.origin[last] = copy.dst.origin[last] + copy.address;
+    copy.dst.extents[last] = copy.src.extents.back() / ir::kFactorChunkWords * ir::kFactorChunkColumns;
+    Block block;
+    const TensorCells cells = tiles_.locate(copy.dst, at, site, block);
+    if (cells.tile_rows != ir::kTensorMemoryLanes)
+      throw CompileError(at, "block scales take 128 rows, which `{}` lacks", copy.dst);
+    block.emplace_back(at, ir::FactorCopy{copy.src, Region::whole(cells.token), cells.address, copy.paired});
+    return block;
+  }
+
+  /// On a common barrier, the first block expects the bytes of both.
+  std::optional<Block> expect_for_pair(const ir::OneThread& one, const Location& at) const {
+    const auto* expectation = one.body.empty() ? nullptr : one.body.front().as<ir::MbarrierOp>();
+    if (expectation == nullptr || std::ranges::count(common_barriers_, expectation->barrier.buffer) == 0)
+      return std::nullopt;
+    ir::MbarrierOp both = *expectation;
+    both.operand = both.operand * 2;
+    const std::array<int, 3> cluster = unit_.kernel.cluster.value_or(std::array{1, 1, 1});
+    const Expr rank = Expr(unit_.kernel.block_index.at(std::ranges::find(cluster, 2) - cluster.begin())) % 2;
+    ir::OneThread changed = one;
+    changed.body.front() = {at, ir::If{equals(rank, 0), {{at, both}}}};
+    return Block{{at, changed}};
+  }
+
+  /// `body`, between the allocation and its end. A pair meets at both, since each block uses the other's.
+  Block framed(const Block& body) {
+    const Location& at = unit_.kernel.at;
+    if (unit_.threads().count < kWarpSize) throw CompileError(at, "tensor memory needs a block of at least 32 threads");
+    const Buffer slot = unit_.add_temporary("tensor_memory_address", kInt32, Scope::Shared, {1}, at);
+    const Stmt meet = paired_ ? Stmt(at, ir::ClusterBarrier{}) : Stmt(at, ir::SyncThreads{});
+    Block block = setup_;
+    append(block, {{at, ir::TensorMemoryAllocation{slot, {}, tiles_.columns(), paired_, common_barriers_}},
+                   {at, ir::TensorMemoryFence{false}},
+                   meet,
+                   {at, ir::Let{tiles_.base, load(slot, {0})}}});
+    append(block, body);
+    append(block, {meet, {at, ir::TensorMemoryAllocation{slot, tiles_.base, tiles_.columns(), paired_}}});
+    return block;
+  }
+
+  CompilationUnit& unit_;
+  const target::Target& target_;
+  TensorTiles tiles_;
+  bool paired_;
+  std::vector<Buffer> common_barriers_;
+  Block setup_;
+};
+
+}  // namespace
+
+void place_tensor_memory(CompilationUnit& unit, const Setup& setup) {
+  check_target(unit.kernel, setup.target);
+  if (contains(unit.kernel.body, uses_tensor_cores)) unit.kernel.body = Placer(unit, setup.target).place();
+}
+
+}  // namespace tileweave::nvidia

@@ -1,0 +1,112 @@
+#include "nvidia/passes/tensor_tiles.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/control.h"
+#include "ir/visit.h"
+#include "support/math.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+using ir::Buffer;
+using ir::Expr;
+
+constexpr int kLeastColumns = 32, kCellBits = 32, kColumnGranule = 4;
+
+int tile_rows_of(int64_t rows) { return rows % ir::kTensorMemoryLanes == 0 ? ir::kTensorMemoryLanes : 64; }
+
+}  // namespace
+
+int TensorTiles::elements_per_cell(const Buffer& buffer) const {
+  return results_.contains(buffer) ? 1 : kCellBits / buffer->dtype.bits();
+}
+
+int64_t TensorTiles::columns_of(const Buffer& buffer, const Location& at) const {
+  const std::vector<int64_t> shape = constants_of(buffer->shape);
+  const int bits = buffer->dtype.bits();
+  const int64_t rows = shape.size() < 2 ? 0 : shape[shape.size() - 2];
+  if (rows == 0 || rows % 64 != 0)
+    throw CompileError(at, "tensor memory holds multiples of 64 rows, and `{}` has {}", buffer->name, rows);
+  if (buffer->dtype.lanes != 1 || bits < 8 || bits > kCellBits || shape.back() == 0 ||
+      shape.back() * bits % kCellBits != 0) {
+    throw CompileError(at, "a row of `{}` has {} of {}, which do not fill 32-bit cells of tensor memory", buffer->name,
+                       shape.back(), buffer->dtype);
+  }
+  return product(shape) / elements_per_cell(buffer) / tile_rows_of(rows);
+}
+
+TensorTiles::TensorTiles(analysis::CompilationUnit& unit) {
+  ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
+    const auto* started = stmt.as<ir::AsyncGemm>();
+    if (const auto* gemm = started != nullptr ? &started->gemm : stmt.as<ir::Gemm>()) results_.insert(gemm->c.buffer);
+  });
+  ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
+    const auto* init = stmt.as<ir::TensorMemoryInit>();
+    if (init == nullptr || holds(init->tile)) return;
+    const Location& at = stmt.location();
+    const int64_t columns = round_up(columns_of(init->tile, at), int64_t{kColumnGranule});
+    if (used_ + columns > ir::kTensorMemoryColumns) {
+      throw CompileError(at, "`{}` needs {} columns of tensor memory, and only {} of {} are left", init->tile->name,
+                         columns, ir::kTensorMemoryColumns - used_, ir::kTensorMemoryColumns)
+          .help("use smaller tiles, or put one over another with T.view");
+    }
+    places_.emplace(init->tile,
+                    Place{used_, unit.add_temporary(init->tile->name + "_token", kUInt32, ir::Scope::Shared, {1}, at)});
+    used_ += static_cast<int>(columns);
+  });
+}
+
+int TensorTiles::columns() const { return std::max(kLeastColumns, static_cast<int>(std::bit_ceil<unsigned>(used_))); }
+
+TensorCells TensorTiles::locate(const ir::Region& region, const Location& at, const analysis::Site& site,
+                                ir::Block& checks) const {
+  const Buffer& buffer = region.buffer;
+  const Buffer storage = storage_of(buffer);
+  if (!holds(buffer)) throw CompileError(at, "`{}` is not in tensor memory", buffer->name).help("use T.alloc_tmem");
+  if (const int64_t columns = columns_of(buffer, at); columns > columns_of(storage, at))
+    throw CompileError(at, "`{}` needs {} columns of tensor memory, more than `{}` has", buffer->name, columns,
+                       storage->name);
+  const int row_axis = buffer->rank() - 2, column_axis = row_axis + 1;
+  const std::vector<int64_t> shape = constants_of(buffer->shape);
+  if (const Expr& rows = storage->shape[storage->rank() - 2]; !is_int(rows, shape[row_axis]))
+    throw CompileError(at, "a view of tensor memory must keep the {} rows of `{}`", rows, storage->name);
+  if (!std::ranges::all_of(region.extents, [](const Expr& extent) { return as_int(extent) > 0; }) ||
+      std::ranges::any_of(std::span(region.extents).first(row_axis),
+                          [](const Expr& extent) { return !is_int(extent, 1); }) ||
+      !std::ranges::is_sorted(region.axes)) {
+    throw CompileError(at, "`{}` must be one matrix of constant shape, along the last two axes", region);
+  }
+  const int tile_rows = tile_rows_of(shape[row_axis]), per_cell = elements_per_cell(buffer);
+  const int per_word = kCellBits / buffer->dtype.bits();
+  for (const auto& [axis, step, what] : {std::tuple(row_axis, tile_rows, "rows"), {column_axis, per_word, "columns"}}) {
+    if (site.facts.divides(step, region.origin[axis]) && region.extents[axis]->int_value % step == 0) continue;
+    throw CompileError(at, "`{}` must start and end at multiples of {} {}, which tensor memory keeps together", region,
+                       step, what);
+  }
+  Expr matrix = 0;
+  for (int axis = 0; axis < buffer->rank(); ++axis) {
+    const Expr first = cast(kInt32, region.origin[axis]);
+    const Expr inside = logical_and(first >= 0, first + region.extents[axis] <= buffer->shape[axis]);
+    if (site.facts.proves(logical_not(inside)))
+      throw CompileError(at, "`{}` reaches outside `{}`, whose shape is ({})", region, buffer->name, join(shape));
+    if (!site.facts.proves(inside))
+      checks.emplace_back(at, ir::Assert{inside, format("`{}` reaches outside `{}`", region, buffer->name)});
+    if (axis < row_axis) matrix = matrix * buffer->shape[axis] + first;
+  }
+  const Place& place = places_.at(storage);
+  const auto stride = static_cast<int>(shape[column_axis] / per_cell);
+  const Expr tile =
+      matrix * static_cast<int>(shape[row_axis] / tile_rows) + cast(kInt32, region.origin[row_axis]) / tile_rows;
+  return {.address =
+              Expr(base) + (tile * stride + cast(kInt32, region.origin[column_axis]) / per_cell + place.first_column),
+          .token = place.token,
+          .tile_rows = tile_rows,
+          .tiles = static_cast<int>(region.extents[row_axis]->int_value / tile_rows),
+          .cells = static_cast<int>(region.extents[column_axis]->int_value / per_cell),
+          .tile_stride = stride,
+          .is_padded = per_cell != per_word};
+}
+
+}  // namespace tileweave::nvidia
