@@ -5,6 +5,7 @@ import typing as _typing
 
 from ._accesses import *
 from ._atomics import *
+from ._blackwell import *
 from ._clusters import *
 from ._control import *
 from ._debug import *

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _core
 from .._core import Completion
 from ._control import Annotations
-from ._tracer import builder
+from ._tracer import builder, tracer
 from ._values import choice, node, operand, static_int
 
 __all__ = ["GemmWarpPolicy", "dp4a", "gemm", "gemm_sp"]
@@ -63,6 +63,8 @@ def gemm(
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
     multiply = choice("precision", precision, {"tf32": builder().gemm, "float32": builder().float32_gemm})
     multiply(operand(A), operand(B), operand(C), options)
+    if mbar is not None and _core.storage_of(operand(C).buffer).serial in tracer().tensor_memory:
+        builder().commit_gemms(operand(mbar), False, False)
     if pending not in (0, -1):
         builder().wait_for_gemms(pending)
 

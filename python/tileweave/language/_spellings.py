@@ -31,10 +31,7 @@ MISSING = {
     "copy engines that a kernel starts": "cpengine_cpasync",
     "the hierarchical interface": "Scale allgather allreduce",
     "Blackwell's own instructions": """
-        alloc_tmem clc_get_first_ctaid_x clc_get_first_ctaid_y clc_get_first_ctaid_z clc_is_canceled clc_try_cancel
-        clc_try_cancel_multicast deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled
-        tcgen05_after_thread_sync tcgen05_before_thread_sync tcgen05_cp_warpx4 tcgen05_gemm tcgen05_gemm_blockscaled
-        tcgen05_gemm_sp tcgen05_mma tcgen05_mma_arrive tcgen05_mma_blockscaled tcgen05_sf_warp_transpose tma_gather4
+        deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled tcgen05_gemm_sp tma_gather4
         tma_gather4_bytes tma_scatter4""",
 }
 

@@ -107,6 +107,7 @@ class Tracer:
         self.random_stream: _core.RandomStream | None = None
         self.reduce_operator: Any = None
         self.barrier_table: Any = None
+        self.tensor_memory: set[int] = set()  # The serial numbers of its tiles.
         self.block_safe_values: list[dict[_core.Buffer, _core.Expr]] = []  # For each open T.sblock of the kernel.
         self.grid_rank = 1
         self.cluster_dims = [1, 1, 1]

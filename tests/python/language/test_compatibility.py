@@ -10,17 +10,17 @@ from tileweave.compat._tensor_cores import _sparse_operands as _sparse
 
 
 def test_a_missing_name_says_so_at_its_line():
-    with refused("tileweave does not have TileLang's T.alloc_tmem"):
+    with refused("tileweave does not have TileLang's T.tcgen05_gemm_sp"):
 
         @T.prim_func
         def main():
             with T.Kernel(1):
-                T.alloc_tmem((128, 128), T.float32)  # here
+                T.tcgen05_gemm_sp()  # here
 
 
 def test_packages_can_add_to_the_module(monkeypatch):
-    monkeypatch.setattr(T, "alloc_tmem", T.alloc_fragment, raising=False)
-    assert T.alloc_tmem is T.alloc_fragment
+    monkeypatch.setattr(T, "tcgen05_gemm_sp", T.alloc_fragment, raising=False)
+    assert T.tcgen05_gemm_sp is T.alloc_fragment
 
 
 def test_older_spellings(device):

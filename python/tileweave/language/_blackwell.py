@@ -1,0 +1,152 @@
+"""Blackwell's own operations: tensor memory and its gemms, and cluster launch control."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _core
+from .._core import CancelQuery
+from ._control import Annotations
+from ._dtypes import DType
+from ._gemms import GemmWarpPolicy, gemm_options
+from ._manual import barrier_operand
+from ._tracer import builder, tracer
+from ._values import Buffer, Expr, node, nodes, operand, static_int
+
+__all__ = [
+    "alloc_tmem",
+    "clc_get_first_ctaid_x",
+    "clc_get_first_ctaid_y",
+    "clc_get_first_ctaid_z",
+    "clc_is_canceled",
+    "clc_try_cancel",
+    "clc_try_cancel_multicast",
+    "tcgen05_after_thread_sync",
+    "tcgen05_before_thread_sync",
+    "tcgen05_cp_warpx4",
+    "tcgen05_gemm",
+    "tcgen05_gemm_blockscaled",
+    "tcgen05_mma",
+    "tcgen05_mma_arrive",
+    "tcgen05_mma_blockscaled",
+    "tcgen05_sf_warp_transpose",
+]
+
+
+def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
+    """A tile in tensor memory, which only T.copy and gemms can use. Its last two axes are the matrix."""
+    tile = builder().allocate_tensor_memory(nodes(shape), DType(dtype))
+    tracer().tensor_memory.add(tile.serial)
+    return Buffer(tile)
+
+
+def tcgen05_gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Any = False,
+    *,
+    mbar: Any,
+    use_2cta: bool = False,
+    annotations: Annotations = None,
+) -> None:
+    """Starts C += A @ B, with C in tensor memory. `mbar`, unless it is None, gets one arrival when that is complete.
+
+    With `use_2cta` the first block of a pair does the gemms of both, each of which holds half of B's columns.
+    """
+    _start(A, B, C, gemm_options(transpose_A, transpose_B, policy, clear_accum), mbar, use_2cta, None)
+
+
+def tcgen05_gemm_blockscaled(
+    A: Any,
+    B: Any,
+    C: Any,
+    SFA: Any,
+    SFB: Any,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    clear_accum: Any = False,
+    wg_wait: Any = 0,
+    mbar: Any = None,
+    *,
+    k_start: Any,
+    sf_a_granularity_k: int,
+    sf_b_granularity_k: int,
+    use_2cta: bool = False,
+) -> None:
+    """T.tcgen05_gemm for 8-bit floats, each times a factor of its row of A or its column of B.
+
+    Position k of the tile takes byte `(k_start + k) // granularity % 4` of that line's word, as 2 ** (byte - 127).
+    """
+    granularities = static_int(sf_a_granularity_k, "a granularity"), static_int(sf_b_granularity_k, "a granularity")
+    scales = _core.BlockScales(operand(SFA), operand(SFB), node(k_start), *granularities)
+    _start(A, B, C, gemm_options(transpose_A, transpose_B, GemmWarpPolicy.Square, clear_accum), mbar, use_2cta, scales)
+
+
+tcgen05_mma = tcgen05_gemm
+tcgen05_mma_blockscaled = tcgen05_gemm_blockscaled
+
+
+def _start(
+    a: Any, b: Any, c: Any, options: _core.GemmOptions, mbar: Any, paired: bool, scales: _core.BlockScales | None
+) -> None:
+    barrier = None if mbar is None else barrier_operand(mbar)
+    builder().start_gemm(operand(a), operand(b), operand(c), options, barrier, bool(paired), scales)
+
+
+def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
+    """Each warp arrives once, when the gemms that it has started are complete; with `arrive_2cta`, in both blocks."""
+    builder().commit_gemms(barrier_operand(mbar), bool(arrive_2cta), True)
+
+
+def tcgen05_before_thread_sync() -> None:
+    """Orders extern code's use of tensor memory before a barrier. Copies and gemms bring their own fences."""
+    builder().fence_tensor_memory(False)
+
+
+def tcgen05_after_thread_sync() -> None:
+    """Orders extern code's use of tensor memory after a barrier. Copies and gemms bring their own fences."""
+    builder().fence_tensor_memory(True)
+
+
+def tcgen05_sf_warp_transpose(smem: Any) -> None:
+    """One warp reorders each 128 words of block scales, one for each row, for T.tcgen05_cp_warpx4."""
+    builder().transpose_factors(operand(smem))
+
+
+def tcgen05_cp_warpx4(smem: Any, tmem: Any, tmem_col_offset: Any = 0, *, use_2cta: bool = False) -> None:
+    """Starts copying each 128 words of block scales to 4 columns of `tmem`, ahead of this warp's later gemms."""
+    builder().copy_factors(operand(smem), operand(tmem), node(tmem_col_offset), bool(use_2cta))
+
+
+def clc_try_cancel(result: Any, mbar: Any) -> None:
+    """Asks to take over a cluster that has not started. The 16 bytes of `result` complete on `mbar`."""
+    builder().cancel_cluster(operand(result), barrier_operand(mbar), False)
+
+
+def clc_try_cancel_multicast(result: Any, mbar: Any) -> None:
+    """T.clc_try_cancel, with the answer in every block of the cluster."""
+    builder().cancel_cluster(operand(result), barrier_operand(mbar), True)
+
+
+def clc_is_canceled(result: Any) -> Expr:
+    """1 if T.clc_try_cancel has taken over a cluster, and otherwise 0."""
+    return Expr(builder().query_cancellation(operand(result), CancelQuery.SUCCEEDED))
+
+
+def clc_get_first_ctaid_x(result: Any) -> Expr:
+    """The index along x of the first block of the cluster that has been taken over."""
+    return Expr(builder().query_cancellation(operand(result), CancelQuery.X))
+
+
+def clc_get_first_ctaid_y(result: Any) -> Expr:
+    """The index along y of the first block of the cluster that has been taken over."""
+    return Expr(builder().query_cancellation(operand(result), CancelQuery.Y))
+
+
+def clc_get_first_ctaid_z(result: Any) -> Expr:
+    """The index along z of the first block of the cluster that has been taken over."""
+    return Expr(builder().query_cancellation(operand(result), CancelQuery.Z))
