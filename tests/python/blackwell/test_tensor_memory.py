@@ -7,6 +7,7 @@ import blackwell_programs as programs
 import tileweave
 import tileweave.language as T
 from blackwell_programs import integers
+from generated.test_round_trip import check_round_trips
 from kernel_runner import refused
 
 pytestmark = pytest.mark.filterwarnings("error:possible race")
@@ -113,6 +114,11 @@ def test_blocks_take_over_those_that_have_not_started(check, arch):
 
     x = torch.randint(1000, (9, 20, 512), dtype=torch.int32)
     check(double, (x,), 2 * x, arch)
+
+
+def test_the_text_form_loses_nothing():
+    for program in (programs.pair(T, 128, 128, 128), programs.scaled(T, 128, 32)):
+        check_round_trips(program, target="sim -arch=sm_100")
 
 
 def compile_body(body, arch="sm_100", threads=128):

@@ -46,7 +46,7 @@ def compile_case(case, target, folder):
     path = pathlib.Path(folder) / "generated_program.py"
     path.write_text(case.program.source())
     function = runpy.run_path(str(path))["main"]
-    target = f"{target} -arch={case.arch}" if case.arch else target
+    target = f"{target} -arch={case.arch}" if case.arch and "-arch" not in target else target
     return function, tileweave.compile(function, target=target, pass_configs=case.pass_configs)
 
 
@@ -56,7 +56,7 @@ def check(seed, target, folder):
     function, kernel = compile_case(case, target, folder)
     random = torch.Generator().manual_seed(seed)
     expected = [_backing(tensor, random) for tensor in program.tensors]
-    actual = [backing.clone().to("cuda" if target == "cuda" else "cpu") for backing in expected]
+    actual = [backing.clone().to("cuda" if target.startswith("cuda") else "cpu") for backing in expected]
     evaluate(function, *_arguments(program, expected))
     with tileweave.simulation(seed=seed), warnings.catch_warnings():
         warnings.simplefilter("error")  # Relying on the lockstep of a warp is only a warning.
@@ -77,16 +77,18 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--target", choices=["sim", "cuda"], default="sim")
+    parser.add_argument("--arch", help="such as sm_100, instead of the one that the seed gives")
     parser.add_argument("--show", action="store_true", help="print the program and its CUDA text instead")
     options = parser.parse_args()
     os.environ["TILEWEAVE_VERIFY_PASSES"] = "1"
     tileweave.disable_cache()
     torch.set_num_threads(1)
+    target = f"{options.target} -arch={options.arch}" if options.arch else options.target
     failures = 0
     for seed in range(options.first, options.first + options.count):
         with tempfile.TemporaryDirectory() as folder:
             try:
-                (_show if options.show else check)(seed, options.target, folder)
+                (_show if options.show else check)(seed, target, folder)
             except Exception as error:
                 failures += 1
                 print(f"seed {seed}: {type(error).__name__}: {str(error).replace(folder + '/', '')}", flush=True)
