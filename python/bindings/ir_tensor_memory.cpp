@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "dtype_caster.h"
+#include "frontend/ops/row_copy.h"
 #include "frontend/ops/tensor_memory.h"
 #include "ir_tensor_memory.h"
 
@@ -27,6 +28,8 @@ void bind_tensor_memory(nanobind::module_& module) {
       .def("fence_tensor_memory", [](Builder& b, bool after) { b.emit(TensorMemoryFence{after}); })
       .def("transpose_factors", &transpose_factors)
       .def("copy_factors", &copy_factors)
+      .def("copy_rows", &copy_rows, nb::arg("tensor"), nb::arg("tile"), nb::arg("column"), nb::arg("rows"),
+           nb::arg("barrier").none())
       .def("cancel_cluster", &cancel_cluster)
       .def("query_cancellation", &query_cancellation);
 }

@@ -4,6 +4,7 @@
 
 #include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
+#include "ir/row_copy.h"
 #include "ir/tensor_memory_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
@@ -40,7 +41,7 @@ std::set<Buffer> manually_timed_buffers(const Block& body) {
   ir::walk(body, [&](const Stmt& stmt) {
     if (const auto* copy = stmt.as<ir::PeerCopy>(); copy != nullptr && !copy->in_bulk) return add(copy->dst.buffer);
     if (!is_any<ir::MbarrierInit, ir::TmaCopy, ir::PeerCopy, ir::AsyncTileCopy, ir::AsyncRunCopy,
-                ir::TensorMemoryAllocation, ir::TensorMemoryMove, ir::TensorMemoryGemm, ir::FactorCopy,
+                ir::TensorMemoryAllocation, ir::TensorMemoryMove, ir::TensorMemoryGemm, ir::FactorCopy, ir::TmaRowCopy,
                 ir::CancelCluster>(stmt))
       return;
     for (const Buffer& buffer : ir::buffers_of({stmt})) add(buffer);

@@ -9,6 +9,7 @@
 #include "ir/matrix_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
+#include "ir/row_copy.h"
 #include "ir/syntax.h"
 #include "ir/tensor_memory_ops.h"
 #include "ir/thread_ops.h"
@@ -28,8 +29,8 @@ StatementKinds own_kinds() {
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
                          WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
                          TensorMemoryInit, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence, TensorMemoryAllocation,
-                         TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery,           //
-                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
+                         TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery, TmaRowCopy,  //
+                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,     //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
 

@@ -1,4 +1,4 @@
-"""Blackwell's own operations: tensor memory and its gemms, and cluster launch control."""
+"""Blackwell's own operations: tensor memory and its gemms, cluster launch control, and copies of rows."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from ._control import Annotations
 from ._dtypes import DType
 from ._gemms import GemmWarpPolicy, gemm_options
 from ._manual import barrier_operand
+from ._tiles import check_eviction_policy
 from ._tracer import builder, tracer
-from ._values import Buffer, Expr, node, nodes, operand, static_int
+from ._values import Buffer, Expr, node, nodes, operand, static_int, whole_buffer
 
 __all__ = [
     "alloc_tmem",
@@ -30,6 +31,9 @@ __all__ = [
     "tcgen05_mma_arrive",
     "tcgen05_mma_blockscaled",
     "tcgen05_sf_warp_transpose",
+    "tma_gather4",
+    "tma_gather4_bytes",
+    "tma_scatter4",
 ]
 
 
@@ -150,3 +154,44 @@ def clc_get_first_ctaid_y(result: Any) -> Expr:
 def clc_get_first_ctaid_z(result: Any) -> Expr:
     """The index along z of the first block of the cluster that has been taken over."""
     return Expr(builder().query_cancellation(operand(result), CancelQuery.Z))
+
+
+def tma_gather4(
+    src: Any,
+    dst: Any,
+    col: Any,
+    rows: Any,
+    *,
+    barrier: Any,
+    swizzle: Any = None,
+    eviction_policy: str | None = None,
+    annotations: Annotations = None,
+) -> None:
+    """The calling thread starts `dst[i, :] = src[rows[i], col : col + W]` for a shared `dst` of shape (4, W).
+
+    The caller has `barrier` expect T.tma_gather4_bytes. `swizzle` has no effect, since `dst` has its own layout.
+    """
+    check_eviction_policy(eviction_policy)
+    builder().copy_rows(
+        whole_buffer(src, "src"), whole_buffer(dst, "dst"), node(col), nodes(rows), barrier_operand(barrier)
+    )
+
+
+def tma_gather4_bytes(K_box: int, dtype: Any) -> int:
+    """What a T.tma_gather4 of rows of `K_box` elements brings."""
+    return 4 * static_int(K_box, "a width") * DType(dtype).bits // 8
+
+
+def tma_scatter4(
+    src: Any,
+    dst: Any,
+    col: Any,
+    rows: Any,
+    *,
+    swizzle: Any = None,
+    eviction_policy: str | None = None,
+    annotations: Annotations = None,
+) -> None:
+    """The reverse of T.tma_gather4. The caller follows it with T.tma_store_arrive and T.tma_store_wait."""
+    check_eviction_policy(eviction_policy)
+    builder().copy_rows(whole_buffer(dst, "dst"), whole_buffer(src, "src"), node(col), nodes(rows), None)

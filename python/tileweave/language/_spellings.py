@@ -31,8 +31,7 @@ MISSING = {
     "copy engines that a kernel starts": "cpengine_cpasync",
     "the hierarchical interface": "Scale allgather allreduce",
     "Blackwell's own instructions": """
-        deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled tcgen05_gemm_sp tma_gather4
-        tma_gather4_bytes tma_scatter4""",
+        deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled tcgen05_gemm_sp""",
 }
 
 

@@ -59,6 +59,7 @@ std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context
                            : counted(at, "lower_registers", "setmaxnreg.dec.sync.aligned.u32", op->registers)};
   }
   if (auto lowered = lower_tensor_memory_op(stmt, site, context)) return lowered;
+  if (auto lowered = lower_row_copy(stmt, context)) return lowered;
   if (auto lowered = lower_launch_control(stmt)) return lowered;
   if (!stmt.is<ir::AsyncProxyFence>()) return lower_matrix_op(stmt, context);
   return context.target.has.tma ? lower_synchronization({at, nvidia::ProxyFence{}}, site, context) : Block();

@@ -3,6 +3,7 @@
 
 #include "analysis/dependence.h"
 #include "ir/remote_ops.h"
+#include "ir/row_copy.h"
 #include "ir/visit.h"
 #include "nvidia/ops/manual_ops.h"
 #include "nvidia/passes/passes.h"
@@ -44,6 +45,7 @@ class CopyChooser {
                                                unit_.memory_layout(shared.buffer), site.facts, unit_.alignment, at);
       return Block{{at, BoxedTmaCopy{transfer, {stmt}}}};
     }
+    if (const auto* copy = stmt.as<ir::TmaRowCopy>()) check_row_copy(*copy, at, site);
     if (stmt.is<ir::AsyncTileCopy>() || stmt.is<ir::AsyncRunCopy>()) {
       for (const ir::Access& access : effects_of(stmt).accesses) {
         if (access.writes()) loaded_.emplace(access.region.buffer, site.threads);
@@ -124,6 +126,18 @@ class CopyChooser {
     const layout::MemoryLayout to = unit_.memory_layout(copy.dst.buffer);
     return from.swizzle_bytes() == to.swizzle_bytes() && is_one_piece(copy.src, from, site.facts) &&
            is_one_piece(copy.dst, to, site.facts);
+  }
+
+  void check_row_copy(const ir::TmaRowCopy& copy, const Location& at, const Site& site) {
+    has_tma_ = true;
+    if (!copy.barrier) stored_.emplace(copy.tile, site.threads);
+    const Expr& width = copy.tile->shape[1];
+    const TmaTransfer row =
+        require_tma({copy.tensor, {0, copy.column}, {1, width}, {0, 1}}, {copy.tile, {0, 0}, {1, width}, {0, 1}},
+                    unit_.memory_layout(copy.tile), site.facts, unit_.alignment, at);
+    if (!is_int(width, row.box.back()))
+      throw CompileError(at, "the rows of `{}` have {} elements, and TMA moves {} at once", copy.tile->name, width,
+                         row.box.back());
   }
 
   void demand_alignment(const ir::AsyncRunCopy& copy, const Location& at, const Site& site) {

@@ -4,6 +4,7 @@
 #include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
 #include "ir/matrix_ops.h"
+#include "ir/row_copy.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
@@ -27,6 +28,11 @@ void check_target(const ir::Kernel& kernel, const target::Target& target) {
     if (uses_tensor_cores(stmt) && !target.has.tcgen05)
       throw CompileError(stmt.location(), "{} has no tensor memory", target.arch)
           .help("it needs sm_100, sm_103 or sm_110");
+    // Gathers came with cluster launch control, and scatters with tensor memory.
+    if (const auto* copy = stmt.as<ir::TmaRowCopy>();
+        copy != nullptr && !(copy->barrier ? target.has.launch_control : target.has.tcgen05))
+      throw CompileError(stmt.location(), "TMA on {} cannot {} rows", target.arch,
+                         copy->barrier ? "gather" : "scatter");
     if (!stmt.is<ir::CancelCluster>() && !stmt.is<ir::CancelQuery>()) return;
     if (!target.has.launch_control)
       throw CompileError(stmt.location(), "cluster launch control needs sm_100 or later, and the target is {}",

@@ -116,6 +116,28 @@ def test_blocks_take_over_those_that_have_not_started(check, arch):
     check(double, (x,), 2 * x, arch)
 
 
+def test_rows_are_gathered_and_scattered(check):
+    @T.prim_func
+    def permute(X: T.Tensor((20, 96), "float16"), Rows: T.Tensor((8,), "int64"), Y: T.Tensor((8, 64), "float16")):
+        with T.Kernel(2, threads=64) as block:
+            rows, loaded = T.alloc_shared((4, 64), "float16"), T.alloc_barrier(1)
+            if T.get_thread_binding() == 0:
+                T.mbarrier_arrive_expect_tx(loaded, T.tma_gather4_bytes(64, "float16"))
+                T.tma_gather4(X, rows, 32, [Rows[block * 4 + i] for i in range(4)], barrier=loaded)
+            T.mbarrier_wait_parity(loaded, 0)
+            for i, j in T.Parallel(4, 64):
+                rows[i, j] += 1
+            if T.get_thread_binding() == 0:
+                T.tma_scatter4(rows, Y, 0, [block + 2 * i for i in range(4)])
+                T.tma_store_arrive()
+                T.tma_store_wait(0)
+
+    x, rows = integers(20, 96), torch.randperm(20)[:8]
+    check(permute, (x, rows), x[rows.view(2, 4).T.flatten(), 32:] + 1)
+    with pytest.raises(tileweave.CompileError, match="sm_120a cannot scatter rows"):
+        tileweave.compile(permute, target="sim -arch=sm_120")
+
+
 def test_the_text_form_loses_nothing():
     for program in (programs.pair(T, 128, 128, 128), programs.scaled(T, 128, 32)):
         check_round_trips(program, target="sim -arch=sm_100")
