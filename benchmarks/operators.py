@@ -160,7 +160,11 @@ def scale_all_reduce(me):
     kernel(x)
     me.checked(sum(each.float() for each in xs), None, ours=lambda: x)
     x.zero_()
-    return {"ours": lambda: kernel(x), "operator": lambda: ops.all_reduce(me.world, x), "copy": me.copy_of(2 * x.nbytes)}
+    return {
+        "ours": lambda: kernel(x),
+        "operator": lambda: ops.all_reduce(me.world, x),
+        "copy": me.copy_of(2 * x.nbytes),
+    }
 
 
 def all_to_all(me):

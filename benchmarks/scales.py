@@ -114,13 +114,23 @@ def compare(title, factories, sizes, names, settings, shapes, dtype):
         torch.testing.assert_close(other, first, rtol=1e-2, atol=1e-2 * first.abs().mean().item())
     times = race(kernels, operands, samples=9)
     scaled, plain = (min((time, values) for (own, values), time in times.items() if own == side) for side in (0, 1))
-    print(f"{title}: {scaled[0] * 1e6:.1f} us {scaled[1]}; without, {plain[0] * 1e6:.1f} us {plain[1]}; {plain[0] / scaled[0]:.2f}")
+    print(
+        f"{title}: {scaled[0] * 1e6:.1f} us {scaled[1]}; without, {plain[0] * 1e6:.1f} us {plain[1]}; {plain[0] / scaled[0]:.2f}"
+    )
 
 
 def main():
     print(torch.cuda.get_device_name())
     pair, size = (softmax_cluster, softmax_cluster_by_hand), (1024, 131072)
-    compare("softmax", pair, size, "blocks threads blocks_per_sm", [(8, 256, 2), (16, 128, 4), (16, 256, 3)], [size], torch.float32)
+    compare(
+        "softmax",
+        pair,
+        size,
+        "blocks threads blocks_per_sm",
+        [(8, 256, 2), (16, 128, 4), (16, 256, 3)],
+        [size],
+        torch.float32,
+    )
     pair, (m, n, k) = (matmul_split_k_cluster, matmul_split_k_cluster_by_hand), (64, 2048, 16384)
     settings = [(4, 64, 128, 3), (4, 64, 64, 6), (8, 128, 64, 3)]
     compare("split-K GEMM", pair, (m, n, k), "splits block_N block_K stages", settings, [(m, k), (k, n)], torch.float16)

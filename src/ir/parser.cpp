@@ -4,13 +4,16 @@
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/expr_reader.h"
+#include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
 #include "ir/matrix_ops.h"
 #include "ir/multimem_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
+#include "ir/row_copy.h"
 #include "ir/scale_ops.h"
 #include "ir/syntax.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/unfold.h"
@@ -26,9 +29,11 @@ StatementKinds own_kinds() {
                          Wait, Fence, Transfer, BlocksBarrier, MultimemTile, MultimemAccess,                          //
                          Scale, DeclarePrivate, DeclarePart, Collective,                                              //
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
-                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,    //
-                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                         //
-                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
+                         AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
+                         WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
+                         TensorMemoryInit, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence, TensorMemoryAllocation,
+                         TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery, TmaRowCopy,  //
+                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,     //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
 

@@ -1,6 +1,7 @@
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/tcgen05.h"
 
 namespace tileweave::lower {
 namespace {
@@ -12,6 +13,17 @@ constexpr const char* kLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap&
                ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
 }})";
 
+constexpr const char* kLocalLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
+  asm volatile("cp.async.bulk.tensor.{}d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {{{}}}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), {} : "memory");
+}})";
+
+/// Bit 24 of a shared address tells the blocks of a pair apart.
+constexpr const char* kPairLoad = R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, {}) {{
+  asm volatile("cp.async.bulk.tensor.{}d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {{{}}}], [%2];" ::"r"(to), "l"(&map), "r"(barrier & ~(1u << 24)), {} : "memory");
+}})";
+
 constexpr const char* kMulticast =
     R"(TW_INLINE void {}(unsigned to, const TensorMap& map, unsigned barrier, unsigned short ranks, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
@@ -19,11 +31,11 @@ constexpr const char* kMulticast =
 }})";
 
 constexpr const char* kUnfold = R"(TW_INLINE void tma_load_im2col(unsigned to, const TensorMap& map, unsigned barrier,
-                               int c, int x, int y, int n, unsigned short tap_x, unsigned short tap_y) {
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
-               "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+                               int c, int x, int y, int n, unsigned short tap_x, unsigned short tap_y) {{
+  asm volatile("cp.async.bulk.tensor.4d.shared::{}.global.im2col.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {{%3, %4, %5, %6}}], [%2], {{%7, %8}};"
                ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(tap_x), "h"(tap_y) : "memory");
-})";
+}})";
 
 constexpr const char* kStore = R"(TW_INLINE void {}(unsigned from, const TensorMap& map, {}) {{
   asm volatile("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%1, {{{}}}], [%0];"
@@ -116,7 +128,7 @@ Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, 
         layout::row_major_indices({window.size, window.size, nhwc[3]}, cast(kInt32, transfer.column) + corner[1]);
     const auto start = [&](const Expr& position) { return position * window.stride - window.padding; };
     const auto offset = [&](const Expr& position) { return cast(kUInt16, position * window.dilation); };
-    return Block{invoke(at, "tma_load_im2col", kUnfold,
+    return Block{invoke(at, "tma_load_im2col", format(kUnfold, context.target.has.local_tma_loads ? "cta" : "cluster"),
                         {shared_address(transfer.shared, corner), map, barrier, tap[2], start(pixel[2]),
                          start(pixel[1]), pixel[0], offset(tap[1]), offset(tap[0])})};
   });
@@ -128,16 +140,23 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Loc
   if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);
   return for_each_box(transfer, at, context,
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                        if (context.target.has.local_tma_loads)
+                          return transfer_box(at, "load", kLocalLoad, {address, map, barrier}, coordinates);
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
                       });
 }
 
 Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Context& context) {
   const ir::TmaCopy& copy = *boxed.copy.front().as<ir::TmaCopy>();
-  if (!copy.is_store() && copy.cluster_mask == 0)
+  const bool is_common = !copy.is_store() && is_common_to_pair(copy.barrier.buffer, context.unit.kernel);
+  if (is_common && copy.cluster_mask != 0)
+    throw CompileError(at, "a load that reports to the first block of a pair cannot be a multicast");
+  if (!copy.is_store() && copy.cluster_mask == 0 && !is_common)
     return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), at, context);
   const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
     if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
+    if (is_common)
+      return transfer_box(at, "pair_load", kPairLoad, {address, map, shared_address_of(copy.barrier)}, coordinates);
     const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
     return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
                         coordinates);

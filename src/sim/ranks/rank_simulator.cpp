@@ -256,6 +256,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
 
   void run_kernels(Lock& lock, int rank) {
     const DefaultFloatingPoint environment;
+    bool has_waited = false;
     auto last_life = std::chrono::steady_clock::now();
     try {
       while (!abandoned_ && !release_hosts()) {
@@ -265,8 +266,11 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
         }
         bool is_idle = false;
         const bool any_got_further = replica_->take_turn([&] {
-          is_idle = streams_.run_round(common_) >= Work::Step::Waiting;
-          return !is_idle;
+          const Work::Step step = streams_.run_round(common_);
+          const bool had_waited = std::exchange(has_waited, step >= Work::Step::Waiting);
+          is_idle = has_waited;
+          // A spinning wait is busy now and then, as it looks at its clock.
+          return step == Work::Step::Changed || (!is_idle && !had_waited);
         });
         if (any_got_further) last_life = std::chrono::steady_clock::now();
         if (std::chrono::steady_clock::now() - last_life > Seconds(setup_.timeout)) {
