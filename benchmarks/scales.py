@@ -115,7 +115,8 @@ def compare(title, factories, sizes, names, settings, shapes, dtype):
     times = race(kernels, operands, samples=9)
     scaled, plain = (min((time, values) for (own, values), time in times.items() if own == side) for side in (0, 1))
     print(
-        f"{title}: {scaled[0] * 1e6:.1f} us {scaled[1]}; without, {plain[0] * 1e6:.1f} us {plain[1]}; {plain[0] / scaled[0]:.2f}"
+        f"{title}: {scaled[0] * 1e6:.1f} us {scaled[1]}; without, {plain[0] * 1e6:.1f} us {plain[1]}; "
+        f"{plain[0] / scaled[0]:.2f}"
     )
 
 

@@ -40,11 +40,31 @@ void acquire(Warp& warp, const Knowledge& known) {
   if (released_at != 0) warp.synchronized_at = std::max(warp.synchronized_at, released_at + 1);
 }
 
+/// The last result of a function of two pieces of knowledge. A warp's lanes ask for the same one word after word, and
+/// the words then share it.
+class LastResult {
+ public:
+  template <class Function>
+  Knowledge of(const Knowledge& a, const Knowledge& b, const Function& function) {
+    if (a != a_ || b != b_) {
+      a_ = a;
+      b_ = b;
+      result_ = function();
+    }
+    return result_;
+  }
+
+ private:
+  Knowledge a_, b_, result_;
+};
+
 void learn_or_observe(Warp& warp, const Knowledge& known, Scope scope, bool acquires) {
   if (acquires) {
     acquire(warp, known);
   } else {
-    warp.observed[scope] = merged(warp.observed[scope], known);
+    thread_local std::array<LastResult, 4> last;
+    Knowledge& observed = warp.observed[scope];
+    observed = last.at(static_cast<size_t>(scope)).of(observed, known, [&] { return merged(observed, known); });
   }
 }
 
@@ -70,8 +90,13 @@ void order_before_write(Warp& warp, const Instruction& instruction, const Place&
     const Releases::key_type key = key_of(warp, place, scope);
     Release& release = is_common ? launch.membership->common.release_to_extend(key) : warp.launch.released[key];
     const bool is_old = release.known && is_common && release.condensed_by != launch.first_cluster;
-    release = {merged(release.known, published), launch.first_cluster};
-    if (is_old) release.known = launch.membership->common.timeline.condensed(release.known);
+    thread_local std::array<LastResult, 4> last;
+    const auto condensed = [&] {
+      return launch.membership->common.timeline.condensed(merged(release.known, published));
+    };
+    release = {is_old ? last.at(static_cast<size_t>(scope)).of(release.known, published, condensed)
+                      : merged(release.known, published),
+               launch.first_cluster};
   }
   if (instruction.release) warp.tick();
 }
