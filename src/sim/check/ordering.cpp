@@ -40,6 +40,8 @@ void acquire(Warp& warp, const Knowledge& known) {
   if (released_at != 0) warp.synchronized_at = std::max(warp.synchronized_at, released_at + 1);
 }
 
+constexpr size_t kScopeValues = static_cast<size_t>(Scope::System) + 1;
+
 /// The last result of a function of two pieces of knowledge. A warp's lanes ask for the same one word after word, and
 /// the words then share it.
 class LastResult {
@@ -62,7 +64,7 @@ void learn_or_observe(Warp& warp, const Knowledge& known, Scope scope, bool acqu
   if (acquires) {
     acquire(warp, known);
   } else {
-    thread_local std::array<LastResult, 4> last;
+    thread_local std::array<LastResult, kScopeValues> last;
     Knowledge& observed = warp.observed[scope];
     observed = last.at(static_cast<size_t>(scope)).of(observed, known, [&] { return merged(observed, known); });
   }
@@ -90,7 +92,7 @@ void order_before_write(Warp& warp, const Instruction& instruction, const Place&
     const Releases::key_type key = key_of(warp, place, scope);
     Release& release = is_common ? launch.membership->common.release_to_extend(key) : warp.launch.released[key];
     const bool is_old = release.known && is_common && release.condensed_by != launch.first_cluster;
-    thread_local std::array<LastResult, 4> last;
+    thread_local std::array<LastResult, kScopeValues> last;
     const auto condensed = [&] {
       return launch.membership->common.timeline.condensed(merged(release.known, published));
     };

@@ -56,7 +56,7 @@ def _put_meshes_on_cpu() -> None:
     def on_cpu(self: DeviceMesh, device_type: str, *args: Any, **kwargs: Any) -> None:
         original(self, "cpu" if device_type == "cuda" else device_type, *args, **kwargs)
 
-    DeviceMesh.__init__ = on_cpu  # type: ignore[method-assign]
+    DeviceMesh.__init__ = on_cpu
 
 
 def _generator_class(original: Any) -> type:
