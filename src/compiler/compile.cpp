@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "compiler/initial_unit.h"

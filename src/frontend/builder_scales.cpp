@@ -125,6 +125,10 @@ void Builder::set_ranks(int ranks) {
 void Builder::between_launches(const std::function<void()>& launch) {
   if (scopes_.back().kind != OpenScope::Kind::Scale)
     throw error("every rank must get here, so this cannot be in a branch or loop of the device scale");
+  if (may_have_returned_) {
+    throw error("a thread may have returned by now, but the launch that follows would start it again")
+        .help("put the code that it skips under an `if`");
+  }
   const Location at = at_;
   const OpenScope scale = pop();
   OpenScope outer = pop();

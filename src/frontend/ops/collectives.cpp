@@ -13,13 +13,15 @@ namespace {
 using Among = Collective::Among;
 using Kind = Collective::Kind;
 
-Among group_of(const Builder& b, std::string_view user) {
+Among group_of(Builder& b, std::string_view user) {
   const OpenScale scale = innermost_scale(b, user);
   if (scale.level == Level::Cluster || (scale.level == Level::Block && !scale.in_cluster)) {
     throw b.error("the {}s of a grid may not run at the same time, so they have no {}", scale.level, user)
         .help("use `with T.Scale(\"cta_cluster\"), T.Scale(\"block\")` for the blocks of one cluster");
   }
   if (b.in_parallel()) throw b.error("{} needs all threads together, so it cannot be inside T.Parallel", user);
+  if (scale.in_cluster && std::ssize(b.active_threads()) < b.current_kernel(user).thread_count())
+    throw b.error("{} across a cluster needs all threads of each block, but a branch keeps some from it", user);
   if (const std::optional<Location> control = b.control_by_unit()) {
     throw b.error("every {} must reach {}, but whether one does depends on its number", scale.level, user)
         .note(*control, "this decides it");

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/annotations.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"
+#include "ir/reducer_ops.h"
+#include "ir/scalar.h"
+#include "ir/thread_ops.h"
 #include "ir/unfold.h"
 #include "ir/visit.h"
 #include "passes/distribute/loop_forms.h"
@@ -71,11 +75,51 @@ Block multiplied(const ir::Gemm& gemm, const Location& at) {
   return {in_order({at, ir::Parallel{{vars[0], vars[1]}, {gemm.m(), gemm.n()}, body}})};
 }
 
+/// No other thread can come between the load and the store.
+Block updated(const ir::Atomic& atomic, const Location& at) {
+  using Kind = ir::Atomic::Kind;
+  static const std::map<Kind, ir::Op> kOps{{Kind::Add, ir::Op::Add},  {Kind::Max, ir::Op::Max},
+                                           {Kind::Min, ir::Op::Min},  {Kind::And, ir::Op::BitAnd},
+                                           {Kind::Or, ir::Op::BitOr}, {Kind::Xor, ir::Op::BitXor}};
+  if (atomic.type() != atomic.buffer->dtype)
+    throw CompileError(at, "a thread updates its own `{}` one element at a time", atomic.buffer->name);
+  const ir::Var old = atomic.result ? atomic.result : ir::make_var("old", atomic.type());
+  Block block{{at, ir::Let{old, load(atomic.buffer, atomic.indices)}}};
+  if (!atomic.value) return block;
+  Expr value = kOps.contains(atomic.kind) ? binary(kOps.at(atomic.kind), old, atomic.value) : atomic.value;
+  if (atomic.expected) value = select(equals(old, atomic.expected), value, old);
+  block.emplace_back(at, ir::Store{atomic.buffer, atomic.indices, value});
+  return block;
+}
+
+/// A thread's own reducer is an ordinary array.
+Block stepped(const ir::ReducerStep& step, ir::Combiner combiner, const Location& at) {
+  const ir::Buffer& reducer = step.reducer;
+  if (step.kind == ir::ReducerStep::Kind::Close) return {};
+  const Expr value =
+      step.value ? ir::scalar::convert(reducer->dtype, step.value) : identity_of(combiner, reducer->dtype);
+  if (step.kind == ir::ReducerStep::Kind::Open)
+    return {in_order(fill_as_loop({Region::whole(reducer), value}, at, {}))};
+  return {{at, ir::Store{reducer, step.indices, combine(combiner, load(reducer, step.indices), value)}}};
+}
+
 }  // namespace
 
 Block for_one_thread(const Block& block) {
-  return ir::rewrite(block, [](const Stmt& stmt) -> std::optional<Block> {
+  std::map<ir::Buffer, ir::Combiner> reducers;
+  return ir::rewrite(block, [&](const Stmt& stmt) -> std::optional<Block> {
     const Location& at = stmt.location();
+    if (const auto* declaration = stmt.as<ir::DeclareReducer>()) {
+      reducers[declaration->buffer] = declaration->combiner;
+      return Block();
+    }
+    if (const auto* step = stmt.as<ir::ReducerStep>()) {
+      if (reducers.contains(step->reducer)) return stepped(*step, reducers.at(step->reducer), at);
+      throw CompileError(at, "a thread can use only a reducer from its own scale, and `{}` is not",
+                         step->reducer->name);
+    }
+    if (const auto* atomic = stmt.as<ir::Atomic>(); atomic != nullptr && atomic->buffer->scope == ir::Scope::Local)
+      return updated(*atomic, at);
     if (stmt.is<ir::Parallel>()) return Block{in_order(stmt)};
     if (const auto* copy = stmt.as<ir::Copy>()) return copied(*copy, at);
     if (const auto* fill = stmt.as<ir::Fill>()) return Block{in_order(fill_as_loop(*fill, at, {}))};

@@ -166,7 +166,12 @@ def test_nothing_on_the_chip_outlasts_a_collective(kept):
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
-    [("whole", "only its part of `X`"), ("fill", "holds only views"), ("branch", "every device must reach")],
+    [
+        ("whole", "only its part of `X`"),
+        ("fill", "holds only views"),
+        ("branch", "every device must reach"),
+        ("return", "may have returned"),
+    ],
 )
 def test_a_device_scale_refuses_what_a_rank_cannot_do(mistake, message):
     with pytest.raises(CompileError, match=message):
@@ -174,7 +179,10 @@ def test_a_device_scale_refuses_what_a_rank_cannot_do(mistake, message):
         @T.prim_func
         def kernel(X: T.Tensor((8,), "float32")):
             with T.Kernel(device=2, block=1):
+                if mistake == "return" and T.get_thread_binding() > 0:
+                    T.thread_return()
                 with T.Scale("device") as (rank, _):
+                    T.barrier()
                     part = T.view(X, layout=T.FullRow)
                     if mistake == "fill":
                         T.clear(part)

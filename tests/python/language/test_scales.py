@@ -167,6 +167,30 @@ def test_a_thread_multiplies_and_reduces_by_itself(check):
     check(kernel, x.view(120, 4), expected=(x @ x.mT).sum(2).flatten())
 
 
+@pytest.mark.parametrize("level", ["warp", "thread"])
+def test_a_unit_has_its_own_atomics_reducers_and_scans(check, level):
+    count = 64 // WIDTHS[level]
+
+    @T.prim_func
+    def kernel(X: T.Tensor((count * 2, 8), "float32"), Y: T.Tensor((count * 2, 8), "float32")):
+        with T.Kernel(1, threads=64), T.Scale(level):
+            x, y = T.view(X, layout=T.FullRow), T.view(Y, layout=T.FullRow)
+            sums, tile = T.alloc((2,), "float32", "l1"), T.alloc((2, 8), "float32", "l0")
+            peaks = T.alloc_reducer((2,), "float32", op="max")
+            T.clear(sums)
+            T.reducer_init(peaks)
+            for i, j in T.Parallel(2, 8):
+                T.atomic_add(sums[i], x[i, j])
+                T.reducer_update(peaks[i], x[i, j])
+            T.finalize_reducer(peaks)
+            T.cumsum(x, tile, dim=1)
+            for i, j in T.Parallel(2, 8):
+                y[i, j] = tile[i, j] + 10 * sums[i] + 1000 * peaks[i]
+
+    x = numbers(count * 2, 8)
+    check(kernel, x, expected=x.cumsum(1) + 10 * x.sum(1, True) + 1000 * x.amax(1, True))
+
+
 def test_scales_nest_and_follow_the_active_threads(check):
     @T.prim_func
     def kernel(X: T.Tensor((2 * 8, 16), "float32"), Y: T.Tensor((2 * 8, 16), "float32")):
@@ -272,6 +296,11 @@ def by_some_units(X):
             T.barrier()  # here
 
 
+def by_some_threads_of_a_cluster(X):
+    with T.Scale("cta_cluster"), T.Scale("block"), T.ws(0):
+        T.barrier()  # here
+
+
 def among_the_grid(X):
     with T.Scale("block"):
         T.barrier()  # here
@@ -330,6 +359,7 @@ MISTAKES = {
     outside_its_unit: "`own` belongs to a warp",
     in_other_units: "`own` belongs to a warp",
     by_some_units: "every warp must reach T.barrier",
+    by_some_threads_of_a_cluster: "all threads of each block",
     among_the_grid: "may not run at the same time",
     tile_of_a_cluster: "cannot run at the scale of a cluster",
     common_operand: "each warp has for itself",
