@@ -316,7 +316,7 @@ void Builder::begin_while(const Expr& condition, Block test) {
   };
   OpenScope& scope = open(OpenScope::Kind::Loop, close);
   scope.body = std::move(test);
-  scope.repetitions = holds;
+  scope.repetitions = std::move(holds);
 }
 
 void Builder::begin_aside() { open(OpenScope::Kind::Aside, nullptr); }

@@ -309,7 +309,8 @@ void copy_once_per_rank(Builder& b, const Operand& src, const Expr& src_rank, co
   const bool is_local = peer(src_rank).is_local() && peer(dst_rank).is_local();
   Indices shape = to.tile_shape();
   for (Expr& extent : shape) {
-    if (!(extent = b.inlined_for_launch(extent))) throw b.error("the shape of this copy must be known at launch");
+    extent = b.inlined_for_launch(extent);
+    if (!extent) throw b.error("the shape of this copy must be known at launch");
   }
   const int ranks = b.ranks();
   Tiling tiling(shape, to.buffer->dtype);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/visit.h"
 #include "nvidia/lower/manual.h"
 #include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/operations.h"
@@ -95,7 +96,12 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
                         context);
   const Buffer metadata = gemm.is_sparse() ? context.registers_of(gemm.metadata.buffer) : Buffer();
   if (metadata) block.push_back(pin_registers(metadata, at));
-  append(block, {b.define(at), pin_registers(result, at, is_int(gemm.clear, 1)),
+  // Pinning a cleared accumulator reads it, which ptxas minds only while another product runs. Discarding it instead
+  // lets the old and new values take registers side by side.
+  const bool overlaps = contains(context.unit.kernel.body, [](const Stmt& stmt) {
+    return stmt.is<nvidia::WgmmaWait>() && stmt.as<nvidia::WgmmaWait>()->pending > 0;
+  });
+  append(block, {b.define(at), pin_registers(result, at, overlaps && is_int(gemm.clear, 1)),
                  plain_instruction(at, "wgmma_fence", "wgmma.fence.sync.aligned")});
 
   const int64_t k_steps = tiling.k / tiling.step_k;

@@ -83,5 +83,6 @@ def test_every_compiler_gets_the_same_number_of_configurations(budget):
 
 def test_every_example_has_a_row(request):
     scripts = {path.stem for path in (request.config.rootpath / "examples").glob("*.py")}
-    others = {"demo", "online_softmax", "decode_step"}  # A tour, a part of others, and one with its own benchmark.
+    # A tour, a part of others, and two with benchmarks of their own.
+    others = {"demo", "online_softmax", "decode_step", "attention_decode_cluster"}
     assert scripts - {workload.example.__module__ for workload in workloads()} == others

@@ -74,7 +74,7 @@ def test_a_tile_that_spans_two_shards_waits_for_both(run):
 @pytest.mark.parametrize(("ranks", "nodes"), [(3, 1), (4, 2)])
 def test_the_benchmark_moves_the_right_data_and_its_rings_end(run, ranks, nodes):
     benchmark = runpy.run_path(ROOT / "benchmarks" / "ranks.py")
-    assert sorted(benchmark["EXAMPLES"]) == NAMES
+    assert sorted([*benchmark["EXAMPLES"], "tensor_parallel_gemm"]) == NAMES  # operators.py times its all-reduce.
 
     def rank(world):
         contestants = benchmark["checked_contestants"](world, n=10000, laps=3)
