@@ -56,31 +56,16 @@ const ir::TensorMemoryAllocation* allocation_of(const ir::Kernel& kernel) {
   return found == kernel.body.end() ? nullptr : found->as<ir::TensorMemoryAllocation>();
 }
 
-Stmt fence(const Location& at, bool after) {
-  const std::string side = after ? "after" : "before";
-  return plain_instruction(at, "tensor_fence_" + side, format("tcgen05.fence::{}_thread_sync", side));
-}
-
 /// The same thread issues a range's gemms, copies and commits, since a commit covers only its own thread's.
 Block by_first_thread(Block body, const Location& at, const Site& site) {
   return {{at, ir::If{equals(site.thread, site.threads.begin), std::move(body)}}};
-}
-
-Block lower_allocation(const ir::TensorMemoryAllocation& op, const Location& at, const Context& context) {
-  const int group = op.paired ? 2 : 1;
-  const Block body =
-      op.address ? Block{fence(at, true), invoke(at, format("free_tensor_memory_{}", group),
-                                                 format(kFree, group, group), {op.address}, {op.columns})}
-                 : Block{invoke(at, format("allocate_tensor_memory_{}", group), format(kAllocate, group, group, group),
-                                {shared_address(op.slot, {0})}, {op.columns})};
-  return {{at, ir::If{equals(context.warp, 0), body}}};
 }
 
 Block lower_move(const ir::TensorMemoryMove& op, const Location& at) {
   constexpr int kMostCells = 32;
   const int per_cell = 32 / op.values->dtype.bits(), width = op.packs ? 2 : 1;
   const char* packing = !op.packs ? "" : op.stores ? ".unpack::16b" : ".pack::16b";
-  Block block{fence(at, true)};
+  Block block{tensor_fence(at, true)};
   for (int tile = 0; tile < op.tiles; ++tile) {
     for (int cell = 0, count = 0; cell < op.cells; cell += count) {
       count = std::min(kMostCells, static_cast<int>(std::bit_floor<unsigned>(op.cells - cell)));
@@ -99,7 +84,7 @@ Block lower_move(const ir::TensorMemoryMove& op, const Location& at) {
   }
   block.push_back(op.stores ? plain_instruction(at, "await_stored_cells", "tcgen05.wait::st.sync.aligned")
                             : plain_instruction(at, "await_loaded_cells", "tcgen05.wait::ld.sync.aligned"));
-  block.push_back(fence(at, false));
+  block.push_back(tensor_fence(at, false));
   return block;
 }
 
@@ -134,9 +119,47 @@ Stmt multiply(const ir::TensorMemoryGemm& op, std::vector<Expr> args, const Loca
                 std::move(args));
 }
 
-Block lower_gemm(const ir::TensorMemoryGemm& op, const Location& at, const Site& site, const Context& context) {
+Block lower_factor_copy(const ir::FactorCopy& op, const Location& at, const Site& site) {
+  const int group = op.paired ? 2 : 1;
+  Block block{tensor_fence(at, true)};
+  append(block, unrolled(at, "chunk", op.src.extents.back()->int_value / ir::kFactorChunkWords, [&](const Expr& chunk) {
+           std::vector<Expr> first = op.src.origin;
+           first.back() = first.back() + chunk * ir::kFactorChunkWords;
+           return Block{invoke(at, format("copy_factors_{}", group), format(kCopyFactors, group, group),
+                               {op.address + chunk * ir::kFactorChunkColumns, shared_address(op.src.buffer, first)})};
+         }));
+  return by_first_thread(std::move(block), at, site);
+}
+
+Block lower_commit(const ir::GemmCommit& op, const Location& at, const Site& site, const Context& context) {
+  const ir::TensorMemoryAllocation* allocation = allocation_of(context.unit.kernel);
+  TW_INVARIANT(allocation != nullptr);
+  const Block commit{commit_gemms(shared_address_of(op.barrier), allocation->paired, op.paired, at)};
+  if (!op.each_warp) return by_first_thread(commit, at, site);
+  const Expr is_first = logical_or(equals(site.thread, site.threads.begin), equals(Expr(site.thread) % kWarpSize, 0));
+  return {{at, ir::If{is_first, commit}}};
+}
+
+}  // namespace
+
+Stmt tensor_fence(const Location& at, bool after) {
+  const std::string side = after ? "after" : "before";
+  return plain_instruction(at, "tensor_fence_" + side, format("tcgen05.fence::{}_thread_sync", side));
+}
+
+Block allocate_or_free(const ir::TensorMemoryAllocation& op, const Location& at) {
+  const int group = op.paired ? 2 : 1;
+  if (op.address) {
+    return {tensor_fence(at, true),
+            invoke(at, format("free_tensor_memory_{}", group), format(kFree, group, group), {op.address}, {op.columns})};
+  }
+  return {invoke(at, format("allocate_tensor_memory_{}", group), format(kAllocate, group, group, group),
+                 {shared_address(op.slot, {0})}, {op.columns})};
+}
+
+Block issue_gemm(const ir::TensorMemoryGemm& op, const Location& at, const Context& context) {
   const int depth = nvidia::kInstructionDepthBytes * 8 / op.a_type.bits();
-  Block block{fence(at, true)};
+  Block block{tensor_fence(at, true)};
   std::optional<SharedOperand> a;
   if (!op.a_address) block.push_back(a.emplace(op.a, !op.transpose_a, 0, context).define(at));
   const SharedOperand b(op.b, op.transpose_b, 0, context);
@@ -159,44 +182,25 @@ Block lower_gemm(const ir::TensorMemoryGemm& op, const Location& at, const Site&
              return unrolled(at, "k_step", op.k / depth, [&](const Expr& k) { return step(m, n, k); });
            });
          }));
-  return by_first_thread(std::move(block), at, site);
+  return block;
 }
 
-Block lower_factor_copy(const ir::FactorCopy& op, const Location& at, const Site& site) {
-  const int group = op.paired ? 2 : 1;
-  Block block{fence(at, true)};
-  append(block, unrolled(at, "chunk", op.src.extents.back()->int_value / ir::kFactorChunkWords, [&](const Expr& chunk) {
-           std::vector<Expr> first = op.src.origin;
-           first.back() = first.back() + chunk * ir::kFactorChunkWords;
-           return Block{invoke(at, format("copy_factors_{}", group), format(kCopyFactors, group, group),
-                               {op.address + chunk * ir::kFactorChunkColumns, shared_address(op.src.buffer, first)})};
-         }));
-  return by_first_thread(std::move(block), at, site);
+Stmt commit_gemms(const Expr& barrier, bool are_paired, bool in_both_blocks, const Location& at) {
+  const int group = are_paired ? 2 : 1;
+  const std::string name = in_both_blocks ? "commit_to_pair" : format("commit_gemms_{}", group);
+  return invoke(at, name,
+                format(kCommit, name, group, in_both_blocks ? ".multicast::cluster" : "", in_both_blocks ? ", %1" : ""),
+                {barrier});
 }
-
-Block lower_commit(const ir::GemmCommit& op, const Location& at, const Site& site, const Context& context) {
-  const ir::TensorMemoryAllocation* allocation = allocation_of(context.unit.kernel);
-  TW_INVARIANT(allocation != nullptr);
-  const int group = allocation->paired ? 2 : 1;
-  const std::string name = op.paired ? "commit_to_pair" : format("commit_gemms_{}", group);
-  const Block commit{
-      invoke(at, name, format(kCommit, name, group, op.paired ? ".multicast::cluster" : "", op.paired ? ", %1" : ""),
-             {shared_address_of(op.barrier)})};
-  if (!op.each_warp) return by_first_thread(commit, at, site);
-  const Expr is_first = logical_or(equals(site.thread, site.threads.begin), equals(Expr(site.thread) % kWarpSize, 0));
-  return {{at, ir::If{is_first, commit}}};
-}
-
-}  // namespace
 
 std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>()) return lower_allocation(*op, at, context);
+  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>()) return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
   if (const auto* op = stmt.as<ir::TensorMemoryMove>()) return lower_move(*op, at);
-  if (const auto* op = stmt.as<ir::TensorMemoryGemm>()) return lower_gemm(*op, at, site, context);
+  if (const auto* op = stmt.as<ir::TensorMemoryGemm>()) return by_first_thread(issue_gemm(*op, at, context), at, site);
   if (const auto* op = stmt.as<ir::FactorCopy>()) return lower_factor_copy(*op, at, site);
   if (const auto* op = stmt.as<ir::GemmCommit>()) return lower_commit(*op, at, site, context);
-  if (const auto* op = stmt.as<ir::TensorMemoryFence>()) return Block{fence(at, op->after)};
+  if (const auto* op = stmt.as<ir::TensorMemoryFence>()) return Block{tensor_fence(at, op->after)};
   return std::nullopt;
 }
 

@@ -1,11 +1,21 @@
 #pragma once
 
+#include "ir/tensor_memory_ops.h"
 #include "nvidia/lower/context.h"
 
 namespace tileweave::lower {
 
 /// The placed statements of ir/tensor_memory_ops.h. Each brings its own waits and fences, so any barrier orders them.
 std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, Context& context);
+
+/// Orders the thread's use of tensor memory before a barrier, or after one.
+Stmt tensor_fence(const Location& at, bool after);
+/// For one warp to run.
+Block allocate_or_free(const ir::TensorMemoryAllocation& op, const Location& at);
+/// For one thread to run, which then commits.
+Block issue_gemm(const ir::TensorMemoryGemm& op, const Location& at, const Context& context);
+/// One arrival on the mbarrier at that shared address, once the thread's gemms are complete.
+Stmt commit_gemms(const Expr& barrier, bool are_paired, bool in_both_blocks, const Location& at);
 
 /// The statements of ir/launch_control_ops.h.
 std::optional<Block> lower_launch_control(const Stmt& stmt);
