@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analysis/manual.h"
-#include "analysis/site.h"
 #include "ir/async_ops.h"
+#include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -39,6 +39,10 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
     return true;
   };
   return std::ranges::none_of(body, escapes) && std::ranges::any_of(body, covers);
+}
+
+bool is_zero(const Expr& value) {
+  return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));
 }
 
 class LifetimeScan {
@@ -117,6 +121,14 @@ std::map<Buffer, Lifetime> lifetimes(const CompilationUnit& unit, ir::Scope scop
   std::map<Buffer, Lifetime> result = LifetimeScan(unit, scope).result();
   if (scope == ir::Scope::Shared) {
     for (const Buffer& buffer : manually_timed_buffers(unit.kernel.body)) result[buffer] = kForever;
+    // The user's threads cannot tell when two other roles are done with what passes between them.
+    for (const Stmt& stmt : unit.kernel.body) {
+      if (!stmt.is<ir::Roles>()) continue;
+      for (const ir::ChannelRef& channel : stmt.as<ir::Roles>()->channels) {
+        if (channel->consumer == 0) continue;
+        for (const Buffer& buffer : channel->buffers) result[buffer] = kForever;
+      }
+    }
   }
   for (const Buffer& buffer : addressed_buffers(unit.kernel.body)) {
     if (buffer->scope == scope) result[buffer] = kForever;
@@ -138,6 +150,20 @@ bool overwrites(const Stmt& stmt, const Buffer& buffer) {
   return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
     return access.region.buffer == buffer && access.region.is_whole();
   });
+}
+
+bool only_clears(const Stmt& stmt, const Buffer& buffer, const Site& site) {
+  if (!overwrites(stmt, buffer)) return false;
+  if (const auto* fill = stmt.as<ir::Fill>()) return is_zero(fill->value);
+  const auto* loop = stmt.as<ir::Parallel>();
+  if (loop == nullptr) return false;
+  bool clears = true;
+  walk(loop->body, site.inside(stmt), [&](const Stmt& nested, const Site& here) {
+    const auto* store = nested.as<ir::Store>();
+    clears = clears && (nested.is<ir::Let>() ||
+                        (store != nullptr && store->buffer == buffer && is_zero(here.facts.simplify(store->value))));
+  });
+  return clears;
 }
 
 bool is_cell(const Buffer& buffer) {

@@ -3,7 +3,7 @@
 #include <limits>
 #include <map>
 
-#include "analysis/compilation_unit.h"
+#include "analysis/site.h"
 
 namespace tileweave::analysis {
 
@@ -24,6 +24,8 @@ std::map<ir::Buffer, Lifetime> lifetimes(const CompilationUnit& unit, ir::Scope 
 
 /// Whether `stmt` gives every element of `buffer` a value and reads none of them.
 bool overwrites(const ir::Stmt& stmt, const ir::Buffer& buffer);
+/// Whether that value is zero, and `stmt` does nothing else.
+bool only_clears(const ir::Stmt& stmt, const ir::Buffer& buffer, const Site& site);
 
 /// Whether `buffer` is a storage of one element.
 bool is_cell(const ir::Buffer& buffer);

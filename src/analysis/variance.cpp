@@ -55,11 +55,22 @@ Variance::Variance(const CompilationUnit& unit, std::function<bool(const Buffer&
       alike_(std::move(alike)),
       vars_{unit.thread},
       seen_across_ranges_(seen_across_ranges(unit)) {
+  settle(unit.kernel.body);
+}
+
+void Variance::settle(const Block& body) {
   size_t known = 0;
   while (known != vars_.size() + locals_.size()) {
     known = vars_.size() + locals_.size();
-    propagate(unit.kernel.body, {});
+    propagate(body, {});
   }
+}
+
+Variance Variance::and_with(const ir::Var& var, const Block& body) const {
+  Variance wider = *this;
+  wider.vars_.insert(var);
+  wider.settle(body);
+  return wider;
 }
 
 Variance Variance::among_threads(const CompilationUnit& unit, std::set<Buffer> alike) {

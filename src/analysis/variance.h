@@ -19,6 +19,9 @@ class Variance {
   /// Between the threads of a block, which all see the same shared and global memory, and the same `alike` fragments.
   static Variance among_threads(const CompilationUnit& unit, std::set<ir::Buffer> alike = {});
 
+  /// As if `var` varied too. `body` is that of the unit.
+  Variance and_with(const ir::Var& var, const ir::Block& body) const;
+
   bool varies(const ir::Expr& expr) const;
   bool varies(const ir::Buffer& buffer) const;
   /// Whether threads that reach `stmt` together may take different paths through its blocks.
@@ -33,6 +36,7 @@ class Variance {
     bool parallel = false;
   };
 
+  void settle(const ir::Block& body);
   void propagate(const ir::Block& block, Flow flow);
   bool has_divergent_jump(const ir::Block& block) const;
 

@@ -6,6 +6,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "passes/small_grids.h"
 
@@ -48,6 +49,8 @@ double steps_of(const ir::Block& block) {
       own = static_cast<double>(results) / layout::kWarpSize * static_cast<double>(tiling.k) /
             static_cast<double>(tiling.step_k);
     }
+    if (const auto* load = stmt.as<nvidia::CellLoad>())
+      own = static_cast<double>(load->tiling.accumulator_layout().registers());
     steps += own;
   }
   return steps;
@@ -60,7 +63,9 @@ bool would_spill(const CompilationUnit& unit) {
 
 bool has_idle_schedulers(const CompilationUnit& unit, const target::Tuning& tuning) {
   // More warps on one gemm each load more of its operands for less of its result.
-  const bool multiplies = contains(unit.kernel.body, &ir::Stmt::is<nvidia::TensorGemm>);
+  const bool multiplies = contains(unit.kernel.body, [](const ir::Stmt& stmt) {
+    return stmt.is<nvidia::TensorGemm>() || stmt.is<nvidia::CellGemm>();
+  });
   const int most = multiplies ? layout::kWarpgroupSize : tuning.threads_that_hide_latency;
   return passes::is_small_grid(unit.kernel, tuning) && 2 * unit.threads().count <= most &&
          unit.kernel.min_blocks_per_sm <= 1 && steps_of(unit.kernel.body) >= tuning.steps_worth_more_threads;

@@ -44,6 +44,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"fold-clears", passes::fold_clears},
     {"pad-gemms", nvidia::pad_gemms},
     {"choose-gemms", nvidia::choose_gemms},
+    {"accumulate-in-cells", nvidia::accumulate_in_cells},
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
     {"distribute-loops", passes::distribute_loops},
@@ -61,7 +62,8 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"schedule-loops", passes::schedule_loops},  // No other pass moves work across iterations.
     {"batch-loads", passes::batch_loads},
     {"expand-copies", passes::expand_copies},
-    {"place-wgmma-waits", nvidia::place_wgmma_waits},
+    {"place-gemm-waits", nvidia::place_gemm_waits},
+    {"allocate-cells", nvidia::allocate_cells},
     {"place-proxy-fences", nvidia::place_proxy_fences},
     {"allocate-shared-memory", passes::allocate_shared_memory},
     {"budget-registers", nvidia::budget_registers},

@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "analysis/dependence.h"
@@ -9,7 +10,10 @@
 #include "compiler/more_threads.h"
 #include "compiler/spare_stages.h"
 #include "ir/control.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/visit.h"
+#include "nvidia/passes/passes.h"
+#include "target/occupancy.h"
 
 namespace tileweave::compiler {
 namespace {
@@ -98,9 +102,10 @@ CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit uni
   return persistent(distributed, unit, setup, timer).value_or(unit);
 }
 
-Strategy first_strategy(const CompilationUnit& start) {
+Strategy first_strategy(const CompilationUnit& start, const target::Target& target) {
   const bool may_specialize = start.switches.warp_specialization && start.switches.tma;
-  Strategy strategy{.producer_threads = may_specialize ? layout::kWarpgroupSize : 0};
+  Strategy strategy{.producer_threads = may_specialize ? layout::kWarpgroupSize : 0,
+                    .tensor_columns = target.has.tcgen05 ? ir::kTensorMemoryColumns : 0};
   if (std::ranges::none_of(buffers_of(start.kernel.body), analysis::has_run_time_size)) return strategy;
   // A call may need all the shared memory that the author has not asked for.
   strategy.min_stages = 1;
@@ -108,6 +113,19 @@ Strategy first_strategy(const CompilationUnit& start) {
   strategy.stage_stores = false;
   strategy.frugal = true;
   return strategy;
+}
+
+/// A block waits until its SM has the tensor memory that it asks for. If blocks also wait for each other, there must be
+/// enough for all that may be resident. Returns the share of each, if `unit` takes more.
+std::optional<int> fewer_tensor_columns(const CompilationUnit& start, const CompilationUnit& unit,
+                                        const target::Target& target) {
+  const int columns = nvidia::allocated_columns(unit);
+  if (columns == 0 || analysis::blocks_are_independent(start.kernel)) return std::nullopt;
+  const int registers = unit.registers.producer > 0 ? unit.registers.at_launch : target.limits.register_granule;
+  const int blocks =
+      occupancy(target.limits, unit.threads().count + unit.producer_threads, registers, unit.shared_bytes).blocks;
+  const auto share = static_cast<int>(std::bit_floor<unsigned>(ir::kTensorMemoryColumns / std::max(blocks, 1)));
+  return share < columns ? std::optional(share) : std::nullopt;
 }
 
 /// The result of the first strategy from `first` on that fits, or else of the last that was tried.
@@ -135,6 +153,10 @@ CompilationUnit schedule(const CompilationUnit& start, const target::Target& tar
     } else if (!strategy.frugal) {
       unit = improved(distributed, std::move(unit), {target, strategy}, timer);
     }
+    if (const auto columns = lesser ? std::nullopt : fewer_tensor_columns(start, unit, target)) {
+      first.tensor_columns = *columns;
+      return schedule(start, target, timer, first);
+    }
     if (!lesser) {
       remark_on_fallbacks(attempts, target, unit);
       return unit;
@@ -156,11 +178,11 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
 }  // namespace
 
 CompilationUnit run_passes(CompilationUnit start, const target::Target& target, StepTimer& timer) {
-  CompilationUnit unit = schedule(start, target, timer, first_strategy(start));
+  CompilationUnit unit = schedule(start, target, timer, first_strategy(start, target));
 
   while (may_gain_from_more_threads(start, unit, target)) {
     start.kernel.threads[0] *= 2;
-    CompilationUnit wider = schedule(start, target, timer, first_strategy(start));
+    CompilationUnit wider = schedule(start, target, timer, first_strategy(start, target));
     if (!gains(wider, unit, target)) break;
     unit = std::move(wider);
   }

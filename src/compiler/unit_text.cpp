@@ -8,6 +8,7 @@
 #include "ir/printer.h"
 #include "ir/syntax.h"
 #include "layout/distributed_ops.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/manual_ops.h"
 #include "passes/distribute/loop_forms.h"
 
@@ -31,8 +32,8 @@ using analysis::CompilationUnit;
 ir::StatementKinds later_kinds() {
   return ir::statement_kinds<layout::ThreadScope, layout::RequireUniform, layout::DistributedLoop, passes::Fold,
                              nvidia::TensorGemm, nvidia::WgmmaWait, nvidia::ChannelLoad, nvidia::TmaStore,
-                             nvidia::TmaStoreWait, nvidia::ProxyFence, nvidia::GlobalProxyFence,
-                             nvidia::BoxedTmaCopy>();
+                             nvidia::TmaStoreWait, nvidia::ProxyFence, nvidia::GlobalProxyFence, nvidia::BoxedTmaCopy,
+                             nvidia::CellStore, nvidia::CellGemm, nvidia::CellWait, nvidia::CellLoad>();
 }
 
 void record_line(ir::Syntax& s, std::string_view start, bool present, const std::function<void()>& fields) {
@@ -62,6 +63,7 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
     s.data("outer_stages", strategy.outer_stages, usual.outer_stages);
     s.data("producer_threads", strategy.producer_threads);
     s.data("most_staged_tiles", strategy.most_staged_tiles, usual.most_staged_tiles);
+    s.data("tensor_columns", strategy.tensor_columns);
     s.data("stage_stores", strategy.stage_stores, true);
     s.data("overlap_products", strategy.overlap_products, true);
     s.data("persist", strategy.persist);

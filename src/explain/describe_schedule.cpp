@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/ops/manual_ops.h"
 #include "support/math.h"
@@ -31,15 +32,13 @@ std::string boxes_of(const nvidia::TmaTransfer& transfer) {
 
 void remark_on_gemm(const nvidia::TensorGemm& op, const Location& at, Remarks& remarks) {
   const nvidia::GemmTiling& tiling = op.tiling;
-  const int64_t steps =
-      tiling.team_rows() / tiling.step_m * (tiling.team_columns() / tiling.step_n) * (tiling.k / tiling.step_k);
   const int64_t teams = tiling.threads.count / tiling.team_size();
   const int64_t useful = tiling.teams_m * tiling.teams_n;
   const char* team = tiling.is_wgmma() ? "warpgroup" : "warp";
   remarks.add(
       Kind::Instruction, at, "{} m{}n{}k{}, {} to {}: {} for {}{}", tiling.mnemonic(), tiling.step_m, tiling.step_n,
       tiling.step_k, nvidia::operand_type_name(op.gemm.a.buffer->dtype),
-      nvidia::accumulator_type_name(op.gemm.c.buffer->dtype), steps,
+      nvidia::accumulator_type_name(op.gemm.c.buffer->dtype), tiling.steps(),
       useful == 1 ? format("one {}", team) : format("each of {} x {} {}s", tiling.teams_m, tiling.teams_n, team),
       op.gemm.a.buffer->scope == ir::Scope::Fragment ? ", with A in registers" : "");
   if (useful == teams) return;
@@ -49,9 +48,23 @@ void remark_on_gemm(const nvidia::TensorGemm& op, const Location& at, Remarks& r
       .help("use larger tiles or fewer threads");
 }
 
+void remark_on_gemm(const nvidia::CellGemm& op, const Location& at, Remarks& remarks) {
+  const nvidia::GemmTiling& tiling = op.tiling;
+  remarks.add(Kind::Instruction, at, "{} m{}n{}k{} of {}: {} from {}{}", tiling.mnemonic(),
+              tiling.step_m * (op.paired ? 2 : 1), tiling.step_n, tiling.step_k, nvidia::operand_type_name(op.a_type),
+              tiling.steps(), op.by_issuer ? "the issuer" : "the first thread",
+              op.a_cells ? ", with A in tensor memory" : "");
+}
+
 void remark_on(const Stmt& stmt, Remarks& remarks) {
   const Location& at = stmt.location();
   if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) remark_on_gemm(*gemm, at, remarks);
+  if (const auto* gemm = stmt.as<nvidia::CellGemm>()) remark_on_gemm(*gemm, at, remarks);
+  if (const auto* publish = stmt.as<ir::ChannelPublish>()) {
+    const int slots = publish->channel->slots;
+    remarks.add(Kind::Schedule, at, "the issuer runs it ahead, into {} of tensor memory",
+                slots == 1 ? "one slot" : format("{} slots", slots));
+  }
   if (const auto* wait = stmt.as<nvidia::WgmmaWait>(); wait != nullptr && !wait->accumulators.empty())
     remarks.add(Kind::Schedule, at, "waits for the wgmma into {}", quoted(wait->accumulators));
   if (const auto* load = stmt.as<nvidia::ChannelLoad>()) {
@@ -60,7 +73,7 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
     remarks.add(Kind::Schedule, at, "the producer runs it ahead, into {}",
                 slots == 1 ? "one slot" : format("a ring of {} slots", slots));
   }
-  if (const auto* acquire = stmt.as<ir::ChannelAcquire>())
+  if (const auto* acquire = stmt.as<ir::ChannelAcquire>(); acquire != nullptr && !acquire->channel->is_computed)
     remarks.add(Kind::Schedule, at, "waits for the producer's {}", quoted(acquire->channel->buffers));
   if (const auto* store = stmt.as<nvidia::TmaStore>()) {
     remarks.add(Kind::Instruction, at, "TMA {} from `{}`: {}", store->adds ? "atomic addition" : "store",
@@ -73,7 +86,8 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
                 fence->written.empty() ? "TMA does not overwrite what is being read"
                                        : "TMA and wgmma see the writes to " + quoted(fence->written));
   }
-  if (const auto* barrier = stmt.as<ir::RoleBarrier>(); barrier != nullptr && !barrier->as_producer)
+  if (const auto* barrier = stmt.as<ir::RoleBarrier>();
+      barrier != nullptr && !barrier->as_producer && barrier->channel->producer == 1)
     remarks.add(Kind::Inserted, at,
                 "barrier with the producer, whose reads must keep their order with waits and signals");
 }

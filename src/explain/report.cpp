@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "explain/describe.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/visit.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/ops/manual_ops.h"
 #include "target/occupancy.h"
@@ -44,6 +46,7 @@ std::vector<std::string> instructions_of(const ir::Kernel& kernel, const std::ve
   std::set<std::string> found;
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) found.insert(gemm->tiling.is_wgmma() ? "wgmma" : "mma.sync");
+    if (stmt.is<nvidia::CellGemm>() || stmt.is<ir::TensorMemoryGemm>()) found.insert("tcgen05");
     if (stmt.is<nvidia::ChannelLoad>() || stmt.is<nvidia::TmaStore>() || stmt.is<nvidia::BoxedTmaCopy>())
       found.insert("tma");
   });

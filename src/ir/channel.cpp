@@ -37,6 +37,8 @@ void spell(Syntax& s, ChannelRef& ref) {
       s.data("consumer", channel.consumer);
       s.data("consumer_warps", channel.consumer_warps);
       s.data("read_by_lanes", channel.read_by_lanes);
+      s.data("is_computed", channel.is_computed);
+      s.data("paired", channel.paired);
       s.data("empty", channel.empty);
       s.data("slot", channel.slot);
       s.data("phase", channel.phase);
@@ -52,6 +54,7 @@ void Roles::fields(Fields& f) {
   f.data("channels", channels);
   f.blocks("added", added);
   f.block("users", users);
+  f.data("paired_axis", paired_axis);
 }
 
 void ChannelReserve::fields(Fields& f) {

@@ -7,8 +7,9 @@
 /// A channel carries tiles from one role of a block, its producer, to another, its consumer.
 ///
 /// Its buffers are rings of `slots` copies. Each slot has two mbarriers: `full` completes when the slot's bytes have
-/// landed, and `empty` when every consumer warp has released it. Both sides count their way round the ring, so all that
-/// keeps them in step is that each fill is matched by one acquire and one release, in the same order.
+/// landed or its gemms are complete, and `empty` when every consumer warp has released it. Both sides count their way
+/// round the ring, so all that keeps them in step is that each fill is matched by one acquire and one release, in the
+/// same order.
 namespace tileweave::ir {
 
 struct Channel {
@@ -17,6 +18,9 @@ struct Channel {
   int producer = 1, consumer = 0;  // As `Roles` numbers them.
   int consumer_warps = 0;
   bool read_by_lanes = false;  // Lanes read it one by one, so a warp must gather before it releases.
+  bool is_computed = false;    // Gemms fill it, and not loads.
+  /// The blocks of a pair go round their rings in step, and the first block's gemms read or fill the slots of both.
+  bool paired = false;
   Buffer full, empty;
   Buffer slot, phase;   // Variables: where this thread last filled or acquired.
   Buffer next_release;  // Variable: releases may lag behind acquires.
@@ -36,17 +40,27 @@ struct Roles {
   std::vector<ChannelRef> channels;
   std::vector<Block> added;  // Roles 1, 2 and so on.
   Block users;
+  /// If set, neighbours along this axis of the grid must run as a cluster of two.
+  std::optional<int> paired_axis;
 
   void fields(Fields& f);
 };
 
-/// The producer moves on to the next slot, waits until it is empty and announces its bytes.
+/// The producer moves on to the next slot, waits until it is empty and announces the bytes that it will load.
 struct ChannelReserve {
   static constexpr std::string_view kName = "channel_reserve";
   ChannelRef channel;
   bool is_first = false;  // The slot is then known to be empty.
 
   void fields(Fields& f);
+};
+
+/// The reserved slot of a computed channel will be full once the producer's gemms so far are complete.
+struct ChannelPublish {
+  static constexpr std::string_view kName = "channel_publish";
+  ChannelRef channel;
+
+  void fields(Fields& f) { f.data("channel", channel); }
 };
 
 /// The consumers move on to the next slot and wait until it is full. The channel's buffers now mean that slot.
@@ -59,7 +73,7 @@ struct ChannelAcquire {
   void effects(Effects& e) const;
 };
 
-/// The consumers give back the oldest slot that they hold.
+/// The consumers give back the oldest slot that they hold. An added role does so once its gemms so far are complete.
 struct ChannelRelease {
   static constexpr std::string_view kName = "channel_release";
   static constexpr bool kCollective = true;

@@ -34,7 +34,7 @@ StatementKinds own_kinds() {
                          TensorMemoryInit, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence, TensorMemoryAllocation,
                          TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery, TmaRowCopy,  //
                          AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,     //
-                         Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
+                         Roles, ChannelReserve, ChannelPublish, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
 
 /// A name means one variable or buffer throughout the text, so that scopes are the verifier's business alone.

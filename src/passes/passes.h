@@ -25,6 +25,7 @@ struct Strategy {
   int outer_stages = 1;      // Of what a producer loads outside those loops. A persistent block has use for two.
   int producer_threads = 0;  // That a block may be launched with beyond the user's.
   int most_staged_tiles = std::numeric_limits<int>::max();
+  int tensor_columns = 0;  // Of tensor memory, that the compiler may give to accumulators and operands.
   bool stage_stores = true;
   bool overlap_products = true;
   bool persist = false;

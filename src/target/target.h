@@ -98,6 +98,9 @@ struct Tuning {
   /// Pairs must keep this share of the SMs busy, their last wave included.
   double least_paired_occupancy = 0.9;
 
+  /// Two blocks that share their gemms each load half of B, but wait for one another. That is worth a tile this wide.
+  int least_paired_columns = 128;
+
   /// A smaller gemm is done sooner by a plain loop than padded for tensor cores.
   int64_t least_padded_products_per_thread = 64;
   /// More padding than this would spill.

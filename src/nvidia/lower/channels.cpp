@@ -1,5 +1,7 @@
 #include "ir/control.h"
+#include "nvidia/lower/manual.h"
 #include "nvidia/lower/operations.h"
+#include "nvidia/lower/tcgen05.h"
 
 namespace tileweave::lower {
 namespace {
@@ -41,16 +43,25 @@ Block enter_next_slot(const Channel& channel, const Location& at) {
   return {advance(channel, channel.slot, at), {at, ir::Store{channel.phase, {}, flipped}}};
 }
 
-Block reserve(const Channel& channel, bool is_first, const Location& at) {
+/// On the first lap this waits for the phase before the first, which passes at once.
+Stmt await_empty(const Channel& channel, const Location& at) {
+  return invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase) ^ 1});
+}
+
+Block reserve(const Channel& channel, bool is_first, const Location& at, const Context& context) {
   Block block = enter_next_slot(channel, at);
-  // On the first lap this waits for the phase before the first, which passes at once.
-  if (!is_first) {
-    block.push_back(
-        invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase) ^ 1}));
-  }
-  block.push_back(
-      invoke(at, "mbarrier_arrive_expecting", kExpect, {barrier_at(channel.full, channel.slot), channel.bytes()}));
+  if (!is_first) block.push_back(await_empty(channel, at));
+  if (channel.is_computed) return block;
+  // The loads of a pair all report to its first block.
+  const Stmt expect = invoke(at, "mbarrier_arrive_expecting", kExpect,
+                             {barrier_at(channel.full, channel.slot), channel.bytes() * (channel.paired ? 2 : 1)});
+  block.push_back(channel.paired ? Stmt(at, ir::If{equals(Expr(context.unit.hardware_block[0]) % 2, 0), {expect}})
+                                 : expect);
   return block;
+}
+
+Stmt arrive_after_gemms(const Channel& channel, const Expr& barrier, const Location& at) {
+  return commit_gemms(barrier, channel.paired, channel.paired, at);
 }
 
 Block acquire(const Channel& channel, const Location& at) {
@@ -60,26 +71,41 @@ Block acquire(const Channel& channel, const Location& at) {
   return block;
 }
 
-Block release(const Channel& channel, const Expr& thread, const Location& at) {
+Block arrive_as_warp(const Channel& channel, const Location& at, const Context& context) {
   Block block;
   // An arrival can overtake the warp's own loads, and TMA would then overwrite what they have yet to read.
   if (channel.read_by_lanes) block.push_back(fence_shared_proxy(at));
-  if (channel.read_by_lanes || channel.buffers.empty()) block.push_back(sync_warp(at));
-  block.push_back(invoke(at, "mbarrier_arrive_if", kArrive,
-                         {equals(thread % layout::kWarpSize, 0), barrier_at(channel.empty, channel.next_release)}));
+  if (channel.read_by_lanes || channel.is_computed || channel.buffers.empty()) block.push_back(sync_warp(at));
+  const Expr is_elected = equals(Expr(context.unit.thread) % layout::kWarpSize, 0);
+  if (!channel.paired) {
+    block.push_back(
+        invoke(at, "mbarrier_arrive_if", kArrive, {is_elected, barrier_at(channel.empty, channel.next_release)}));
+    return block;
+  }
+  const ir::MbarrierOp in_first_block{.kind = ir::MbarrierOp::Kind::Arrive,
+                                      .barrier = Region::element(channel.empty, {value_of(channel.next_release)}),
+                                      .block = 0};
+  block.emplace_back(at, ir::If{is_elected, {lower_mbarrier_op(in_first_block, at, context.target)}});
+  return block;
+}
+
+Block release(const Channel& channel, const Location& at, const Context& context) {
+  Block block = channel.consumer == 0
+                    ? arrive_as_warp(channel, at, context)
+                    : Block{arrive_after_gemms(channel, barrier_at(channel.empty, channel.next_release), at)};
   block.push_back(advance(channel, channel.next_release, at));
   return block;
 }
 
 /// The producer fills the slot with nothing and waits to get it back.
-Block pass_barrier(const ir::RoleBarrier& barrier, const Expr& thread, const Location& at) {
+Block pass_barrier(const ir::RoleBarrier& barrier, const Location& at, const Context& context) {
   const Channel& channel = *barrier.channel;
   if (!barrier.as_producer) {
     Block block = acquire(channel, at);
-    append(block, release(channel, thread, at));
+    append(block, release(channel, at, context));
     return block;
   }
-  Block block = reserve(channel, true, at);
+  Block block = reserve(channel, true, at, context);
   block.push_back(
       invoke(at, "mbarrier_wait", kWait, {barrier_at(channel.empty, channel.slot), value_of(channel.phase)}));
   block.push_back(fence_global_proxy(at));
@@ -90,12 +116,15 @@ Block pass_barrier(const ir::RoleBarrier& barrier, const Expr& thread, const Loc
 
 std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<ir::ChannelReserve>()) return reserve(*op->channel, op->is_first, at);
+  if (const auto* op = stmt.as<ir::ChannelReserve>()) return reserve(*op->channel, op->is_first, at, context);
+  if (const auto* op = stmt.as<ir::ChannelPublish>())
+    return Block{arrive_after_gemms(*op->channel, barrier_at(op->channel->full, op->channel->slot), at)};
   if (const auto* op = stmt.as<ir::ChannelAcquire>()) return acquire(*op->channel, at);
-  if (const auto* op = stmt.as<ir::ChannelRelease>()) return release(*op->channel, context.unit.thread, at);
-  if (const auto* op = stmt.as<ir::RoleBarrier>()) return pass_barrier(*op, context.unit.thread, at);
+  if (const auto* op = stmt.as<ir::ChannelRelease>()) return release(*op->channel, at, context);
+  if (const auto* op = stmt.as<ir::RoleBarrier>()) return pass_barrier(*op, at, context);
   if (const auto* op = stmt.as<nvidia::ChannelLoad>()) {
-    return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), at, context);
+    return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), op->channel->paired, at,
+                          context);
   }
   return std::nullopt;
 }
@@ -118,6 +147,19 @@ Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Loca
     block.emplace_back(at, ir::Store{channel->slot, {}, channel->slots - 1});
     block.emplace_back(at, ir::Store{channel->phase, {}, 1});
     block.emplace_back(at, ir::Store{channel->next_release, {}, 0});
+  }
+  return block;
+}
+
+// The issuer's releases arrive when its gemms are complete, and the block's barriers must still exist by then.
+Block await_last_releases(const std::vector<ir::ChannelRef>& channels, int role, const Location& at) {
+  Block block;
+  for (const ir::ChannelRef& channel : channels) {
+    if (channel->producer != role || channel->consumer == 0) continue;
+    Block step = enter_next_slot(*channel, at);
+    step.push_back(await_empty(*channel, at));
+    block.emplace_back(
+        at, ir::For{.var = ir::make_var("slot"), .extent = channel->slots, .body = step, .unroll_factor = 1});
   }
   return block;
 }

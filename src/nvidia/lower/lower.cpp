@@ -104,6 +104,7 @@ class KernelLowering {
       Block block = initialize_cursors(roles.channels, at);
       append(block, common);
       append(block, role);
+      append(block, await_last_releases(roles.channels, number, at));
       return lower_role(block, number);
     };
     const int consumers = unit_.threads().count;
@@ -146,6 +147,7 @@ class KernelLowering {
       if (const auto* store = stmt.as<nvidia::TmaStore>()) return lower_tma_store(*store, at, site, context_);
       if (const auto* wait = stmt.as<nvidia::TmaStoreWait>()) return lower_tma_store_wait(*wait, at, site);
       if (stmt.is<ir::For>()) return expand_loop(stmt, site, asynchronous);
+      if (auto lowered = lower_cell_op(stmt, site, context_)) return lowered;
       if (auto lowered = lower_channel_op(stmt, context_)) return lowered;
       if (auto lowered = lower_synchronization(stmt, site, context_)) return lowered;
       if (auto lowered = lower_grid_op(stmt, site, context_)) return lowered;

@@ -15,9 +15,15 @@ Block lower_loop(const layout::DistributedLoop& loop, const Location& at, const 
 Block lower_mma_sync(const nvidia::TensorGemm& op, const Location& at, const Site& site, Context& context);
 Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& site, Context& context);
 Block lower_wgmma_wait(const nvidia::WgmmaWait& wait, const Location& at, Context& context);
+/// Any statement of nvidia/ops/cell_ops.h.
+std::optional<Block> lower_cell_op(const Stmt& stmt, const Site& site, Context& context);
+/// A thread's part of a fragment as whole words, which the statements added to `block` fill.
+Buffer pack_into_words(const Buffer& registers, const Location& at, Block& block);
 
-/// For one thread to run. The bytes are counted on the mbarrier at the shared address `barrier`.
-Block lower_tma_load(const nvidia::TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context);
+/// For one thread to run. The bytes are counted on the mbarrier at the shared address `barrier`, which with
+/// `paired` is that of the pair's first block.
+Block lower_tma_load(const nvidia::TmaTransfer& transfer, const Expr& barrier, bool paired, const Location& at,
+                     Context& context);
 Block lower_tma_store(const nvidia::TmaStore& store, const Location& at, const Site& site, Context& context);
 Block lower_tma_store_wait(const nvidia::TmaStoreWait& wait, const Location& at, const Site& site);
 Stmt prefetch_tensor_map(const TensorMap& map, const Location& at);
@@ -28,6 +34,8 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context);
 Block initialize_barriers(const std::vector<ir::ChannelRef>& channels, const Location& at);
 /// For every thread to run before it uses them.
 Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Location& at);
+/// For an added role to run last.
+Block await_last_releases(const std::vector<ir::ChannelRef>& channels, int role, const Location& at);
 
 /// Barriers, fences, and the groups of cp.async.
 std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context);

@@ -82,8 +82,7 @@ Block lower_move(const ir::TensorMemoryMove& op, const Location& at) {
                               op.address + (tile * op.tile_stride + cell * width)}));
     }
   }
-  block.push_back(op.stores ? plain_instruction(at, "await_stored_cells", "tcgen05.wait::st.sync.aligned")
-                            : plain_instruction(at, "await_loaded_cells", "tcgen05.wait::ld.sync.aligned"));
+  block.push_back(await_cells(at, op.stores));
   block.push_back(tensor_fence(at, false));
   return block;
 }
@@ -147,11 +146,16 @@ Stmt tensor_fence(const Location& at, bool after) {
   return plain_instruction(at, "tensor_fence_" + side, format("tcgen05.fence::{}_thread_sync", side));
 }
 
+Stmt await_cells(const Location& at, bool stored) {
+  return stored ? plain_instruction(at, "await_stored_cells", "tcgen05.wait::st.sync.aligned")
+                : plain_instruction(at, "await_loaded_cells", "tcgen05.wait::ld.sync.aligned");
+}
+
 Block allocate_or_free(const ir::TensorMemoryAllocation& op, const Location& at) {
   const int group = op.paired ? 2 : 1;
   if (op.address) {
-    return {tensor_fence(at, true),
-            invoke(at, format("free_tensor_memory_{}", group), format(kFree, group, group), {op.address}, {op.columns})};
+    return {tensor_fence(at, true), invoke(at, format("free_tensor_memory_{}", group), format(kFree, group, group),
+                                           {op.address}, {op.columns})};
   }
   return {invoke(at, format("allocate_tensor_memory_{}", group), format(kAllocate, group, group, group),
                  {shared_address(op.slot, {0})}, {op.columns})};
@@ -195,7 +199,8 @@ Stmt commit_gemms(const Expr& barrier, bool are_paired, bool in_both_blocks, con
 
 std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>()) return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
+  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>())
+    return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
   if (const auto* op = stmt.as<ir::TensorMemoryMove>()) return lower_move(*op, at);
   if (const auto* op = stmt.as<ir::TensorMemoryGemm>()) return by_first_thread(issue_gemm(*op, at, context), at, site);
   if (const auto* op = stmt.as<ir::FactorCopy>()) return lower_factor_copy(*op, at, site);

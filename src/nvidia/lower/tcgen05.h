@@ -10,6 +10,8 @@ std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, 
 
 /// Orders the thread's use of tensor memory before a barrier, or after one.
 Stmt tensor_fence(const Location& at, bool after);
+/// Waits for the thread's stores to tensor memory, or for its loads.
+Stmt await_cells(const Location& at, bool stored);
 /// For one warp to run.
 Block allocate_or_free(const ir::TensorMemoryAllocation& op, const Location& at);
 /// For one thread to run, which then commits.

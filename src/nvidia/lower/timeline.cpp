@@ -91,8 +91,11 @@ TimelineRecorder::TimelineRecorder(const analysis::CompilationUnit& unit, Timeli
   const ir::Roles* roles = split != unit.kernel.body.end() ? split->as<ir::Roles>() : nullptr;
   add_users_tracks(roles != nullptr ? roles->users : unit.kernel.body);
   for (int role = 0; roles != nullptr && role < std::ssize(roles->added); ++role) {
-    layout_.tracks.push_back(
-        {role == 0 ? "producer" : format("producer {}", role + 1), unit.threads().count + role * layout::kWarpSize});
+    const bool issues = contains(roles->added[role], &Stmt::is<ir::ChannelPublish>);
+    layout_.tracks.push_back({issues      ? "issuer"
+                              : role == 0 ? "producer"
+                                          : format("producer {}", role + 1),
+                              unit.threads().count + role * layout::kWarpSize});
   }
   if (track_words() <= kTrackHeaderWords) {
     throw CompileError(unit.kernel.at, "{} records a block are too few for this kernel, which needs at least {}",

@@ -136,10 +136,13 @@ Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, 
 
 }  // namespace
 
-Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context) {
+Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, bool paired, const Location& at,
+                     Context& context) {
   if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);
   return for_each_box(transfer, at, context,
                       [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                        if (paired)
+                          return transfer_box(at, "pair_load", kPairLoad, {address, map, barrier}, coordinates);
                         if (context.target.has.local_tma_loads)
                           return transfer_box(at, "load", kLocalLoad, {address, map, barrier}, coordinates);
                         return transfer_box(at, "load", kLoad, {address, map, barrier}, coordinates);
@@ -151,12 +154,10 @@ Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Cont
   const bool is_common = !copy.is_store() && is_common_to_pair(copy.barrier.buffer, context.unit.kernel);
   if (is_common && copy.cluster_mask != 0)
     throw CompileError(at, "a load that reports to the first block of a pair cannot be a multicast");
-  if (!copy.is_store() && copy.cluster_mask == 0 && !is_common)
-    return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), at, context);
+  if (!copy.is_store() && copy.cluster_mask == 0)
+    return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), is_common, at, context);
   const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
     if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
-    if (is_common)
-      return transfer_box(at, "pair_load", kPairLoad, {address, map, shared_address_of(copy.barrier)}, coordinates);
     const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
     return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
                         coordinates);

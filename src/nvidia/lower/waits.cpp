@@ -3,6 +3,7 @@
 #include "ir/manual_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 
 namespace tileweave::lower {
@@ -20,11 +21,14 @@ std::string with_buffers(const std::string& what, std::string_view preposition,
 }
 
 std::string awaited_data(const ir::Stmt& stmt) {
-  if (const auto* op = stmt.as<ir::ChannelAcquire>()) return with_buffers("the load", "of", op->channel->buffers);
+  if (const auto* op = stmt.as<ir::ChannelAcquire>())
+    return op->channel->is_computed ? with_buffers("the gemm", "into", op->channel->buffers)
+                                    : with_buffers("the load", "of", op->channel->buffers);
   if (const auto* op = stmt.as<ir::ChannelReserve>())
     return op->is_first ? "" : with_buffers("a free slot", "of", op->channel->buffers);
   if (const auto* op = stmt.as<ir::AsyncCopyWait>()) return with_buffers("the load", "of", op->filled);
   if (const auto* op = stmt.as<nvidia::WgmmaWait>()) return with_buffers("the wgmma", "into", op->accumulators);
+  if (const auto* op = stmt.as<nvidia::CellWait>()) return with_buffers("the gemm", "on", op->tokens);
   if (const auto* op = stmt.as<nvidia::TmaStoreWait>())
     return op->source ? with_buffers("the store", "from", {op->source}) : "the store";
   if (const auto* op = stmt.as<ir::CopyGroupOp>())

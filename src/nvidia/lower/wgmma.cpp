@@ -61,8 +61,9 @@ Stmt multiply(const nvidia::TensorGemm& op, std::vector<Expr> args, const Locati
   return invoke(at, name, definition, std::move(args));
 }
 
-/// The fragment as whole words, made before the fence: the assembler serialises wgmmas whose inputs change after it.
-Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {
+}  // namespace
+
+Buffer pack_into_words(const Buffer& registers, const Location& at, Block& block) {
   const int per_word = 32 / registers->dtype.bits();
   const int64_t words = constants_of(registers->shape)[0] / per_word;
   Buffer packed = ir::make_on_chip_buffer(registers->name + "_words", kUInt32, Scope::Local, {words}, at);
@@ -70,11 +71,8 @@ Buffer pack_operand(const Buffer& registers, const Location& at, Block& block) {
            return Block{
                {at, ir::Store{packed, {word}, reinterpret(kUInt32, load(registers, {word * per_word}, per_word))}}};
          }));
-  block.push_back(pin_registers(packed, at));
   return packed;
 }
-
-}  // namespace
 
 Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& site, Context& context) {
   const ir::Gemm& gemm = op.gemm;
@@ -87,7 +85,9 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
   std::optional<SharedOperand> a;
   Buffer a_words;
   if (gemm.a.buffer->scope == Scope::Fragment) {
-    a_words = pack_operand(context.registers_of(gemm.a.buffer), at, block);
+    a_words = pack_into_words(context.registers_of(gemm.a.buffer), at, block);
+    block.push_back(
+        pin_registers(a_words, at));  // The assembler serialises wgmmas whose inputs change after the fence.
   } else {
     block.push_back(
         a.emplace(gemm.a, !gemm.transpose_a, team % tiling.teams_m * tiling.team_rows(), context).define(at));

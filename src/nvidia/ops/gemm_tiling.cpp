@@ -13,7 +13,7 @@ using layout::RegisterLayout;
 
 namespace {
 
-constexpr int64_t kMaxWgmmaColumns = 256;
+constexpr int64_t kMostStepColumns = 256;
 constexpr int kLeastDepth = 8;
 
 bool is_int8(DType type) { return type == kInt8 || type == kUInt8; }
@@ -37,7 +37,7 @@ Refused refuse_types(const ir::Gemm& gemm, const Refusal& refuse) {
 /// Lower is better. A wgmma team reads all of its B whatever its height, so tall splits cost nothing there.
 int64_t split_cost(const GemmTiling& tiling, ir::WarpPolicy policy) {
   if (policy == ir::WarpPolicy::FullCol) return -tiling.teams_n;
-  if (policy == ir::WarpPolicy::FullRow || tiling.is_wgmma()) return -tiling.teams_m;
+  if (policy == ir::WarpPolicy::FullRow || tiling.team_size() > layout::kWarpSize) return -tiling.teams_m;
   return tiling.team_rows() + tiling.team_columns();
 }
 
@@ -73,16 +73,31 @@ GemmTiling unsplit(GemmTiling::Instruction instruction, const ir::Gemm& gemm, la
           .m = gemm.m(),
           .n = gemm.n(),
           .k = gemm.k(),
-          .step_m = instruction == GemmTiling::Instruction::Wgmma ? 64 : 16,
+          .step_m = instruction == GemmTiling::Instruction::MmaSync ? 16 : kBandRows,
           .step_n = 8,
           .step_k = gemm.is_sparse() ? 2 * held : held,
           .sparse = gemm.is_sparse()};
 }
 
+/// The digits of a team's index along M, or those of a register's among the team's rows.
+Digits row_digits(const GemmTiling& tiling, int m_axis, bool of_teams) {
+  const int64_t unit = std::min(tiling.step_m, kBandRows), units = tiling.team_rows() / unit;
+  const int64_t count = of_teams ? tiling.teams_m : units;
+  const bool interleaves = tiling.step_m > kBandRows && of_teams == (units == 1);
+  if (interleaves) return {{2, m_axis, 16}, {count / 2, m_axis, tiling.step_m}};
+  return {{count, m_axis, of_teams ? tiling.team_rows() : unit}};
+}
+
+Digits followed_by(Digits digits, const Digits& more) {
+  digits.insert(digits.end(), more.begin(), more.end());
+  return digits;
+}
+
 /// `lanes`, then the digits that number warps and teams. A tile without an M or an N axis is replicated instead.
 Digits thread_digits(const GemmTiling& tiling, Digits lanes, int m_axis, int n_axis) {
-  lanes.push_back({tiling.step_m / 16, m_axis, 16});
-  lanes.push_back({tiling.teams_m, m_axis, tiling.team_rows()});
+  const int warps = tiling.team_size() / layout::kWarpSize;
+  lanes.push_back({warps, m_axis, tiling.step_m / warps});
+  lanes = followed_by(std::move(lanes), row_digits(tiling, m_axis, true));
   lanes.push_back({tiling.teams_n, n_axis, tiling.team_columns()});
   lanes.push_back({.extent = tiling.threads.count / tiling.team_size() / tiling.teams_m / tiling.teams_n});
   return lanes;
@@ -90,7 +105,12 @@ Digits thread_digits(const GemmTiling& tiling, Digits lanes, int m_axis, int n_a
 
 }  // namespace
 
+int64_t GemmTiling::steps() const {
+  return m / step_m * (n / step_n) * (k / step_k) / (is_tcgen05() ? 1 : teams_m * teams_n);
+}
+
 std::string_view GemmTiling::mnemonic() const {
+  if (is_tcgen05()) return "tcgen05.mma";
   if (sparse) return is_wgmma() ? "wgmma.sp" : "mma.sp";
   return is_wgmma() ? "wgmma" : "mma.sync";
 }
@@ -99,7 +119,7 @@ RegisterLayout GemmTiling::accumulator_layout() const {
   return {{m, n},
           threads,
           thread_digits(*this, {{4, 1, 2}, {8, 0, 1}}, 0, 1),
-          {{2, 1, 1}, {2, 0, 8}, {team_columns() / 8, 1, 8}, {team_rows() / step_m, 0, step_m}}};
+          followed_by({{2, 1, 1}, {2, 0, 8}, {team_columns() / 8, 1, 8}}, row_digits(*this, 0, false))};
 }
 
 RegisterLayout GemmTiling::a_layout(bool transposed) const {
@@ -107,13 +127,10 @@ RegisterLayout GemmTiling::a_layout(bool transposed) const {
   const int k_axis = 1 - m_axis;
   const int64_t packed = a_step() / 8;
   const int64_t held = k / step_k * a_step();
-  return {transposed ? std::vector{held, m} : std::vector{m, held},
-          threads,
+  return {transposed ? std::vector{held, m} : std::vector{m, held}, threads,
           thread_digits(*this, {{4, k_axis, packed}, {8, m_axis, 1}}, m_axis, Digit::kNoAxis),
-          {{packed, k_axis, 1},
-           {2, m_axis, 8},
-           {held / (4 * packed), k_axis, 4 * packed},
-           {team_rows() / step_m, m_axis, step_m}}};
+          followed_by({{packed, k_axis, 1}, {2, m_axis, 8}, {held / (4 * packed), k_axis, 4 * packed}},
+                      row_digits(*this, m_axis, false))};
 }
 
 RegisterLayout GemmTiling::b_layout(bool transposed) const {
@@ -139,11 +156,31 @@ std::optional<GemmTiling> tile_for_wgmma(const ir::Gemm& gemm, layout::ThreadRan
   if (is_int8(gemm.a.buffer->dtype)) tiling.step_n = 16;
   std::optional<GemmTiling> split = with_teams(tiling, gemm.policy, refuse);
   if (!split) return std::nullopt;
-  for (split->step_n = kMaxWgmmaColumns; split->step_n > 0; split->step_n -= tiling.step_n) {
+  for (split->step_n = kMostStepColumns; split->step_n > 0; split->step_n -= tiling.step_n) {
     if (split->team_columns() % split->step_n == 0 && least_registers(*split) <= registers) return split;
   }
   return refuse("each thread may be launched with only {} registers", registers)
       .help("use fewer threads, or fewer blocks for each SM");
+}
+
+std::optional<GemmTiling> tile_for_tcgen05(const ir::Gemm& gemm, layout::ThreadRange threads,
+                                           const target::Target& target, const Refusal& refuse) {
+  const DType input = gemm.a.buffer->dtype;
+  if (!types_fit(gemm) || gemm.c.buffer->dtype.bits() != 32 || (input.is_int() && !target.has.tcgen05_integers))
+    return refuse_types(gemm, refuse);
+  if (gemm.is_sparse()) return refuse("the gemm is sparse");
+  GemmTiling tiling = unsplit(GemmTiling::Instruction::Tcgen05, gemm, threads);
+  if (input.is_int()) tiling.step_n = 16;
+  std::optional<GemmTiling> split = with_teams(tiling, gemm.policy, refuse);
+  if (!split) return std::nullopt;
+  if (split->teams_m * split->teams_n * split->team_size() != threads.count)
+    return refuse("a {} x {} result cannot be shared among {}", tiling.m, tiling.n, threads).help("use fewer threads");
+  const int64_t bands = split->team_rows() / kBandRows;
+  const bool is_tall = tiling.m % (2 * kBandRows) == 0 && tiling.n % 16 == 0 && (bands == 1 || bands % 2 == 0);
+  if (is_tall) split->step_m = 2 * kBandRows;
+  split->step_n = kMostStepColumns;
+  while (tiling.n % split->step_n != 0) split->step_n -= is_tall ? 16 : tiling.step_n;
+  return split;
 }
 
 std::optional<GemmTiling> tile_for_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads,

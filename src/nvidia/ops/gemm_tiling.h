@@ -12,13 +12,18 @@ namespace tileweave::nvidia {
 /// Every tensor-core instruction takes this many bytes of a row of A. Doubles go two instructions deep, and so lie like
 /// tf32.
 inline constexpr int kInstructionDepthBytes = 32;
+/// The rows that a warpgroup holds with two registers of each thread.
+inline constexpr int64_t kBandRows = 64;
 
 /// How tensor cores carry out one gemm.
 ///
 /// The threads form teams: warps for `mma.sync`, warpgroups for wgmma. Each of `teams_m` x `teams_n` teams computes one
 /// contiguous block of the result, in steps of one instruction's shape. Any further teams repeat their work.
+///
+/// With tcgen05 one thread issues all the steps, and warpgroups only share out the result. Each takes *bands* of 64
+/// rows, 16 for each warp. A warp reaches a quarter of a step's rows, so a step of 128 is two bands that interleave.
 struct GemmTiling {
-  enum class Instruction : uint8_t { MmaSync, Wgmma };
+  enum class Instruction : uint8_t { MmaSync, Wgmma, Tcgen05 };
 
   Instruction instruction = Instruction::MmaSync;
   layout::ThreadRange threads;
@@ -28,10 +33,13 @@ struct GemmTiling {
   bool sparse = false;  // A holds half of `k`, and of each step.
 
   bool is_wgmma() const { return instruction == Instruction::Wgmma; }
-  int team_size() const { return is_wgmma() ? layout::kWarpgroupSize : layout::kWarpSize; }
+  bool is_tcgen05() const { return instruction == Instruction::Tcgen05; }
+  int team_size() const { return instruction == Instruction::MmaSync ? layout::kWarpSize : layout::kWarpgroupSize; }
   int64_t team_rows() const { return m / teams_m; }
   int64_t team_columns() const { return n / teams_n; }
   int64_t a_step() const { return sparse ? step_k / 2 : step_k; }
+  /// The instructions that one team issues, or with tcgen05 the one thread.
+  int64_t steps() const;
   std::string_view mnemonic() const;
 
   /// The registers that one instruction takes are consecutive in each of these. Operands are in storage order.
@@ -49,6 +57,8 @@ int64_t least_registers(const GemmTiling& tiling);
 /// `registers` is what each thread is sure to be launched with.
 std::optional<GemmTiling> tile_for_wgmma(const ir::Gemm& gemm, layout::ThreadRange threads,
                                          const target::Target& target, int64_t registers, const Refusal& refuse = {});
+std::optional<GemmTiling> tile_for_tcgen05(const ir::Gemm& gemm, layout::ThreadRange threads,
+                                           const target::Target& target, const Refusal& refuse = {});
 std::optional<GemmTiling> tile_for_mma_sync(const ir::Gemm& gemm, layout::ThreadRange threads,
                                             const target::Target& target, const Refusal& refuse = {});
 

@@ -3,7 +3,9 @@
 #include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "ir/control.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/visit.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
 #include "support/math.h"
@@ -66,7 +68,12 @@ int resident_blocks(const CompilationUnit& unit, int64_t needed, const target::T
            blocks * (unit.threads().count + unit.producer_threads) <= target.limits.threads_per_sm &&
            consumer >= needed + (blocks > 2 ? target.tuning.register_margin : 0) && at_launch >= needed_at_launch(unit);
   };
+  // An issuer that runs ahead hides them within one block.
+  const auto is_issued = [](const Stmt& stmt) { return stmt.is<CellGemm>() && stmt.as<CellGemm>()->by_issuer; };
+  if (contains(unit.kernel.body, is_issued)) return 1;
   int blocks = target.tuning.most_blocks_with_producer;
+  if (const int columns = allocated_columns(unit); columns > 0)
+    blocks = std::min(blocks, ir::kTensorMemoryColumns / columns);
   const std::optional<int64_t> grid = analysis::block_count(unit.kernel);
   if (grid && analysis::blocks_are_independent(unit.kernel))
     blocks = static_cast<int>(std::clamp<int64_t>(ceil_div(*grid, target.tuning.multiprocessors), 1, blocks));

@@ -6,6 +6,7 @@
 #include "ir/visit.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/ops/sparse_metadata.h"
+#include "nvidia/passes/cell_budget.h"
 #include "nvidia/passes/passes.h"
 #include "support/math.h"
 #include "target/occupancy.h"
@@ -25,8 +26,7 @@ int registers_for_gemms(const CompilationUnit& unit, const Setup& setup) {
 /// A gemm is unrolled whole, and the assembler's time grows faster than the code.
 void check_length(const GemmTiling& tiling, const Location& at) {
   constexpr int64_t kMostInstructions = 4096;
-  const int64_t count =
-      tiling.team_rows() / tiling.step_m * (tiling.team_columns() / tiling.step_n) * (tiling.k / tiling.step_k);
+  const int64_t count = tiling.steps();
   if (count <= kMostInstructions) return;
   throw CompileError(at, "this {} x {} x {} gemm would unroll to {} instructions; the limit is {}", tiling.m, tiling.n,
                      tiling.k, count, kMostInstructions)
@@ -36,8 +36,8 @@ void check_length(const GemmTiling& tiling, const Location& at) {
 /// Chooses the instruction for one gemm, and brings its operands to where that instruction wants them.
 class GemmChooser {
  public:
-  GemmChooser(CompilationUnit& unit, const Stmt& stmt, const Site& site, int registers)
-      : unit_(unit), site_(site), registers_(registers), at_(stmt.location()), gemm_(*stmt.as<Gemm>()) {}
+  GemmChooser(CompilationUnit& unit, const Stmt& stmt, const Site& site, int registers, CellBudget& cells)
+      : unit_(unit), site_(site), registers_(registers), cells_(cells), at_(stmt.location()), gemm_(*stmt.as<Gemm>()) {}
 
   Block choose(const target::Target& target) && {
     std::optional<GemmTiling> chosen = best_instruction(target);
@@ -53,11 +53,14 @@ class GemmChooser {
 
  private:
   std::optional<GemmTiling> best_instruction(const target::Target& target) const {
-    const Refusal refuse = unit_.remarks.against(at_, "wgmma");
+    const Refusal refuse = unit_.remarks.against(at_, target.has.tcgen05 ? "tcgen05" : "wgmma");
     if (!unit_.switches.wgmma) {
       refuse("`pass_configs` turns it off");
+    } else if (target.has.tcgen05) {
+      const auto tiling = tile_for_tcgen05(gemm_, site_.threads, target, refuse);
+      if (tiling && has_descriptors(*tiling, refuse) && cells_.admits(gemm_, *tiling, refuse)) return tiling;
     } else if (auto wgmma = tile_for_wgmma(gemm_, site_.threads, target, registers_, refuse)) {
-      if (wgmma_can_read_operands(*wgmma, refuse)) return wgmma;
+      if (has_descriptors(*wgmma, refuse)) return wgmma;
     }
     return tile_for_mma_sync(gemm_, site_.threads, target, unit_.remarks.against(at_, "mma.sync"));
   }
@@ -80,13 +83,13 @@ class GemmChooser {
     return true;
   }
 
-  bool wgmma_can_read_operands(const GemmTiling& tiling, const Refusal& refuse) const {
+  bool has_descriptors(const GemmTiling& tiling, const Refusal& refuse) const {
     const bool a_in_registers = gemm_.a.buffer->scope == Scope::Fragment;
     return (a_in_registers || has_descriptor(gemm_.a, !gemm_.transpose_a, tiling.step_m, tiling.a_step(), refuse)) &&
            has_descriptor(gemm_.b, gemm_.transpose_b, tiling.step_n, tiling.step_k, refuse);
   }
 
-  /// Whether a wgmma descriptor can describe each `step` lines by `depth` of a shared operand.
+  /// Whether a descriptor can describe each `step` lines by `depth` of a shared operand.
   bool has_descriptor(const Region& operand, bool k_is_last, int64_t step, int64_t depth, const Refusal& refuse) const {
     const Buffer& buffer = operand.buffer;
     const int rank = buffer->rank();
@@ -136,6 +139,7 @@ class GemmChooser {
       if (!is_int(gemm_.clear, 1)) before_.emplace_back(at_, ir::Copy{original, gemm_.c});
       after_.emplace_back(at_, ir::Copy{gemm_.c, original});
     }
+    if (tiling.is_tcgen05()) cells_.take(gemm_, tiling);
     return {at_, TensorGemm{gemm_, tiling}};
   }
 
@@ -213,6 +217,7 @@ class GemmChooser {
   CompilationUnit& unit_;
   const Site& site_;
   int registers_;
+  CellBudget& cells_;
   Location at_;
   Gemm gemm_;
   Block before_, after_;
@@ -256,10 +261,11 @@ Block place_registers(CompilationUnit& unit, ir::RegisterMove move, const Locati
 
 void choose_gemms(CompilationUnit& unit, const Setup& setup) {
   const int registers = registers_for_gemms(unit, setup);
+  CellBudget cells(unit, setup.strategy.tensor_columns);
   unit.kernel.body =
       rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
         if (const auto* move = stmt.as<ir::RegisterMove>()) return place_registers(unit, *move, stmt.location(), site);
-        if (stmt.is<Gemm>()) return GemmChooser(unit, stmt, site, registers).choose(setup.target);
+        if (stmt.is<Gemm>()) return GemmChooser(unit, stmt, site, registers, cells).choose(setup.target);
         return std::nullopt;
       });
 }

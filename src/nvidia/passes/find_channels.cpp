@@ -22,7 +22,7 @@ int64_t count_accesses(const ir::Effects& effects, const Buffer& buffer) {
                                [&](const ir::Access& access) { return storage_of(access.region.buffer) == buffer; });
 }
 
-bool only_wgmma_reads(const Stmt& stmt, const Buffer& buffer) {
+bool only_tensor_cores_read(const Stmt& stmt, const Buffer& buffer) {
   const ir::Effects effects = effects_of(stmt);
   return std::ranges::all_of(
       effects.accesses, [&](const ir::Access& access) { return access.region.buffer != buffer || access.async_proxy; });
@@ -247,7 +247,7 @@ class ChannelFinder {
     candidate.accesses += accesses + std::ssize(*transfers);
     candidate.depth = std::max(candidate.depth, depth);
     for (const size_t reader : readers)
-      candidate.read_by_lanes = candidate.read_by_lanes || !only_wgmma_reads(block[reader], buffer);
+      candidate.read_by_lanes = candidate.read_by_lanes || !only_tensor_cores_read(block[reader], buffer);
   }
 
   std::optional<Transfers> transfers_for(const Stmt& fill, const Site& site, const Refusal& refuse) {

@@ -38,17 +38,26 @@ void pad_gemms(CompilationUnit& unit, const Setup& setup);
 /// Also gives the fragment of each `RegisterMove` the layout that it names.
 void choose_gemms(CompilationUnit& unit, const Setup& setup);
 
+/// Turns each `TensorGemm` on tcgen05 into the statements of nvidia/ops/cell_ops.h.
+void accumulate_in_cells(CompilationUnit& unit, const Setup& setup);
+
 /// Where the author's waits for gemms remain, leaves every wgmma to them, and makes each a `WgmmaWait`.
 void follow_gemm_waits(CompilationUnit& unit, const Setup& setup);
 
-/// Moves the loads that TMA can do ahead of time to a producer warpgroup.
+/// Moves the loads that TMA can do ahead of time to a producer warpgroup, and the gemms in tensor memory that need
+/// only those to an issuer in it. Blocks that are to persist may share their gemms in pairs.
 void specialize_warps(CompilationUnit& unit, const Setup& setup);
 
 /// Stores shared tiles and accumulators with TMA, and adds accumulators to memory with it.
 void choose_stores(CompilationUnit& unit, const Setup& setup);
 
-/// Ends each wgmma as late as its results and operands allow.
-void place_wgmma_waits(CompilationUnit& unit, const Setup& setup);
+/// Ends each asynchronous gemm of the user's threads as late as its results and operands allow.
+void place_gemm_waits(CompilationUnit& unit, const Setup& setup);
+
+/// Gives the cells of plain gemms their addresses, and allocates them around the body.
+void allocate_cells(CompilationUnit& unit, const Setup& setup);
+/// The columns of tensor memory that this has taken.
+int allocated_columns(const CompilationUnit& unit);
 
 /// Fences ordinary writes to shared memory that TMA or wgmma uses, and ordinary reads of what the author's TMA
 /// overwrites.

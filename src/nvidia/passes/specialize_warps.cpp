@@ -1,6 +1,6 @@
 #include "analysis/manual.h"
 #include "ir/visit.h"
-#include "nvidia/passes/find_channels.h"
+#include "nvidia/passes/issuer.h"
 #include "nvidia/passes/tma_transfers.h"
 #include "passes/sync/partial_waits.h"
 
@@ -47,6 +47,7 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
     refuse("it could not tell when the threads return");
     return;
   }
+  const std::optional<int> paired_axis = pair_blocks(unit, setup, unknown);
   ChannelSet set = find_channels(unit, setup.strategy, unknown, unit.remarks);
   if (set.assignment.channels.empty()) return;
   if (analysis::synchronizes_beyond_cluster(body)) {
@@ -61,9 +62,12 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
   for (const ir::ChannelRef& channel : set.assignment.channels) {
     for (const Buffer& buffer : channel->buffers) unit.rings[buffer] = {channel->slots, channel->slot};
   }
+  add_issuer(unit, setup.strategy, set.assignment, unknown);
   unit.alignment = set.alignment;
   unit.producer_threads = layout::kWarpgroupSize;
-  unit.kernel.body = {{unit.kernel.at, split_into_roles(body, set.assignment, unknown)}};
+  ir::Roles roles = split_into_roles(body, set.assignment, unknown);
+  roles.paired_axis = paired_axis;
+  unit.kernel.body = {{unit.kernel.at, std::move(roles)}};
 }
 
 }  // namespace tileweave::nvidia

@@ -11,24 +11,6 @@ namespace {
 
 using ir::Gemm;
 
-bool is_zero(const Expr& value) {
-  return value->op == ir::Op::Cast ? is_zero(value->args[0]) : equal(value, ir::constant(value->type, 0));
-}
-
-bool only_clears(const Stmt& stmt, const Buffer& buffer, const Site& site) {
-  if (!analysis::overwrites(stmt, buffer)) return false;
-  if (const auto* fill = stmt.as<ir::Fill>()) return is_zero(fill->value);
-  const auto* loop = stmt.as<ir::Parallel>();
-  if (loop == nullptr) return false;
-  bool clears = true;
-  walk(loop->body, site.inside(stmt), [&](const Stmt& nested, const Site& here) {
-    const auto* store = nested.as<ir::Store>();
-    clears = clears && (nested.is<ir::Let>() ||
-                        (store != nullptr && store->buffer == buffer && is_zero(here.facts.simplify(store->value))));
-  });
-  return clears;
-}
-
 Block fold_in(const Block& block, const Site& start) {
   Block result;
   Site site = start;
@@ -45,7 +27,7 @@ Block fold_in(const Block& block, const Site& start) {
     Gemm folded = *gemm;
     folded.clear = ir::bool_constant(true);
     const Stmt clearing(stmt.location(), folded);
-    const bool folds = previous != result.rend() && only_clears(*previous, gemm->c.buffer, site) &&
+    const bool folds = previous != result.rend() && analysis::only_clears(*previous, gemm->c.buffer, site) &&
                        !effects_of(clearing).reads(gemm->c.buffer);
     if (folds) result.erase(std::next(previous).base());
     result.push_back(folds ? clearing : stmt);

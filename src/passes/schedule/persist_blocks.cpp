@@ -83,6 +83,26 @@ Block enter_tile(const CompilationUnit& unit, const Expr& tile) {
   return lets;
 }
 
+/// The grid of clusters, each of which is two neighbours along `axis`, in the order that suits it.
+CompilationUnit as_clusters(CompilationUnit unit, int axis, const Setup& setup) {
+  ir::Kernel& kernel = unit.kernel;
+  const ir::Var cluster = ir::make_var("cluster_index");
+  kernel.body = substitute(kernel.body, {{kernel.block_index[axis], Expr(cluster) * 2}});
+  kernel.block_index[axis] = cluster;
+  kernel.grid[axis] = kernel.grid[axis] / 2;
+  unit.prologue.clear();
+  order_blocks(unit, setup);
+  return unit;
+}
+
+/// Defines the kernel's block indices so that tiles 0 and 1, 2 and 3 and so on make up a cluster.
+Block enter_cluster(const CompilationUnit& unit, int axis, const Expr& tile, const Setup& setup) {
+  const CompilationUnit clusters = as_clusters(unit, axis, setup);
+  Block lets = enter_tile(clusters, tile / 2);
+  define(unit.kernel.block_index[axis], Expr(clusters.kernel.block_index[axis]) * 2 + tile % 2, unit.kernel.at, lets);
+  return lets;
+}
+
 }  // namespace
 
 void persist_blocks(CompilationUnit& unit, const Setup& setup) {
@@ -91,7 +111,8 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   if (!setup.strategy.persist || split == kernel.body.end() || !analysis::blocks_are_independent(kernel)) return;
   ir::Roles roles = *split->as<ir::Roles>();
   const bool are_alike = tiles_are_alike(unit, roles.users);
-  const std::optional<int> paired = are_alike ? std::nullopt : axis_to_pair(unit, roles.users, setup.target.tuning);
+  const std::optional<int> paired =
+      are_alike || roles.paired_axis ? std::nullopt : axis_to_pair(unit, roles.users, setup.target.tuning);
   if (effects_of(kernel.body).jumps || !(are_alike || paired)) return;
 
   const int together = paired ? 2 : 1;
@@ -100,9 +121,12 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   const ir::Var worker = ir::make_var("worker");
   const ir::Var workers = ir::make_var("workers");
   const ir::Var round = ir::make_var("round");
+  const Expr share = Expr(round) / together * workers + worker;
+  const Block entry = roles.paired_axis ? enter_cluster(unit, *roles.paired_axis, share, setup)
+                      : paired          ? enter_pair(kernel, *paired, share, equals(Expr(round) % 2, 1))
+                                        : enter_tile(unit, share);
   const auto over_tiles = [&](const Block& role) {
-    const Expr share = Expr(round) / together * workers + worker;
-    Block body = paired ? enter_pair(kernel, *paired, share, equals(Expr(round) % 2, 1)) : enter_tile(unit, share);
+    Block body = entry;
     for (int axis = 0; axis < 3; ++axis) {
       const Expr index = kernel.block_index[axis];
       body.emplace_back(kernel.at, ir::Assume{logical_and(index >= 0, index < kernel.grid[axis])});
@@ -117,6 +141,7 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
 
   *split = {kernel.at, roles};
   kernel.grid = {shares, 1, 1};
+  if (roles.paired_axis) kernel.cluster = {2, 1, 1};
   unit.remarks.add(Remark::Kind::Schedule, kernel.at,
                    "persistent: one block on each SM loops over the grid, and loads its next tile under the epilogue");
   if (paired)

@@ -43,11 +43,14 @@ class Projection {
     std::vector<Block> after(block.size());
     // The buffers of a channel are filled together, so the first fill stands for them all.
     std::set<std::pair<const ir::Channel*, size_t>> slots;
+    frame_collections(block, before, after);
     Block result;
     for (size_t position = 0; position < block.size(); ++position) {
       const Stmt& stmt = block[position];
       append(result, before[position]);
-      if (const Handoff* handoff = assignment_.handoff_of(stmt)) {
+      if (const auto found = assignment_.delegations.find(stmt.identity()); found != assignment_.delegations.end()) {
+        if (role_ == found->second.role) result.push_back(found->second.work);
+      } else if (const Handoff* handoff = assignment_.handoff_of(stmt)) {
         const auto& [channel, fill, source, first, last] = *handoff;
         const bool opens_slot = slots.emplace(channel.get(), first).second;
         if (role_ == channel->producer && opens_slot) result.emplace_back(stmt.location(), ir::ChannelReserve{channel});
@@ -70,6 +73,22 @@ class Projection {
   }
 
  private:
+  void frame_collections(const Block& block, std::vector<Block>& before, std::vector<Block>& after) const {
+    for (size_t position = 0; position < block.size(); ++position) {
+      const auto found = assignment_.collections.find(block[position].identity());
+      if (found == assignment_.collections.end()) continue;
+      const auto& [channel, first, last] = found->second;
+      const Location& at = block[position].location();
+      if (role_ == channel->producer) {
+        before[first].emplace_back(at, ir::ChannelReserve{channel});
+        after[last].emplace_back(at, ir::ChannelPublish{channel});
+      } else if (role_ == channel->consumer) {
+        before[position].emplace_back(at, ir::ChannelAcquire{channel});
+        after[position].emplace_back(at, ir::ChannelRelease{channel});
+      }
+    }
+  }
+
   /// Whether this role's consumers are among those that `stmt` gives work of their own.
   bool fills_for_a_range(const Stmt& stmt) const {
     return ir::contains({stmt}, [&](const Stmt& nested) {
@@ -133,8 +152,11 @@ ir::Roles split_into_roles(const Block& body, const RoleAssignment& assignment, 
   for (const ir::ChannelRef& channel : assignment.channels)
     last = std::max({last, channel->producer, channel->consumer});
   ir::Roles roles{.channels = assignment.channels};
-  for (int role = 1; role <= last; ++role)
-    roles.added.push_back(with_fresh_bindings(Projection(role, assignment, unknown).of(body)));
+  for (int role = 1; role <= last; ++role) {
+    const auto own = assignment.unknown_to.find(role);
+    const Projection projection(role, assignment, own != assignment.unknown_to.end() ? own->second : unknown);
+    roles.added.push_back(with_fresh_bindings(projection.of(body)));
+  }
   roles.users = Projection(0, assignment, unknown).of(body);
   return roles;
 }

@@ -27,10 +27,25 @@ struct Handoff {
   size_t first_reader = 0, last_reader = 0;  // The statements of its block that need the slot.
 };
 
-/// Handoffs are keyed by `Stmt::identity`. Every other statement stays with the user's threads.
+/// A statement that an added role runs, in a form of its own, instead of the user's threads.
+struct Delegation {
+  int role = 0;
+  ir::Stmt work;
+};
+
+/// A statement with which the user's threads take a slot of a computed channel.
+struct Collection {
+  ir::ChannelRef channel;
+  size_t first_writer = 0, last_writer = 0;  // The statements of its block that fill the slot.
+};
+
+/// Each map is keyed by `Stmt::identity`. Every other statement stays with the user's threads.
 struct RoleAssignment {
   std::vector<ir::ChannelRef> channels;
   std::map<const void*, Handoff> handoffs;
+  std::map<const void*, Delegation> delegations;
+  std::map<const void*, Collection> collections;
+  std::map<int, analysis::Variance> unknown_to;  // The roles that know less than the other added ones.
 
   const Handoff* handoff_of(const ir::Stmt& stmt) const;
 };

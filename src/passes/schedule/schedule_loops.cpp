@@ -59,6 +59,9 @@ class LoopScheduler {
       analysis::summarize(effects_, graph_.effects(node));
       if (is_product(graph_.statement(node))) products_.push_back(node);
     }
+    for (Node node = 0; node < graph_.size(); ++node) {
+      if (collects(node)) collections_.push_back(node);
+    }
   }
 
   Block run() && {
@@ -72,6 +75,24 @@ class LoopScheduler {
   }
 
  private:
+  /// Whether the node takes the result of a product that does not accumulate in the threads' own registers.
+  bool collects(Node node) const {
+    const auto leaves_result = [&](Node source, const Buffer& buffer) {
+      const auto* acquire = graph_.statement(source).as<ir::ChannelAcquire>();
+      const bool computes = acquire != nullptr ? acquire->channel->is_computed : is_product(graph_.statement(source));
+      return computes && buffer->scope != Scope::Fragment && graph_.effects(source).writes(buffer);
+    };
+    const auto is_result = [&](const Access& access) {
+      for (Node source = 0; source < node; ++source) {
+        if (access.ends && leaves_result(source, access.region.buffer)) return true;
+      }
+      return false;
+    };
+    return std::ranges::any_of(graph_.effects(node).accesses, is_result);
+  }
+
+  bool is_collection(Node node) const { return std::ranges::binary_search(collections_, node); }
+
   bool adopt(Schedule proposal, const std::vector<Node>& moved) {
     if (effects_.jumps || !is_legal(proposal, graph_, moved)) return false;
     schedule_ = std::move(proposal);
@@ -210,7 +231,9 @@ class LoopScheduler {
         site_.facts.proves(loop_.extent <= 2)) {
       return;
     }
+    // The first product may be another role's. One that has to be collected ends there.
     Node begin = products_.front() + 1;
+    if (!collections_.empty() && collections_.front() < products_.back()) begin = collections_.front() + 1;
     while (begin < graph_.size() && graph_.statement(begin).is<ir::ChannelRelease>()) ++begin;
     Node end = products_.back();
     while (end > begin && graph_.statement(end - 1).is<ir::ChannelAcquire>()) --end;
@@ -240,8 +263,10 @@ class LoopScheduler {
     for (const Step& step : rest)
       (follows(waiting, step, 0) || follows(deferred, step, 1) ? waiting : covered).push_back(step);
 
+    const auto collection = std::ranges::find_if(deferred, [&](const Step& step) { return is_collection(step.node); });
+    deferred.insert(collection, covered.begin(), covered.end());
     Schedule proposal{issued, schedule_.depths, true};
-    for (const std::vector<Step>& part : {deferred, covered, waiting})
+    for (const std::vector<Step>& part : {deferred, waiting})
       proposal.steps.insert(proposal.steps.end(), part.begin(), part.end());
     std::vector<Node> all(graph_.size());
     std::iota(all.begin(), all.end(), 0);
@@ -282,7 +307,7 @@ class LoopScheduler {
   DependenceGraph graph_;
   Schedule schedule_;
   ir::Effects effects_;
-  std::vector<Node> products_;
+  std::vector<Node> products_, collections_;
 };
 
 }  // namespace

@@ -6,14 +6,21 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
+#include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
 
 namespace tileweave::nvidia {
 namespace {
 
-/// Whether `later` must wait for the wgmma `running`. Instructions of one shape may queue up on one accumulator.
+/// No target has both kinds.
+bool starts_gemm(const Stmt& stmt) {
+  return is_wgmma(stmt) || (stmt.is<CellGemm>() && !stmt.as<CellGemm>()->by_issuer);
+}
+
+/// Whether `later` must wait for the gemm `running`. Instructions of one shape may queue up on one accumulator.
 bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel) {
+  if (later.is<CellGemm>()) return false;
   if (!is_wgmma(later)) return analysis::interfere(effects_of(later), effects_of(running), kernel);
   const TensorGemm& next = *later.as<TensorGemm>();
   const TensorGemm& first = *running.as<TensorGemm>();
@@ -23,7 +30,7 @@ bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel)
          (next.gemm.c.buffer == first.gemm.c.buffer && !same_shape);
 }
 
-/// Whether wgmmas must end before `stmt`, whatever it touches. A guard around a load into registers is harmless.
+/// Whether gemms must end before `stmt`, whatever it touches. A guard around a load into registers is harmless.
 bool is_control_flow(const Stmt& stmt) {
   const auto matters = [](const Stmt& nested) {
     return nested.is_collective() ? !nested.is<layout::DistributedLoop>()
@@ -66,7 +73,7 @@ class WaitPlacer {
     }
     end_oldest(is_control_flow(stmt) ? running_.size() : needed);
     result_.push_back(stmt);
-    if (is_wgmma(stmt)) running_.push_back({stmt});
+    if (starts_gemm(stmt)) running_.push_back({stmt});
   }
 
   Block finish() && {
@@ -82,6 +89,7 @@ class WaitPlacer {
 
   void end_oldest(size_t count) {
     if (count == 0) return;
+    if (running_.front().gemm.is<CellGemm>()) return end_all_in_cells();
     const Location at = running_[count - 1].gemm.location();
     WgmmaWait wait{.pending = static_cast<int>(running_.size() - count)};
     Block releases;
@@ -96,6 +104,21 @@ class WaitPlacer {
     }
     result_.emplace_back(at, wait);
     append(result_, releases);
+  }
+
+  void end_all_in_cells() {
+    CellWait wait;
+    Block releases;
+    for (const Running& running : running_) {
+      const CellGemm& gemm = *running.gemm.as<CellGemm>();
+      for (const Region& operand : gemm.shared_operands()) add_once(wait.operands, operand.buffer);
+      if (gemm.a_cells) add_once(wait.tokens, gemm.a_cells.token);
+      add_once(wait.tokens, gemm.sums.token);
+      append(releases, running.releases);
+    }
+    result_.emplace_back(running_.back().gemm.location(), wait);
+    append(result_, releases);
+    running_.clear();
   }
 
   const ir::Kernel& kernel_;
@@ -137,7 +160,7 @@ std::optional<Block> wait_one_iteration_late(const Stmt& stmt, const Site& site,
 Block place_waits(const Block& block, Site site, const ir::Kernel& kernel, size_t most_behind) {
   WaitPlacer placer(kernel, most_behind);
   for (const Stmt& stmt : block) {
-    if (stmt.is_collective() || !ir::contains({stmt}, is_wgmma)) {
+    if (stmt.is_collective() || !ir::contains({stmt}, starts_gemm)) {
       placer.add(stmt);
     } else if (const auto late = stmt.is<ir::For>() ? wait_one_iteration_late(stmt, site, kernel) : std::nullopt) {
       for (const Stmt& part : *late) placer.add(part);
@@ -153,7 +176,7 @@ Block place_waits(const Block& block, Site site, const ir::Kernel& kernel, size_
 
 }  // namespace
 
-void place_wgmma_waits(CompilationUnit& unit, const Setup& setup) {
+void place_gemm_waits(CompilationUnit& unit, const Setup& setup) {
   // One gemm runs and one is queued. More would hide nothing, and each keeps its tiles from being reused.
   const size_t most_behind = setup.strategy.frugal ? 0 : 2;
   unit.kernel.body = place_waits(unit.kernel.body, Site::at_start(unit), unit.kernel, most_behind);

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <bit>
+
+#include "analysis/dependence.h"
+#include "ir/tensor_memory_ops.h"
+#include "ir/unfold.h"
+#include "ir/visit.h"
+#include "nvidia/ops/cell_ops.h"
+#include "nvidia/passes/issuer.h"
+#include "target/occupancy.h"
+
+namespace tileweave::nvidia {
+namespace {
+
+/// Of each B: the axis along which its columns lie.
+using ColumnAxes = std::map<Buffer, int>;
+
+/// Nothing unless all the gemms are large, and have the shape of one paired instruction.
+std::optional<ColumnAxes> halved_operands(const Block& body, const target::Tuning& tuning) {
+  ColumnAxes axes;
+  std::set<Buffer> left_operands;
+  bool fit = true;
+  ir::walk(body, [&](const Stmt& stmt) {
+    const auto* gemm = stmt.as<CellGemm>();
+    if (gemm == nullptr) return;
+    const GemmTiling& tiling = gemm->tiling;
+    const int axis = gemm->transpose_b ? 0 : 1;
+    fit = fit && !gemm->a_cells && tiling.step_m == ir::kTensorMemoryLanes && tiling.step_n == tiling.n &&
+          tiling.n % 32 == 0 && tiling.n >= tuning.least_paired_columns && gemm->b.buffer->rank() == 2 &&
+          gemm->b.is_whole() && axes.emplace(gemm->b.buffer, axis).first->second == axis;
+    if (gemm->a) left_operands.insert(gemm->a.buffer);
+  });
+  const auto is_halved = [&](const Buffer& buffer) { return axes.contains(buffer); };
+  return fit && !axes.empty() && std::ranges::none_of(left_operands, is_halved) ? std::optional(axes) : std::nullopt;
+}
+
+/// Whether the issuer takes every gemm.
+bool issues_all(const CompilationUnit& unit, const ChannelSet& set, const analysis::Variance& unknown) {
+  Remarks unwanted;
+  return find_issued_sums(unit, set.assignment, unknown, unwanted).size() == columns_of_tokens(unit.kernel.body).size();
+}
+
+/// Whether plain copies fill the operands, and alike in all blocks between which `differences` tells.
+bool are_common(const ColumnAxes& operands, const Block& body, const analysis::Variance& differences) {
+  return !contains(body, [&](const Stmt& stmt) {
+    if (stmt.is<ir::Unfold>()) return true;  // Its loads cannot report to the other block.
+    if (!fills_shared_tile(stmt)) return false;
+    const ir::Effects effects = effects_of(stmt);
+    if (std::ranges::none_of(operands, [&](const auto& operand) { return effects.writes(operand.first); }))
+      return false;
+    const auto* copy = stmt.as<ir::Copy>();
+    bool differs = copy == nullptr || copy->src.axes.size() != 2 || differences.varies(copy->src.buffer);
+    for_each_expr(stmt, [&](const Expr& expr) { differs = differs || differences.varies(expr); });
+    return differs;
+  });
+}
+
+void halve(CompilationUnit& unit, const ColumnAxes& operands, const Expr& rank) {
+  std::map<Buffer, Region> halves;
+  for (const auto& [buffer, axis] : operands) {
+    std::vector<Expr> shape = buffer->shape;
+    shape[axis] = shape[axis] / 2;
+    const Buffer half =
+        ir::make_on_chip_buffer(buffer->name, buffer->dtype, Scope::Shared, constants_of(shape), buffer->declared_at);
+    unit.shared_layouts.emplace(half,
+                                layout::MemoryLayout::swizzled(half).value_or(layout::MemoryLayout::row_major(half)));
+    unit.shared_layouts.erase(buffer);
+    halves.emplace(buffer, Region::whole(half));
+  }
+  unit.kernel.body = ir::rewrite(unit.kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+    if (stmt.is<CellGemm>()) {
+      CellGemm gemm = *stmt.as<CellGemm>();
+      gemm.b = halves.at(gemm.b.buffer);
+      gemm.paired = true;
+      return Block{{stmt.location(), gemm}};
+    }
+    if (!stmt.is<ir::Copy>() || !halves.contains(stmt.as<ir::Copy>()->dst.buffer)) return std::nullopt;
+    ir::Copy copy = *stmt.as<ir::Copy>();
+    const int axis = copy.src.axes[operands.at(copy.dst.buffer)];
+    copy.src.extents[axis] = copy.src.extents[axis] / 2;
+    copy.src.origin[axis] = copy.src.origin[axis] + rank * copy.src.extents[axis];
+    copy.dst = halves.at(copy.dst.buffer);
+    return Block{{stmt.location(), copy}};
+  });
+}
+
+/// Two pairs on the same SMs could each get the tensor memory of one, and wait for that of the other.
+bool fills_its_sm(const CompilationUnit& unit, const ChannelSet& set, const target::Limits& limits) {
+  int64_t bytes = 0;
+  for (const ir::ChannelRef& channel : set.assignment.channels) bytes += channel->bytes() * channel->slots;
+  int columns = 0;
+  for (const auto& [token, own] : columns_of_tokens(unit.kernel.body)) columns += 2 * own;
+  const int granted = std::min(static_cast<int>(std::bit_ceil<unsigned>(columns)), ir::kTensorMemoryColumns);
+  return blocks_sharing(limits, bytes) * granted <= ir::kTensorMemoryColumns;
+}
+
+}  // namespace
+
+std::optional<int> pair_blocks(CompilationUnit& unit, const Setup& setup, const analysis::Variance& unknown) {
+  const ir::Kernel& kernel = unit.kernel;
+  const std::optional<ColumnAxes> operands = halved_operands(kernel.body, setup.target.tuning);
+  if (!setup.strategy.persist || !operands || !analysis::blocks_are_independent(kernel)) return std::nullopt;
+  Remarks unwanted;
+  const ChannelSet whole = find_channels(unit, setup.strategy, unknown, unwanted);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (!unit.facts.divides(2, kernel.grid[axis])) continue;
+    const analysis::Variance differences = unknown.and_with(kernel.block_index[axis], kernel.body);
+    if (!are_common(*operands, kernel.body, differences) || !issues_all(unit, whole, differences)) continue;
+    CompilationUnit paired = unit;
+    halve(paired, *operands, Expr(kernel.block_index[axis]) % 2);
+    const ChannelSet set = find_channels(paired, setup.strategy, unknown, unwanted);
+    if (!issues_all(paired, set, unknown) || !fills_its_sm(paired, set, setup.target.limits)) continue;
+    unit = std::move(paired);
+    unit.remarks.add(Remark::Kind::Schedule, unit.kernel.at,
+                     "blocks run in pairs: each loads half of B, and the first issues the gemms of both");
+    return axis;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tileweave::nvidia
