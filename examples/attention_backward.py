@@ -9,6 +9,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-3, -2, -1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
@@ -106,9 +107,11 @@ def reference(q, k, v, d_out, causal):
 def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     q, k, v, d_out = torch.randn(4, 1, 2, 200, 128, dtype=torch.float16, device=device)
+    # Some cards have only 99 KiB.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_K": 64, "block_Q": 32}
     for causal in (False, True):
         out, log_totals, expected = reference(q, k, v, d_out, causal)
-        results = attention_backward(1, 2, 200, 128, causal)(q, k, v, out, d_out, log_totals)
+        results = attention_backward(1, 2, 200, 128, causal, **tiles)(q, k, v, out, d_out, log_totals)
         torch.testing.assert_close([x.float() for x in results], list(expected), rtol=1e-2, atol=5e-3)
     print("attention gradients match torch")
 

@@ -8,6 +8,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-1], pass_configs=online_softmax.FAST_MATH)
@@ -59,7 +60,10 @@ def main():
     inputs = [
         torch.randn(2, rows, width, dtype=torch.float16, device=device) for rows in (64, 200) for width in (512, 64)
     ]
-    torch.testing.assert_close(mla_decode(2, 64, 200)(*inputs).float(), reference(*inputs), rtol=1e-2, atol=2e-3)
+    # Some cards have only 99 KiB.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_H": 16, "block_N": 32, "threads": 128}
+    out = mla_decode(2, 64, 200, **tiles)(*inputs)
+    torch.testing.assert_close(out.float(), reference(*inputs), rtol=1e-2, atol=2e-3)
     print("MLA decoding matches torch")
 
 

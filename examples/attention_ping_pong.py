@@ -7,6 +7,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 ROWS, KEYS = 64, 128  # Of queries for each consumer, and of keys in a tile.
 FIRST_TURN = 1  # The named barrier on which consumer 0 waits for its turn. That of consumer 1 is the next.
@@ -61,7 +62,7 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         T.barrier_wait(K_full[0], 0)
         if group == 1:
             T.sync_threads(FIRST_TURN + group, 256)
-        T.wgmma_gemm(Q_tile, K_ring[0, :, :], scores, transpose_B=True, policy=by_rows, clear_accum=True)
+        T.gemm(Q_tile, K_ring[0, :, :], scores, transpose_B=True, policy=by_rows, clear_accum=True, wg_wait=-1)
         T.named_barrier_arrive(FIRST_TURN + 1 - group, 256)
         T.wait_wgmma(0)
         if leads_warp:
@@ -75,11 +76,11 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         for k in T.serial(steps - 1):
             ahead, slot = (k + 1) % stages, k % stages
             T.sync_threads(FIRST_TURN + group, 256)
-            T.wgmma_gemm(Q_tile, K_ring[ahead, :, :], scores, transpose_B=True, policy=by_rows, clear_accum=True)
+            T.gemm(Q_tile, K_ring[ahead, :, :], scores, transpose_B=True, policy=by_rows, clear_accum=True, wg_wait=-1)
             for i, j in T.Parallel(ROWS, dim):
                 acc[i, j] *= decay[i]
             T.barrier_wait(V_full[slot], k // stages % 2)
-            T.wgmma_gemm(weights, V_ring[slot, :, :], acc, policy=by_rows)
+            T.gemm(weights, V_ring[slot, :, :], acc, policy=by_rows, wg_wait=-1)
             T.named_barrier_arrive(FIRST_TURN + 1 - group, 256)
 
             T.wait_wgmma(1)
@@ -99,7 +100,7 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
         T.barrier_wait(V_full[(steps - 1) % stages], (steps - 1) // stages % 2)
         if group == 0:
             T.sync_threads(FIRST_TURN, 256)  # The last turn that the other group hands over.
-        T.wgmma_gemm(weights, V_ring[(steps - 1) % stages, :, :], acc, policy=by_rows)
+        T.gemm(weights, V_ring[(steps - 1) % stages, :, :], acc, policy=by_rows, wg_wait=-1)
         T.wait_wgmma(0)
         for i, j in T.Parallel(ROWS, dim):
             acc[i, j] *= 1.0 / total[i] if total[i] > 0 else 0
@@ -147,9 +148,10 @@ def attention_ping_pong(batch, heads, length, dim, stages=2, dtype="float16"):
 
 def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    q, k, v = torch.randn(3, 1, 1, 512, 128, dtype=torch.float16, device=device)
+    dim = 128 if get_shared_memory_bytes() > 200 << 10 else 64  # Some cards have only 99 KiB.
+    q, k, v = torch.randn(3, 1, 1, 512, dim, dtype=torch.float16, device=device)
     expected = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float())
-    torch.testing.assert_close(attention_ping_pong(1, 1, 512, 128)(q, k, v).float(), expected, rtol=1e-2, atol=2e-3)
+    torch.testing.assert_close(attention_ping_pong(1, 1, 512, dim)(q, k, v).float(), expected, rtol=1e-2, atol=2e-3)
     print("ping-pong attention matches torch")
 
 

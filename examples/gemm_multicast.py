@@ -4,15 +4,16 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 PAIR = 2
 CONSUMER_WARPS = 8
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="float16"):
+def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="float16", block_K=64):
     """`pairs` of blocks loop over the tiles, `panel` rows of pairs at a time. A tile of C leaves in `pieces` parts."""
-    block_M, block_N, block_K = 128, 256, 64
+    block_M, block_N = 128, 256
     rows, columns, steps = T.ceildiv(M, PAIR * block_M), T.ceildiv(N, block_N), T.ceildiv(K, block_K)
     pairs = min(pairs, rows * columns)
     width = block_N // pieces
@@ -60,7 +61,8 @@ def matmul_multicast(M, N, K, pairs=66, stages=4, pieces=2, panel=8, dtype="floa
                         step = tile * steps + k
                         slot = step % stages
                         T.barrier_wait(full[slot], step // stages % 2)
-                        T.wgmma_gemm(A_ring[slot, :, :], B_ring[slot, :, :], acc, policy=by_rows, clear_accum=k == 0)
+                        a, b = A_ring[slot, :, :], B_ring[slot, :, :]
+                        T.gemm(a, b, acc, policy=by_rows, clear_accum=k == 0, wg_wait=-1)
                         T.wait_wgmma(1)
                         # Each warp tells both blocks that it has finished with the slot before this one.
                         if k > 0 and lane < PAIR:
@@ -85,7 +87,9 @@ def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     a = torch.randn(300, 200, dtype=torch.float16, device=device)
     b = torch.randn(200, 264, dtype=torch.float16, device=device)
-    c = matmul_multicast(300, 264, 200, pairs=3)(a, b)
+    # Some cards have only 99 KiB.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_K": 32, "stages": 3, "pieces": 4}
+    c = matmul_multicast(300, 264, 200, pairs=3, **tiles)(a, b)
     torch.testing.assert_close(c.float(), a.float() @ b.float(), rtol=1e-3, atol=1e-2)
     print("multicast GEMM matches torch")
 

@@ -8,8 +8,7 @@ import torch
 
 import tileweave.language as T
 
-from .. import _core
-from .._base._target import resolve_target
+from ..utils.device import get_shared_memory_bytes
 from ._tiles import Corner, Tiling, multiply
 
 _LOWEST = torch.finfo(torch.float32).min
@@ -19,7 +18,7 @@ _SPARE_BYTES = 2048  # Of shared memory, for barriers and reductions.
 
 def shared_bytes() -> int:
     """What the rank's target has for a block's tiles."""
-    return int(_core.Architecture.named(resolve_target().arch).limits.shared_bytes) - _SPARE_BYTES
+    return get_shared_memory_bytes() - _SPARE_BYTES
 
 
 def padded_dim(dim: int) -> int:

@@ -36,13 +36,14 @@ class CellAllocator {
   Block for_users(const Block& code, const Stmt& meeting) {
     const ir::Var base = ir::make_var("tensor_memory");
     Block body = with_addresses(code, base);
-    Block opening = setup_;
+    Block opening;
     if (paired_) opening.push_back(meeting);
     append(opening,
            {{at_, ir::TensorMemoryAllocation{slot_, {}, columns_, paired_}}, {at_, ir::TensorMemoryFence{false}}});
     if (!paired_ && !meeting.is<ir::RangeBarrier>()) opening.emplace_back(at_, ir::RangeBarrier{});
     append(opening, {meeting, {at_, ir::Let{base, load(slot_, {0})}}});
     body.insert(start_of_work(body), opening.begin(), opening.end());
+    body.insert(body.begin(), setup_.begin(), setup_.end());
     append(body, {paired_ ? meeting : Stmt(at_, ir::RangeBarrier{}),
                   {at_, ir::TensorMemoryAllocation{slot_, base, columns_, paired_}}});
     return body;
