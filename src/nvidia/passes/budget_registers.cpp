@@ -12,14 +12,15 @@
 namespace tileweave::nvidia {
 namespace {
 
-bool divides_by_variable(const Stmt& stmt) {
-  bool found = false;
-  for_each_expr(stmt, [&](const Expr& root) {
-    found = found || contains(root, [](const Expr& expr) {
-              return expr->op >= ir::Op::FloorDiv && expr->op <= ir::Op::TruncMod && !as_int(expr->args[1]);
-            });
-  });
-  return found;
+/// The width of the widest division by a variable in `block`, or 0.
+int division_bits(const ir::Block& block) {
+  int bits = 0;
+  const auto note = [&](const Expr& expr) {
+    if (expr->op >= ir::Op::FloorDiv && expr->op <= ir::Op::TruncMod && !as_int(expr->args[1]))
+      bits = std::max(bits, expr->type.scalar_bits());
+  };
+  ir::walk(block, [&](const Stmt& stmt) { for_each_expr(stmt, [&](const Expr& root) { walk(root, note); }); });
+  return bits;
 }
 
 /// The registers of each thread at launch, and of each consumer once the producer has given up all but `producer`.
@@ -33,21 +34,23 @@ std::pair<int, int> shares(const CompilationUnit& unit, int blocks, int producer
 }
 
 /// What the producer keeps. One that looks up the pieces of its tiles holds their positions too. One that divides by
-/// variables would keep their reciprocals, if the consumers can spare the room.
+/// variables would keep their reciprocals, if the consumers can spare the room, and in 64 bits needs twice as much.
 int producer_registers(const CompilationUnit& unit, int blocks, int64_t needed, const target::Target& target) {
-  const auto in_loading_loop = [&](const std::function<bool(const ir::For&)>& test) {
-    return contains(unit.kernel.body, [&](const Stmt& stmt) {
-      const auto* loop = stmt.as<ir::For>();
-      return loop != nullptr && contains(loop->body, &Stmt::is<ChannelLoad>) && test(*loop);
-    });
-  };
-  const int least = target.tuning.producer_registers;
-  const int more = least + 2 * target.limits.register_granule;
-  if (in_loading_loop([](const ir::For& loop) { return loop.kind == ir::LoopKind::Unrolled; })) return more;
-  const bool has_room = shares(unit, blocks, more, target).second >= needed + target.tuning.register_margin;
-  return has_room && in_loading_loop([](const ir::For& loop) { return contains(loop.body, divides_by_variable); })
-             ? more
-             : least;
+  bool has_pieces = false;
+  int bits = 0;
+  ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<ir::For>();
+    if (loop == nullptr || !contains(loop->body, &Stmt::is<ChannelLoad>)) return;
+    has_pieces = has_pieces || loop->kind == ir::LoopKind::Unrolled;
+    bits = std::max(bits, division_bits(loop->body));
+  });
+  const int step = 2 * target.limits.register_granule;
+  const int least = target.tuning.producer_registers + (has_pieces ? step : 0);
+  const int for_division = bits > 32 ? 2 * step : bits > 0 ? step : 0;
+  for (int wanted = target.tuning.producer_registers + for_division; wanted > least; wanted -= step) {
+    if (shares(unit, blocks, wanted, target).second >= needed + target.tuning.register_margin) return wanted;
+  }
+  return least;
 }
 
 int64_t needed_at_launch(const CompilationUnit& unit) {
