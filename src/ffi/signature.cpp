@@ -15,7 +15,7 @@ constexpr std::array kOps{"constant", "symbol",   "add", "sub", "mul", "floordiv
                           "shl",      "shr",      "eq",  "lt",  "le",  "select"};
 static_assert(kOps.size() == static_cast<size_t>(plan::IntExpr::Op::Select) + 1);
 
-std::string quoted(std::string_view text) {
+std::string json_string(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string result = "\"";
   for (const char c : text) {
@@ -40,7 +40,7 @@ std::string list(const std::vector<T>& items, Convert convert) {
 
 std::string size_json(const plan::IntExpr& expr) {
   return list(expr.steps, [](const plan::IntExpr::Step& step) {
-    return format("[{}, {}]", quoted(kOps[static_cast<size_t>(step.op)]), step.value);
+    return format("[{}, {}]", json_string(kOps[static_cast<size_t>(step.op)]), step.value);
   });
 }
 
@@ -50,10 +50,10 @@ std::string parameter_json(const plan::Parameter& parameter) {
       R"({{"name": {}, "kind": "{}", "role": "{}", "dtype": "{}", "storage": "{}", "packing": {}, )"
       R"("shape": {}, "strides": {}, "symbol": {}, "read": {}, "written": {}, "heaps": {}, )"
       R"("needed_if": {}, "host_mapped": {}}})",
-      quoted(parameter.name), kKinds[static_cast<size_t>(parameter.kind)], kRoles[static_cast<size_t>(parameter.role)],
-      parameter.dtype, storage, storage.bits() / parameter.dtype.bits(), list(parameter.shape, size_json),
-      list(parameter.strides, size_json), parameter.symbol, boolean(parameter.read), boolean(parameter.written),
-      parameter.heaps, size_json(parameter.needed_if), boolean(parameter.host_mapped));
+      json_string(parameter.name), kKinds[static_cast<size_t>(parameter.kind)],
+      kRoles[static_cast<size_t>(parameter.role)], parameter.dtype, storage, storage.bits() / parameter.dtype.bits(),
+      list(parameter.shape, size_json), list(parameter.strides, size_json), parameter.symbol, boolean(parameter.read),
+      boolean(parameter.written), parameter.heaps, size_json(parameter.needed_if), boolean(parameter.host_mapped));
 }
 
 }  // namespace
@@ -61,9 +61,9 @@ std::string parameter_json(const plan::Parameter& parameter) {
 std::string signature_json(const plan::LaunchPlan& plan, runtime::Place::Kind memory) {
   return format(R"({{"version": 1, "name": {}, "simulated": {}, "symbols": {}, "results": [{}], "parameters": {}, )"
                 R"("ranks": {}}})",
-                quoted(plan.name), boolean(memory == runtime::Place::Kind::Host),
-                list(plan.symbols, [](const plan::Symbol& symbol) { return quoted(symbol.name); }), join(plan.results),
-                list(plan.parameters, parameter_json), plan.ranks);
+                json_string(plan.name), boolean(memory == runtime::Place::Kind::Host),
+                list(plan.symbols, [](const plan::Symbol& symbol) { return json_string(symbol.name); }),
+                join(plan.results), list(plan.parameters, parameter_json), plan.ranks);
 }
 
 }  // namespace tileweave::ffi
