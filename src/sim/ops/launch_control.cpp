@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "sim/check/report.h"
@@ -43,8 +44,9 @@ void send(Warp& warp, int lane, const Answer& answer, Space space, uint64_t addr
 
 /// `mode` says whether every block of the cluster gets the answer.
 void try_cancel(Warp& warp, const Instruction& instruction, Mask lanes) {
-  if (warp.has_seen_refusal)
-    fail_at(warp, lanes, "invalid clusterlaunchcontrol.try_cancel: the warp has already seen one fail");
+  // PTX forbids this to the whole block, whichever of its warps has looked at the answer.
+  if (std::ranges::any_of(warp.block.warps, &Warp::has_seen_refusal))
+    fail_at(warp, lanes, "invalid clusterlaunchcontrol.try_cancel: the block has already seen one fail");
   for (const int lane : LanesOf{lanes}) {
     const Answer answer = cancel_a_cluster(warp.cluster);
     const uint64_t to = warp.address(instruction.inputs[0], lane), mbarrier = warp.address(instruction.inputs[1], lane);

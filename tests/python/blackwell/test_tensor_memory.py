@@ -116,6 +116,26 @@ def test_blocks_take_over_those_that_have_not_started(check, arch):
     check(double, (x,), 2 * x, arch)
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize("reader", [0, 32], ids=["the asking warp", "another warp"])
+def test_asking_again_after_a_refusal_is_reported(reader):
+    @T.prim_func
+    def insist(Granted: T.Tensor((2,), "int32")):
+        with T.Kernel(1, threads=64):  # There is no other block to take over.
+            answer, answered = T.alloc_shared((4,), "uint32"), T.alloc_barrier(1)
+            for turn in T.serial(2):
+                if T.get_thread_binding() == 0:
+                    T.mbarrier_arrive_expect_tx(answered, 16)
+                    T.clc_try_cancel(answer, answered)
+                T.mbarrier_wait_parity(answered, turn)
+                if T.get_thread_binding() == reader:
+                    Granted[turn] = T.clc_is_canceled(answer)
+                T.sync_threads()
+
+    with pytest.raises(tileweave.SimulationError, match=r"(?s)block has already seen one fail.*T\.clc_try_cancel"):
+        tileweave.compile(insist, -1, target="sim -arch=sm_100")()
+
+
 def test_rows_are_gathered_and_scattered(check):
     @T.prim_func
     def permute(X: T.Tensor((20, 96), "float16"), Rows: T.Tensor((8,), "int64"), Y: T.Tensor((8, 64), "float16")):
