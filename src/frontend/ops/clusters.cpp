@@ -6,6 +6,7 @@
 #include "frontend/ops/manual.h"
 #include "frontend/ops/tiles.h"
 #include "ir/annotations.h"
+#include "ir/cluster.h"
 #include "ir/scalar.h"
 
 namespace tileweave::frontend {
@@ -35,21 +36,15 @@ void set_cluster(Builder& b, const std::vector<int>& extents) {
 }
 
 int cluster_size(Builder& b, std::string_view user) {
-  const auto& cluster = b.current_kernel(user).cluster;
-  if (!cluster) throw b.error("{} needs a kernel with a cluster", user).help("give T.Kernel its cluster_dims");
-  return (*cluster)[0] * (*cluster)[1] * (*cluster)[2];
+  const Kernel& kernel = b.current_kernel(user);
+  if (!kernel.cluster) throw b.error("{} needs a kernel with a cluster", user).help("give T.Kernel its cluster_dims");
+  return ir::blocks_per_cluster(kernel);
 }
 
 Expr block_rank_in_cluster(Builder& b) {
   constexpr std::string_view kUser = "T.block_rank_in_cluster";
   cluster_size(b, kUser);
-  const Kernel& kernel = b.current_kernel(kUser);
-  Expr rank = 0;
-  for (int axis = 2; axis >= 0; --axis) {
-    const int extent = kernel.cluster.value()[axis];
-    if (extent > 1) rank = rank * extent + Expr(kernel.block_index[axis]) % extent;
-  }
-  return rank;
+  return ir::rank_in_cluster(b.current_kernel(kUser));
 }
 
 Expr peer_rank(Builder& b, const Expr& block, std::string_view user) {

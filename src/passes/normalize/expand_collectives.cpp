@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ir/annotations.h"
+#include "ir/cluster.h"
 #include "ir/control.h"
 #include "ir/folding.h"
 #include "ir/manual_ops.h"
@@ -214,13 +215,8 @@ class Expansion {
 
 class Expander {
  public:
-  explicit Expander(const ir::Kernel& kernel) : kernel_(kernel), cluster_{.unit = 0} {
-    for (int axis = 2; axis >= 0 && kernel.cluster; --axis) {
-      const int extent = (*kernel.cluster)[axis];
-      if (extent > 1) cluster_.unit = cluster_.unit * extent + Expr(kernel.block_index[axis]) % extent;
-      cluster_.count *= extent;
-    }
-  }
+  explicit Expander(const ir::Kernel& kernel)
+      : kernel_(kernel), cluster_{ir::rank_in_cluster(kernel), ir::blocks_per_cluster(kernel)} {}
 
   /// `is_outermost` if nothing follows the block, nor repeats it.
   Block run(Block block, const Group& units, bool repeats, bool is_outermost) {
