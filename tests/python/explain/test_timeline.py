@@ -12,6 +12,7 @@ import torch
 import tileweave
 import tileweave.distributed
 import tileweave.language as T
+from tileweave._build._report import _trace
 from tileweave._jit._instrumented import Recording
 
 
@@ -155,6 +156,13 @@ def test_roles_that_are_written_by_hand_are_told_apart(device):
     assert torch.equal(profile.result, x)
     assert counts(profile, "threads 32..63")["the mbarrier `ready`"] == 4
     assert "the mbarrier `ready`" not in counts(profile, "threads 0..31")
+
+
+def test_times_in_a_trace_survive_truncation_to_nanoseconds():
+    spans = [("a.py:1", "x = 1", "", begin, 1001) for begin in range(0, 1001 * 500, 1001)]
+    profile = {"rank": None, "gpu": 0, "offset": 0, "tracks": [{"name": "thread", "start": 0, "spans": spans}]}
+    events = [event for event in json.loads(json.dumps(_trace.merged([profile])))["traceEvents"] if event["ph"] == "X"]
+    assert [(int(event["ts"] * 1e3), int(event["dur"] * 1e3)) for event in events] == [span[3:] for span in spans]
 
 
 def test_ranks_share_one_trace_whose_spans_do_not_overlap(target, tmp_path):

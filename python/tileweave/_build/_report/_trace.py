@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,5 +45,12 @@ def merged(profiles: Sequence[dict[str, Any]]) -> dict[str, Any]:
             first, last = (start - origin + round(time) for time in (begin, begin + length))
             name = f"{place} waits for {waits_for}" if waits_for else f"{place} {source}"
             kind = "wait" if waits_for else "work"
-            trace.append({"ph": "X", "name": name, "cat": kind, **owner, "ts": first / 1e3, "dur": (last - first) / 1e3})
+            times = {"ts": _microseconds(first), "dur": _microseconds(last - first)}
+            trace.append({"ph": "X", "name": name, "cat": kind, **owner, **times})
     return {"traceEvents": trace, "displayTimeUnit": "ns"}
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """Perfetto multiplies by 1000 and truncates, so a quotient that was rounded down would come back 1 ns short."""
+    quotient = nanoseconds / 1e3
+    return quotient if quotient * 1e3 >= nanoseconds else math.nextafter(quotient, math.inf)
