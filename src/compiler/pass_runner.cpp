@@ -28,7 +28,7 @@ analysis::CompilationUnit run(Phase phase, analysis::CompilationUnit unit, const
 ir::Function expanded(const ir::Function& recorded, StepTimer& timer) {
   const passes::Setup setup{target::Target::named(timer.options().arch)};
   ir::Function function = recorded;
-  nvidia::find_multicast_tensors(function, timer.options().multicast);
+  nvidia::find_multicast_tensors(function, timer.options().multicast, timer.options().may_alias);
   if (!function.multicast.empty()) {
     timer.options().multimem_instructions ? nvidia::choose_multimem(function, setup.target)
                                           : nvidia::loop_over_copies(function);

@@ -46,6 +46,7 @@ void MultimemAccess::fields(Fields& f) {
   f.optional().expr("value", value);
   f.data("combiner", combiner);
   f.data("is_signal", is_signal);
+  f.data("is_aliased", is_aliased);
   f.optional().binding("result", result);
 }
 

@@ -38,7 +38,8 @@ struct MultimemAccess {
   Expr value;  // Set unless it loads.
   Var result;  // Set if it loads.
   Combiner combiner = Combiner::Sum;
-  bool is_signal = false;  // It releases at system scope. Programs hold no others; the compiler makes those.
+  bool is_signal = false;   // It releases at system scope. Programs hold no others; the compiler makes those.
+  bool is_aliased = false;  // The kernel may also reach these elements at the address of one copy.
 
   void fields(Fields& f);
   void effects(Effects& e) const;

@@ -11,6 +11,9 @@ namespace {
 using ir::Combiner;
 using Kind = ir::MultimemTile::Kind;
 
+constexpr const char* kAliasFence =
+    R"(TW_INLINE void fence_alias() { asm volatile("fence.proxy.alias;" ::: "memory"); })";
+
 /// The type of one register, as PTX spells it. Only floats come in vectors, so that is what a store calls its bits.
 std::string register_type(const ir::MultimemAccess& access, DType element, int registers) {
   if (access.kind == Kind::Store) return registers > 1 ? "f32" : format("b{}", std::max(element.bits(), 32));
@@ -63,8 +66,15 @@ Block lower_multimem(const ir::MultimemAccess& access, const Location& at) {
   const Buffer held = ir::make_on_chip_buffer("words", words.element(), Scope::Local, {words.lanes}, at);
   const Stmt call = invoke(at, name, definition_of(name, instruction, loads, words),
                            {address_of(access.run.buffer, access.run.origin), address_of(held, {0})});
-  if (loads) return {call, {at, ir::Let{access.result, reinterpret(type, load(held, {0}, words.lanes))}}};
-  return {{at, ir::Store{held, {0}, reinterpret(words, access.value)}}, call};
+  // PTX orders accesses to one place at two addresses only across this fence.
+  const Stmt fence = invoke(at, "fence_alias", kAliasFence);
+  Block block = access.is_aliased ? Block{fence, call, fence} : Block{call};
+  if (loads) {
+    block.emplace_back(at, ir::Let{access.result, reinterpret(type, load(held, {0}, words.lanes))});
+  } else {
+    block.insert(block.begin(), Stmt(at, ir::Store{held, {0}, reinterpret(words, access.value)}));
+  }
+  return block;
 }
 
 }  // namespace tileweave::lower

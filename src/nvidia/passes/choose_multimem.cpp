@@ -1,10 +1,13 @@
 #include <algorithm>
+#include <set>
 
+#include "analysis/dependence.h"
 #include "analysis/site.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
 #include "ir/multimem_ops.h"
 #include "ir/scalar.h"
+#include "ir/visit.h"
 #include "nvidia/passes/multicast.h"
 
 namespace tileweave::nvidia {
@@ -93,6 +96,19 @@ Block in_runs(const MultimemTile& op, const arith::Facts& facts, const Location&
   return {{at, ir::Fill{all, ir::constant(tensor->dtype, 0)}}, {at, loop}, {at, ir::Copy{all, op.dst}}};
 }
 
+Block with_aliases_noted(const ir::Kernel& kernel) {
+  const std::set<Buffer> buffers = ir::buffers_of(kernel.body);
+  return ir::rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
+    if (!stmt.is<MultimemAccess>()) return std::nullopt;
+    MultimemAccess access = *stmt.as<MultimemAccess>();
+    access.is_aliased = std::ranges::any_of(buffers, [&](const Buffer& other) {
+      return storage_of(other) != storage_of(access.run.buffer) &&
+             analysis::may_overlap(other, access.run.buffer, kernel);
+    });
+    return Block{{stmt.location(), access}};
+  });
+}
+
 }  // namespace
 
 void choose_multimem(ir::Function& function, const target::Target& target) {
@@ -108,7 +124,10 @@ void choose_multimem(ir::Function& function, const target::Target& target) {
     if (const auto* tile = stmt.as<MultimemTile>()) return in_runs(*tile, site.facts, at);
     return Block{if_inside(stmt.as<MultimemAccess>()->run, {stmt}, at)};
   };
-  for (ir::Kernel& kernel : function.kernels) kernel.body = rewrite(kernel.body, start, choose);
+  for (ir::Kernel& kernel : function.kernels) {
+    kernel.body = rewrite(kernel.body, start, choose);
+    kernel.body = with_aliases_noted(kernel);
+  }
 }
 
 }  // namespace tileweave::nvidia

@@ -38,7 +38,7 @@ std::set<Buffer> ordinary_buffers(const Stmt& stmt) {
 
 }  // namespace
 
-void find_multicast_tensors(ir::Function& function, const std::set<int>& passed) {
+void find_multicast_tensors(ir::Function& function, const std::set<int>& passed, const std::set<int>& may_alias) {
   const auto is_multicast = [&](const Buffer& buffer) {
     return std::ranges::count(function.multicast, storage_of(buffer)) > 0;
   };
@@ -56,6 +56,9 @@ void find_multicast_tensors(ir::Function& function, const std::set<int>& passed)
   if (function.multicast.empty()) return;
 
   for (ir::Kernel& kernel : function.kernels) {
+    for (const int index : may_alias) {
+      if (const Buffer& tensor = function.parameters.at(index).tensor) kernel.may_alias.push_back(tensor);
+    }
     kernel.body = ir::rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
       const auto* copy = stmt.as<ir::Copy>();
       if (copy == nullptr || !is_multicast(copy->dst.buffer) || peer_family(copy->dst.buffer)) return std::nullopt;

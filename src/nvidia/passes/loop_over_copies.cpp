@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/dependence.h"
 #include "ir/control.h"
 #include "ir/manual_ops.h"
 #include "ir/multimem_ops.h"
@@ -62,8 +63,19 @@ Atomic::Kind update_for(Combiner combiner) {
                                      : Atomic::Kind::Min;
 }
 
-Block tile_loop(const ir::MultimemTile& op, const Location& at) {
+/// This rank's copy may be the source, so it is written last, by an ordinary copy, which reads before it writes.
+Block store_over_source(const ir::MultimemTile& op, const Location& at) {
+  Block block = for_each_copy(op.dst, at, [&](const Region& copy) {
+    return Stmt(at, ir::If{logical_not(equals(copy.origin.front(), 0)), {{at, ir::Copy{op.src, copy}}}});
+  });
+  block.emplace_back(at, ir::Copy{op.src, op.dst});
+  return block;
+}
+
+Block tile_loop(const ir::MultimemTile& op, const ir::Kernel& kernel, const Location& at) {
   if (op.kind == Kind::LoadReduce) return load_reduce(op, at);
+  if (op.kind == Kind::Store && analysis::may_overlap(op.src.buffer, op.dst.buffer, kernel))
+    return store_over_source(op, at);
   return for_each_copy(op.dst, at, [&](const Region& copy) {
     if (op.kind == Kind::Store) return Stmt(at, ir::Copy{op.src, copy});
     return for_each_element<Atomic>(op.src, at, [&](const std::vector<Expr>& i) {
@@ -93,7 +105,7 @@ void loop_over_copies(ir::Function& function) {
   for (ir::Kernel& kernel : function.kernels) {
     kernel.body = ir::rewrite(kernel.body, [&](const Stmt& stmt) -> std::optional<Block> {
       const Location& at = stmt.location();
-      if (const auto* tile = stmt.as<ir::MultimemTile>()) return tile_loop(*tile, at);
+      if (const auto* tile = stmt.as<ir::MultimemTile>()) return tile_loop(*tile, kernel, at);
       if (const auto* signal = stmt.as<ir::MultimemAccess>()) return signal_loop(*signal, at);
       const auto* tma = stmt.as<ir::TmaCopy>();
       if (tma == nullptr || std::ranges::count(function.multicast, storage_of(tma->dst.buffer)) == 0)

@@ -58,6 +58,11 @@ void decode_fence(Decoder& decoder) {
     instruction.run = proxy_fence;
     return;
   }
+  // Simulated multimem instructions take the addresses of the copies, so no place has two.
+  if (is_proxy_fence && decoder.take("alias")) {
+    instruction.run = do_nothing;
+    return;
+  }
   instruction.acquire = instruction.release = true;
   if (decoder.take("gl")) instruction.scope = Scope::Device;
   decoder.take_memory_order();
