@@ -273,9 +273,16 @@ void bind_rank_context(nb::module_& module) {
         this_rank().heaps.at(family) = heap != nullptr ? heap->pointer : nullptr;
       },
       "family"_a, "heap"_a.none());
+  module.def(
+      "family_serving_shmem",
+      [](int ranks, const std::vector<uint64_t>& tensors) {
+        return static_cast<int>(runtime::family_serving_shmem(ranks, tensors));
+      },
+      "ranks"_a, "tensors"_a);
   module.def("set_rank_simulator", [](const Simulation& simulation, uintptr_t stream) {
     this_rank().simulator = simulation.pointer;
     this_rank().simulated_stream = pointer(stream);
+    this_rank().make_simulated_mark = [simulator = simulation.pointer] { return simulator->make_mark(); };
   });
   module.def("set_rank_partition", [](const RendezvousHandle& rendezvous, int rank, int multiprocessors) {
     this_rank().multiprocessors = multiprocessors;

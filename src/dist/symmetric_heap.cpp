@@ -117,6 +117,16 @@ bool SymmetricHeap::holds(const void* address, size_t bytes) const {
   return connected_ && offset <= setup_.capacity && bytes <= setup_.capacity - offset;
 }
 
+uint64_t SymmetricHeap::own_copy_of(uint64_t address) const {
+  if (!connected_) return address;
+  for (const std::shared_ptr<Region>& region : regions_) {
+    if (!region) continue;
+    const uint64_t offset = address - reinterpret_cast<uintptr_t>(region->base());
+    if (offset < region_bytes()) return reinterpret_cast<uintptr_t>(table()) + offset;
+  }
+  return address;
+}
+
 // An area that has been outgrown is not given back, since a captured graph may still use it.
 char* SymmetricHeap::scratch(size_t bytes) {
   if (bytes > scratch_bytes_) {

@@ -57,8 +57,10 @@ class SymmetricHeap final : public runtime::Heap {
   runtime::Place place() const override { return setup_.place; }
   void* table() const override;
   bool holds(const void* address, size_t bytes) const override;
+  uint64_t own_copy_of(uint64_t address) const override;
   int ranks() const override { return setup_.ranks; }
   char* scratch(size_t bytes) override;
+  runtime::Turns& turns() override { return turns_; }
   std::string timeout_details() const override;
   bool has_atomics() const override { return setup_.has_atomics; }
   bool needs_shmem_library() const override { return setup_.nvshmem || setup_.far != FarRanks::None; }
@@ -75,6 +77,7 @@ class SymmetricHeap final : public runtime::Heap {
   std::weak_ptr<Region> own_;
   bool connected_ = false;
   uint64_t scratch_offset_ = 0, scratch_bytes_ = 0;
+  runtime::Turns turns_;
   volatile rank_table::WaitRecord* record_ = nullptr;
 };
 

@@ -242,6 +242,49 @@ class CudaDevice final : public Device {
   Handle context_ = nullptr;
 };
 
+/// A capture can wait only for events of its own, so there is an event for each.
+class CudaMark final : public StreamMark {
+ public:
+  explicit CudaMark(Handle context) : context_(context) {}
+  CudaMark(const CudaMark&) = delete;
+  CudaMark& operator=(const CudaMark&) = delete;
+  ~CudaMark() override {
+    const OutsideCapture scope(context_);
+    for (const auto& [capture, event] : events_) driver().destroy_event(event);
+  }
+
+  void set(Stream stream) override {
+    const InContext scope(context_);
+    const Capture capture = capture_of(stream);
+    if (!events_.contains(capture)) {
+      Handle event = nullptr;
+      check(driver().create_event(&event, cuda::kEventWithoutTiming), "creating an event");
+      events_[capture] = event;
+    }
+    check(driver().record_event(events_[capture], stream), "recording an event");
+  }
+
+  void hold_back(Stream stream) override {
+    const InContext scope(context_);
+    const auto found = events_.find(capture_of(stream));
+    if (found != events_.end()) check(driver().wait_for_event(stream, found->second, 0), "having a stream wait");
+  }
+
+ private:
+  using Capture = std::optional<uint64_t>;
+
+  static Capture capture_of(Stream stream) {
+    if (stream == nullptr) return std::nullopt;
+    auto status = cuda::CaptureStatus::None;
+    uint64_t id = 0;
+    check(driver().capture_info(stream, &status, &id, nullptr, nullptr, nullptr), "asking for a stream's capture");
+    return status == cuda::CaptureStatus::None ? Capture() : id;
+  }
+
+  Handle context_;
+  std::map<Capture, Handle> events_;
+};
+
 class CudaModule final : public Module {
  public:
   /// `level` is the optimisation level at which the driver assembles PTX.
@@ -408,6 +451,8 @@ void order_streams(int gpu, Stream earlier, Stream later) {
   check(driver().record_event(event, earlier), "recording an event");
   check(driver().wait_for_event(later, event, 0), "having a stream wait");
 }
+
+std::unique_ptr<StreamMark> make_gpu_mark(int gpu) { return std::make_unique<CudaMark>(open_device(gpu)->context()); }
 
 void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu, EncodedTensorMap& map) {
   constexpr uint64_t kProbedBytes = uint64_t{128} << 10, kProbeBit = 85;

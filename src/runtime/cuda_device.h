@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "runtime/launcher.h"
+#include "runtime/stream_mark.h"
 
 namespace tileweave::runtime {
 
@@ -25,6 +27,9 @@ std::optional<GpuInfo> find_gpu(std::optional<int> index = std::nullopt);
 
 /// Has what is queued on `later` from now on wait for what has been queued on `earlier`. The host does not wait.
 void order_streams(int gpu, Stream earlier, Stream later);
+
+/// A mark for the streams of one GPU. Each graph that is being captured has its own, apart from the work outside it.
+std::unique_ptr<StreamMark> make_gpu_mark(int gpu);
 
 /// TMA on Blackwell may probe the 128 KiB after a map's base, and some drivers allow that for tensors that are smaller.
 /// This clears the descriptor's bit for it, as the notes of NVIDIA's driver 595.71.05 ask.

@@ -119,6 +119,7 @@ struct LaunchConfig {
   X(wait_for_event, cuStreamWaitEvent, Handle, Handle, unsigned)                                                   \
   X(destroy_event, cuEventDestroy_v2, Handle)                                                                      \
   X(capture_status, cuStreamIsCapturing, Handle, CaptureStatus*)                                                   \
+  X(capture_info, cuStreamGetCaptureInfo_v2, Handle, CaptureStatus*, uint64_t*, Handle*, const Handle**, size_t*)  \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, CaptureMode*)
 
 struct Driver {

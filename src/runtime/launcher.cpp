@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plan/plan_text.h"
+#include "runtime/cuda_device.h"
 #include "runtime/heap.h"
 #include "runtime/multicast.h"
 #include "runtime/overlap.h"
@@ -46,10 +47,33 @@ bool spans_overlap(const Binding::Value& a, const Binding::Value& b) {
   return a.bytes > 0 && b.bytes > 0 && a.bits < b.bits + b.bytes && b.bits < a.bits + a.bytes;
 }
 
-bool is_broken(const plan::Assumptions::Disjoint& pair, const Binding& binding) {
+/// `value` at the address of this rank's own copy, if it is a multicast tensor or another rank's.
+Binding::Value as_own_copy(Binding::Value value) {
+  if (const auto range = multicast_range_at(value.bits)) value.bits += range->own_copy - range->base;
+  for (const std::shared_ptr<Heap>& heap : this_rank().heaps) {
+    if (heap) value.bits = heap->own_copy_of(value.bits);
+  }
+  return value;
+}
+
+bool share_bytes(const Binding::Value& a, const Binding::Value& b) {
+  const auto view_of = [](const Binding::Value& value) {
+    TensorView view = *value.tensor;
+    view.data = value.address();
+    return view;
+  };
+  return spans_overlap(a, b) && (a.bits == b.bits || may_overlap(view_of(a), view_of(b)));
+}
+
+bool is_broken(const plan::Assumptions::Disjoint& pair, const plan::LaunchPlan& plan, const Binding& binding) {
   const Binding::Value& first = binding.parameters[pair.first];
   const Binding::Value& second = binding.parameters[pair.second];
-  return spans_overlap(first, second) && (first.bits == second.bits || may_overlap(*first.tensor, *second.tensor));
+  // Through such a parameter a kernel reaches every rank's copy, under whatever name the other has it.
+  const auto reaches_copies = [&](int index) {
+    return plan.parameters[index].heaps != 0 || plan.parameters[index].multicast;
+  };
+  if (!reaches_copies(pair.first) && !reaches_copies(pair.second)) return share_bytes(first, second);
+  return share_bytes(as_own_copy(first), as_own_copy(second));
 }
 
 /// The parameters that got multicast tensors, which the plan's code would take for ordinary ones.
@@ -98,11 +122,21 @@ class Launcher::Call {
     for (const plan::Launch& launch : plan_.launches) {
       if (!is_empty(grids.emplace_back(grid_of(launch)))) check_shared_bytes(launch);
     }
-    if (plan_.ranks > 0 && prefers_bound_heap()) heaps_[kShmem] = heaps_[kPeer];
+    if (plan_.ranks > 0) choose_heap_of_device_scales();
     if (plan_.heaps != 0) check_heaps();
     for (size_t index = 0; index < plan_.parameters.size(); ++index) {
       if (plan_.parameters[index].multicast && binding_.parameters[index].bytes > 0) resolve_multicast(index);
     }
+    if (plan_.ranks == 0) return queue(grids);
+    heaps_[kShmem]->turns().take(
+        device_, stream_, [&] { return make_mark(); }, [&] { queue(grids); });
+  }
+
+ private:
+  static constexpr int kPeer = static_cast<int>(rank_table::Family::Peer);
+  static constexpr int kShmem = static_cast<int>(rank_table::Family::Shmem);
+
+  void queue(const std::vector<Dim3>& grids) {
     provide_memory();
     if (plan_.heaps != 0) check_symmetric_tensors();
     Heap* const library_heap = heap_behind_library();
@@ -124,10 +158,6 @@ class Launcher::Call {
       throw;
     }
   }
-
- private:
-  static constexpr int kPeer = static_cast<int>(rank_table::Family::Peer);
-  static constexpr int kShmem = static_cast<int>(rank_table::Family::Shmem);
 
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
   int multiprocessors() const {
@@ -279,16 +309,18 @@ class Launcher::Call {
     memory_.push_back({"the error record", error_record_, sizeof(plan::ErrorRecord)});
   }
 
-  /// Device scales use the heap that the kernel is bound to, unless its ranks or the tensors are the job's.
-  bool prefers_bound_heap() const {
-    const Heap* bound = heaps_[kPeer];
-    const Heap* job = heaps_[kShmem];
-    if (bound == nullptr || job == nullptr || job->ranks() != plan_.ranks) return bound != nullptr;
+  void choose_heap_of_device_scales() {
+    std::vector<uint64_t> tensors;
     for (size_t i = 0; i < plan_.parameters.size(); ++i) {
       const Binding::Value& value = binding_.parameters[i];
-      if (plan_.parameters[i].heaps != 0 && value.bytes > 0 && job->holds(value.address(), value.bytes)) return false;
+      if (plan_.parameters[i].heaps != 0 && value.bytes > 0) tensors.push_back(value.bits);
     }
-    return bound->ranks() == plan_.ranks;
+    heaps_[kShmem] = heaps_[static_cast<int>(family_serving_shmem(plan_.ranks, tensors))];
+  }
+
+  std::unique_ptr<StreamMark> make_mark() const {
+    if (place_.kind != Place::Kind::Host) return make_gpu_mark(place_.index);
+    return rank_.make_simulated_mark ? rank_.make_simulated_mark() : nullptr;
   }
 
   void check_heaps() const {
@@ -484,7 +516,7 @@ std::optional<plan::Variant> Launcher::variant_for(const Binding& binding) const
     wanted->multicast.insert(index);
   }
   for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
-    if (!is_broken(pair, binding)) continue;
+    if (!is_broken(pair, plan, binding)) continue;
     if (!wanted) wanted = plan.variant;
     wanted->may_alias.insert(pair.first);
   }
@@ -515,7 +547,7 @@ void Launcher::refuse(const Binding& binding) const {
         plan.parameters[*multicast.begin()].name);
   }
   for (const plan::Assumptions::Disjoint& pair : plan.assumptions.disjoint) {
-    if (!is_broken(pair, binding)) continue;
+    if (!is_broken(pair, plan, binding)) continue;
     binder_.fail(
         "`{}` overlaps `{}`, which is written, and the kernel has no variant that allows it\n"
         "help: pass a copy, or export the kernel again if an earlier tileweave did",

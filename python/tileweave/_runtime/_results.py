@@ -63,7 +63,7 @@ class Launch:
             for (shape, strides), dtype in zip(self._layouts.of(inputs), self._torch_dtypes, strict=False)
         ]
         if self._has_symmetric_results:
-            results = [_in_heap(entry, like) for entry, like in zip(self._signature.results, results, strict=True)]
+            results = _in_heap(self._signature, inputs, results)
         if self._signature.simulated and _ranks.context.world is not None:
             _ranks.context.world._engine.keep_alive(*inputs, *results)
         self.call(*inputs, *results)
@@ -82,6 +82,13 @@ class Launch:
         return [results] if len(self._signature.results) == 1 else list(results or ())
 
 
-def _in_heap(entry: Parameter, like: Any) -> Any:
-    symmetric = symmetric_result(entry, like.shape, like.stride(), like.dtype) if entry.heaps else None
-    return like if symmetric is None else symmetric
+def _in_heap(signature: Signature, inputs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    """The results, with a tensor in the heap for each that other ranks access."""
+    passed = zip(signature.inputs, inputs, strict=True)
+    beside = [value.data_ptr() for entry, value in passed if entry.heaps and hasattr(value, "data_ptr")]
+
+    def placed(entry: Parameter, like: Any) -> Any:
+        symmetric = symmetric_result(entry, like.shape, like.stride(), like.dtype, beside) if entry.heaps else None
+        return like if symmetric is None else symmetric
+
+    return list(map(placed, signature.results, results))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .. import _core
 from .._base._arrays import elements_spanned
-from .._base._ranks import PEER, SHMEM, context
+from .._base._ranks import PEER, context
 from ._signature import Parameter
 
 
@@ -20,11 +21,14 @@ def symmetric_input(entry: Parameter, values: Any) -> Any:
     return moved
 
 
-def symmetric_result(entry: Parameter, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Any:
-    """An output that other ranks access. None if there is no heap, which the launcher then reports."""
-    bound = context.heaps[PEER]
-    spans_device_scale = bound is not None and bound._heap.ranks == entry.ranks
-    allocator = bound if entry.heaps & 1 << PEER or spans_device_scale else context.heaps[SHMEM]
+def symmetric_result(
+    entry: Parameter, shape: Sequence[int], strides: Sequence[int], dtype: Any, beside: Sequence[int] = ()
+) -> Any:
+    """An output that other ranks access. None if there is no heap, which the launcher then reports.
+
+    `beside` has the addresses of the call's inputs that other ranks access.
+    """
+    allocator = context.heaps[PEER if entry.heaps & 1 << PEER else _core.family_serving_shmem(entry.ranks, beside)]
     if allocator is None:
         return None
     return allocator.tensor(elements_spanned(shape, strides), dtype).as_strided(tuple(shape), tuple(strides))

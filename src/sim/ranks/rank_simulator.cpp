@@ -88,6 +88,7 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
       return SimulatedStream::Item{.other = &stream_at(other), .other_position = stream_at(other).queued};
     });
   }
+  std::unique_ptr<runtime::StreamMark> make_mark() override { return std::make_unique<Mark>(shared_from_this()); }
   void launch(const std::shared_ptr<const LoadedModule>& module, const runtime::LaunchRequest& request) {
     submit(request.stream, [&](Host& host) {
       return SimulatedStream::Item{make_kernel_work(module, request, options_, common_, host.output)};
@@ -177,6 +178,27 @@ class Ranks final : public RankSimulator, public std::enable_shared_from_this<Ra
   }
 
  private:
+  class Mark final : public runtime::StreamMark {
+   public:
+    explicit Mark(std::shared_ptr<Ranks> ranks) : ranks_(std::move(ranks)) {}
+
+    void set(Stream stream) override {
+      const Lock lock(ranks_->mutex_);
+      stream_ = &stream_at(stream);
+      position_ = stream_->queued;
+    }
+    void hold_back(Stream stream) override {
+      if (stream_ == nullptr || stream_ == stream) return;
+      ranks_->submit(stream,
+                     [&](Host&) { return SimulatedStream::Item{.other = stream_, .other_position = position_}; });
+    }
+
+   private:
+    std::shared_ptr<Ranks> ranks_;
+    const SimulatedStream* stream_ = nullptr;
+    uint32_t position_ = 0;
+  };
+
   Host& host_of(int rank) { return hosts_.at(rank - setup_.first_rank); }
 
   void learn(Knowledge& known, const Knowledge& more) const { known = common_.timeline.condensed(merged(known, more)); }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/peer_failure.h"
+#include "runtime/stream_mark.h"
 #include "sim/ranks/flag_use.h"
 #include "sim/simulator.h"
 
@@ -32,6 +33,8 @@ class RankSimulator : public runtime::Device {
   virtual runtime::Stream stream_of(int rank, bool side) = 0;
   /// Later work on `stream` follows all that has been queued on `other`.
   virtual void follow(runtime::Stream stream, runtime::Stream other) = 0;
+  /// It keeps the simulator alive.
+  virtual std::unique_ptr<runtime::StreamMark> make_mark() = 0;
   /// `site` is the user's line, for reports.
   virtual void copy_at(void* to, const void* from, size_t bytes, runtime::Stream stream, const std::string& site) = 0;
   virtual void use_flag(FlagUse use, void* flag, int bytes, uint64_t value, runtime::Stream stream,

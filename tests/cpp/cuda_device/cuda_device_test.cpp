@@ -202,6 +202,26 @@ TEST_F(CudaDeviceTest, OneStreamWaitsForAnotherThroughAnEvent) {
   EXPECT_EQ(std::tuple(driver_.events, driver_.contexts.size()), std::tuple(0, 0));
 }
 
+TEST_F(CudaDeviceTest, AMarkOrdersStreamsButNeverAcrossTheEdgeOfACapture) {
+  auto* const other = reinterpret_cast<CUstream>(0x60);
+  std::unique_ptr<StreamMark> mark = make_gpu_mark(1);
+  const auto take_turn = [&](CUstream stream, bool is_captured) {
+    driver_.capturing = is_captured ? stream : nullptr;
+    mark->hold_back(stream);
+    mark->set(stream);
+  };
+  take_turn(nullptr, false);
+  take_turn(stream_, false);
+  take_turn(other, true);
+  take_turn(stream_, true);
+  ++driver_.capture_id;
+  take_turn(other, true);
+  take_turn(nullptr, false);
+  EXPECT_EQ(driver_.waits, (decltype(driver_.waits){{nullptr, stream_}, {other, stream_}, {stream_, nullptr}}));
+  mark.reset();
+  EXPECT_EQ(std::tuple(driver_.events, driver_.contexts.size()), std::tuple(0, 0));
+}
+
 TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {
   artifact_.plan.assertions = {{"never"}};
   launch_.arguments = {{plan::KernelArgument::Kind::GridBarrier}};

@@ -213,6 +213,12 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return give(status, stream == state.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
+// Drivers still export this version, which CUDA 13's header leaves out.
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph*,
+                                              const CUgraphNode**, size_t*) {
+  *id = state.capture_id;
+  return cuStreamIsCapturing(stream, status);
+}
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   std::swap(*mode, state.capture_mode);
   return CUDA_SUCCESS;

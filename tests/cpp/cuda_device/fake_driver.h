@@ -25,6 +25,7 @@ struct FakeDriver {
   std::vector<int> contexts;  // The stack, as device numbers.
   CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   CUstream capturing = nullptr;
+  uint64_t capture_id = 0;
   size_t persisting_l2 = 0;
   CUresult launch_result = CUDA_SUCCESS;
   int local_bytes = 0;

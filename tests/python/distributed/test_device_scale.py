@@ -150,6 +150,71 @@ def test_the_launcher_checks_the_ranks_and_the_heap(run):
     assert run(rank, 2) == [[3] * 8] * 2
 
 
+def summed_in_scratch():
+    @T.prim_func
+    def kernel(X: T.Tensor((8,), "float32"), Y: T.Tensor((8,), "float32")):
+        with T.Kernel(device=2, block=1, threads=32), T.Scale("device"):
+            total = T.alloc((8,), "float32", "l2")
+            T.copy(T.view(X, layout=T.Replica), total)
+            T.allreduce(total)
+            T.copy(total, Y)
+
+    return tileweave.compile(kernel)
+
+
+def test_calls_on_two_streams_take_turns(run):
+    kernel = summed_in_scratch()
+
+    def rank(world):
+        x, y = (world.allocator.tensor((3, 8), torch.float32) for _ in range(2))
+        x.copy_(numbers((3, 8), world.rank))
+        with world.side_stream():
+            kernel(x[0], y[0])
+        kernel(x[1], y[1])
+        with world.side_stream():
+            kernel(x[2], y[2])
+        world.join()
+        return y.cpu().clone()
+
+    assert_close(run(rank, 2), [numbers((3, 8), 0) + numbers((3, 8), 1)] * 2)
+
+
+def test_a_call_does_not_wait_for_what_followed_the_last_on_its_stream(run):
+    kernel = summed(2)
+
+    def rank(world):
+        x, flag = world.allocator.tensor(8, torch.float32).fill_(1), world.allocator.tensor(1, torch.int32)
+        with world.side_stream():
+            kernel(x)
+            tileweave.distributed.wait_eq(flag, 1)
+        kernel(x)
+        tileweave.distributed.set_signal(flag, 1)
+        world.join()
+        return x.tolist()
+
+    assert run(rank, 2) == [[4] * 8] * 2
+
+
+def test_a_result_goes_to_the_heap_of_the_inputs(run):
+    @T.prim_func
+    def twice(X: T.Tensor((8,), "float32"), Y: T.Tensor((8,), "float32")):
+        with T.Kernel(device=2, block=1, threads=32), T.Scale("device"):
+            T.allreduce(X)
+            T.copy(X, Y)
+            T.allreduce(Y)
+
+    kernel = tileweave.compile(twice, out_idx=-1)
+
+    def rank(world):
+        bound = tileweave.distributed.get_allocator(4096)
+        kernel.initialize(bound)
+        results = [kernel(heap.tensor(8, torch.float32).fill_(1)) for heap in (bound, world.shmem_allocator)]
+        world.barrier()
+        return [result.tolist() for result in results]
+
+    assert run(rank, 2) == [[[4] * 8] * 2] * 2
+
+
 @pytest.mark.parametrize("kept", ["tile", "variable", "value"])
 def test_nothing_on_the_chip_outlasts_a_collective(kept):
     with pytest.raises(CompileError, match=f"(?s)`{kept}` is on the chip.*X.0. = .*T.barrier"):

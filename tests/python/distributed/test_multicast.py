@@ -455,3 +455,66 @@ def test_a_gpu_runs_the_instructions_only_on_an_address_that_a_switch_serves(run
         on_ranks(run, kernel, (8, 64), "float32")
     with pytest.raises(ValueError, match="0 is no multicast address"):
         multicast_tensor_at(0, torch.zeros(4, device="cuda"))
+
+
+def overwritten_between_reads():
+    @T.prim_func
+    def kernel(everyone: T.Tensor((256,), "float32"), copy: T.Tensor((256,), "float32"), out: T.Tensor((2, 255))):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_fragment((256,), "float32")
+            T.fill(tile, -1)
+            T.copy(copy[1:], out[0, :])
+            T.multimem_st(tile, everyone)
+            T.copy(copy[1:], out[1, :])
+
+    return kernel
+
+
+@pytest.mark.parametrize("owner", [0, 1], ids=["its own", "a peer's"])
+def test_a_kernel_sees_its_multicast_stores_in_a_copy(run, configs, owner):
+    kernel = tileweave.compile(overwritten_between_reads(), -1, pass_configs=configs)
+
+    def rank(world):
+        allocator = get_allocator(4096, world.device, mcast_size=1024)
+        kernel.initialize(allocator)
+        everyone, own = allocator.multicast_tensor(256, torch.float32)
+        own.copy_(torch.arange(256))
+        offset = own.data_ptr() - allocator._bytes(world.rank, 0, 1).data_ptr()
+        copy = allocator._bytes(owner, offset, own.nbytes).view(torch.float32)
+        world.barrier()
+        seen = kernel(everyone, copy).tolist() if world.rank == 0 else None
+        world.barrier()
+        return seen
+
+    assert run(rank, 2)[0] == [list(range(1, 256)), [-1] * 255]
+
+
+def test_instructions_are_fenced_only_from_a_tensor_that_may_be_a_copy():
+    def source(configs):
+        program = overwritten_between_reads()
+        return tileweave.compile(program, target="cuda -arch=sm_90", pass_configs=configs).get_kernel_source()
+
+    assert "fence.proxy.alias" in source({**INSTRUCTIONS, "tir.noalias": False})
+    assert "fence.proxy.alias" not in source(INSTRUCTIONS)
+
+
+def test_a_copy_from_the_own_copy_reads_before_it_writes(run, configs):
+    @T.prim_func
+    def shift(everyone: T.Tensor((260,), "float32"), own: T.Tensor((260,), "float32")):
+        with T.Kernel(1, threads=64):
+            T.copy(own[:256], everyone[4:])
+
+    kernel = tileweave.compile(shift, pass_configs=configs)
+
+    def rank(world):
+        allocator = get_allocator(4096, world.device, mcast_size=2048)
+        kernel.initialize(allocator)
+        everyone, own = allocator.multicast_tensor(260, torch.float32)
+        own.copy_(torch.arange(260) + 1000 * world.rank)
+        world.barrier()
+        if world.rank == 0:
+            kernel(everyone, own)
+        world.barrier()
+        return own[4:].tolist()
+
+    assert run(rank, 2) == [list(range(256))] * 2
