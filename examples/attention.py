@@ -6,6 +6,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-1], pass_configs={tileweave.PassConfigKey.TL_ENABLE_FAST_MATH: True})
@@ -74,8 +75,10 @@ def reference(q, k, v, causal):
 def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     q, k, v = torch.randn(3, 1, 2, 500, 128, dtype=torch.float16, device=device)
+    # Cards with 99 KiB also need registers for the operands.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_N": 64}
     for causal in (False, True):
-        out = attention(1, 2, 500, 128, causal)(q, k, v)
+        out = attention(1, 2, 500, 128, causal, **tiles)(q, k, v)
         torch.testing.assert_close(out.float(), reference(q, k, v, causal), rtol=1e-2, atol=2e-3)
     print("attention matches torch")
 

@@ -11,6 +11,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 FP8 = "float8_e4m3fn"
 HEADROOM = 8  # Weights are scaled by 2 ** this, which keeps small ones from rounding to zero.
@@ -65,7 +66,9 @@ def arrange_values(v):
 def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     q, k, v = (torch.randn(1, 2, 300, 128, device=device).to(torch.float8_e4m3fn) for _ in range(3))
-    out = attention_fp8(1, 2, 300, 128)(q, k, arrange_values(v))
+    # Cards with 99 KiB also need registers for the operands.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_N": 128}
+    out = attention_fp8(1, 2, 300, 128, **tiles)(q, k, arrange_values(v))
     expected = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float())
     torch.testing.assert_close(out.float(), expected, rtol=0, atol=0.4 / math.sqrt(300))
     print("fp8 attention matches torch")

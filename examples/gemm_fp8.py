@@ -4,6 +4,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 GROUP = 128
 
@@ -59,7 +60,9 @@ def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     a, b = (torch.randn(rows, 640, device=device).to(torch.float8_e4m3fn) for rows in (200, 256))
     a_scales, b_scales = (torch.rand(rows, 5, device=device) for rows in (200, 2))
-    c = matmul_fp8(200, 256, 640)(a, b, a_scales, b_scales)
+    # Cards with 99 KiB also need registers for the operands.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_N": 128}
+    c = matmul_fp8(200, 256, 640, **tiles)(a, b, a_scales, b_scales)
     torch.testing.assert_close(c.float(), reference(a, b, a_scales, b_scales), rtol=1e-2, atol=5e-2)
     print("fp8 GEMM matches torch")
 

@@ -7,6 +7,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-1])
@@ -54,7 +55,9 @@ def main():
     a = torch.randn(100, 384, dtype=torch.float16, device=device)
     w = torch.randint(256, (200, 192), dtype=torch.uint8, device=device)
     scales = torch.rand(200, 3, dtype=torch.float16, device=device)
-    c = matmul_int4(100, 200, 384)(a, w, scales)
+    # Cards with 99 KiB also need registers for the operands.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_M": 128, "block_N": 64}
+    c = matmul_int4(100, 200, 384, **tiles)(a, w, scales)
     torch.testing.assert_close(c.float(), a.float() @ dequantize(w, scales).float().T, rtol=1e-3, atol=1e-2)
     print("int4 GEMM matches torch")
 

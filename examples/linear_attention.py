@@ -4,6 +4,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-1])
@@ -49,7 +50,9 @@ def reference(q, k, v):
 def main():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     q, k, v = torch.randn(3, 1, 2, 200, 128, dtype=torch.float16, device=device) / 4
-    out = linear_attention(1, 2, 200, 128)(q, k, v)
+    # Cards with 99 KiB also need registers for the operands.
+    tiles = {} if get_shared_memory_bytes() > 200 << 10 else {"block_V": 32}
+    out = linear_attention(1, 2, 200, 128, **tiles)(q, k, v)
     torch.testing.assert_close(out.float(), reference(q, k, v), rtol=1e-2, atol=1e-2)
     print("linear attention matches torch")
 

@@ -19,6 +19,7 @@ def all_to_all(ranks: int, rows: int, hidden: int, experts: int):
         arrived: T.Tensor((ranks,), "uint64"),
     ):
         with T.Kernel(ranks, threads=128) as peer:
+            T.annotate_min_blocks_per_sm(1)  # So few blocks need not save registers.
             me, first = T.get_pe(), splits_cumsum[peer * per_rank]
             count = splits_cumsum[(peer + 1) * per_rank] - first
             T.putmem_nbi_block(T.address_of(inbox[me, 0, 0]), T.address_of(outbox[first, 0]), count * hidden * 2, peer)

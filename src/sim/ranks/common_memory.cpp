@@ -158,8 +158,12 @@ void CommonMemory::report_race(const Access& access, const Conflict& conflict, u
 }
 
 void Membership::admit(Cluster& cluster) const {
+  // The start of a kernel is a proxy fence too.
+  Clock start;
+  start.learn(at_start, cluster.number);
+  start.fence(Order::GlobalProxy);
   for (Warp* warp : cluster.warps) {
-    warp->clock.learn(at_start, cluster.number);
+    warp->clock.learn(start.foreign(), cluster.number);
     warp->fenced[Scope::Device] = warp->fenced[Scope::System] = at_start;
   }
 }
