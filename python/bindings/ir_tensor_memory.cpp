@@ -24,6 +24,10 @@ void bind_tensor_memory(nanobind::module_& module) {
       .def("allocate_tensor_memory", &allocate_tensor_memory)
       .def("start_gemm", &start_gemm, nb::arg("a"), nb::arg("b"), nb::arg("c"), nb::arg("options"),
            nb::arg("barrier").none(), nb::arg("paired"), nb::arg("scales").none())
+      .def("free_tensor_memory", &free_tensor_memory)
+      .def("scaled_gemm", &scaled_gemm)
+      .def("scaled_gemm_in_tensor_memory", &scaled_gemm_in_tensor_memory, nb::arg("a"), nb::arg("b"), nb::arg("c"),
+           nb::arg("options"), nb::arg("barrier").none(), nb::arg("paired"), nb::arg("scales"))
       .def("commit_gemms", &commit_gemms)
       .def("fence_tensor_memory", [](Builder& b, bool after) { b.emit(TensorMemoryFence{after}); })
       .def("transpose_factors", &transpose_factors)

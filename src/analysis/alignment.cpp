@@ -1,6 +1,7 @@
 #include "analysis/alignment.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "ir/visit.h"
@@ -38,7 +39,8 @@ bool Alignment::rows_are_aligned(const Buffer& tensor, int64_t bytes, const arit
   if (!base_is_known && !(may_assume_ && parameters_.contains(storage)))
     return refuse("the address of `{}` is not known to be aligned", tensor->name);
 
-  const int64_t elements = std::max<int64_t>(bytes * 8 / tensor->dtype.bits(), 1);
+  const int bits = tensor->dtype.bits();
+  const int64_t elements = bits < 8 ? std::lcm(bytes * 8, bits) / bits : std::max<int64_t>(bytes * 8 / bits, 1);
   std::vector<Expr> needed;
   for (int axis = 0; axis + 1 < tensor->rank(); ++axis) {
     const Expr& stride = tensor->strides[axis];

@@ -25,6 +25,8 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
     {"check-uniformity", passes::check_uniformity},
     {"fold-conditions", passes::fold_conditions},
+    {"load-unpacked-tiles", nvidia::load_unpacked_tiles},
+    {"prepare-scaled-gemms", nvidia::prepare_scaled_gemms},
     {"place-tensor-memory", nvidia::place_tensor_memory},  // From here on, every fragment is in registers.
     {"drop-leading-wait", passes::drop_leading_wait},
     {"recognize-copies", passes::recognize_copies},

@@ -88,6 +88,29 @@ bool waits_for_whole_grid(const ir::Stmt& stmt) {
          is_rank_table(storage_of(wait->buffer));
 }
 
+/// No array library has floats of 6 bits, so the caller passes three bytes for every four.
+ir::BufferNode as_bytes(ir::BufferNode tensor) {
+  const auto in_bytes = [&](Expr& elements) {
+    if (as_int(elements).value_or(1) % 4 != 0 || !is_int(tensor.strides.back(), 1)) {
+      throw CompileError(tensor.declared_at, "the rows of `{}` must be contiguous, and a constant multiple of 4 long",
+                         tensor.name);
+    }
+    elements = elements->int_value / 4 * 3;
+  };
+  in_bytes(tensor.shape.back());
+  for (int axis = 0; axis + 1 < tensor.rank(); ++axis) {
+    Expr& stride = tensor.strides[axis];
+    // A pitch that the caller's sizes decide is a multiple of the rows' own.
+    if (axis + 2 < tensor.rank() && !as_int(stride)) {
+      stride = stride / 4 * 3;
+    } else {
+      in_bytes(stride);
+    }
+  }
+  tensor.dtype = kUInt8;
+  return tensor;
+}
+
 }  // namespace
 
 PlanBuilder::PlanBuilder(const ir::Function& function, const std::vector<int>& outputs,
@@ -171,9 +194,10 @@ void PlanBuilder::add_sizes(const ir::Function& function, const std::vector<int>
 
 void PlanBuilder::add_tensor(const Buffer& tensor, Role role) {
   tensors_[tensor] = static_cast<int>(plan_.parameters.size());
-  plan::Parameter parameter{.name = tensor->name, .role = role, .dtype = tensor->dtype};
-  for (const Expr& size : tensor->shape) parameter.shape.push_back(at_launch(size, tensor->declared_at));
-  for (const Expr& stride : tensor->strides) parameter.strides.push_back(at_launch(stride, tensor->declared_at));
+  const ir::BufferNode passed = tensor->dtype.is_opaque() ? as_bytes(*tensor) : *tensor;
+  plan::Parameter parameter{.name = tensor->name, .role = role, .dtype = passed.dtype};
+  for (const Expr& size : passed.shape) parameter.shape.push_back(at_launch(size, tensor->declared_at));
+  for (const Expr& stride : passed.strides) parameter.strides.push_back(at_launch(stride, tensor->declared_at));
   plan_.parameters.push_back(std::move(parameter));
 }
 
@@ -186,16 +210,22 @@ IntExpr PlanBuilder::at_launch(const Expr& expr, const Location& at) const {
 
 void PlanBuilder::add_tensor_map(const lower::TensorMap& map) {
   const Buffer& tensor = map.tensor;
-  plan::TensorMap entry{
-      .parameter = tensors_.at(storage_of(tensor)), .dtype = tensor->dtype, .swizzle_bytes = map.swizzle_bytes};
+  // A map of bytes serves 4-bit elements that stay packed.
+  const int per_element = map.dtype.bits() == 4 ? 2 : 1;
+  plan::TensorMap entry{.parameter = tensors_.at(storage_of(tensor)),
+                        .dtype = per_element == 2 ? kUInt8 : map.dtype,
+                        .swizzle_bytes = map.swizzle_bytes};
   entry.spans_heaps = peer_family(tensor).has_value();
+  const int bits = tensor->dtype.bits();
   for (int axis = tensor->rank() - 1; axis >= 0; --axis) {
-    const bool counts_pages = entry.spans_heaps && axis == 0;
-    entry.dims.push_back(at_launch(counts_pages ? kPagesInMemory : tensor->shape[axis], tensor->declared_at));
-    entry.box.push_back(static_cast<int>(map.box[axis]));
-    if (axis == tensor->rank() - 1) continue;
-    const Expr stride = counts_pages ? rank_table::kPage : cast(kInt64, tensor->strides[axis]) * tensor->dtype.bytes();
-    entry.byte_strides.push_back(at_launch(stride, tensor->declared_at));
+    const bool counts_pages = entry.spans_heaps && axis == 0, is_last = axis == tensor->rank() - 1;
+    const int packing = is_last ? per_element : 1;
+    entry.dims.push_back(at_launch(counts_pages ? kPagesInMemory : tensor->shape[axis] / packing, tensor->declared_at));
+    entry.box.push_back(static_cast<int>(map.box[axis]) / packing);
+    if (is_last) continue;
+    const Expr pitch = cast(kInt64, tensor->strides[axis]);
+    const Expr bytes = bits < 8 ? pitch * bits / 8 : pitch * (bits / 8);
+    entry.byte_strides.push_back(at_launch(counts_pages ? rank_table::kPage : bytes, tensor->declared_at));
   }
   if (const auto& window = map.window) {
     entry.pixel_step = window->stride;

@@ -6,9 +6,11 @@
 
 #include "eval/collectives.h"
 #include "eval/evaluator.h"
+#include "eval/gemms.h"
 #include "eval/thread_layouts.h"
 #include "eval/tile_ops.h"
 #include "ir/control.h"
+#include "ir/manual_ops.h"
 #include "ir/reducer_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
@@ -74,6 +76,9 @@ class BlockRunner {
   void run(const ir::Stmt& stmt, const Threads& active) {
     if (stmt.is<ir::Prefetch>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
       return;
+    if (stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::TensorMemoryEnd>() || stmt.is<ir::TensorMemoryFence>() ||
+        stmt.is<ir::AsyncProxyFence>())
+      return;
     if (is_annotation(stmt)) return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);
     if (stmt.is_collective() && !stmt.is<ir::Collective>() &&
@@ -83,8 +88,9 @@ class BlockRunner {
     }
     try {
       if (!dispatch<ir::Let, ir::Store, ir::If, ir::For, ir::While, ir::Jump, ir::Assume, ir::Assert, ir::Atomic,
-                    ir::SyncThreads, ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::Reduce,
-                    ir::ReducerStep, ir::BlocksBarrier, ir::Scale, ir::Collective>(stmt, active)) {
+                    ir::SyncThreads, ir::WarpExchange, ir::Parallel, ir::Copy, ir::Fill, ir::Gemm, ir::AsyncGemm,
+                    ir::FactorCopy, ir::Reduce, ir::ReducerStep, ir::BlocksBarrier, ir::Scale, ir::Collective>(
+              stmt, active)) {
         throw EvaluationError(format("`{}` cannot be evaluated", stmt.name()));
       }
     } catch (const LocatedError&) {

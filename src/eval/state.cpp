@@ -17,6 +17,7 @@ using ir::Op;
 
 Bits Place::read() const {
   if (type.bits() == 4) return wrap(type, base[index >> 1] >> (index & 1) * 4);
+  if (type.bits() == 6) return (base[index * 6 / 8] | base[(index * 6 + 5) / 8] << 8) >> index * 6 % 8 & 0x3F;
   Bits bits = 0;
   std::memcpy(&bits, base + index * type.bytes(), type.bytes());
   return wrap(type, bits);

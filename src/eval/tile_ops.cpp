@@ -1,19 +1,15 @@
 #include "eval/tile_ops.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "ir/sparse_gemm.h"
 #include "support/math.h"
 
 namespace tileweave::eval {
-namespace {
 
 using ir::Combiner;
 using ir::MathFunction;
 using ir::Op;
 
-/// The lanes of the region's tile in row-major order.
 std::vector<Place> places_of(State& state, const ir::Region& region, int thread) {
   const Indices origin = state.integers(region.origin, thread);
   std::vector<Place> places;
@@ -32,36 +28,6 @@ std::vector<Bits> read_tile(State& state, const ir::Region& region, int thread) 
     values.push_back(state.read(place, region.buffer, thread));
   return values;
 }
-
-/// The tensor cores ignore the low 13 bits of a float32.
-std::vector<double> read_factors(State& state, const ir::Region& region, int thread) {
-  const DType type = region.buffer->dtype;
-  const Bits kept = type.is_float() && type.bits() == 32 ? ~Bits{0x1FFF} : ~Bits{0};
-  std::vector<double> factors;
-  for (const Bits bits : read_tile(state, region, thread)) factors.push_back(to_double(type, bits & kept));
-  return factors;
-}
-
-/// For each element that A holds, row by row: where along K it lies.
-std::vector<int64_t> read_depths(State& state, const ir::Gemm& gemm, int thread) {
-  std::vector<int64_t> depths;
-  if (!gemm.is_sparse()) {
-    for (int64_t i = 0; i < gemm.m() * gemm.k(); ++i) depths.push_back(i % gemm.k());
-    return depths;
-  }
-  const int group = ir::sparse_group(gemm.a.buffer->dtype);
-  int64_t first = 0;
-  for (const Bits word : read_tile(state, gemm.metadata, thread)) {
-    for (int bit = 0; bit < gemm.metadata.buffer->dtype.bits(); bit += ir::kBitsPerSparseGroup) {
-      for (int slot = 0; slot < group / 2; ++slot)
-        depths.push_back(first + static_cast<int64_t>(word >> (bit + 2 * slot) & 3) * group / 4);
-      first = (first + group) % gemm.k();
-    }
-  }
-  return depths;
-}
-
-}  // namespace
 
 Bits combine(Combiner combiner, DType type, Bits a, Bits b) {
   switch (combiner) {
@@ -92,8 +58,9 @@ void for_each_point(const Indices& extents, const std::function<void(const Indic
 void run(State& state, const ir::Copy& copy, int thread) {
   const std::vector<Bits> values = read_tile(state, copy.src, thread);
   const std::vector<Place> places = places_of(state, copy.dst, thread);
+  const DType to = copy.dst.buffer->dtype;
   for (size_t i = 0; i < places.size(); ++i) {
-    if (places[i]) places[i].write(convert(copy.src.buffer->dtype, copy.dst.buffer->dtype, values.at(i)));
+    if (places[i]) places[i].write(to.is_unpacked() ? values.at(i) : convert(copy.src.buffer->dtype, to, values.at(i)));
   }
 }
 
@@ -105,31 +72,6 @@ void run(State& state, const ir::Fill& fill, int thread) {
   for (size_t i = 0; i < places.size(); ++i) {
     if (places[i]) places[i].write(lanes[i % lanes.size()]);
   }
-}
-
-void run(State& state, const ir::Gemm& gemm, int thread) {
-  const std::vector<double> a = read_factors(state, gemm.a, thread);
-  const std::vector<double> b = read_factors(state, gemm.b, thread);
-  const std::vector<Place> c = places_of(state, gemm.c, thread);
-  const bool clear = state.value(gemm.clear, thread) != 0;
-  const DType type = gemm.c.buffer->dtype;
-  const int64_t rows = gemm.m();
-  const int64_t columns = gemm.n();
-  const int64_t depth = gemm.k();
-  const std::vector<int64_t> depths = read_depths(state, gemm, thread);
-  const int64_t held = std::ssize(depths) / rows;
-  for_each_point({rows, columns}, [&](const Indices& point) {
-    const int64_t i = point[0];
-    const int64_t j = point[1];
-    const Place& place = c[i * columns + j];
-    if (!place) return;
-    double sum = clear ? 0 : to_double(type, place.read());
-    for (int64_t h = 0; h < held; ++h) {
-      const int64_t k = depths[i * held + h];
-      sum += a[gemm.transpose_a ? h * rows + i : i * held + h] * b[gemm.transpose_b ? j * depth + k : k * columns + j];
-    }
-    place.write(type.is_float() ? round_to(type, sum) : static_cast<Bits>(std::llround(sum)));
-  });
 }
 
 void run(State& state, const ir::Reduce& reduce, int thread) {

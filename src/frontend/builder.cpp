@@ -38,6 +38,18 @@ void check_on_chip_shape(const BufferNode& node, const Location& at) {
   }
 }
 
+/// Floats of 6 bits are packed in a tensor, which the host sees as bytes, and unpacked in a shared tile.
+void settle_opaque_type(BufferNode& node, const Location& at) {
+  DType& type = node.dtype;
+  if (node.scope == Scope::Shared && !node.view_of) {
+    if (type.scalar == Scalar::Float6E2M3) type.scalar = Scalar::Float6E2M3Unpacked;
+    if (type.scalar == Scalar::Float6E3M2) type.scalar = Scalar::Float6E3M2Unpacked;
+  }
+  if (node.scope != (type.is_unpacked() ? Scope::Shared : Scope::Global) || node.shape.empty()) {
+    throw CompileError(at, "{} is only for {}", type, type.is_unpacked() ? "shared tiles" : "tensors and shared tiles");
+  }
+}
+
 }  // namespace
 
 Builder::Builder(std::string name, Location at) : at_(std::move(at)) {
@@ -74,6 +86,7 @@ Buffer Builder::declare(BufferNode node) {
     size = at_launch;
   }
   if (node.scope != Scope::Global) check_on_chip_shape(node, at_);
+  if (node.dtype.is_opaque()) settle_opaque_type(node, at_);
   if (node.dtype.is_handle() && !node.shape.empty()) node.dtype = kInt64;
   node.declared_at = at_;
   const bool is_unnamed = node.name.empty();

@@ -7,6 +7,7 @@
 
 #include "ir/buffer.h"
 #include "ir/integers.h"
+#include "ir/opaque_types.h"
 #include "support/error.h"
 #include "support/number_formats.h"
 
@@ -67,6 +68,9 @@ uint64_t next_serial() {
 Var make_var(std::string name, DType type) { return Var(std::make_shared<VarNode>(VarNode{std::move(name), type})); }
 
 Expr::Expr(ExprNode node) {
+  // A load may be no more than the corner of a tile, so it is left to the verifier.
+  if (node.op != Op::Load) require_values(node.type, {});
+  for (const Expr& arg : node.args) require_values(arg->type, {});
   size_t hash = mix(static_cast<size_t>(node.op) << 8 | static_cast<size_t>(node.type.scalar), node.int_value);
   hash = mix(hash, std::bit_cast<uint64_t>(node.float_value));
   if (node.var) hash = mix(hash, node.var->serial);

@@ -31,9 +31,10 @@ StatementKinds own_kinds() {
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
                          WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
-                         TensorMemoryInit, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence, TensorMemoryAllocation,
-                         TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery, TmaRowCopy,  //
-                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,     //
+                         TensorMemoryInit, TensorMemoryEnd, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence,
+                         TensorMemoryAllocation, TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery,
+                         TmaRowCopy,                                                               //
+                         AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
                          Roles, ChannelReserve, ChannelAcquire, ChannelRelease, RoleBarrier>();
 }
 

@@ -14,6 +14,7 @@ void AsyncGemm::fields(Fields& f) {
   f.optional().region("a_factors", a_factors);
   f.optional().region("b_factors", b_factors);
   steps.fields(f);
+  f.data("is_awaited", is_awaited);
 }
 
 void AsyncGemm::effects(Effects& e) const {
@@ -85,6 +86,7 @@ void TensorMemoryGemm::fields(Fields& f) {
   f.buffers("factor_tokens", factor_tokens);
   f.exprs("factor_addresses", factor_addresses);
   steps.fields(f);
+  f.data("folds", folds, 1);
 }
 
 void GemmCommit::fields(Fields& f) {

@@ -21,6 +21,14 @@ struct TensorMemoryInit {
   void fields(Fields& f) { f.buffer("tile", tile); }
 };
 
+/// The kernel does not use `tile` again. The allocation ends once that is so of all its tiles.
+struct TensorMemoryEnd {
+  static constexpr std::string_view kName = "tensor_memory_end";
+  Buffer tile;
+
+  void fields(Fields& f) { f.buffer("tile", tile); }
+};
+
 /// Which byte of a row's word scales position `k` of a product: `(first + k) / granularity % 4`.
 struct FactorSteps {
   Expr first;
@@ -37,6 +45,7 @@ struct AsyncGemm {
   bool paired = false;          // It also does the next block's gemm, and each of the two holds half of B's columns.
   Region a_factors, b_factors;  // Optional: block scales.
   FactorSteps steps;
+  bool is_awaited = false;  // It needs no commit: the active threads wait for it, in both blocks of a pair.
 
   void fields(Fields& f);
   void effects(Effects& e) const;
@@ -124,6 +133,7 @@ struct TensorMemoryGemm {
   std::vector<Buffer> factor_tokens;
   std::vector<Expr> factor_addresses;  // Of A's and B's, if any.
   FactorSteps steps;
+  int folds = 1;  // The columns of a step are divided among this many groups of lanes.
 
   void fields(Fields& f);
   void effects(Effects& e) const;

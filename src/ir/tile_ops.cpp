@@ -48,14 +48,16 @@ void verify_matrix(const Region& region, std::string_view role, const Location& 
 
 bool is_single(DType type) { return type.scalar == Scalar::Float32 || type.scalar == Scalar::TFloat32; }
 
+bool is_narrow(DType type) { return type.is_float8() || type.is_unpacked(); }
+
 void verify_gemm_types(const Gemm& gemm, const Location& at) {
   const DType a = gemm.a.buffer->dtype;
   const DType b = gemm.b.buffer->dtype;
   const DType c = gemm.c.buffer->dtype;
   const bool scalars = a.lanes == 1 && b.lanes == 1 && c.lanes == 1;
-  const bool alike = a == b || (a.is_float8() && b.is_float8()) || (is_single(a) && is_single(b)) ||
+  const bool alike = a == b || (is_narrow(a) && is_narrow(b)) || (is_single(a) && is_single(b)) ||
                      (a.is_int() && b.is_int() && a.bits() == b.bits());
-  if (!scalars || !alike || !(a.is_float() || a.is_int())) {
+  if (!scalars || !alike || !(a.is_float() || a.is_int() || a.is_unpacked())) {
     throw CompileError(at, "T.gemm cannot multiply `{}`, which is {}, by `{}`, which is {}", gemm.a.buffer->name, a,
                        gemm.b.buffer->name, b)
         .help("T.copy converts: copy the operands into tiles of one numeric type");
@@ -107,6 +109,38 @@ void verify_metadata(const Gemm& gemm, const Location& at) {
                      rows, gemm.k() * kBitsPerSparseGroup / group, gemm.a, metadata, shape[0], shape[1], word);
 }
 
+void verify_scale_words(const Gemm& gemm, const Region& words, int64_t lines, const Location& at) {
+  using Scales = Gemm::Scales;
+  const Buffer& buffer = words.buffer;
+  if (!buffer->dtype.is_int() || buffer->dtype.scalar_bits() != 32 || buffer->dtype.lanes != 1)
+    throw CompileError(at, "block scales are packed into uint32, and `{}` is {}", buffer->name, buffer->dtype);
+  verify_operand(words, "a block-scaled gemm", at);
+  const std::vector<Expr> shape = words.tile_shape();
+  const int64_t count = as_int(element_count(shape)).value_or(0), steps = gemm.k() / Scales::kDepthOfWord;
+  if (!gemm.scales.in_chunks) {
+    if (count > 0 && shape.size() == 2 && shape[0]->int_value >= lines && shape[1]->int_value >= steps) return;
+    throw CompileError(at, "the block scales need {} rows of at least {} words, and `{}` is ({})", lines, steps, words,
+                       join(shape));
+  }
+  if (lines > Scales::kChunkLines)
+    throw CompileError(at, "a chunk of block scales covers {} rows, and the tile has {}", Scales::kChunkLines, lines);
+  if (count < steps * Scales::kChunkLines)
+    throw CompileError(at, "the block scales need {} words, and `{}` is ({})", steps * Scales::kChunkLines, words,
+                       join(shape));
+}
+
+void verify_scales(const Gemm& gemm, const Location& at) {
+  const DType a = gemm.a.buffer->dtype, c = gemm.c.buffer->dtype;
+  if (a.scalar != Scalar::Float4E2M1 || c != kFloat32 || gemm.is_sparse()) {
+    throw CompileError(at, "a block-scaled gemm into a fragment multiplies float4_e2m1fn into float32, not {} into {}",
+                       a, c);
+  }
+  if (gemm.k() % Gemm::Scales::kDepthOfWord != 0)
+    throw CompileError(at, "the tile's K is {}, and must be a multiple of {}", gemm.k(), Gemm::Scales::kDepthOfWord);
+  verify_scale_words(gemm, gemm.scales.a, gemm.m(), at);
+  verify_scale_words(gemm, gemm.scales.b, gemm.n(), at);
+}
+
 /// The value that no other of the type exceeds, or (if not `highest`) that exceeds no other.
 Expr extreme(DType type, bool highest) {
   if (!type.is_float() || type.bits() <= 8) return scalar::finite_extreme(type, highest);
@@ -153,6 +187,14 @@ void Copy::verify(const Location& at) const {
     throw CompileError(at, "T.copy cannot copy `{}`, of shape ({}), to `{}`, of shape ({})", src, join(from), dst,
                        join(to));
   }
+  const DType given = src.buffer->dtype, taken = dst.buffer->dtype;
+  if ((given.is_opaque() || taken.is_opaque()) &&
+      (!taken.is_unpacked() || given != taken.packed() || src.buffer->scope != Scope::Global)) {
+    const DType packed = (taken.is_opaque() ? taken : given).packed();
+    throw CompileError(at, "T.copy cannot copy the {} of `{}` to the {} of `{}`", given, src.buffer->name, taken,
+                       dst.buffer->name)
+        .help("an unpacked tile can only be filled from a tensor of {}", packed);
+  }
   if (src.buffer->dtype.lanes != dst.buffer->dtype.lanes) {
     throw CompileError(at, "T.copy cannot convert the {} of `{}` to the {} of `{}`", src.buffer->dtype,
                        src.buffer->name, dst.buffer->dtype, dst.buffer->name);
@@ -186,12 +228,19 @@ void Gemm::fields(Fields& f) {
   f.data("policy", policy);
   f.data("completion", completion);
   f.optional().region("metadata", metadata);
+  f.optional().region("a_scales", scales.a);
+  f.optional().region("b_scales", scales.b);
+  f.optional().expr("first_scale", scales.first);
+  f.data("scales_in_chunks", scales.in_chunks);
 }
 
 void Gemm::effects(Effects& e) const {
   e.read(a);
   e.read(b);
   if (is_sparse()) e.read(metadata);
+  for (const Region& words : {scales.a, scales.b}) {
+    if (words) e.read(words);
+  }
   is_int(clear, 1) ? e.write(c) : e.update(c);
 }
 
@@ -202,6 +251,7 @@ void Gemm::verify(const Location& at) const {
   if (is_sparse()) verify_metadata(*this, at);
   verify_gemm_shapes(*this, at);
   verify_gemm_types(*this, at);
+  if (is_scaled()) verify_scales(*this, at);
   if (clear->type != kBool) throw CompileError(at, "clear_accum must be a bool, not {}", clear->type);
 }
 

@@ -64,8 +64,18 @@ struct Gemm {
   /// If set, this is `T.gemm_sp`: `a` holds half of each row, and this says which half; see ir/sparse_gemm.h.
   /// Its first tile axis runs along M.
   Region metadata;
+  /// If set, this is `T.mma_gemm_blockscaled`: each 16 elements of a row of A or a column of B have a factor.
+  struct Scales {
+    static constexpr int kGranularity = 16, kDepthOfWord = 4 * kGranularity, kChunkLines = 128;
+    Region a, b;  // Words of four UE4M3 factors, the first in the lowest byte.
+    /// Line `r` has a row of words, in which position `k` of the tile takes word `(first + k) / 64`.
+    Expr first;
+    /// Instead, it takes word `128 (k / 64) + 4 (r % 32) + r / 32` of the region's row-major order.
+    bool in_chunks = false;
+  } scales;
 
   bool is_sparse() const { return static_cast<bool>(metadata); }
+  bool is_scaled() const { return static_cast<bool>(scales.a); }
   int64_t m() const;
   int64_t n() const;
   int64_t k() const;  // The zeros of a sparse `a` included.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/control.h"
+#include "ir/opaque_types.h"
 #include "ir/remote_ops.h"
 #include "ir/scale_ops.h"
 #include "ir/thread_ops.h"
@@ -210,6 +211,7 @@ class Verifier final : public Fields {
       if (part->buffer) check(part->buffer);
       if (part->op == Op::Load) verify_region(run_of(part->buffer, part->args, part->type.lanes), at_);
       if (part->op == Op::AddressOf) verify_region(Region::element(part->buffer, part->args), at_);
+      require_values(part->type, at_);
       verify_operand_types(part, at_);
     });
   }

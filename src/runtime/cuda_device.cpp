@@ -119,6 +119,9 @@ cuda::MapType map_type(DType type) {
     case Scalar::TFloat32:
     case Scalar::Float32: return cuda::MapType::Float32;
     case Scalar::Float64: return cuda::MapType::Float64;
+    case Scalar::Float4E2M1Unpacked: return cuda::MapType::UnpackedNibbles;
+    case Scalar::Float6E2M3Unpacked:
+    case Scalar::Float6E3M2Unpacked: return cuda::MapType::UnpackedSixBits;
     default: break;
   }
   switch (type.bits()) {
@@ -412,11 +415,11 @@ void order_streams(int gpu, Stream earlier, Stream later) {
 void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu, EncodedTensorMap& map) {
   constexpr uint64_t kProbedBytes = uint64_t{128} << 10, kProbeBit = 85;
   // Gaps between the rows may not be mapped either, so only the elements count.
-  auto bytes = static_cast<uint64_t>(spec.dtype.bytes());
-  for (int axis = 0; axis < spec.rank && bytes < kProbedBytes; ++axis) {
-    if (axis == 0 || spec.byte_strides[axis - 1] != 0) bytes *= spec.dims[axis];
+  auto span = static_cast<uint64_t>(spec.dtype.packed().bytes(static_cast<int64_t>(spec.dims[0])));
+  uint64_t bytes = span;
+  for (int axis = 1; axis < spec.rank && bytes < kProbedBytes; ++axis) {
+    if (spec.byte_strides[axis - 1] != 0) bytes *= spec.dims[axis];
   }
-  uint64_t span = spec.dims[0] * spec.dtype.bytes();
   for (int axis = 1; axis < spec.rank; ++axis) span += (spec.dims[axis] - 1) * spec.byte_strides[axis - 1];
   if (gpu.major >= 10 && std::min(bytes, span) < kProbedBytes)
     map.opaque[kProbeBit / 64] &= ~(uint64_t{1} << kProbeBit % 64);

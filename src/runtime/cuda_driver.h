@@ -45,7 +45,20 @@ enum class CaptureMode : int { Relaxed = 2 };
 enum class CaptureStatus : int { None = 0 };
 enum class AccessProperty : int { Streaming = 1, Persisting = 2 };
 
-enum class MapType : int { UInt8 = 0, UInt16, UInt32, Int32, UInt64, Int64, Float16, Float32, Float64, BFloat16 };
+enum class MapType : int {
+  UInt8 = 0,
+  UInt16,
+  UInt32,
+  Int32,
+  UInt64,
+  Int64,
+  Float16,
+  Float32,
+  Float64,
+  BFloat16,
+  UnpackedNibbles = 14,
+  UnpackedSixBits
+};
 enum class MapInterleave : int { None = 0 };
 enum class MapSwizzle : int { None = 0, Bytes32, Bytes64, Bytes128 };
 enum class MapPromotion : int { Bytes128 = 2 };

@@ -362,13 +362,16 @@ class Launcher::Call {
     const bool empty = std::ranges::count(binding_.left_out, map.parameter) > 0 ||
                        std::ranges::any_of(map.dims, [&](const plan::IntExpr& dim) { return value_of(dim) <= 0; });
     // No descriptor can be empty. One zero behaves alike: loads give zeros, and stores reach no tensor.
-    if (empty) spec.base = zeroed_scratch(plan_.parameters[map.parameter].name, kTensorMapAlignment);
+    const bool unpacks = map.dtype.is_unpacked();
+    if (empty)
+      spec.base = zeroed_scratch(plan_.parameters[map.parameter].name, unpacks ? kUnpackedRow : kTensorMapAlignment);
+    const int64_t idle_stride = unpacks ? kUnpackedSourceAlignment : kTensorMapAlignment;
     for (size_t axis = 0; axis < map.dims.size(); ++axis) {
-      spec.dims[axis] = empty ? 1 : value_of(map.dims[axis]);
+      spec.dims[axis] = !empty ? value_of(map.dims[axis]) : unpacks && axis == 0 ? kUnpackedRow : 1;
       spec.box[axis] = map.box[axis];
       if (axis == 0) continue;
       // The stride of an axis of one element is never used, but the driver checks it all the same.
-      spec.byte_strides[axis - 1] = spec.dims[axis] == 1 ? kTensorMapAlignment : value_of(map.byte_strides[axis - 1]);
+      spec.byte_strides[axis - 1] = spec.dims[axis] == 1 ? idle_stride : value_of(map.byte_strides[axis - 1]);
     }
     return spec;
   }

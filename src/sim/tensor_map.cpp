@@ -24,6 +24,19 @@ void require(bool condition, FormatString<Args...> pattern, const Args&... args)
   if (!condition) throw SimulationError("invalid tensor map: " + format(pattern, args...));
 }
 
+void validate_unpacking(const runtime::TensorMapSpec& spec) {
+  require(spec.dims[0] % kUnpackedRow == 0, "its rows have {} elements, and unpacking takes a multiple of {}",
+          spec.dims[0], kUnpackedRow);
+  require(spec.box[0] == kUnpackedRow, "the rows of its box have {} elements, and unpacking takes {}", spec.box[0],
+          kUnpackedRow);
+  require(spec.swizzle_bytes == 0 || spec.swizzle_bytes == 128, "unpacking has no swizzle of {} bytes",
+          spec.swizzle_bytes);
+  uint64_t addresses = reinterpret_cast<uintptr_t>(spec.base);
+  for (int axis = 1; axis < spec.rank; ++axis) addresses |= spec.byte_strides[axis - 1];
+  require(addresses % kUnpackedSourceAlignment == 0, "unpacking needs rows that are aligned to {} bytes",
+          kUnpackedSourceAlignment);
+}
+
 void validate(const runtime::TensorMapSpec& spec) {
   const int bits = spec.dtype.bits(), swizzle = spec.swizzle_bytes;
   require(spec.rank >= 1 && spec.rank <= 5, "its rank is {}, and must be 1 to 5", spec.rank);
@@ -38,6 +51,7 @@ void validate(const runtime::TensorMapSpec& spec) {
     require(stride % 16 == 0 && stride >> 40 == 0, "axis {} has a stride of {} bytes, not a multiple of 16 below 2^40",
             axis, stride);
   }
+  if (spec.dtype.is_unpacked()) validate_unpacking(spec);
   if (spec.pixel_step != 0) {
     const auto is_corner = [](int offset) { return offset >= INT8_MIN && offset <= INT8_MAX; };
     const auto shortest = static_cast<int64_t>(std::min(spec.dims[1], spec.dims[2]));
@@ -73,7 +87,8 @@ void encode_tensor_map(const runtime::TensorMapSpec& spec, runtime::EncodedTenso
                 .element = element_type(spec.dtype),
                 .pixel_step = spec.pixel_step,
                 .first_pixel = spec.first_pixel,
-                .last_pixel = spec.last_pixel};
+                .last_pixel = spec.last_pixel,
+                .packed_unit = static_cast<uint32_t>(spec.dtype.is_unpacked() ? spec.dtype.packed().bytes(16) : 0)};
   for (int axis = 0; axis < 5; ++axis) {
     map.dims[axis] = axis < spec.rank ? spec.dims[axis] : 1;
     map.box[axis] = axis < spec.rank ? spec.box[axis] : 1;
@@ -101,8 +116,8 @@ BoxRow box_row(const TensorMap& map, const std::array<int32_t, 5>& corner, uint3
   const int64_t first = std::max<int64_t>(start, 0),
                 last = std::min(start + map.box[0], static_cast<int64_t>(map.dims[0]));
   if (first >= last) return {};
-  return {address + first * bytes, static_cast<uint32_t>((first - start) * bytes),
-          static_cast<uint32_t>((last - start) * bytes)};
+  return {address + (map.packed_unit == 0 ? first * bytes : first / 16 * map.packed_unit),
+          static_cast<uint32_t>((first - start) * bytes), static_cast<uint32_t>((last - start) * bytes)};
 }
 
 std::optional<BoxRow> pixel_row(const TensorMap& map, std::array<int32_t, 5> corner, const std::array<uint32_t, 2>& tap,

@@ -24,7 +24,8 @@ struct TensorMap {
   uint8_t swizzle_width;
   Type element;
   int32_t pixel_step, first_pixel, last_pixel;  // For im2col mode, in which the box is (channels, pixels).
-  std::array<uint32_t, 3> unused;
+  uint32_t packed_unit;                         // If not 0, each 16 bytes of shared memory get this many of the tensor.
+  std::array<uint32_t, 2> unused;
   uint64_t checksum;
 
   uint32_t box_row_bytes() const { return box[0] * element.bytes(); }

@@ -37,6 +37,11 @@ constexpr auto kScalars = std::to_array<ScalarInfo>({
     {"tfloat32", 32},
     {"float32", 32},
     {"float64", 64},
+    {"float6_e2m3fn", 6},
+    {"float6_e3m2fn", 6},
+    {"float4_e2m1_unpacked", 8},
+    {"float6_e2m3_unpacked", 8},
+    {"float6_e3m2_unpacked", 8},
     {"handle", 64},
 });
 static_assert(kScalars.size() == static_cast<size_t>(Scalar::Handle) + 1);
@@ -67,6 +72,15 @@ std::optional<Scalar> parse_scalar(std::string_view name) {
 
 int DType::scalar_bits() const { return kScalars[static_cast<size_t>(scalar)].bits; }
 
+DType DType::packed() const {
+  switch (scalar) {
+    case Scalar::Float4E2M1Unpacked: return {Scalar::Float4E2M1, lanes};
+    case Scalar::Float6E2M3Unpacked: return {Scalar::Float6E2M3, lanes};
+    case Scalar::Float6E3M2Unpacked: return {Scalar::Float6E3M2, lanes};
+    default: return *this;
+  }
+}
+
 std::string to_text(DType type) {
   const std::string name(kScalars[static_cast<size_t>(type.scalar)].name);
   return type.lanes == 1 ? name : name + "x" + std::to_string(type.lanes);
@@ -81,7 +95,7 @@ std::optional<DType> parse_dtype(std::string_view name) {
     name = name.substr(0, x);
   }
   const std::optional<Scalar> scalar = parse_scalar(name);
-  if (!scalar) return std::nullopt;
+  if (!scalar || (lanes > 1 && DType{*scalar}.is_opaque())) return std::nullopt;
   return DType{*scalar, lanes};
 }
 

@@ -32,6 +32,11 @@ enum class Scalar : uint8_t {
   TFloat32,
   Float32,
   Float64,
+  Float6E2M3,  // This and the next four have no values in a kernel; see `DType::is_opaque`.
+  Float6E3M2,
+  Float4E2M1Unpacked,
+  Float6E2M3Unpacked,
+  Float6E3M2Unpacked,
   Handle,  // An untyped 64-bit address.
 };
 
@@ -53,6 +58,12 @@ struct DType {
   bool is_float() const { return scalar >= Scalar::Float4E2M1 && scalar <= Scalar::Float64; }
   bool is_float8() const { return is_float() && scalar_bits() == 8; }
   bool is_handle() const { return scalar == Scalar::Handle; }
+  /// Only TMA and gemms in tensor memory can use it, so it counts as neither a float nor an integer.
+  bool is_opaque() const { return scalar >= Scalar::Float6E2M3 && scalar <= Scalar::Float6E3M2Unpacked; }
+  /// Each 16 elements take 16 bytes, at whose start they lie bit against bit. Only shared tiles are like that.
+  bool is_unpacked() const { return scalar >= Scalar::Float4E2M1Unpacked && scalar <= Scalar::Float6E3M2Unpacked; }
+  /// Of an unpacked type, the one whose elements it holds. Otherwise the type itself.
+  DType packed() const;
 
   DType with_lanes(int count) const { return {scalar, count}; }
   DType element() const { return {scalar, 1}; }
@@ -63,6 +74,9 @@ inline constexpr DType kBool{Scalar::Bool}, kInt8{Scalar::Int8}, kInt32{Scalar::
     kUInt8{Scalar::UInt8}, kUInt16{Scalar::UInt16}, kUInt32{Scalar::UInt32}, kUInt64{Scalar::UInt64},
     kFloat16{Scalar::Float16}, kBFloat16{Scalar::BFloat16}, kFloat32{Scalar::Float32}, kFloat64{Scalar::Float64},
     kHandle{Scalar::Handle};
+
+/// TMA unpacks rows of this many elements at a time, from a tensor whose rows are aligned to this many bytes.
+inline constexpr int kUnpackedRow = 128, kUnpackedSourceAlignment = 32;
 
 /// The language's name for the type, such as `float16` or `bfloat16x2`.
 std::string to_text(DType type);

@@ -36,6 +36,8 @@ constexpr int kTFloat32Padding = 13;
 Format format_of(Scalar scalar) {
   switch (scalar) {
     case Scalar::Float4E2M1: return {2, 1, 1, Specials::None};
+    case Scalar::Float6E2M3: return {2, 3, 1, Specials::None};
+    case Scalar::Float6E3M2: return {3, 2, 3, Specials::None};
     case Scalar::Float8E4M3:
     case Scalar::Float8E4M3FN: return {4, 3, 7, Specials::NanIsAllOnes};
     case Scalar::Float8E4M3FNUZ: return {4, 3, 8, Specials::NanIsNegativeZero};

@@ -22,6 +22,7 @@ constexpr Instructions blackwell(bool tcgen05, bool integers) {
           .setmaxnreg = true,
           .tcgen05 = tcgen05,
           .tcgen05_integers = integers,
+          .scaled_mma = !tcgen05,
           .launch_control = true,
           .local_tma_loads = true};
 }

@@ -29,6 +29,7 @@ struct Instructions {
   bool setmaxnreg = false;
   bool tcgen05 = false;  // And tensor memory.
   bool tcgen05_integers = false;
+  bool scaled_mma = false;  // `mma.sync` with block scales.
   bool launch_control = false;
   /// A TMA load can name `.shared::cta`. Without that, ptxas for sm_120 has the driver carry it out.
   bool local_tma_loads = false;

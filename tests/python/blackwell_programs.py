@@ -123,3 +123,15 @@ def scaled_case(n, granularity):
         words.append((exponents + 127).to(torch.uint8).view(torch.uint32).flatten())
         values.append(inputs[-1].float() * 2.0 ** exponents[:, (128 + torch.arange(128)) // step % 4])
     return inputs + words, values[0] @ values[1].T
+
+
+def small_floats(rows, columns, dtype):
+    """Random codes of a 4-bit or 6-bit float, packed into bytes, and their values."""
+    exponent_bits, mantissa_bits = int(dtype[8]), int(dtype[10])
+    bits, one = 1 + exponent_bits + mantissa_bits, 2**mantissa_bits
+    codes = torch.randint(2**bits, (rows, columns))
+    exponent, mantissa = codes // one % 2**exponent_bits, codes % one
+    steps = torch.where(exponent == 0, mantissa, (one + mantissa) * 2.0 ** (exponent - 1))
+    values = steps / one / 2 ** (2 ** (exponent_bits - 1) - 2) * (1 - 2 * (codes >> (bits - 1)))
+    stream = (codes[..., None] >> torch.arange(bits) & 1).view(rows, -1, 8)
+    return (stream << torch.arange(8)).sum(2).to(torch.uint8), values.double()

@@ -15,6 +15,12 @@ def evaluate_on_ranks(program, arguments):
     _core.evaluate_on_ranks(program._function, [[_describe(argument) for argument in own] for own in arguments])
 
 
+def packed(matrix, bits):
+    """A contiguous matrix of bytes, as the argument for one of elements of that many bits."""
+    rows, columns = matrix.shape[0], matrix.shape[1] * 8 // bits
+    return _core.HostTensor(matrix.data_ptr(), (rows, columns), (columns, 1))
+
+
 def _describe(argument):
     if not isinstance(argument, torch.Tensor):
         return argument

@@ -55,7 +55,8 @@ def rank_key() -> tuple[Target, int] | None:
 def resolve_target(target: object = None) -> Target:
     """The target that a string, a dict or an object with `kind` and `arch` stands for on this machine."""
     kind, arch = _split("auto" if target is None else target)
-    if kind == "auto":
+    # When "cuda" is simulated, the default target says which GPU there is.
+    if kind == "auto" or (kind == "cuda" and switched_on("SIMULATE")):
         kind, default_arch = _split(rank_default.target or setting("DEFAULT_TARGET") or "auto")
         arch = arch or default_arch
     if kind not in ("auto", "cuda", "sim"):

@@ -6,6 +6,7 @@ import typing as _typing
 from ._accesses import *
 from ._atomics import *
 from ._blackwell import *
+from ._block_scales import *
 from ._clusters import *
 from ._control import *
 from ._debug import *

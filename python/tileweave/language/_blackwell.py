@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _core
 from .._core import CancelQuery
 from ._control import Annotations
 from ._dtypes import DType
@@ -22,15 +21,12 @@ __all__ = [
     "clc_is_canceled",
     "clc_try_cancel",
     "clc_try_cancel_multicast",
+    "deallocate_tmem",
     "tcgen05_after_thread_sync",
     "tcgen05_before_thread_sync",
-    "tcgen05_cp_warpx4",
     "tcgen05_gemm",
-    "tcgen05_gemm_blockscaled",
     "tcgen05_mma",
     "tcgen05_mma_arrive",
-    "tcgen05_mma_blockscaled",
-    "tcgen05_sf_warp_transpose",
     "tma_gather4",
     "tma_gather4_bytes",
     "tma_scatter4",
@@ -42,6 +38,11 @@ def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
     tile = builder().allocate_tensor_memory(nodes(shape), DType(dtype))
     tracer().tensor_memory.add(tile.serial)
     return Buffer(tile)
+
+
+def deallocate_tmem(tmem: Any) -> None:
+    """Gives up a tile of tensor memory. The block frees its columns once all its threads have given up every tile."""
+    builder().free_tensor_memory(whole_buffer(tmem, "tmem"))
 
 
 def tcgen05_gemm(
@@ -61,44 +62,12 @@ def tcgen05_gemm(
 
     With `use_2cta` the first block of a pair does the gemms of both, each of which holds half of B's columns.
     """
-    _start(A, B, C, gemm_options(transpose_A, transpose_B, policy, clear_accum), mbar, use_2cta, None)
-
-
-def tcgen05_gemm_blockscaled(
-    A: Any,
-    B: Any,
-    C: Any,
-    SFA: Any,
-    SFB: Any,
-    transpose_A: bool = False,
-    transpose_B: bool = False,
-    clear_accum: Any = False,
-    wg_wait: Any = 0,
-    mbar: Any = None,
-    *,
-    k_start: Any,
-    sf_a_granularity_k: int,
-    sf_b_granularity_k: int,
-    use_2cta: bool = False,
-) -> None:
-    """T.tcgen05_gemm for 8-bit floats, each times a factor of its row of A or its column of B.
-
-    Position k of the tile takes byte `(k_start + k) // granularity % 4` of that line's word, as 2 ** (byte - 127).
-    """
-    granularities = static_int(sf_a_granularity_k, "a granularity"), static_int(sf_b_granularity_k, "a granularity")
-    scales = _core.BlockScales(operand(SFA), operand(SFB), node(k_start), *granularities)
-    _start(A, B, C, gemm_options(transpose_A, transpose_B, GemmWarpPolicy.Square, clear_accum), mbar, use_2cta, scales)
+    options = gemm_options(transpose_A, transpose_B, policy, clear_accum)
+    barrier = None if mbar is None else barrier_operand(mbar)
+    builder().start_gemm(operand(A), operand(B), operand(C), options, barrier, bool(use_2cta), None)
 
 
 tcgen05_mma = tcgen05_gemm
-tcgen05_mma_blockscaled = tcgen05_gemm_blockscaled
-
-
-def _start(
-    a: Any, b: Any, c: Any, options: _core.GemmOptions, mbar: Any, paired: bool, scales: _core.BlockScales | None
-) -> None:
-    barrier = None if mbar is None else barrier_operand(mbar)
-    builder().start_gemm(operand(a), operand(b), operand(c), options, barrier, bool(paired), scales)
 
 
 def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
@@ -114,16 +83,6 @@ def tcgen05_before_thread_sync() -> None:
 def tcgen05_after_thread_sync() -> None:
     """Orders extern code's use of tensor memory after a barrier. Copies and gemms bring their own fences."""
     builder().fence_tensor_memory(True)
-
-
-def tcgen05_sf_warp_transpose(smem: Any) -> None:
-    """One warp reorders each 128 words of block scales, one for each row, for T.tcgen05_cp_warpx4."""
-    builder().transpose_factors(operand(smem))
-
-
-def tcgen05_cp_warpx4(smem: Any, tmem: Any, tmem_col_offset: Any = 0, *, use_2cta: bool = False) -> None:
-    """Starts copying each 128 words of block scales to 4 columns of `tmem`, ahead of this warp's later gemms."""
-    builder().copy_factors(operand(smem), operand(tmem), node(tmem_col_offset), bool(use_2cta))
 
 
 def clc_try_cancel(result: Any, mbar: Any) -> None:

@@ -63,7 +63,7 @@ def gemm(
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum, completion)
     multiply = choice("precision", precision, {"tf32": builder().gemm, "float32": builder().float32_gemm})
     multiply(operand(A), operand(B), operand(C), options)
-    if mbar is not None and _core.storage_of(operand(C).buffer).serial in tracer().tensor_memory:
+    if mbar is not None and tracer().is_in_tensor_memory(operand(C).buffer):
         builder().commit_gemms(operand(mbar), False, False)
     if pending not in (0, -1):
         builder().wait_for_gemms(pending)

@@ -126,7 +126,8 @@ def annotate_layout(layouts: Mapping[Buffer, Layout | Fragment | IndexFunction])
     """Fixes the layouts of these buffers for the whole kernel. What an index means does not change."""
     for buffer, given in layouts.items():
         target = whole_buffer(buffer, "a key")
-        if isinstance(given, PartialFragment):
+        # Only a tile's gemms decide where its elements lie in tensor memory, and nothing can tell.
+        if isinstance(given, PartialFragment) or tracer().is_in_tensor_memory(target):
             continue
         if isinstance(given, Fragment):
             builder().set_fragment_layout(target, given._map)

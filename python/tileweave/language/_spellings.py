@@ -27,8 +27,7 @@ MISSING = {
         ptx_arrive_barrier ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "an all-to-all among the units of a scale": "all_to_all alltoall",
-    "Blackwell's own instructions": """
-        deallocate_tmem gemm_blockscaled make_blockscaled_gemm_layout mma_gemm_blockscaled tcgen05_gemm_sp""",
+    "sparse gemms in tensor memory": "tcgen05_gemm_sp",
 }
 
 

@@ -113,6 +113,9 @@ class Tracer:
         self.cluster_dims = [1, 1, 1]
         self.follows_addresses = False
 
+    def is_in_tensor_memory(self, buffer: _core.Buffer) -> bool:
+        return _core.storage_of(buffer).serial in self.tensor_memory
+
     def next_key(self, kind: ScopeKind, namespace: Namespace | None = None) -> Hashable:
         """A key for a scope that starts here."""
         site = kind.value, self.scope.is_else, (namespace or self.namespaces[-1]).site()

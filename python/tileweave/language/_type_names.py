@@ -12,7 +12,10 @@ __all__ = [
     "double",
     "dtype",
     "float",
+    "float4_e2m1_unpacked",
     "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
     "float8_e4m3",
     "float8_e4m3fn",
     "float8_e4m3fnuz",
@@ -54,6 +57,9 @@ uint16 = dtype("uint16")
 uint32 = dtype("uint32")
 uint64 = dtype("uint64")
 float4_e2m1fn = dtype("float4_e2m1fn")
+float4_e2m1_unpacked = dtype("float4_e2m1_unpacked")
+float6_e2m3fn = dtype("float6_e2m3fn")
+float6_e3m2fn = dtype("float6_e3m2fn")
 float8_e4m3 = dtype("float8_e4m3")
 float8_e4m3fn = dtype("float8_e4m3fn")
 float8_e4m3fnuz = dtype("float8_e4m3fnuz")

@@ -86,6 +86,19 @@ void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bo
   builder.emit(std::move(sparse));
 }
 
+void scaled_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options,
+                 const BlockScales& scales, bool in_chunks) {
+  for (const int granularity : {scales.a_granularity, scales.b_granularity}) {
+    if (granularity == Gemm::Scales::kGranularity) continue;
+    throw builder.error("a block scale of a gemm into a fragment covers {} elements, not {}",
+                        Gemm::Scales::kGranularity, granularity);
+  }
+  Gemm scaled = gemm_of(builder, a, b, c, options);
+  scaled.scales = {matrix(builder, scales.a), matrix(builder, scales.b),
+                   builder.sample(cast(kInt32, scalar::index(scales.first, "k_start"))), in_chunks};
+  builder.emit(std::move(scaled));
+}
+
 void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c) {
   const auto byte = [&](const Operand& operand, int offset) {
     const Buffer& buffer = operand.buffer();

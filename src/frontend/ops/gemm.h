@@ -13,6 +13,13 @@ struct GemmOptions {
   Gemm::Completion completion = Gemm::Completion::InOrder;
 };
 
+/// The words of factors for the rows of A and the columns of B, and where along K the tile starts.
+struct BlockScales {
+  Operand a, b;
+  Expr first;
+  int a_granularity = 0, b_granularity = 0;
+};
+
 /// `c += a @ b`. Axes of extent 1 around an operand's matrix do not count.
 void gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options = {});
 
@@ -23,6 +30,10 @@ void float32_gemm(Builder& builder, const Operand& a, const Operand& b, const Op
 /// ir/sparse_gemm.h describes `metadata`.
 void sparse_gemm(Builder& builder, const Operand& a, const Operand& metadata, bool transpose_metadata, const Operand& b,
                  const Operand& c, const GemmOptions& options = {});
+
+/// The same for 4-bit floats with the block scales that `Gemm::Scales` describes.
+void scaled_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options,
+                 const BlockScales& scales, bool in_chunks);
 
 /// Adds to the int32 element `c` the dot product of the four bytes that start at `a` and at `b`.
 void dot4(Builder& builder, const Operand& a, const Operand& b, const Operand& c);

@@ -102,7 +102,7 @@ void start_tma_load(Builder& b, const TmaCopy& load) {
   if (!std::all_of(extents.begin(), extents.end(), as_int))
     throw b.error("TMA cannot copy to `{}`: the tile must have a constant shape", load.dst);
   check_not_empty(b, load.dst);
-  const Expr bytes = load.dst.buffer->dtype.bytes(product(constants_of(extents)));
+  const Expr bytes = load.dst.buffer->dtype.packed().bytes(product(constants_of(extents)));
   use_mbarrier(b, MbarrierOp::Kind::Expect, {Operand::Form::Element, load.barrier}, bytes);
 
   const TmaCopy own{load.src, load.dst, load.barrier};
@@ -126,6 +126,8 @@ void tma_copy(Builder& b, const Operand& src, const Operand& dst, const TmaOptio
         .help("use T.copy, or give just the corner of a whole tile");
   }
   if (stores) check_not_empty(b, from);
+  if (stores && from.buffer->dtype.is_unpacked())
+    throw b.error("TMA cannot store the unpacked `{}`", from.buffer->name);
   const int group = options.leader_scope_threads;
   if (group < 0 || group % kLanesPerWarp != 0)
     throw b.error("leader_scope_threads must be a positive multiple of {}, not {}", kLanesPerWarp, group);

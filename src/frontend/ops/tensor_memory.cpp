@@ -1,5 +1,7 @@
 #include "frontend/ops/tensor_memory.h"
 
+#include <array>
+#include <functional>
 #include "frontend/ops/clusters.h"
 #include "frontend/ops/manual.h"
 #include "frontend/ops/remote.h"
@@ -28,6 +30,25 @@ Region run_of_words(const Builder& b, const Operand& operand, int64_t multiple, 
                 multiple, region);
 }
 
+AsyncGemm gemm_of(const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options, bool paired,
+                  const std::optional<BlockScales>& scales) {
+  AsyncGemm op{.gemm = {as_matrix(a), as_matrix(b), as_matrix(c), options.transpose_a, options.transpose_b,
+                        scalar::condition(options.clear)},
+               .paired = paired};
+  if (!scales) return op;
+  op.a_factors = as_matrix(scales->a);
+  op.b_factors = as_matrix(scales->b);
+  op.steps = {cast(kInt32, scalar::index(scales->first, "k_start")), scales->a_granularity, scales->b_granularity};
+  return op;
+}
+
+/// Of a pair, only the first block issues.
+void as_issuer(Builder& b, bool paired, const std::function<void()>& issue) {
+  if (!paired) return issue();
+  check_pair(b);
+  b.branch(equals(block_rank_in_cluster(b), 0), issue);
+}
+
 }  // namespace
 
 Buffer allocate_tensor_memory(Builder& b, const std::vector<Expr>& shape, DType dtype) {
@@ -38,24 +59,26 @@ Buffer allocate_tensor_memory(Builder& b, const std::vector<Expr>& shape, DType 
   return tile;
 }
 
+void free_tensor_memory(Builder& b, const Buffer& tile) { b.emit(TensorMemoryEnd{storage_of(tile)}); }
+
 void start_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options,
                 const std::optional<Operand>& barrier, bool paired, const std::optional<BlockScales>& scales) {
   builder.current_kernel("T.tcgen05_gemm");
-  AsyncGemm op{.gemm = {as_matrix(a), as_matrix(b), as_matrix(c), options.transpose_a, options.transpose_b,
-                        scalar::condition(options.clear)},
-               .paired = paired};
-  if (scales) {
-    op.a_factors = as_matrix(scales->a);
-    op.b_factors = as_matrix(scales->b);
-    op.steps = {cast(kInt32, scalar::index(scales->first, "k_start")), scales->a_granularity, scales->b_granularity};
-  }
-  const auto issue = [&] {
+  const AsyncGemm op = gemm_of(a, b, c, options, paired, scales);
+  as_issuer(builder, paired, [&] {
     builder.emit(op);
     if (barrier) commit_gemms(builder, *barrier, paired, false);
-  };
-  if (!paired) return issue();
-  check_pair(builder);
-  builder.branch(equals(block_rank_in_cluster(builder), 0), issue);
+  });
+}
+
+void scaled_gemm_in_tensor_memory(Builder& builder, const Operand& a, const Operand& b, const Operand& c,
+                                  const GemmOptions& options, const std::optional<Operand>& barrier, bool paired,
+                                  const BlockScales& scales) {
+  if (paired) check_pair(builder);
+  AsyncGemm op = gemm_of(a, b, c, options, paired, scales);
+  op.is_awaited = true;
+  builder.emit(std::move(op));
+  if (barrier) as_issuer(builder, paired, [&] { commit_gemms(builder, *barrier, paired, false); });
 }
 
 void commit_gemms(Builder& b, const Operand& barrier, bool paired, bool each_warp) {
@@ -84,9 +107,7 @@ void transpose_factors(Builder& b, const Operand& words) {
 void copy_factors(Builder& b, const Operand& src, const Operand& dst, const Expr& column, bool paired) {
   const FactorCopy op{run_of_words(b, src, kFactorChunkWords, "block scales"), as_matrix(dst),
                       cast(kInt32, scalar::index(column, "a column")), paired};
-  if (!paired) return b.emit(op);
-  check_pair(b);
-  b.branch(equals(block_rank_in_cluster(b), 0), [&] { b.emit(op); });
+  as_issuer(b, paired, [&] { b.emit(op); });
 }
 
 void cancel_cluster(Builder& b, const Operand& answer, const Operand& barrier, bool multicast) {

@@ -8,17 +8,17 @@
 namespace tileweave::frontend {
 
 Buffer allocate_tensor_memory(Builder& b, const std::vector<Expr>& shape, DType dtype);
-
-struct BlockScales {
-  Operand a, b;
-  Expr first;
-  int a_granularity = 0, b_granularity = 0;
-};
+/// Promises that the kernel has finished with `tile`.
+void free_tensor_memory(Builder& b, const Buffer& tile);
 
 /// Starts `c += a @ b`, and has `barrier`, if any, get one arrival when it is complete. Of a pair, the first block
 /// does.
 void start_gemm(Builder& builder, const Operand& a, const Operand& b, const Operand& c, const GemmOptions& options,
                 const std::optional<Operand>& barrier, bool paired, const std::optional<BlockScales>& scales);
+/// The same with block scales, and a wait for it.
+void scaled_gemm_in_tensor_memory(Builder& builder, const Operand& a, const Operand& b, const Operand& c,
+                                  const GemmOptions& options, const std::optional<Operand>& barrier, bool paired,
+                                  const BlockScales& scales);
 /// That arrival alone, from one thread, or from one of each warp.
 void commit_gemms(Builder& b, const Operand& barrier, bool paired, bool each_warp);
 

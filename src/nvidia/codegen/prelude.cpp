@@ -38,6 +38,11 @@ constexpr auto kScalars = std::to_array<ScalarNames>({
     {"tf32", "float"},
     {"f32", "float"},
     {"f64", "double"},
+    {"e2m3", "unsigned char"},
+    {"e3m2", "unsigned char"},
+    {"e2m1_unpacked", "unsigned char"},
+    {"e2m3_unpacked", "unsigned char"},
+    {"e3m2_unpacked", "unsigned char"},
     {"pointer", "void*"},
 });
 static_assert(kScalars.size() == static_cast<size_t>(Scalar::Handle) + 1);

@@ -34,13 +34,16 @@ const Buffer& Context::registers_of(const Buffer& fragment) {
   return registers;
 }
 
-const ir::Var& Context::tensor_map(const Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
+const ir::Var& Context::tensor_map(const Buffer& tensor, const Buffer& tile, const std::vector<int64_t>& box,
                                    const std::optional<ir::FixedWindow>& window) {
+  const int swizzle_bytes = unit.memory_layout(tile).swizzle_bytes();
   const auto found = std::ranges::find_if(tensor_maps_, [&](const TensorMap& map) {
-    return map.tensor == tensor && map.box == box && map.swizzle_bytes == swizzle_bytes && map.window == window;
+    return map.tensor == tensor && map.dtype == tile->dtype && map.box == box && map.swizzle_bytes == swizzle_bytes &&
+           map.window == window;
   });
   if (found != tensor_maps_.end()) return found->var;
-  tensor_maps_.push_back({ir::make_var(tensor->name + "_map", kHandle), tensor, box, swizzle_bytes, window});
+  tensor_maps_.push_back(
+      {ir::make_var(tensor->name + "_map", kHandle), tensor, tile->dtype, box, swizzle_bytes, window});
   return tensor_maps_.back().var;
 }
 

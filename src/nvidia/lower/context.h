@@ -28,7 +28,7 @@ class Context {
 
   /// The array in which each thread keeps its part of `fragment`.
   const ir::Buffer& registers_of(const ir::Buffer& fragment);
-  const ir::Var& tensor_map(const ir::Buffer& tensor, const std::vector<int64_t>& box, int swizzle_bytes,
+  const ir::Var& tensor_map(const ir::Buffer& tensor, const ir::Buffer& tile, const std::vector<int64_t>& box,
                             const std::optional<ir::FixedWindow>& window = {});
   const std::vector<TensorMap>& tensor_maps() const { return tensor_maps_; }
   /// Whether `buffer` is a tensor that the launcher has checked, and that nobody writes while the kernel runs.

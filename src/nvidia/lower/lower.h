@@ -12,6 +12,7 @@ namespace tileweave::lower {
 struct TensorMap {
   ir::Var var;
   ir::Buffer tensor;
+  DType dtype;               // Of the tile in shared memory.
   std::vector<int64_t> box;  // For each axis of the tensor.
   int swizzle_bytes = 0;
   std::optional<ir::FixedWindow> window;  // For im2col mode, in which the box is (1, 1, pixels, channels).

@@ -2,6 +2,7 @@
 #include "nvidia/lower/matrix_instructions.h"
 #include "nvidia/lower/matrix_moves.h"
 #include "nvidia/lower/operations.h"
+#include "nvidia/lower/scaled_mma.h"
 
 namespace tileweave::lower {
 namespace {
@@ -53,6 +54,7 @@ class Operand {
                                                  {words() * per_word_}, region.buffer->declared_at)) {}
 
   int64_t tiles() const { return tiles_; }
+  Expr first_line_of(const Expr& tile) const { return first_line_ + tile * (8 * groups_per_tile_); }
 
   Expr registers(const Expr& tile, const Expr& k) const {
     return address_of(registers_,
@@ -132,6 +134,9 @@ Block lower_mma_sync(const nvidia::TensorGemm& op, const Location& at, const Sit
   const int64_t k_steps = tiling.k / tiling.step_k;
   const auto instruction = [&](const Expr& m, const Expr& n, const Expr& k) {
     std::vector args{address_of(result, {(m * b.tiles() + n) * 4}), a.registers(m, k), b.registers(n, k)};
+    if (gemm.is_scaled())
+      return Block{
+          multiply_with_scales(gemm.scales, std::move(args), a.first_line_of(m), b.first_line_of(n), k, at, site)};
     if (gemm.is_sparse()) args.push_back(load(context.registers_of(gemm.metadata.buffer), {m * k_steps + k}));
     return Block{multiply(op, std::move(args), at)};
   };

@@ -20,6 +20,8 @@ Block lower_wgmma_wait(const nvidia::WgmmaWait& wait, const Location& at, Contex
 Block lower_tma_load(const nvidia::TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context);
 Block lower_tma_store(const nvidia::TmaStore& store, const Location& at, const Site& site, Context& context);
 Block lower_tma_store_wait(const nvidia::TmaStoreWait& wait, const Location& at, const Site& site);
+/// The map of a tile of 4-bit elements counts bytes.
+Expr column_in_map(const Expr& column, const Buffer& tile);
 Stmt prefetch_tensor_map(const TensorMap& map, const Location& at);
 
 /// Any statement of ir/channel.h but `Roles`.

@@ -1,6 +1,7 @@
 #include "ir/row_copy.h"
 
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/operations.h"
 #include "nvidia/lower/tcgen05.h"
 
 namespace tileweave::lower {
@@ -24,9 +25,8 @@ constexpr const char* kScatter = R"(TW_INLINE void scatter_rows(unsigned from, c
 std::optional<Block> lower_row_copy(const Stmt& stmt, Context& context) {
   const auto* op = stmt.as<ir::TmaRowCopy>();
   if (op == nullptr) return std::nullopt;
-  const ir::Var map = context.tensor_map(op->tensor, {1, op->tile->shape[1]->int_value},
-                                         context.unit.memory_layout(op->tile).swizzle_bytes());
-  std::vector<Expr> args{shared_address(op->tile, {0, 0}), map, op->column};
+  const ir::Var map = context.tensor_map(op->tensor, op->tile, {1, op->tile->shape[1]->int_value});
+  std::vector<Expr> args{shared_address(op->tile, {0, 0}), map, column_in_map(op->column, op->tile)};
   args.insert(args.end(), op->rows.begin(), op->rows.end());
   if (!op->barrier) return Block{invoke(stmt.location(), "scatter_rows", kScatter, std::move(args))};
   args.push_back(shared_address_of(op->barrier));

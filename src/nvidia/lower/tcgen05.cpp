@@ -36,7 +36,7 @@ constexpr const char* kStore = R"(TW_INLINE void {}(const void* values, unsigned
 
 constexpr const char* kMultiply =
     R"(TW_INLINE void {}(unsigned d, {} a, unsigned long long b, unsigned form, bool accumulate{}) {{
-  asm volatile("{{ .reg .pred p; setp.ne.u32 p, %4, 0; tcgen05.mma.cta_group::{}.kind::{} [%0], {}, %2, %3, {}p; }}"
+  asm volatile("{{ .reg .pred p; setp.ne.u32 p, %4, 0; tcgen05.mma{}.cta_group::{}.kind::{} [%0], {}, %2, %3, {}p; }}"
                ::"r"(d), "{}"(a), "l"(b), "r"(form), "r"((unsigned)accumulate){} : "memory");
 }})";
 
@@ -88,16 +88,25 @@ Block lower_move(const ir::TensorMemoryMove& op, const Location& at) {
   return block;
 }
 
+/// Within its kind of instruction.
+int code_of(DType type) {
+  switch (type.scalar) {
+    case Scalar::BFloat16:
+    case Scalar::Int8:
+    case Scalar::Float8E5M2: return 1;
+    case Scalar::Float32:
+    case Scalar::TFloat32: return 2;
+    case Scalar::Float6E2M3Unpacked: return 3;
+    case Scalar::Float6E3M2Unpacked: return 4;
+    case Scalar::Float4E2M1Unpacked: return 5;
+    default: return 0;
+  }
+}
+
 /// The instruction descriptor, but for the bytes of the block scales.
 int form_of(const ir::TensorMemoryGemm& op) {
-  const auto code = [](DType type) {
-    return type.bits() == 32 ? 2 : type == kBFloat16 || type == kInt8 || type.scalar == Scalar::Float8E5M2 ? 1 : 0;
-  };
-  const int result = !op.factor_addresses.empty() ? 1 << 23
-                     : op.half_result             ? 0
-                     : op.a_type.is_float()       ? 1 << 4
-                                                  : 2 << 4;
-  return result | code(op.a_type) << 7 | code(op.b.buffer->dtype) << 10 | (op.transpose_a ? 1 << 15 : 0) |
+  const int result = !op.factor_addresses.empty() ? 1 << 23 : op.half_result ? 0 : op.a_type.is_int() ? 2 << 4 : 1 << 4;
+  return result | code_of(op.a_type) << 7 | code_of(op.b.buffer->dtype) << 10 | (op.transpose_a ? 1 << 15 : 0) |
          (op.transpose_b ? 0 : 1 << 16) | op.step_n / 8 << 17 | op.step_m * (op.paired ? 2 : 1) / 16 << 24;
 }
 
@@ -109,13 +118,14 @@ Stmt multiply(const ir::TensorMemoryGemm& op, std::vector<Expr> args, const Loca
                      : bits == 8          ? "f8f6f4"
                      : bits == 16         ? "f16"
                                           : "tf32";
-  const std::string name = format("tcgen05_{}_{}{}", kind, from_cells ? "t" : "s", group);
+  const bool is_stationary = op.folds > 1 && !op.paired;
+  const std::string name = format("tcgen05_{}{}_{}{}", is_stationary ? "ws_" : "", kind, from_cells ? "t" : "s", group);
   const auto if_scaled = [&](const char* text) { return std::string(scaled ? text : ""); };
   return invoke(at, name,
                 format(kMultiply, name, from_cells ? "unsigned" : "unsigned long long",
-                       if_scaled(", unsigned a_factors, unsigned b_factors"), group, kind + if_scaled(".block_scale"),
-                       from_cells ? "[%1]" : "%1", if_scaled("[%5], [%6], "), from_cells ? "r" : "l",
-                       if_scaled(R"(, "r"(a_factors), "r"(b_factors))")),
+                       if_scaled(", unsigned a_factors, unsigned b_factors"), is_stationary ? ".ws" : "", group,
+                       kind + if_scaled(".block_scale"), from_cells ? "[%1]" : "%1", if_scaled("[%5], [%6], "),
+                       from_cells ? "r" : "l", if_scaled(R"(, "r"(a_factors), "r"(b_factors))")),
                 std::move(args));
 }
 
@@ -150,8 +160,8 @@ Stmt tensor_fence(const Location& at, bool after) {
 Block allocate_or_free(const ir::TensorMemoryAllocation& op, const Location& at) {
   const int group = op.paired ? 2 : 1;
   if (op.address) {
-    return {tensor_fence(at, true),
-            invoke(at, format("free_tensor_memory_{}", group), format(kFree, group, group), {op.address}, {op.columns})};
+    return {tensor_fence(at, true), invoke(at, format("free_tensor_memory_{}", group), format(kFree, group, group),
+                                           {op.address}, {op.columns})};
   }
   return {invoke(at, format("allocate_tensor_memory_{}", group), format(kAllocate, group, group, group),
                  {shared_address(op.slot, {0})}, {op.columns})};
@@ -165,7 +175,7 @@ Block issue_gemm(const ir::TensorMemoryGemm& op, const Location& at, const Conte
   const SharedOperand b(op.b, op.transpose_b, 0, context);
   block.push_back(b.define(at));
   const auto step = [&](const Expr& m, const Expr& n, const Expr& k) {
-    std::vector<Expr> args{op.c_address + m * op.c_stride + n * op.step_n,
+    std::vector<Expr> args{op.c_address + m * op.c_stride + n * (op.step_n / op.folds),
                            a ? a->descriptor(m * op.step_m, k * depth)
                              : op.a_address + m * op.a_stride + k * (nvidia::kInstructionDepthBytes / 4),
                            b.descriptor(n * op.step_n, k * depth), form_of(op),
@@ -195,7 +205,8 @@ Stmt commit_gemms(const Expr& barrier, bool are_paired, bool in_both_blocks, con
 
 std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, Context& context) {
   const Location& at = stmt.location();
-  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>()) return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
+  if (const auto* op = stmt.as<ir::TensorMemoryAllocation>())
+    return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
   if (const auto* op = stmt.as<ir::TensorMemoryMove>()) return lower_move(*op, at);
   if (const auto* op = stmt.as<ir::TensorMemoryGemm>()) return by_first_thread(issue_gemm(*op, at, context), at, site);
   if (const auto* op = stmt.as<ir::FactorCopy>()) return lower_factor_copy(*op, at, site);

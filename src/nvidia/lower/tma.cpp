@@ -1,6 +1,7 @@
 #include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "nvidia/lower/manual.h"
+#include "nvidia/lower/operations.h"
 #include "nvidia/lower/tcgen05.h"
 
 namespace tileweave::lower {
@@ -93,8 +94,7 @@ Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& con
     counts.push_back(shape[axis] / transfer.box[axis]);
     boxes *= counts.back();
   }
-  const ir::Var map = context.tensor_map(transfer.global.buffer, tensor_box,
-                                         context.unit.memory_layout(transfer.shared).swizzle_bytes());
+  const ir::Var map = context.tensor_map(transfer.global.buffer, transfer.shared, tensor_box);
   return unrolled(at, "box", boxes, [&](const Expr& box) {
     std::vector<Expr> corner = layout::row_major_indices(counts, box);
     std::vector<Expr> coordinates = transfer.global.origin;
@@ -105,6 +105,7 @@ Block for_each_box(const TmaTransfer& transfer, const Location& at, Context& con
         coordinates[along] = coordinates[along] + corner[axis];
       corner[axis] = transfer.corner[axis] + corner[axis];
     }
+    coordinates.back() = column_in_map(coordinates.back(), transfer.shared);
     return Block{action(shared_address(transfer.shared, corner), map, coordinates)};
   });
 }
@@ -114,8 +115,7 @@ Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, 
                     Context& context) {
   const std::vector<int64_t> nhwc = constants_of(transfer.global.buffer->shape);
   const std::vector<int64_t>& box = transfer.box;
-  const ir::Var map = context.tensor_map(transfer.global.buffer, {1, 1, box[0], box[1]},
-                                         context.unit.memory_layout(transfer.shared).swizzle_bytes(), window);
+  const ir::Var map = context.tensor_map(transfer.global.buffer, transfer.shared, {1, 1, box[0], box[1]}, window);
   const int margin = 2 * window.padding - (window.size - 1) * window.dilation;
   const auto positions = [&](int64_t extent) { return (extent + margin - 1) / window.stride + 1; };
   const std::vector<int64_t> counts{transfer.tile[0] / box[0], transfer.tile[1] / box[1]};
@@ -135,6 +135,8 @@ Block load_unfolded(const TmaTransfer& transfer, const ir::FixedWindow& window, 
 }
 
 }  // namespace
+
+Expr column_in_map(const Expr& column, const Buffer& tile) { return tile->dtype.bits() == 4 ? column / 2 : column; }
 
 Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, const Location& at, Context& context) {
   if (transfer.window) return load_unfolded(transfer, *transfer.window, barrier, at, context);

@@ -22,6 +22,7 @@ bool types_fit(const ir::Gemm& gemm) {
   const DType a = gemm.a.buffer->dtype;
   const DType b = gemm.b.buffer->dtype;
   const DType c = gemm.c.buffer->dtype;
+  if (gemm.is_scaled()) return true;  // Its verifier knows the one form that there is.
   if (operand_type_name(a).empty() || operand_type_name(b).empty()) return false;
   if (is_int8(a)) return is_int8(b) && c == kInt32;
   if (a.is_float8()) return b.is_float8() && (c == kFloat32 || c == kFloat16);

@@ -6,6 +6,7 @@ using ir::Access;
 using ir::Region;
 
 std::vector<Region> TensorGemm::operands() const {
+  if (gemm.is_scaled()) return {gemm.a, gemm.b, gemm.scales.a, gemm.scales.b};
   return gemm.is_sparse() ? std::vector{gemm.a, gemm.b, gemm.metadata} : std::vector{gemm.a, gemm.b};
 }
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "analysis/dependence.h"
+#include "ir/control.h"
 #include "ir/remote_ops.h"
 #include "ir/row_copy.h"
 #include "ir/visit.h"
@@ -29,6 +30,21 @@ bool is_one_piece(const Region& region, const layout::MemoryLayout& layout, cons
          product(tile) % granule == 0 && facts.divides(granule, layout.offset(region.origin));
 }
 
+/// `global` with a first column that is known to suit TMA, if only a check as the kernel runs can tell. That goes into
+/// `checks`.
+Region with_checked_column(Region global, DType stored, const Location& at, const Site& site, Block& checks) {
+  const int step =
+      stored.is_unpacked() ? kUnpackedRow : std::max(static_cast<int>(kBulkGranuleBytes) * 8 / stored.bits(), 1);
+  if (global.origin.empty()) return global;
+  Expr& column = global.origin.back();
+  const Expr is_aligned = equals(column % step, 0);
+  if (site.facts.divides(step, column) || site.facts.proves(logical_not(is_aligned))) return global;
+  checks.emplace_back(at, ir::Assert{is_aligned, format("TMA must start at a multiple of {} columns of `{}`", step,
+                                                        global.buffer->name)});
+  column = column / step * step;
+  return global;
+}
+
 class CopyChooser {
  public:
   explicit CopyChooser(CompilationUnit& unit) : unit_(unit) {}
@@ -41,11 +57,19 @@ class CopyChooser {
       const Region& shared = copy->is_store() ? copy->src : copy->dst;
       has_tma_ = true;
       if (copy->is_store()) stored_.emplace(shared.buffer, site.threads);
-      const TmaTransfer transfer = require_tma(copy->is_store() ? copy->dst : copy->src, shared,
-                                               unit_.memory_layout(shared.buffer), site.facts, unit_.alignment, at);
-      return Block{{at, BoxedTmaCopy{transfer, {stmt}}}};
+      Block block;
+      const Region global =
+          with_checked_column(copy->is_store() ? copy->dst : copy->src, shared.buffer->dtype, at, site, block);
+      const TmaTransfer transfer =
+          require_tma(global, shared, unit_.memory_layout(shared.buffer), site.facts, unit_.alignment, at);
+      block.emplace_back(at, BoxedTmaCopy{transfer, {stmt}});
+      return block;
     }
-    if (const auto* copy = stmt.as<ir::TmaRowCopy>()) check_row_copy(*copy, at, site);
+    if (const auto* copy = stmt.as<ir::TmaRowCopy>()) {
+      Block block = check_row_copy(*copy, at, site);
+      block.push_back(stmt);
+      return block;
+    }
     if (stmt.is<ir::AsyncTileCopy>() || stmt.is<ir::AsyncRunCopy>()) {
       for (const ir::Access& access : effects_of(stmt).accesses) {
         if (access.writes()) loaded_.emplace(access.region.buffer, site.threads);
@@ -128,16 +152,20 @@ class CopyChooser {
            is_one_piece(copy.dst, to, site.facts);
   }
 
-  void check_row_copy(const ir::TmaRowCopy& copy, const Location& at, const Site& site) {
+  /// Returns what has to be checked as the kernel runs.
+  Block check_row_copy(const ir::TmaRowCopy& copy, const Location& at, const Site& site) {
     has_tma_ = true;
     if (!copy.barrier) stored_.emplace(copy.tile, site.threads);
     const Expr& width = copy.tile->shape[1];
-    const TmaTransfer row =
-        require_tma({copy.tensor, {0, copy.column}, {1, width}, {0, 1}}, {copy.tile, {0, 0}, {1, width}, {0, 1}},
-                    unit_.memory_layout(copy.tile), site.facts, unit_.alignment, at);
+    Block checks;
+    const Region global =
+        with_checked_column({copy.tensor, {0, copy.column}, {1, width}, {0, 1}}, copy.tile->dtype, at, site, checks);
+    const TmaTransfer row = require_tma(global, {copy.tile, {0, 0}, {1, width}, {0, 1}}, unit_.memory_layout(copy.tile),
+                                        site.facts, unit_.alignment, at);
     if (!is_int(width, row.box.back()))
       throw CompileError(at, "the rows of `{}` have {} elements, and TMA moves {} at once", copy.tile->name, width,
                          row.box.back());
+    return checks;
   }
 
   void demand_alignment(const ir::AsyncRunCopy& copy, const Location& at, const Site& site) {

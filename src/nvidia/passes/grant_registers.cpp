@@ -11,6 +11,9 @@ namespace tileweave::nvidia {
 namespace {
 
 using layout::kWarpgroupSize;
+using layout::kWarpSize;
+
+constexpr int kWarpsInGroup = kWarpgroupSize / kWarpSize;
 
 int warpgroups(const CompilationUnit& unit) {
   return static_cast<int>(ceil_div(unit.threads().count + unit.producer_threads, kWarpgroupSize));
@@ -31,21 +34,46 @@ void apply_hints(CompilationUnit& unit, const target::Limits& limits) {
   budget.available = at_launch;
 }
 
+/// The warps of a group may be in different branches, but must make the same requests in the same order.
+void check_groups_agree(const CompilationUnit& unit) {
+  struct Request {
+    int registers;
+    Location at;
+    layout::ThreadRange threads;
+  };
+  const auto refuse = [](const Request& request) {
+    return CompileError(request.at, "whole warp groups must set their registers alike, but only {} do this",
+                        request.threads);
+  };
+  std::vector<std::vector<Request>> of_warps(static_cast<size_t>(warpgroups(unit)) * kWarpsInGroup);
+  walk(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
+    if (!stmt.is<ir::RegisterRequest>()) return;
+    const Request request{stmt.as<ir::RegisterRequest>()->registers, stmt.location(), site.threads};
+    if (!site.threads.is_aligned_to(kWarpSize)) throw refuse(request);
+    for (int thread = 0; thread < site.threads.count; thread += kWarpSize)
+      of_warps[(site.threads.begin + thread) / kWarpSize].push_back(request);
+  });
+  for (size_t warp = 0; warp < of_warps.size(); ++warp) {
+    const std::vector<Request>&own = of_warps[warp], &first = of_warps[warp - warp % kWarpsInGroup];
+    const auto [ours, theirs] = std::ranges::mismatch(own, first, {}, &Request::registers, &Request::registers);
+    if (ours != own.end() || theirs != first.end()) throw refuse(ours != own.end() ? *ours : *theirs);
+  }
+}
+
 void grant_requests(CompilationUnit& unit, const target::Target& target) {
   unit.registers.blocks_per_sm = std::max(unit.registers.blocks_per_sm, 1);  // The assembler must know the share.
   const int at_launch = unit.registers.at_launch;
-  std::vector<int> held(warpgroups(unit), at_launch);
+  check_groups_agree(unit);
+  std::vector<int> of_warps(static_cast<size_t>(warpgroups(unit)) * kWarpsInGroup, at_launch);
   int most = at_launch;
   Location greediest;
   const Block granted = rewrite(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     const auto* request = stmt.as<ir::RegisterRequest>();
     if (request == nullptr) return std::optional<Block>();
-    if (!site.threads.is_aligned_to(kWarpgroupSize))
-      throw CompileError(stmt.location(), "whole warp groups must set their registers, but {} get here", site.threads);
-    const auto first = held.begin() + site.threads.begin / kWarpgroupSize;
+    const auto first = of_warps.begin() + site.threads.begin / kWarpSize;
     // The hardware traps on a request that goes the other way than it says.
     const bool grows = request->registers == *first ? request->grows : request->registers > *first;
-    std::fill_n(first, site.threads.count / kWarpgroupSize, request->registers);
+    std::fill_n(first, site.threads.count / kWarpSize, request->registers);
     if (request->registers > most) greediest = stmt.location();
     most = std::max(most, request->registers);
     return std::optional(Block{{stmt.location(), ir::RegisterRequest{request->registers, grows}}});
@@ -59,6 +87,8 @@ void grant_requests(CompilationUnit& unit, const target::Target& target) {
     });
     return;
   }
+  std::vector<int> held;
+  for (size_t warp = 0; warp < of_warps.size(); warp += kWarpsInGroup) held.push_back(of_warps[warp]);
   if (std::accumulate(held.begin(), held.end(), 0) > at_launch * warpgroups(unit)) {
     throw CompileError(greediest, "the warp groups ask for ({}) registers a thread, and have only {} between them",
                        join(held), at_launch * warpgroups(unit))

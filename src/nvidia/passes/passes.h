@@ -27,6 +27,12 @@ void settle_gemm_waits(CompilationUnit& unit, const Setup& setup);
 /// address. Refuses any other use, and Blackwell's operations on a target that lacks them.
 void place_tensor_memory(CompilationUnit& unit, const Setup& setup);
 
+/// Turns each `Copy` into an unpacked tile into a TMA load and a wait for it, since only TMA unpacks.
+void load_unpacked_tiles(CompilationUnit& unit, const Setup& setup);
+
+/// Refuses a block-scaled `Gemm` that `mma.sync` cannot do, and brings its factors out of fragments.
+void prepare_scaled_gemms(CompilationUnit& unit, const Setup& setup);
+
 /// Chooses instructions for the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
 

@@ -1,27 +1,24 @@
 #include <algorithm>
-#include <numeric>
+#include <set>
 
 #include "ir/control.h"
 #include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
-#include "ir/matrix_ops.h"
 #include "ir/row_copy.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
 #include "nvidia/passes/tensor_gemms.h"
+#include "nvidia/passes/tensor_moves.h"
 
 namespace tileweave::nvidia {
 namespace {
 
-using layout::kWarpgroupSize;
 using layout::kWarpSize;
 
-constexpr int kLaneShift = 16;  // Within an address.
-
 bool uses_tensor_cores(const Stmt& stmt) {
-  return stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::AsyncGemm>() || stmt.is<ir::FactorCopy>() ||
-         stmt.is<ir::GemmCommit>() || stmt.is<ir::TensorMemoryFence>();
+  return stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::TensorMemoryEnd>() || stmt.is<ir::AsyncGemm>() ||
+         stmt.is<ir::FactorCopy>() || stmt.is<ir::GemmCommit>() || stmt.is<ir::TensorMemoryFence>();
 }
 
 void check_target(const ir::Kernel& kernel, const target::Target& target) {
@@ -61,6 +58,31 @@ std::vector<Buffer> find_common_barriers(const Block& body) {
   return {loaded.begin(), loaded.end()};
 }
 
+/// `ended` are the tiles that the statements ahead of `block` have given up.
+void check_lifetimes(const Block& block, std::set<Buffer> ended) {
+  for (const Stmt& stmt : block) {
+    for (const Buffer& buffer : ir::buffers_of({without_blocks(stmt)})) {
+      if (ended.contains(storage_of(buffer)))
+        throw CompileError(stmt.location(), "`{}` has been deallocated", buffer->name);
+    }
+    if (const auto* end = stmt.as<ir::TensorMemoryEnd>()) ended.insert(end->tile);
+    for_each_block(stmt, [&](const Block& nested) { check_lifetimes(nested, ended); });
+  }
+}
+
+Block without_ends(const Block& block) {
+  return ir::rewrite(
+      block, [](const Stmt& stmt) { return stmt.is<ir::TensorMemoryEnd>() ? std::optional(Block()) : std::nullopt; });
+}
+
+void check_unpacked_operands(const Stmt& stmt) {
+  const auto* gemm = stmt.as<ir::Gemm>();
+  if (gemm == nullptr || (!gemm->a.buffer->dtype.is_unpacked() && !gemm->b.buffer->dtype.is_unpacked())) return;
+  throw CompileError(stmt.location(), "unpacked tiles can only be multiplied into tensor memory, which `{}` is not in",
+                     gemm->c.buffer->name)
+      .help("allocate it with T.alloc_tmem");
+}
+
 class Placer {
  public:
   Placer(CompilationUnit& unit, const target::Target& target)
@@ -69,22 +91,33 @@ class Placer {
   }
 
   Block place() {
+    check_lifetimes(unit_.kernel.body, {});
     const Block body = rewrite(unit_.kernel.body, Site::at_start(unit_),
                                [&](const Stmt& stmt, const Site& site) { return replace(stmt, site); });
-    ir::walk(body, [&](const Stmt& stmt) { check_leftover(stmt); });
-    return framed(body);
+    // Only an end that every thread reaches can give the columns back early.
+    auto end = body.begin();
+    for (size_t held = tiles_.count(); end != body.end() && (held > 0 || tiles_.count() == 0); ++end)
+      held -= end->is<ir::TensorMemoryEnd>() ? 1 : 0;
+    const Block with_tiles = without_ends({body.begin(), end});
+    ir::walk(with_tiles, [&](const Stmt& stmt) { check_leftover(stmt); });
+    Block block = framed(with_tiles);
+    append(block, without_ends({end, body.end()}));
+    return block;
   }
 
  private:
   std::optional<Block> replace(const Stmt& stmt, const Site& site) {
     const Location& at = stmt.location();
     if (stmt.is<ir::TensorMemoryInit>()) return Block();
+    if (const auto* end = stmt.as<ir::TensorMemoryEnd>(); end != nullptr && !tiles_.holds(end->tile))
+      throw CompileError(at, "`{}` is not in tensor memory", end->tile->name);
     if (const auto* copy = stmt.as<ir::Copy>();
         copy != nullptr && (tiles_.holds(copy->src.buffer) || tiles_.holds(copy->dst.buffer)))
       return place_copy(*copy, at, site);
     if (const auto* gemm = stmt.as<ir::Gemm>(); gemm != nullptr && tiles_.holds(gemm->c.buffer))
-      return run_gemm(*gemm, at, site);
-    if (const auto* gemm = stmt.as<ir::AsyncGemm>()) return start_gemm(*gemm, false, at, site);
+      return run_gemm({.gemm = *gemm, .is_awaited = true}, at, site);
+    if (const auto* gemm = stmt.as<ir::AsyncGemm>())
+      return gemm->is_awaited ? run_gemm(*gemm, at, site) : start_gemm(*gemm, at, site);
     if (const auto* copy = stmt.as<ir::FactorCopy>()) return place_factors(*copy, at, site);
     if (const auto* one = stmt.as<ir::OneThread>()) return expect_for_pair(*one, at);
     return std::nullopt;
@@ -115,62 +148,24 @@ class Placer {
     const TensorCells located = tiles_.locate(cells, at, site, block);
     if (buffer->scope == Scope::Fragment && !tiles_.holds(buffer) && !buffer->view_of && other.is_whole() &&
         other.axes == std::vector{0, 1} && buffer->rank() == 2 && buffer->dtype == cells.buffer->dtype) {
-      append(block, move(located, buffer, !loads, at, site));
+      append(block, move_cells(located, buffer, !loads, at, site, unit_));
       return block;
     }
     if (cells.axes.size() != 2) throw CompileError(at, "`{}` must be a matrix", cells);
     const Region staged = Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype,
                                                             Scope::Fragment, constants_of(cells.tile_shape()), at));
     if (!loads) block.emplace_back(at, ir::Copy{other, staged});
-    append(block, move(located, staged.buffer, !loads, at, site));
+    append(block, move_cells(located, staged.buffer, !loads, at, site, unit_));
     const Stmt onward(at, ir::Copy{staged, other});
     if (loads) append(block, replace(onward, site).value_or(Block{onward}));
     return block;
   }
 
-  /// Each thread has part of one row of some tiles. Warpgroups divide the tiles, and then the columns.
-  Block move(const TensorCells& cells, const Buffer& fragment, bool stores, const Location& at, const Site& site) {
-    if (site.threads.begin % kWarpgroupSize != 0 || site.threads.count % kWarpgroupSize != 0)
-      throw CompileError(at, "a copy to or from tensor memory needs whole warpgroups of 128, but {} run this",
-                         site.threads);
-    const int groups = site.threads.count / kWarpgroupSize, down = std::gcd(groups, cells.tiles),
-              across = groups / down;
-    const int halves = ir::kTensorMemoryLanes / cells.tile_rows, tiles = cells.tiles / down;
-    const int per_word = cells.is_padded ? 2 : 1;
-    if (cells.cells % (across * halves * per_word) != 0) {
-      throw CompileError(at, "the {} cells of each row cannot be divided among {} threads", cells.cells,
-                         across * halves)
-          .help("copy more columns at once, or use fewer threads");
-    }
-    const int run = cells.cells / across / halves, elements = run / per_word * 32 / fragment->dtype.bits();
-    const int warp_rows = kWarpSize / halves;
-    const Buffer values =
-        unit_.add_temporary(fragment->name + "_cells", fragment->dtype, Scope::Local, {int64_t{tiles} * elements}, at);
-    ir::RegisterMove registers{fragment,
-                               values,
-                               0,
-                               !stores,
-                               {{warp_rows, 0, 1},
-                                {halves, 1, elements},
-                                {4, 0, warp_rows},
-                                {across, 1, int64_t{halves} * elements},
-                                {down, 0, int64_t{tiles} * cells.tile_rows}},
-                               {{elements, 1, 1}, {tiles, 0, cells.tile_rows}}};
-    for (auto* digits : {&registers.thread_digits, &registers.register_digits})
-      std::erase_if(*digits, [](const ir::PlaceDigit& digit) { return digit.extent == 1; });
-    const Expr thread = Expr(site.thread) - site.threads.begin, group = thread / kWarpgroupSize;
-    const Expr address = cells.address + thread / kWarpSize % 4 * (kWarpSize << kLaneShift) +
-                         group % across * (halves * run) + group / across * (tiles * cells.tile_stride);
-    const Stmt transfer(at, ir::TensorMemoryMove{values, cells.token, address, stores, run / per_word, tiles,
-                                                 cells.tile_stride, cells.is_padded, halves == 2});
-    return stores ? Block{{at, registers}, transfer} : Block{transfer, {at, registers}};
-  }
-
-  Block start_gemm(const ir::AsyncGemm& op, bool is_awaited, const Location& at, const Site& site) {
+  Block start_gemm(const ir::AsyncGemm& op, const Location& at, const Site& site) {
     check_pairing(op.paired, at);
     Block block;
     ir::TensorMemoryGemm placed = place_gemm(op, at, site, tiles_, unit_, target_, block);
-    placed.is_awaited = is_awaited;
+    placed.is_awaited = op.is_awaited;
     unit_.remarks.add(Remark::Kind::Instruction, at, "tcgen05.mma m{}n{}", placed.step_m * (op.paired ? 2 : 1),
                       placed.step_n);
     block.emplace_back(at, std::move(placed));
@@ -178,14 +173,15 @@ class Placer {
   }
 
   /// Each such gemm has a barrier of its own, whose phases it counts.
-  Block run_gemm(const ir::Gemm& gemm, const Location& at, const Site& site) {
-    const Buffer barriers = unit_.add_temporary(gemm.c.buffer->name + "_done", kUInt64, Scope::Shared, {1}, at);
+  Block run_gemm(const ir::AsyncGemm& op, const Location& at, const Site& site) {
+    const Buffer barriers = unit_.add_temporary(op.gemm.c.buffer->name + "_done", kUInt64, Scope::Shared, {1}, at);
     const Buffer parity = unit_.add_temporary("parity", kInt32, Scope::Local, {}, at);
     append(setup_, {{at, ir::MbarrierInit{barriers, {1}}}, {at, ir::Store{parity, {}, 0}}});
     const Region barrier = Region::element(barriers, {0});
-    Block block = start_gemm({gemm}, true, at, site);
-    append(block, {{at, ir::GemmCommit{barrier}},
-                   {at, ir::MbarrierOp{ir::MbarrierOp::Kind::Wait, barrier, load(parity, {})}},
+    Block block = start_gemm(op, at, site);
+    block.emplace_back(at, ir::GemmCommit{barrier, op.paired});
+    if (op.paired) block = {{at, ir::If{is_first_of_pair(), block}}};
+    append(block, {{at, ir::MbarrierOp{ir::MbarrierOp::Kind::Wait, barrier, load(parity, {})}},
                    {at, ir::Store{parity, {}, 1 - load(parity, {})}}});
     return block;
   }
@@ -209,6 +205,11 @@ class Placer {
     return block;
   }
 
+  Expr is_first_of_pair() const {
+    const std::array<int, 3> cluster = unit_.kernel.cluster.value_or(std::array{1, 1, 1});
+    return equals(Expr(unit_.kernel.block_index.at(std::ranges::find(cluster, 2) - cluster.begin())) % 2, 0);
+  }
+
   /// On a common barrier, the first block expects the bytes of both.
   std::optional<Block> expect_for_pair(const ir::OneThread& one, const Location& at) const {
     const auto* expectation = one.body.empty() ? nullptr : one.body.front().as<ir::MbarrierOp>();
@@ -216,10 +217,8 @@ class Placer {
       return std::nullopt;
     ir::MbarrierOp both = *expectation;
     both.operand = both.operand * 2;
-    const std::array<int, 3> cluster = unit_.kernel.cluster.value_or(std::array{1, 1, 1});
-    const Expr rank = Expr(unit_.kernel.block_index.at(std::ranges::find(cluster, 2) - cluster.begin())) % 2;
     ir::OneThread changed = one;
-    changed.body.front() = {at, ir::If{equals(rank, 0), {{at, both}}}};
+    changed.body.front() = {at, ir::If{is_first_of_pair(), {{at, both}}}};
     return Block{{at, changed}};
   }
 
@@ -252,6 +251,7 @@ class Placer {
 void place_tensor_memory(CompilationUnit& unit, const Setup& setup) {
   check_target(unit.kernel, setup.target);
   if (contains(unit.kernel.body, uses_tensor_cores)) unit.kernel.body = Placer(unit, setup.target).place();
+  ir::walk(unit.kernel.body, check_unpacked_operands);
 }
 
 }  // namespace tileweave::nvidia

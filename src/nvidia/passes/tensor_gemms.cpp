@@ -12,16 +12,22 @@ constexpr int kMostColumns = 256;
 
 void check_types(const ir::AsyncGemm& op, const Location& at, const target::Target& target) {
   const DType a = op.gemm.a.buffer->dtype, b = op.gemm.b.buffer->dtype, c = op.gemm.c.buffer->dtype;
-  const bool are_known = !operand_type_name(a).empty() && !operand_type_name(b).empty() && a != kFloat64;
-  const bool has_half_sums = c == kFloat16 && (a == kFloat16 || a.is_float8()) && !op.a_factors;
-  if (!are_known || (c != (a.is_float() ? kFloat32 : kInt32) && !has_half_sums) || op.gemm.is_sparse()) {
+  const auto is_known = [](DType type) {
+    return type.is_unpacked() || (!operand_type_name(type).empty() && type != kFloat64);
+  };
+  const bool is_narrow = a.is_float8() || a.is_unpacked();
+  const bool has_half_sums = c == kFloat16 && (a == kFloat16 || is_narrow) && !op.a_factors;
+  if (!is_known(a) || !is_known(b) || (c != (a.is_int() ? kInt32 : kFloat32) && !has_half_sums) ||
+      op.gemm.is_sparse()) {
     throw CompileError(at, "a gemm in tensor memory cannot multiply {}{} by {} into {}",
                        op.gemm.is_sparse() ? "sparse " : "", a, b, c)
-        .help("it takes floats of 8 to 32 bits into float32, and 8-bit integers into int32");
+        .help("{}", a.scalar == Scalar::Float4E2M1
+                        ? "allocate the tiles as T.float4_e2m1_unpacked"
+                        : "it takes floats of up to 32 bits into float32, and 8-bit integers into int32");
   }
   if (a.is_int() && !target.has.tcgen05_integers)
     throw CompileError(at, "{} cannot multiply integers in tensor memory", target.arch);
-  if (op.a_factors && !a.is_float8()) throw CompileError(at, "block scales are for 8-bit floats, not {}", a);
+  if (op.a_factors && !is_narrow) throw CompileError(at, "block scales are for floats of up to 8 bits, not {}", a);
 }
 
 /// Makes sure that a descriptor can describe each `lines` by `depth` of the operand.
@@ -45,6 +51,12 @@ void lay_out_operand(const Region& operand, bool k_is_last, int lines, int depth
     throw CompileError(at, "K must be the last axis of `{}`, since it is {}", buffer->name, buffer->dtype)
         .help("store A as M x K, and B as N x K with transpose_B=True");
   }
+  if (!k_is_last && buffer->dtype.is_unpacked() && lines % kUnpackedRow != 0) {
+    throw CompileError(
+        at,
+        "K is not the last axis of the unpacked `{}`, so each step must take a multiple of {} of its columns, not {}",
+        buffer->name, kUnpackedRow, lines);
+  }
   const int64_t panel = layout.panel_width();
   const int64_t columns = k_is_last ? depth : lines < panel && panel % lines == 0 ? lines : panel;
   const bool is_one_step = is_int(operand.extents[rank - 1], lines);
@@ -56,12 +68,16 @@ void lay_out_operand(const Region& operand, bool k_is_last, int lines, int depth
                      buffer->name);
 }
 
-int columns_of_step(const ir::AsyncGemm& op, const Location& at) {
+int columns_of_step(const ir::AsyncGemm& op, int fold, const Location& at) {
   const DType type = op.gemm.b.buffer->dtype;
   const auto n = static_cast<int>(op.gemm.c.tile_shape()[1]->int_value);
   const bool doubles = type.is_int() || (type.bits() == 8 && !op.gemm.transpose_b);
   const int granule = (op.paired ? 16 : 8) * (doubles ? 2 : 1);
   if (n % granule != 0) throw CompileError(at, "the tile's N is {}, and must be a multiple of {}", n, granule);
+  if (fold != 0 && fold % granule == 0 && fold <= kMostColumns && (!op.paired || n == fold)) return fold;
+  if (fold != 0 && n <= kMostColumns)
+    throw CompileError(at, "the tile's N is {}, and a pair's gemms into the 64 rows of `{}` must all have {}", n,
+                       op.gemm.c.buffer->name, fold);
   if (n > kMostColumns && (op.paired || op.a_factors))
     throw CompileError(at, "the tile's N is {}, and a pair or block scales allow {}", n, kMostColumns);
   int step = kMostColumns;
@@ -80,8 +96,10 @@ ir::TensorMemoryGemm place_gemm(const ir::AsyncGemm& op, const Location& at, con
   const int depth = kInstructionDepthBytes * 8 / gemm.a.buffer->dtype.bits();
   if (gemm.k() % depth != 0)
     throw CompileError(at, "the tile's K is {}, and must be a multiple of {}", gemm.k(), depth);
-  if ((op.paired || op.a_factors) && c.tile_rows != ir::kTensorMemoryLanes)
-    throw CompileError(at, "a pair or block scales need a multiple of 128 rows in `{}`", gemm.c.buffer->name);
+  if (const int least = op.a_factors ? ir::kTensorMemoryLanes : op.paired ? 64 : 0; c.tile_rows < least) {
+    throw CompileError(at, "{} a multiple of {} rows in `{}`", op.a_factors ? "block scales need" : "a pair needs",
+                       least, gemm.c.buffer->name);
+  }
   ir::TensorMemoryGemm placed{.a = gemm.a,
                               .b = gemm.b,
                               .c = Region::whole(c.token),
@@ -95,10 +113,11 @@ ir::TensorMemoryGemm place_gemm(const ir::AsyncGemm& op, const Location& at, con
                               .n = c.cells,
                               .k = static_cast<int>(gemm.k()),
                               .step_m = c.tile_rows,
-                              .step_n = columns_of_step(op, at),
+                              .step_n = columns_of_step(op, c.fold, at),
                               .clear = gemm.clear,
                               .paired = op.paired,
-                              .steps = op.steps};
+                              .steps = op.steps,
+                              .folds = c.folds()};
   if (tiles.holds(gemm.b.buffer))
     throw CompileError(at, "B must be in shared memory, and `{}` is not", gemm.b.buffer->name);
   lay_out_operand(gemm.b, gemm.transpose_b, placed.step_n / (op.paired ? 2 : 1), depth, at, site, unit);
@@ -109,6 +128,10 @@ ir::TensorMemoryGemm place_gemm(const ir::AsyncGemm& op, const Location& at, con
           .help("copy it to another tile");
     if (gemm.transpose_a)
       throw CompileError(at, "`{}` is in tensor memory, so it cannot be transposed", gemm.a.buffer->name);
+    if (a.fold != 0 || c.fold != 0) {
+      throw CompileError(at, "A can be in tensor memory only with a multiple of {} rows", op.paired ? 128 : 64)
+          .help("copy `{}` to shared memory", gemm.a.buffer->name);
+    }
     if (a.tile_rows != c.tile_rows)
       throw CompileError(at, "of `{}` and `{}`, only one has a multiple of 128 rows", gemm.a.buffer->name,
                          gemm.c.buffer->name);

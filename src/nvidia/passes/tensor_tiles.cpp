@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <span>
 
 #include "ir/control.h"
@@ -14,9 +15,13 @@ namespace {
 using ir::Buffer;
 using ir::Expr;
 
-constexpr int kLeastColumns = 32, kCellBits = 32, kColumnGranule = 4;
+constexpr int kLeastColumns = 32, kCellBits = 32, kColumnGranule = 4, kLeastRows = 32;
+/// The narrowest `.ws`, which lets a slice start at any multiple of it.
+constexpr int kStationaryFold = 64;
 
-int tile_rows_of(int64_t rows) { return rows % ir::kTensorMemoryLanes == 0 ? ir::kTensorMemoryLanes : 64; }
+int64_t rows_of(const Buffer& buffer) { return buffer->rank() < 2 ? 0 : buffer->shape[buffer->rank() - 2]->int_value; }
+
+int tile_rows_of(const Buffer& buffer) { return static_cast<int>(std::gcd(rows_of(buffer), ir::kTensorMemoryLanes)); }
 
 }  // namespace
 
@@ -24,24 +29,38 @@ int TensorTiles::elements_per_cell(const Buffer& buffer) const {
   return results_.contains(buffer) ? 1 : kCellBits / buffer->dtype.bits();
 }
 
+int TensorTiles::fold_of(const Buffer& buffer) const {
+  const int rows = tile_rows_of(buffer);
+  const auto paired = paired_columns_.find(storage_of(buffer));
+  if (rows == kLeastRows) return kStationaryFold;
+  return rows == ir::kTensorMemoryLanes || paired == paired_columns_.end() ? 0 : paired->second;
+}
+
 int64_t TensorTiles::columns_of(const Buffer& buffer, const Location& at) const {
   const std::vector<int64_t> shape = constants_of(buffer->shape);
   const int bits = buffer->dtype.bits();
-  const int64_t rows = shape.size() < 2 ? 0 : shape[shape.size() - 2];
-  if (rows == 0 || rows % 64 != 0)
-    throw CompileError(at, "tensor memory holds multiples of 64 rows, and `{}` has {}", buffer->name, rows);
+  const int64_t rows = rows_of(buffer);
+  if (rows == 0 || rows % kLeastRows != 0)
+    throw CompileError(at, "tensor memory holds multiples of {} rows, and `{}` has {}", kLeastRows, buffer->name, rows);
   if (buffer->dtype.lanes != 1 || bits < 8 || bits > kCellBits || shape.back() == 0 ||
       shape.back() * bits % kCellBits != 0) {
     throw CompileError(at, "a row of `{}` has {} of {}, which do not fill 32-bit cells of tensor memory", buffer->name,
                        shape.back(), buffer->dtype);
   }
-  return product(shape) / elements_per_cell(buffer) / tile_rows_of(rows);
+  const int per_cell = elements_per_cell(buffer), fold = fold_of(buffer);
+  if (fold != 0 && shape.back() % (int64_t{fold} * per_cell) != 0) {
+    throw CompileError(at, "`{}` has {} rows, so its {} columns must be a multiple of {}", buffer->name, rows,
+                       shape.back(), fold * per_cell);
+  }
+  return product(shape) / per_cell / (fold == 0 ? tile_rows_of(buffer) : ir::kTensorMemoryLanes);
 }
 
 TensorTiles::TensorTiles(analysis::CompilationUnit& unit) {
   ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
     const auto* started = stmt.as<ir::AsyncGemm>();
     if (const auto* gemm = started != nullptr ? &started->gemm : stmt.as<ir::Gemm>()) results_.insert(gemm->c.buffer);
+    if (started != nullptr && started->paired)
+      paired_columns_.emplace(storage_of(started->gemm.c.buffer), static_cast<int>(started->gemm.n()));
   });
   ir::walk(unit.kernel.body, [&](const ir::Stmt& stmt) {
     const auto* init = stmt.as<ir::TensorMemoryInit>();
@@ -79,9 +98,11 @@ TensorCells TensorTiles::locate(const ir::Region& region, const Location& at, co
       !std::ranges::is_sorted(region.axes)) {
     throw CompileError(at, "`{}` must be one matrix of constant shape, along the last two axes", region);
   }
-  const int tile_rows = tile_rows_of(shape[row_axis]), per_cell = elements_per_cell(buffer);
+  const int tile_rows = tile_rows_of(buffer), per_cell = elements_per_cell(buffer), fold = fold_of(buffer);
+  const int folds = fold == 0 ? 1 : ir::kTensorMemoryLanes / tile_rows;
   const int per_word = kCellBits / buffer->dtype.bits();
-  for (const auto& [axis, step, what] : {std::tuple(row_axis, tile_rows, "rows"), {column_axis, per_word, "columns"}}) {
+  for (const auto& [axis, step, what] :
+       {std::tuple(row_axis, tile_rows, "rows"), {column_axis, std::max(per_word, fold * per_cell), "columns"}}) {
     if (site.facts.divides(step, region.origin[axis]) && region.extents[axis]->int_value % step == 0) continue;
     throw CompileError(at, "`{}` must start and end at multiples of {} {}, which tensor memory keeps together", region,
                        step, what);
@@ -97,17 +118,18 @@ TensorCells TensorTiles::locate(const ir::Region& region, const Location& at, co
     if (axis < row_axis) matrix = matrix * buffer->shape[axis] + first;
   }
   const Place& place = places_.at(storage);
-  const auto stride = static_cast<int>(shape[column_axis] / per_cell);
+  const auto stride = static_cast<int>(shape[column_axis] / per_cell / folds);
   const Expr tile =
       matrix * static_cast<int>(shape[row_axis] / tile_rows) + cast(kInt32, region.origin[row_axis]) / tile_rows;
-  return {.address =
-              Expr(base) + (tile * stride + cast(kInt32, region.origin[column_axis]) / per_cell + place.first_column),
+  return {.address = Expr(base) + (tile * stride + cast(kInt32, region.origin[column_axis]) / (per_cell * folds) +
+                                   place.first_column),
           .token = place.token,
           .tile_rows = tile_rows,
           .tiles = static_cast<int>(region.extents[row_axis]->int_value / tile_rows),
           .cells = static_cast<int>(region.extents[column_axis]->int_value / per_cell),
           .tile_stride = stride,
-          .is_padded = per_cell != per_word};
+          .is_padded = per_cell != per_word,
+          .fold = fold};
 }
 
 }  // namespace tileweave::nvidia

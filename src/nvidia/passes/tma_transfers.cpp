@@ -1,6 +1,7 @@
 #include "nvidia/passes/tma_transfers.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/remote_ops.h"
 #include "ir/visit.h"
@@ -31,7 +32,8 @@ std::vector<int64_t> largest_box(const Region& region, const MemoryLayout& layou
   const bool swizzled = layout.swizzle_bytes() != 0;
   for (size_t axis = shape.size(); axis-- > 0;) {
     const bool is_panel = swizzled && axis + 1 == shape.size();
-    box[axis] = is_panel ? layout.panel_width() : std::min(tile[axis], kMaxBoxExtent);
+    const bool unpacks = axis + 1 == shape.size() && region.buffer->dtype.is_unpacked();
+    box[axis] = is_panel ? layout.panel_width() : std::min(tile[axis], unpacks ? kUnpackedRow : kMaxBoxExtent);
     while (tile[axis] % box[axis] != 0) --box[axis];
     if (!is_panel && (swizzled || box[axis] != shape[axis])) break;
   }
@@ -43,7 +45,7 @@ Obstacle check_regions(const Region& global, const Region& shared) {
   const Buffer& buffer = shared.buffer;
   if (tensor->scope != ir::Scope::Global || buffer->scope != ir::Scope::Shared)
     return "it copies only between global and shared memory";
-  if (tensor->dtype != buffer->dtype)
+  if (tensor->dtype != buffer->dtype.packed())
     return format("it cannot convert between {} and {}", tensor->dtype, buffer->dtype);
   if (shared.axes.empty() || !std::all_of(shared.extents.begin(), shared.extents.end(), ir::as_int))
     return "the tile must have a constant shape";
@@ -54,12 +56,31 @@ Obstacle check_regions(const Region& global, const Region& shared) {
   return {};
 }
 
+/// Of its rows, if it has several.
+Expr pitch_of(const Buffer& tensor) { return tensor->rank() < 2 ? Expr() : tensor->strides[tensor->rank() - 2]; }
+
+/// A length that only the launch knows is left to whoever encodes the map.
+Obstacle check_unpacking(const Region& global, const Region& shared, const MemoryLayout& layout,
+                         const arith::Facts& facts) {
+  if (as_int(global.buffer->shape.back()).value_or(0) % kUnpackedRow == 0 &&
+      facts.divides(kUnpackedRow, global.origin.back()) && facts.divides(kUnpackedRow, shared.origin.back()) &&
+      largest_box(shared, layout).back() == kUnpackedRow) {
+    return {};
+  }
+  return format(
+      "it unpacks {} elements at a time, so the rows of both and the tile's columns must be multiples of that",
+      kUnpackedRow);
+}
+
 Obstacle check_tensor(const Region& global, const arith::Facts& facts, const analysis::Alignment& alignment) {
   const Buffer& tensor = global.buffer;
   const int bits = tensor->dtype.bits();
   const int peer_axes = peer_family(tensor) ? 1 : 0;
   if (tensor->rank() > kMaxRank) return format("`{}` has more than {} axes", tensor->name, kMaxRank - peer_axes);
-  if (tensor->dtype.lanes != 1 || bits < 8) return format("it has no elements of type {}", tensor->dtype);
+  if (tensor->dtype.lanes != 1 || (bits < 8 && tensor->dtype.is_int()))
+    return format("it has no elements of type {}", tensor->dtype);
+  if (bits == 4 && !facts.divides(2, tensor->shape.back()) && !equal(tensor->shape.back(), pitch_of(tensor)))
+    return format("the rows of `{}` are not known to be whole bytes", tensor->name);
   if (!alignment.is_launch_tensor(tensor)) return format("the address of `{}` is not known at launch", tensor->name);
   for (int axis = peer_axes; axis < tensor->rank(); ++axis) {
     const Expr& origin = global.origin[axis];
@@ -70,7 +91,7 @@ Obstacle check_tensor(const Region& global, const arith::Facts& facts, const ana
     if (!alignment.is_known_at_launch(size) || as_int(tensor->strides[axis]).value_or(1) <= 0)
       return format("axis {} of `{}` needs a size known at launch and a positive stride", axis, tensor->name);
   }
-  if (facts.divides(kGranuleBytes * 8 / bits, global.origin.back())) return {};
+  if (facts.divides(std::lcm(kGranuleBytes * 8, bits) / bits, global.origin.back())) return {};
   return format("the first column, `{}`, is not known to be at a multiple of 16 bytes", global.origin.back());
 }
 
@@ -91,7 +112,7 @@ Obstacle check_boxes(const Region& shared, const MemoryLayout& layout, const ari
   const auto is_aligned = [&](const std::vector<Expr>& corner) {
     const size_t row = corner.size() - 2;
     if (swizzled) return facts.divides(bytes / layout.swizzle_bytes(), corner[row]);
-    return facts.divides(bytes / buffer->dtype.bytes(), layout.offset(corner));
+    return facts.divides(bytes * 8 / buffer->dtype.bits(), layout.offset(corner));
   };
   bool aligned = is_aligned(shared.origin);
   for (size_t axis = 0; axis < box.size(); ++axis) {
@@ -106,6 +127,7 @@ Obstacle check_boxes(const Region& shared, const MemoryLayout& layout, const ari
 Obstacle check(const Region& global, const Region& shared, const MemoryLayout& layout, const arith::Facts& facts,
                const analysis::Alignment& alignment) {
   Obstacle obstacle = check_regions(global, shared);
+  if (obstacle.empty() && shared.buffer->dtype.is_unpacked()) obstacle = check_unpacking(global, shared, layout, facts);
   if (obstacle.empty()) obstacle = check_tensor(global, facts, alignment);
   return obstacle.empty() ? check_boxes(shared, layout, facts) : obstacle;
 }
@@ -158,7 +180,7 @@ std::optional<TmaTransfer> tma_transfer_for(const ir::Unfold& unfold, const Memo
                                             const Refusal& refuse) {
   const Region image = Region::whole(unfold.image);
   const Region& tile = unfold.dst;
-  if (tile.buffer->view_of || tile.buffer->rank() != 2 || !tile.is_whole() ||
+  if (tile.buffer->view_of || tile.buffer->rank() != 2 || !tile.is_whole() || tile.buffer->dtype.bits() < 8 ||
       !std::all_of(image.extents.begin(), image.extents.end(), ir::as_int)) {
     return refuse("im2col mode takes an image of constant shape, and fills a whole matrix");
   }
@@ -189,11 +211,13 @@ bool prefers_tma(const ir::Kernel& kernel, const target::Target& target) {
 TmaTransfer require_tma(const Region& global, const Region& shared, const MemoryLayout& layout,
                         const arith::Facts& facts, analysis::Alignment& alignment, const Location& at) {
   Obstacle obstacle = check(global, shared, layout, facts, alignment);
-  if (obstacle.empty() && !alignment.demand_aligned_rows(global.buffer, kGranuleBytes, facts))
-    obstacle = format("the rows of `{}` must be contiguous, and a multiple of 16 bytes apart", global.buffer->name);
+  const int64_t bytes = shared.buffer->dtype.is_unpacked() ? kUnpackedSourceAlignment : kGranuleBytes;
+  if (obstacle.empty() && !alignment.demand_aligned_rows(global.buffer, bytes, facts))
+    obstacle =
+        format("the rows of `{}` must be contiguous, and a multiple of {} bytes apart", global.buffer->name, bytes);
   if (obstacle.empty()) return transfer_of(global, shared, layout);
   throw CompileError(at, "TMA cannot copy between `{}` and `{}`: {}", global, shared, obstacle)
-      .help("T.copy can copy any tile");
+      .help("{}", shared.buffer->dtype.is_unpacked() ? "" : "T.copy can copy any tile");
 }
 
 }  // namespace tileweave::nvidia

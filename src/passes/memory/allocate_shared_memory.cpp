@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <tuple>
 
+#include "analysis/epilogue.h"
 #include "analysis/liveness.h"
 #include "analysis/run_time_sizes.h"
 #include "ir/channel.h"
@@ -140,6 +142,27 @@ Placement place_tightly(const std::vector<Allocation>& largest_first, int64_t li
   return best;
 }
 
+std::vector<Allocation> by_size(std::vector<Allocation> allocations) {
+  std::ranges::stable_sort(allocations, std::greater(), &Allocation::bytes);
+  return allocations;
+}
+
+/// It costs a barrier, so only a kernel that would not fit otherwise does this.
+void hand_operands_to_epilogue(CompilationUnit& unit, std::vector<Allocation>& allocations) {
+  Block& body = unit.kernel.body;
+  const std::optional<analysis::Epilogue> epilogue = analysis::find_epilogue(body);
+  if (!epilogue) return;
+  const auto barrier = body.insert(body.begin() + static_cast<ptrdiff_t>(epilogue->first), epilogue->barrier);
+  const auto last = static_cast<int>(analysis::statements_by_position({body.begin(), barrier}).size());
+  allocations = by_size(list_allocations(unit));
+  for (Allocation& each : allocations) {
+    if (epilogue->operands.contains(each.buffer)) each.lifetime.last = last;
+    if (epilogue->own.contains(each.buffer)) each.lifetime.first = std::max(each.lifetime.first, last + 1);
+  }
+  unit.remarks.add(Remark::Kind::Inserted, barrier->location(),
+                   "barrier, so that the epilogue can have the memory of the gemms' operands");
+}
+
 int64_t resident_blocks(int64_t bytes, const target::Target& target) {
   return std::min<int64_t>(blocks_sharing(target.limits, bytes), target.tuning.plenty_of_blocks);
 }
@@ -148,10 +171,13 @@ int64_t resident_blocks(int64_t bytes, const target::Target& target) {
 
 void allocate_shared_memory(CompilationUnit& unit, const Setup& setup) {
   const target::Target& target = setup.target;
-  std::vector<Allocation> allocations = list_allocations(unit);
-  std::stable_sort(allocations.begin(), allocations.end(),
-                   [](const Allocation& a, const Allocation& b) { return a.bytes > b.bytes; });
-  const Placement tight = place_tightly(allocations, target.limits.shared_bytes);
+  const int64_t limit = target.limits.shared_bytes;
+  std::vector<Allocation> allocations = by_size(list_allocations(unit));
+  Placement tight = place_tightly(allocations, limit);
+  if (tight.bytes > limit && unit.switches.reuse_shared_memory) {
+    hand_operands_to_epilogue(unit, allocations);
+    tight = place_tightly(allocations, limit);
+  }
   const Placement roomy = place_roomily(allocations, unit, target.tuning.shared_bytes_not_worth_reuse);
   const bool has_room = !setup.strategy.frugal && resident_blocks(roomy.bytes, target) >=
                                                       std::max<int64_t>(resident_blocks(tight.bytes, target), 1);

@@ -124,7 +124,8 @@ Block for_one_thread(const Block& block) {
     if (const auto* copy = stmt.as<ir::Copy>()) return copied(*copy, at);
     if (const auto* fill = stmt.as<ir::Fill>()) return Block{in_order(fill_as_loop(*fill, at, {}))};
     if (const auto* reduce = stmt.as<ir::Reduce>()) return reduced(*reduce, at);
-    if (const auto* gemm = stmt.as<ir::Gemm>(); gemm != nullptr && !gemm->is_sparse()) return multiplied(*gemm, at);
+    if (const auto* gemm = stmt.as<ir::Gemm>(); gemm != nullptr && !gemm->is_sparse() && !gemm->is_scaled())
+      return multiplied(*gemm, at);
     if (const auto* unfold = stmt.as<ir::Unfold>()) return unfold->body;
     if (const auto* loop = stmt.as<ir::For>(); loop != nullptr && loop->kind == ir::LoopKind::Pipelined)
       return Block{{at, ir::For{loop->var, loop->extent, loop->body}}};

@@ -30,8 +30,10 @@ struct Box {
   std::vector<Row> rows;
   uint32_t row_bytes = 0, pitch = 0, swizzle = kUnit, alignment = kUnit;
   Type element;
+  uint32_t filled = kUnit;  // The bytes of each unit that a load writes. They lie together at the far end.
 
-  uint64_t bytes() const { return uint64_t{row_bytes} * rows.size(); }
+  uint32_t far_bytes(uint32_t shared_bytes) const { return shared_bytes * filled / kUnit; }
+  uint64_t bytes() const { return uint64_t{far_bytes(row_bytes)} * rows.size(); }
   /// Swizzling keeps a unit within its row of the pattern.
   uint64_t footprint() const { return uint64_t{pitch} * rows.size(); }
 
@@ -66,6 +68,8 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
   const bool unfolds = instruction.mode == kIm2col;
   if (unfolds != (map->pixel_step != 0)) refuse("of it and the copy, only one is in im2col mode");
   Box box{{}, map->box_row_bytes(), map->shared_pitch(), map->swizzle_width, 128, map->element};
+  if (map->packed_unit != 0) box.filled = map->packed_unit;
+  if (map->packed_unit != 0 && stores) refuse("the simulator does not support a store through a map that unpacks");
   if (uint64_t{map->box[1]} * map->box[2] * map->box[3] * map->box[4] * box.pitch > warp.block.shared.size()) {
     refuse("its box is larger than the block's shared memory");
   }
@@ -80,9 +84,11 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
     if (stores && corner[axis] < 0)
       fail_at(warp, lane_bit(lane), format("out of bounds: a TMA store starts at coordinate {}", corner[axis]));
   }
-  if (int64_t{corner[0]} * map->element.bytes() % kUnit != 0) {
-    fail_at(warp, lane_bit(lane),
-            format("misaligned TMA copy: its innermost coordinate, {}, is not at a multiple of 16 bytes", corner[0]));
+  if (const uint32_t step = map->packed_unit == 0 ? kUnit : kUnpackedRow;
+      int64_t{corner[0]} * map->element.bytes() % step != 0) {
+    fail_at(
+        warp, lane_bit(lane),
+        format("misaligned TMA copy: its innermost coordinate, {}, is not at a multiple of {} bytes", corner[0], step));
   }
   box.rows.resize(lists_rows ? 4 : map->box_rows());
   for (uint32_t i = 0; i < box.rows.size(); ++i) {
@@ -93,8 +99,8 @@ Box tensor_box(Warp& warp, const Instruction& instruction, int lane, bool stores
     if (!found) refuse(format("pixel ({}, {}) is not one that it steps through", corner[1], corner[2]));
     const BoxRow row = found.value_or(BoxRow());
     if (row.begin == row.end) continue;
-    box.rows[i] = {locate(warp, lane, {Space::Global, row.address, row.end - row.begin, 1, stores}), row.begin,
-                   row.end};
+    box.rows[i] = {locate(warp, lane, {Space::Global, row.address, box.far_bytes(row.end - row.begin), 1, stores}),
+                   row.begin, row.end};
   }
   return box;
 }
@@ -111,7 +117,7 @@ Box box_of(Warp& warp, const Instruction& instruction, int lane, bool stores) {
 
 void record(const Box& box, const Place& shared, int lane, AccessRecorder near, AccessRecorder far) {
   for (const Box::Row& row : box.rows) {
-    if (row.begin != row.end) far.touch(row.far, row.end - row.begin, lane);
+    if (row.begin != row.end) far.touch(row.far, box.far_bytes(row.end - row.begin), lane);
   }
   if (box.pitch == box.row_bytes) return near.touch(shared, box.footprint(), lane);
   box.for_each_unit(shared,
@@ -123,7 +129,17 @@ uint32_t present_bytes(const Box::Row& row, uint32_t byte) {
   return byte < row.begin || byte >= row.end ? 0 : std::min(kUnit, row.end - byte);
 }
 
+/// A row is wholly inside the tensor or wholly outside, and the rest of each unit keeps what it had.
+void land_unpacked(const Box& box, const Place& shared) {
+  box.for_each_unit(shared, [&](uint32_t offset, const Box::Row& row, uint32_t byte) {
+    std::array<uint8_t, kUnit> unit{};
+    if (row.begin != row.end) std::memcpy(unit.data(), row.far.data + box.far_bytes(byte), box.filled);
+    for (uint8_t* run : {shared.data, shared.second_data}) std::memcpy(run + offset, unit.data(), box.filled);
+  });
+}
+
 void land_load(const Box& box, const Place& shared) {
+  if (box.filled != kUnit) return land_unpacked(box, shared);
   box.for_each_unit(shared, [&](uint32_t offset, const Box::Row& row, uint32_t byte) {
     std::array<uint8_t, kUnit> unit{};
     const uint32_t present = present_bytes(row, byte);

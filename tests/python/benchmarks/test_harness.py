@@ -85,4 +85,5 @@ def test_every_example_has_a_row(request):
     scripts = {path.stem for path in (request.config.rootpath / "examples").glob("*.py")}
     # A tour, a part of others, and two with benchmarks of their own.
     others = {"demo", "online_softmax", "decode_step", "attention_decode_cluster"}
+    others |= {"gemm_mxfp8", "gemm_nvfp4"}  # The benchmarks' GPU lacks their instructions.
     assert scripts - {workload.example.__module__ for workload in workloads()} == others

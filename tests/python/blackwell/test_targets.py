@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tileweave
+from tileweave._base._target import resolve_target
 from gemm_cases import Gemm
 
 CASE = Gemm(size=(256, 256, 256), tile=(128, 128, 64), threads=256, stages=4)
@@ -23,3 +24,10 @@ def test_a_gemm_assembles_with_a_producer(arch):
 @pytest.mark.parametrize("arch", ["sm_100", "sm_120"])
 def test_a_gemm_is_right(arch):
     dataclasses.replace(CASE, size=(200, 264, 328)).check(f"sim -arch={arch}", torch.device("cpu"))
+
+
+def test_a_simulated_cuda_target_is_the_default_architecture(monkeypatch):
+    monkeypatch.setenv("TILEWEAVE_SIMULATE", "1")
+    monkeypatch.setenv("TILEWEAVE_DEFAULT_TARGET", "sim -arch=sm_100")
+    assert str(resolve_target("cuda")) == "sim -arch=sm_100"
+    assert str(resolve_target("cuda -arch=sm_80")) == "sim -arch=sm_80"

@@ -13,26 +13,6 @@ from kernel_runner import refused
 pytestmark = pytest.mark.filterwarnings("error:possible race")
 
 
-@pytest.fixture
-def check(target, device):
-    """Checks that a program assembles without spills, and is right under several schedules or on the GPU."""
-
-    def check(program, inputs, expected, arch="sm_100"):
-        assert " 0 bytes spill stores" in tileweave.compile(program, -1, target=f"cuda -arch={arch}")._compiler_log
-        if target == "cuda":
-            major, minor = torch.cuda.get_device_capability()
-            if major < 10 or (major == 12) != (arch == "sm_120") or (minor == 3 and inputs[0].dtype == torch.int8):
-                pytest.skip(f"needs {arch}")
-            arch = f"sm_{major}{minor}"
-        kernel = tileweave.compile(program, -1, target=f"{target} -arch={arch}")
-        for seed in range(3):
-            with tileweave.simulation(seed=seed):
-                result = kernel(*(tensor.to(device) for tensor in inputs))
-            torch.testing.assert_close(result.cpu().double(), expected.double(), rtol=0, atol=0)
-
-    return check
-
-
 @pytest.mark.parametrize(
     ("size", "dtype", "transpose_a", "transpose_b", "threads"),
     [
@@ -44,6 +24,9 @@ def check(target, device):
         ((128, 32, 32), "float32", False, True, 128),
         ((128, 64, 64), "float8_e5m2", True, False, 128),
         ((128, 48, 64), "int8", False, True, 128),
+        ((32, 128, 32), "float16", False, True, 128),
+        ((32, 64, 32), "float8_e4m3fn", True, False, 256),
+        ((96, 256, 16), "bfloat16", True, False, 256),
     ],
 )
 def test_gemms(check, size, dtype, transpose_a, transpose_b, threads):
@@ -55,15 +38,18 @@ def test_gemms(check, size, dtype, transpose_a, transpose_b, threads):
     check(program, inputs, a.double() @ b.double())
 
 
-@pytest.mark.parametrize(("m", "dtype", "threads"), [(128, "float16", 128), (64, "float8_e4m3fn", 256)])
+@pytest.mark.parametrize(
+    ("m", "dtype", "threads"), [(128, "float16", 128), (64, "float8_e4m3fn", 256), (32, "float16", 128)]
+)
 def test_float16_sums(check, m, dtype, threads):
-    a, b = integers(m, 64, dtype=dtype), integers(96, 64, dtype=dtype)
-    check(programs.one_block(T, m, 96, 64, dtype, "float16", threads=threads), (a, b), a.double() @ b.double().T)
+    a, b = integers(m, 64, dtype=dtype), integers(192, 64, dtype=dtype)
+    check(programs.one_block(T, m, 192, 64, dtype, "float16", threads=threads), (a, b), a.double() @ b.double().T)
 
 
-def test_a_pair_of_blocks(check):
-    a, b = integers(256, 320), integers(320, 128)
-    check(programs.pair(T, 128, 128, 320), (a, b), a.double() @ b.double())
+@pytest.mark.parametrize("m", [64, 128])
+def test_a_pair_of_blocks(check, m):
+    a, b = integers(2 * m, 320), integers(320, 128)
+    check(programs.pair(T, m, 128, 320), (a, b), a.double() @ b.double())
 
 
 @pytest.mark.parametrize(("n", "granularity"), [(128, 128), (256, 64)])
@@ -91,6 +77,78 @@ def test_plain_gemms_wait_in_nested_loops_and_take_an_operand_that_lies_over_the
 
     a, b = integers(m, 192), integers(64, 64)
     check(chain, (a, b), (a.double().view(m, 3, 64).sum(1) @ b.double() @ b.double()).half().expand(2, m, 64))
+
+
+def test_slices_of_a_tile_of_32_rows(check):
+    @T.prim_func
+    def add(A: T.Tensor((64, 16), "float16"), X: T.Tensor((32, 192), "float32"), C: T.Tensor((32, 128), "float32")):
+        with T.Kernel(1, threads=128):
+            a, total = T.alloc_shared((64, 16), "float16"), T.alloc_tmem((2, 32, 192), "float32")
+            T.copy(A, a)
+            T.copy(X, total[1, :, :])
+            T.gemm(a[32:64, :], a, total[1, :, 128:192], transpose_B=True)
+            T.copy(total[1, :, 64:192], C)
+
+    a, x = integers(64, 16), integers(32, 192, dtype="float32")
+    check(add, (a, x), torch.cat([x[:, 64:128], x[:, 128:] + a[32:].float() @ a.float().T], 1))
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_an_epilogue_that_would_not_fit_takes_the_memory_of_the_operands(check, blocks):
+    @T.prim_func
+    def main(A: T.Tensor((256, 64), "float16"), C: T.Tensor((128 * blocks, 64), "float32")):
+        with T.Kernel(blocks, threads=128, cluster_dims=blocks) as block:
+            a, b = T.alloc_shared((13, 128, 64), "float16"), T.alloc_shared((64 // blocks, 64), "float16")
+            total, staged = T.alloc_tmem((128, 64), "float32"), T.alloc_shared((128, 64), "float32")
+            done = T.alloc_barrier(1)
+            T.copy(A[block * 128, 0], a[0, :, :])
+            T.copy(A[block * 32, 0], b)
+            T.cluster_sync()
+            if T.get_thread_binding() < 32:
+                options = {"transpose_B": True, "clear_accum": True, "use_2cta": blocks == 2}
+                T.tcgen05_gemm(a[0, :, :], b, total, mbar=done, **options)
+                T.mbarrier_wait_parity(done, 0)
+            T.sync_threads()
+            T.copy(total, staged)
+            T.tma_copy(staged, C[block * 128, 0])
+
+    a = integers(256, 64)
+    check(main, (a,), a[: 128 * blocks].double() @ a[:64].double().T)
+
+
+def test_the_columns_are_freed_where_the_last_tile_is_given_up(check):
+    @T.prim_func
+    def relay(X: T.Tensor((128, 32), "float32"), Y: T.Tensor((128, 32), "float32")):
+        with T.Kernel(1, threads=128):
+            first, second = T.alloc_tmem((128, 32), "float32"), T.alloc_tmem((128, 32), "float32")
+            held = T.alloc_shared((128, 32), "float32")
+            T.copy(X, first)
+            T.copy(first, second)
+            T.deallocate_tmem(first)
+            T.copy(second, held)
+            T.deallocate_tmem(second)
+            thread = T.get_thread_binding()
+            if thread >= 32:
+                T.thread_return()
+            for i in T.serial(128):
+                Y[i, thread] = held[i, thread]
+
+    x = integers(128, 32, dtype="float32")
+    check(relay, (x,), x)
+
+
+def test_a_tile_that_one_warp_gives_up_lasts_until_the_end(check):
+    @T.prim_func
+    def relay(X: T.Tensor((128, 32), "float32"), Y: T.Tensor((128, 32), "float32")):
+        with T.Kernel(1, threads=128):
+            cells = T.alloc_tmem((128, 32), "float32")
+            T.copy(X, cells)
+            T.copy(cells, Y)
+            if T.get_thread_binding() < 32:
+                T.deallocate_tmem(cells)
+
+    x = integers(128, 32, dtype="float32")
+    check(relay, (x,), x)
 
 
 @pytest.mark.parametrize("arch", ["sm_100", "sm_120"])
@@ -176,6 +234,42 @@ def test_a_slice_outside_the_tile():
             T.copy(cells[:, 48 + i : 80 + i], x[:, 0:32])  # here
 
     with refused("reaches outside"):
+        compile_body(body)
+
+
+def test_a_slice_that_cuts_the_instruction_of_32_rows():
+    def body(x, cells, tile):
+        short = T.alloc_tmem((32, 64), "float32")
+        T.copy(short[:, 0:32], x[0:32, 0:32])  # here
+
+    with refused("must start and end at multiples of 64 columns"):
+        compile_body(body)
+
+
+def test_an_operand_of_32_rows_in_tensor_memory():
+    def body(x, cells, tile):
+        a, total = T.alloc_tmem((32, 128), "float16"), T.alloc_tmem((32, 64), "float32")
+        T.gemm(a, tile, total)  # here
+
+    with refused("A can be in tensor memory only with a multiple of 64 rows"):
+        compile_body(body)
+
+
+def test_a_tile_that_has_been_given_up():
+    def body(x, cells, tile):
+        T.deallocate_tmem(cells)
+        for _ in T.serial(2):
+            T.copy(cells, x)  # here
+
+    with refused("has been deallocated"):
+        compile_body(body)
+
+
+def test_giving_up_a_shared_tile():
+    def body(x, cells, tile):
+        T.deallocate_tmem(tile)  # here
+
+    with refused("is not in tensor memory"):
         compile_body(body)
 
 

@@ -330,3 +330,43 @@ def test_an_added_producer_is_not_counted_by_the_authors_mbarriers():
 
     check_gemm(pipelined_gemm(count_every_thread))
     assert "__launch_bounds__(384" in tileweave.compile(pipelined_gemm(count_every_thread)).get_kernel_source()
+
+
+def test_a_column_that_is_data_is_checked_as_the_kernel_runs():
+    @T.prim_func
+    def window(X: T.Tensor((256,), "int32"), Y: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            tile, loaded = T.alloc_shared((32,), "int32"), T.alloc_barrier(32)
+            T.tma_copy(X[X[0]], tile, barrier=loaded)
+            T.mbarrier_arrive(loaded)
+            T.mbarrier_wait_parity(loaded, 0)
+            T.copy(tile, Y)
+
+    kernel, x = tileweave.compile(window, -1, target="sim"), torch.arange(256, dtype=torch.int32)
+    assert kernel(x + 12).tolist() == list(range(24, 56))
+    with pytest.raises(RuntimeError, match="TMA must start at a multiple of 4 columns of `X`"):
+        kernel(x + 13)
+
+
+def with_split_group(last):
+    @T.prim_func
+    def main(Y: T.Tensor((384,), "int32")):
+        with T.Kernel(1, threads=384):
+            thread = T.get_thread_binding()
+            if thread < 32:
+                T.dec_max_nreg(40)
+            elif thread < 128:
+                T.dec_max_nreg(last)
+            else:
+                T.inc_max_nreg(232)
+            Y[thread] = thread
+
+    return tileweave.compile(main, -1, target="sim")
+
+
+def test_the_warps_of_a_group_may_give_up_registers_in_separate_branches():
+    kernel = with_split_group(40)
+    assert "setmaxnreg.inc" in kernel.get_kernel_source()
+    assert kernel().tolist() == list(range(384))
+    with pytest.raises(tileweave.CompileError, match="alike, but only threads 32..127"):
+        with_split_group(48)
