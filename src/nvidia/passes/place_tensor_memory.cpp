@@ -144,6 +144,8 @@ class Placer {
     const bool loads = tiles_.holds(copy.src.buffer);
     const Region &cells = loads ? copy.src : copy.dst, &other = loads ? copy.dst : copy.src;
     const Buffer& buffer = other.buffer;
+    const int row_axis = cells.buffer->rank() - 2;
+    if (cells.axes.size() > 1 && cells.axes.front() < row_axis) return place_each_matrix(copy, at, site);
     Block block;
     const TensorCells located = tiles_.locate(cells, at, site, block);
     if (buffer->scope == Scope::Fragment && !tiles_.holds(buffer) && !buffer->view_of && other.is_whole() &&
@@ -151,13 +153,30 @@ class Placer {
       append(block, move_cells(located, buffer, !loads, at, site, unit_));
       return block;
     }
-    if (cells.axes.size() != 2) throw CompileError(at, "`{}` must be a matrix", cells);
-    const Region staged = Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype,
-                                                            Scope::Fragment, constants_of(cells.tile_shape()), at));
+    Region staged =
+        Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype, Scope::Fragment,
+                                          ir::constants_of({cells.extents[row_axis], cells.extents.back()}), at));
+    if (cells.axes.size() == 1) staged.axes = {0};  // One column.
     if (!loads) block.emplace_back(at, ir::Copy{other, staged});
     append(block, move_cells(located, staged.buffer, !loads, at, site, unit_));
     const Stmt onward(at, ir::Copy{staged, other});
     if (loads) append(block, replace(onward, site).value_or(Block{onward}));
+    return block;
+  }
+
+  /// The copy's first axis is one of the leading ones in tensor memory.
+  Block place_each_matrix(const ir::Copy& copy, const Location& at, const Site& site) {
+    Block block;
+    for (int64_t index = 0; index < copy.src.extents[copy.src.axes.front()]->int_value; ++index) {
+      ir::Copy part = copy;
+      for (Region* side : {&part.src, &part.dst}) {
+        const int axis = side->axes.front();
+        side->origin[axis] = side->origin[axis] + index;
+        side->extents[axis] = 1;
+        side->axes.erase(side->axes.begin());
+      }
+      append(block, place_copy(part, at, site));
+    }
     return block;
   }
 

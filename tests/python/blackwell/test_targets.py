@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import tileweave
-from tileweave._base._target import resolve_target
 from gemm_cases import Gemm
+from tileweave._base._target import resolve_target
 
 CASE = Gemm(size=(256, 256, 256), tile=(128, 128, 64), threads=256, stages=4)
 

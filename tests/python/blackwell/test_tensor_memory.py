@@ -79,6 +79,22 @@ def test_plain_gemms_wait_in_nested_loops_and_take_an_operand_that_lies_over_the
     check(chain, (a, b), (a.double().view(m, 3, 64).sum(1) @ b.double() @ b.double()).half().expand(2, m, 64))
 
 
+def test_a_copy_takes_several_matrices_or_one_column(check):
+    @T.prim_func
+    def main(X: T.Tensor((3, 128, 16), "float32"), Y: T.Tensor((2, 128, 8), "float32")):
+        with T.Kernel(1, threads=128):
+            cells, held = T.alloc_tmem((3, 128, 16), "float32"), T.alloc_fragment((2, 128, 8), "float32")
+            T.copy(X, cells)
+            T.copy(cells[0, :, 3], cells[2, :, 9])
+            T.copy(cells[1:3, :, 8:16], held)
+            T.copy(held, Y)
+
+    x = torch.randn(3, 128, 16)
+    expected = x[1:, :, 8:].clone()
+    expected[1, :, 1] = x[0, :, 3]
+    check(main, (x,), expected)
+
+
 def test_slices_of_a_tile_of_32_rows(check):
     @T.prim_func
     def add(A: T.Tensor((64, 16), "float16"), X: T.Tensor((32, 192), "float32"), C: T.Tensor((32, 128), "float32")):
