@@ -70,13 +70,14 @@ void multiply(State& state, const ir::Gemm& gemm, int thread, const Factor& of_a
   });
 }
 
-Factor factors_of(State& state, const ir::Gemm::Scales& scales, const ir::Region& region, int thread) {
+Factor factors_of(State& state, const ir::Gemm::Scales& scales, const ir::Region& region, int64_t lines, int thread) {
   const int64_t first = state.integer(scales.first, thread), width = region.tile_shape().back()->int_value;
-  return [words = read_tile(state, region, thread), in_chunks = scales.in_chunks, first, width](int64_t line,
-                                                                                                int64_t k) {
+  return [words = read_tile(state, region, thread), in_chunks = scales.in_chunks, first, width, lines](int64_t line,
+                                                                                                       int64_t k) {
     if (!in_chunks && (first < 0 || (first + k) / 64 >= width))
       throw EvaluationError("k_start is outside the block scales");
-    const Bits word = words.at(in_chunks ? k / 64 * 128 + line % 32 * 4 + line / 32 : line * width + (first + k) / 64);
+    const Bits word =
+        words.at(in_chunks ? k / 64 * lines + line % 32 * (lines / 32) + line / 32 : line * width + (first + k) / 64);
     return decode_float(Scalar::Float8E4M3FN, word >> k / 16 % 4 * 8 & 0x7F);
   };
 }
@@ -97,8 +98,8 @@ void refuse_pair(bool paired) {
 
 void run(State& state, const ir::Gemm& gemm, int thread) {
   if (!gemm.is_scaled()) return multiply(state, gemm, thread);
-  multiply(state, gemm, thread, factors_of(state, gemm.scales, gemm.scales.a, thread),
-           factors_of(state, gemm.scales, gemm.scales.b, thread));
+  multiply(state, gemm, thread, factors_of(state, gemm.scales, gemm.scales.a, gemm.m(), thread),
+           factors_of(state, gemm.scales, gemm.scales.b, gemm.n(), thread));
 }
 
 void run(State& state, const ir::AsyncGemm& op, int thread) {

@@ -265,6 +265,7 @@ double product_flops_per_second(const target::Target& target, DType operand) {
   if (bits == 64) return peaks.float64_tflops * kTera;
   if (operand.is_int() && bits > 8) return peaks.float32_tflops * kTera;
   if (bits == 32) return peaks.float16_tflops / 2 * kTera;
+  if (operand.scalar == Scalar::Float4E2M1 && target.has.scaled_mma) return peaks.float16_tflops * 4 * kTera;
   const bool is_doubled = bits <= 8 && (operand.is_int() || target.has.fp8_mma);
   return peaks.float16_tflops * (is_doubled ? 2 : 1) * kTera;
 }

@@ -122,11 +122,11 @@ void verify_scale_words(const Gemm& gemm, const Region& words, int64_t lines, co
     throw CompileError(at, "the block scales need {} rows of at least {} words, and `{}` is ({})", lines, steps, words,
                        join(shape));
   }
-  if (lines > Scales::kChunkLines)
-    throw CompileError(at, "a chunk of block scales covers {} rows, and the tile has {}", Scales::kChunkLines, lines);
-  if (count < steps * Scales::kChunkLines)
-    throw CompileError(at, "the block scales need {} words, and `{}` is ({})", steps * Scales::kChunkLines, words,
-                       join(shape));
+  if (lines % Scales::kLinesOfGroup != 0)
+    throw CompileError(at, "a chunk of block scales covers a multiple of {} rows, and the tile has {}",
+                       Scales::kLinesOfGroup, lines);
+  if (count < steps * lines)
+    throw CompileError(at, "the block scales need {} words, and `{}` is ({})", steps * lines, words, join(shape));
 }
 
 void verify_scales(const Gemm& gemm, const Location& at) {
@@ -229,6 +229,7 @@ void Gemm::fields(Fields& f) {
   f.data("completion", completion);
   f.optional().region("metadata", metadata);
   f.optional().region("a_scales", scales.a);
+  if (!is_scaled()) return;  // The text of other gemms is in the keys of released tuning records.
   f.optional().region("b_scales", scales.b);
   f.optional().expr("first_scale", scales.first);
   f.data("scales_in_chunks", scales.in_chunks);

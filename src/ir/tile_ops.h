@@ -66,11 +66,11 @@ struct Gemm {
   Region metadata;
   /// If set, this is `T.mma_gemm_blockscaled`: each 16 elements of a row of A or a column of B have a factor.
   struct Scales {
-    static constexpr int kGranularity = 16, kDepthOfWord = 4 * kGranularity, kChunkLines = 128;
+    static constexpr int kGranularity = 16, kDepthOfWord = 4 * kGranularity, kLinesOfGroup = 32;
     Region a, b;  // Words of four UE4M3 factors, the first in the lowest byte.
     /// Line `r` has a row of words, in which position `k` of the tile takes word `(first + k) / 64`.
     Expr first;
-    /// Instead, it takes word `128 (k / 64) + 4 (r % 32) + r / 32` of the region's row-major order.
+    /// Instead, of `R` lines, it takes word `R (k / 64) + R / 32 (r % 32) + r / 32` of the region's row-major order.
     bool in_chunks = false;
   } scales;
 

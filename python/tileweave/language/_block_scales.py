@@ -79,8 +79,8 @@ def mma_gemm_blockscaled(
 ) -> None:
     """T.gemm of float4_e2m1fn into a float32 fragment on sm_120, with a UE4M3 factor for each 16 elements along K.
 
-    A uint32 holds four factors. Position k of row r takes word `(k_start + k) // 64` of that row of SFA or SFB, or with
-    the `sf_layout` "blockscaled_chunk_kmajor", word `128 * (k // 64) + 4 * (r % 32) + r // 32` of them all.
+    A uint32 holds four factors. Position k of row r takes word `(k_start + k) // 64` of that row of SFA or SFB. With
+    the `sf_layout` "blockscaled_chunk_kmajor" and R rows, it takes word `R * (k // 64) + R // 32 * (r % 32) + r // 32`.
     """
     if tracer().is_in_tensor_memory(operand(C).buffer):
         raise error("T.mma_gemm_blockscaled multiplies into a fragment, and C is in tensor memory")

@@ -21,6 +21,8 @@ _TORCH_NAMES = {
     "uint4": "uint8",
     "float4_e2m1fn": "float4_e2m1fn_x2",
     "float4_e2m1fnx2": "float4_e2m1fn_x2",
+    "float6_e2m3fn": "uint8",
+    "float6_e3m2fn": "uint8",
     "handle": "int64",
 }
 

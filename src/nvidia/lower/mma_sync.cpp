@@ -135,8 +135,7 @@ Block lower_mma_sync(const nvidia::TensorGemm& op, const Location& at, const Sit
   const auto instruction = [&](const Expr& m, const Expr& n, const Expr& k) {
     std::vector args{address_of(result, {(m * b.tiles() + n) * 4}), a.registers(m, k), b.registers(n, k)};
     if (gemm.is_scaled())
-      return Block{
-          multiply_with_scales(gemm.scales, std::move(args), a.first_line_of(m), b.first_line_of(n), k, at, site)};
+      return Block{multiply_with_scales(gemm, std::move(args), a.first_line_of(m), b.first_line_of(n), k, at, site)};
     if (gemm.is_sparse()) args.push_back(load(context.registers_of(gemm.metadata.buffer), {m * k_steps + k}));
     return Block{multiply(op, std::move(args), at)};
   };

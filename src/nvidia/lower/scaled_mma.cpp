@@ -17,22 +17,23 @@ constexpr const char* kMultiply =
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(a_factors), "r"(b_factors));
 })";
 
-Expr word_of(const Scales& scales, const Region& words, const Expr& line, const Expr& k) {
-  const std::vector<Expr> place = scales.in_chunks
-                                      ? layout::row_major_indices(constants_of(words.tile_shape()),
-                                                                  k * Scales::kChunkLines + line % 32 * 4 + line / 32)
-                                      : std::vector{line, scales.first / Scales::kDepthOfWord + k};
+Expr word_of(const Scales& scales, const Region& words, int64_t lines, const Expr& line, const Expr& k) {
+  constexpr int kGroup = Scales::kLinesOfGroup;
+  const std::vector<Expr> place =
+      scales.in_chunks ? layout::row_major_indices(constants_of(words.tile_shape()),
+                                                   k * lines + line % kGroup * (lines / kGroup) + line / kGroup)
+                       : std::vector{line, scales.first / Scales::kDepthOfWord + k};
   return reinterpret(kUInt32, load(words.buffer, words.indices(place)));
 }
 
 }  // namespace
 
-Stmt multiply_with_scales(const Scales& scales, std::vector<Expr> registers, const Expr& row, const Expr& column,
+Stmt multiply_with_scales(const ir::Gemm& gemm, std::vector<Expr> registers, const Expr& row, const Expr& column,
                           const Expr& k, const Location& at, const Site& site) {
   // Of each four lanes, the first two give the words of two rows, and the first that of a column. The rest go unread.
   const Expr lane = Expr(site.thread) % layout::kWarpSize;
-  registers.push_back(word_of(scales, scales.a, row + lane / 4 + lane % 2 * 8, k));
-  registers.push_back(word_of(scales, scales.b, column + lane / 4, k));
+  registers.push_back(word_of(gemm.scales, gemm.scales.a, gemm.m(), row + lane / 4 + lane % 2 * 8, k));
+  registers.push_back(word_of(gemm.scales, gemm.scales.b, gemm.n(), column + lane / 4, k));
   return invoke(at, "mma_m16n8k64_scaled", kMultiply, std::move(registers));
 }
 

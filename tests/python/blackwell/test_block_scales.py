@@ -27,7 +27,7 @@ def into_fragment(m, n, k, threads, layout=None, transposed=False, in_registers=
         return (depth, line) if transposed else (line, depth)
 
     def words(lines):
-        return (256, k // 64) if layout == CHUNKS else (lines, 2 * k // 64)
+        return (2 * lines, k // 64) if layout == CHUNKS else (lines, 2 * k // 64)
 
     @T.prim_func
     def main(
@@ -46,7 +46,8 @@ def into_fragment(m, n, k, threads, layout=None, transposed=False, in_registers=
             for step in T.Pipelined(2, num_stages=2):
                 T.copy(A[ordered(0, step * k)], a)
                 T.copy(B[ordered(0, step * k)], b)
-                factors = [each[step * 128 : step * 128 + 128, :] if layout == CHUNKS else each for each in (sa, sb)]
+                chunks = sa[step * m : step * m + m, :], sb[step * n : step * n + n, :]
+                factors = chunks if layout == CHUNKS else (sa, sb)
                 options = {"k_start": step * k, "sf_layout": layout, **NVFP4}
                 T.mma_gemm_blockscaled(a, b, total, *factors, transposed, not transposed, policy, step == 0, **options)
             T.copy(total, C)
@@ -60,7 +61,7 @@ def nvfp4(lines, k, layout, transposed):
     factors = torch.tensor([0, 0.5, 1, 1.25, 3])[torch.randint(5, (lines, 2 * k // 16))]
     words = factors.to(torch.float8_e4m3fn).view(torch.int32)
     if layout == CHUNKS:
-        words = torch.nn.functional.pad(words, (0, 0, 0, 128 - lines)).view(4, 32, -1).permute(2, 1, 0).reshape(256, -1)
+        words = words.view(lines // 32, 32, -1).permute(2, 1, 0).reshape(2 * lines, -1)
     return codes, words.view(torch.uint32), (values.T if transposed else values) * factors.repeat_interleave(16, 1)
 
 
@@ -133,7 +134,7 @@ def test_a_gemm_into_tensor_memory_is_awaited(check, blocks):
 
 
 def test_the_text_form_loses_nothing():
-    check_round_trips(into_fragment(16, 8, 64, 32, CHUNKS), target="sim -arch=sm_120")
+    check_round_trips(into_fragment(32, 32, 64, 32, CHUNKS), target="sim -arch=sm_120")
     check_round_trips(into_tensor_memory(2), target="sim -arch=sm_100")
 
 
@@ -174,8 +175,8 @@ def launch_one(arch="sm_120", size=(32, 32, 64), dtype=FP4, words=(32, 2), word=
         ({"k_start": 32}, "k_start must be a multiple of 64 from 0 to 64"),
         ({"sf_b_granularity_k": 32}, "covers 16 elements, not 32"),
         ({"sf_layout": "columns"}, "sf_layout must be one of"),
-        ({"sf_layout": CHUNKS}, "need 128 words"),
-        ({"sf_layout": CHUNKS, "size": (256, 32, 64)}, "covers 128 rows, and the tile has 256"),
+        ({"sf_layout": CHUNKS, "words": (8, 2)}, "need 32 words"),
+        ({"sf_layout": CHUNKS, "size": (48, 32, 64)}, "a multiple of 32 rows, and the tile has 48"),
         ({"use_2cta": True}, "a pair of blocks multiplies into tensor memory"),
     ],
 )
