@@ -145,7 +145,8 @@ class Placer {
     const Region &cells = loads ? copy.src : copy.dst, &other = loads ? copy.dst : copy.src;
     const Buffer& buffer = other.buffer;
     const int row_axis = cells.buffer->rank() - 2;
-    if (cells.axes.size() > 1 && cells.axes.front() < row_axis) return place_each_matrix(copy, at, site);
+    if (cells.axes.size() > 1 && cells.axes.front() < row_axis)
+      return place_each_matrix(copy, cells.extents[cells.axes.front()]->int_value, at, site);
     Block block;
     const TensorCells located = tiles_.locate(cells, at, site, block);
     if (buffer->scope == Scope::Fragment && !tiles_.holds(buffer) && !buffer->view_of && other.is_whole() &&
@@ -165,9 +166,9 @@ class Placer {
   }
 
   /// The copy's first axis is one of the leading ones in tensor memory.
-  Block place_each_matrix(const ir::Copy& copy, const Location& at, const Site& site) {
+  Block place_each_matrix(const ir::Copy& copy, int64_t count, const Location& at, const Site& site) {
     Block block;
-    for (int64_t index = 0; index < copy.src.extents[copy.src.axes.front()]->int_value; ++index) {
+    for (int64_t index = 0; index < count; ++index) {
       ir::Copy part = copy;
       for (Region* side : {&part.src, &part.dst}) {
         const int axis = side->axes.front();
