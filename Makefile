@@ -5,6 +5,7 @@
 #   make lint     check formatting, lint, types and the layers of the Python package
 #   make sanitize   run the C++ and simulator tests under ASan with UBSan, and under TSan
 #   make format   reformat the sources
+#   make check-blackwell   on a Blackwell card, check the results of kernels and then time the examples
 #   make check-install PYTHONS="python3.10 python3.15"   install the last commit in every way, and use it; slow
 
 PYTHON ?= python3
@@ -27,7 +28,7 @@ CXX_FILES := $(shell find include src python/bindings tests/cpp examples/cpp -na
 CONFIGURE := $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DTILEWEAVE_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 
-.PHONY: check-install build demo test sanitize lint format clean
+.PHONY: check-blackwell check-install build demo test sanitize lint format clean
 .NOTPARALLEL:
 
 build: $(VENV)/.test
@@ -59,6 +60,10 @@ lint: build $(VENV)/.lint
 format: $(VENV)/.lint
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(CXX_FILES)
+
+check-blackwell: build
+	$(BIN)/python -m pytest -q -n $(JOBS) --maxprocesses 8 --target=cuda $(addprefix tests/python/,blackwell kernels generated)
+	$(BIN)/python benchmarks/kernels.py --json $(BUILD)/blackwell.json
 
 check-install:
 	$(PYTHON) tools/check_install.py $(PYTHONS) --extra $(CUDA) $(INSTALL_FLAGS)

@@ -1,4 +1,4 @@
-"""Times the examples on this machine's H100 against cuBLAS, cuDNN and torch, and against Triton and TileLang if they
+"""Times the examples on this machine's GPU against cuBLAS, cuDNN and torch, and against Triton and TileLang if they
 are installed.
 
     python benchmarks/kernels.py [--json results.json] [--without TileLang] [--budget N] [row ...]
@@ -24,6 +24,7 @@ from harness.results import COMPILERS, TILELANG, TILEWEAVE, TRITON
 from workloads import workloads
 
 HANG_SECONDS = 12
+HOPPER = 90
 
 
 def positive(text):
@@ -43,6 +44,7 @@ def parse_options():
     add("--samples", type=positive, default=21)
     add("--jobs", type=positive, default=max(len(os.sched_getaffinity(0)) - 1, 1), help="compiles at a time")
     add("--compile-only", action="store_true", help="run nothing, and so need no GPU")
+    add("--capability", type=positive, default=max(capability_of_gpu(), HOPPER), help="such as 100 for sm_100")
     options = parser.parse_args()
 
     everything = workloads()
@@ -55,19 +57,20 @@ def parse_options():
     if "libraries" in options.without:
         for workload in options.workloads:
             workload.libraries = {}
-    if not (options.list or options.compile_only or has_hopper()):
-        parser.error("timing needs a Hopper GPU; --compile-only needs none")
+    if not (options.list or options.compile_only or options.capability == capability_of_gpu() >= HOPPER):
+        parser.error(f"timing needs a GPU of sm_{max(options.capability, HOPPER)}; --compile-only needs none")
     return options
 
 
-def has_hopper():
-    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+def capability_of_gpu():
+    major, minor = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
+    return 10 * major + minor
 
 
 def header_of(options):
     versions = {"CUDA": torch.version.cuda, "cuDNN": torch.backends.cudnn.version(), "torch": torch.__version__}
     versions |= {name: importlib.metadata.version(name) for name in options.compilers if name != TILEWEAVE}
-    machine = {"gpu": torch.cuda.get_device_name() if has_hopper() else None, "versions": versions}
+    machine = {"gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None, "versions": versions}
     return {"machine": machine, "budget": options.budget, "samples": options.samples}
 
 
@@ -84,7 +87,7 @@ def row_of(workload, records):
 def measure(options, folder, judge):
     """Yields the rows. Later ones compile while earlier ones are timed."""
     plan = [(each, candidates_of(each, options.compilers, options.budget)) for each in options.workloads]
-    builds = Builds(options.compilers, folder, options.jobs)
+    builds = Builds(options.compilers, options.capability, folder, options.jobs)
     try:
         futures = {
             (workload.name, candidate): builds.start(workload.name, candidate)
@@ -119,7 +122,7 @@ def main():
         print(*(workload.name for workload in options.workloads), sep="\n")
         return
     with tempfile.TemporaryDirectory() as folder:
-        use_empty_caches(folder)
+        use_empty_caches(folder, options.capability)
         if options.compile_only:
             record(options, measure(options, folder, lambda *_: {}))
             return

@@ -10,10 +10,11 @@ import torch
 import tileweave
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+WITH_THEIR_OWN_TARGET = {"demo", "gemm_mxfp8", "gemm_nvfp4"}
 SCRIPTS = sorted(
     str(path.relative_to(EXAMPLES).with_suffix(""))
     for path in EXAMPLES.rglob("*.py")
-    if "def main(" in path.read_text() and path.stem != "demo"
+    if "def main(" in path.read_text() and path.stem not in WITH_THEIR_OWN_TARGET
 )
 
 pytestmark = pytest.mark.filterwarnings("error:possible race")

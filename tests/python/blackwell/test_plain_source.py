@@ -80,7 +80,10 @@ def test_a_large_gemm_gets_the_whole_schedule():
         ({}, True),
         ({"transpose_a": True, "transpose_b": True, "size": (504, 600, 200)}, True),
         ({"tile": (256, 128, 64), "size": (1000, 300, 200), "transpose_b": True}, True),
-        ({"tile": (128, 160, 128), "size": (512, 480, 256), "stages": 5, "a": "float8_e4m3fn", "transpose_b": True}, True),
+        (
+            {"tile": (128, 160, 128), "size": (512, 480, 256), "stages": 5, "a": "float8_e4m3fn", "transpose_b": True},
+            True,
+        ),
         ({"size": (384, 512, 128)}, False),  # Only blocks that differ in B come in even numbers.
         ({"size": (256, 256, 128), "dynamic": True}, False),
         ({"size": (256, 128, 128), "tile": (128, 64, 64)}, False),

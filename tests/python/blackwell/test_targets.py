@@ -18,7 +18,11 @@ def test_a_gemm_assembles_with_a_producer(arch):
     assert f"'{arch if arch[-1] in 'af' else arch + 'a'}'" in kernel._compiler_log
     assert " 0 bytes spill stores" in kernel._compiler_log
     source = kernel.get_kernel_source()
-    assert "shared::cta.global.mbarrier" in source and "shared::cluster" not in source
+    assert "cp.async.bulk.tensor" in source
+    if arch.startswith("sm_12"):  # There, ptxas would turn a load to `shared::cluster` into a call to the driver.
+        assert "shared::cta.global.mbarrier" in source and "shared::cluster" not in source
+    else:
+        assert "tcgen05.mma" in source
 
 
 @pytest.mark.parametrize("arch", ["sm_100", "sm_120"])
