@@ -1,5 +1,6 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -164,6 +165,7 @@ void bind_control(nb::class_<Builder>& builder) {
       .def("set_min_blocks_per_sm", &set_min_blocks_per_sm)
       .def("set_safe_value", &set_safe_value)
       .def("set_safe_value_since", &set_safe_value_since)
+      .def("name_since", &Builder::name_since)
       .def("position", &Builder::position)
       .def("set_l2_hit_ratio", &set_l2_hit_ratio)
       .def("set_memory_layout", &set_memory_layout)

@@ -74,6 +74,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
 
 constexpr auto kOrdering = std::to_array<Pass>({
     {"drop-idle-channel-ops", passes::drop_idle_channel_ops},
+    {"branch-by-warp", nvidia::branch_by_warp},
     {"split-branches", passes::split_branches},
     {"place-barriers", passes::place_barriers},
     {"emulate-barriers", nvidia::emulate_barriers},

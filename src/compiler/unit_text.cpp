@@ -30,8 +30,8 @@ using analysis::CompilationUnit;
 
 /// Those that are not in src/ir.
 ir::StatementKinds later_kinds() {
-  return ir::statement_kinds<layout::ThreadScope, layout::RequireUniform, layout::DistributedLoop, passes::Fold,
-                             nvidia::TensorGemm, nvidia::WgmmaWait, nvidia::ChannelLoad, nvidia::TmaStore,
+  return ir::statement_kinds<layout::ThreadScope, layout::RequireUniform, layout::EachWarp, layout::DistributedLoop,
+                             passes::Fold, nvidia::TensorGemm, nvidia::WgmmaWait, nvidia::ChannelLoad, nvidia::TmaStore,
                              nvidia::TmaStoreWait, nvidia::ProxyFence, nvidia::GlobalProxyFence, nvidia::BoxedTmaCopy,
                              nvidia::CellStore, nvidia::CellGemm, nvidia::CellWait, nvidia::CellLoad>();
 }

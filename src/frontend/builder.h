@@ -8,6 +8,7 @@
 #include "frontend/linear.h"
 #include "frontend/scale_rules.h"
 #include "frontend/write_clock.h"
+#include "frontend/written_schedule.h"
 #include "ir/control.h"
 #include "ir/function.h"
 
@@ -103,9 +104,8 @@ class Builder {
   void begin_shapeless_kernel();
   /// Gives `extent` to an axis of the block, or else of the grid, if the open kernel has left that axis out.
   void offer_extent(bool of_threads, int axis, const Expr& extent);
-  /// The open kernel has a written schedule, which deals its statements out to warps. It runs as if it had none, so it
-  /// is refused if it could tell the difference.
-  void ignore_schedule();
+  /// The open kernel has a written schedule.
+  void ignore_schedule(WrittenSchedule::Roles roles);
   /// Outside a kernel, decides whether the kernels inside are launched.
   void begin_if(const Expr& condition);
   void begin_else();
@@ -122,6 +122,8 @@ class Builder {
   std::optional<size_t> position() const;
   /// Makes the statements of the innermost scope, from `first` on, use `to` wherever they use `from`.
   void replace_since(size_t first, const Buffer& from, const Buffer& to);
+  /// Names those statements for a written schedule.
+  void name_since(size_t first, const std::string& name);
   void end();
   int depth() const { return static_cast<int>(scopes_.size()); }
   void end_to(int depth);
@@ -221,7 +223,7 @@ class Builder {
   std::map<Var, Expr> kernel_values_;
   bool may_have_returned_ = false;
   bool is_shapeless_ = false;
-  Location ignored_schedule_;
+  WrittenSchedule written_schedule_;
   int64_t statements_ = 0;
 };
 

@@ -71,28 +71,6 @@ Block conditional(const Location& at, const Expr& condition, Block then, Block o
   return {Stmt(at, If{condition, std::move(then), std::move(otherwise)})};
 }
 
-/// Refuses whatever would do something else if other threads, or another number of them, ran it.
-void check_ignores_threads(const Kernel& kernel, const Block& block, bool in_parallel, const Location& schedule) {
-  const auto is_thread_index = [&](const Var& var) { return std::ranges::count(kernel.thread_index, var) > 0; };
-  for (const Stmt& stmt : block) {
-    const Stmt own = without_blocks(stmt);
-    const Effects effects = effects_of(own);
-    const bool is_per_thread = !in_parallel && !stmt.is_collective();
-    const auto* store = stmt.as<Store>();
-    const bool updates =
-        stmt.is<Atomic>() || (store != nullptr && store->buffer->scope != Scope::Local && effects.reads(store->buffer));
-    const bool talks =
-        stmt.is<WarpExchange>() || stmt.is<ExternCall>() || (effects.synchronizes && !stmt.is<LaunchDependency>());
-    if (mentions({own}, is_thread_index) || talks || (is_per_thread && updates)) {
-      throw CompileError(stmt.location(),
-                         "this depends on which threads run it, but the kernel's written schedule is not followed")
-          .note(schedule, "the compiler makes its own schedule in place of this one")
-          .help("use tile operations and T.Parallel, or give warps their roles with T.ws");
-    }
-    for_each_block(stmt, [&](const Block& nested) { check_ignores_threads(kernel, nested, !is_per_thread, schedule); });
-  }
-}
-
 }  // namespace
 
 Builder::OpenScope& Builder::open(OpenScope::Kind kind, std::function<Block(const Location&, Block)> close) {
@@ -199,15 +177,21 @@ void Builder::offer_extent(bool of_threads, int axis, const Expr& extent) {
   }
 }
 
-void Builder::ignore_schedule() {
+void Builder::ignore_schedule(WrittenSchedule::Roles roles) {
   current_kernel("T.annotate_ws_schedule");
-  ignored_schedule_ = at_;
+  written_schedule_.at = at_;
+  written_schedule_.roles = std::move(roles);
+}
+
+void Builder::name_since(size_t first, const std::string& name) {
+  const Block& body = scopes_.back().body;
+  for (size_t i = first; i < body.size(); ++i) written_schedule_.names.emplace_back(body[i], name);
 }
 
 Block Builder::close_kernel(Block body) {
   kernel_->body = std::move(body);
   verify_reducers(kernel_->body);
-  if (ignored_schedule_) check_ignores_threads(*kernel_, kernel_->body, false, std::exchange(ignored_schedule_, {}));
+  std::exchange(written_schedule_, {}).check(*kernel_);
   const auto does_nothing = [](const Stmt& stmt) { return stmt.is<Let>() || stmt.is<Assume>() || is_annotation(stmt); };
   if (kernel_ranks_ == 0 || !has_launched_ || !std::ranges::all_of(kernel_->body, does_nothing))
     function_.kernels.push_back(std::move(*kernel_));

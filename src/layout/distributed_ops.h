@@ -32,6 +32,15 @@ struct RequireUniform {
   }
 };
 
+/// Each warp runs `body` at its own pace, and may take other branches than the rest. None needs what another does.
+struct EachWarp {
+  static constexpr std::string_view kName = "each_warp";
+  static constexpr bool kCollective = true;
+  ir::Block body;
+
+  void fields(ir::Fields& f) { f.block("body", body); }
+};
+
 /// Each thread runs `body` once for every element of `layout` that it holds, replicas included.
 /// Every fragment that `body` indexes has that element in the same thread.
 struct DistributedLoop {

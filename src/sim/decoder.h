@@ -26,6 +26,7 @@ class Decoder {
   Instruction instruction;
 
   std::string_view opcode() const { return opcode_; }
+  uint64_t unused_bytes() const { return statement_.unused_bytes; }
   Program& program();
   [[noreturn]] void unsupported() const;
   [[noreturn]] void fail(const std::string& message) const;

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -117,7 +117,23 @@ def annotate_ws_schedule(schedule: WSSchedule) -> None:
     """The kernel runs as it is written, without the schedule. It is refused if it could tell the difference."""
     if not isinstance(schedule, WSSchedule):
         raise error(f"expected a T.WSSchedule, but got {describe(schedule)}")
-    builder().ignore_schedule()
+    builder().ignore_schedule(_threads_of_operations(schedule))
+
+
+def _threads_of_operations(schedule: WSSchedule) -> dict[str, tuple[int, int]]:
+    """The first thread and the count of threads, for each name that only one role runs."""
+    runners: dict[str, set[str]] = {}
+    for scope in schedule.scopes:
+        for runner, steps in scope.bodies.items():
+            for step in steps:
+                if isinstance(step, str | WSOpRef):
+                    runners.setdefault(step if isinstance(step, str) else step.id, set()).add(runner)
+    return {
+        name: (32 * role.warps_lo, 32 * (role.warps_hi - role.warps_lo))
+        for role in schedule.roles
+        for name in runners
+        if runners[name] == {role.name}
+    }
 
 
 def annotate_ws_pipeline_depth(depth_map: Mapping[Buffer, int]) -> None:
@@ -127,6 +143,10 @@ def annotate_ws_pipeline_depth(depth_map: Mapping[Buffer, int]) -> None:
         static_int(depth, "a depth")
 
 
-def ws_op(op_id: str) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def ws_op(op_id: str) -> Iterator[None]:
     """Names the statements of a `with` block for a schedule."""
-    return contextlib.nullcontext()
+    first = builder().position()
+    yield
+    if first is not None:
+        builder().name_since(first, op_id)

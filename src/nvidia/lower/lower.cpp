@@ -138,6 +138,7 @@ class KernelLowering {
         const Block nest = lower_loop(*loop, at, site, asynchronous, context_);
         return contains(loop->body, needs_lowering) ? expand(nest, site, asynchronous) : nest;
       }
+      if (const auto* warps = stmt.as<layout::EachWarp>()) return expand(warps->body, site, asynchronous);
       if (const auto* copies = stmt.as<ir::AsyncCopies>()) return expand(copies->body, site, true);
       if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) {
         return gemm->tiling.is_wgmma() ? lower_wgmma(*gemm, at, site, context_)

@@ -75,6 +75,9 @@ void budget_registers(CompilationUnit& unit, const Setup& setup);
 /// Applies the author's requests and hints for registers, none of which may wait for ever.
 void grant_registers(CompilationUnit& unit, const Setup& setup);
 
+/// Lets the warps of a warpgroup disagree on a branch in which each only updates its own lanes of tensor memory.
+void branch_by_warp(CompilationUnit& unit, const Setup& setup);
+
 /// Gives an mbarrier to each thread range that needs barriers and that the hardware's, which count warps, cannot serve.
 void emulate_barriers(CompilationUnit& unit, const Setup& setup);
 

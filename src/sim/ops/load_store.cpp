@@ -58,6 +58,34 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+/// NVRTC widens neighbouring loads to a vector, and marks the bytes that it adds in `mode`. Those may be out of bounds,
+/// uninitialised or another thread's.
+template <class Element>
+void load_used_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const int bytes = static_cast<int>(sizeof(Element) * instruction.outputs.size());
+  AccessRecorder recorder(warp, lanes, false, instruction.scope);
+  for (const int lane : LanesOf{lanes}) {
+    const uint64_t address = warp.address(instruction.inputs[0], lane);
+    if (address % bytes != 0) locate(warp, lane, {instruction.space, address, 1, static_cast<uint64_t>(bytes), false});
+    std::array<uint8_t, kMaxAccessBytes> value{}, second{};
+    for (int first = 0, end = 0; first < bytes; first = end + 1) {
+      const uint64_t unused = uint64_t{instruction.mode} >> first;
+      end = std::min(first + std::countr_zero(unused), bytes);
+      if (end == first) continue;
+      const uint64_t size = end - first;
+      const Place place = locate(warp, lane, {instruction.space, address + first, size, 1, false});
+      recorder.touch(place, size, lane);
+      note_if_uninitialized(warp, {place, lane, 1, size}, size);
+      std::memcpy(&value[first], place.data, size);
+      std::memcpy(&second[first], place.second_data != nullptr ? place.second_data : place.data, size);
+      if (instruction.steers) note_read(warp, lanes, place, std::min(size, sizeof(Element)), false);
+    }
+    const Run own{.place = {}, .lane = lane, .lanes = 1, .step = 0};
+    unpack<Element>(warp.registers, instruction, own, value.data());
+    if (warp.second_run) unpack<Element>(warp.second_run->registers.data(), instruction, own, second.data());
+  }
+}
+
 /// What the lanes of a run store, as it will lie in memory.
 using RunBytes = std::array<uint8_t, kMaxAccessBytes * kWarpSize>;
 
@@ -140,8 +168,11 @@ void decode_access(Decoder& decoder, bool is_store) {
     type.kind = Type::Kind::Bits;
   }
   if (has_policy) decoder.next();
-  instruction.run =
-      by_element(type, [&]<class T>(T) -> Handler { return is_store ? store<std::make_unsigned_t<T>> : load<T>; });
+  if (!is_store && instruction.scope == Scope::None) instruction.mode = static_cast<uint32_t>(decoder.unused_bytes());
+  instruction.run = by_element(type, [&]<class T>(T) -> Handler {
+    if (is_store) return store<std::make_unsigned_t<T>>;
+    return instruction.mode != 0 ? load_used_bytes<T> : load<T>;
+  });
   if (instruction.scope != Scope::None && instruction.space <= Space::Global)
     decoder.program().blocks_communicate = true;
 }

@@ -266,20 +266,31 @@ class Parser {
     return statement;
   }
 
+  /// The bytes that a pragma says the next load has no use for.
+  uint64_t pragma() {
+    constexpr std::string_view kMask = "used_bytes_mask ";
+    const std::string_view text = in_.peek().text;
+    skip_through(";");
+    if (!text.starts_with(kMask)) return 0;
+    const std::string_view mask = text.substr(kMask.size());
+    return ~(mask.starts_with("0x") ? digits(mask.substr(2), 16) : digits(mask, 10));
+  }
+
   Statement block(int depth) {
     if (depth > kMaxNesting) in_.fail("blocks are nested too deeply");
     Statement result{.kind = Statement::Kind::Block};
+    uint64_t unused_bytes = 0;
     while (!in_.accept("}")) {
       if (in_.accept("{")) {
         result.body.push_back(block(depth + 1));
       } else if (in_.accept(".loc")) {
         source_line();
       } else if (in_.accept(".pragma")) {
-        skip_through(";");
+        unused_bytes = pragma();
       } else if (at_directive()) {
         declaration(result.variables, false);
       } else if (!in_.accept(";")) {
-        result.body.push_back(instruction_or_label());
+        result.body.emplace_back(instruction_or_label()).unused_bytes = std::exchange(unused_bytes, 0);
       }
     }
     return result;

@@ -58,6 +58,7 @@ struct Statement {
   std::vector<Argument> arguments;
   std::vector<Variable> variables;  // Of a block.
   std::vector<Statement> body;      // Of a block.
+  uint64_t unused_bytes = 0;        // Of a load: a bit for each byte that it reads only to fill a vector.
   int ptx_line = 0;
   int source_line = -1;  // Index into `Module::lines`.
 };

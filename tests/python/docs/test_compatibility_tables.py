@@ -253,6 +253,27 @@ def test_a_written_schedule_leaves_the_code_as_it_is():
     assert product(write_schedule) == product()
 
 
+def vote_under_schedule(roles, divisor=128):
+    @T.prim_func
+    def main(out: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=128):
+            steps = {role.name: [T.WSOpRef("vote")] for role in roles}
+            T.annotate_ws_schedule(T.WSSchedule(8, roles, [], [T.WSScope(T.WSScope.ROOT, steps)]))
+            with T.ws_op("vote"):
+                T.atomic_add(out[0], T.any_sync(T.get_thread_binding() % divisor == 40) * 1)
+
+    return main
+
+
+def test_a_role_as_wide_as_the_kernel_may_vote_and_read_its_place_in_the_role():
+    first, second = T.WSRole("first", warps_lo=0, warps_hi=4), T.WSRole("second", warps_lo=4, warps_hi=8)
+    for function in (vote_under_schedule([second]), vote_under_schedule([first], 256)):
+        assert_equal(run(function, ints(1, value=0)), [32])
+    for case in (([second], 256), ([first, second],), ([T.WSRole("narrow", warps_lo=0, warps_hi=2)],)):
+        with pytest.raises(tileweave.CompileError, match="schedule"):
+            vote_under_schedule(*case)
+
+
 @row("`T.annotate_ws_schedule` in a kernel that could tell which thread runs a statement")
 def test_a_written_schedule_is_refused_where_threads_are_observed():
     with pytest.raises(tileweave.CompileError, match="schedule"):

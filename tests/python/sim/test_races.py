@@ -478,3 +478,22 @@ def test_lanes_of_one_warp_may_share_a_lock():
     assert_clean(re.sub("[«»]", "", body))
     with pytest.warns(RuntimeWarning, match="possible race within a warp"):
         launch(kernel(re.sub("«.*?»", "", body)), 0)
+
+
+def widened_load(mask):
+    """Thread 0 loads a vector whose third word thread 32 writes meanwhile."""
+    return f"""
+        if (t == 0) tile[0] = 1, tile[1] = 2, tile[3] = 4;
+        __syncthreads();
+        if (t == 32) tile[2] = 3;
+        if (t == 0) {{
+          u32 x, y, z, w;
+          asm volatile(".pragma \\"used_bytes_mask {mask}\\"; ld.shared.v4.b32 {{%0, %1, %2, %3}}, [%4];"
+                       : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"(shared_address(tile)) : "memory");
+          if (x + 10 * y + 100 * w != 421) __trap();
+        }}"""
+
+
+def test_a_load_races_only_on_the_bytes_that_it_uses():
+    assert_clean(widened_load("0xf0ff"), block=64)
+    assert all("race" in report for report in reports(widened_load(0xF1FF), block=64))
