@@ -23,9 +23,6 @@ constexpr const char* kStore = R"(TW_INLINE void {}(const void* values, unsigned
   asm volatile("tcgen05.st.sync.aligned.16x128b.x{}.b32 [%{}], {{{}}};" :: {}, "r"(address) : "memory");
 }})";
 
-/// Sums that are added pass through registers of their own, so no more than this many move at once.
-constexpr int64_t kMostWords = 32;
-
 Expr team_of(const GemmTiling& tiling, const Context& context) {
   return (Expr(context.warp) - tiling.threads.begin / layout::kWarpSize) / 4;
 }
@@ -43,7 +40,8 @@ Block in_pieces(const GemmTiling& tiling, const Expr& first, int64_t row_cells, 
     const Expr lane = Expr(context.warp) % 4 * layout::kWarpSize + band % bands_of_step * 16;
     const Expr start = first + lane * kLane + band / bands_of_step * row_cells;
     for (int64_t word = 0, count = 0; word < words; word += count) {
-      count = std::min(kMostWords, static_cast<int64_t>(std::bit_floor<uint64_t>(words - word)));
+      count =
+          std::min<int64_t>(most_cells_moved(context), static_cast<int64_t>(std::bit_floor<uint64_t>(words - word)));
       append(block, move(own * words + word, count, start + 2 * word));
     }
   }

@@ -61,14 +61,13 @@ Block by_first_thread(Block body, const Location& at, const Site& site) {
   return {{at, ir::If{equals(site.thread, site.threads.begin), std::move(body)}}};
 }
 
-Block lower_move(const ir::TensorMemoryMove& op, const Location& at) {
-  constexpr int kMostCells = 32;
+Block lower_move(const ir::TensorMemoryMove& op, const Location& at, const Context& context) {
   const int per_cell = 32 / op.values->dtype.bits(), width = op.packs ? 2 : 1;
   const char* packing = !op.packs ? "" : op.stores ? ".unpack::16b" : ".pack::16b";
   Block block{tensor_fence(at, true)};
   for (int tile = 0; tile < op.tiles; ++tile) {
     for (int cell = 0, count = 0; cell < op.cells; cell += count) {
-      count = std::min(kMostCells, static_cast<int>(std::bit_floor<unsigned>(op.cells - cell)));
+      count = std::min(most_cells_moved(context), static_cast<int>(std::bit_floor<unsigned>(op.cells - cell)));
       const std::string shape = format("{}.x{}{}", op.halves ? "16x32bx2" : "32x32b", count, packing);
       const std::string gap = op.halves ? format(", {}", op.cells * width) : "";
       const std::string name = format("{}_{}_{}{}", op.stores ? "store" : "load", op.packs ? "pairs" : "cells", count,
@@ -211,12 +210,20 @@ std::optional<Block> lower_tensor_memory_op(const Stmt& stmt, const Site& site, 
   const Location& at = stmt.location();
   if (const auto* op = stmt.as<ir::TensorMemoryAllocation>())
     return Block{{at, ir::If{equals(context.warp, 0), allocate_or_free(*op, at)}}};
-  if (const auto* op = stmt.as<ir::TensorMemoryMove>()) return lower_move(*op, at);
+  if (const auto* op = stmt.as<ir::TensorMemoryMove>()) return lower_move(*op, at, context);
   if (const auto* op = stmt.as<ir::TensorMemoryGemm>()) return by_first_thread(issue_gemm(*op, at, context), at, site);
   if (const auto* op = stmt.as<ir::FactorCopy>()) return lower_factor_copy(*op, at, site);
   if (const auto* op = stmt.as<ir::GemmCommit>()) return lower_commit(*op, at, site, context);
   if (const auto* op = stmt.as<ir::TensorMemoryFence>()) return Block{tensor_fence(at, op->after)};
   return std::nullopt;
+}
+
+int most_cells_moved(const Context& context) {
+  // More would crowd out the sums that they are added to. And ptxas refuses a move that leaves too few of the
+  // registers that a thread is launched with.
+  constexpr int kMost = 32, kBesideTheCells = 24;
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(context.unit.registers.at_launch - kBesideTheCells, 4, kMost)));
 }
 
 bool is_common_to_pair(const Buffer& barriers, const ir::Kernel& kernel) {

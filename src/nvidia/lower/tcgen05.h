@@ -28,4 +28,7 @@ std::optional<Block> lower_row_copy(const Stmt& stmt, Context& context);
 /// Whether the TMA loads of a pair complete on the first block's copy of `barriers`.
 bool is_common_to_pair(const Buffer& barriers, const ir::Kernel& kernel);
 
+/// The registers that one load or store of tensor memory may take.
+int most_cells_moved(const Context& context);
+
 }  // namespace tileweave::lower

@@ -227,3 +227,20 @@ def test_what_tensor_memory_cannot_take_uses_mma_sync(options, reason, target_fo
 def test_the_switch_for_wgmma_turns_it_off(compile_it):
     kernel = compile_it(Gemm().function(), pass_configs={"tl.disable_wgmma": True})
     assert [name for name in instructions(kernel) if name.startswith("tcgen05")] == [] and uses(kernel, "mma.sync")
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_tmem])
+def test_threads_with_few_registers_move_fewer_cells_at_once(allocate, compile_it, device):
+    @T.prim_func
+    def main(A: T.Tensor((256, 64), "float16"), C: T.Tensor((256, 64), "float32")):
+        with T.Kernel(1, threads=512):
+            T.annotate_min_blocks_per_sm(4)
+            a, c = T.alloc_shared((256, 64), "float16"), allocate((256, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a[:64, :], c, transpose_B=True, clear_accum=True)
+            T.copy(c, C)
+
+    assembled = tileweave.compile(main, -1, target="cuda -arch=sm_100")
+    assert uses(assembled, "tcgen05.ld") and assembled.explain().to_dict()["kernels"][0]["registers"] <= 32
+    a = whole_numbers(256, 64, device=device)
+    check(compile_it(main), (a,), a.double() @ a[:64].double().T)

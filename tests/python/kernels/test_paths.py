@@ -101,7 +101,7 @@ def test_two_stores_to_one_tensor_are_both_vectors_and_keep_their_order(target, 
     x = torch.randn(32, 128, device=device)
     kernel = tileweave.compile(halves, -1, target=target)
     assert_same(kernel(x), x.roll(64, 1))
-    assert all(".v4." in name for name in global_accesses(kernel))
+    assert all(".v4." in name or ".v2.b64" in name for name in global_accesses(kernel))
 
 
 def test_a_loop_that_a_reduced_fragment_leads_moves_vectors(target, device):
@@ -166,4 +166,4 @@ def test_threads_that_fill_their_own_parts_of_a_tile_need_no_barrier_until_it_is
     kernel = tileweave.compile(by_hand, -1, target=target)
     assert_same(kernel(x), x.view(64, 64).T)
     assert kernel.get_kernel_source().count("__syncthreads()") == 1
-    assert uses(kernel, "st.shared.v4")
+    assert uses(kernel, ("st.shared.v4", "st.shared.v2.b64"))

@@ -50,7 +50,8 @@ def test_a_last_gemm_runs_under_the_next_iteration_and_a_tile_is_reused(target, 
     out, sums = kernel(q, k, v)
     assert torch.equal(out, (scores @ v[:iterations].float()).sum(0).half())
     assert torch.equal(sums, scores.sum((0, 2)))
-    assert ("wgmma_wait<1>" in kernel.get_kernel_source()) == (iterations > 2)
+    on_hopper = tileweave.lower(chained_products(iterations), "cuda -arch=sm_90")
+    assert ("wgmma_wait<1>" in on_hopper.kernel_source) == (iterations > 2)
 
 
 def test_accumulators_are_added_to_memory_by_tma_from_within_a_loop(target, device):

@@ -69,7 +69,9 @@ def test_metadata_is_row_major_and_a_dense_matrix_cannot_be_compressed():
         compress(dense + 1)
 
 
-def test_an_asynchronous_one_is_complete_after_its_wait():
+def test_an_asynchronous_one_is_complete_after_its_wait(target):
+    if target == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs wgmma")
     dense, b = randint_semi_sparse(64, 64, 1, 5, torch.float16, "cpu"), random(64, 64, dtype=torch.float16)
     values, metadata = compress(dense)
 
