@@ -73,3 +73,16 @@ def test_a_repeated_launch_is_simulated_once_and_a_changed_input_is_noticed(simu
         scale(x, factor)
     assert x.tolist() == [12] * 4
     """)
+
+
+def test_the_random_state_of_the_gpu_can_be_saved_and_restored(simulate):
+    simulate("""
+    import torch
+
+    state = torch.cuda.get_rng_state()
+    with torch.random.fork_rng(devices=[0]):
+        first = torch.randn(4, device="cuda")
+    assert torch.equal(torch.randn(4, device="cuda"), first)
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.randn(4, device="cuda"), first)
+    """)

@@ -14,7 +14,7 @@ from .. import _nccl_on_gloo
 from . import _gpus, _placement
 
 _UNPATCHED = ("torch", "triton", "tvm_ffi", "tileweave")  # Calls from these packages get the real answers.
-_ON_BEHALF_OF_PROGRAM = ("tvm_ffi.stream",)  # But not from these modules.
+_ON_BEHALF_OF_PROGRAM = ("tvm_ffi.stream", "torch.random")  # But not from these modules.
 
 
 def _for_program(fake: Callable[..., Any], real: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,6 +89,8 @@ def _cuda_calls() -> dict[str, Callable[..., Any]]:
         "device_count": _gpus.count,
         "current_device": _gpus.current,
         "set_device": _set_device,
+        "get_rng_state": lambda device="cuda": torch.get_rng_state(),
+        "set_rng_state": lambda new_state, device="cuda": torch.set_rng_state(new_state),
         "get_device_name": lambda device=None: _gpus.properties().name,
         "get_device_properties": _gpus.properties,
         "get_device_capability": lambda device=None: (_gpus.properties().major, _gpus.properties().minor),
