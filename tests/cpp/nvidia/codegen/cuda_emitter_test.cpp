@@ -21,9 +21,11 @@ int count(const std::string& text, std::string_view part) {
   return found;
 }
 
+/// Those that have values.
 std::vector<DType> all_scalars() {
   std::vector<DType> types;
   for (int i = 0; i < static_cast<int>(Scalar::Handle); ++i) types.push_back({static_cast<Scalar>(i)});
+  std::erase_if(types, [](DType type) { return type.is_opaque(); });
   return types;
 }
 
