@@ -122,7 +122,8 @@ std::optional<int> fewer_tensor_columns(const CompilationUnit& start, const Comp
   const int columns = nvidia::allocated_columns(unit);
   if (columns == 0 || analysis::blocks_are_independent(start.kernel)) return std::nullopt;
   const int registers = unit.registers.producer > 0 ? unit.registers.at_launch : target.limits.register_granule;
-  const int most = occupancy(target.limits, unit.threads().count + unit.producer_threads, registers, unit.shared_bytes).blocks;
+  const int most =
+      occupancy(target.limits, unit.threads().count + unit.producer_threads, registers, unit.shared_bytes).blocks;
   const int64_t blocks = std::clamp<int64_t>(analysis::block_count(start.kernel).value_or(most), 1, std::max(most, 1));
   const auto share = static_cast<int>(std::bit_floor<uint64_t>(ir::kTensorMemoryColumns / blocks));
   return share < columns ? std::optional(share) : std::nullopt;

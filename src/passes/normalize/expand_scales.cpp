@@ -112,7 +112,9 @@ class ScaleExpander {
       } else if (stmt.is<ir::Collective>()) {
         const int barrier = barrier_for(group, at);
         if (is_nested) result.emplace_back(at, layout::RequireUniform{kFirstSequence + barrier, group, ++meetings});
-        result.emplace_back(at, barrier == 0 ? ir::SyncThreads{.is_matched = true} : ir::SyncThreads{.id = barrier, .count = group.count, .is_matched = true});
+        result.emplace_back(at, barrier == 0
+                                    ? ir::SyncThreads{.is_matched = true}
+                                    : ir::SyncThreads{.id = barrier, .count = group.count, .is_matched = true});
       } else {
         const auto inside = [&](const Block& nested) {
           return with_meetings(nested, group, are_threads, true, meetings);

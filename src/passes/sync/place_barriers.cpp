@@ -61,7 +61,8 @@ class BarrierPlacer {
       const arith::Interval present = site.facts.interval(site.thread);
       const ThreadRange threads{static_cast<int>(present.min), static_cast<int>(present.max - present.min + 1)};
       const auto* sync = stmt.as<ir::SyncThreads>();
-      const bool is_self_contained = sync != nullptr && (sync->is_matched || (!sync->count && threads == unit.threads()));
+      const bool is_self_contained =
+          sync != nullptr && (sync->is_matched || (!sync->count && threads == unit.threads()));
       if (!is_self_contained && synchronizes_with_others(stmt, threads)) by_hand_.emplace(&stmt, threads);
     });
   }
