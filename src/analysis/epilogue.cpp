@@ -25,8 +25,6 @@ bool precedes_epilogue(const Stmt& stmt) {
          (cluster != nullptr && cluster->kind != ir::ClusterBarrier::Kind::Sync);
 }
 
-bool returns(const Stmt& stmt) { return stmt.is<ir::Jump>() && stmt.as<ir::Jump>()->kind == ir::Jump::Kind::Return; }
-
 std::set<Buffer> shared_storages(const Block& block) {
   std::set<Buffer> found;
   for (const Buffer& buffer : ir::buffers_of(block)) {
@@ -61,7 +59,8 @@ std::optional<Epilogue> find_epilogue(const Block& body) {
                        return contains({stmt}, precedes_epilogue);
                      }).base();
   const Block before(body.begin(), start);
-  if (start == body.end() || contains(before, returns) || contains(body, &Stmt::is<ir::Roles>)) return std::nullopt;
+  if (start == body.end() || contains(before, ir::is_return) || contains(body, &Stmt::is<ir::Roles>))
+    return std::nullopt;
 
   std::set<Buffer> operands = awaited_operands(before), own = shared_storages({start, body.end()});
   const std::set<Buffer> earlier = shared_storages(before), addressed = addressed_buffers(body);

@@ -128,8 +128,7 @@ void Variance::propagate(const Block& block, Flow flow) {
         if (access.writes() && is_private && !is_alike && !alike_.contains(storage)) locals_.insert(storage);
       }
     }
-    const auto* jump = stmt.as<ir::Jump>();
-    if (jump != nullptr && jump->kind == ir::Jump::Kind::Return && flow.diverged) returns_diverge_ = true;
+    if (is_return(stmt) && flow.diverged) returns_diverge_ = true;
     const Flow inner{.diverged = flow.diverged || splits,
                      .diverged_in_range = (flow.diverged_in_range || splits) && !stmt.is<layout::ThreadScope>(),
                      .parallel = flow.parallel || stmt.is_collective()};

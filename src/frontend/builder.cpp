@@ -188,7 +188,7 @@ void Builder::emit(Stmt stmt) {
     facts_.forget_memory();
     writes_.note(stmt);
   }
-  if (const auto* jump = stmt.as<Jump>()) may_have_returned_ |= jump->kind == Jump::Kind::Return;
+  may_have_returned_ |= is_return(stmt);
   scopes_.back().body.push_back(std::move(stmt));
 }
 

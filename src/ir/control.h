@@ -91,6 +91,7 @@ struct Jump {
   static void effects(Effects& e) { e.jumps = true; }
 };
 
+inline bool is_return(const Stmt& stmt) { return stmt.is<Jump>() && stmt.as<Jump>()->kind == Jump::Kind::Return; }
 inline bool ends_in_jump(const Block& block) { return !block.empty() && block.back().is<Jump>(); }
 
 /// `T.assume`: `condition` holds for the rest of the block.

@@ -40,6 +40,9 @@ class Fields {
   template <class T>
   void data(std::string_view name, T& value, std::conditional_t<std::is_scalar_v<T>, T, int> usual = {});
 
+  /// The same for an element type.
+  void type(std::string_view name, DType& value);
+
   /// The next member may be an empty handle, and the text may leave it out.
   Fields& optional() {
     is_optional_ = true;

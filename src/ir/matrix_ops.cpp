@@ -35,12 +35,6 @@ bool shape_fits(const MmaForm& form) {
   return form.m == 16 && (bytes == 32 || (bytes == 16 && !is_float8(form.a)));
 }
 
-void type_field(Fields& f, std::string_view name, DType& type) {
-  std::string text = to_text(type);
-  f.data(name, text);
-  if (text != to_text(type)) type = parse_dtype(text).value_or(DType());
-}
-
 template <class Word>
 bool are_words(const std::vector<Word>& words, int count, DType type) {
   return std::ssize(words) == count && std::ranges::all_of(words, [&](const Word& word) { return word->type == type; });
@@ -56,9 +50,9 @@ void MmaForm::fields(Fields& f) {
   f.data("m", m, 16);
   f.data("n", n, 8);
   f.data("k", k);
-  type_field(f, "a", a);
-  type_field(f, "b", b);
-  type_field(f, "c", c);
+  f.type("a", a);
+  f.type("b", b);
+  f.type("c", c);
   f.data("sparse", sparse);
   f.data("selector", selector);
   f.data("saturates", saturates);

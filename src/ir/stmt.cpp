@@ -30,6 +30,12 @@ void Fields::blocks(std::string_view name, std::vector<Block>& values) {
   for (Block& value : values) block(name, value);
 }
 
+void Fields::type(std::string_view name, DType& value) {
+  std::string text = to_text(value);
+  data(name, text);
+  if (text != to_text(value)) value = parse_dtype(text).value_or(DType());
+}
+
 void Fields::region(std::string_view name, Region& value) {
   buffer(name, value.buffer);
   exprs(name, value.origin);

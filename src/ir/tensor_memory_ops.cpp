@@ -69,9 +69,7 @@ void TensorMemoryGemm::fields(Fields& f) {
   f.expr("c_address", c_address);
   f.data("a_stride", a_stride);
   f.data("c_stride", c_stride);
-  std::string type = to_text(a_type);
-  f.data("a_type", type);
-  if (type != to_text(a_type)) a_type = parse_dtype(type).value_or(a_type);
+  f.type("a_type", a_type);
   f.data("half_result", half_result);
   f.data("transpose_a", transpose_a);
   f.data("transpose_b", transpose_b);

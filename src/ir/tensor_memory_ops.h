@@ -10,6 +10,8 @@
 namespace tileweave::ir {
 
 inline constexpr int kTensorMemoryLanes = 128, kTensorMemoryColumns = 512;
+/// From the address of a cell to that of the same column in the next lane.
+inline constexpr int kTensorMemoryLaneStride = 1 << 16;
 /// Block scales go to tensor memory in chunks of this many words, one for each row, which take this many columns.
 inline constexpr int kFactorChunkWords = 128, kFactorChunkColumns = 4;
 

@@ -31,17 +31,15 @@ Expr team_of(const GemmTiling& tiling, const Context& context) {
 /// of which this thread's team holds `team_cells`, from `first` on.
 Block in_pieces(const GemmTiling& tiling, const Expr& first, int64_t row_cells, int64_t team_cells,
                 const Context& context, const std::function<Block(int64_t, int64_t, const Expr&)>& move) {
-  constexpr int kLane = 1 << 16;
   const int64_t bands = tiling.team_rows() / kBandRows, bands_of_step = tiling.step_m / kBandRows;
   const int64_t words = team_cells / 2;  // Of a band: its 16 rows in a warp have 32 threads.
   Block block;
   for (int64_t own = 0; own < bands; ++own) {
     const Expr band = team_of(tiling, context) % tiling.teams_m * bands + own;
     const Expr lane = Expr(context.warp) % 4 * layout::kWarpSize + band % bands_of_step * 16;
-    const Expr start = first + lane * kLane + band / bands_of_step * row_cells;
+    const Expr start = first + lane * ir::kTensorMemoryLaneStride + band / bands_of_step * row_cells;
     for (int64_t word = 0, count = 0; word < words; word += count) {
-      count =
-          std::min<int64_t>(most_cells_moved(context), static_cast<int64_t>(std::bit_floor<uint64_t>(words - word)));
+      count = std::min(most_cells_moved(context), static_cast<int>(std::bit_floor<uint64_t>(words - word)));
       append(block, move(own * words + word, count, start + 2 * word));
     }
   }

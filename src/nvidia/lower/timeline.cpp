@@ -63,11 +63,6 @@ static_assert(kTrackHeaderWords == 5);
 
 bool waits(const Stmt& stmt) { return !awaited_by(stmt).empty(); }
 
-bool is_return(const Stmt& stmt) {
-  const auto* jump = stmt.as<ir::Jump>();
-  return jump != nullptr && jump->kind == ir::Jump::Kind::Return;
-}
-
 /// A loop of one thread's own is a single span, since a record in each iteration would swamp its work.
 bool has_spans_inside(const Stmt& stmt) {
   if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>() || stmt.is<ir::AsyncCopies>())

@@ -86,8 +86,8 @@ Block lower_wgmma(const nvidia::TensorGemm& op, const Location& at, const Site& 
   Buffer a_words;
   if (gemm.a.buffer->scope == Scope::Fragment) {
     a_words = pack_into_words(context.registers_of(gemm.a.buffer), at, block);
-    block.push_back(
-        pin_registers(a_words, at));  // The assembler serialises wgmmas whose inputs change after the fence.
+    // The assembler serialises wgmmas whose inputs change after the fence.
+    block.push_back(pin_registers(a_words, at));
   } else {
     block.push_back(
         a.emplace(gemm.a, !gemm.transpose_a, team % tiling.teams_m * tiling.team_rows(), context).define(at));

@@ -43,9 +43,7 @@ void CellGemm::fields(ir::Fields& f) {
   f.region("b", b);
   a_cells.fields(f, "a_cells", "a_address");
   sums.fields(f, "sums", "address");
-  std::string type = to_text(a_type);
-  f.data("a_type", type);
-  if (type != to_text(a_type)) a_type = parse_dtype(type).value_or(a_type);
+  f.type("a_type", a_type);
   f.data("transpose_a", transpose_a);
   f.data("transpose_b", transpose_b);
   f.expr("clear", clear);

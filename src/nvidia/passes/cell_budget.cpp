@@ -15,8 +15,7 @@ namespace {
 std::string obstacle_in(const Stmt& stmt) {
   if (stmt.is<ir::TensorMemoryAllocation>()) return "the kernel allocates tensor memory itself";
   if (stmt.is<ir::ExternCall>()) return "extern code may allocate tensor memory itself";
-  if (const auto* jump = stmt.as<ir::Jump>(); jump != nullptr && jump->kind == ir::Jump::Kind::Return)
-    return "a thread may return before the block has freed its tensor memory";
+  if (is_return(stmt)) return "a thread may return before the block has freed its tensor memory";
   const auto* dependency = stmt.as<ir::LaunchDependency>();
   if (dependency != nullptr && dependency->kind == ir::LaunchDependency::Kind::Wait)
     return "the block would hold tensor memory that the kernel it waits for may need";

@@ -68,7 +68,7 @@ bool ends_in_cluster_sync(const Block& body) {
 /// A block's shared memory exists only while the block does, so none may be early, and none may leave early.
 void keep_cluster_together(Block& body, const Location& at) {
   ir::walk(body, [](const Stmt& stmt) {
-    if (!stmt.is<ir::Jump>() || stmt.as<ir::Jump>()->kind != ir::Jump::Kind::Return) return;
+    if (!is_return(stmt)) return;
     throw CompileError(stmt.location(), "a thread cannot return early while blocks use each other's shared memory")
         .help("put the rest of the kernel under an `if`");
   });

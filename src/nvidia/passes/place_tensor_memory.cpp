@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/cluster.h"
 #include "ir/control.h"
 #include "ir/launch_control_ops.h"
 #include "ir/manual_ops.h"
@@ -124,7 +125,7 @@ class Placer {
   }
 
   void check_leftover(const Stmt& stmt) const {
-    if (stmt.is<ir::Jump>() && stmt.as<ir::Jump>()->kind == ir::Jump::Kind::Return) {
+    if (is_return(stmt)) {
       throw CompileError(stmt.location(), "a thread cannot return early while its block has tensor memory")
           .help("put the rest of the kernel under an `if`");
     }
@@ -225,10 +226,7 @@ class Placer {
     return block;
   }
 
-  Expr is_first_of_pair() const {
-    const std::array<int, 3> cluster = unit_.kernel.cluster.value_or(std::array{1, 1, 1});
-    return equals(Expr(unit_.kernel.block_index.at(std::ranges::find(cluster, 2) - cluster.begin())) % 2, 0);
-  }
+  Expr is_first_of_pair() const { return equals(ir::rank_in_cluster(unit_.kernel), 0); }
 
   /// On a common barrier, the first block expects the bytes of both.
   std::optional<Block> expect_for_pair(const ir::OneThread& one, const Location& at) const {

@@ -12,8 +12,6 @@ using ir::Expr;
 using layout::kWarpgroupSize;
 using layout::kWarpSize;
 
-constexpr int kLaneShift = 16;  // Within an address.
-
 /// How the threads share a matrix.
 struct Shares {
   int down = 1, across = 1;  // Warpgroups.
@@ -71,7 +69,7 @@ ir::Block move_cells(const TensorCells& cells, const ir::Buffer& fragment, bool 
     std::erase_if(*digits, [](const ir::PlaceDigit& digit) { return digit.extent == 1; });
 
   const Expr thread = Expr(site.thread) - site.threads.begin, group = thread / kWarpgroupSize;
-  const Expr address = cells.address + thread / kWarpSize % 4 * (kWarpSize << kLaneShift) +
+  const Expr address = cells.address + thread / kWarpSize % 4 * (kWarpSize * ir::kTensorMemoryLaneStride) +
                        group % shares.across * (shares.halves * shares.run) +
                        group / shares.across * (tiles * cells.tile_stride);
   const ir::Stmt transfer(

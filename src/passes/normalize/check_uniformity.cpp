@@ -198,8 +198,7 @@ class UniformityCheck {
       return found;
     };
     const Block& body = loop.as<ir::Parallel>()->body;
-    if (contains(body,
-                 [](const Stmt& stmt) { return stmt.is<Jump>() && stmt.as<Jump>()->kind == Jump::Kind::Return; })) {
+    if (contains(body, ir::is_return)) {
       throw CompileError(loop.location(), "T.thread_return() inside this T.Parallel would skip other iterations too")
           .help("put the rest of the body under an `if`");
     }
