@@ -245,7 +245,8 @@ class CudaDevice final : public Device {
   Handle context_ = nullptr;
 };
 
-/// A capture can wait only for events of its own, so there is an event for each.
+/// A capture can wait directly only for events of its own, so there is an event for each. Its graph also gets nodes
+/// that wait for the event of uncaptured work and record it, so that every replay takes its turn.
 class CudaMark final : public StreamMark {
  public:
   explicit CudaMark(Handle context) : context_(context) {}
@@ -259,18 +260,18 @@ class CudaMark final : public StreamMark {
   void set(Stream stream) override {
     const InContext scope(context_);
     const Capture capture = capture_of(stream);
-    if (!events_.contains(capture)) {
-      Handle event = nullptr;
-      check(driver().create_event(&event, cuda::kEventWithoutTiming), "creating an event");
-      events_[capture] = event;
-    }
-    check(driver().record_event(events_[capture], stream), "recording an event");
+    check(driver().record_event(event_of(capture), stream), "recording an event");
+    if (capture)
+      check(driver().record_event_with_flags(event_of({}), stream, cuda::kEventAsNode),
+            "having a graph record an event");
   }
 
   void hold_back(Stream stream) override {
     const InContext scope(context_);
-    const auto found = events_.find(capture_of(stream));
+    const Capture capture = capture_of(stream);
+    const auto found = events_.find(capture);
     if (found != events_.end()) check(driver().wait_for_event(stream, found->second, 0), "having a stream wait");
+    if (capture) check(driver().wait_for_event(stream, event_of({}), cuda::kEventAsNode), "having a graph wait");
   }
 
  private:
@@ -282,6 +283,13 @@ class CudaMark final : public StreamMark {
     uint64_t id = 0;
     check(driver().capture_info(stream, &status, &id, nullptr, nullptr, nullptr), "asking for a stream's capture");
     return status == cuda::CaptureStatus::None ? Capture() : id;
+  }
+
+  Handle event_of(Capture capture) {
+    if (const auto found = events_.find(capture); found != events_.end()) return found->second;
+    Handle event = nullptr;
+    check(driver().create_event(&event, cuda::kEventWithoutTiming), "creating an event");
+    return events_[capture] = event;
   }
 
   Handle context_;

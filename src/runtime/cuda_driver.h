@@ -23,6 +23,7 @@ using Address = uint64_t;
 inline constexpr Result kSuccess = 0;
 inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr unsigned kEventAsNode = 1;  // In a capture, a record or a wait is a node that each replay runs.
 
 enum class DeviceAttribute : int {
   Multiprocessors = 16,
@@ -129,6 +130,7 @@ struct LaunchConfig {
   X(synchronize, cuStreamSynchronize, Handle)                                                                      \
   X(create_event, cuEventCreate, Handle*, unsigned)                                                                \
   X(record_event, cuEventRecord, Handle, Handle)                                                                   \
+  X(record_event_with_flags, cuEventRecordWithFlags, Handle, Handle, unsigned)                                     \
   X(wait_for_event, cuStreamWaitEvent, Handle, Handle, unsigned)                                                   \
   X(destroy_event, cuEventDestroy_v2, Handle)                                                                      \
   X(capture_status, cuStreamIsCapturing, Handle, CaptureStatus*)                                                   \

@@ -202,7 +202,7 @@ TEST_F(CudaDeviceTest, OneStreamWaitsForAnotherThroughAnEvent) {
   EXPECT_EQ(std::tuple(driver_.events, driver_.contexts.size()), std::tuple(0, 0));
 }
 
-TEST_F(CudaDeviceTest, AMarkOrdersStreamsButNeverAcrossTheEdgeOfACapture) {
+TEST_F(CudaDeviceTest, AMarkOrdersStreamsButNeverDirectlyAcrossTheEdgeOfACapture) {
   auto* const other = reinterpret_cast<CUstream>(0x60);
   std::unique_ptr<StreamMark> mark = make_gpu_mark(1);
   const auto take_turn = [&](CUstream stream, bool is_captured) {
@@ -220,6 +220,20 @@ TEST_F(CudaDeviceTest, AMarkOrdersStreamsButNeverAcrossTheEdgeOfACapture) {
   EXPECT_EQ(driver_.waits, (decltype(driver_.waits){{nullptr, stream_}, {other, stream_}, {stream_, nullptr}}));
   mark.reset();
   EXPECT_EQ(std::tuple(driver_.events, driver_.contexts.size()), std::tuple(0, 0));
+}
+
+TEST_F(CudaDeviceTest, EveryGraphWaitsForTheEventOfUncapturedWorkAndRecordsIt) {
+  const std::unique_ptr<StreamMark> mark = make_gpu_mark(1);
+  driver_.capturing = stream_;
+  for (int graph = 0; graph < 2; ++graph, ++driver_.capture_id) {
+    mark->hold_back(stream_);
+    mark->set(stream_);
+  }
+  driver_.capturing = nullptr;
+  mark->hold_back(stream_);
+  auto* const event = driver_.last_awaited;
+  EXPECT_EQ(driver_.event_nodes,
+            (decltype(driver_.event_nodes){{"wait", event}, {"record", event}, {"wait", event}, {"record", event}}));
 }
 
 TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {

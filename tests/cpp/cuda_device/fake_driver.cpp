@@ -201,7 +201,17 @@ CUresult cuEventCreate(CUevent* event, unsigned flags) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return in_context([&] { *reinterpret_cast<CUstream*>(event) = stream; });
 }
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+  if (flags != CU_EVENT_RECORD_EXTERNAL || stream == nullptr || stream != state.capturing)
+    return CUDA_ERROR_INVALID_VALUE;
+  return in_context([&] { state.event_nodes.emplace_back("record", event); });
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  if (flags == CU_EVENT_WAIT_EXTERNAL) {
+    if (stream == nullptr || stream != state.capturing) return CUDA_ERROR_INVALID_VALUE;
+    return in_context([&] { state.event_nodes.emplace_back("wait", event); });
+  }
+  state.last_awaited = event;
   return in_context([&] { state.waits.emplace_back(*reinterpret_cast<CUstream*>(event), stream); });
 }
 CUresult cuEventDestroy(CUevent event) {

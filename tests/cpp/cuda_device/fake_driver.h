@@ -37,7 +37,9 @@ struct FakeDriver {
   std::map<CUfunction_attribute, int> function_attributes;
   std::vector<Launch> launches;
   std::vector<Map> maps;
-  std::vector<std::pair<CUstream, CUstream>> waits;  // The stream that is waited for, and the one that waits.
+  std::vector<std::pair<CUstream, CUstream>> waits;          // The stream that is waited for, and the one that waits.
+  std::vector<std::pair<std::string, CUevent>> event_nodes;  // That captures have added: "wait" or "record".
+  CUevent last_awaited = nullptr;                            // By a stream, and not a node.
   bool can_flush = false;
   std::vector<unsigned> flag_wait_modes;
 };
