@@ -46,6 +46,16 @@ int iterations_in(const ir::Channel& channel, const ir::Block& body) {
   return taken == 0 || std::ranges::any_of(body, takes_within) ? 1 : channel.slots / taken;
 }
 
+/// No statement of `body` before this one has the producer of `channel` wait for a slot.
+size_t first_to_need_slot(const ir::Channel& channel, const ir::Block& body) {
+  const auto is_request = [&](const Stmt& stmt) {
+    const auto* acquire = stmt.as<ir::ChannelAcquire>();
+    return acquire != nullptr && acquire->channel->carries_requests && acquire->channel->producer == channel.producer;
+  };
+  const auto first = std::ranges::find_if(body, [&](const Stmt& stmt) { return ir::contains({stmt}, is_request); });
+  return first == body.end() ? 0 : first - body.begin();
+}
+
 }  // namespace
 
 DependenceGraph::DependenceGraph(const ir::For& loop, Site site, const CompilationUnit& unit,
@@ -91,11 +101,16 @@ bool DependenceGraph::orders(Node earlier, Node later, int distance, const Depth
     return true;
   if (is_ordered_by(earlier, later, depths) || is_ordered_by(later, earlier, depths)) return true;
   if (distance == 0 && passes_value(earlier, later)) return true;
-  // Until its slot is needed again, a release holds nothing up. Then it holds up every load that the producer has yet
-  // to make, for whichever channel.
-  if (const auto* release = statement(earlier).as<ir::ChannelRelease>(); release != nullptr && distance > 0) {
-    if (distance < iterations_in(*release->channel, loop_.body)) return false;
-    if (ir::contains({statement(later)}, is_acquire)) return true;
+  // Until its slot is needed again, a release holds nothing up. Then it holds up all that the producer has yet to do,
+  // for whichever channel. A request is needed at once.
+  if (const auto* release = statement(earlier).as<ir::ChannelRelease>()) {
+    const ir::Channel& channel = *release->channel;
+    if (channel.carries_requests && ir::contains({statement(later)}, is_acquire)) return true;
+    if (distance > 0) {
+      const std::pair needed{iterations_in(channel, loop_.body), first_to_need_slot(channel, loop_.body)};
+      if (distance < needed.first) return false;
+      if (std::pair{distance, later} >= needed && ir::contains({statement(later)}, is_acquire)) return true;
+    }
   }
   for (const Access& a : first.accesses) {
     for (const Access& b : second.accesses) {

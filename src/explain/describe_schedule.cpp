@@ -62,7 +62,9 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
   if (const auto* gemm = stmt.as<nvidia::CellGemm>()) remark_on_gemm(*gemm, at, remarks);
   if (const auto* publish = stmt.as<ir::ChannelPublish>()) {
     const int slots = publish->channel->slots;
-    remarks.add(Kind::Schedule, at, "the issuer runs it ahead, into {} of tensor memory",
+    remarks.add(Kind::Schedule, at, "{} {} of tensor memory",
+                publish->channel->carries_requests ? "the threads hand its A to the issuer through"
+                                                   : "the issuer puts its sums into",
                 slots == 1 ? "one slot" : format("{} slots", slots));
   }
   if (const auto* wait = stmt.as<nvidia::WgmmaWait>(); wait != nullptr && !wait->accumulators.empty())

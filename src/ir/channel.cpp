@@ -38,6 +38,7 @@ void spell(Syntax& s, ChannelRef& ref) {
       s.data("consumer_warps", channel.consumer_warps);
       s.data("read_by_lanes", channel.read_by_lanes);
       s.data("is_computed", channel.is_computed);
+      s.data("carries_requests", channel.carries_requests);
       s.data("paired", channel.paired);
       s.data("empty", channel.empty);
       s.data("slot", channel.slot);

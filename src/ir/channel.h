@@ -19,6 +19,9 @@ struct Channel {
   int consumer_warps = 0;
   bool read_by_lanes = false;  // Lanes read it one by one, so a warp must gather before it releases.
   bool is_computed = false;    // Gemms fill it, and not loads.
+  /// The consumers have the first turn: they release a slot with an operand in it, and acquire it again once the gemms
+  /// have read that. Its producer needs no slot of any channel until the consumers have asked for a gemm in this way.
+  bool carries_requests = false;
   /// The blocks of a pair go round their rings in step, and the first block's gemms read or fill the slots of both.
   bool paired = false;
   Buffer full, empty;

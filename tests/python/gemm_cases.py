@@ -38,6 +38,10 @@ def uses(kernel, prefix):
     return any(name.startswith(prefix) for name in instructions(kernel))
 
 
+def remarks(kernel):
+    return " ".join(str(kernel.explain()).split())
+
+
 def small_integers(shape, dtype, device):
     """Values whose products and sums are exact in every type, so that results can be compared for equality."""
     low = 0 if dtype.startswith("uint") else -3

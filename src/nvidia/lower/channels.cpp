@@ -145,19 +145,26 @@ Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Loca
   Block block;
   for (const ir::ChannelRef& channel : channels) {
     block.emplace_back(at, ir::Store{channel->slot, {}, channel->slots - 1});
-    block.emplace_back(at, ir::Store{channel->phase, {}, 1});
+    // Half a turn on, it is the first lap's acquires that pass at once, and its reserves that wait.
+    block.emplace_back(at, ir::Store{channel->phase, {}, channel->carries_requests ? 0 : 1});
     block.emplace_back(at, ir::Store{channel->next_release, {}, 0});
   }
   return block;
 }
 
-// The issuer's releases arrive when its gemms are complete, and the block's barriers must still exist by then.
-Block await_last_releases(const std::vector<ir::ChannelRef>& channels, int role, const Location& at) {
+// An issuer's arrivals come when its gemms are complete, and the block's barriers must still exist by then.
+Block await_last_arrivals(const std::vector<ir::ChannelRef>& channels, int role, const Location& at) {
   Block block;
   for (const ir::ChannelRef& channel : channels) {
-    if (channel->producer != role || channel->consumer == 0) continue;
-    Block step = enter_next_slot(*channel, at);
-    step.push_back(await_empty(*channel, at));
+    Block step;
+    if (channel->carries_requests && channel->consumer == role) {
+      step = acquire(*channel, at);
+    } else if (channel->producer == role && channel->consumer != 0) {
+      step = enter_next_slot(*channel, at);
+      step.push_back(await_empty(*channel, at));
+    } else {
+      continue;
+    }
     block.emplace_back(
         at, ir::For{.var = ir::make_var("slot"), .extent = channel->slots, .body = step, .unroll_factor = 1});
   }

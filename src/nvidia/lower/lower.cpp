@@ -104,7 +104,7 @@ class KernelLowering {
       Block block = initialize_cursors(roles.channels, at);
       append(block, common);
       append(block, role);
-      append(block, await_last_releases(roles.channels, number, at));
+      append(block, await_last_arrivals(roles.channels, number, at));
       return lower_role(block, number);
     };
     const int consumers = unit_.threads().count;

@@ -36,8 +36,8 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context);
 Block initialize_barriers(const std::vector<ir::ChannelRef>& channels, const Location& at);
 /// For every thread to run before it uses them.
 Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Location& at);
-/// For an added role to run last.
-Block await_last_releases(const std::vector<ir::ChannelRef>& channels, int role, const Location& at);
+/// For each role to run last.
+Block await_last_arrivals(const std::vector<ir::ChannelRef>& channels, int role, const Location& at);
 
 /// Barriers, fences, and the groups of cp.async.
 std::optional<Block> lower_synchronization(const Stmt& stmt, const Site& site, Context& context);

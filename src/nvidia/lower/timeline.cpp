@@ -85,12 +85,12 @@ TimelineRecorder::TimelineRecorder(const analysis::CompilationUnit& unit, Timeli
   const auto split = std::ranges::find_if(unit.kernel.body, &Stmt::is<ir::Roles>);
   const ir::Roles* roles = split != unit.kernel.body.end() ? split->as<ir::Roles>() : nullptr;
   add_users_tracks(roles != nullptr ? roles->users : unit.kernel.body);
+  std::map<std::string, int> seen;
   for (int role = 0; roles != nullptr && role < std::ssize(roles->added); ++role) {
-    const bool issues = contains(roles->added[role], &Stmt::is<ir::ChannelPublish>);
-    layout_.tracks.push_back({issues      ? "issuer"
-                              : role == 0 ? "producer"
-                                          : format("producer {}", role + 1),
-                              unit.threads().count + role * layout::kWarpSize});
+    const std::string kind = contains(roles->added[role], &Stmt::is<ir::ChannelPublish>) ? "issuer" : "producer";
+    const int number = ++seen[kind];
+    layout_.tracks.push_back(
+        {number == 1 ? kind : format("{} {}", kind, number), unit.threads().count + role * layout::kWarpSize});
   }
   if (track_words() <= kTrackHeaderWords) {
     throw CompileError(unit.kernel.at, "{} records a block are too few for this kernel, which needs at least {}",

@@ -21,11 +21,16 @@ std::string with_buffers(const std::string& what, std::string_view preposition,
 }
 
 std::string awaited_data(const ir::Stmt& stmt) {
-  if (const auto* op = stmt.as<ir::ChannelAcquire>())
-    return op->channel->is_computed ? with_buffers("the gemm", "into", op->channel->buffers)
-                                    : with_buffers("the load", "of", op->channel->buffers);
-  if (const auto* op = stmt.as<ir::ChannelReserve>())
+  if (const auto* op = stmt.as<ir::ChannelAcquire>()) {
+    const ir::Channel& channel = *op->channel;
+    if (channel.carries_requests) return with_buffers("a free slot", "of", channel.buffers);
+    return channel.is_computed ? with_buffers("the gemm", "into", channel.buffers)
+                               : with_buffers("the load", "of", channel.buffers);
+  }
+  if (const auto* op = stmt.as<ir::ChannelReserve>()) {
+    if (op->channel->carries_requests) return with_buffers("the operand", "in", op->channel->buffers);
     return op->is_first ? "" : with_buffers("a free slot", "of", op->channel->buffers);
+  }
   if (const auto* op = stmt.as<ir::AsyncCopyWait>()) return with_buffers("the load", "of", op->filled);
   if (const auto* op = stmt.as<nvidia::WgmmaWait>()) return with_buffers("the wgmma", "into", op->accumulators);
   if (const auto* op = stmt.as<nvidia::CellWait>()) return with_buffers("the gemm", "on", op->tokens);

@@ -57,7 +57,7 @@ void CellGemm::effects(ir::Effects& e) const {
   if (begins) e.computes_asynchronously = true;
   for (const Region& operand : shared_operands())
     e.accesses.push_back({.region = operand, .async_proxy = true, .begins = begins, .ends = false});
-  if (a_cells) e.accesses.push_back({.region = Region::whole(a_cells.token), .ends = false});
+  if (a_cells) e.accesses.push_back({.region = Region::whole(a_cells.token), .begins = begins, .ends = false});
   e.accesses.push_back(
       {.region = Region::whole(sums.token), .kind = Access::Kind::Update, .begins = begins, .ends = false});
 }

@@ -32,20 +32,21 @@ class CellAllocator {
     paired_ = std::ranges::any_of(channels, &ir::Channel::paired);
   }
 
-  /// `meeting` makes the allocation known to the issuer as well.
-  Block for_users(const Block& code, const Stmt& meeting) {
+  /// `meetings` make the allocation known to the issuers of a block that has no partner.
+  Block for_users(const Block& code, const Block& meetings) {
     const ir::Var base = ir::make_var("tensor_memory");
+    const Stmt barrier = paired_ ? Stmt(at_, ir::ClusterBarrier{}) : Stmt(at_, ir::RangeBarrier{});
     Block body = with_addresses(code, base);
     Block opening;
-    if (paired_) opening.push_back(meeting);
+    if (paired_) opening.push_back(barrier);
     append(opening,
            {{at_, ir::TensorMemoryAllocation{slot_, {}, columns_, paired_}}, {at_, ir::TensorMemoryFence{false}}});
-    if (!paired_ && !meeting.is<ir::RangeBarrier>()) opening.emplace_back(at_, ir::RangeBarrier{});
-    append(opening, {meeting, {at_, ir::Let{base, load(slot_, {0})}}});
+    opening.push_back(barrier);
+    append(opening, meetings);
+    opening.emplace_back(at_, ir::Let{base, load(slot_, {0})});
     body.insert(start_of_work(body), opening.begin(), opening.end());
     body.insert(body.begin(), setup_.begin(), setup_.end());
-    append(body, {paired_ ? meeting : Stmt(at_, ir::RangeBarrier{}),
-                  {at_, ir::TensorMemoryAllocation{slot_, base, columns_, paired_}}});
+    append(body, {barrier, {at_, ir::TensorMemoryAllocation{slot_, base, columns_, paired_}}});
     return body;
   }
 
@@ -111,24 +112,22 @@ class CellAllocator {
 ir::Roles allocate_for(ir::Roles roles, CompilationUnit& unit) {
   const Location& at = unit.kernel.at;
   CellAllocator allocator(unit, roles.channels);
-  Stmt meeting(at, ir::RangeBarrier{});
-  const auto sums = std::ranges::find_if(roles.channels, &ir::Channel::is_computed);
-  if (sums != roles.channels.end()) {
-    const int issuer = (*sums)->producer;
+  Block meetings;
+  for (int issuer = 1; issuer <= std::ssize(roles.added); ++issuer) {
+    Block& code = roles.added[issuer - 1];
+    if (!contains(code, &Stmt::is<CellGemm>)) continue;
     Block issuers_meeting;
-    if (roles.paired_axis) {
-      meeting = {at, ir::ClusterBarrier{}};
-    } else {
+    if (!roles.paired_axis) {
       ir::Channel barrier = ir::make_channel("issuer_barrier", 1, unit.threads().count / layout::kWarpSize, at);
       barrier.producer = issuer;
       const ir::ChannelRef channel =
           roles.channels.emplace_back(std::make_shared<const ir::Channel>(std::move(barrier)));
-      meeting = {at, ir::RoleBarrier{channel}};
+      meetings.emplace_back(at, ir::RoleBarrier{channel});
       issuers_meeting.emplace_back(at, ir::RoleBarrier{.channel = channel, .as_producer = true});
     }
-    roles.added[issuer - 1] = allocator.for_issuer(roles.added[issuer - 1], issuers_meeting);
+    code = allocator.for_issuer(code, issuers_meeting);
   }
-  roles.users = allocator.for_users(roles.users, meeting);
+  roles.users = allocator.for_users(roles.users, meetings);
   return roles;
 }
 
@@ -141,7 +140,7 @@ void allocate_cells(CompilationUnit& unit, const Setup& /*setup*/) {
   if (split != body.end()) {
     *split = {split->location(), allocate_for(*split->as<ir::Roles>(), unit)};
   } else {
-    body = CellAllocator(unit, {}).for_users(body, {unit.kernel.at, ir::RangeBarrier{}});
+    body = CellAllocator(unit, {}).for_users(body, {});
   }
 }
 

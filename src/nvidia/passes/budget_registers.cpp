@@ -72,8 +72,11 @@ int resident_blocks(const CompilationUnit& unit, int64_t needed, const target::T
            consumer >= needed + (blocks > 2 ? target.tuning.register_margin : 0) && at_launch >= needed_at_launch(unit);
   };
   // An issuer that runs ahead hides them within one block.
-  const auto is_issued = [](const Stmt& stmt) { return stmt.is<CellGemm>() && stmt.as<CellGemm>()->by_issuer; };
-  if (contains(unit.kernel.body, is_issued)) return 1;
+  const auto runs_ahead = [](const Stmt& stmt) {
+    const auto* gemm = stmt.as<CellGemm>();
+    return gemm != nullptr && gemm->by_issuer && !gemm->a_cells;
+  };
+  if (contains(unit.kernel.body, runs_ahead)) return 1;
   int blocks = target.tuning.most_blocks_with_producer;
   if (const int columns = allocated_columns(unit); columns > 0)
     blocks = std::min(blocks, ir::kTensorMemoryColumns / columns);

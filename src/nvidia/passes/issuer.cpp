@@ -21,15 +21,15 @@ bool uses_cells(const Stmt& stmt) { return stmt.is<CellGemm>() || stmt.is<CellLo
 /// The statements of `block` that fill the cells which the `CellLoad` at `position` takes.
 passes::Collection run_before(const Block& block, size_t position) {
   const Buffer& token = block[position].as<CellLoad>()->cells.token;
-  passes::Collection run{.first_writer = position, .last_writer = position};
+  passes::Collection run{.first_gemm = position, .last_gemm = position};
   for (size_t earlier = position; earlier-- > 0;) {
     if (!effects_of(block[earlier]).touches(token)) continue;
     const auto ends_run = [&](const Stmt& stmt) {
       return stmt.is<CellLoad>() && stmt.as<CellLoad>()->cells.token == token;
     };
     if (ir::contains({block[earlier]}, ends_run)) break;
-    if (run.last_writer == position) run.last_writer = earlier;
-    run.first_writer = earlier;
+    if (run.last_gemm == position) run.last_gemm = earlier;
+    run.first_gemm = earlier;
   }
   return run;
 }
@@ -44,6 +44,14 @@ bool has_barrier_among_gemms(const Block& body) {
   }
   return false;
 }
+
+int next_role(const RoleAssignment& assignment) {
+  int last = 0;
+  for (const ir::ChannelRef& channel : assignment.channels) last = std::max(last, channel->producer);
+  return last + 1;
+}
+
+bool has_warp(int role) { return role * layout::kWarpSize <= layout::kWarpgroupSize; }
 
 class IssuerSurvey {
  public:
@@ -61,6 +69,9 @@ class IssuerSurvey {
 
   std::set<Buffer> issued() && {
     survey(unit_.kernel.body, true);
+    for (const auto& [token, sums] : sums_) {
+      if (sums.has_a_in_cells) check_own_issuer(token, sums);
+    }
     // A channel has one consumer, so the gemms that read it all move, or none does.
     for (size_t known = SIZE_MAX; known != held_.size();) {
       known = held_.size();
@@ -81,6 +92,7 @@ class IssuerSurvey {
   struct Sums {
     Location at;
     std::set<const ir::Channel*> operands;
+    bool has_a_in_cells = false, has_shared_a = false;
   };
 
   void survey(const Block& block, bool is_reached) {
@@ -102,7 +114,7 @@ class IssuerSurvey {
     const CellGemm& gemm = *stmt.as<CellGemm>();
     const Buffer& token = gemm.sums.token;
     Sums& sums = sums_.try_emplace(token, Sums{stmt.location()}).first->second;
-    if (gemm.a_cells) keep(token, "its left operand comes from the threads' registers");
+    (gemm.a_cells ? sums.has_a_in_cells : sums.has_shared_a) = true;
     for (const Region& operand : gemm.shared_operands()) {
       const auto channel = channels_.find(operand.buffer);
       if (channel == channels_.end()) keep(token, format("the producer does not load `{}`", operand.buffer->name));
@@ -112,10 +124,22 @@ class IssuerSurvey {
     if (!is_reached) keep(token, "it depends on the thread, or on what the kernel computes");
   }
 
+  /// An issuer that works on request has one accumulator, and no other gemms.
+  void check_own_issuer(const Buffer& token, const Sums& sums) {
+    if (sums.has_shared_a) keep(token, "only some of its accumulator's gemms have their A in registers");
+    const auto is_own = [&](const ir::Channel* channel) { return sums.operands.contains(channel); };
+    for (const auto& [other_token, other] : sums_) {
+      if (other_token == token) continue;
+      if (other.has_a_in_cells) keep(token, "another accumulator's gemms have their A in registers too");
+      if (std::ranges::any_of(other.operands, is_own)) keep(token, "other gemms use its operands too");
+      if (!has_warp(next_role(assignment_) + 1)) keep(token, "no warp is left for it");
+    }
+  }
+
   /// The threads learn that a load has ended only from the sums. Until then they must not give up its source.
   void check_order(const Block& block, size_t position) {
     const Buffer& token = block[position].as<CellLoad>()->cells.token;
-    const Block run(&block[run_before(block, position).first_writer], &block[position]);
+    const Block run(&block[run_before(block, position).first_gemm], &block[position]);
     std::set<const ir::Channel*> outside = sums_.at(token).operands;
     bool is_disturbed = analysis::synchronizes_beyond_block(run);
     const ir::Effects effects = analysis::summary_of(run);
@@ -144,16 +168,16 @@ class IssuerSurvey {
   std::set<const ir::Channel*> held_;  // the channels, that stay with the user's threads.
 };
 
-/// Gives the issuer its gemms, with the channels on either side of them.
+/// Gives the issuers their gemms, with the channels on either side of them.
 class IssuerBuilder {
  public:
   IssuerBuilder(const CompilationUnit& unit, const Strategy& strategy, RoleAssignment& assignment,
-                std::set<Buffer> issued, int role)
+                std::set<Buffer> issued)
       : unit_(unit),
         strategy_(strategy),
         assignment_(assignment),
         issued_(std::move(issued)),
-        role_(role),
+        first_role_(next_role(assignment)),
         columns_(columns_of_tokens(unit.kernel.body)),
         spare_columns_(strategy.tensor_columns) {
     for (const auto& [token, columns] : columns_) spare_columns_ -= columns;
@@ -163,32 +187,33 @@ class IssuerBuilder {
     for (size_t position = 0; position < block.size(); ++position) {
       const Stmt& stmt = block[position];
       if (stmt.is<CellGemm>() && issued_.contains(stmt.as<CellGemm>()->sums.token)) delegate(stmt);
-      if (stmt.is<CellLoad>() && issued_.contains(stmt.as<CellLoad>()->cells.token)) {
-        passes::Collection run = run_before(block, position);
-        run.channel = channel_of(stmt, repeats);
-        assignment_.collections.emplace(stmt.identity(), run);
-      }
+      if (stmt.is<CellStore>()) add_request(block, position, repeats);
+      if (stmt.is<CellLoad>()) add_collection(block, position, repeats);
       for_each_block(stmt, [&](const Block& nested) { build(nested, repeats || analysis::is_loop(stmt)); });
     }
   }
 
  private:
+  int role_for(const CellGemm& gemm) {
+    return roles_.try_emplace(static_cast<bool>(gemm.a_cells), first_role_ + std::ssize(roles_)).first->second;
+  }
+
   void delegate(const Stmt& stmt) {
     CellGemm gemm = *stmt.as<CellGemm>();
     gemm.by_issuer = true;
-    paired_ = gemm.paired;
-    assignment_.delegations.emplace(stmt.identity(), passes::Delegation{role_, {stmt.location(), gemm}});
-    for (const Region& operand : gemm.shared_operands()) take_over(operand.buffer);
+    gemms_.emplace(gemm.sums.token, gemm);
+    assignment_.delegations.emplace(stmt.identity(), passes::Delegation{role_for(gemm), {stmt.location(), gemm}});
+    for (const Region& operand : gemm.shared_operands()) take_over(operand.buffer, gemm);
   }
 
-  void take_over(const Buffer& operand) {
+  void take_over(const Buffer& operand, const CellGemm& gemm) {
     ir::ChannelRef& channel = *std::ranges::find_if(assignment_.channels, [&](const ir::ChannelRef& each) {
       return std::ranges::count(each->buffers, operand) > 0;
     });
     ir::Channel changed = *channel;
-    changed.consumer = role_;
+    changed.consumer = role_for(gemm);
     changed.consumer_warps = 1;
-    changed.paired = paired_;
+    changed.paired = gemm.paired;
     const ir::ChannelRef before = std::exchange(channel, std::make_shared<const ir::Channel>(std::move(changed)));
     for (auto& [fill, handoff] : assignment_.handoffs) {
       if (handoff.channel != before) continue;
@@ -200,19 +225,44 @@ class IssuerBuilder {
     }
   }
 
-  /// With a second slot, the next run's gemms go on while the threads work on this one's sums.
-  ir::ChannelRef channel_of(const Stmt& load, bool repeats) {
+  /// With a second slot, the threads prepare the next A under this gemm, unless they wait for its sums in between.
+  void add_request(const Block& block, size_t position, bool repeats) {
+    const Stmt& store = block[position];
+    TW_INVARIANT(position + 1 < block.size() && block[position + 1].is<CellGemm>());
+    const CellGemm& gemm = *block[position + 1].as<CellGemm>();
+    if (!issued_.contains(gemm.sums.token)) return;
+    const bool is_collected = std::ranges::any_of(block, [&](const Stmt& stmt) {
+      return stmt.is<CellLoad>() && stmt.as<CellLoad>()->cells.token == gemm.sums.token;
+    });
+    const ir::ChannelRef channel = channel_of(gemm.a_cells.token, gemm, repeats && !is_collected, store.location());
+    assignment_.collections.emplace(store.identity(), passes::Collection{channel, position + 1, position + 1});
+  }
+
+  /// With a second slot, the next run's gemms go on while the threads work on this one's sums, unless those gemms wait
+  /// for a request.
+  void add_collection(const Block& block, size_t position, bool repeats) {
+    const Stmt& load = block[position];
     const Buffer& token = load.as<CellLoad>()->cells.token;
+    if (!issued_.contains(token)) return;
+    const CellGemm& gemm = gemms_.at(token);
+    passes::Collection run = run_before(block, position);
+    run.channel = channel_of(token, gemm, (repeats || strategy_.persist) && !gemm.a_cells, load.location());
+    assignment_.collections.emplace(load.identity(), run);
+  }
+
+  /// For the sums of `gemm` or for its A.
+  ir::ChannelRef channel_of(const Buffer& token, const CellGemm& gemm, bool gains_from_two, const Location& at) {
     ir::ChannelRef& known = channels_[token];
     if (known) return known;
-    const bool doubles = (repeats || strategy_.persist) && columns_.at(token) <= spare_columns_;
+    const bool doubles = gains_from_two && columns_.at(token) <= spare_columns_;
     if (doubles) spare_columns_ -= columns_.at(token);
-    const int warps = unit_.threads().count / layout::kWarpSize * (paired_ ? 2 : 1);
-    ir::Channel channel = ir::make_channel(token->name, doubles ? 2 : 1, warps, load.location());
+    const int warps = unit_.threads().count / layout::kWarpSize * (gemm.paired ? 2 : 1);
+    ir::Channel channel = ir::make_channel(token->name, doubles ? 2 : 1, warps, at);
     channel.buffers = {token};
-    channel.producer = role_;
+    channel.producer = role_for(gemm);
     channel.is_computed = true;
-    channel.paired = paired_;
+    channel.carries_requests = token == gemm.a_cells.token;
+    channel.paired = gemm.paired;
     return known = assignment_.channels.emplace_back(std::make_shared<const ir::Channel>(std::move(channel)));
   }
 
@@ -220,30 +270,24 @@ class IssuerBuilder {
   const Strategy& strategy_;
   RoleAssignment& assignment_;
   std::set<Buffer> issued_;
-  int role_;
+  int first_role_;
   std::map<Buffer, int> columns_;
   int spare_columns_;
-  bool paired_ = false;
+  std::map<bool, int> roles_;         // By whether they work on request.
+  std::map<Buffer, CellGemm> gemms_;  // The first into each token.
   std::map<Buffer, ir::ChannelRef> channels_;
 };
-
-int next_role(const RoleAssignment& assignment) {
-  int last = 0;
-  for (const ir::ChannelRef& channel : assignment.channels) last = std::max(last, channel->producer);
-  return last + 1;
-}
 
 }  // namespace
 
 std::set<Buffer> find_issued_sums(const CompilationUnit& unit, const RoleAssignment& assignment,
                                   const analysis::Variance& unknown, Remarks& remarks) {
-  const bool has_free_warp = next_role(assignment) * layout::kWarpSize <= layout::kWarpgroupSize;
-  if (!has_free_warp || has_barrier_among_gemms(unit.kernel.body)) return {};
+  if (!has_warp(next_role(assignment)) || has_barrier_among_gemms(unit.kernel.body)) return {};
   return IssuerSurvey(unit, assignment, unknown, remarks).issued();
 }
 
-void add_issuer(CompilationUnit& unit, const Strategy& strategy, RoleAssignment& assignment,
-                const analysis::Variance& unknown) {
+void add_issuers(CompilationUnit& unit, const Strategy& strategy, RoleAssignment& assignment,
+                 const analysis::Variance& unknown) {
   const Block& body = unit.kernel.body;
   if (!contains(body, uses_cells)) return;
   // Only the producer has barriers that keep its reads in order with waits and signals.
@@ -251,10 +295,8 @@ void add_issuer(CompilationUnit& unit, const Strategy& strategy, RoleAssignment&
   const analysis::Variance own =
       analysis::synchronizes_beyond_cluster(body) ? analysis::Variance(unit, may_change) : unknown;
   std::set<Buffer> issued = find_issued_sums(unit, assignment, own, unit.remarks);
-  if (issued.empty()) return;
-  const int role = next_role(assignment);
-  assignment.unknown_to.emplace(role, own);
-  IssuerBuilder(unit, strategy, assignment, std::move(issued), role).build(body, false);
+  IssuerBuilder(unit, strategy, assignment, std::move(issued)).build(body, false);
+  for (const auto& [gemm, delegation] : assignment.delegations) assignment.unknown_to.emplace(delegation.role, own);
 }
 
 }  // namespace tileweave::nvidia

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "analysis/dependence.h"
 #include "ir/tensor_memory_ops.h"
@@ -7,7 +6,6 @@
 #include "ir/visit.h"
 #include "nvidia/ops/cell_ops.h"
 #include "nvidia/passes/issuer.h"
-#include "target/occupancy.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -25,19 +23,22 @@ std::optional<ColumnAxes> halved_operands(const Block& body, const target::Tunin
     if (gemm == nullptr) return;
     const GemmTiling& tiling = gemm->tiling;
     const int axis = gemm->transpose_b ? 0 : 1;
-    fit = fit && !gemm->a_cells && tiling.step_m == ir::kTensorMemoryLanes && tiling.step_n == tiling.n &&
-          tiling.n % 32 == 0 && tiling.n >= tuning.least_paired_columns && gemm->b.buffer->rank() == 2 &&
-          gemm->b.is_whole() && axes.emplace(gemm->b.buffer, axis).first->second == axis;
+    fit = fit && tiling.step_m == ir::kTensorMemoryLanes && tiling.step_n == tiling.n && tiling.n % 32 == 0 &&
+          tiling.n >= tuning.least_paired_columns && gemm->b.buffer->rank() == 2 && gemm->b.is_whole() &&
+          axes.emplace(gemm->b.buffer, axis).first->second == axis;
     if (gemm->a) left_operands.insert(gemm->a.buffer);
   });
   const auto is_halved = [&](const Buffer& buffer) { return axes.contains(buffer); };
   return fit && !axes.empty() && std::ranges::none_of(left_operands, is_halved) ? std::optional(axes) : std::nullopt;
 }
 
-/// Whether the issuer takes every gemm.
+/// Whether issuers take every gemm.
 bool issues_all(const CompilationUnit& unit, const ChannelSet& set, const analysis::Variance& unknown) {
   Remarks unwanted;
-  return find_issued_sums(unit, set.assignment, unknown, unwanted).size() == columns_of_tokens(unit.kernel.body).size();
+  const std::set<Buffer> issued = find_issued_sums(unit, set.assignment, unknown, unwanted);
+  return !contains(unit.kernel.body, [&](const Stmt& stmt) {
+    return stmt.is<CellGemm>() && !issued.contains(stmt.as<CellGemm>()->sums.token);
+  });
 }
 
 /// Whether plain copies fill the operands, and alike in all blocks between which `differences` tells.
@@ -84,16 +85,6 @@ void halve(CompilationUnit& unit, const ColumnAxes& operands, const Expr& rank) 
   });
 }
 
-/// Two pairs on the same SMs could each get the tensor memory of one, and wait for that of the other.
-bool fills_its_sm(const CompilationUnit& unit, const ChannelSet& set, const target::Limits& limits) {
-  int64_t bytes = 0;
-  for (const ir::ChannelRef& channel : set.assignment.channels) bytes += channel->bytes() * channel->slots;
-  int columns = 0;
-  for (const auto& [token, own] : columns_of_tokens(unit.kernel.body)) columns += 2 * own;
-  const int granted = std::min(static_cast<int>(std::bit_ceil<unsigned>(columns)), ir::kTensorMemoryColumns);
-  return blocks_sharing(limits, bytes) * granted <= ir::kTensorMemoryColumns;
-}
-
 }  // namespace
 
 std::optional<int> pair_blocks(CompilationUnit& unit, const Setup& setup, const analysis::Variance& unknown) {
@@ -109,7 +100,7 @@ std::optional<int> pair_blocks(CompilationUnit& unit, const Setup& setup, const 
     CompilationUnit paired = unit;
     halve(paired, *operands, Expr(kernel.block_index[axis]) % 2);
     const ChannelSet set = find_channels(paired, setup.strategy, unknown, unwanted);
-    if (!issues_all(paired, set, unknown) || !fills_its_sm(paired, set, setup.target.limits)) continue;
+    if (!issues_all(paired, set, unknown)) continue;
     unit = std::move(paired);
     unit.remarks.add(Remark::Kind::Schedule, unit.kernel.at,
                      "blocks run in pairs: each loads half of B, and the first issues the gemms of both");

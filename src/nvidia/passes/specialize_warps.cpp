@@ -62,7 +62,7 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
   for (const ir::ChannelRef& channel : set.assignment.channels) {
     for (const Buffer& buffer : channel->buffers) unit.rings[buffer] = {channel->slots, channel->slot};
   }
-  add_issuer(unit, setup.strategy, set.assignment, unknown);
+  add_issuers(unit, setup.strategy, set.assignment, unknown);
   unit.alignment = set.alignment;
   unit.producer_threads = layout::kWarpgroupSize;
   ir::Roles roles = split_into_roles(body, set.assignment, unknown);

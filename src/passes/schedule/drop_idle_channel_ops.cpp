@@ -21,7 +21,8 @@ Block without_last_releases(const Block& block, Channels acquired_later) {
   Block result;
   for (auto stmt = block.rbegin(); stmt != block.rend(); ++stmt) {
     const auto* release = stmt->as<ir::ChannelRelease>();
-    if (release != nullptr && !acquired_later.contains(release->channel.get())) continue;
+    if (release != nullptr && !release->channel->carries_requests && !acquired_later.contains(release->channel.get()))
+      continue;
     const auto inside = [&](const Block& nested) { return without_last_releases(nested, acquired_later); };
     result.push_back(analysis::is_loop(*stmt) || stmt->is_collective() ? *stmt : map_blocks(*stmt, inside));
     note_channels<ir::ChannelAcquire>(*stmt, acquired_later);
@@ -34,7 +35,7 @@ Block without_first_waits(Block block) {
   Channels reserved;
   for (Stmt& stmt : block) {
     const auto* reserve = stmt.as<ir::ChannelReserve>();
-    if (reserve != nullptr && !reserved.contains(reserve->channel.get())) {
+    if (reserve != nullptr && !reserve->channel->carries_requests && !reserved.contains(reserve->channel.get())) {
       stmt = {stmt.location(), ir::ChannelReserve{.channel = reserve->channel, .is_first = true}};
     }
     note_channels<ir::ChannelReserve>(stmt, reserved);

@@ -36,7 +36,7 @@ struct Delegation {
 /// A statement with which the user's threads take a slot of a computed channel.
 struct Collection {
   ir::ChannelRef channel;
-  size_t first_writer = 0, last_writer = 0;  // The statements of its block that fill the slot.
+  size_t first_gemm = 0, last_gemm = 0;  // The statements of its block for which the producer has the slot.
 };
 
 /// Each map is keyed by `Stmt::identity`. Every other statement stays with the user's threads.

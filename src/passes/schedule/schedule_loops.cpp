@@ -68,7 +68,7 @@ class LoopScheduler {
     prefetch_shared_tiles();
     prefetch_registers();
     defer_waits();
-    if (!products_.empty() && !effects_.synchronizes && !defer_releases()) defer_last_product();
+    if (!effects_.synchronizes) overlap_products();
     if (schedule_.is_sequential()) return {stmt_};
     record();
     return expand(schedule_, graph_, stmt_, unit_);
@@ -91,7 +91,10 @@ class LoopScheduler {
     return std::ranges::any_of(graph_.effects(node).accesses, is_result);
   }
 
-  bool is_collection(Node node) const { return std::ranges::binary_search(collections_, node); }
+  bool awaits_result(Node node) const {
+    const auto* acquire = graph_.statement(node).as<ir::ChannelAcquire>();
+    return acquire != nullptr ? acquire->channel->is_computed : std::ranges::binary_search(collections_, node);
+  }
 
   bool adopt(Schedule proposal, const std::vector<Node>& moved) {
     if (effects_.jumps || !is_legal(proposal, graph_, moved)) return false;
@@ -190,6 +193,15 @@ class LoopScheduler {
     }
   }
 
+  void overlap_products() {
+    if (!products_.empty() && defer_releases()) return;
+    if (!setup_.strategy.overlap_products || loop_.kind != ir::LoopKind::Pipelined ||
+        site_.facts.proves(loop_.extent <= 2)) {
+      return;
+    }
+    products_.empty() ? defer_requested_result() : defer_last_product();
+  }
+
   /// If nothing in an iteration needs its products, they need not end before the next one's have started. Their slots
   /// are then released one iteration late.
   bool defer_releases() {
@@ -227,19 +239,36 @@ class LoopScheduler {
   /// Work between the first product and the last leaves the tensor cores idle. If the last runs one iteration late, it
   /// can be issued right after the first, and run under that work.
   void defer_last_product() {
-    if (!setup_.strategy.overlap_products || loop_.kind != ir::LoopKind::Pipelined ||
-        site_.facts.proves(loop_.extent <= 2)) {
-      return;
-    }
     // The first product may be another role's. One that has to be collected ends there.
     Node begin = products_.front() + 1;
     if (!collections_.empty() && collections_.front() < products_.back()) begin = collections_.front() + 1;
     while (begin < graph_.size() && graph_.statement(begin).is<ir::ChannelRelease>()) ++begin;
     Node end = products_.back();
     while (end > begin && graph_.statement(end - 1).is<ir::ChannelAcquire>()) --end;
-    if (end <= begin) return;
+    if (end > begin && try_defer(begin, end, products_.back()))
+      remark(products_.back(), "runs one iteration late, under that iteration's scalar work");
+  }
 
-    // In each round: what comes before `begin`, the deferred steps, what can run under them, and what waits for them.
+  /// The threads need not stand by while another role runs a product that they have asked for.
+  void defer_requested_result() {
+    std::optional<int> asked;
+    std::optional<Node> result;
+    for (Node node = 0; node < graph_.size(); ++node) {
+      const auto* acquire = graph_.statement(node).as<ir::ChannelAcquire>();
+      if (acquire == nullptr) continue;
+      if (acquire->channel->carries_requests) {
+        asked = acquire->channel->producer;
+      } else if (acquire->channel->producer == asked) {
+        result = node;
+      }
+    }
+    if (result && try_defer(0, *result, *result))
+      remark(*result, "its sums are taken one iteration late, so that it runs under that iteration's scalar work");
+  }
+
+  /// Runs the nodes from `first` to `last` one iteration late, with those that depend on them. In each round: what
+  /// comes before `begin`, the deferred steps, what can run under them, and what waits for them.
+  bool try_defer(Node begin, Node first, Node last) {
     std::vector<Step> issued;
     std::vector<Step> deferred;
     std::vector<Step> covered;
@@ -251,7 +280,7 @@ class LoopScheduler {
     };
     std::vector<Step> rest;
     for (Step step : schedule_.steps) {
-      const bool is_seed = step.node >= end && step.node <= products_.back();
+      const bool is_seed = step.node >= first && step.node <= last;
       if (step.stage != 0 || step.node < begin) {
         (rest.empty() ? issued : rest).push_back(step);
       } else if (is_seed || follows(deferred, step, 0)) {
@@ -263,15 +292,14 @@ class LoopScheduler {
     for (const Step& step : rest)
       (follows(waiting, step, 0) || follows(deferred, step, 1) ? waiting : covered).push_back(step);
 
-    const auto collection = std::ranges::find_if(deferred, [&](const Step& step) { return is_collection(step.node); });
-    deferred.insert(collection, covered.begin(), covered.end());
+    const auto wait = std::ranges::find_if(deferred, [&](const Step& step) { return awaits_result(step.node); });
+    deferred.insert(wait, covered.begin(), covered.end());
     Schedule proposal{issued, schedule_.depths, true};
     for (const std::vector<Step>& part : {deferred, waiting})
       proposal.steps.insert(proposal.steps.end(), part.begin(), part.end());
     std::vector<Node> all(graph_.size());
     std::iota(all.begin(), all.end(), 0);
-    if (adopt(std::move(proposal), all))
-      remark(products_.back(), "runs one iteration late, under that iteration's scalar work");
+    return adopt(std::move(proposal), all);
   }
 
   static bool writes_shared(const Access& access) {

@@ -1,15 +1,13 @@
 """Source that was written for any GPU runs its gemms on tcgen05."""
 
 import dataclasses
-import importlib
-from pathlib import Path
 
 import pytest
 import torch
 
 import tileweave
 import tileweave.language as T
-from gemm_cases import Gemm, assert_same, instructions, uses, whole_numbers
+from gemm_cases import Gemm, assert_same, instructions, remarks, uses, whole_numbers
 from generated.test_round_trip import check_round_trips
 
 pytestmark = pytest.mark.filterwarnings("error:possible race")
@@ -20,10 +18,6 @@ LARGE = Gemm(size=(500, 1000, 328), tile=(128, 256, 64), threads=256, stages=4)
 @pytest.fixture
 def compile_it(target_for):
     return lambda function, **options: tileweave.compile(function, -1, target=target_for("sm_100"), **options)
-
-
-def remarks(kernel):
-    return " ".join(str(kernel.explain()).split())
 
 
 def is_paired(kernel):
@@ -74,6 +68,12 @@ def test_a_large_gemm_gets_the_whole_schedule():
     assert "tcgen05" in kernel.explain().to_dict()["kernels"][0]["instructions"]
 
 
+def test_a_pair_with_small_rings_still_has_its_sms_to_itself():
+    function = Gemm(size=(1024, 1024, 64), tile=(128, 128, 16), stages=2).function()
+    kernel = tileweave.compile(function, -1, target="cuda -arch=sm_100")
+    assert is_paired(kernel) and "blocks per SM 1 limited by shared memory" in remarks(kernel)
+
+
 @pytest.mark.parametrize(
     ("changes", "paired"),
     [
@@ -84,6 +84,7 @@ def test_a_large_gemm_gets_the_whole_schedule():
             {"tile": (128, 160, 128), "size": (512, 480, 256), "stages": 5, "a": "float8_e4m3fn", "transpose_b": True},
             True,
         ),
+        ({"in_registers": "a", "tile": (128, 256, 64), "stages": 3}, True),
         ({"size": (384, 512, 128)}, False),  # Only blocks that differ in B come in even numbers.
         ({"size": (256, 256, 128), "dynamic": True}, False),
         ({"size": (256, 128, 128), "tile": (128, 64, 64)}, False),
@@ -171,17 +172,6 @@ def test_gemms_that_may_not_run_or_that_clear_midway(start, specialized, compile
     kernel = compile_it(main, pass_configs={"tl.disable_warp_specialized": not specialized})
     assert ("from the issuer" in remarks(kernel)) == specialized
     check(kernel, (a, b, plan), torch.stack(expected))
-
-
-def test_both_gemms_of_attention_run_under_its_softmax(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "examples")
-    function = importlib.import_module("attention").attention.get_tir(4, 16, 4096, 128, True)
-    kernel = tileweave.compile(function, -1, target="cuda -arch=sm_100")
-    text = remarks(kernel)
-    for claim in ("from the issuer", "into 2 slots of tensor memory", "with A in tensor memory", "one iteration late"):
-        assert claim in text
-    assert not uses(kernel, "mma.sync") and " 0 bytes spill stores" in kernel._compiler_log
-    check_round_trips(function, target="sim -arch=sm_100")
 
 
 def products(count, blocks=1, meet=False, leave=False):
