@@ -6,11 +6,13 @@ there, except under `tileweave run --sim`.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib.util
 import operator
 import random
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from . import _core
@@ -70,14 +72,23 @@ def _has_cuda() -> bool:
     return switched_on("SIMULATE") or _core.find_gpu() is not None
 
 
-def requires_cuda(test: Any) -> Any:
-    """Skips `test` where torch has no "cuda" device."""
-    return _skip_unless(_has_cuda(), "needs a GPU, or `tileweave run --sim`")(test)
+@dataclasses.dataclass(frozen=True)
+class _Requirement:
+    """A decorator, with or without arguments, that skips a test which cannot run here."""
 
+    reason: str
+    can_run: Callable[[], bool] = lambda: False
+    can_compile: bool = False
 
-def requires_distributed(test: Any) -> Any:
-    """Skips `test` where torch has no "cuda" device. One is enough, since ranks can share it."""
-    return requires_cuda(test)
+    def __call__(self, test: Any = None, *, support_required: str = "compile-and-run") -> Any:
+        (mark,) = self.marks(support_required)
+        return mark if test is None else mark(test)
+
+    def marks(self, support_required: str = "compile-and-run") -> list[Any]:
+        """For `pytest.param`. A test that runs no kernel may ask for "compile-only"."""
+        if support_required not in ("compile-and-run", "compile-only"):
+            raise ValueError(f'support_required must be "compile-and-run" or "compile-only", not {support_required!r}')
+        return [_skip_unless(self.can_compile if support_required == "compile-only" else self.can_run(), self.reason)]
 
 
 def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mode: str = "ge") -> Any:
@@ -100,14 +111,16 @@ def _is_installed(name: str) -> bool:
         return False
 
 
-def _requires_other_backend(name: str, test: Any) -> Any:
-    return _skip_unless(False, f"tileweave does not target {name}")(test)
+def _requires_other_backend(name: str) -> _Requirement:
+    return _Requirement(f"tileweave does not target {name}")
 
 
+requires_cuda = _Requirement("needs a GPU, or `tileweave run --sim`", _has_cuda, can_compile=True)
 requires_cuda_or_cdna = requires_cuda
-requires_rocm = functools.partial(_requires_other_backend, "ROCm")
-requires_metal = functools.partial(_requires_other_backend, "Metal")
-requires_llvm = functools.partial(_requires_other_backend, "LLVM")
+requires_distributed = requires_cuda  # Ranks can share one GPU.
+requires_rocm = _requires_other_backend("ROCm")
+requires_metal = _requires_other_backend("Metal")
+requires_llvm = _requires_other_backend("LLVM")
 requires_cuda_compute_version_ge = functools.partial(requires_cuda_compute_version, mode="ge")
 requires_cuda_compute_version_gt = functools.partial(requires_cuda_compute_version, mode="gt")
 requires_cuda_compute_version_eq = functools.partial(requires_cuda_compute_version, mode="eq")

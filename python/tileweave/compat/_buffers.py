@@ -34,6 +34,10 @@ def is_fragment(buffer: Any) -> bool:
     return _buffer(buffer).scope() == "local.fragment"
 
 
+def is_tensor_memory(buffer: Any) -> bool:
+    return _buffer(buffer).scope() == "shared.tmem"
+
+
 def array_reduce(array: Sequence[Any]) -> Any:
     return math.prod(array)
 

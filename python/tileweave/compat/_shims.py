@@ -12,10 +12,11 @@ from typing import Any
 
 from .. import _core, language, layout
 from ..testing import _requires_other_backend
+from ..utils.device import get_shared_memory_bytes
 
-requires_ascend = functools.partial(_requires_other_backend, "Ascend")
-requires_cdna = requires_gfx950 = functools.partial(_requires_other_backend, "ROCm")
-requires_cutedsl = functools.partial(_requires_other_backend, "the CuTe DSL")
+requires_ascend = _requires_other_backend("Ascend")
+requires_cdna = requires_gfx950 = _requires_other_backend("ROCm")
+requires_cutedsl = _requires_other_backend("the CuTe DSL")
 
 
 def get_swizzle_layout(
@@ -33,6 +34,11 @@ def device_synchronize(device: Any = None) -> None:
 
     if torch.cuda.is_available() and str(device) != "cpu":
         torch.cuda.synchronize(device)
+
+
+def get_max_dynamic_shared_memory(device: Any = None) -> int:
+    """That of the default target, for which kernels are compiled whichever device runs them."""
+    return get_shared_memory_bytes()
 
 
 def is_float8_dtype(dtype: Any) -> bool:

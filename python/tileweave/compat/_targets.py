@@ -84,6 +84,10 @@ def _cuda_home() -> str:
 CUDA_HOME = _cuda_home()  # Empty if there is no toolkit, which tileweave does not need.
 
 
+def get_nvcc_compiler() -> str:
+    return os.path.join(find_cuda_path(), "bin", "nvcc")
+
+
 def find_cuda_path() -> str:
     if not CUDA_HOME:
         raise RuntimeError("there is no CUDA toolkit; set CUDA_HOME")

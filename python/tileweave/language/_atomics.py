@@ -8,7 +8,7 @@ from .._core import Atomic, MemoryOrder
 from ._control import Annotations
 from ._remote import on_peer, paired
 from ._tracer import builder
-from ._values import Buffer, Expr, Region, choice, node, operand, optional_node
+from ._values import Buffer, Expr, Region, choice, node, operand, optional_node, size
 
 __all__ = [
     "atomic_add",
@@ -34,10 +34,21 @@ _ORDERS = {
 }
 
 
+def _has_one_element(tile: Buffer | Region) -> bool:
+    return all(extent.value == 1 for extent in operand(tile).extents)
+
+
 def _atomic(
     kind: Atomic, dst: Any, value: Any, memory_order: str | None, return_prev: bool = False, dst_pe: Any = None
 ) -> Expr | None:
     order = choice("memory_order", memory_order, _ORDERS)
+    if (
+        isinstance(value, Region)
+        and isinstance(dst, Buffer | Region)
+        and _has_one_element(value)
+        and not _has_one_element(dst)
+    ):
+        value = value.buffer[tuple(map(size, operand(value).origin))]
     if isinstance(value, Buffer | Region):
         values, place = paired(value, None, dst, dst_pe)
         builder().tile_atomic(kind, place, values, order, bool(return_prev))

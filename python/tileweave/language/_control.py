@@ -221,7 +221,7 @@ def launch_thread(thread: str, extent: Any) -> HardwareLoop:
 
 
 def ws(*groups: int) -> Block:
-    """A block that only these groups of 128 threads run."""
+    """A block that only these groups of 128 threads run. -1 alone stands for all of them."""
     numbers = [static_int(group, "a warp group") for group in groups]
     return Block(ScopeKind.BRANCH, lambda b: b.begin_warp_groups(numbers))
 

@@ -198,7 +198,6 @@ ceil = _function("ceil", "x rounded up, in its own type.")
 trunc = _function("trunc", "x rounded toward zero, in its own type.")
 nearbyint = _function("nearbyint", "x rounded to the nearest integer, ties to even, in its own type.")
 fmod = _function("fmod", "The remainder of x / y, with the sign of x.")
-copysign = _function("copysign", "The magnitude of x with the sign of y.")
 fma2 = _function("fma", "x * y + z, rounded once.")
 isnan = _function("isnan", "Whether x is a NaN.")
 isinf = _function("isinf", "Whether x is infinite.")
@@ -265,17 +264,30 @@ def ldexp(x: Any, exponent: Any) -> Expr:
     return call("ldexp", wide(value), wide(exponent)).astype(value.dtype)
 
 
+def copysign(x: Any, y: Any, dtype: Any = None) -> Expr:
+    """The magnitude of x with the sign of y. A float x keeps its type."""
+    are_floats = all(isinstance(each, Expr) and "float" in each.dtype for each in (x, y))
+    if are_floats and x.dtype != y.dtype and x.dtype.lanes == y.dtype.lanes:
+        # Converting y itself would lose the sign of a NaN.
+        y = convert(call("copysign", convert(1, y.dtype), y), x.dtype)
+    return call("copysign", x, y)
+
+
 def nextafter(x: Any, toward: Any) -> Expr:
     """The neighbour of x in the direction of `toward`, in the type of x."""
     kind = DType(node(x).dtype)
     if "float" not in kind or kind.bits < 16 or kind.lanes > 1:
         raise error(f"T.nextafter takes floats of 16, 32 or 64 bits, not {kind}")
-    start, end = (Expr(builder().let("", node(kind(each)))) for each in (x, toward))
+    # Rounded to the type of x, `toward` might equal it.
+    if not isinstance(toward, Expr) or "float" not in toward.dtype:
+        toward = convert(toward, DType("float64" if kind.bits == 64 else "float32"))
+    start, end = (Expr(builder().let("", node(each))) for each in (x, toward))
     bits = DType(f"uint{kind.bits}")
     grows = apply(Op.EQUAL, start < end, start > 0)
     neighbour = reinterpret(select(grows, reinterpret(start, bits) + bits(1), reinterpret(start, bits) - bits(1)), kind)
     moved = select(apply(Op.EQUAL, start, 0), copysign(reinterpret(bits(1), kind), end), neighbour)
-    return select(Or(isnan(start), isnan(end)), start + end, select(apply(Op.EQUAL, start, end), end, moved))
+    stepped = select(apply(Op.EQUAL, start, end), kind(end), moved)
+    return select(Or(isnan(start), isnan(end)), kind(start + end), stepped)
 
 
 def clamp_symmetric(x: Any, limit: Any) -> Expr:

@@ -205,7 +205,10 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_For(self, statement: ast.For) -> ast.stmt:
         item = self._temporary()
-        iterable = _call("loop", self.visit(statement.iter), bool(statement.orelse))
+        source = self.visit(statement.iter)
+        if isinstance(source, ast.Call):  # It may be `range`, under any name.
+            source.func = _call("builtin", source.func)
+        iterable = _call("loop", source, bool(statement.orelse))
         body = self._assignment([statement.target], _load(item), "rebind") + self._block(statement.body)
         return ast.For(ast.Name(item, ast.Store()), iterable, body, self._block(statement.orelse))
 

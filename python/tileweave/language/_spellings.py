@@ -11,7 +11,7 @@ from .. import _core
 from .._errors import CompileError
 from ._dtypes import DType
 from ._gemms import gemm, gemm_sp
-from ._manual import alloc_barrier, mbarrier_arrive, no_set_max_nreg, wgmma_gemm
+from ._manual import alloc_barrier, mbarrier_arrive, mbarrier_arrive_expect_tx, no_set_max_nreg, wgmma_gemm
 from ._math import ceildiv
 from ._parameters import Tensor, dynamic
 from ._remote import barrier_blocks, get_warp, put_warp
@@ -24,7 +24,7 @@ from ._values import Expr, Node, node
 MISSING = {
     "descriptors written out in full": """
         alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_wgmma_descriptor
-        ptx_arrive_barrier ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
+        ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "an all-to-all among the units of a scale": "all_to_all alltoall",
     "sparse gemms in tensor memory": "tcgen05_gemm_sp",
@@ -99,6 +99,8 @@ _SPELLINGS: dict[str, Any] = {
     "gemm_v2": gemm,
     "get_mbarrier": _get_mbarrier,
     "let": _let,
+    "ptx_arrive_barrier": mbarrier_arrive,
+    "ptx_arrive_barrier_expect_tx": mbarrier_arrive_expect_tx,
     "ptx_arrive_cluster_barrier": mbarrier_arrive,
     "pull_warp": get_warp,
     "push_warp": put_warp,

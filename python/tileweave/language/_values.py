@@ -511,6 +511,9 @@ class Buffer:
         return DataPointer(self)
 
     def scope(self) -> str:
+        current = active_tracer()
+        if current is not None and current.is_in_tensor_memory(self._buffer):
+            return "shared.tmem"
         return _SCOPE_NAMES[self._buffer.scope]
 
     def access_ptr(self, access_type: Any = "r", ptr_type: str = "handle", offset: Any = 0, extent: Any = None) -> Expr:

@@ -60,6 +60,7 @@ Expr ragged_butterfly(Builder& b, const Expr& value, int threads, const Fold& fo
 void begin_warp_groups(Builder& b, std::vector<int> groups) {
   const int threads = b.current_kernel("T.ws").thread_count();
   if (groups.empty()) throw b.error("T.ws needs at least one warp group");
+  if (groups == std::vector{-1}) return b.begin_if(bool_constant(true));
   std::sort(groups.begin(), groups.end());
   if (groups.front() < 0 || groups.back() >= ceil_div(threads, kThreadsPerWarpGroup)) {
     throw b.error("a block of {} threads has no warp group {}", threads,

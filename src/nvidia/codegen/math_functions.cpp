@@ -115,8 +115,12 @@ Code apply_to_floats(Prelude& prelude, MathFunction function, const std::vector<
 
 Code apply_through_float32(Prelude& prelude, MathFunction function, const std::vector<Code>& args, Rounding rounding) {
   const DType type = args[0].type;
-  if (function == MathFunction::Abs && type.bits() == 16) {
-    return from_bits(prelude, infix(to_bits(prelude, args[0]), "&", {"0x7fff"}, kInt32), type);
+  // A conversion would lose the sign of a NaN.
+  if ((function == MathFunction::Abs || function == MathFunction::CopySign) && type.bits() == 16) {
+    Code bits = infix(to_bits(prelude, args[0]), "&", {"0x7fff"}, kInt32);
+    if (function == MathFunction::CopySign)
+      bits = infix(bits, "|", infix(to_bits(prelude, args[1]), "&", {"0x8000"}, kInt32), kInt32);
+    return from_bits(prelude, bits, type);
   }
   Code wide = apply(prelude, function, widened(prelude, args), rounding);
   if (is_test(function) || !is_narrow_float(type)) return wide;

@@ -108,3 +108,42 @@ def test_a_script_is_compiled_without_being_run(tmp_path):
     script.write_text(PRELUDE + "count = make(4)\nif __name__ == '__main__':\n    raise SystemExit(3)\n")
     run_python("-m", "tileweave", "run", "-m", "tilelang.tools.compile_only", script, "--output_file", output)
     assert "__global__" in output.read_text()
+
+
+def test_a_reshaped_fragment_keeps_its_places(holds):
+    holds("""
+    flat = T.Fragment((8,), lambda i, copy: (i % 4 * 2 + copy, i // 4), replicate=2)
+    square = flat.reshape((4, 1, 2))
+    assert square.get_input_shape() == [4, 1, 2] and square.replicate_size == 2
+    assert square.map_forward_thread([3, 0, 1]) == [6] and square.map_forward_index([3, 0, 1]) == [1]
+    with pytest.raises(ValueError, match="cannot take the shape"):
+        flat.reshape((3, 3))
+    """)
+
+
+def test_questions_about_the_device_and_about_buffers(holds):
+    holds("""
+    import os
+    from tilelang.utils.device import get_max_dynamic_shared_memory
+    from tilelang.utils.language import is_tensor_memory
+
+    os.environ["TILEWEAVE_DEFAULT_TARGET"] = "sim -arch=sm_120"
+    assert get_max_dynamic_shared_memory() == 99 << 10
+
+    @T.prim_func
+    def main():
+        with T.Kernel(1):
+            buffers = T.alloc_tmem((128, 32), "float32"), T.alloc_fragment((128, 32), "float32")
+            assert [is_tensor_memory(each) for each in buffers] == [True, False]
+    """)
+
+
+def test_requirements_can_be_called_and_give_marks(holds):
+    holds("""
+    from tilelang.testing import requires_cuda, requires_rocm
+
+    skips = lambda mark: mark.args[0]
+    assert not skips(*requires_cuda.marks(support_required="compile-only")) and skips(*requires_rocm.marks())
+    assert skips(*requires_cuda.marks()) != torch.cuda.is_available()
+    assert skips(*requires_rocm(support_required="compile-only")(make).pytestmark)
+    """)

@@ -104,3 +104,15 @@ def test_generated_weights_are_within_a_step_of_their_levels():
     steps = scales.float().repeat_interleave(16, 0)
     torch.testing.assert_close(linear.weight.T.float(), (levels - 8) * steps, rtol=2e-3, atol=0)
     assert ((linear.weight.T - weights).abs() <= 1.01 * steps).all()
+
+
+def test_an_unsigned_zero_point_gives_negative_values():
+    convert = _scalars._tir_packed_to_unsigned_convert_with_zeros("uint", 32)
+
+    @T.prim_func
+    def main(packed: T.Tensor((16,), "int32"), values: T.Tensor((16,), "float16")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(16):
+                values[i] = convert(4, T.uint32(packed[i]), 0, T.uint32(8), "float16")
+
+    assert_equal(run(main, torch.arange(16).int(), torch.zeros(16).half()), list(range(-8, 8)))

@@ -327,6 +327,15 @@ def test_tile_atomics_take_effect_once_for_each_element(dtype):
     assert_equal(run(main, x, torch.zeros(4, 3, 8, dtype=dtype)), expected)
 
 
+def test_a_slice_of_one_element_is_added_to_a_whole_tile():
+    @T.prim_func
+    def main(x: T.Tensor((4,), T.float32), y: T.Tensor((8,), T.float32)):
+        with T.Kernel(1, threads=128):
+            T.atomic_add(y[2:7], x[1:2])
+
+    assert_equal(run(main, torch.tensor([9.0, 3, 8, 7]), torch.ones(8)), [1, 1, 4, 4, 4, 4, 4, 1])
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32, torch.bfloat16])
 def test_one_thread_wins_a_compare_and_swap_and_exchanges_lose_no_value(dtype):
     @T.prim_func

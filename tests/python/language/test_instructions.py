@@ -142,6 +142,14 @@ def test_nextafter_at_zeros_infinities_and_nans(dtype):
     assert_equal(each_thread(lambda tx, a, b: T.nextafter(a, b), dtype, x, toward), x.nextafter(toward))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_nextafter_moves_toward_a_wider_value_however_near(dtype):
+    x, toward = torch.tensor([1, 1, 1, 0], dtype=dtype), torch.tensor([1.0001, 0.9999, 1, -1e-30])
+    expected = x.nextafter(torch.tensor([2, 0, 1, -1], dtype=dtype))
+    assert_equal(each_thread(lambda tx, a, b: T.nextafter(T.cast(a, dtype), b), dtype, x, toward), expected)
+    assert_equal(each_thread(lambda tx, a: T.nextafter(a, 1.0001), dtype, x[:1]), expected[:1])
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
 def test_a_symmetric_clamp_keeps_a_nan(dtype):
     x = torch.tensor(EDGES, dtype=dtype)

@@ -9,6 +9,27 @@ import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
 
 
+def test_warp_group_minus_one_is_the_whole_block():
+    @T.prim_func
+    def main(y: T.Tensor((256,), T.int32)):
+        with T.Kernel(1, threads=256), T.ws(-1):
+            y[T.get_thread_binding()] = 5
+
+    assert_equal(run(main, ints(256)), [5] * 256)
+
+
+def test_range_takes_a_run_time_bound_under_any_name():
+    steps = range
+
+    @T.prim_func
+    def main(n: T.int32, y: T.Tensor((4,), T.int32)):
+        with T.Kernel(1, threads=1):
+            for i in steps(n):
+                y[i] = i + 1
+
+    assert_equal(run(main, 3, ints(4)), [1, 2, 3, -7])
+
+
 def test_thread_queries_in_a_block_of_two_axes():
     @T.prim_func
     def main(y: T.Tensor((2, 16, 16), T.int32)):

@@ -111,3 +111,13 @@ def test_math_functions_are_within_a_few_units_of_the_evaluator(dtype, tolerance
         np.testing.assert_allclose(
             values_of(got[row], dtype), values_of(wanted[row], dtype), tolerance, np.finfo(dtype).tiny, err_msg=name
         )
+
+
+@pytest.mark.parametrize("other", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_copysign_changes_only_the_sign_and_takes_that_of_a_nan(dtype, other, target):
+    x, width = patterns(dtype), T.dtype(other).bits
+    negative = np.arange(len(x)) % 3 == 0
+    nans = np.where(negative, np.uint64(2**width - 1), np.uint64(2 ** (width - 1) - 1)).astype(f"uint{width}")
+    (got,) = tabulate([T.copysign], [dtype, other], [x, nans], target)
+    np.testing.assert_array_equal(got, x & 0x7FFF | negative.astype(np.uint16) << 15)

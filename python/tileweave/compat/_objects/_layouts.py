@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core
@@ -19,6 +19,13 @@ def flattened(indices: Sequence[Any], shape: Sequence[Any]) -> Any:
 
 def points(shape: Sequence[int]) -> list[tuple[int, ...]]:
     return list(itertools.product(*map(range, shape)))
+
+
+def _reindexing(shape: Sequence[int], own: Sequence[int]) -> Callable[[Sequence[Any]], Any]:
+    """From an element's indices under `shape` to those under `own`."""
+    if math.prod(shape) != math.prod(own):
+        raise ValueError(f"a layout of shape {own} cannot take the shape {list(shape)}")
+    return lambda at: T.index_to_coordinates(flattened(at, shape), own)
 
 
 def place_in(fragment: T.Fragment, indices: Sequence[Any], copy: Any = 0) -> tuple[Any, Any]:
@@ -54,10 +61,8 @@ class _LayoutMembers(T.Layout):
 
     def reshape(self, shape: Sequence[int]) -> T.Layout:
         """The layout of the same elements, in row-major order, under another shape."""
-        own = self.get_input_shape()
-        if math.prod(shape) != math.prod(own):
-            raise ValueError(f"a layout of shape {own} cannot take the shape {list(shape)}")
-        return T.Layout(shape, lambda *at: self(*T.index_to_coordinates(flattened(at, shape), own)))
+        before = _reindexing(shape, self.get_input_shape())
+        return T.Layout(shape, lambda *at: self(*before(at)))
 
     def is_equal(self, other: T.Layout) -> bool:
         """Whether every element has the same physical indices in both."""
@@ -103,6 +108,13 @@ class _FragmentMembers(T.Fragment):
 
         extents = [extent * count for extent, count in zip(shape, repeats, strict=True)]
         return T.Fragment(extents, place, replicate=self.replicate_size)
+
+    def reshape(self, shape: Sequence[int]) -> Any:
+        """The places of the same elements, in row-major order, under another shape."""
+        before, rank = _reindexing(shape, self.get_input_shape()), len(shape)
+        return T.Fragment(
+            shape, lambda *at: place_in(self, before(at[:rank]), *at[rank:]), replicate=self.replicate_size
+        )
 
     def replicate(self, replicate: int) -> Any:
         """So many copies of it all, on further threads."""

@@ -38,13 +38,13 @@ _TENSORS = {"*": "tileweave.utils.tensor", **names_in(_SHIMS, "fp8_remove_negati
 _QUESTIONS = names_in(
     _BUFFERS,
     """array_reduce bits_product get_buffer_elems get_prim_func_name is_fragment is_full_region is_global is_local
-    is_shared is_shared_dynamic prim_expr_equal retrieve_dtype retrieve_offset retrieve_shape retrieve_stride
-    to_buffer_region""",
+    is_shared is_shared_dynamic is_tensor_memory prim_expr_equal retrieve_dtype retrieve_offset
+    retrieve_shape retrieve_stride to_buffer_region""",
 )
 _TOOLKIT = names_in(
     _TARGETS,
-    """CUDA_HOME find_cuda_path get_cuda_version get_target_arch get_target_compute_version have_bf16 have_fp16 have_fp8
-    have_int8 have_mbarrier have_pdl have_tensorcore have_tma is_hopper parse_compute_version""",
+    """CUDA_HOME find_cuda_path get_cuda_version get_nvcc_compiler get_target_arch get_target_compute_version have_bf16
+    have_fp16 have_fp8 have_int8 have_mbarrier have_pdl have_tensorcore have_tma is_hopper parse_compute_version""",
 )
 _TARGET_KINDS = {
     **names_in(_TVM, "determine_target"),
@@ -119,7 +119,7 @@ MODULES: Modules = {
     "tilelang.utils.device": {
         "*": "tileweave.utils.device",
         "get_available_cpu_count": "tileweave._base._settings:usable_cores",
-        **names_in(_SHIMS, "device_synchronize"),
+        **names_in(_SHIMS, "device_synchronize get_max_dynamic_shared_memory"),
     },
     "tilelang.utils.language": _QUESTIONS,
     "tilelang.utils.target": _TARGET_KINDS,

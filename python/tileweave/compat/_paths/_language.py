@@ -23,6 +23,6 @@ MODULES: Modules = {
     "tilelang.primitives": {},
     "tilelang.primitives.gemm": {},
     "tilelang.primitives.gemm.base": _POLICY,
-    "tilelang.tileop": {},
+    "tilelang.tileop": _POLICY,
     "tilelang.tileop.base": _POLICY,
 }

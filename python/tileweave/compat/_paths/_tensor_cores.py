@@ -29,7 +29,12 @@ _FRAGMENTS = names_in(
     """make_fully_replicated_layout_fragment make_fully_replicated_partial_fragment make_gemm_fragment_8x8
     make_gemm_fragment_8x8_transposed""",
 )
-_LAYOUTS = {**all_of("tileweave.layout"), **_FRAGMENTS, **names_in(_SPARSE, "make_cutlass_metadata_layout")}
+_LAYOUTS = {
+    **all_of("tileweave.layout"),
+    **_FRAGMENTS,
+    **names_in(_SPARSE, "make_cutlass_metadata_layout"),
+    "make_tcgen05mma_swizzled_layout": "tileweave.layout:make_wgmma_swizzled_layout",
+}
 
 MODULES: Modules = {
     "tilelang.cuda.intrinsics": {**_EMITTERS, **_MAPS},
@@ -38,7 +43,7 @@ MODULES: Modules = {
     **{f"tilelang.cuda.intrinsics.macro.{name}": listed for name, listed in _MACROS.items()},
     "tilelang.cuda.intrinsics.sparse_layout": names_in(_SPARSE, "GROUP_CONFIG get_e_factor get_e_replicate_factor"),
     "tilelang.cuda.language": _EMITTERS,
-    "tilelang.cuda.language.intrinsics": {**_EMITTERS, **_MAPS},
+    "tilelang.cuda.language.intrinsics": {**all_of("tileweave.language"), **_EMITTERS, **_MAPS},
     "tilelang.intrinsics": {**_EMITTERS, **_OLD_MAPS},
     **{f"tilelang.intrinsics.{name}": _OLD_MAPS for name in ("mma_layout", "utils")},
     **{f"tilelang.intrinsics.{name}": listed for name, listed in _MACROS.items()},

@@ -25,12 +25,17 @@ def _field(nbit: int, val: Any, pos: Any) -> Any:
     return T.int32(val >> val.dtype(pos * nbit)) & (1 << nbit) - 1
 
 
+def _signed(zero: Any) -> Any:
+    """A zero point often has the unsigned type of its storage, in which the difference would wrap."""
+    return T.int32(zero) if str(getattr(zero, "dtype", "")).startswith("uint") else zero
+
+
 def _tir_packed_to_unsigned_convert(storage_type: str = "uint", storage_nbit: int = 8) -> Decoder:
     return lambda nbit, val, pos, dtype: _field(nbit, val, pos).astype(dtype)
 
 
 def _tir_packed_to_unsigned_convert_with_zeros(storage_type: str = "uint", storage_nbit: int = 8) -> Decoder:
-    return lambda nbit, val, pos, zero, dtype: (_field(nbit, val, pos) - zero).astype(dtype)
+    return lambda nbit, val, pos, zero, dtype: (_field(nbit, val, pos) - _signed(zero)).astype(dtype)
 
 
 def _tir_packed_to_signed_convert(storage_type: str = "uint", storage_nbit: int = 8) -> Decoder:
