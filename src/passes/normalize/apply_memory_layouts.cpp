@@ -7,6 +7,7 @@
 #include "ir/matrix_ops.h"
 #include "ir/remote_ops.h"
 #include "ir/scalar.h"
+#include "ir/tensor_memory_ops.h"
 #include "ir/unfold.h"
 #include "passes/distribute/loop_forms.h"
 #include "passes/passes.h"
@@ -35,11 +36,19 @@ class Relayout {
       return stmt.is<ir::LoadMatrices>() && is_alias(stmt.as<ir::LoadMatrices>()->row.buffer);
     };
     // All that a matrix load can tell of a layout is which bytes lie together.
-    if (!is_observable && (is_hint || (contains(body, loads_rows) ? keeps_matrix_rows() : is_awkward(body)))) return;
+    const bool has_matrix_loads = contains(body, loads_rows);
+    const bool must_follow = is_observable || (!is_hint && has_matrix_loads && !keeps_matrix_rows());
+    if (!must_follow && (is_hint || has_matrix_loads || is_awkward(body))) return;
     safe_value_ = unit.safe_value(logical_);
     const Block loops = rewrite(body, [&](const Stmt& stmt) { return as_loops(stmt); });
     const Block read = transform(loops, [&](const Expr& expr) { return redirect_read(expr); });
-    body = rewrite(read, [&](const Stmt& stmt) { return redirect_statement(stmt); });
+    Block moved = rewrite(read, [&](const Stmt& stmt) { return redirect_statement(stmt); });
+    if (const std::optional<Location> at = use_left_behind(body, moved)) {
+      if (!must_follow) return;
+      throw CompileError(*at, "this operation cannot follow the layout that `{}` is given", logical_->name)
+          .help("use T.copy, or leave the layout to the compiler");
+    }
+    body = std::move(moved);
   }
 
  private:
@@ -51,9 +60,25 @@ class Relayout {
     const auto is_retyped = [&](const Buffer& each) { return is_alias(each) && each->dtype != logical_->dtype; };
     const std::set<Buffer> buffers = buffers_of(body);
     return std::ranges::any_of(buffers, is_retyped) || contains(body, [&](const Stmt& stmt) {
-             return (stmt.is<ir::Gemm>() || stmt.is<ir::Reduce>() || is_hardware_copy(stmt)) &&
+             return (stmt.is<ir::Gemm>() || stmt.is<ir::AsyncGemm>() || stmt.is<ir::FactorCopy>() ||
+                     stmt.is<ir::Reduce>()) &&
                     effects_of(stmt).touches(logical_);
            });
+  }
+
+  /// An operation of `after` that still names the buffer as `before` did, since the hardware addresses it.
+  std::optional<Location> use_left_behind(const Block& before, const Block& after) const {
+    const std::set<Buffer> originals = buffers_of(before);
+    std::optional<Location> found;
+    ir::walk(after, [&](const Stmt& stmt) {
+      ir::Effects own;
+      stmt.declare_effects(own);
+      for (const ir::Access& access : own.accesses) {
+        if (!found && is_alias(access.region.buffer) && originals.contains(access.region.buffer))
+          found = stmt.location();
+      }
+    });
+    return found;
   }
 
   /// Whether each aligned 16 bytes of the row-major order stay together, in order and aligned.
@@ -71,11 +96,7 @@ class Relayout {
     ir::Effects effects;
     stmt.declare_effects(effects);
     if (stmt.is<ir::Unfold>() && effects_of(stmt).touches(logical_)) return stmt.as<ir::Unfold>()->body;
-    if (is_hardware_copy(stmt) && effects.touches(logical_)) {
-      throw CompileError(stmt.location(), "this copy cannot follow the layout that `{}` is given", logical_->name)
-          .help("use T.copy, or leave the layout to the compiler");
-    }
-    if (!stmt.is_collective() || !effects.touches(logical_)) return std::nullopt;
+    if (!stmt.is_collective() || is_hardware_copy(stmt) || !effects.touches(logical_)) return std::nullopt;
     const Location& at = stmt.location();
     if (const auto* copy = stmt.as<ir::Copy>()) return Block{copy_as_loop({copy->src, copy->dst}, at, {})};
     if (const auto* fill = stmt.as<ir::Fill>()) return Block{fill_as_loop(*fill, at, {})};
