@@ -23,7 +23,8 @@ from ._values import Expr, Node, node
 
 MISSING = {
     "descriptors written out in full": """
-        alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_wgmma_descriptor
+        alloc_descriptor create_tma_descriptor increase_descriptor_offset initialize_tcgen05_descriptor
+        initialize_wgmma_descriptor ptx_tcgen05_mma_blockscaled_ss ptx_tcgen05_mma_ss ptx_tcgen05_mma_ts
         ptx_wgmma_rs ptx_wgmma_sp_rs ptx_wgmma_sp_ss ptx_wgmma_ss tma_load""",
     "copy engines that a kernel starts": "cpengine_cpasync",
     "an all-to-all among the units of a scale": "all_to_all alltoall",
