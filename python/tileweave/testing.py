@@ -77,7 +77,7 @@ class _Requirement:
     """A decorator, with or without arguments, that skips a test which cannot run here."""
 
     reason: str
-    can_run: Callable[[], bool] = lambda: False
+    can_run: Callable[[], bool]
     can_compile: bool = False
 
     def __call__(self, test: Any = None, *, support_required: str = "compile-and-run") -> Any:
@@ -112,7 +112,7 @@ def _is_installed(name: str) -> bool:
 
 
 def _requires_other_backend(name: str) -> _Requirement:
-    return _Requirement(f"tileweave does not target {name}")
+    return _Requirement(f"tileweave does not target {name}", lambda: False)
 
 
 requires_cuda = _Requirement("needs a GPU, or `tileweave run --sim`", _has_cuda, can_compile=True)

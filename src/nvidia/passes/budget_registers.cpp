@@ -36,7 +36,8 @@ std::pair<int, int> shares(const CompilationUnit& unit, int blocks, int producer
 }
 
 /// What the producer keeps. One that looks up the pieces of its tiles holds their positions too. One that divides by
-/// variables would keep their reciprocals, if the consumers can spare the room, and in 64 bits needs twice as much.
+/// variables would keep their reciprocals, if the consumers can spare the room, and in 64 bits needs twice as much. So
+/// would an issuer keep its descriptors.
 int producer_registers(const CompilationUnit& unit, int blocks, int64_t needed, const target::Target& target) {
   bool has_pieces = false;
   int bits = 0;
@@ -48,8 +49,9 @@ int producer_registers(const CompilationUnit& unit, int blocks, int64_t needed, 
   });
   const int step = 2 * target.limits.register_granule;
   const int least = target.tuning.producer_registers + (has_pieces ? step : 0);
-  const int for_division = bits > 32 ? 2 * step : bits > 0 ? step : 0;
-  for (int wanted = target.tuning.producer_registers + for_division; wanted > least; wanted -= step) {
+  const bool issues = contains(unit.kernel.body, &Stmt::is<ir::ChannelPublish>);
+  const int for_constants = bits > 32 ? 2 * step : bits > 0 || issues ? step : 0;
+  for (int wanted = target.tuning.producer_registers + for_constants; wanted > least; wanted -= step) {
     if (shares(unit, blocks, wanted, target).second >= needed + target.tuning.register_margin) return wanted;
   }
   return least;
