@@ -43,7 +43,7 @@ int iterations_in(const ir::Channel& channel, const ir::Block& body) {
   };
   const auto takes_within = [&](const Stmt& stmt) { return !takes_slot(stmt) && ir::contains({stmt}, takes_slot); };
   const auto taken = static_cast<int>(std::ranges::count_if(body, takes_slot));
-  return taken == 0 || std::ranges::any_of(body, takes_within) ? 1 : channel.slots / taken;
+  return taken == 0 || std::ranges::any_of(body, takes_within) ? 0 : channel.slots / taken;
 }
 
 /// No statement of `body` before this one has the producer of `channel` wait for a slot.
@@ -54,6 +54,17 @@ size_t first_to_need_slot(const ir::Channel& channel, const ir::Block& body) {
   };
   const auto first = std::ranges::find_if(body, [&](const Stmt& stmt) { return ir::contains({stmt}, is_request); });
   return first == body.end() ? 0 : first - body.begin();
+}
+
+/// Whether an acquire in `later` may wait for a release in `earlier`. Until its slot is needed again, a release holds
+/// nothing up. Then it holds up all that the producer has yet to do, for whichever channel. A request is needed at
+/// once, and so may be the slots of a nested loop.
+bool holds_up(const ir::Block& body, size_t earlier, size_t later, int distance) {
+  const auto* release = body[earlier].as<ir::ChannelRelease>();
+  if (release == nullptr) return ir::contains({body[earlier]}, &Stmt::is<ir::ChannelRelease>);
+  const ir::Channel& channel = *release->channel;
+  return channel.carries_requests ||
+         std::pair{distance, later} >= std::pair{iterations_in(channel, body), first_to_need_slot(channel, body)};
 }
 
 }  // namespace
@@ -101,17 +112,11 @@ bool DependenceGraph::orders(Node earlier, Node later, int distance, const Depth
     return true;
   if (is_ordered_by(earlier, later, depths) || is_ordered_by(later, earlier, depths)) return true;
   if (distance == 0 && passes_value(earlier, later)) return true;
-  // Until its slot is needed again, a release holds nothing up. Then it holds up all that the producer has yet to do,
-  // for whichever channel. A request is needed at once.
-  if (const auto* release = statement(earlier).as<ir::ChannelRelease>()) {
-    const ir::Channel& channel = *release->channel;
-    if (channel.carries_requests && ir::contains({statement(later)}, is_acquire)) return true;
-    if (distance > 0) {
-      const std::pair needed{iterations_in(channel, loop_.body), first_to_need_slot(channel, loop_.body)};
-      if (distance < needed.first) return false;
-      if (std::pair{distance, later} >= needed && ir::contains({statement(later)}, is_acquire)) return true;
-    }
-  }
+  if (ir::contains({statement(later)}, is_acquire) && holds_up(loop_.body, earlier, later, distance)) return true;
+  // The next iterations use other slots.
+  if (const auto* release = statement(earlier).as<ir::ChannelRelease>();
+      release != nullptr && distance > 0 && distance < iterations_in(*release->channel, loop_.body))
+    return false;
   for (const Access& a : first.accesses) {
     for (const Access& b : second.accesses) {
       const Buffer& buffer = a.region.buffer;

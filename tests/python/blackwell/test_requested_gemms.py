@@ -121,3 +121,31 @@ def test_a_gemm_alone_needs_one_issuer(target_for, device):
     kernel = tileweave.compile(case.function(), -1, target=target_for("sm_100"))
     assert ON_REQUEST in remarks(kernel) and "through 2 slots" in remarks(kernel)
     case.run(kernel, device)
+
+
+@pytest.mark.parametrize("steps", [range(16), tuple(range(16))], ids=["loop", "unrolled"])
+def test_no_wait_overtakes_the_releases_that_its_load_needs(steps, target_for, device):
+    @T.prim_func
+    def main(X: T.Tensor((512, 64), "float16"), n: T.int32, Out: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            bias, k, v = [T.alloc_shared((64, 64), "float16") for _ in range(3)]
+            scores, total = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            weights = T.alloc_fragment((64, 64), "float16")
+            T.clear(total)
+            for step in T.Pipelined(n, num_stages=2):
+                for part in steps:
+                    T.copy(X[part % 8 * 64, 0], bias)
+                    for i, j in T.Parallel(64, 64):
+                        total[i, j] += bias[i, j]
+                T.copy(X[step * 64, 0], k)
+                T.gemm(k, k, scores, clear_accum=True)
+                T.copy(scores, weights)
+                T.copy(X[0, 0], v)
+                T.gemm(weights, v, total)
+            T.copy(total, Out)
+
+    x = whole_numbers(512, 64, device=device)
+    tiles = x.double().view(8, 64, 64)
+    kernel = tileweave.compile(main, -1, target=target_for("sm_100"))
+    assert ON_REQUEST in remarks(kernel)
+    assert_same(kernel(x, 4), 8 * tiles.sum(0) + (tiles[:4] @ tiles[:4] @ tiles[0]).sum(0))
