@@ -273,6 +273,17 @@ def copysign(x: Any, y: Any, dtype: Any = None) -> Expr:
     return call("copysign", x, y)
 
 
+def _exactly(x: Expr) -> Expr:
+    """x as a float64. Fast math would flush a denormal float32 on the way, so that is rebuilt from its bits."""
+    wide = DType("float64")
+    if x.dtype != wide:
+        single = Expr(builder().let("", node(convert(x, DType("float32")))))
+        bits = reinterpret(single, DType("int32"))
+        denormal = copysign(wide(bits & 0x7FFFFF) * 2.0**-149, single)
+        x = select(apply(Op.EQUAL, bits & 0x7F800000, 0), denormal, wide(single))
+    return Expr(builder().let("", node(x)))
+
+
 def nextafter(x: Any, toward: Any) -> Expr:
     """The neighbour of x in the direction of `toward`, in the type of x."""
     kind = DType(node(x).dtype)
@@ -281,13 +292,15 @@ def nextafter(x: Any, toward: Any) -> Expr:
     # Rounded to the type of x, `toward` might equal it.
     if not isinstance(toward, Expr) or "float" not in toward.dtype:
         toward = convert(toward, DType("float64" if kind.bits == 64 else "float32"))
-    start, end = (Expr(builder().let("", node(each))) for each in (x, toward))
+    start = Expr(builder().let("", node(x)))
+    here, there = _exactly(start), _exactly(toward)
     bits = DType(f"uint{kind.bits}")
-    grows = apply(Op.EQUAL, start < end, start > 0)
+    grows = apply(Op.EQUAL, here < there, here > 0)
     neighbour = reinterpret(select(grows, reinterpret(start, bits) + bits(1), reinterpret(start, bits) - bits(1)), kind)
-    moved = select(apply(Op.EQUAL, start, 0), copysign(reinterpret(bits(1), kind), end), neighbour)
-    stepped = select(apply(Op.EQUAL, start, end), kind(end), moved)
-    return select(Or(isnan(start), isnan(end)), kind(start + end), stepped)
+    stays = apply(Op.EQUAL, here, there)
+    from_zero = reinterpret(reinterpret(copysign(kind(0), there), bits) | select(stays, bits(0), bits(1)), kind)
+    stepped = select(apply(Op.EQUAL, here, 0), from_zero, select(stays, start, neighbour))
+    return select(Or(isnan(here), isnan(there)), kind(here + there), stepped)
 
 
 def clamp_symmetric(x: Any, limit: Any) -> Expr:

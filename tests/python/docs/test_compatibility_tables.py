@@ -189,19 +189,6 @@ def test_python_numbers_keep_their_digits_and_their_type():
     assert [each for each in (T.ceildiv(9, 4), T.align_up(9, 4)) if isinstance(each, int)] == [3, 12]
 
 
-@row("`T.nextafter` under fast math")
-@pytest.mark.parametrize(("fast", "expected"), [(False, 6), (True, 1)])
-def test_nextafter_takes_a_denormal_for_zero_under_fast_math(fast, expected):
-    @T.prim_func
-    def main(x: T.Tensor((1,), "float32")):
-        with T.Kernel(1, threads=1):
-            x[0] = T.nextafter(x[0], 1.0)
-
-    bits = ints(1, value=5)
-    tileweave.compile(main, target="sim", pass_configs={"tl.enable_fast_math": fast})(bits.view(torch.float32))
-    assert bits.item() == expected
-
-
 @row("`nan_propagate=True`")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_a_nan_propagates_in_every_float_type(dtype):

@@ -142,6 +142,22 @@ def test_nextafter_at_zeros_infinities_and_nans(dtype):
     assert_equal(each_thread(lambda tx, a, b: T.nextafter(a, b), dtype, x, toward), x.nextafter(toward))
 
 
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("other", ["float32", "float64"])
+def test_nextafter_steps_from_a_denormal_even_under_fast_math(other, fast):
+    @T.prim_func
+    def main(x: T.Tensor((5,), "float32"), toward: T.Tensor((5,), other)):
+        with T.Kernel(1, threads=5):
+            tx = T.get_thread_binding()
+            x[tx] = T.nextafter(x[tx], toward[tx])
+
+    sign = -(1 << 31)
+    bits = torch.tensor([5, 5, 5, sign + 5, 0], dtype=torch.int32)
+    toward = torch.tensor([1, 2.0**-149, 5 * 2.0**-149, 0, -1], dtype=getattr(torch, other))
+    tileweave.compile(main, target="sim", pass_configs={"tl.enable_fast_math": fast})(bits.view(torch.float32), toward)
+    assert bits.tolist() == [6, 4, 5, sign + 4, sign + 1]
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_nextafter_moves_toward_a_wider_value_however_near(dtype):
     x, toward = torch.tensor([1, 1, 1, 0], dtype=dtype), torch.tensor([1.0001, 0.9999, 1, -1e-30])
