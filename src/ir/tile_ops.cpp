@@ -53,7 +53,7 @@ void verify_gemm_types(const Gemm& gemm, const Location& at) {
   const DType b = gemm.b.buffer->dtype;
   const DType c = gemm.c.buffer->dtype;
   const bool scalars = a.lanes == 1 && b.lanes == 1 && c.lanes == 1;
-  const bool alike = a == b || (a.is_narrow_float() && b.is_narrow_float()) || (is_single(a) && is_single(b)) ||
+  const bool alike = a == b || (a.is_byte_float() && b.is_byte_float()) || (is_single(a) && is_single(b)) ||
                      (a.is_int() && b.is_int() && a.bits() == b.bits());
   if (!scalars || !alike || !(a.is_float() || a.is_int() || a.is_unpacked())) {
     throw CompileError(at, "T.gemm cannot multiply `{}`, which is {}, by `{}`, which is {}", gemm.a.buffer->name, a,

@@ -63,7 +63,7 @@ struct DType {
   /// Each 16 elements take 16 bytes, at whose start they lie bit against bit. Only shared tiles are like that.
   bool is_unpacked() const { return scalar >= Scalar::Float4E2M1Unpacked && scalar <= Scalar::Float6E3M2Unpacked; }
   /// Floats that take a byte each in a tile. Tensor cores multiply any two of them.
-  bool is_narrow_float() const { return is_float8() || is_unpacked(); }
+  bool is_byte_float() const { return is_float8() || is_unpacked(); }
   /// Of an unpacked type, the one whose elements it holds. Otherwise the type itself.
   DType packed() const;
 

@@ -18,16 +18,17 @@ using passes::RoleAssignment;
 
 bool uses_cells(const Stmt& stmt) { return stmt.is<CellGemm>() || stmt.is<CellLoad>(); }
 
+bool loads_from(const Stmt& stmt, const Buffer& token) {
+  return stmt.is<CellLoad>() && stmt.as<CellLoad>()->cells.token == token;
+}
+
 /// The statements of `block` that fill the cells which the `CellLoad` at `position` takes.
 passes::Collection run_before(const Block& block, size_t position) {
   const Buffer& token = block[position].as<CellLoad>()->cells.token;
   passes::Collection run{.first_gemm = position, .last_gemm = position};
   for (size_t earlier = position; earlier-- > 0;) {
     if (!effects_of(block[earlier]).touches(token)) continue;
-    const auto ends_run = [&](const Stmt& stmt) {
-      return stmt.is<CellLoad>() && stmt.as<CellLoad>()->cells.token == token;
-    };
-    if (ir::contains({block[earlier]}, ends_run)) break;
+    if (ir::contains({block[earlier]}, [&](const Stmt& stmt) { return loads_from(stmt, token); })) break;
     if (run.last_gemm == position) run.last_gemm = earlier;
     run.first_gemm = earlier;
   }
@@ -231,9 +232,8 @@ class IssuerBuilder {
     TW_INVARIANT(position + 1 < block.size() && block[position + 1].is<CellGemm>());
     const CellGemm& gemm = *block[position + 1].as<CellGemm>();
     if (!issued_.contains(gemm.sums.token)) return;
-    const bool is_collected = std::ranges::any_of(block, [&](const Stmt& stmt) {
-      return stmt.is<CellLoad>() && stmt.as<CellLoad>()->cells.token == gemm.sums.token;
-    });
+    const bool is_collected =
+        std::ranges::any_of(block, [&](const Stmt& stmt) { return loads_from(stmt, gemm.sums.token); });
     const ir::ChannelRef channel = channel_of(gemm.a_cells.token, gemm, repeats && !is_collected, store.location());
     assignment_.collections.emplace(store.identity(), passes::Collection{channel, position + 1, position + 1});
   }

@@ -15,7 +15,7 @@ void check_types(const ir::AsyncGemm& op, const Location& at, const target::Targ
   const auto is_known = [](DType type) {
     return type.is_unpacked() || (!operand_type_name(type).empty() && type != kFloat64);
   };
-  const bool has_half_sums = c == kFloat16 && (a == kFloat16 || a.is_narrow_float()) && !op.a_factors;
+  const bool has_half_sums = c == kFloat16 && (a == kFloat16 || a.is_byte_float()) && !op.a_factors;
   if (!is_known(a) || !is_known(b) || (c != (a.is_int() ? kInt32 : kFloat32) && !has_half_sums) ||
       op.gemm.is_sparse()) {
     throw CompileError(at, "a gemm in tensor memory cannot multiply {}{} by {} into {}",
@@ -26,7 +26,7 @@ void check_types(const ir::AsyncGemm& op, const Location& at, const target::Targ
   }
   if (a.is_int() && !target.has.tcgen05_integers)
     throw CompileError(at, "{} cannot multiply integers in tensor memory", target.arch);
-  if (op.a_factors && !a.is_narrow_float())
+  if (op.a_factors && !a.is_byte_float())
     throw CompileError(at, "block scales are for floats of up to 8 bits, not {}", a);
 }
 
