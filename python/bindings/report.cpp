@@ -125,7 +125,10 @@ void bind_work(nb::module_& module) {
 
 void bind_timeline(nb::module_& module) {
   using lower::Span, lower::TimelineLayout, lower::Track;
-  nb::class_<Span>(module, "Span").def_ro("at", &Span::at).def_ro("waits_for", &Span::waits_for);
+  nb::class_<Span::Line>(module, "SpanLine")
+      .def_ro("at", &Span::Line::at)
+      .def_ro("operations", &Span::Line::operations);
+  nb::class_<Span>(module, "Span").def_ro("lines", &Span::lines).def_ro("waits_for", &Span::waits_for);
   nb::class_<Track>(module, "Track").def_ro("role", &Track::role).def_ro("thread", &Track::thread);
   nb::class_<TimelineLayout>(module, "TimelineLayout")
       .def_ro("at", &TimelineLayout::at)

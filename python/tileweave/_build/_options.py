@@ -94,7 +94,9 @@ def resolve_options(
 def resolve_backend(name: str | None) -> str:
     name = name or setting("EXECUTION_BACKEND") or "auto"
     if name in _OTHER_BACKENDS:
-        raise ValueError(f"the execution backend {name!r} is for {_OTHER_BACKENDS[name]}, which tileweave does not target")
+        raise ValueError(
+            f"the execution backend {name!r} is for {_OTHER_BACKENDS[name]}, which tileweave does not target"
+        )
     if name not in _BACKENDS:
         raise ValueError(f"unknown execution backend {name!r}; the valid ones are {', '.join(map(repr, _BACKENDS))}")
     return "tvm_ffi" if name == "auto" else name

@@ -1,6 +1,7 @@
 #include "nvidia/lower/timeline.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/async_ops.h"
 #include "ir/channel.h"
@@ -18,6 +19,8 @@ namespace {
 constexpr int kWarpgroup = 128;
 /// A line that touches less than this share of the largest fragment takes about as long as its record would.
 constexpr int kBriefShare = 8;
+/// The special function units are that much slower than a multiply-add.
+constexpr int kMathOperations = 8;
 
 constexpr const char* kOpen = R"(template <unsigned kFirst, unsigned kBlocks, unsigned kBlockWords, unsigned kWords>
 TW_INLINE void open_track(void* buffer, unsigned* cursor, int track) {
@@ -39,24 +42,33 @@ TW_INLINE void open_track(void* buffer, unsigned* cursor, int track) {
   cursor[1] = start + kWords;
 })";
 
-constexpr const char* kMark = R"(template <unsigned kSpan>
-TW_INLINE void mark_span(void* buffer, unsigned* cursor) {
-  asm volatile("{ .reg .pred p; .reg .u32 now; .reg .u64 at; mov.u32 now, %%clock; setp.lt.u32 p, %0, %1; "
-               "mad.wide.u32 at, %0, 8, %2; @p st.global.v2.u32 [at], {now, %3}; @p add.u32 %0, %0, 1; }"
-               : "+r"(cursor[0]) : "r"(cursor[1]), "l"(buffer), "r"(kSpan));
+constexpr const char* kBeginRun = R"(template <unsigned kSpan, int kLength>
+TW_INLINE void begin_run(void* buffer, unsigned* cursor) {
+  const bool has_room = cursor[0] + kLength <= cursor[1];
+  cursor[0] += has_room ? kLength : 0;
+  cursor[1] = has_room ? cursor[1] : 0;
+  asm volatile("{ .reg .pred p; .reg .u32 now; mov.u32 now, %%clock; setp.ne.u32 p, %0, 0; "
+               "@p st.global.v2.u32 [%1+%2], {now, %3}; }"
+               :: "r"(cursor[1]), "l"((unsigned long long*)buffer + cursor[0]), "n"(-8 * kLength), "r"(kSpan + 1));
 })";
 
-constexpr const char* kClose = R"(template <unsigned kWords, unsigned kTag>
+constexpr const char* kContinueRun = R"(template <int kLeft>
+TW_INLINE void continue_run(void* buffer, unsigned* cursor) {
+  asm volatile("{ .reg .pred p; .reg .u32 now; mov.u32 now, %%clock; setp.ne.u32 p, %0, 0; @p st.global.u32 [%1+%2], now; }"
+               :: "r"(cursor[1]), "l"((unsigned long long*)buffer + cursor[0]), "n"(-8 * kLeft));
+})";
+
+constexpr const char* kClose = R"(template <unsigned kBlockWords, unsigned kWords, unsigned kTag>
 TW_INLINE void close_track(void* buffer, unsigned* cursor) {
-  if (cursor[1] == 0) return;
-  const unsigned start = cursor[1] - kWords;
+  if (cursor[0] == 0) return;
+  const unsigned last = cursor[0] - 1, start = last - last % kBlockWords % kWords;
   unsigned* header = (unsigned*)buffer + 2ull * start;
   unsigned long long time;
   unsigned clock;
   asm volatile("mov.u64 %0, %%globaltimer; mov.u32 %1, %%clock;" : "=l"(time), "=r"(clock));
   ((unsigned long long*)header)[1] = time;
   header[5] = clock;
-  header[8] = cursor[0] - start - 5;
+  header[8] = (cursor[0] - start - 5) | (cursor[1] == 0 ? 1u << 31 : 0);
   header[9] = kTag + 1;
 })";
 static_assert(kTrackHeaderWords == 5);
@@ -68,6 +80,38 @@ bool has_spans_inside(const Stmt& stmt) {
   if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>() || stmt.is<ir::AsyncCopies>())
     return true;
   return (stmt.is<ir::For>() || stmt.is<ir::While>()) && (has_collective(stmt) || contains(Block{stmt}, waits));
+}
+
+int64_t operations_in(const Expr& expr) {
+  if (expr->op == ir::Op::Load || expr->args.empty()) return 0;
+  int64_t count = expr->op == ir::Op::Math ? kMathOperations : 1;
+  for (const Expr& operand : expr->args) count += operations_in(operand);
+  return count;
+}
+
+/// About how many operations each thread runs for `stmt`; 0 unless it is a loop that only computes on registers.
+int64_t register_operations(const Stmt& stmt) {
+  const auto* loop = stmt.as<layout::DistributedLoop>();
+  const auto is_in_registers = [](const ir::Access& access) {
+    return access.region.buffer->scope == Scope::Fragment || access.region.buffer->scope == Scope::Local;
+  };
+  if (loop == nullptr || !std::ranges::all_of(effects_of(stmt).accesses, is_in_registers)) return 0;
+  int64_t count = 0;
+  ir::walk(loop->body, [&](const Stmt& inner) {
+    if (const auto* store = inner.as<ir::Store>()) count += operations_in(store->value);
+    if (const auto* let = inner.as<ir::Let>()) count += operations_in(let->value);
+  });
+  return std::max<int64_t>(count, 1) * loop->layout.registers();
+}
+
+bool is_arithmetic(const Span& span) { return span.lines[0].operations > 0; }
+
+void add_line(Span& span, const Span::Line& line) {
+  if (span.lines.back().at == line.at) {
+    span.lines.back().operations += line.operations;
+  } else {
+    span.lines.push_back(line);
+  }
 }
 
 }  // namespace
@@ -140,23 +184,33 @@ Block TimelineRecorder::instrument(const Block& code, int role) {
 
 Block TimelineRecorder::with_marks(const Block& block, std::optional<Span>& current) {
   Block result;
+  Run run;
   for (const Stmt& stmt : block) {
     if (has_spans_inside(stmt)) {
-      const size_t before = marks_;
+      const size_t before = layout_.spans.size();
       result.push_back(map_blocks(stmt, [&](const Block& nested) {
         std::optional<Span> inside = analysis::is_loop(stmt) ? std::nullopt : current;
         return with_marks(nested, inside);
       }));
-      if (marks_ != before) current.reset();
-      continue;
+      if (layout_.spans.size() != before) {
+        current.reset();
+        mark(std::exchange(run, {}), result);
+      }
+    } else {
+      const Span span{{{stmt.location(), register_operations(stmt)}}, awaited_by(stmt)};
+      if (current != span && (!span.waits_for.empty() || !is_brief(stmt))) {
+        if (is_arithmetic(span) && !run.empty() && is_arithmetic(run.back().second)) {
+          add_line(run.back().second, span.lines[0]);
+        } else {
+          run.emplace_back(result.size(), span);
+        }
+        current = span;
+      }
+      result.push_back(stmt);
     }
-    const Span span{stmt.location(), awaited_by(stmt)};
-    if (current != span && (!span.waits_for.empty() || !is_brief(stmt))) {
-      result.push_back(mark(span));
-      current = span;
-    }
-    result.push_back(stmt);
+    if (effects_of(stmt).jumps) mark(std::exchange(run, {}), result);
   }
+  mark(run, result);
   return result;
 }
 
@@ -175,17 +229,21 @@ bool TimelineRecorder::is_brief(const Stmt& stmt) const {
   });
 }
 
-Stmt TimelineRecorder::mark(const Span& span) {
-  std::vector<Span>& spans = layout_.spans;
-  const int64_t number = std::ranges::find(spans, span) - spans.begin();
-  if (number == std::ssize(spans)) spans.push_back(span);
-  ++marks_;
-  return invoke(span.at, "mark_span", kMark, {buffer_, address_of(cursor_, {0})}, {number});
+void TimelineRecorder::mark(const Run& run, Block& block) {
+  const int64_t length = std::ssize(run);
+  const std::vector<Expr> args{buffer_, address_of(cursor_, {0})};
+  for (int64_t made = 0; const auto& [position, span] : run) {
+    const Location& at = span.lines[0].at;
+    const Stmt record = made == 0 ? invoke(at, "begin_run", kBeginRun, args, {std::ssize(layout_.spans), length})
+                                  : invoke(at, "continue_run", kContinueRun, args, {length - made});
+    block.insert(block.begin() + static_cast<int64_t>(position) + made++, record);
+    layout_.spans.push_back(span);
+  }
 }
 
 Stmt TimelineRecorder::close() const {
   return invoke(unit_.kernel.at, "close_track", kClose, {buffer_, address_of(cursor_, {0})},
-                {track_words(), request_.tag});
+                {request_.block_words, track_words(), request_.tag});
 }
 
 }  // namespace tileweave::lower

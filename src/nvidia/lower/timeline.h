@@ -13,9 +13,12 @@
 ///     0, 1   the GPU's timer when it began and ended, in nanoseconds
 ///     2      the SM's clock when it began (low half) and ended
 ///     3      the block's number and its SM
-///     4      the number of records, and the request's tag plus one
+///     4      the number of records, with bit 31 set if some had no room, and the request's tag plus one
 ///
-/// and each further word is a record: the SM's clock, and the span that begins then. A full track stops recording.
+/// and each further word is a record: the SM's clock, and one more than the number of the span that begins then.
+///
+/// Records that always follow each other are a run. Its first one takes room for all, and names its span. The others
+/// cost only a reading and a store: they leave their high halves zero, and their spans have the next numbers.
 /// Recording takes no branch and no call, since either would make ptxas serialise the wgmmas around it.
 namespace tileweave::lower {
 
@@ -28,8 +31,16 @@ struct TimelineRequest {
 };
 
 /// What a thread does from one record to the next.
+///
+/// ptxas interleaves consecutive lines of arithmetic on registers, so that they keep several units busy, but moves
+/// nothing across a reading of the clock. Such lines are therefore one span, whose time they share by their operations.
 struct Span {
-  Location at;
+  struct Line {
+    Location at;
+    int64_t operations = 0;  // Of each thread, if the line is such arithmetic.
+    bool operator==(const Line&) const = default;
+  };
+  std::vector<Line> lines;
   std::string waits_for;  // Empty if it works.
   bool operator==(const Span&) const = default;
 };
@@ -57,10 +68,12 @@ class TimelineRecorder {
   const TimelineLayout& layout() const { return layout_; }
 
  private:
+  using Run = std::vector<std::pair<size_t, Span>>;  // Each with the position of the statement that begins it.
+
   void add_users_tracks(const ir::Block& code);
   /// `current` is the span that the threads are in, where that is known.
   ir::Block with_marks(const ir::Block& block, std::optional<Span>& current);
-  ir::Stmt mark(const Span& span);
+  void mark(const Run& run, ir::Block& block);
   ir::Stmt close() const;
   bool is_brief(const ir::Stmt& stmt) const;
   int track_words() const;
@@ -69,9 +82,8 @@ class TimelineRecorder {
   TimelineRequest request_;
   ir::Var buffer_;
   int kernel_;
-  ir::Buffer cursor_;  // The next word of the thread's track, and its end. Both are 0 if it does not record.
+  ir::Buffer cursor_;  // The next word of the thread's track, if it has one, and the end of that while it records.
   int users_tracks_ = 0;
-  size_t marks_ = 0;
   int64_t largest_fragment_ = 0;
   TimelineLayout layout_;
 };

@@ -57,6 +57,23 @@ def test_a_prefetch_counts_for_the_line_of_its_copy(product):
     assert counts(profile, "all threads").keys() >= {"T.copy(A", "T.copy(B", "a barrier"}
 
 
+def test_consecutive_lines_of_arithmetic_share_their_time_by_their_operations(device):
+    @T.prim_func
+    def main(A: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            x = T.alloc_fragment((64, 64), "float32")
+            T.copy(A, x)
+            for i, j in T.Parallel(64, 64):
+                x[i, j] *= 3
+            for j, k in T.Parallel(64, 64):
+                x[j, k] = (x[j, k] + 1) * x[j, k] - 2
+            T.copy(x, A)
+
+    profile = tileweave.compile(main).profile(torch.ones(64, 64, device=device))
+    short, long = (row for row in profile.rows if row.source.startswith("for"))
+    assert long.nanoseconds == pytest.approx(3 * short.nanoseconds)
+
+
 @pytest.mark.gpu
 def test_a_profile_states_its_overhead_and_its_rate(product):
     kernel, a, b = product

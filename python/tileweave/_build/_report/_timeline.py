@@ -11,7 +11,7 @@ from ... import _core
 from ._listing import place
 
 _START_TIME, END_TIME, _CLOCKS, _PLACE, _COUNT, _HEADER_WORDS = range(6)
-_LOW = 0xFFFFFFFF
+_LOW, _IS_FULL = 0xFFFFFFFF, 1 << 31
 
 
 class Clock(NamedTuple):
@@ -85,13 +85,30 @@ def decode(words: Any, layouts: Callable[[int], Sequence[_core.TimelineLayout]])
     return [_timeline(*each) for each in zip(words, layouts(max(signed - 1, 0)), strict=True)]
 
 
+def _span_numbers(records: Any) -> Iterator[int]:
+    number = 0
+    for named in (records >> 32).tolist():
+        number = named - 1 if named else number + 1
+        yield number
+
+
+def _parts(span: _core.Span) -> list[tuple[Activity, float, float]]:
+    """Each line of `span`, with the share of its time that comes before the line, and the line's own."""
+    weights = [max(line.operations, 1) for line in span.lines]
+    return [
+        (
+            Activity(place(line.at), "".join(text for _, _, text in line.at.frames[-1:]), span.waits_for),
+            sum(weights[:index]) / sum(weights),
+            weights[index] / sum(weights),
+        )
+        for index, line in enumerate(span.lines)
+    ]
+
+
 def _timeline(words: Any, layout: _core.TimelineLayout) -> Timeline:
     import numpy
 
-    activities = [
-        Activity(place(span.at), "".join(text for _, _, text in span.at.frames[-1:]), span.waits_for)
-        for span in layout.spans
-    ]
+    parts = [_parts(span) for span in layout.spans]
     size = words.shape[1] // len(layout.tracks)
     found = [
         (track, own)
@@ -101,18 +118,20 @@ def _timeline(words: Any, layout: _core.TimelineLayout) -> Timeline:
     ]
     tracks = []
     for track, own in found:
-        records = own[_HEADER_WORDS:][: own[_COUNT] & _LOW]
+        records = own[_HEADER_WORDS:][: own[_COUNT] & (_IS_FULL - 1)]
         # The SM's clock has 32 bits, so only the steps between records mean anything.
         clocks = numpy.concatenate([[own[_CLOCKS]], records, [own[_CLOCKS] >> 32]]) & _LOW
         cycles = numpy.cumsum(numpy.diff(clocks) & _LOW)
         duration = float(own[END_TIME] - own[_START_TIME])
         times = (cycles * (duration / max(cycles[-1], 1))).tolist()
-        is_full = len(records) == size - _HEADER_WORDS
+        is_full = bool(own[_COUNT] & _IS_FULL)
+        # Nothing tells when the last span of a full track ended.
+        ends = times[1 : -1 if is_full else None]
         spans = [
-            (activities[number], begin, end - begin)
-            for number, begin, end in zip((records >> 32).tolist(), times, times[1:], strict=False)
+            (activity, begin + before * (end - begin), share * (end - begin))
+            for number, begin, end in zip(_span_numbers(records), times, ends, strict=False)
+            for activity, before, share in parts[number]
         ]
         where = int(own[_PLACE] & _LOW), int(own[_PLACE] >> 32), int(own[_START_TIME])
-        # Nothing tells when the last span of a full track ended.
-        tracks.append(Track(track.role, track.thread, *where, duration, spans[:-1] if is_full else spans, is_full))
+        tracks.append(Track(track.role, track.thread, *where, duration, spans, is_full))
     return Timeline(place(layout.at), tracks)

@@ -68,13 +68,18 @@ def picture(timeline: Timeline, time_text: Callable[[float], str]) -> Markup:
     parts.append(tag("text.axis", caption, x=_LEFT, y=top + 22))
     top += 30
     for track in tracks:
-        parts += _label(f"{track.role} ({track.thread})", top), tag("rect.free", x=_LEFT, y=top, width=room, height=_LANE)
+        parts += (
+            _label(f"{track.role} ({track.thread})", top),
+            tag("rect.free", x=_LEFT, y=top, width=room, height=_LANE),
+        )
         for activity, begin, length in track.spans:
             start = track.start - origin + begin
             low, high = max(start, first), min(start + length, last)
             if high > low:
                 fill = colour[activity.place, activity.waits_for]
-                parts += _box(activity, fill, _LEFT + (low - first) * scale, (high - low) * scale, top, time_text(length))
+                parts += _box(
+                    activity, fill, _LEFT + (low - first) * scale, (high - low) * scale, top, time_text(length)
+                )
         top += _LANE + _GAP
     for tick in range(_TICKS + 1):
         anchor = "start" if tick == 0 else "end" if tick == _TICKS else "middle"

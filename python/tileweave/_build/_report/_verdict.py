@@ -89,7 +89,9 @@ def verdict(work: Work, seconds: float | None = None) -> str:
     if not work.least_seconds:
         return "No work was counted."
     bound = f"Bound by {work.bound_by}: at least {duration(work.least_seconds)} on the {work.gpu}."
-    return f"{bound} It takes {duration(seconds)}, so it reaches {work.least_seconds / seconds:.0%}." if seconds else bound
+    return (
+        f"{bound} It takes {duration(seconds)}, so it reaches {work.least_seconds / seconds:.0%}." if seconds else bound
+    )
 
 
 def caveats(work: Work) -> list[str]:
