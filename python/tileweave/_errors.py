@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 
-class CompileError(Exception):
+class CompileError(ValueError, RuntimeError):
     """A kernel has no meaning, or does not fit the target.
 
     `str(error)` is the whole report. `file` and `line` are None if no one line is at fault, `message` is the
-    message without the location, and `help` is a suggested remedy or empty.
+    message without the location, and `help` is a suggested remedy or empty. It has both bases because programs
+    written for TileLang catch one or the other.
     """
 
     __module__ = "tileweave"

@@ -18,7 +18,6 @@ from .._base._files import PACKAGE_FOLDER
 from .._base._settings import setting
 from .._base._target import resolve_target
 from .._build import _cache, _nvshmem, _toolchain
-from .._errors import CompileError
 from . import _cache_command
 from ._driver_survey import Survey, survey
 
@@ -115,7 +114,7 @@ def _nvrtc(machine: Survey) -> Finding:
     for arch in _architectures(machine):
         try:
             _compile_an_empty_kernel(arch)
-        except (RuntimeError, CompileError) as error:
+        except RuntimeError as error:
             return Finding("NVRTC", "PROBLEM", f"{text} does not work for {arch}: {_first_error(error)}", remedy)
     return Finding("NVRTC", "ok", f"{text}, for {' and '.join(_architectures(machine))}")
 
@@ -130,7 +129,7 @@ def _nvshmem_library(machine: Survey) -> Finding:
     try:
         for arch in _architectures(machine):
             _compile_an_empty_kernel(arch, shmem_library=True, nvshmem=installation)
-    except (RuntimeError, ValueError, CompileError) as error:
+    except (RuntimeError, ValueError) as error:
         remedy = 'pip install "tileweave[nvshmem]"'
         return Finding("NVSHMEM", "absent", f"{text} cannot be linked: {_first_error(error)}", remedy)
     return Finding("NVSHMEM", "ok", text)

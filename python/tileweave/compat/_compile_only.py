@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 
 from .._base._files import write_file
-from .._errors import CompileError
 from .._jit._compile import lower
 from .._jit._function import JITFunction
 from ..language import PrimFunc
@@ -38,7 +37,7 @@ def cli_main(argv: Sequence[str] | None = None) -> int:
         parser.error("the output would replace the script")
     try:
         write_file(options.output_file, compile_kernel_source(_first_function(options.input_file), options.target))
-    except (CompileError, OSError, TypeError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         print(f"compile_only: {error}", file=sys.stderr)
         return 1
     return 0

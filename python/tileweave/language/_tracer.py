@@ -21,6 +21,10 @@ class NotTracingError(CompileError):
     """An operation of the language was called from plain Python."""
 
 
+class NotIterableError(CompileError, TypeError):
+    """Also a TypeError, by which plain Python tells one value from a sequence."""
+
+
 def error(message: str, help: str = "") -> CompileError:
     """A mistake in the kernel. The tracer adds the line."""
     return CompileError(f"{message}\nhelp: {help}" if help else message, message=message, help=help)
@@ -193,6 +197,8 @@ def tracing(current: Tracer | None) -> Iterator[None]:
         try:
             current.builder.fail(unlocated.message, unlocated.help)
         except CompileError as located:
+            if isinstance(unlocated, NotIterableError):
+                located.__class__ = NotIterableError
             raise located.with_traceback(unlocated.__traceback__) from None
     finally:
         _state.tracer = outer

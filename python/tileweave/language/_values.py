@@ -14,7 +14,7 @@ from ._decisions import Read
 from ._dtypes import DType
 from ._powers import integer_power
 from ._timestamps import new_timestamp
-from ._tracer import active_tracer, builder, error
+from ._tracer import NotIterableError, active_tracer, builder, error
 
 Node = _core.Expr
 UNSET = Node()
@@ -307,7 +307,7 @@ class Expr(_Arithmetic):
         return Expr(node(self).lane(static_int(lane, "a lane")))
 
     def __iter__(self) -> Iterator[Any]:
-        raise error(f"`{self}` is one value, so it cannot be iterated over or unpacked")
+        raise NotIterableError(f"`{self}` is one value, so it is not iterable and cannot be unpacked")
 
     def __repr__(self) -> str:
         return str(self._node)
@@ -537,7 +537,10 @@ class Buffer:
     def _refuse_use_as_value(self, *_: Any) -> Any:
         return node(self)
 
-    __bool__ = __iter__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_use_as_value
+    def __iter__(self) -> Iterator[Any]:
+        raise NotIterableError(f"the buffer `{self}` is not iterable: loop over its indices")
+
+    __bool__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_use_as_value
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _refuse_use_as_value
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_use_as_value
 

@@ -1,5 +1,6 @@
 """TileLang's older spellings work, and what is missing says so."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -115,3 +116,23 @@ def test_a_strided_tensor_may_be_made_over_a_pointer():
 
     x = random(3, 4)
     assert_equal(run(main, x, floats(2, 4, 3)), torch.stack([x.T, x.view(4, 3)]))
+
+
+@pytest.mark.parametrize("kind", [ValueError, RuntimeError])
+def test_a_refusal_is_caught_as_tilelang_s_are(kind):
+    with pytest.raises(kind, match="is not a data type"):
+        T.dtype("float17")
+
+
+@pytest.mark.parametrize("choose", [lambda x: x, lambda x: x[0]], ids=["buffer", "value"])
+def test_iterating_over_a_buffer_or_a_value_is_a_type_error(choose):
+    with refused("is not iterable") as caught:
+
+        @T.prim_func
+        def main(x: T.Tensor((4,), "int32")):
+            with T.Kernel(1):
+                assert not np.iterable(choose(x))
+                for each in choose(x):  # here
+                    x[1] = each
+
+    assert isinstance(caught.value, TypeError)
