@@ -37,6 +37,9 @@ SETTINGS: dict[str, Callable[[], object]] = {
     },
 }
 
+# A function that mentions one of these is no factory, so it need not be tried as one.
+_MARKS_OF_EAGER_STYLE = {"CUDASourceCodeKernel", "ClusterKernel", "Kernel", "const", "launch_thread", "thread_binding"}
+
 # What a shortcut raises for a new call, or for arguments that it cannot read. The long way then explains them.
 _UNLIKE_EARLIER_CALLS = (LookupError, AttributeError, TypeError, RuntimeError)
 
@@ -318,7 +321,7 @@ class JITFunction(KernelFunction):
 
     def _decide_style(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
         assert self._closure is not None
-        if not {"Kernel", "const"} & set(self._closure.function.__code__.co_names):
+        if not _MARKS_OF_EAGER_STYLE & set(self._closure.function.__code__.co_names):
             try:
                 self._run_factory(args, keywords)
             except NotTracingError:

@@ -136,3 +136,16 @@ def test_iterating_over_a_buffer_or_a_value_is_a_type_error(choose):
                     x[1] = each
 
     assert isinstance(caught.value, TypeError)
+
+
+def test_an_eager_function_may_bind_its_threads_without_a_kernel(device):
+    @tileweave.jit
+    def number(out: T.Tensor((4,), "int32")):
+        for _ in T.thread_binding(1, thread="blockIdx.x"):
+            for thread in T.thread_binding(4, thread="threadIdx.x"):
+                out[thread] = thread
+
+    out = torch.zeros(4, dtype=torch.int32, device=device)
+    assert number.get_kernel_source()
+    number(out)
+    assert out.tolist() == [0, 1, 2, 3]
