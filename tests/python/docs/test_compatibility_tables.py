@@ -285,6 +285,48 @@ def test_a_written_schedule_is_refused_where_threads_are_observed():
                 out[T.get_thread_binding()] = 1
 
 
+@row("a grid with no blocks")
+def test_an_empty_grid_launches_nothing():
+    @T.prim_func
+    def main(blocks: T.int32, out: T.Tensor((4,), "int32")):
+        with T.Kernel(blocks, threads=1) as block:
+            out[block] = 1
+
+    assert_equal(run(main, 0, ints(4)), [-7] * 4)
+
+
+@row("a gemm whose result cannot be divided evenly among the warps")
+def test_a_gemm_takes_any_number_of_warps():
+    @T.prim_func
+    def main(A: T.Tensor((16, 32), "float16"), B: T.Tensor((32, 16), "float16"), C: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, threads=224):
+            a, b = T.alloc_shared((16, 32), "float16"), T.alloc_shared((32, 16), "float16")
+            total = T.alloc_fragment((16, 16), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, total, clear_accum=True)
+            T.copy(total, C)
+
+    a, b = random(16, 32), random(32, 16, seed=1)
+    assert_equal(run(main, a.half(), b.half(), floats(16, 16)), a @ b)
+
+
+@row("a reduction across threads that are not a power of two in number, or not whole warps")
+@pytest.mark.parametrize(("first", "count"), [(0, 48), (0, 96), (16, 64)])
+def test_a_reduction_takes_any_range_of_threads(first, count):
+    @T.prim_func
+    def main(x: T.Tensor((1, count), "float32"), out: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=128):
+            row, total = T.alloc_fragment((1, count), "float32"), T.alloc_fragment((1,), "float32")
+            T.annotate_layout({row: T.Fragment(row.shape, lambda i, j: (first + j, 0))})
+            T.copy(x, row)
+            T.reduce_sum(row, total)
+            T.copy(total, out)
+
+    x = random(1, count)
+    assert_equal(run(main, x, floats(1)), x.sum(1))
+
+
 @row("`T.access_ptr`")
 def test_a_pointer_for_reading_one_element_may_write_them_all():
     @T.prim_func
