@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,13 +65,35 @@ def retrieve_offset(obj: Any) -> list[Any]:
 
 
 def retrieve_stride(obj: Any) -> list[Any]:
-    buffer = _buffer(obj)
+    """`obj` may also be the type of a tensor."""
+    buffer = obj if isinstance(obj, T.Tensor) else _buffer(obj)
     return buffer.strides or [math.prod(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
 
 
-def to_buffer_region(obj: Any) -> Any:
-    """A slice of all of a buffer. A slice stays as it is."""
-    return obj[(slice(None),) * len(obj.shape)] if isinstance(obj, Buffer) else obj
+def retrieve_buffer_and_offset(obj: Any) -> tuple[Buffer, Any]:
+    """The offset is that of its first element, in elements."""
+    return _buffer(obj), sum(map(operator.mul, retrieve_offset(obj), retrieve_stride(obj)))
+
+
+def retrieve_ptr(obj: Any, access_type: Any = "r", ignore_last_ndim: int = 0) -> Expr:
+    """The address of its first element."""
+    return T.access_ptr(obj, access_type, ignore_last_ndim=ignore_last_ndim)
+
+
+def to_buffer_region(obj: Any, access_type: str = "rw", extents: Sequence[Any] | None = None) -> Any:
+    """A buffer, a slice or an element as a slice, which is what tile operations take.
+
+    `extents` are for the last axes, and leave one index along the others. They cannot make a slice larger.
+    """
+    if isinstance(obj, Region) and extents is None:
+        return obj
+    own = retrieve_shape(obj)
+    if extents is not None and len(extents) > len(own):
+        raise ValueError(f"`{obj}` has {len(own)} axes, so it cannot have the extents {list(extents)}")
+    sizes = own if extents is None else [1] * (len(own) - len(extents)) + list(extents)
+    if isinstance(obj, Region):
+        sizes = list(map(T.min, own, sizes))
+    return _buffer(obj)[tuple(slice(at, at + count) for at, count in zip(retrieve_offset(obj), sizes, strict=True))]
 
 
 def prim_expr_equal(lhs: Any, rhs: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from .._base._target import resolve_target
 from .._jit import _compile
 from ..language import PrimFunc
+from ._modules import IRModule, retrieve_func_from_module
 
 
 class _Entered(threading.local):
@@ -88,6 +89,7 @@ def determine_target(target: object = "auto", return_object: bool = False) -> Ta
     return resolved if return_object else str(resolved)
 
 
-def lower(func_or_mod: PrimFunc, target: object = "auto", *args: Any, **options: Any) -> _compile.Lowered:
+def lower(func_or_mod: PrimFunc | IRModule, target: object = "auto", *args: Any, **options: Any) -> _compile.Lowered:
+    func = retrieve_func_from_module(func_or_mod) if isinstance(func_or_mod, IRModule) else func_or_mod
     pass_configs = {**PassContext.current().config, **(options.pop("pass_configs", None) or {})}
-    return _compile.lower(func_or_mod, _or_entered(target), *args, pass_configs=pass_configs, **options)
+    return _compile.lower(func, _or_entered(target), *args, pass_configs=pass_configs, **options)

@@ -9,11 +9,14 @@ from ._control import Annotations
 from ._dtypes import DType
 from ._gemms import GemmWarpPolicy, gemm_options
 from ._manual import barrier_operand
+from ._memory import alloc_var
 from ._tiles import check_eviction_policy
 from ._tracer import builder, tracer
-from ._values import Buffer, Expr, node, nodes, operand, static_int, whole_buffer
+from ._values import Buffer, Expr, Variable, node, nodes, operand, static_int, whole_buffer
 
 __all__ = [
+    "alloc_tcgen05_instr_desc",
+    "alloc_tcgen05_smem_desc",
     "alloc_tmem",
     "clc_get_first_ctaid_x",
     "clc_get_first_ctaid_y",
@@ -73,6 +76,16 @@ tcgen05_mma = tcgen05_gemm
 def tcgen05_mma_arrive(mbar: Any, arrive_2cta: bool = False) -> None:
     """Each warp arrives once, when the gemms that it has started are complete; with `arrive_2cta`, in both blocks."""
     builder().commit_gemms(barrier_operand(mbar), bool(arrive_2cta), True)
+
+
+def alloc_tcgen05_smem_desc(dtype: Any = "uint64") -> Variable:
+    """A variable for the descriptor of an operand of tcgen05 in shared memory."""
+    return alloc_var(dtype)
+
+
+def alloc_tcgen05_instr_desc(dtype: Any = "uint32") -> Variable:
+    """A variable for the descriptor of a tcgen05 instruction."""
+    return alloc_var(dtype)
 
 
 def tcgen05_before_thread_sync() -> None:

@@ -67,9 +67,8 @@ def annotate_host_mapped_buffers(*buffers: Buffer) -> None:
 
     It holds for the whole function. Nothing is copied, and the caller synchronises before the CPU touches them again.
     """
-    for buffer in buffers:
-        tensor = whole_buffer(buffer, "an argument of T.annotate_host_mapped_buffers")
-        tracer().host_mapped.append((tensor, builder().location()))
+    role = "an argument of T.annotate_host_mapped_buffers"
+    tracer().host_mapped.extend((whole_buffer(buffer, role), builder().location()) for buffer in buffers)
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:

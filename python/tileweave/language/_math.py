@@ -118,7 +118,7 @@ __all__ = [
     "truncmod",
 ]
 
-_CAST_MODES = {
+CAST_MODES = {
     "": CastMode.DEFAULT,
     "rn": CastMode.NEAREST_EVEN,
     "rz": CastMode.TOWARD_ZERO,
@@ -368,7 +368,7 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
 
     `round` may be "rn", "rz", "rp" or "rm", or "rs" for stochastic rounding by the random bits `rbits`.
     """
-    kind, mode = DType(dtype), choice("round", round, _CAST_MODES)
+    kind, mode = DType(dtype), choice("round", round, CAST_MODES)
     if rbits is not None and mode is not CastMode.STOCHASTIC:
         raise error('`rbits` goes with round="rs"')
     if not sat and kind.startswith("float") and kind.bits <= 8:

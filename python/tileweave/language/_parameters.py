@@ -37,6 +37,11 @@ class Tensor:
         """The declared extents."""
         return [size(extent) for extent in self._shape]
 
+    @property
+    def strides(self) -> list[Any]:
+        """The declared strides, in elements; empty if it is contiguous."""
+        return [size(stride) for stride in self._strides]
+
     def __class_getitem__(cls, key: Any) -> Tensor:
         if not isinstance(key, tuple) or all(isinstance(part, int | Expr) for part in key):
             return cls(key)

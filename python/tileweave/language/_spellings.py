@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import CompileError
+from ._blackwell import alloc_tcgen05_instr_desc
 from ._dtypes import DType
 from ._gemms import gemm, gemm_sp
 from ._manual import alloc_barrier, mbarrier_arrive, mbarrier_arrive_expect_tx, no_set_max_nreg, wgmma_gemm
@@ -91,6 +92,7 @@ _SPELLINGS: dict[str, Any] = {
     "Buffer": Tensor,
     "Var": Var,
     "While": _misplaced_while,
+    "alloc_tcgen05_instruction_desc": alloc_tcgen05_instr_desc,
     "c2d_im2col": im2col,
     "cdiv": ceildiv,
     "create_list_of_mbarrier": _create_barrier_table,

@@ -147,3 +147,80 @@ def test_requirements_can_be_called_and_give_marks(holds):
     assert skips(*requires_cuda.marks()) != torch.cuda.is_available()
     assert skips(*requires_rocm(support_required="compile-only")(make).pytestmark)
     """)
+
+
+def test_a_module_holds_functions_and_can_be_lowered(holds):
+    holds("""
+    function = make(4)
+    module = tvm.IRModule.from_expr(function)
+    assert module["count"] is function and [name.name_hint for name in module.functions] == ["count"]
+    assert tilelang.lower(module).kernel_source == tilelang.lower(function).kernel_source
+    module["other"] = make(8)
+    with pytest.raises(ValueError, match="must have one function"):
+        tilelang.lower(module)
+    with pytest.raises(ValueError, match="no function 'main'"):
+        module["main"]
+    """)
+
+
+def test_the_analyzer_proves_nothing_false_and_names_what_it_lacks(holds):
+    holds("""
+    analyzer, n = tvm.arith.Analyzer(), T.dynamic("n")
+    assert analyzer.simplify(T.int32(6) * 7).value == 42 and analyzer.can_prove(T.int32(1) < 2)
+    assert analyzer.can_prove_equal(n // 4, n // 4)
+    assert not analyzer.can_prove(n < 2) and not analyzer.can_prove_equal(n, n + 1)
+    with pytest.raises(AttributeError, match="no `bind`"):
+        analyzer.bind(n, 4)
+    """)
+
+
+def test_types_describe_themselves(holds):
+    holds("""
+    from tilelang.language import dtypes
+
+    assert {"half", "int8x4", "float4_e2m1fnx2"} <= set(dtypes._all_dtypes)
+    assert all(isinstance(getattr(T, name), tvm.DataType) for name in dtypes._all_dtypes)
+    assert [dtypes.resolve_torch_storage_dtype(each) for each in (T.int4, "tfloat32")] == [T.int8, T.float32]
+    assert T.float4_e2m1fnx2.is_float4_e2m1fn() and not T.float4_e2m1_unpacked.is_float4_e2m1fn()
+    assert T.float4_e2m1_unpacked.is_float4_e2m1_unpacked() and not T.int4.is_float4()
+    assert dtypes.is_f8f6f4_family("float6_e2m3fn") and not dtypes.is_f8f6f4_family("float64")
+    """)
+
+
+def test_the_dialects_of_other_back_ends_compile_here(holds):
+    holds("""
+    import tilelang.cpu.language as cpu, tilelang.rocm.language as rocm
+
+    for dialect, threads in ((cpu, 1), (rocm, 128)):
+        @dialect.prim_func
+        def main(out: dialect.Tensor((2,), "int32")):
+            with dialect.Kernel(2) as block:
+                dialect.atomic_add(out[block], 1)
+
+        out = torch.zeros(2, dtype=torch.int32, device=tilelang.utils.device.get_current_device())
+        tilelang.compile(main)(out)
+        assert out.tolist() == [threads] * 2
+    with pytest.raises(ImportError, match="is for CPUs"):
+        import tilelang.cpu.pipeline
+    """)
+
+
+def test_the_front_end_and_the_compiler_answer_questions(holds):
+    holds("""
+    from tilelang.engine.host_mapped import get_host_mapped_params
+    from tilelang.jit.adapter.nvrtc import check_nvrtc_available, is_nvrtc_available
+    from tilelang.jit.exceptions import JITNoBuilderError
+    from tilelang.language.tir.ir import _VALID_CAST_ROUNDING_MODES
+    from tvm.script.ir_builder.base import IRBuilderFrame
+
+    @T.prim_func
+    def main(x: T.Tensor((4,), "int32"), y: T.Tensor((4,), "int32")):
+        T.annotate_host_mapped_buffers(y)
+
+    assert get_host_mapped_params(main) == (1,)
+    with pytest.raises(JITNoBuilderError):
+        T.annotate_host_mapped_buffers()
+    check_nvrtc_available()
+    assert is_nvrtc_available and "rz" in _VALID_CAST_ROUNDING_MODES
+    assert isinstance(T.serial(4), IRBuilderFrame) and not isinstance(range(4), IRBuilderFrame)
+    """)

@@ -159,6 +159,11 @@ class PrimFunc(metaclass=_Assembles):
     """TVM's name for the class. Calling it puts a function together again from its parts."""
 
 
+def get_host_mapped_params(func: T.PrimFunc) -> tuple[int, ...]:
+    """The positions of the parameters that T.annotate_host_mapped_buffers has named."""
+    return tuple(sorted(func._host_mapped))
+
+
 def apply_simplify(stmt: T.PrimFunc, inline_let: bool = False) -> T.PrimFunc:
     """Drops the tensor parameters that are not used. Every compile does the rest of the simplifying."""
     outputs = stmt._outputs or []

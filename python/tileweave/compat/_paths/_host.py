@@ -35,12 +35,17 @@ _TUNER = {"*": "tileweave.autotuner", "AutoTuneImpl": "tileweave.autotuner._deco
 _DEPRECATED = names_in(_SHIMS, "deprecated deprecated_warning")
 _BENCH = {"*": "tileweave.profiler", **names_in(_SHIMS, "device_synchronize suppress_stdout_stderr")}
 _TENSORS = {"*": "tileweave.utils.tensor", **names_in(_SHIMS, "fp8_remove_negative_zeros_ is_float8_dtype")}
-_QUESTIONS = names_in(
-    _BUFFERS,
-    """array_reduce bits_product get_buffer_elems get_prim_func_name is_fragment is_full_region is_global is_local
-    is_shared is_shared_dynamic is_tensor_memory prim_expr_equal retrieve_dtype retrieve_offset
-    retrieve_shape retrieve_stride to_buffer_region""",
-)
+_QUESTIONS = {
+    **names_in(
+        _BUFFERS,
+        """array_reduce bits_product get_buffer_elems get_prim_func_name is_fragment is_full_region is_global is_local
+        is_shared is_shared_dynamic is_tensor_memory prim_expr_equal retrieve_buffer_and_offset retrieve_dtype
+        retrieve_offset retrieve_ptr retrieve_shape retrieve_stride to_buffer_region""",
+    ),
+    **names_in("tileweave.compat._modules", "retrieve_func_from_module"),
+    "retrive_ptr_from_buffer_region": f"{_BUFFERS}:retrieve_ptr",
+    "to_tile_region": f"{_BUFFERS}:to_buffer_region",
+}
 _TOOLKIT = names_in(
     _TARGETS,
     """CUDA_HOME find_cuda_path get_cuda_version get_nvcc_compiler get_target_arch get_target_compute_version have_bf16
@@ -84,6 +89,7 @@ MODULES: Modules = {
     "tilelang.cuda.target": _TARGET_KINDS,
     "tilelang.engine": {**_CALLBACKS, **_LOWER},
     "tilelang.engine.callback": _CALLBACKS,
+    "tilelang.engine.host_mapped": names_in(f"{_OBJECTS}._prim_funcs", "get_host_mapped_params"),
     "tilelang.engine.lower": {**_ARTIFACT, **_LOWER},
     "tilelang.engine.param": {**_ARTIFACT, **names_in("tileweave", "KernelParam")},
     "tilelang.env": {**_SWITCHES, **names_in(_ENVIRONMENT, "CUDA_HOME ROCM_HOME env")},
@@ -93,10 +99,17 @@ MODULES: Modules = {
     },
     "tilelang.jit.adapter": _ADAPTER,
     "tilelang.jit.adapter.base": _ADAPTER,
+    "tilelang.jit.adapter.nvrtc": {
+        "NVRTCKernelAdapter": f"{_OBJECTS}._kernels:KernelAdapter",
+        **names_in("tileweave.compat._nvrtc", "check_nvrtc_available is_nvrtc_available"),
+    },
+    "tilelang.jit.exceptions": {
+        "EagerJITBuildError": "tileweave:CompileError",
+        "JITNoBuilderError": "tileweave.language._tracer:NotTracingError",
+    },
     "tilelang.jit.kernel": names_in("tileweave", "JITKernel"),
     "tilelang.profiler": {**_BENCH, **names_in("tileweave.utils.tensor", "get_tensor_supply torch_assert_close")},
     "tilelang.profiler.bench": _BENCH,
-    "tilelang.rocm": {},
     "tilelang.rocm.target": _TARGET_KINDS,
     "tilelang.testing": {
         "*": "tileweave.testing",
@@ -127,4 +140,4 @@ MODULES: Modules = {
 }
 
 # Importing what these packages do not list is an error that names the hardware.
-OTHER_BACKENDS = {"ascend": "Ascend NPUs", "metal": "Apple GPUs", "rocm": "AMD GPUs", "webgpu": "WebGPU"}
+OTHER_BACKENDS = {"ascend": "Ascend NPUs", "cpu": "CPUs", "metal": "Apple GPUs", "rocm": "AMD GPUs", "webgpu": "WebGPU"}

@@ -5,7 +5,9 @@ from __future__ import annotations
 from ._listing import Modules, all_of, names_in
 
 _PACKAGE = "tileweave.compat._tensor_cores"
+_DESCRIPTORS = f"{_PACKAGE}._descriptors"
 _SPARSE = f"{_PACKAGE}._sparse_operands"
+_TCGEN05 = f"{_PACKAGE}._tcgen05_emitter"
 _WGMMA = f"{_PACKAGE}._wgmma_emitter"
 
 _EMITTERS = {
@@ -16,13 +18,19 @@ _EMITTERS = {
         TensorCoreIntrinEmitterWithLadderTransform TransformKind""",
     ),
     **names_in(f"{_PACKAGE}._sparse_emitter", "SparseTensorCoreIntrinEmitter"),
+    **names_in(_TCGEN05, "TCGEN05TensorCoreIntrinEmitter"),
     **names_in(_WGMMA, "WGMMATensorCoreIntrinEmitter WGSparseTensorCoreIntrinEmitter select_wgmma_inst_n"),
 }
 _MAPS = {**all_of(f"{_PACKAGE}._places"), **names_in("tileweave.layout", "get_swizzle_layout make_mma_swizzle_layout")}
 _OLD_MAPS = {**_MAPS, **names_in("tileweave.compat._shims", "get_swizzle_layout")}
 _MACROS = {
     **dict.fromkeys(("mma_macro_generator", "mma_sp_macro_generator", "wgmma_sp_macro_generator"), _EMITTERS),
-    "wgmma_macro_generator": {**_EMITTERS, "TensorCoreIntrinEmitter": f"{_WGMMA}:WGMMATensorCoreIntrinEmitter"},
+    "tcgen05_macro_generator": {**_EMITTERS, "TensorCoreIntrinEmitter": f"{_TCGEN05}:TCGEN05TensorCoreIntrinEmitter"},
+    "wgmma_macro_generator": {
+        **_EMITTERS,
+        **names_in(_DESCRIPTORS, "SwizzleMode WGMMADescriptorParams compute_gmma_descriptor"),
+        "TensorCoreIntrinEmitter": f"{_WGMMA}:WGMMATensorCoreIntrinEmitter",
+    },
 }
 _FRAGMENTS = names_in(
     "tileweave.compat._objects._layouts",
@@ -32,6 +40,7 @@ _FRAGMENTS = names_in(
 _LAYOUTS = {
     **all_of("tileweave.layout"),
     **_FRAGMENTS,
+    **names_in(_DESCRIPTORS, "SwizzleMode"),
     **names_in(_SPARSE, "make_cutlass_metadata_layout"),
     "make_tcgen05mma_swizzled_layout": "tileweave.layout:make_wgmma_swizzled_layout",
 }
@@ -47,7 +56,7 @@ MODULES: Modules = {
     "tilelang.intrinsics": {**_EMITTERS, **_OLD_MAPS},
     **{f"tilelang.intrinsics.{name}": _OLD_MAPS for name in ("mma_layout", "utils")},
     **{f"tilelang.intrinsics.{name}": listed for name, listed in _MACROS.items()},
-    **{f"tilelang.layout{part}": _LAYOUTS for part in ("", ".fragment", ".layout", ".swizzle")},
+    **{f"tilelang.layout{part}": _LAYOUTS for part in ("", ".fragment", ".layout", ".swizzle", ".swizzle_mode")},
     "tilelang.utils.sparse": names_in(
         _SPARSE, "compress compress_sm90 get_e_factor randint_semi_sparse randn_semi_sparse"
     ),

@@ -9,6 +9,8 @@ _STATEMENTS = "tileweave.compat._objects._statements"
 _TVM = "tileweave.compat._tvm"
 _VALUES = "tileweave.language._values"
 
+_MODULE = names_in("tileweave.compat._modules", "GlobalVar IRModule")
+_FRAMES = names_in(_EXPRESSIONS, "IRBuilderFrame")
 _CONTEXT = names_in(_TVM, "PassContext")
 _CONSTANTS = {"DataType": "tileweave.language:dtype", **names_in(_EXPRESSIONS, "const convert")}
 _REGISTRY = {
@@ -23,20 +25,25 @@ _TIR = {
     "BufferRegion": f"{_VALUES}:Region",
     "all": f"{_EXPRESSIONS}:all_of",
     "any": f"{_EXPRESSIONS}:any_of",
-    **names_in(_EXPRESSIONS, "IndexMap const reinterpret"),
+    **names_in(_EXPRESSIONS, "IndexMap const decl_buffer reinterpret"),
     **names_in(_STATEMENTS, "Call Evaluate Stmt StringImm"),
     **names_in("tileweave.compat._objects._prim_funcs", "PrimFunc"),
 }
 _ERROR = "tileweave:CompileError"  # TileLang reports an invalid kernel as one of TVM's errors.
 
 MODULES: Modules = {
-    "tvm": {"DataType": "tileweave.language:dtype", "TVMError": _ERROR, **_REGISTRY},
+    "tvm": {"DataType": "tileweave.language:dtype", "IRModule": _MODULE["IRModule"], "TVMError": _ERROR, **_REGISTRY},
+    "tvm.arith": names_in("tileweave.compat._arithmetic", "Analyzer"),
     "tvm.error": {"InternalError": _ERROR, "TVMError": _ERROR},
     "tvm.ffi": {"*": "tvm_ffi", **_REGISTRY},
-    "tvm.ir": {**_PRIM_EXPR, **names_in(_STATEMENTS, "Op")},
+    "tvm.ir": {**_MODULE, **_PRIM_EXPR, **names_in(_STATEMENTS, "Op")},
     "tvm.ir.expr": _PRIM_EXPR,
+    "tvm.ir.module": _MODULE,
     "tvm.ir.transform": _CONTEXT,
     "tvm.runtime": _CONSTANTS,
+    "tvm.script": {},
+    "tvm.script.ir_builder": _FRAMES,
+    "tvm.script.ir_builder.base": _FRAMES,
     "tvm.target": names_in(_TVM, "Target"),
     "tvm.testing": {"*": "tileweave.testing"},
     "tvm.transform": _CONTEXT,

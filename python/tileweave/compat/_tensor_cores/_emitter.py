@@ -41,6 +41,7 @@ class TensorCoreIntrinEmitter:
 
     WARP_SIZE = WARP_SIZE
     _sparse = False
+    _least_bits = 1  # That an element of an operand takes up.
 
     def __init__(
         self,
@@ -69,7 +70,7 @@ class TensorCoreIntrinEmitter:
         self.is_m_first, self.thread_var = bool(is_m_first), thread_var
         self.threads = WARP_SIZE * block_row_warps * block_col_warps * reduce_k
 
-        bits = self.a_dtype.bits
+        bits = max(self.a_dtype.bits, self._least_bits)
         rows, blocks = (8, 1) if bits == 64 else (16, 2)
         columns = 16 if bits < 64 and warp_col_tiles % 16 == 0 else 8
         self._a = OperandTile("A", bits, rows, blocks)

@@ -6,9 +6,9 @@ from typing import Any
 
 from ... import language as T
 from ...language._values import Buffer
-from .._buffers import retrieve_offset, retrieve_shape
 from ._emitter import TensorCoreIntrinEmitter
 from ._places import place_of_result
+from ._slices import nth, part, whole
 from ._sparse_emitter import SparseTensorCoreIntrinEmitter
 
 _ROWS, _MOST_COLUMNS, _WARPS = 64, 256, 4  # Of one instruction.
@@ -22,25 +22,8 @@ def select_wgmma_inst_n(warp_col_tiles: int) -> int:
     return widths[-1]
 
 
-def _whole(region: Any) -> Any:
-    """A slice that takes all of its buffer is that buffer."""
-    buffer = region if isinstance(region, Buffer) else region.buffer
-    return buffer if retrieve_shape(region) == buffer.shape else region
-
-
-def _part(source: Any, lines: slice, depth: slice, k_is_last: bool) -> Any:
-    buffer = source if isinstance(source, Buffer) else source.buffer
-    *outer, top, left = retrieve_offset(source)
-    rows, columns = (lines, depth) if k_is_last else (depth, lines)
-    return buffer[(*outer, slice(top + rows.start, top + rows.stop), slice(left + columns.start, left + columns.stop))]
-
-
-def _nth(number: Any, size: int) -> slice:
-    return slice(number * size, number * size + size)
-
-
-def _nothing(*args: Any) -> None:
-    """The compiler sees to this."""
+def left_to_compiler(*args: Any) -> None:
+    """A step that a recorded gemm includes."""
 
 
 class _OnWarpGroups(TensorCoreIntrinEmitter):
@@ -60,7 +43,7 @@ class _OnWarpGroups(TensorCoreIntrinEmitter):
 
         return T.Fragment(local_buf.shape, place)
 
-    _assign_a_shared_layout = _assign_b_shared_layout = _nothing
+    _assign_a_shared_layout = _assign_b_shared_layout = left_to_compiler
 
 
 class WGMMATensorCoreIntrinEmitter(_OnWarpGroups):
@@ -73,7 +56,7 @@ class WGMMATensorCoreIntrinEmitter(_OnWarpGroups):
 
     def wgmma(self, A_region: Any, B_region: Any, C_region: Any, clear_accum: Any = False, wg_wait: int = 0) -> None:
         """T.gemm."""
-        a, b, c = map(_whole, (A_region, B_region, C_region))
+        a, b, c = map(whole, (A_region, B_region, C_region))
         T.gemm(a, b, c, self.a_transposed, self.b_transposed, self._policy, clear_accum, wg_wait=wg_wait)
 
     wgmma_rs = wgmma
@@ -83,8 +66,8 @@ class WGMMATensorCoreIntrinEmitter(_OnWarpGroups):
         return region
 
     compute_wgmma_b_desc_params = compute_wgmma_a_desc_params
-    init_wgmma_a_desc = init_wgmma_b_desc = _nothing
-    wgmma_arrive = wgmma_commit = wgmma_fence_a = wgmma_fence_c = wgmma_wait = _nothing
+    init_wgmma_a_desc = init_wgmma_b_desc = left_to_compiler
+    wgmma_arrive = wgmma_commit = wgmma_fence_a = wgmma_fence_c = wgmma_wait = left_to_compiler
 
     def wgmma_ss_atom(
         self,
@@ -99,13 +82,13 @@ class WGMMATensorCoreIntrinEmitter(_OnWarpGroups):
         clear_accum: Any = False,
     ) -> None:
         """Step `ki` of one tile of each warp group. `clear_accum` holds for step 0."""
-        depth, clears = _nth(ki, self.k_dim), T.And(clear_accum, ki < 1)
+        depth, clears = nth(ki, self.k_dim), T.And(clear_accum, ki < 1)
         for row_group in range(self.block_row_warps // _WARPS):
             for column_group in range(self.block_col_warps):
-                rows = _nth(row_group * self.wgmma_num_inst_m + inst_m_idx, _ROWS)
-                columns = _nth(column_group * self.wgmma_num_inst_n + inst_n_idx, self.wgmma_inst_n)
-                a = _part(a_params, rows, depth, not self.a_transposed)
-                self.wgmma(a, _part(b_params, columns, depth, self.b_transposed), C_buf[rows, columns], clears)
+                rows = nth(row_group * self.wgmma_num_inst_m + inst_m_idx, _ROWS)
+                columns = nth(column_group * self.wgmma_num_inst_n + inst_n_idx, self.wgmma_inst_n)
+                a = part(a_params, rows, depth, not self.a_transposed)
+                self.wgmma(a, part(b_params, columns, depth, self.b_transposed), C_buf[rows, columns], clears)
 
     def wgmma_rs_atom(
         self,
@@ -127,7 +110,7 @@ class WGSparseTensorCoreIntrinEmitter(_OnWarpGroups, SparseTensorCoreIntrinEmitt
         self, A_region: Any, E_region: Any, B_region: Any, C_region: Any, clear_accum: Any = False, wg_wait: int = 0
     ) -> None:
         """T.gemm_sp."""
-        a, e, b, c = map(_whole, (A_region, E_region, B_region, C_region))
+        a, e, b, c = map(whole, (A_region, E_region, B_region, C_region))
         T.gemm_sp(a, e, b, c, self.a_transposed, self.e_transposed, self.b_transposed, self._policy, clear_accum)
 
     wgmma_rs = wgmma_ss
