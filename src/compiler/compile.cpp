@@ -106,7 +106,7 @@ struct Caution {
   /// Respelling costs least. Less optimisation is for spills, and for extern code, which we cannot respell.
   bool raise_against(codegen::AssemblerFault fault) {
     using enum codegen::Disguise;
-    if (fault != codegen::AssemblerFault::WrongHalfSpilled && disguise != Comparisons) {
+    if (fault != codegen::AssemblerFault::WrongHalfSpilled && disguise < Comparisons) {
       disguise = disguise == None ? Extrema : Comparisons;
       return true;
     }
@@ -183,6 +183,10 @@ Compiled compile(const ir::Function& function, const Options& options) {
   for (Caution caution;;) {
     Compiled compiled = compile_once(function, caution.applied_to(options));
     const plan::ModuleImage& image = compiled.artifact.image;
+    if (caution.disguise != codegen::Disguise::Elements && codegen::may_confuse_words(image.ptx, capability)) {
+      caution.disguise = codegen::Disguise::Elements;
+      continue;
+    }
     const auto fault = codegen::find_assembler_fault(image.ptx, image.cubin, capability, caution.level > 0);
     if (!fault) return compiled;
     if (!caution.raise_against(*fault)) break;

@@ -16,6 +16,7 @@ namespace {
 
 /// Earlier and later GPUs have neither `VIMNMX.RELU` nor `VIMNMX3`.
 constexpr int kFirstThatFuses = 90, kLastThatFuses = 119;
+constexpr int kFirstThatSwaps = 100;
 
 struct Instruction {
   uint64_t low, high;
@@ -118,6 +119,15 @@ std::optional<AssemblerFault> find_assembler_fault(std::string_view ptx, std::st
   }
   if (spills_wrong_half(code)) return AssemblerFault::WrongHalfSpilled;
   return std::nullopt;
+}
+
+bool may_confuse_words(std::string_view ptx, int compute_capability) {
+  if (compute_capability < kFirstThatSwaps) return false;
+  for (size_t start = 0; (start = ptx.find("prmt.b32", start)) != std::string_view::npos; ++start) {
+    const std::string_view selector = words_of(ptx.substr(start, ptx.find(';', start) - start)).back();
+    if (selector == "0x123U" || selector == "0x0123" || selector == "291") return true;
+  }
+  return false;
 }
 
 }  // namespace tileweave::codegen

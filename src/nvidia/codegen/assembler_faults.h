@@ -25,10 +25,15 @@ enum class Disguise : uint8_t {
   None,
   Extrema,
   Comparisons,  // From which NVRTC would make a minimum or maximum again.
+  Elements,     // Also the origin of each element that is loaded, or taken from a vector; see `may_confuse_words`.
 };
 
 /// What may be wrong with `cubin`, which was made from `ptx` for a GPU of this capability.
 std::optional<AssemblerFault> find_assembler_fault(std::string_view ptx, std::string_view cubin, int compute_capability,
                                                    bool is_optimized);
+
+/// From sm_100 on, NVRTC 13.2 takes all the words of one vector load for the same word when it looks for byte swaps. So
+/// bytes 1, 4, 7 and 10 of a vector come out as 1, 0, 3 and 2. This says whether `ptx` has a swap, rightly or not.
+bool may_confuse_words(std::string_view ptx, int compute_capability);
 
 }  // namespace tileweave::codegen

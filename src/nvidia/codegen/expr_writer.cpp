@@ -55,6 +55,16 @@ bool is_zero_bits(const Expr& expr) {
   return encode_float(expr->type.scalar, expr->float_value) == 0;
 }
 
+/// Hides from NVRTC which word an element came from. See assembler_faults.h.
+Code disguised(Prelude& prelude, Code element) {
+  const DType type = element.type;
+  if (prelude.disguise() < Disguise::Elements || type.lanes != 1 || type == kBool || type.bits() > 32) return element;
+  Code bits = to_bits(prelude, element);
+  bits.type = kUInt32;
+  const auto body = [](const auto&) { return "asm(\"\" : \"+r\"(a));\nreturn a;"; };
+  return from_bits(prelude, prelude.call("hidden", kUInt32, {bits}, body), type);
+}
+
 }  // namespace
 
 std::string ExprWriter::rename(const ir::Var& var, std::string name) {
@@ -78,14 +88,14 @@ Code ExprWriter::write(const Expr& expr) {
     case Op::IntConstant: return int_literal(prelude_, expr->type, expr->int_value);
     case Op::FloatConstant: return float_literal(prelude_, expr->type, expr->float_value);
     case Op::Variable: return variable(expr->var);
-    case Op::Load: return load(expr);
+    case Op::Load: return disguised(prelude_, load(expr));
     case Op::AddressOf: return address(expr->buffer, expr->args);
     case Op::SharedAddress: return shared_address(expr);
     case Op::Cast: return convert(prelude_, write(expr->args), expr->type, static_cast<ir::CastMode>(expr->int_value));
     case Op::Reinterpret: return reinterpret(prelude_, write(expr->args[0]), expr->type);
     case Op::Math: return math(expr);
     case Op::Pack: return pack(expr);
-    case Op::Lane: return slice(prelude_, write(expr->args[0]), static_cast<int>(expr->int_value));
+    case Op::Lane: return disguised(prelude_, slice(prelude_, write(expr->args[0]), static_cast<int>(expr->int_value)));
     default: return operation(expr);
   }
 }
