@@ -26,15 +26,17 @@ bool tiles_are_alike(const CompilationUnit& unit, const Block& body, const ir::V
 }
 
 /// The axis, if there is one, along which tiles grow, and for which it pays to pair the first with the last and so on.
-std::optional<int> axis_to_pair(const CompilationUnit& unit, const Block& body, const target::Tuning& tuning) {
+std::optional<int> axis_to_pair(const CompilationUnit& unit, const ir::Roles& roles, const target::Tuning& tuning) {
   const std::optional<int64_t> tiles = analysis::block_count(unit.kernel);
   if (!tiles || static_cast<double>(*tiles) / 2 <
                     tuning.least_paired_occupancy * static_cast<double>(round_up(*tiles / 2, tuning.multiprocessors)))
     return std::nullopt;
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t extent = as_int(unit.kernel.grid[axis]).value_or(1);
-    if (extent % 2 == 0 && extent <= tuning.longest_paired_line &&
-        tiles_are_alike(unit, body, unit.kernel.block_index[axis]))
+    // Clusters exist only among blocks that persist, so to them a line of any length is worth it.
+    if (extent % (axis == roles.paired_axis ? 4 : 2) == 0 &&
+        (extent <= tuning.longest_paired_line || roles.paired_axis) &&
+        tiles_are_alike(unit, roles.users, unit.kernel.block_index[axis]))
       return axis;
   }
   return std::nullopt;
@@ -95,11 +97,17 @@ CompilationUnit as_clusters(CompilationUnit unit, int axis, const Setup& setup) 
   return unit;
 }
 
-/// Defines the kernel's block indices so that tiles 0 and 1, 2 and 3 and so on make up a cluster.
-Block enter_cluster(const CompilationUnit& unit, int axis, const Expr& tile, const Setup& setup) {
+/// Defines the kernel's block indices for one tile of a share. With a `paired` axis, a share has two.
+Block enter_share(const CompilationUnit& unit, std::optional<int> paired, const Expr& share, const Expr& round) {
+  return paired ? enter_pair(unit.kernel, *paired, share, equals(round % 2, 1)) : enter_tile(unit, share);
+}
+
+/// The same, so that shares 0 and 1, 2 and 3 and so on make up a cluster along `axis`.
+Block enter_cluster(const CompilationUnit& unit, int axis, std::optional<int> paired, const Expr& share,
+                    const Expr& round, const Setup& setup) {
   const CompilationUnit clusters = as_clusters(unit, axis, setup);
-  Block lets = enter_tile(clusters, tile / 2);
-  define(unit.kernel.block_index[axis], Expr(clusters.kernel.block_index[axis]) * 2 + tile % 2, unit.kernel.at, lets);
+  Block lets = enter_share(clusters, paired, share / 2, round);
+  define(unit.kernel.block_index[axis], Expr(clusters.kernel.block_index[axis]) * 2 + share % 2, unit.kernel.at, lets);
   return lets;
 }
 
@@ -110,10 +118,12 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
   if (!setup.strategy.persist || split == kernel.body.end() || !analysis::blocks_are_independent(kernel)) return;
   ir::Roles roles = *split->as<ir::Roles>();
-  const bool are_alike = tiles_are_alike(unit, roles.users);
-  const std::optional<int> paired =
-      are_alike || roles.paired_axis ? std::nullopt : axis_to_pair(unit, roles.users, setup.target.tuning);
-  if (effects_of(kernel.body).jumps || !(are_alike || paired)) return;
+  const target::Tuning& tuning = setup.target.tuning;
+  // Clusters need to persist even if each gets just one tile, which is fair whatever the tiles cost.
+  const bool is_one_wave = analysis::block_count(kernel).value_or(INT64_MAX) <= tuning.multiprocessors;
+  const bool is_fair = tiles_are_alike(unit, roles.users) || (roles.paired_axis && is_one_wave);
+  const std::optional<int> paired = is_fair ? std::nullopt : axis_to_pair(unit, roles, tuning);
+  if (effects_of(kernel.body).jumps || !(is_fair || paired)) return;
 
   const int together = paired ? 2 : 1;
   const Expr shares =
@@ -122,9 +132,8 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   const ir::Var workers = ir::make_var("workers");
   const ir::Var round = ir::make_var("round");
   const Expr share = Expr(round) / together * workers + worker;
-  const Block entry = roles.paired_axis ? enter_cluster(unit, *roles.paired_axis, share, setup)
-                      : paired          ? enter_pair(kernel, *paired, share, equals(Expr(round) % 2, 1))
-                                        : enter_tile(unit, share);
+  const Block entry = roles.paired_axis ? enter_cluster(unit, *roles.paired_axis, paired, share, round, setup)
+                                        : enter_share(unit, paired, share, round);
   const auto over_tiles = [&](const Block& role) {
     Block body = entry;
     for (int axis = 0; axis < 3; ++axis) {

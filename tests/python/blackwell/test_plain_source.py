@@ -144,6 +144,78 @@ def test_a_pair_agrees_on_b_and_on_its_steps(steps_of, b_of, paired, compile_it,
     check(kernel, (a, b, bias), expected)
 
 
+def grouped(tiles, heads, group_of, steps_of):
+    """Each head has its own A, and the B of its group. Every step adds the same product, and 1."""
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((heads, 128, 16), "float16"),
+        B: T.Tensor((heads, 16, 128), "float16"),
+        C: T.Tensor((tiles, heads, 128, 8), "float32"),
+    ):
+        with T.Kernel(tiles, heads, threads=256) as (tile, head):
+            a, b = T.alloc_shared((128, 16), "float16"), T.alloc_shared((16, 128), "float16")
+            acc = T.alloc_fragment((128, 128), "float32")
+            T.annotate_min_blocks_per_sm(1)
+            group = group_of(head)
+            T.clear(acc)
+            for _ in T.Pipelined(steps_of(tile, head), num_stages=2):
+                T.copy(A[head, 0, 0], a)
+                T.copy(B[group, 0, 0], b)
+                T.gemm(a, b, acc)
+                for i, j in T.Parallel(128, 128):
+                    acc[i, j] += 1
+            T.copy(acc[:, 60:68], C[tile, head, 0, 0])
+
+    return main
+
+
+@pytest.mark.parametrize(
+    ("tiles", "heads", "group_of", "steps_of", "claim"),
+    [
+        (3, 4, lambda head: head // 2, lambda tile, head: tile, "run in pairs"),
+        (1, 12, lambda head: head >> 2, lambda tile, head: 1 + head // 2 % 2, "run in pairs"),
+        (3, 16, lambda head: head // 8 * 2 + head % 8 // 4, lambda tile, head: tile + 1, "run in pairs"),
+        (4, 72, lambda head: head // 6, lambda tile, head: tile + 1, "a long tile and a short one"),
+        (1, 288, lambda head: head // 2, lambda tile, head: head // 100, "a long tile and a short one"),
+        (3, 6, lambda head: head // 3, lambda tile, head: tile + 1, None),
+        (3, 4, lambda head: (head + 1) // 2, lambda tile, head: tile + 1, None),
+        (3, 4, lambda head: head // 2, lambda tile, head: tile + head, None),
+        (3, 52, lambda head: head // 2, lambda tile, head: tile + 1, None),  # Equal shares would be unfair.
+    ],
+)
+def test_the_heads_of_a_group_run_in_pairs(tiles, heads, group_of, steps_of, claim, compile_it, device):
+    kernel = compile_it(grouped(tiles, heads, group_of, steps_of))
+    assert is_paired(kernel) == (claim is not None) and (claim or "") in remarks(kernel)
+    a, b = whole_numbers(heads, 128, 16, device=device), whole_numbers(heads, 16, 128, device=device)
+    terms = a.double() @ b[[group_of(head) for head in range(heads)], :, 60:68].double() + 1
+    steps = torch.tensor([[steps_of(tile, head) for head in range(heads)] for tile in range(tiles)], device=device)
+    with tileweave.simulation(multiprocessors=5):
+        assert_same(kernel(a, b), steps[:, :, None, None] * terms)
+
+
+def test_blocks_that_load_b_in_different_branches_are_no_pair(compile_it, device):
+    @T.prim_func
+    def main(A: T.Tensor((128, 64), "float16"), B: T.Tensor((128, 256), "float16"), C: T.Tensor((256, 256), "float32")):
+        with T.Kernel(2, threads=256) as block:
+            a, b = T.alloc_shared((128, 64), "float16"), T.alloc_shared((64, 256), "float16")
+            acc = T.alloc_fragment((128, 256), "float32")
+            T.clear(acc)
+            for _ in T.Pipelined(4, num_stages=4):
+                T.copy(A, a)
+                if block == 0:
+                    T.copy(B[block * 64, 0], b)
+                else:
+                    T.copy(B[block * 64, 0], b)
+                T.gemm(a, b, acc)
+            T.copy(acc, C[block * 128, 0])
+
+    a, b = whole_numbers(128, 64, device=device), whole_numbers(128, 256, device=device)
+    kernel = compile_it(main)
+    assert not is_paired(kernel)
+    check(kernel, (a, b), 4 * (a.double() @ b.double().view(2, 64, 256)).view(256, 256))
+
+
 @pytest.mark.parametrize("specialized", [True, False])
 @pytest.mark.parametrize("start", [0, 5])
 def test_gemms_that_may_not_run_or_that_clear_midway(start, specialized, compile_it, device):

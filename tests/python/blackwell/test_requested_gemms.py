@@ -45,6 +45,21 @@ def test_attention_is_right_in_pairs(attention, target_for, device):
     torch.testing.assert_close(out.float(), attention.reference(q, k, v, False), rtol=1e-2, atol=2e-3)
 
 
+@pytest.mark.usefixtures("attention")
+def test_causal_attention_pairs_the_heads_of_a_group(target_for, device):
+    example = importlib.import_module("attention_gqa")
+    large = tileweave.compile(example.attention_gqa.get_tir(2, 8192, 32, 8, 128), -1, target="cuda -arch=sm_100")
+    assert "run in pairs" in remarks(large) and "a long tile and a short one" in remarks(large)
+    assert " 0 bytes spill stores" in large._compiler_log
+    kernel = tileweave.compile(example.attention_gqa.get_tir(1, 300, 4, 2, 128), -1, target=target_for("sm_100"))
+    assert uses(kernel, "tcgen05.mma.cta_group::2")
+    q = torch.randn(1, 300, 4, 128, dtype=torch.float16, device=device)
+    k, v = torch.randn(2, 1, 300, 2, 128, dtype=torch.float16, device=device)
+    with tileweave.simulation(multiprocessors=2):
+        out = kernel(q, k, v)
+    torch.testing.assert_close(out.float(), example.reference(q, k, v), rtol=1e-2, atol=2e-3)
+
+
 def chain(side, stages, every=1, rescales=True, rounds=(0,), shares=False):
     """Attention's loop on whole numbers. Only one iteration in `every` has the second gemm."""
 
@@ -108,7 +123,7 @@ def test_a_chain_of_gemms_is_exact_for_any_number_of_steps(side, stages, options
     function, reference = chain(side, stages, **options)
     kernel = tileweave.compile(function, -1, target=target_for("sm_100"))
     assert claim in remarks(kernel)
-    assert uses(kernel, "tcgen05.mma.cta_group::2") == (side == 128 and not {"shares", "every"} & set(options))
+    assert uses(kernel, "tcgen05.mma.cta_group::2") == (side == 128 and "shares" not in options)
     q, k = whole_numbers(BLOCKS * side, 32, device=device), whole_numbers(6 * side, 32, device=device).flip(0)
     v = whole_numbers(6 * side, side, device=device)
     for steps in (0, 1, 2, 6):
