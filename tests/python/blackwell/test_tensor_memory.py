@@ -52,6 +52,25 @@ def test_a_pair_of_blocks(check, m):
     check(programs.pair(T, m, 128, 320), (a, b), a.double() @ b.double())
 
 
+def test_a_pair_along_the_second_axis_with_fences_of_its_own(check):
+    @T.prim_func
+    def main(A: T.Tensor((512, 32), "float16"), C: T.Tensor((512, 32), "float32")):
+        with T.Kernel(2, 2, threads=128, cluster_dims=(1, 2, 1)) as (bx, by):
+            a, b = T.alloc_shared((128, 32), "float16"), T.alloc_shared((16, 32), "float16")
+            total, done = T.alloc_tmem((128, 32), "float32"), T.alloc_barrier(1)
+            T.copy(A[bx * 256 + by * 128, 0], a)
+            T.copy(A[by * 16, 0], b)
+            T.tcgen05_before_thread_sync()
+            T.cluster_sync()
+            T.tcgen05_after_thread_sync()
+            T.tcgen05_mma(a, b, total, transpose_B=True, clear_accum=True, mbar=done, use_2cta=True)
+            T.mbarrier_wait_parity(done, 0)
+            T.copy(total, C[bx * 256 + by * 128, 0])
+
+    a = integers(512, 32)
+    check(main, (a,), a.double() @ a[:32].double().T)
+
+
 @pytest.mark.parametrize(("n", "granularity"), [(128, 128), (256, 64)])
 def test_block_scales(check, n, granularity):
     check(programs.scaled(T, n, granularity), *programs.scaled_case(n, granularity))
@@ -188,6 +207,30 @@ def test_blocks_take_over_those_that_have_not_started(check, arch):
 
     x = torch.randint(1000, (9, 20, 512), dtype=torch.int32)
     check(double, (x,), 2 * x, arch)
+
+
+def test_a_cluster_takes_over_another_with_one_request(check):
+    @T.prim_func
+    def double(X: T.Tensor((40, 512), "int32"), Y: T.Tensor((40, 512), "int32")):
+        with T.Kernel(40, threads=512, cluster_dims=2) as block:
+            answer, answered = T.alloc_shared((4,), "uint32"), T.alloc_cluster_barrier(1)
+            x, phase = T.alloc_var("int32", block), T.alloc_var("int32", 0)
+            thread, rank = T.get_thread_binding(), T.block_rank_in_cluster()
+            while True:
+                Y[x, thread] = 2 * X[x, thread]
+                if thread == 0:
+                    T.mbarrier_arrive_expect_tx(answered, 16)
+                T.cluster_sync()
+                if rank == 0 and thread == 0:
+                    T.clc_try_cancel_multicast(answer, answered)
+                T.mbarrier_wait_parity(answered, phase)
+                if T.clc_is_canceled(answer) == 0:
+                    break
+                x, phase = T.clc_get_first_ctaid_x(answer) + rank, 1 - phase
+                T.sync_threads()
+
+    x = torch.randint(1000, (40, 512), dtype=torch.int32)
+    check(double, (x,), 2 * x)
 
 
 @pytest.mark.sim
