@@ -22,6 +22,7 @@ void bind_tensor_memory(nanobind::module_& module) {
   module.def("storage_of", &storage_of);
   nb::borrow<nb::class_<Builder>>(nb::type<Builder>())
       .def("allocate_tensor_memory", &allocate_tensor_memory)
+      .def("set_tensor_memory_layout", &set_tensor_memory_layout)
       .def("start_gemm", &start_gemm, nb::arg("a"), nb::arg("b"), nb::arg("c"), nb::arg("options"),
            nb::arg("barrier").none(), nb::arg("paired"), nb::arg("scales").none())
       .def("free_tensor_memory", &free_tensor_memory)

@@ -76,8 +76,8 @@ class BlockRunner {
   void run(const ir::Stmt& stmt, const Threads& active) {
     if (stmt.is<ir::Prefetch>() || stmt.is<ir::Fence>() || stmt.is<ir::LaunchDependency>() || stmt.is<ir::Print>())
       return;
-    if (stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::TensorMemoryEnd>() || stmt.is<ir::TensorMemoryFence>() ||
-        stmt.is<ir::AsyncProxyFence>())
+    if (stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::TensorMemoryLayout>() || stmt.is<ir::TensorMemoryEnd>() ||
+        stmt.is<ir::TensorMemoryFence>() || stmt.is<ir::AsyncProxyFence>())
       return;
     if (is_annotation(stmt)) return;
     if (const auto* unfold = stmt.as<ir::Unfold>()) return run(unfold->body, active);

@@ -31,8 +31,9 @@ StatementKinds own_kinds() {
                          MbarrierInit, MbarrierOp, ClusterBarrier, OneThread, TmaCopy, PeerCopy, AsyncTileCopy,
                          AsyncRunCopy, CopyGroupOp, GemmWait, AsyncProxyFence, RegisterRequest,  //
                          WarpMma, LoadMatrices, RegisterMove, WarpgroupOp,                       //
-                         TensorMemoryInit, TensorMemoryEnd, AsyncGemm, FactorCopy, GemmCommit, TensorMemoryFence,
-                         TensorMemoryAllocation, TensorMemoryMove, TensorMemoryGemm, CancelCluster, CancelQuery,
+                         TensorMemoryInit, TensorMemoryLayout, TensorMemoryEnd, AsyncGemm, FactorCopy, GemmCommit,
+                         TensorMemoryFence, TensorMemoryAllocation, TensorMemoryMove, TensorMemoryGemm, CancelCluster,
+                         CancelQuery,
                          TmaRowCopy,                                                               //
                          AssembleTile, AsyncCopies, AsyncCopyCommit, AsyncCopyWait, RangeBarrier,  //
                          Roles, ChannelReserve, ChannelPublish, ChannelAcquire, ChannelRelease, RoleBarrier>();

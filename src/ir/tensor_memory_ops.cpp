@@ -2,6 +2,11 @@
 
 namespace tileweave::ir {
 
+void TensorMemoryLayout::fields(Fields& f) {
+  f.buffer("tile", tile);
+  f.data("digits", digits);
+}
+
 void FactorSteps::fields(Fields& f) {
   f.optional().expr("first_factor", first);
   f.data("a_granularity", a_granularity);
@@ -112,8 +117,7 @@ void TensorMemoryMove::fields(Fields& f) {
   f.expr("address", address);
   f.data("stores", stores);
   f.data("cells", cells);
-  f.data("tiles", tiles, 1);
-  f.data("tile_stride", tile_stride);
+  f.data("starts", starts);
   f.data("packs", packs);
   f.data("halves", halves);
 }

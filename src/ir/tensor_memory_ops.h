@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/matrix_ops.h"
 #include "ir/tile_ops.h"
 
 /// Tensor memory: storage of a block's own, in which tensor cores accumulate while the threads do other work.
@@ -9,7 +10,7 @@
 /// element that holds nothing, but stands for the tile in effects, so that barriers are placed as for shared memory.
 namespace tileweave::ir {
 
-inline constexpr int kTensorMemoryLanes = 128, kTensorMemoryColumns = 512;
+inline constexpr int kTensorMemoryLanes = 128, kTensorMemoryColumns = 512, kTensorMemoryCellBytes = 4;
 /// From the address of a cell to that of the same column in the next lane.
 inline constexpr int kTensorMemoryLaneStride = 1 << 16;
 /// Block scales go to tensor memory in chunks of this many words, one for each row, which take this many columns.
@@ -21,6 +22,18 @@ struct TensorMemoryInit {
   Buffer tile;
 
   void fields(Fields& f) { f.buffer("tile", tile); }
+};
+
+/// A `T.Layout` of `tile` and its views, for the whole kernel. An index still means the same element. Of several for
+/// one tile, the last counts.
+struct TensorMemoryLayout {
+  static constexpr std::string_view kName = "tensor_memory_layout";
+  static constexpr int kLaneAxis = 0, kByteAxis = 1;
+  Buffer tile;
+  /// Of a byte's number in row-major order. Each steps across the lanes, or along the bytes of a lane.
+  std::vector<PlaceDigit> digits;
+
+  void fields(Fields& f);
 };
 
 /// The kernel does not use `tile` again. The allocation ends once that is so of all its tiles.
@@ -103,16 +116,17 @@ struct TensorMemoryAllocation {
   void effects(Effects& e) const;
 };
 
-/// Each thread copies between the local array `values` and `tiles` runs of `cells` cells of its lane.
+/// Each thread copies between the local array `values` and some runs of `cells` cells of its lane.
 struct TensorMemoryMove {
   static constexpr std::string_view kName = "tensor_memory_move";
   static constexpr bool kCollective = true;
   Buffer values, token;
   Expr address;  // Of the warp's first cell.
   bool stores = false;
-  int cells = 0, tiles = 1, tile_stride = 0;
-  bool packs = false;   // Each 16-bit value has a cell to itself, and `cells` counts pairs of them.
-  bool halves = false;  // A warp has 16 lanes, and its second 16 threads take the run after that of the first.
+  int cells = 0;
+  std::vector<int> starts;  // The first column of each run, counted from the address.
+  bool packs = false;       // Each 16-bit value has a cell to itself, and `cells` counts pairs of them.
+  bool halves = false;      // A warp has 16 lanes, and its second 16 threads take the run after that of the first.
 
   void fields(Fields& f);
   void effects(Effects& e) const;

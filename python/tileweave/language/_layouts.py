@@ -20,7 +20,10 @@ def _indices(count: int) -> list[Expr]:
 
 
 class Layout:
-    """Where each element of a shared or global buffer is stored: `forward_fn(*indices)` gives its physical indices."""
+    """Where each element of a buffer is stored: `forward_fn(*indices)` gives its physical indices.
+
+    For a tile of tensor memory, those are the lane and the column.
+    """
 
     def __init__(self, shape: Any, forward_fn: IndexFunction) -> None:
         extents = nodes(shape)
@@ -126,15 +129,22 @@ def annotate_layout(layouts: Mapping[Buffer, Layout | Fragment | IndexFunction])
     """Fixes the layouts of these buffers for the whole kernel. What an index means does not change."""
     for buffer, given in layouts.items():
         target = whole_buffer(buffer, "a key")
-        # Only a tile's gemms decide where its elements lie in tensor memory, and nothing can tell.
-        if isinstance(given, PartialFragment) or tracer().is_in_tensor_memory(target):
+        if isinstance(given, PartialFragment):
             continue
+        in_tensor_memory = tracer().is_in_tensor_memory(target)
+        if isinstance(given, Fragment) and in_tensor_memory:
+            raise error(
+                f"`{buffer}` is in tensor memory, so it takes a T.Layout of lanes and columns, not a T.Fragment"
+            )
         if isinstance(given, Fragment):
             builder().set_fragment_layout(target, given._map)
             if given.get_input_shape() == buffer.shape:
                 tracer().register_layouts[target.serial] = given
         elif callable(given):
             layout = given if isinstance(given, Layout) else Layout(buffer.shape, given)
-            builder().set_memory_layout(target, layout._map, layout._is_hint)
+            if not in_tensor_memory:
+                builder().set_memory_layout(target, layout._map, layout._is_hint)
+            elif not layout._is_hint:
+                builder().set_tensor_memory_layout(target, layout._map)
         else:
             raise error(f"the layout of `{buffer}` must be a T.Layout or a T.Fragment, not {describe(given)}")

@@ -35,16 +35,6 @@ LayoutFunction thread_function(const Builder& b, const IndexMap& map, size_t ran
                 map.shape.size() - 1, map.outputs.size(), rank);
 }
 
-/// How many of the first axes of `buffer` a layout of this shape leaves out. It describes the rest in row-major order,
-/// whatever their shape.
-size_t leading_axes(const Builder& b, const Buffer& buffer, const std::vector<Expr>& shape) {
-  const std::vector<Expr>& all = buffer->shape;
-  for (size_t count = 0; count <= all.size(); ++count) {
-    if (same_count({all.begin() + static_cast<int>(count), all.end()}, shape)) return count;
-  }
-  throw b.error("the layout is for shape ({}), but `{}` has ({})", join(shape), buffer->name, join(all));
-}
-
 /// The thread function `map`, for the same elements under another shape.
 IndexMap reshaped(const IndexMap& map, const std::vector<Expr>& shape) {
   IndexMap result{.shape = shape};
@@ -67,6 +57,14 @@ IndexMap make_index_map(const std::vector<Expr>& inputs, const std::vector<Expr>
   for (const Expr& extent : shape) map.shape.push_back(scalar::index(extent, "the size of a layout"));
   for (const Expr& output : outputs) map.outputs.push_back(scalar::index(output, "the result of a layout function"));
   return map;
+}
+
+size_t leading_axes(const Builder& b, const Buffer& buffer, const std::vector<Expr>& shape) {
+  const std::vector<Expr>& all = buffer->shape;
+  for (size_t count = 0; count <= all.size(); ++count) {
+    if (same_count({all.begin() + static_cast<int>(count), all.end()}, shape)) return count;
+  }
+  throw b.error("the layout is for shape ({}), but `{}` has ({})", join(shape), buffer->name, join(all));
 }
 
 void set_memory_layout(Builder& b, const Buffer& buffer, const IndexMap& layout, bool is_hint) {

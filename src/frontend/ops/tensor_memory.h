@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frontend/ops/gemm.h"
+#include "ir/index_map.h"
 #include "ir/launch_control_ops.h"
 #include "ir/tensor_memory_ops.h"
 
@@ -8,6 +9,9 @@
 namespace tileweave::frontend {
 
 Buffer allocate_tensor_memory(Builder& b, const std::vector<Expr>& shape, DType dtype);
+/// `layout` gives the lane and the column, in elements, of each element. It repeats along the columns for any earlier
+/// results, and for the leading axes that it leaves out.
+void set_tensor_memory_layout(Builder& b, const Buffer& tile, const IndexMap& layout);
 /// Promises that the kernel has finished with `tile`.
 void free_tensor_memory(Builder& b, const Buffer& tile);
 

@@ -65,7 +65,7 @@ Block lower_move(const ir::TensorMemoryMove& op, const Location& at, const Conte
   const int per_cell = 32 / op.values->dtype.bits(), width = op.packs ? 2 : 1;
   const char* packing = !op.packs ? "" : op.stores ? ".unpack::16b" : ".pack::16b";
   Block block{tensor_fence(at, true)};
-  for (int tile = 0; tile < op.tiles; ++tile) {
+  for (int run = 0; run < std::ssize(op.starts); ++run) {
     for (int cell = 0, count = 0; cell < op.cells; cell += count) {
       count = std::min(most_cells_moved(context), static_cast<int>(std::bit_floor<unsigned>(op.cells - cell)));
       const std::string shape = format("{}.x{}{}", op.halves ? "16x32bx2" : "32x32b", count, packing);
@@ -74,11 +74,11 @@ Block lower_move(const ir::TensorMemoryMove& op, const Location& at, const Conte
                                       op.halves ? format("_of_{}", op.cells) : "");
       const std::string registers = operand_list(0, count),
                         bindings = operand_bindings(op.stores ? "r" : "=r", "v", count);
-      block.push_back(invoke(at, name,
-                             op.stores ? format(kStore, name, shape, count, gap, registers, bindings)
-                                       : format(kLoad, name, shape, registers, count, gap, bindings),
-                             {address_of(op.values, {(tile * op.cells + cell) * per_cell}),
-                              op.address + (tile * op.tile_stride + cell * width)}));
+      block.push_back(invoke(
+          at, name,
+          op.stores ? format(kStore, name, shape, count, gap, registers, bindings)
+                    : format(kLoad, name, shape, registers, count, gap, bindings),
+          {address_of(op.values, {(run * op.cells + cell) * per_cell}), op.address + (op.starts[run] + cell * width)}));
     }
   }
   block.push_back(await_cells(at, op.stores));

@@ -109,7 +109,7 @@ class Placer {
  private:
   std::optional<Block> replace(const Stmt& stmt, const Site& site) {
     const Location& at = stmt.location();
-    if (stmt.is<ir::TensorMemoryInit>()) return Block();
+    if (stmt.is<ir::TensorMemoryInit>() || stmt.is<ir::TensorMemoryLayout>()) return Block();
     if (const auto* end = stmt.as<ir::TensorMemoryEnd>(); end != nullptr && !tiles_.holds(end->tile))
       throw CompileError(at, "`{}` is not in tensor memory", end->tile->name);
     if (const auto* copy = stmt.as<ir::Copy>();
@@ -144,20 +144,22 @@ class Placer {
   Block place_copy(const ir::Copy& copy, const Location& at, const Site& site) {
     const bool loads = tiles_.holds(copy.src.buffer);
     const Region &cells = loads ? copy.src : copy.dst, &other = loads ? copy.dst : copy.src;
-    const Buffer& buffer = other.buffer;
-    const int row_axis = cells.buffer->rank() - 2;
-    if (cells.axes.size() > 1 && cells.axes.front() < row_axis)
+    if (is_stack_of_matrices(cells, at, site))
       return place_each_matrix(copy, cells.extents[cells.axes.front()]->int_value, at, site);
     Block block;
-    const TensorCells located = tiles_.locate(cells, at, site, block);
+    const CellBox located = tiles_.locate_box(cells, at, site, block);
+    const std::vector<Expr> shape = tiles_.has_layout(cells.buffer)
+                                        ? cells.tile_shape()
+                                        : std::vector(cells.extents.end() - 2, cells.extents.end());
+    const Buffer& buffer = other.buffer;
     if (buffer->scope == Scope::Fragment && !tiles_.holds(buffer) && !buffer->view_of && other.is_whole() &&
-        other.axes == std::vector{0, 1} && buffer->rank() == 2 && buffer->dtype == cells.buffer->dtype) {
+        other.axes == Region::whole(buffer).axes && equal(buffer->shape, shape) &&
+        buffer->dtype == cells.buffer->dtype) {
       append(block, move_cells(located, buffer, !loads, at, site, unit_));
       return block;
     }
-    Region staged =
-        Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype, Scope::Fragment,
-                                          ir::constants_of({cells.extents[row_axis], cells.extents.back()}), at));
+    Region staged = Region::whole(unit_.add_temporary(cells.buffer->name + "_tile", cells.buffer->dtype,
+                                                      Scope::Fragment, ir::constants_of(shape), at));
     if (cells.axes.size() == 1) staged.axes = {0};  // One column.
     if (!loads) block.emplace_back(at, ir::Copy{other, staged});
     append(block, move_cells(located, staged.buffer, !loads, at, site, unit_));
@@ -166,7 +168,17 @@ class Placer {
     return block;
   }
 
-  /// The copy's first axis is one of the leading ones in tensor memory.
+  /// Whether the first axis of `cells` only repeats the others along the columns. Copying those parts one by one takes
+  /// fewer registers.
+  bool is_stack_of_matrices(const Region& cells, const Location& at, const Site& site) const {
+    if (!tiles_.has_layout(cells.buffer)) return cells.axes.size() > 1 && cells.axes.front() < cells.buffer->rank() - 2;
+    if (cells.axes.size() <= 2) return false;
+    Block unwanted;
+    const CellBox box = tiles_.locate_box(cells, at, site, unwanted);
+    return std::ranges::count(box.lanes, 0, &layout::Digit::axis) == 0 &&
+           (box.run.empty() || box.run.front().axis != 0);
+  }
+
   Block place_each_matrix(const ir::Copy& copy, int64_t count, const Location& at, const Site& site) {
     Block block;
     for (int64_t index = 0; index < count; ++index) {

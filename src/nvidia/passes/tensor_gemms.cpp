@@ -135,6 +135,8 @@ ir::TensorMemoryGemm place_gemm(const ir::AsyncGemm& op, const Location& at, con
     if (a.tile_rows != c.tile_rows)
       throw CompileError(at, "of `{}` and `{}`, only one has a multiple of 128 rows", gemm.a.buffer->name,
                          gemm.c.buffer->name);
+    if (!site.facts.proves(equals(a.first_lane, c.first_lane)))
+      throw CompileError(at, "`{}` and `{}` must be in the same lanes of tensor memory", gemm.a, gemm.c);
     placed.a = Region::whole(a.token);
     placed.a_address = a.address;
     placed.a_stride = a.tile_stride;
