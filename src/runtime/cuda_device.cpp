@@ -34,8 +34,11 @@ int attribute(int device, cuda::DeviceAttribute which) {
 }
 
 int current_index() {
+  // compute-sanitizer would count asking without a context as an error of the program's.
+  Handle context = nullptr;
   int index = 0;
-  return driver().current_device(&index) == cuda::kSuccess ? index : 0;
+  driver().current_context(&context);
+  return context != nullptr && driver().current_device(&index) == cuda::kSuccess ? index : 0;
 }
 
 GpuInfo query(int index) {
@@ -245,11 +248,11 @@ class CudaDevice final : public Device {
   Handle context_ = nullptr;
 };
 
-/// A capture can wait directly only for events of its own, so there is an event for each. Its graph also gets nodes
+/// A capture can wait directly only for events of its own, so there is an event for each. Its graph may also get nodes
 /// that wait for the event of uncaptured work and record it, so that every replay takes its turn.
 class CudaMark final : public StreamMark {
  public:
-  explicit CudaMark(Handle context) : context_(context) {}
+  CudaMark(Handle context, bool in_replays) : context_(context), in_replays_(in_replays) {}
   CudaMark(const CudaMark&) = delete;
   CudaMark& operator=(const CudaMark&) = delete;
   ~CudaMark() override {
@@ -261,7 +264,7 @@ class CudaMark final : public StreamMark {
     const InContext scope(context_);
     const Capture capture = capture_of(stream);
     check(driver().record_event(event_of(capture), stream), "recording an event");
-    if (capture)
+    if (capture && in_replays_)
       check(driver().record_event_with_flags(event_of({}), stream, cuda::kEventAsNode),
             "having a graph record an event");
   }
@@ -271,7 +274,8 @@ class CudaMark final : public StreamMark {
     const Capture capture = capture_of(stream);
     const auto found = events_.find(capture);
     if (found != events_.end()) check(driver().wait_for_event(stream, found->second, 0), "having a stream wait");
-    if (capture) check(driver().wait_for_event(stream, event_of({}), cuda::kEventAsNode), "having a graph wait");
+    if (capture && in_replays_)
+      check(driver().wait_for_event(stream, event_of({}), cuda::kEventAsNode), "having a graph wait");
   }
 
  private:
@@ -293,6 +297,7 @@ class CudaMark final : public StreamMark {
   }
 
   Handle context_;
+  bool in_replays_;
   std::map<Capture, Handle> events_;
 };
 
@@ -463,7 +468,9 @@ void order_streams(int gpu, Stream earlier, Stream later) {
   check(driver().wait_for_event(later, event, 0), "having a stream wait");
 }
 
-std::unique_ptr<StreamMark> make_gpu_mark(int gpu) { return std::make_unique<CudaMark>(open_device(gpu)->context()); }
+std::unique_ptr<StreamMark> make_gpu_mark(int gpu, bool in_replays) {
+  return std::make_unique<CudaMark>(open_device(gpu)->context(), in_replays);
+}
 
 void stop_reads_past_small_tensor(const TensorMapSpec& spec, const GpuInfo& gpu, EncodedTensorMap& map) {
   constexpr uint64_t kProbedBytes = uint64_t{128} << 10, kProbeBit = 85;

@@ -28,8 +28,8 @@ std::optional<GpuInfo> find_gpu(std::optional<int> index = std::nullopt);
 /// Has what is queued on `later` from now on wait for what has been queued on `earlier`. The host does not wait.
 void order_streams(int gpu, Stream earlier, Stream later);
 
-/// A mark for the streams of one GPU. What a graph captures of it holds at each replay.
-std::unique_ptr<StreamMark> make_gpu_mark(int gpu);
+/// A mark for the streams of one GPU. With `in_replays`, what a graph captures of it also holds at each replay.
+std::unique_ptr<StreamMark> make_gpu_mark(int gpu, bool in_replays = true);
 
 /// TMA on Blackwell may probe the 128 KiB after a map's base, and some drivers allow that for tensors that are smaller.
 /// This clears the descriptor's bit for it, as the notes of NVIDIA's driver 595.71.05 ask.

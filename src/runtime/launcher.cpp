@@ -319,7 +319,9 @@ class Launcher::Call {
   }
 
   std::unique_ptr<StreamMark> make_mark() const {
-    if (place_.kind != Place::Kind::Host) return make_gpu_mark(place_.index);
+    // Graphs with event nodes do not run side by side in the partitions of one GPU. A partition has one stream anyway.
+    const bool is_partition = rank_.multiprocessors > 0;
+    if (place_.kind != Place::Kind::Host) return make_gpu_mark(place_.index, !is_partition);
     return rank_.make_simulated_mark ? rank_.make_simulated_mark() : nullptr;
   }
 

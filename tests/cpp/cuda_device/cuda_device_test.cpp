@@ -236,6 +236,15 @@ TEST_F(CudaDeviceTest, EveryGraphWaitsForTheEventOfUncapturedWorkAndRecordsIt) {
             (decltype(driver_.event_nodes){{"wait", event}, {"record", event}, {"wait", event}, {"record", event}}));
 }
 
+TEST_F(CudaDeviceTest, TheGraphOfAPartitionHasNoEventNodes) {
+  const std::unique_ptr<StreamMark> mark = make_gpu_mark(1, false);
+  driver_.capturing = stream_;
+  mark->hold_back(stream_);
+  mark->set(stream_);
+  driver_.capturing = nullptr;
+  EXPECT_TRUE(driver_.event_nodes.empty());
+}
+
 TEST_F(CudaDeviceTest, AFailedLaunchNamesTheKernelAndLeavesNothingBehind) {
   artifact_.plan.assertions = {{"never"}};
   launch_.arguments = {{plan::KernelArgument::Kind::GridBarrier}};

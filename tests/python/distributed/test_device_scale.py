@@ -254,3 +254,30 @@ def test_a_device_scale_refuses_what_a_rank_cannot_do(mistake, message):
                     if mistake == "branch" and rank == 0:
                         T.allreduce(part)
                 T.clear(X)
+
+
+def sum_in_a_graph(world):
+    @T.prim_func
+    def summed(X: T.Tensor((4096,), "float32")):
+        with T.Kernel(device=world.size, block=1), T.Scale("device"):
+            T.allreduce(X)
+
+    if torch.cuda.current_stream() == torch.cuda.default_stream():
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+    kernel, x = tileweave.compile(summed), world.allocator.tensor(4096, torch.float32).fill_(1)
+    kernel(x)
+    world.barrier()
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="thread_local")
+    kernel(x)
+    graph.capture_end()
+    world.barrier()
+    graph.replay()
+    graph.replay()
+    world.barrier()
+    return x.cpu()
+
+
+@pytest.mark.gpu
+def test_partitions_replay_their_graphs_side_by_side(run):
+    assert_close(run(sum_in_a_graph, 4), [torch.full((4096,), 64.0)] * 4)
