@@ -26,7 +26,7 @@ from ..language._program import PrimFunc
 from ..language._source_versions import remember_source
 from ..language._tracer import NotTracingError, tracing
 from ._memo import Attribute, Memo, argument_key, call_key, environment_variable, names_in
-from ._shortcut import Shortcut
+from ._shortcut import Picker, Shortcut
 
 # What else decides the code that a call gets.
 SETTINGS: dict[str, Callable[[], object]] = {
@@ -117,7 +117,7 @@ class KernelFunction(abc.ABC):
         """The kernel for these arguments, without launching it."""
 
     @abc.abstractmethod
-    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any] | None]:
         """The kernel for a call and, in the eager style, what to launch it with."""
 
     @abc.abstractmethod
@@ -139,8 +139,8 @@ class JITFunction(KernelFunction):
         self._dumps = dumps
         self._token = new_token(self)
         self._eager: EagerFunction | None = None
-        # By how a call is spelled. Each holds a request without its arguments, and the places of the kernel's inputs.
-        self._shortcuts: dict[Hashable, Shortcut[tuple[_Request, list[int]]]] = {}
+        # By how a call is spelled. Each holds a request without its arguments, and picks the kernel's inputs.
+        self._shortcuts: dict[Hashable, Shortcut[tuple[_Request, Picker]]] = {}
         inner = inspect.unwrap(function)
         self._is_factory = not isinstance(inner, FunctionType) or "prim_func" in inner.__code__.co_names
         self._closure = None if self._is_factory else live_closure(inner)
@@ -151,7 +151,7 @@ class JITFunction(KernelFunction):
         self._signature = inspect.signature(function)
         self._defaults = {p.name: p.default for p in self._signature.parameters.values() if p.default is not p.empty}
 
-    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any] | None]:
         if self._shortcuts and (repeated := self._repeated(args, keywords)):
             return repeated
         request = self._request(args, keywords)
@@ -165,22 +165,22 @@ class JITFunction(KernelFunction):
         self._add_shortcut(args, keywords, request, names)
         return kernel, inputs
 
-    def _repeated(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any]] | None:
+    def _repeated(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any]] | None:
         try:
-            shortcut = self._shortcuts[(len(args), *keywords)]
-            values = *args, *keywords.values(), *shortcut.defaults
-            request, places = shortcut.known[shortcut.key(values)]
+            shortcut = self._shortcuts[(len(args), *keywords) if keywords else len(args)]
+            values = (*args, *keywords.values(), *shortcut.defaults) if keywords or shortcut.defaults else args
+            request, pick = shortcut.known[shortcut.key(values)]
         except _UNLIKE_EARLIER_CALLS:
             return None
         if self._variants.latest(request.static) is request.variant and (compiled := request.remembered()):
-            return compiled.kernel, list(map(values.__getitem__, places))
+            return compiled.kernel, pick(values)
         return None
 
     def _add_shortcut(
         self, args: Sequence[Any], keywords: Mapping[str, Any], request: _Request, inputs: list[str]
     ) -> None:
         assert self._eager is not None and request.variant.slots is not None
-        spelling, slots = (len(args), *keywords), request.variant.slots
+        spelling, slots = (len(args), *keywords) if keywords else len(args), request.variant.slots
         if spelling not in self._shortcuts:
             names = [*self._eager.names[: len(args)], *keywords]
             self._shortcuts[spelling] = Shortcut(self._eager, names, self._defaults, slots)
@@ -189,7 +189,7 @@ class JITFunction(KernelFunction):
             with contextlib.suppress(*_UNLIKE_EARLIER_CALLS):
                 key = shortcut.key((*args, *keywords.values(), *shortcut.defaults))
                 bare = _Request(request.static, request.variant, request.key, (), {})
-                shortcut.known[key] = bare, [shortcut.places[name] for name in inputs]
+                shortcut.known[key] = bare, shortcut.picker(inputs)
 
     def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
         holds = self._variants.watch(by_name(list(self._signature.parameters), args, keywords))

@@ -12,6 +12,7 @@ from ._memo import argument_key
 _V = TypeVar("_V")
 
 Slots = Mapping[str, Sequence[Slot]]
+Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Shortcut(Generic[_V]):
@@ -23,6 +24,11 @@ class Shortcut(Generic[_V]):
         self.defaults = tuple(value for name, value in defaults.items() if name not in names)
         self.places = {name: place for place, name in enumerate(dict.fromkeys([*names, *defaults]))}
         self.key = self._compiled_key(eager)
+
+    def picker(self, names: Sequence[str]) -> Picker:
+        """A function of the values in their `places`, which gives those with these names."""
+        pick: Picker = eval(f"lambda values: [{', '.join(f'values[{self.places[name]}]' for name in names)}]")
+        return pick
 
     def _compiled_key(self, eager: EagerFunction) -> Callable[[Sequence[Any]], Hashable]:
         """A function of the values in their `places`, which gives all that chooses a kernel."""

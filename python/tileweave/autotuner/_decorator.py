@@ -115,7 +115,7 @@ class AutotunedFunction(KernelFunction):
         self._choices = Memo(_Choices, function._function, roots, SETTINGS, ignores_writes=True)
         self._lock = threading.RLock()
 
-    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, list[Any] | None]:
+    def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any] | None]:
         result = self._choose(args, keywords)
         if result is None:
             return self._jit._resolve(args, keywords)
@@ -252,7 +252,7 @@ class AutotunedFunction(KernelFunction):
         arguments = {**self._jit._defaults, **passed}
         is_traced = any(type(value).__name__ in ("FakeTensor", "FunctionalTensor") for value in passed.values())
 
-        def call_inputs(kernel: JITKernel) -> list[Any] | None:
+        def call_inputs(kernel: JITKernel) -> Sequence[Any] | None:
             names = [entry.name for entry in kernel._signature.inputs]
             if self._jit._is_factory or not all(name in arguments for name in names):
                 return None
