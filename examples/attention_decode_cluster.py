@@ -10,11 +10,10 @@ import tileweave.language as T
 
 @T.macro
 def merge(a, b):
-    """Each is a mean of values, and the logarithm of its weight. That of a part without keys is -inf."""
-    largest = T.max(T.max(a[1], b[1]), -1e30)
-    first, second = T.exp2(a[1] - largest), T.exp2(b[1] - largest)
-    whole = first + second
-    return (a[0] * first + b[0] * second) / T.max(whole, 1e-30), T.log2(whole) + largest
+    """Each is a sum of values, the sum of their weights, and the power of two by which both have been divided."""
+    largest = T.max(T.max(a[2], b[2]), -1e30)  # That of a part without keys is -inf.
+    first, second = T.exp2(a[2] - largest), T.exp2(b[2] - largest)
+    return a[0] * first + b[0] * second, a[1] * first + b[1] * second, largest
 
 
 @tileweave.jit(out_idx=[-1], pass_configs=online_softmax.FAST_MATH)
@@ -32,7 +31,6 @@ def attention_decode_cluster(
         V: T.Tensor((batch, length, kv_heads, dim), dtype),
         Out: T.Tensor((batch, heads, dim), dtype),
     ):
-        by_group = T.view(Out, (batch, kv_heads, group, dim))  # Spare rows fall outside it.
         with T.Kernel(block=(splits, kv_heads, batch), cta_cluster=splits, threads=threads) as (_, kv_head, b):
 
             def load(Cache, key, tile):
@@ -40,9 +38,14 @@ def attention_decode_cluster(
 
             with T.Scale("cta_cluster"), T.Scale("block") as (split, _):
                 part = b, kv_head, split
-                mean, log_total = attend_to_part(Q, K, V, load, length, part, splits, group, block_N, stages)
-                T.allreduce(mean, log_total, fn=merge)
-                T.copy(mean[:, split * share : (split + 1) * share], by_group[b, kv_head, 0, split * share])
+                values, power = attend_to_part(Q, K, V, load, length, part, splits, group, block_N, stages)
+                weight = T.alloc_fragment(power.shape, "float32")
+                mine = T.alloc_fragment((*power.shape, share), "float32")
+                T.fill(weight, 1)
+                T.allreduce(values, weight, power, fn=merge)
+                T.copy(values[:, split * share : (split + 1) * share], mine)
+                for i, j in T.Parallel(group, share):
+                    Out[b, kv_head * group + i, split * share + j] = mine[i, j] / weight[i]
 
     return merged_split_kv
 
