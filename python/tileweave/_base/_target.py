@@ -18,6 +18,14 @@ _OLDEST_ARCH = 80
 _ARCH = re.compile(r"sm_(\d{2,3})[af]?")
 
 
+class Kind(str):
+    """A kind of target. Programs also ask it for its `name`."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
 @dataclass(frozen=True)
 class Target:
     """A `kind`, "cuda" or "sim", and an `arch` such as "sm_90"."""
@@ -66,7 +74,7 @@ def resolve_target(target: object = None) -> Target:
     gpu = _core.find_gpu() if kind == "auto" or (kind == "cuda" and arch is None) else None
     if kind == "auto":
         kind = "cuda" if gpu else _fall_back_to_simulator()
-    return Target(kind, _checked(arch or (f"sm_{gpu.major}{gpu.minor}" if gpu else _DEFAULT_ARCH)))
+    return Target(Kind(kind), _checked(arch or (f"sm_{gpu.major}{gpu.minor}" if gpu else _DEFAULT_ARCH)))
 
 
 @functools.cache

@@ -21,12 +21,6 @@ class _Entered(threading.local):
 _entered = _Entered()
 
 
-class _Kind(str):
-    @property
-    def name(self) -> str:
-        return str(self)
-
-
 class Target:
     """One that has been entered is the default of `lower` and `determine_target`."""
 
@@ -36,7 +30,7 @@ class Target:
 
     def __init__(self, target: object, host: object = None) -> None:
         resolved = resolve_target(target)
-        self.kind = _Kind(resolved.kind)
+        self.kind = resolved.kind
         self.arch = resolved.arch
         self.attrs = {
             "arch": self.arch,

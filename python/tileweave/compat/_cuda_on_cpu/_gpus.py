@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 from typing import Any
 
+from ... import _core
 from ..._base import _simulation
 from ..._base._settings import number
 from ..._base._target import resolve_target
@@ -31,7 +32,10 @@ def select(index: int) -> None:
 
 
 def properties(device: object = None) -> SimpleNamespace:
-    major, minor = resolve_target().capability
+    target = resolve_target()
+    major, minor = target.capability
+    architecture = _core.Architecture.named(target.arch)
+    limits = architecture.limits
     return SimpleNamespace(
         name="tileweave simulator",
         major=major,
@@ -39,6 +43,13 @@ def properties(device: object = None) -> SimpleNamespace:
         multi_processor_count=_simulation.current().multiprocessors,
         total_memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         warp_size=32,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=limits.shared_bytes,
+        shared_memory_per_multiprocessor=limits.shared_bytes + limits.reserved_shared_bytes,
+        max_threads_per_block=limits.threads_per_block,
+        max_threads_per_multi_processor=limits.threads_per_sm,
+        regs_per_multiprocessor=limits.registers_per_sm,
+        L2_cache_size=architecture.peaks.l2_bytes,
     )
 
 

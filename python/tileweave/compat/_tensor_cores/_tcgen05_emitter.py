@@ -57,8 +57,18 @@ class TCGEN05TensorCoreIntrinEmitter(TensorCoreIntrinEmitter):
         return self.chunk // self.k_dim
 
     def make_mma_store_layout(self, tmem_buf: Buffer, *, operand: str = "C", is_ts: bool = False) -> Any:
-        """A layout for T.annotate_layout, which leaves a tile of tensor memory as its gemms need it."""
-        return T.Layout(tmem_buf.shape, lambda *at: at)
+        """A layout for T.annotate_layout, which puts the last two axes of a tile where its gemms need them."""
+        rows, columns = map(int, tmem_buf.shape[-2:])
+
+        def place(i: Any, j: Any) -> tuple[Any, Any]:
+            if rows == 64:
+                return i // 16 * 32 + i % 16, j
+            if rows == 32:
+                piece = self.tcgen05_meta.atom_n // 4
+                return j // piece % 4 * 32 + i, j // (4 * piece) * piece + j % piece
+            return i % 128, i // 128 * columns + j
+
+        return T.Layout((rows, columns), place)
 
     def tcgen05mma(self, A_region: Any, B_region: Any, C_region: Any, mbar: Any, clear_accum: Any = False) -> None:
         """T.tcgen05_gemm."""
