@@ -68,10 +68,11 @@ void bind_manual_scheduling(nb::module_& module) {
       .def(
           "tma_copy",
           [](Builder& b, const Operand& src, const Operand& dst, const std::optional<Operand>& barrier, int mask,
-             int leaders) {
-            tma_copy(b, src, dst, {barrier, mask, leaders});
+             int leaders, bool arrives) {
+            tma_copy(b, src, dst, {barrier, mask, leaders, arrives});
           },
-          nb::arg("src"), nb::arg("dst"), nb::arg("barrier").none(), nb::arg("mask"), nb::arg("leaders"))
+          nb::arg("src"), nb::arg("dst"), nb::arg("barrier").none(), nb::arg("mask"), nb::arg("leaders"),
+          nb::arg("arrives"))
       .def("async_copy", &async_copy)
       .def("async_copy_run", &async_copy_run)
       .def("use_copy_groups", &use_copy_groups)

@@ -27,6 +27,12 @@ bool stores_everywhere(const std::vector<ir::Var>& vars, const std::vector<int64
       return stores_everywhere(vars, extents, branch->then, buffer) &&
              stores_everywhere(vars, extents, branch->otherwise, buffer);
     }
+    if (const auto* loop = stmt.as<ir::For>(); loop != nullptr && as_int(loop->extent) > 0) {
+      auto [all_vars, all_extents] = std::pair(vars, extents);
+      all_vars.push_back(loop->var);
+      all_extents.push_back(loop->extent->int_value);
+      return stores_everywhere(all_vars, all_extents, loop->body, buffer);
+    }
     const auto* store = stmt.as<ir::Store>();
     if (store == nullptr || store->buffer != buffer) return false;
     std::set<ir::Var> used;

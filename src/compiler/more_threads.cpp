@@ -15,11 +15,27 @@ namespace {
 
 using analysis::CompilationUnit;
 
+/// Whether `stmt` has the first thread, and no other, do something to memory.
+bool is_for_first_thread(const ir::Stmt& stmt, const ir::Var& thread) {
+  const auto* branch = stmt.as<ir::If>();
+  if (branch == nullptr || !equal(branch->condition, equals(thread, 0)) || !branch->otherwise.empty()) return false;
+  const ir::Effects effects = effects_of(stmt);
+  const auto writes_registers = [](const ir::Access& access) {
+    const ir::Scope scope = access.region.buffer->scope;
+    return access.writes() && (scope == ir::Scope::Local || scope == ir::Scope::Fragment);
+  };
+  return !effects.opaque && !effects.synchronizes && !effects.jumps && !has_collective(stmt) &&
+         !ir::uses(branch->then, thread) && std::ranges::none_of(effects.accesses, writes_registers);
+}
+
 /// Whether the number of threads can make no difference to what the kernel does.
 bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
   return std::ranges::all_of(block, [&](const ir::Stmt& stmt) {
+    if (is_for_first_thread(stmt, thread)) return true;
     const ir::Effects effects = effects_of(stmt);
-    if (effects.opaque || effects.synchronizes || ir::uses({stmt}, thread)) return false;
+    if (effects.opaque || effects.synchronizes ||
+        ir::uses({stmt.is_collective() ? stmt : without_blocks(stmt)}, thread))
+      return false;
     const auto outlasts_iteration = [&](const ir::Access& access) {
       return stmt.is_collective() ? access.writes() && access.region.buffer->scope == ir::Scope::Local
                                   : access.kind == ir::Access::Kind::Atomic;
@@ -32,13 +48,13 @@ bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
   });
 }
 
-/// A rough count of the statements that one thread runs.
-double steps_of(const ir::Block& block) {
+/// A rough count of the statements that one thread runs, with those of gemms weighted by `gemm_weight`.
+double steps_of(const ir::Block& block, double gemm_weight = 1) {
   constexpr int64_t kUnknownIterations = 8;
   double steps = 0;
   for (const ir::Stmt& stmt : block) {
     double own = stmt.is<ir::Let>() ? 0 : 1;
-    for_each_block(stmt, [&](const ir::Block& nested) { own = std::max(own, steps_of(nested)); });
+    for_each_block(stmt, [&](const ir::Block& nested) { own = std::max(own, steps_of(nested, gemm_weight)); });
     if (const auto* loop = stmt.as<ir::For>())
       own *= static_cast<double>(as_int(loop->extent).value_or(kUnknownIterations));
     if (const auto* loop = stmt.as<layout::DistributedLoop>()) own *= static_cast<double>(loop->layout.registers());
@@ -47,7 +63,7 @@ double steps_of(const ir::Block& block) {
       const nvidia::GemmTiling& tiling = gemm->tiling;
       const int64_t results = tiling.is_wgmma() ? tiling.m * tiling.n / 4 : tiling.team_rows() * tiling.team_columns();
       own = static_cast<double>(results) / layout::kWarpSize * static_cast<double>(tiling.k) /
-            static_cast<double>(tiling.step_k);
+            static_cast<double>(tiling.step_k) * gemm_weight;
     }
     if (const auto* load = stmt.as<nvidia::CellLoad>())
       own = static_cast<double>(load->tiling.accumulator_layout().registers());
@@ -66,9 +82,12 @@ bool has_idle_schedulers(const CompilationUnit& unit, const target::Tuning& tuni
   const bool multiplies = contains(unit.kernel.body, [](const ir::Stmt& stmt) {
     return stmt.is<nvidia::TensorGemm>() || stmt.is<nvidia::CellGemm>();
   });
-  const int most = multiplies ? layout::kWarpgroupSize : tuning.threads_that_hide_latency;
+  const double steps = steps_of(unit.kernel.body);
+  const bool mostly_computes = steps >= tuning.steps_worth_wider_gemms &&
+                               steps_of(unit.kernel.body, 0) >= steps * (1 - tuning.minor_share_of_gemms);
+  const int most = !multiplies ? tuning.threads_that_hide_latency : (mostly_computes ? 2 : 1) * layout::kWarpgroupSize;
   return passes::is_small_grid(unit.kernel, tuning) && 2 * unit.threads().count <= most &&
-         unit.kernel.min_blocks_per_sm <= 1 && steps_of(unit.kernel.body) >= tuning.steps_worth_more_threads;
+         unit.kernel.min_blocks_per_sm <= 1 && steps >= tuning.steps_worth_more_threads;
 }
 
 }  // namespace

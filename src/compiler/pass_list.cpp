@@ -21,6 +21,7 @@ constexpr auto kExpansion = std::to_array<Pass>({
 
 constexpr auto kDistribution = std::to_array<Pass>({
     {"order-clusters", passes::order_clusters},
+    {"promote-variables", passes::promote_variables},
     {"elect-updaters", passes::elect_updaters},
     {"find-thread-scopes", passes::find_thread_scopes},  // From here on, each collective knows its threads.
     {"check-uniformity", passes::check_uniformity},
@@ -39,7 +40,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"group-tile-loads", passes::group_tile_loads},
     {"prepare-prefetching", passes::prepare_prefetching},
     {"stage-loads", passes::stage_loads},
-    {"split-masked-iterations", passes::split_masked_iterations},
+    {"skip-idle-masks", passes::skip_idle_masks},
     {"choose-shared-layouts", passes::choose_shared_layouts},
     {"split-lifetimes", passes::split_lifetimes},
     {"choose-manual-copies", nvidia::choose_manual_copies},
@@ -50,6 +51,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"expand-tile-ops", passes::expand_tile_ops},
     {"infer-layouts", passes::infer_layouts},  // From here on, every fragment has a layout.
     {"distribute-loops", passes::distribute_loops},
+    {"bypass-shared-tiles", passes::bypass_shared_tiles},
     {"hoist-conversions", passes::hoist_conversions},
     {"avoid-bank-conflicts", passes::avoid_bank_conflicts},
     {"follow-gemm-waits", nvidia::follow_gemm_waits},
@@ -62,6 +64,7 @@ constexpr auto kScheduling = std::to_array<Pass>({
     {"persist-blocks", passes::persist_blocks},
     {"land-loads", passes::land_loads},
     {"schedule-loops", passes::schedule_loops},  // No other pass moves work across iterations.
+    {"hoist-loads", passes::hoist_loads},
     {"batch-loads", passes::batch_loads},
     {"expand-copies", passes::expand_copies},
     {"place-gemm-waits", nvidia::place_gemm_waits},

@@ -87,14 +87,15 @@ std::optional<CompilationUnit> persistent(const CompilationUnit& distributed, co
   return std::nullopt;
 }
 
-/// What can be added to `unit`, which fits: more stages, and persistence.
+/// What can be done for `unit`, which fits: a better number of stages, and persistence.
 CompilationUnit improved(const CompilationUnit& distributed, CompilationUnit unit, Setup setup, StepTimer& timer) {
   if (const std::optional<int> stages = stages_worth_having(distributed, unit, setup.target)) {
     Setup deeper = setup;
     deeper.strategy.min_stages = deeper.strategy.max_stages = *stages;
     CompilationUnit trial = run(Phase::Scheduling, distributed, deeper, timer);
     // A load cannot run further ahead than the store that it depends on, and would lose its ring.
-    if (trial.shared_bytes <= setup.target.limits.shared_bytes && trial.rings.size() >= unit.rings.size()) {
+    const bool keeps_rings = *stages == 1 || trial.rings.size() >= unit.rings.size();
+    if (trial.shared_bytes <= setup.target.limits.shared_bytes && keeps_rings) {
       unit = std::move(trial);
       setup.strategy = deeper.strategy;
     }

@@ -70,6 +70,10 @@ void apply_thread_layouts(CompilationUnit& unit, const Setup& setup);
 /// is never taken keeps the compiler's layout if the annotation is a hint, or following it would need an extra copy.
 void apply_memory_layouts(CompilationUnit& unit, const Setup& setup);
 
+/// Makes names of the values of each integer variable whose every read follows one known store. Facts then see through
+/// it.
+void promote_variables(CompilationUnit& unit, const Setup& setup);
+
 /// Has one thread make an update of memory that all would make alike, such as `total[0] += tile_sum[0]`.
 void elect_updaters(CompilationUnit& unit, const Setup& setup);
 
@@ -103,8 +107,8 @@ void localize_fragments(CompilationUnit& unit, const Setup& setup);
 /// Notes the registers that may be read before they are written, for the simulator to watch.
 void find_unwritten_registers(CompilationUnit& unit, const Setup& setup);
 
-/// Gives the leading iterations of a gemm loop, in which its masks are known, a loop of their own.
-void split_masked_iterations(CompilationUnit& unit, const Setup& setup);
+/// In a gemm loop, skips the masks of the tiles that lie wholly within them.
+void skip_idle_masks(CompilationUnit& unit, const Setup& setup);
 
 /// Has a gemm that is the next to touch a cleared accumulator clear it, which costs nothing.
 void fold_clears(CompilationUnit& unit, const Setup& setup);
@@ -122,6 +126,9 @@ void infer_layouts(CompilationUnit& unit, const Setup& setup);
 /// hold it. Any other access that a layout does not serve goes by shuffles, or else through shared memory. Memory is
 /// written by one replica only.
 void distribute_loops(CompilationUnit& unit, const Setup& setup);
+
+/// Replaces a shared tile with fragments if each thread touches only its own elements, and has the registers to spare.
+void bypass_shared_tiles(CompilationUnit& unit, const Setup& setup);
 
 /// Moves a fragment to shared memory ahead of a loop that reads it there, and does not change it.
 void hoist_conversions(CompilationUnit& unit, const Setup& setup);
@@ -154,6 +161,9 @@ void land_loads(CompilationUnit& unit, const Setup& setup);
 
 /// Gives each loop a schedule and expands it: loads run ahead, and products and waits behind. See schedule/schedule.h.
 void schedule_loops(CompilationUnit& unit, const Setup& setup);
+
+/// Outside loops, starts the load of a tile together with the one before it, if there is room to hold it meanwhile.
+void hoist_loads(CompilationUnit& unit, const Setup& setup);
 
 /// In a kernel without pipelines, has large loads of the whole block run asynchronously, so that all are in flight at
 /// once.

@@ -67,6 +67,10 @@ struct Tuning {
   int64_t prefetch_bytes_beside_gemm = 16;
   /// Less than this is in flight at once through registers too, so an asynchronous copy would gain nothing.
   int64_t least_async_bytes_per_thread = 128;
+  /// Up to this many registers, as estimated, cost a thread less occupancy than they are worth.
+  int64_t free_registers = 96;
+  /// In a small grid, threads store a tile of up to this size sooner than TMA does; in a loop, of twice this size.
+  int64_t bytes_quicker_by_threads = 4096;
   /// A smaller tile is read sooner from L1 than it is brought through a ring.
   int64_t least_staged_tile_bytes = 4096;
 
@@ -81,6 +85,9 @@ struct Tuning {
   int register_squeeze = 14;
   /// Kept free beyond the estimate when more than two blocks share an SM, since a third is not worth a spill.
   int register_margin = 16;
+
+  /// Threads that issue a gemm together. With more than these, some can mask their scores while the others multiply.
+  int threads_of_one_gemm = 128;
 
   /// Reusing storage takes a barrier, which this little is not worth,
   int64_t shared_bytes_not_worth_reuse = 4096;
@@ -106,6 +113,8 @@ struct Tuning {
   int64_t least_padded_products_per_thread = 64;
   /// More padding than this would spill.
   int64_t most_padded_bytes_per_thread = 256;
+  /// What a thread may hold of one fragment so that its serial loops find their elements in registers.
+  int64_t most_walked_bytes_per_thread = 512;
   /// A fragment of up to this many elements is cheaper to hold in every thread than to pass through shared memory.
   int64_t most_replicated_elements = 32;
 
@@ -116,6 +125,8 @@ struct Tuning {
   double steps_worth_more_threads = 256;
   /// and twice the threads cut them to this fraction.
   double worthwhile_steps = 0.65;
+  /// A kernel with gemms gets a second warpgroup only if it has this many steps, and they are this share at most.
+  double steps_worth_wider_gemms = 2048, minor_share_of_gemms = 0.1;
 };
 
 /// The speed of one GPU that stands for its architecture, from its data sheet. Only estimates read it; no pass does.

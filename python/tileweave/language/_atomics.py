@@ -7,7 +7,7 @@ from typing import Any
 from .._core import Atomic, MemoryOrder
 from ._control import Annotations
 from ._remote import on_peer, paired
-from ._tracer import builder
+from ._tracer import builder, error
 from ._values import Buffer, Expr, Region, choice, node, operand, optional_node, size
 
 __all__ = [
@@ -39,8 +39,16 @@ def _has_one_element(tile: Buffer | Region) -> bool:
 
 
 def _atomic(
-    kind: Atomic, dst: Any, value: Any, memory_order: str | None, return_prev: bool = False, dst_pe: Any = None
+    kind: Atomic,
+    dst: Any,
+    value: Any,
+    memory_order: str | None,
+    return_prev: bool = False,
+    dst_pe: Any = None,
+    annotations: Annotations = None,
 ) -> Expr | None:
+    if "memory_order" in (annotations or {}):
+        raise error('an atomic takes no "memory_order" among its annotations', "pass it as memory_order=")
     order = choice("memory_order", memory_order, _ORDERS)
     if (
         isinstance(value, Region)
@@ -72,7 +80,7 @@ def atomic_add(
 
     With `return_prev`, gives the element's old value. With `dst_pe`, `dst` is that rank's.
     """
-    return _atomic(Atomic.ADD, dst, value, memory_order, return_prev, dst_pe)
+    return _atomic(Atomic.ADD, dst, value, memory_order, return_prev, dst_pe, annotations)
 
 
 def atomic_max(
@@ -84,7 +92,7 @@ def atomic_max(
     dst_pe: Any = None,
 ) -> Any:
     """Like T.atomic_add, keeping the greater value."""
-    return _atomic(Atomic.MAX, dst, value, memory_order, return_prev, dst_pe)
+    return _atomic(Atomic.MAX, dst, value, memory_order, return_prev, dst_pe, annotations)
 
 
 def atomic_min(
@@ -96,7 +104,7 @@ def atomic_min(
     dst_pe: Any = None,
 ) -> Any:
     """Like T.atomic_add, keeping the lesser value."""
-    return _atomic(Atomic.MIN, dst, value, memory_order, return_prev, dst_pe)
+    return _atomic(Atomic.MIN, dst, value, memory_order, return_prev, dst_pe, annotations)
 
 
 def atomic_or(dst: Any, value: Any, memory_order: str | None = None, return_prev: bool = False) -> Any:

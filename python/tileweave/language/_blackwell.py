@@ -67,7 +67,8 @@ def tcgen05_gemm(
     """
     options = gemm_options(transpose_A, transpose_B, policy, clear_accum)
     barrier = None if mbar is None else barrier_operand(mbar)
-    builder().start_gemm(operand(A), operand(B), operand(C), options, barrier, bool(use_2cta), None)
+    is_paired = bool((annotations or {}).get("use_2cta", use_2cta))
+    builder().start_gemm(operand(A), operand(B), operand(C), options, barrier, is_paired, None)
 
 
 tcgen05_mma = tcgen05_gemm

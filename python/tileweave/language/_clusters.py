@@ -125,6 +125,9 @@ def copy_cluster(
     the lowest rank in the mask loads its tile for them all, other blocks load their own, and the call waits.
     """
     check_eviction_policy(eviction_policy)
+    given = annotations or {}
+    dst_block, cluster_mask = given.get("dst_block", dst_block), given.get("cluster_mask", cluster_mask)
+    remote_barrier = given.get("barrier", remote_barrier)
     if (dst_block is None) == (cluster_mask is None):
         raise error("T.copy_cluster takes either dst_block or cluster_mask")
     if cluster_mask is None:

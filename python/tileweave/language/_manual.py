@@ -108,16 +108,22 @@ def tma_copy(
 
     A load has `barrier` expect its bytes, and neither arrives nor waits. With `cluster_mask`, the lowest rank in the
     mask loads for all those in it. A store is one group for T.tma_store_wait.
-    `leader_thread_extent` is TileScale's name for `leader_scope_threads`.
+    `leader_thread_extent` is TileScale's name for `leader_scope_threads`. `annotations` go before the keywords of the
+    same names, and with "emit_arrive" the thread that starts a load also arrives.
     """
     if leader_scope_threads is not None and leader_thread_extent is not None:
         raise error("T.tma_copy takes leader_scope_threads or leader_thread_extent, not both")
     check_eviction_policy(eviction_policy)
+    given = annotations or {}
+    barrier = given.get("barrier", barrier)
     builder().tma_copy(
         *paired(src, src_pe, dst, dst_pe),
         None if barrier is None else barrier_operand(barrier),
-        static_int(cluster_mask or 0, "cluster_mask"),
-        static_int(leader_scope_threads or leader_thread_extent or 0, "leader_scope_threads"),
+        static_int(given.get("cluster_mask", cluster_mask) or 0, "cluster_mask"),
+        static_int(
+            given.get("leader_scope_threads", leader_scope_threads or leader_thread_extent) or 0, "leader_scope_threads"
+        ),
+        bool(static_int(given.get("emit_arrive", 0), "emit_arrive")),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _core
 from ._control import Annotations
 from ._remote import on_peer, paired
-from ._tracer import builder
+from ._tracer import builder, error
 from ._values import Expr, choice, node, operand, static_int, whole_buffer
 
 __all__ = ["clear", "copy", "fill", "im2col", "transpose"]
@@ -46,6 +46,8 @@ def copy(
         builder().store_operand(on_peer(dst, dst_pe), node(src, dst.dtype))
         return
     hints = annotations or {}
+    if meant := hints.keys() & {"barrier", "cluster_mask", "dst_block"}:
+        raise error(f'T.copy takes no "{min(meant)}" among its annotations', "use T.tma_copy or T.copy_cluster")
     check_eviction_policy(hints.get("eviction_policy", eviction_policy))
     allows_tma = choice("prefer_instruction", hints.get("prefer_instruction", prefer_instruction), _ALLOWS_TMA)
     width = static_int(hints.get("coalesced_width", coalesced_width) or 0, "coalesced_width")

@@ -135,6 +135,7 @@ void tma_copy(Builder& b, const Operand& src, const Operand& dst, const TmaOptio
   b.begin_aside();
   stores ? b.emit(TmaCopy{from, to})
          : start_tma_load(b, {from, to, one_mbarrier(b, *options.barrier), options.cluster_mask});
+  if (!stores && options.arrives) use_mbarrier(b, MbarrierOp::Kind::Arrive, *options.barrier);
   Block work = b.end_aside();
   group == 0 ? b.emit(OneThread{std::move(work)}) : b.emit(If{is_elected(b, group), std::move(work), {}});
 }

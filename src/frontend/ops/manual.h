@@ -19,11 +19,12 @@ void use_mbarrier(Builder& b, MbarrierOp::Kind kind, const Operand& barrier, con
                   const Expr& block = {});
 
 struct TmaOptions {
-  std::optional<Operand> barrier;  // A load needs one. It expects the bytes, and does not arrive.
+  std::optional<Operand> barrier;  // A load needs one. It expects the bytes.
   /// The lowest rank in the mask loads for all those in it; other blocks load for themselves.
   int cluster_mask = 0;
   /// One thread of every so many starts a copy; 0 for one of the active threads.
   int leader_scope_threads = 0;
+  bool arrives = false;  // That thread then arrives on the barrier.
 };
 
 /// Starts a copy between global and shared memory.

@@ -68,6 +68,15 @@ Entry chosen(const Expr& condition, const Entry& then, const Entry& otherwise) {
   return {select(condition, then.key, otherwise.key), select(condition, then.index, otherwise.index)};
 }
 
+/// The same index. Picking is bound by the integer units, and this lets an idle floating-point unit do a conditional
+/// move.
+Expr moved_as_float(const Expr& index) {
+  return reinterpret(kInt32, reinterpret(kFloat32, index) + constant(kFloat32, 0));
+}
+
+/// With this bit, an index is also a normal float, which adding zero leaves as it is.
+constexpr int64_t kNormal = int64_t{1} << 30;
+
 Expr precedes(const Entry& a, const Entry& b) {
   if (a.key->type == kInt64) return logical_or(a.key < b.key, logical_and(equals(a.key, b.key), a.index < b.index));
   // One wide comparison takes two instructions, and the pair of them three.
@@ -78,14 +87,20 @@ Expr precedes(const Entry& a, const Entry& b) {
   return joined(a) < joined(b);
 }
 
+struct Exchange {
+  int64_t low, high;
+  bool is_across_runs;  // What is at `low` then came before what is at `high`, so their keys alone decide.
+};
+
 /// Batcher's odd-even merge sort of `count` places, as the pairs to put in order.
-std::vector<std::pair<int64_t, int64_t>> sorting_network(int64_t count) {
-  std::vector<std::pair<int64_t, int64_t>> pairs;
+std::vector<Exchange> sorting_network(int64_t count) {
+  std::vector<Exchange> pairs;
   for (int64_t sorted = 1; sorted < count; sorted *= 2) {
     for (int64_t gap = sorted; gap >= 1; gap /= 2) {
       for (int64_t low = gap % sorted; low + gap < count; ++low) {
         const bool is_lower = (low - gap % sorted) / gap % 2 == 0;
-        if (is_lower && low / (2 * sorted) == (low + gap) / (2 * sorted)) pairs.emplace_back(low, low + gap);
+        if (is_lower && low / (2 * sorted) == (low + gap) / (2 * sorted))
+          pairs.push_back({low, low + gap, gap == sorted});
       }
     }
   }
@@ -188,14 +203,17 @@ class Sorter {
         const Expr has_won = b_.let("has_won", equals(load(places.front().index, at), winner.index));
         for (int64_t i = 0; i < std::min(std::ssize(places), wanted_ - round - 1); ++i) {
           const Entry next = i + 1 < std::ssize(places) ? read(places[i + 1], at) : padding();
-          write(places[i], at, chosen(has_won, next, read(places[i], at)));
+          write(places[i], at, chosen(has_won, {next.key, moved_as_float(next.index)}, read(places[i], at)));
         }
       });
     }
     b_.parallel(shape, [&](const Indices& at) {
       for (int64_t i = 0; i < std::ssize(winners); ++i) {
         const Expr rank = at[axis_] + i * lists;
-        b_.branch(rank < wanted_, [&] { deliver(replaced(at, axis_, rank), read(winners[i], at)); });
+        b_.branch(rank < wanted_, [&] {
+          const Entry winner = read(winners[i], at);
+          deliver(replaced(at, axis_, rank), {winner.key, winner.index - kNormal});
+        });
       }
     });
   }
@@ -203,11 +221,14 @@ class Sorter {
   std::vector<Entry> sorted_list(const Indices& at, int64_t lists, int64_t each) {
     std::vector<Entry> list;
     list.reserve(each);
-    for (int64_t i = 0; i < each; ++i)
-      list.push_back(
-          named(entry_at(replaced(at, axis_, at[axis_] * kVector + (i / kVector * lists * kVector + i % kVector)))));
-    for (const auto& [low, high] : sorting_network(each)) {
-      const Expr in_order = b_.let("in_order", precedes(list[low], list[high]));
+    for (int64_t i = 0; i < each; ++i) {
+      const Entry entry =
+          entry_at(replaced(at, axis_, at[axis_] * kVector + (i / kVector * lists * kVector + i % kVector)));
+      list.push_back(named({entry.key, entry.index + kNormal}));
+    }
+    for (const auto& [low, high, is_across_runs] : sorting_network(each)) {
+      const Expr in_order =
+          b_.let("in_order", is_across_runs ? list[low].key <= list[high].key : precedes(list[low], list[high]));
       const Entry first = named(chosen(in_order, list[low], list[high]));
       list[high] = named(chosen(in_order, list[high], list[low]));
       list[low] = first;
@@ -228,7 +249,7 @@ class Sorter {
     return least;
   }
 
-  Entry padding() const { return {order_.last_key(), scalar::finite_extreme(kInt32, true)}; }
+  Entry padding() const { return {order_.last_key(), kNormal + kNormal / 2}; }
 
   Entry entry_at(const Indices& at) {
     const Expr is_element = at[axis_] < length_;

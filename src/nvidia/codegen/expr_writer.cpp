@@ -55,6 +55,19 @@ bool is_zero_bits(const Expr& expr) {
   return encode_float(expr->type.scalar, expr->float_value) == 0;
 }
 
+/// `x & a | b`, for constants. An instruction holds only one of those, and ptxas would take two rather than a register.
+bool masks_and_sets(const Expr& expr) {
+  return expr->op == Op::BitOr && expr->type == kUInt32 && as_int(expr->args[1]) && expr->args[0]->op == Op::BitAnd &&
+         as_int(expr->args[0]->args[1]) > UINT16_MAX;
+}
+
+Code mask_and_set(Prelude& prelude, const std::vector<Code>& operands) {
+  return prelude.call("mask_and_set", kUInt32, operands, [](const auto&) {
+    return R"(asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(b), "r"(c));)"
+           "\nreturn a;";
+  });
+}
+
 /// Hides from NVRTC which word an element came from. See assembler_faults.h.
 Code disguised(Prelude& prelude, Code element) {
   const DType type = element.type;
@@ -84,6 +97,8 @@ std::vector<Code> ExprWriter::write(const std::vector<Expr>& exprs) {
 }
 
 Code ExprWriter::write(const Expr& expr) {
+  if (masks_and_sets(expr))
+    return mask_and_set(prelude_, {write(expr->args[0]->args[0]), write(expr->args[0]->args[1]), write(expr->args[1])});
   switch (expr->op) {
     case Op::IntConstant: return int_literal(prelude_, expr->type, expr->int_value);
     case Op::FloatConstant: return float_literal(prelude_, expr->type, expr->float_value);

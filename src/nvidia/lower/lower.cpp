@@ -53,6 +53,9 @@ class KernelLowering {
     const Block work = split != kernel.body.end() ? lower_roles(*split->as<ir::Roles>(), {kernel.body.begin(), split})
                                                   : lower_role(kernel.body, 0);
     Block body = unit_.prologue;
+    // A store would otherwise wait for its map at the very end of the block.
+    if (split == kernel.body.end() && !context_.tensor_maps().empty())
+      body.emplace_back(kernel.at, ir::If{equals(unit_.thread, 0), prefetch_tensor_maps()});
     if (uses(work, context_.warp)) {
       body.emplace_back(kernel.at,
                         ir::WarpExchange{ir::WarpExchange::Kind::ShuffleIndex, ir::int_constant(kUInt32, -1),
@@ -84,6 +87,12 @@ class KernelLowering {
  private:
   Block lower_role(const Block& block, int role) {
     return lower_block(recorder_ != nullptr ? recorder_->instrument(block, role) : block);
+  }
+
+  Block prefetch_tensor_maps() const {
+    Block block;
+    for (const TensorMap& map : context_.tensor_maps()) block.push_back(prefetch_tensor_map(map, unit_.kernel.at));
+    return block;
   }
 
   Block lower_block(const Block& block) {
@@ -123,8 +132,7 @@ class KernelLowering {
                       invoke(at, "give_up_registers", kGiveRegisters, {}, {unit_.registers.producer}));
       consumer.insert(consumer.begin(), invoke(at, "take_registers", kTakeRegisters, {}, {unit_.registers.available}));
     }
-    Block setup;
-    for (const TensorMap& map : context_.tensor_maps()) setup.push_back(prefetch_tensor_map(map, at));
+    Block setup = prefetch_tensor_maps();
     append(setup, lower_block(initialize_barriers(roles.channels, at)));
     return {{at, ir::If{equals(unit_.thread, consumers), setup}},
             {at, ir::SyncThreads{0, consumers + unit_.producer_threads}},

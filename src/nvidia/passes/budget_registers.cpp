@@ -8,6 +8,7 @@
 #include "nvidia/ops/cell_ops.h"
 #include "nvidia/ops/machine_ops.h"
 #include "nvidia/passes/passes.h"
+#include "passes/small_grids.h"
 #include "support/math.h"
 #include "target/occupancy.h"
 
@@ -100,6 +101,8 @@ void budget_registers(CompilationUnit& unit, const Setup& setup) {
   const target::Tuning& tuning = setup.target.tuning;
   if (consumer > at_launch && consumer < tuning.most_consumer_registers && needed <= consumer + tuning.register_squeeze)
     needed = std::min<int64_t>(needed, consumer);
+  // Left to itself, ptxas saves registers for blocks that a small grid lacks, and also once it has to spill anyway.
+  if (needed > consumer || passes::is_small_grid(unit.kernel, tuning)) blocks = std::max(blocks, 1);
   unit.registers = {.blocks_per_sm = blocks, .at_launch = at_launch, .needed = needed, .available = consumer};
   if (consumer > at_launch) unit.registers.producer = producer;
 }

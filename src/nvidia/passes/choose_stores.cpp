@@ -10,6 +10,7 @@
 #include "nvidia/passes/passes.h"
 #include "nvidia/passes/tma_transfers.h"
 #include "passes/schedule/pipelining.h"
+#include "passes/small_grids.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -45,9 +46,11 @@ bool are_apart(const Region& a, const Region& b, const arith::Facts& facts) {
 
 class StoreChooser {
  public:
-  StoreChooser(CompilationUnit& unit, const Strategy& strategy)
+  StoreChooser(CompilationUnit& unit, const Setup& setup)
       : unit_(unit),
-        strategy_(strategy),
+        strategy_(setup.strategy),
+        is_small_grid_(passes::is_small_grid(unit.kernel, setup.target.tuning)),
+        quick_bytes_(setup.target.tuning.bytes_quicker_by_threads),
         effects_(effects_of(unit.kernel.body)),
         variance_(analysis::Variance::among_threads(unit)),
         communicates_(analysis::synchronizes_beyond_cluster(unit.kernel.body)) {
@@ -57,7 +60,7 @@ class StoreChooser {
     });
     for (const auto& [buffer, ring] : unit.rings) stages_.insert(buffer);
     ir::walk(unit.kernel.body, [&](const Stmt& loop) {
-      if (passes::pipeline_depth(loop, strategy) < 2) return;
+      if (passes::pipeline_depth(loop, strategy_) < 2) return;
       for (const Stmt& stmt : loop.as<ir::For>()->body) {
         if (const Buffer tile = passes::tile_loaded_by(stmt)) stages_.insert(tile);
       }
@@ -125,6 +128,11 @@ class StoreChooser {
 
   std::optional<Block> by_tma(const Region& global, const Region& shared, const layout::MemoryLayout& layout,
                               Manner manner, const Location& at, const Site& site) {
+    // With nothing else on its SM, a block only waits for a store to be handed over and read.
+    if (is_small_grid_ && !manner.adds && !manner.is_ordered &&
+        unit_.slot_bytes(shared.buffer) <= quick_bytes_ * (site.loop_depth > 0 ? 2 : 1)) {
+      return std::nullopt;
+    }
     // Ordering a TMA store means waiting for it to land, which pays only where others are told of it anyway.
     const auto accesses = std::ranges::count_if(effects_.accesses, [&](const ir::Access& access) {
       return analysis::may_overlap(access.region.buffer, global.buffer, unit_.kernel);
@@ -157,6 +165,8 @@ class StoreChooser {
 
   CompilationUnit& unit_;
   const Strategy& strategy_;
+  bool is_small_grid_;
+  int64_t quick_bytes_;
   ir::Effects effects_;
   analysis::Variance variance_;
   bool communicates_;
@@ -168,7 +178,7 @@ class StoreChooser {
 
 void choose_stores(CompilationUnit& unit, const Setup& setup) {
   if (!prefers_tma(unit.kernel, setup.target) || !unit.switches.tma || !unit.switches.insert_barriers) return;
-  StoreChooser chooser(unit, setup.strategy);
+  StoreChooser chooser(unit, setup);
   unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit),
                              [&](const Stmt& stmt, const Site& site) { return chooser.choose(stmt, site); });
 }

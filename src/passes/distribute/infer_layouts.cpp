@@ -61,6 +61,19 @@ Urgency urgency(const LoopSummary& loop, const FragmentLayouts& known, bool slic
           loop.iterations(), loop.touches_memory()};
 }
 
+/// Gives layouts that serve `layout` to the fragments of `loop` that have none, and returns those.
+std::vector<Buffer> follow(const LoopSummary& loop, const RegisterLayout& layout, FragmentLayouts& known) {
+  std::vector<Buffer> settled;
+  for (const FragmentAccess& access : loop.accesses()) {
+    if (known.contains(access.fragment)) continue;
+    const auto tile = tile_layout_for(layout, access.subscript, constants_of(access.fragment->shape));
+    if (!tile || tile->registers() > kMaxElementsPerThread) continue;
+    known.emplace(access.fragment, *tile);
+    settled.push_back(access.fragment);
+  }
+  return settled;
+}
+
 FragmentLayouts propagated(const std::vector<LoopSummary>& loops, FragmentLayouts known, bool slices_first) {
   // A loop is queued again whenever one of its fragments gets a layout. Among equals the earliest comes first.
   std::priority_queue<std::pair<Urgency, ptrdiff_t>> queue;
@@ -77,13 +90,8 @@ FragmentLayouts propagated(const std::vector<LoopSummary>& loops, FragmentLayout
     queue.pop();
     const std::vector<FragmentAccess>& accesses = loops[number].accesses();
     if (!done.insert(number).second || std::ranges::all_of(accesses, is_known)) continue;
-    const RegisterLayout layout = loops[number].choose_layout(known);
-    for (const FragmentAccess& access : accesses) {
-      if (is_known(access)) continue;
-      const auto tile = tile_layout_for(layout, access.subscript, constants_of(access.fragment->shape));
-      if (!tile || tile->registers() > kMaxElementsPerThread) continue;
-      known.emplace(access.fragment, *tile);
-      for (const ptrdiff_t user : users[access.fragment]) {
+    for (const Buffer& fragment : follow(loops[number], loops[number].choose_layout(known), known)) {
+      for (const ptrdiff_t user : users[fragment]) {
         if (!done.contains(user)) enqueue(user);
       }
     }
@@ -126,6 +134,42 @@ FragmentLayouts cheapest_layouts(std::vector<LoopSummary> loops, const FragmentL
   return cost(by_rows).first < converted && cost(by_rows).second <= held ? std::move(by_rows) : std::move(usual);
 }
 
+/// A serial loop that walks along a fragment reaches it only if each thread holds all of that axis. Where `layouts` do
+/// not see to that, it may be worth letting such a loop choose first.
+FragmentLayouts suiting_serial_loops(const std::vector<LoopSummary>& loops, FragmentLayouts given,
+                                     FragmentLayouts layouts, const target::Tuning& tuning) {
+  const auto steps_under = [&](const FragmentLayouts& known) {
+    double steps = 0;
+    for (const LoopSummary& loop : loops) steps += loop.steps(known);
+    return steps;
+  };
+  const auto overflows = [&](const FragmentLayouts::value_type& entry) {
+    const auto& [fragment, layout] = entry;
+    const auto before = layouts.find(fragment);
+    return fragment->dtype.bytes(layout.registers()) > tuning.most_walked_bytes_per_thread &&
+           (before == layouts.end() || layout.registers() > before->second.registers());
+  };
+  int trials = 4;  // Each is as much work as the inference itself.
+  for (const LoopSummary& loop : loops) {
+    const auto is_walked = [](const FragmentAccess& access) { return access.repeats > 1; };
+    if (trials == 0 || std::ranges::none_of(loop.accesses(), is_walked)) continue;
+    const std::set<Buffer> unserved = loop.unserved(loop.choose_layout(layouts), layouts);
+    const auto walked = std::ranges::find_if(loop.accesses(), [&](const FragmentAccess& access) {
+      return is_walked(access) && unserved.contains(access.fragment) && !given.contains(access.fragment);
+    });
+    if (walked == loop.accesses().end()) continue;
+    --trials;
+    FragmentLayouts seeds = given;
+    follow(loop, loop.layout_around(*walked), seeds);
+    FragmentLayouts trial = propagated(loops, seeds, false);
+    if (std::ranges::any_of(trial, overflows) || steps_under(trial) > steps_under(layouts) * tuning.worthwhile_steps)
+      continue;
+    given = std::move(seeds);
+    layouts = std::move(trial);
+  }
+  return layouts;
+}
+
 }  // namespace
 
 void infer_layouts(CompilationUnit& unit, const Setup& setup) {
@@ -143,7 +187,7 @@ void infer_layouts(CompilationUnit& unit, const Setup& setup) {
   for (const Buffer& fragment : survey.held_by_all) {
     known.emplace(fragment, RegisterLayout::replicated(constants_of(fragment->shape), range_of(fragment)));
   }
-  known = cheapest_layouts(survey.loops, known);
+  known = suiting_serial_loops(survey.loops, known, cheapest_layouts(survey.loops, known), setup.target.tuning);
 
   for (const Buffer& buffer : buffers_of(unit.kernel.body)) {
     if (buffer->scope != Scope::Fragment) continue;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
+#include "analysis/dependence.h"
 #include "analysis/liveness.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -21,6 +23,7 @@ namespace {
 constexpr int kVectorBits = 128;
 constexpr int kLineBits = 1024;  // Of a cache line, and of one pass through the banks.
 constexpr int64_t kMaxVectorWidth = 16;
+constexpr int64_t kUnknownIterations = 8;
 
 int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
 
@@ -46,10 +49,11 @@ LoopSummary::LoopSummary(const ir::Stmt& parallel, const Site& site)
     : vars_(parallel.as<ir::Parallel>()->vars),
       extents_(constants_of(parallel.as<ir::Parallel>()->extents)),
       threads_(site.threads),
+      loop_depth_(site.loop_depth),
       effects_(effects_of(parallel)) {
   const ir::Parallel& loop = *parallel.as<ir::Parallel>();
   hints_.contiguous_axis = static_cast<int>(vars_.size()) - 1;
-  walk(loop.body, site.inside(parallel), [&](const ir::Stmt& stmt, const Site& here) { note_accesses(stmt, here); });
+  note_accesses(loop.body, site.inside(parallel), 1);
   carries_state_ = std::ranges::any_of(effects_.accesses, [&](const ir::Access& access) {
     const Buffer& buffer = access.region.buffer;
     if (!access.writes() || buffer->scope != Scope::Local) return false;
@@ -78,7 +82,20 @@ bool LoopSummary::would_replicate_a_tile(const FragmentLayouts& known) const {
          });
 }
 
-void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
+void LoopSummary::note_accesses(const ir::Block& block, Site site, int64_t repeats) {
+  constexpr int64_t kMostRepeats = 1 << 20;
+  for (const ir::Stmt& stmt : block) {
+    note_own_accesses(stmt, site, repeats);
+    const auto* loop = stmt.as<ir::For>();
+    const int64_t times = loop != nullptr ? as_int(loop->extent).value_or(kUnknownIterations) : 1;
+    const int64_t inside = std::min(repeats * std::clamp<int64_t>(times, 1, kMostRepeats), kMostRepeats);
+    int index = 0;
+    for_each_block(stmt, [&](const ir::Block& nested) { note_accesses(nested, site.inside(stmt, index++), inside); });
+    site.step_over(stmt);
+  }
+}
+
+void LoopSummary::note_own_accesses(const ir::Stmt& stmt, const Site& site, int64_t repeats) {
   const ir::Effects own = effects_of(without_blocks(stmt));
   if (const auto* let = stmt.as<ir::Let>()) inner_names_.insert(let->var);
   binds_effect_ = binds_effect_ || (!stmt.is<ir::Let>() && !stmt.is<ir::For>() && !bindings_of(stmt).empty());
@@ -100,7 +117,7 @@ void LoopSummary::note_accesses(const ir::Stmt& stmt, const Site& site) {
       const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]); };
       covers = covers && (extents_[i] == 1 || std::ranges::any_of(indices, mentions));
     }
-    accesses_.push_back({buffer, {vars_, indices, site.facts}, access.writes(), covers});
+    accesses_.push_back({buffer, {vars_, indices, site.facts}, access.writes(), covers, repeats});
   }
 }
 
@@ -167,6 +184,30 @@ std::set<Buffer> LoopSummary::unserved(const RegisterLayout& loop, const Fragmen
 
 int64_t LoopSummary::converted_bytes(const FragmentLayouts& known) const {
   return bytes_of(unserved(choose_layout(known), known));
+}
+
+double LoopSummary::steps(const FragmentLayouts& known) const {
+  constexpr double kSharedAccess = 6, kBarrier = 40, kScatteredAccess = 8;
+  const RegisterLayout layout = choose_layout(known);
+  const std::set<Buffer> converted = unserved(layout, known);
+  double each = 0;
+  for (const FragmentAccess& access : accesses_)
+    each += static_cast<double>(access.repeats) * (converted.contains(access.fragment) ? kSharedAccess : 1);
+  const bool is_scattered = touches_memory_ && !layout.thread_digits().empty() &&
+                            layout.thread_digits().front().axis != hints_.contiguous_axis;
+  if (is_scattered && !analysis::restricted_to(Scope::Global, effects_).accesses.empty()) each += kScatteredAccess;
+  double steps = each * static_cast<double>(layout.registers());
+  for (const Buffer& fragment : converted) steps += kBarrier + static_cast<double>(known.at(fragment).registers());
+  return steps * std::pow(kUnknownIterations, loop_depth_);
+}
+
+RegisterLayout LoopSummary::layout_around(const FragmentAccess& access) const {
+  std::vector<int64_t> divided = extents_;
+  for (size_t i = 0; i < vars_.size(); ++i) {
+    const auto mentions = [&](const Expr& index) { return uses(index, vars_[i]); };
+    if (std::ranges::none_of(access.subscript.indices, mentions)) divided[i] = 1;
+  }
+  return RegisterLayout::completing(extents_, threads_, spread(divided, threads_, hints_).thread_digits()).value();
 }
 
 RegisterLayout LoopSummary::choose_layout(const FragmentLayouts& known) const {

@@ -14,6 +14,7 @@ struct FragmentAccess {
   layout::Subscript subscript;
   bool writes = false;
   bool covers_loop = false;  // Each iteration has an element of its own.
+  int64_t repeats = 1;       // In each iteration, by the serial loops around it.
 };
 
 /// What choosing a layout needs to know about a `Parallel` loop.
@@ -42,9 +43,14 @@ class LoopSummary {
   std::set<ir::Buffer> unserved(const layout::RegisterLayout& loop, const FragmentLayouts& known) const;
   /// What the best layout sends through shared memory.
   int64_t converted_bytes(const FragmentLayouts& known) const;
+  /// Roughly how long a thread takes with the best layout, conversions included, in accesses to its registers.
+  double steps(const FragmentLayouts& known) const;
+  /// A layout in which threads divide only the variables of `access`, and so each can walk along its other axes.
+  layout::RegisterLayout layout_around(const FragmentAccess& access) const;
 
  private:
-  void note_accesses(const ir::Stmt& stmt, const analysis::Site& site);
+  void note_accesses(const ir::Block& block, analysis::Site site, int64_t repeats);
+  void note_own_accesses(const ir::Stmt& stmt, const analysis::Site& site, int64_t repeats);
   bool spans_loop(const std::vector<ir::Expr>& indices, const analysis::Site& site) const;
   void note_memory_access(const ir::Access& access, const analysis::Site& site);
   bool may_replicate(const std::set<ir::Buffer>& converted) const;
@@ -54,6 +60,7 @@ class LoopSummary {
   std::set<ir::Var> inner_names_;
   std::vector<int64_t> extents_;
   layout::ThreadRange threads_;
+  int loop_depth_;
   ir::Effects effects_;
   std::vector<FragmentAccess> accesses_;
   layout::SpreadHints hints_;

@@ -178,6 +178,14 @@ MemoryLayout cheapest_layout(const MemoryLayout& current, const Buffer& buffer, 
       }
     }
   };
+  // Bulk copies take narrow panels slowly, and can take a row of up to this many elements whole.
+  constexpr int64_t kLongestBox = 256;
+  const MemoryLayout plain = MemoryLayout::row_major(buffer);
+  if (current.panel_width() < plain.panel_width() && plain.panel_width() <= kLongestBox &&
+      passes_under(plain, buffer, usage) < least) {
+    best = plain;
+    least = passes_under(plain, buffer, usage);
+  }
   consider({standard});
   for (int chunk = kWidestBytes; chunk >= std::max<int64_t>(buffer->dtype.bytes(), 4); chunk /= 2) {
     std::vector<MemoryLayout> family;
@@ -212,6 +220,10 @@ void avoid_bank_conflicts(CompilationUnit& unit, const Setup& setup) {
     const MemoryLayout current = unit.memory_layout(buffer);
     const MemoryLayout best = usage.samples.empty() ? current : cheapest_layout(current, buffer, usage, worthwhile);
     if (best == current) continue;
+    if (best == MemoryLayout::row_major(buffer)) {
+      unit.shared_layouts.erase(buffer);
+      continue;
+    }
     unit.shared_layouts.insert_or_assign(buffer, best);
     unit.remarks.add(Remark::Kind::Inserted, buffer->declared_at, "`{}` has a {}, against bank conflicts", buffer->name,
                      best);

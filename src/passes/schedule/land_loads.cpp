@@ -6,6 +6,7 @@
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/passes.h"
+#include "passes/schedule/landing.h"
 #include "passes/schedule/pipelining.h"
 
 namespace tileweave::passes {
@@ -34,78 +35,18 @@ bool only_accumulates(const Stmt& loop) {
          !ir::contains({loop}, &Stmt::is<ir::WarpExchange>);
 }
 
-/// Cuts loads in two: into spare registers, as the data is in memory, and from there.
-class Lander {
- public:
-  Lander(CompilationUnit& unit, const Stmt& loop, int64_t least, int64_t room)
-      : unit_(unit),
-        counter_(loop.as<ir::For>()->var),
-        inner_(ir::bound_in({loop})),
-        effects_(effects_of(loop)),
-        least_(least),
-        room_(room) {
-    inner_.erase(counter_);
-  }
-
-  Block land(const Stmt& stmt, Site site) {
-    DistributedLoop loop = *stmt.as<DistributedLoop>();
-    Block result;
-    site = site.inside(stmt);
-    for (Stmt& step : loop.body) {
-      if (!step.is<ir::Let>() && !step.is<ir::Store>()) break;
-      const Stmt original = step;
-      step = map_exprs(step, [&](const Expr& expr) { return landed(expr, stmt, site, result); });
-      site.step_over(original);
-    }
-    result.emplace_back(stmt.location(), std::move(loop));
-    return result;
-  }
-
- private:
-  /// `expr`, with those of its loads that are sure to be made moved to loops of their own, in `before`.
-  Expr landed(const Expr& expr, const Stmt& user, const Site& site, Block& before) {
-    if (expr->op == ir::Op::Load && expr->buffer->scope == Scope::Global) {
-      if (Expr held = land_load(site.facts.simplify(expr), user, before)) return held;
-    }
-    std::vector<Expr> args = expr->args;
-    for (size_t i = 0; i < args.size(); ++i) {
-      if (!evaluated_when(expr, i)) args[i] = landed(args[i], user, site, before);
-    }
-    return with_args(expr, std::move(args));
-  }
-
-  Expr land_load(const Expr& access, const Stmt& user, Block& before) {
-    const DistributedLoop& loop = *user.as<DistributedLoop>();
-    const Buffer& tensor = access->buffer;
-    const int64_t bytes = tensor->dtype.bytes(loop.layout.registers());
-    const auto is_inner = [&](const ir::Var& var) {
-      return inner_.contains(var) && std::ranges::count(loop.vars, var) == 0;
+/// Registers are spent only on a load that moves with `loop`, and with nothing else in it.
+Lander::Test moves_with(const Stmt& loop, const ir::Kernel& kernel) {
+  const ir::Var counter = loop.as<ir::For>()->var;
+  return [&kernel, counter, inner = ir::bound_in({loop}), effects = effects_of(loop)](const Expr& access,
+                                                                                      const Stmt& user) {
+    const auto is_other = [&](const ir::Var& var) {
+      return var != counter && inner.contains(var) && std::ranges::count(user.as<DistributedLoop>()->vars, var) == 0;
     };
-    // Registers are spent only on a load that moves with the loop, and on nothing else in it.
-    if (bytes < least_ || bytes > room_ || access->type != tensor->dtype || tensor->dtype.bits() < 8 ||
-        !uses(access, counter_) || mentions(access, is_inner) || std::ranges::any_of(access->args, ir::has_load) ||
-        analysis::may_be_written(tensor, effects_, unit_.kernel)) {
-      return {};
-    }
-    room_ -= bytes;
-    const Location& at = user.location();
-    const Buffer landing =
-        ir::make_on_chip_buffer(tensor->name + "_next", tensor->dtype, Scope::Fragment, loop.layout.shape(), at);
-    unit_.fragment_layouts.emplace(landing, loop.layout);
-    unit_.landing_buffers.insert(landing);
-    const std::vector<Expr> element(loop.vars.begin(), loop.vars.end());
-    append(before, ir::with_fresh_bindings(
-                       {{at, DistributedLoop{loop.vars, loop.layout, {{at, ir::Store{landing, element, access}}}}}}));
-    return load(landing, element);
-  }
-
-  CompilationUnit& unit_;
-  ir::Var counter_;
-  std::set<ir::Var> inner_;
-  ir::Effects effects_;
-  int64_t least_;  // In bytes of each thread, like `room_`.
-  int64_t room_;
-};
+    return uses(access, counter) && !mentions(access, is_other) &&
+           !analysis::may_be_written(access->buffer, effects, kernel);
+  };
+}
 
 /// Once loops have been distributed, no other operation on whole tiles writes a fragment.
 bool multiplies_tiles(const Stmt& stmt) {
@@ -128,16 +69,19 @@ void land_loads(CompilationUnit& unit, const Setup& setup) {
     if (!is_innermost_tile_loop(stmt, site)) return std::nullopt;
     const bool accumulates = !multiplies && only_accumulates(stmt);
     if (accumulates && is_crowded) return std::nullopt;
-    Lander lander(unit, stmt, accumulates ? tuning.least_prefetch_bytes : 0,
-                  multiplies ? tuning.prefetch_bytes_beside_gemm : tuning.prefetch_bytes_per_thread);
+    Lander lander(unit, accumulates ? tuning.least_prefetch_bytes : 0,
+                  multiplies ? tuning.prefetch_bytes_beside_gemm : tuning.prefetch_bytes_per_thread,
+                  moves_with(stmt, unit.kernel));
     // A loop that fills a stage of a pipeline runs ahead as it is.
     const bool has_stages = pipeline_depth(stmt, setup.strategy) >= 2;
-    return Block{map_blocks(stmt, site, [&](const Block& body, const Site& start) {
+    const Stmt landed = map_blocks(stmt, site, [&](const Block& body, const Site& start) {
       return rewrite(body, start, [&](const Stmt& nested, const Site& here) {
         const bool may_land = nested.is<DistributedLoop>() && !(has_stages && tile_loaded_by(nested));
         return std::optional(may_land ? lander.land(nested, here) : Block{nested});
       });
-    })};
+    });
+    unit.landing_buffers.insert(lander.landings().begin(), lander.landings().end());
+    return Block{landed};
   };
   if (setup.strategy.overlap_products) unit.kernel.body = rewrite(unit.kernel.body, Site::at_start(unit), land_in);
 }

@@ -4,11 +4,20 @@
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 #include "passes/passes.h"
 #include "support/math.h"
 
 namespace tileweave::passes {
 namespace {
+
+/// Such as one around a mask. It adds little to an iteration that loads and multiplies tiles.
+bool is_brief_branch(const Stmt& stmt) {
+  return stmt.is<ir::If>() && !ir::contains({stmt}, [](const Stmt& inner) {
+           return inner.is_collective() ? !inner.is<layout::DistributedLoop>()
+                                        : analysis::is_loop(inner) && has_collective(inner);
+         });
+}
 
 /// Blocks get equal shares of the tiles, which is fair only if every tile is as much work as the next. Tiles that
 /// differ in the index `apart` are not compared.
@@ -16,7 +25,7 @@ bool tiles_are_alike(const CompilationUnit& unit, const Block& body, const ir::V
   const ir::Substitution same = apart ? ir::Substitution{{apart, 0}} : ir::Substitution();
   bool alike = true;
   walk(body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
-    if (stmt.is_collective() || !has_collective(stmt)) return;
+    if (stmt.is_collective() || !has_collective(stmt) || is_brief_branch(stmt)) return;
     for_each_expr(stmt, [&](const Expr& expr) {
       alike = alike && unit.alignment.is_known_at_launch(substitute(site.facts.simplify(expr), same));
     });

@@ -163,9 +163,20 @@ class LoopScheduler {
         if (graph_.effects(node).touches(buffer)) users.push_back(node);
       }
       if (users.size() < 2 || graph_.effects(users.front()).reads(buffer)) continue;
-      if (try_move({.node = users.front(), .stage = -1}, schedule_.position_of(users.back()) + 1))
+      if (try_move({.node = users.front(), .stage = -1}, after_fences(schedule_.position_of(users.back()) + 1)))
         remark(users.front(), "loaded into registers one iteration ahead");
     }
+  }
+
+  /// The first place from `position` on that no fence follows at once. Lanes fence before they release a slot, and a
+  /// fence waits for every load that is under way.
+  size_t after_fences(size_t position) const {
+    for (size_t next = position; next < schedule_.steps.size(); ++next) {
+      const Stmt& stmt = graph_.statement(schedule_.steps[next].node);
+      if (is_product(stmt)) break;
+      if (stmt.is<ir::ChannelRelease>() && stmt.as<ir::ChannelRelease>()->channel->read_by_lanes) position = next + 1;
+    }
+    return position;
   }
 
   /// The wait for an asynchronous store to have read its source, or to have landed, moves to where the next iteration

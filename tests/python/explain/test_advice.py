@@ -114,7 +114,7 @@ def staged_store(assumed):
             if assumed:
                 T.assume(row >= 0)
             for i, j in T.Parallel(64, 64):
-                a[i, j] = A[i, j] * 2
+                a[63 - i, j] = A[i, j] * 2
             T.copy(a, C[row, 0])
 
     return kernel

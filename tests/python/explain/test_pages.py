@@ -25,7 +25,7 @@ def scale(n, factor):
             T.copy(A[bx * 512], tile)  # </div><script>alert("`<b>`")</script> &amp;
             T.copy(tile, held)
             for i in T.Parallel(512):
-                B[bx * 512 + i] = held[i] * factor
+                B[bx * 512 + i] = (held[i] + tile[511 - i]) / 2 * factor
     return scaled
 """
 

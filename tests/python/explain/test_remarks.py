@@ -41,7 +41,7 @@ SMALL = (64, 64, 32)
 def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_improve():
     report = explain(matmul(tile=SMALL), target="sim")
     assert "TMA load: 1 box of 64 x 32" in said(report, "T.copy(A[")
-    assert "a ring of 3 slots" in said(report, "T.copy(B[")
+    assert "a ring of 4 slots" in said(report, "T.copy(B[")
     assert "wgmma m64n64k16, f16 to f32: 2 for one warpgroup" in said(report, "T.gemm")
     assert re.search("TMA store.*\nstmatrix", said(report, "T.copy(acc"))
     assert said(report, "", "missed") == ""
@@ -49,7 +49,7 @@ def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_impro
     roles = [(role.name, role.first_thread, role.threads) for role in kernel.roles]
     assert roles == [("producer", 128, 128), ("consumers", 0, 128)]
     assert [(each.buffers, each.slots, each.slot_bytes) for each in kernel.pipelines] == [
-        (["A_tile", "B_tile"], 3, 8192)
+        (["A_tile", "B_tile"], 4, 8192)
     ]
 
 

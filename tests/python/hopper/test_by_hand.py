@@ -199,17 +199,18 @@ def test_each_leader_starts_a_copy_of_its_own():
     assert_equal(run(kernel, x, floats(4, 32)), x.flip(0))
 
 
-def test_an_ordinary_copy_stores_part_of_a_shared_buffer_with_tma():
+@pytest.mark.parametrize(("rows", "by_tma"), [(64, True), (16, False)])
+def test_an_ordinary_copy_stores_part_of_a_shared_buffer_with_tma_unless_it_is_small(rows, by_tma):
     @T.prim_func
-    def kernel(x: T.Tensor((2, 16, 64), "float16"), y: T.Tensor((8, 64), "float16")):
+    def kernel(x: T.Tensor((2, rows, 64), "float16"), y: T.Tensor((rows // 2, 64), "float16")):
         with T.Kernel(1):
-            ring = T.alloc_shared((2, 16, 64), "float16")
+            ring = T.alloc_shared((2, rows, 64), "float16")
             T.copy(x, ring)
-            T.copy(ring[1, 8:, :], y)
+            T.copy(ring[1, rows // 2 :, :], y)
 
-    x = random(2, 16, 64, dtype=HALF)
-    assert_equal(run(kernel, x, floats(8, 64, dtype=HALF)), x[1, 8:])
-    assert "tma_store_2d" in tileweave.compile(kernel).get_kernel_source()
+    x = random(2, rows, 64, dtype=HALF)
+    assert_equal(run(kernel, x, floats(rows // 2, 64, dtype=HALF)), x[1, rows // 2 :])
+    assert ("tma_store_2d" in tileweave.compile(kernel).get_kernel_source()) == by_tma
 
 
 @pytest.mark.parametrize("arch", ["", " -arch=sm_80"])
@@ -370,3 +371,26 @@ def test_the_warps_of_a_group_may_give_up_registers_in_separate_branches():
     assert kernel().tolist() == list(range(384))
     with pytest.raises(tileweave.CompileError, match="alike, but only threads 32..127"):
         with_split_group(48)
+
+
+def test_annotations_give_a_load_its_barrier_and_its_arrival():
+    @T.prim_func
+    def kernel(a: T.Tensor((4, 64), "float32"), b: T.Tensor((4, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, full = T.alloc_shared((4, 64), "float32"), T.alloc_barrier(1)
+            T.tma_copy(a, tile, annotations={"barrier": full, "emit_arrive": 1})
+            T.barrier_wait(full, 0)
+            T.copy(tile, b)
+
+    a = random(4, 64)
+    assert_equal(run(kernel, a, floats(4, 64)), a)
+
+
+@pytest.mark.parametrize(("operation", "key"), [(T.copy, "cluster_mask"), (T.atomic_add, "memory_order")])
+def test_an_annotation_that_would_change_the_meaning_is_not_ignored(operation, key):
+    with refused(f'takes no "{key}" among its annotations'):
+
+        @T.prim_func
+        def kernel(a: T.Tensor((4, 64), "float32")):
+            with T.Kernel(1):
+                operation(a, T.alloc_shared((4, 64), "float32"), annotations={key: 3})  # here

@@ -141,3 +141,75 @@ def test_a_layout_for_a_local_buffer_changes_nothing():
                 B[thread, i] = x[i]
 
     assert_equal(run(kernel, floats(32, 4)), torch.arange(128).view(32, 4))
+
+
+@pytest.mark.parametrize("rows", [8, 7])
+def test_a_tile_that_only_passes_through_shared_memory_stays_in_registers(rows):
+    @T.prim_func
+    def kernel(A: T.Tensor((rows, 512), "float16"), B: T.Tensor((rows, 512), "float16")):
+        with T.Kernel(4, threads=128) as bx:
+            tile, held = T.alloc_shared((2, 512), "float16"), T.alloc_fragment((2, 512), "float32")
+            T.copy(A[bx * 2, 0], tile)
+            T.copy(tile, held)
+            for i, j in T.Parallel(2, 512):
+                held[i, j] = held[i, j] * 2 + j
+            T.copy(held, tile)
+            T.copy(tile, B[bx * 2, 0])
+
+    assert on_hopper(kernel).explain().to_dict()["kernels"][0]["shared_bytes"] == 0
+    a = random(rows, 512, dtype=torch.float16)
+    assert_equal(run(kernel, a, torch.zeros_like(a)), a * 2 + torch.arange(512))
+
+
+def test_a_thread_holds_the_row_that_its_serial_loop_walks():
+    @T.prim_func
+    def kernel(A: T.Tensor((16, 64), "float32"), B: T.Tensor((16, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            values, sums = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16, 64), "float32")
+            tile, total = T.alloc_shared((16, 64), "float32"), T.alloc_fragment((16,), "float32")
+            T.copy(A, tile)
+            T.copy(tile, values)
+            T.clear(total)
+            for i in T.Parallel(16):
+                for j in T.serial(64):
+                    total[i] += values[i, j]
+                    sums[i, j] = total[i]
+            T.copy(sums, tile)
+            T.copy(tile, B)
+
+    assert "layout conversion" not in str(on_hopper(kernel).explain())
+    a = random(16, 64)
+    assert_equal(run(kernel, a, floats(16, 64)), a.cumsum(1))
+
+
+def test_a_store_of_the_first_thread_does_not_keep_a_kernel_from_more_threads():
+    @T.prim_func
+    def kernel(A: T.Tensor((1, 8192), "float32"), Total: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=32):
+            values, total = T.alloc_fragment((1, 8192), "float32"), T.alloc_fragment((1,), "float32")
+            T.copy(A, values)
+            T.reduce_sum(values, total, dim=1)
+            if T.get_thread_binding() == 0:
+                Total[0] += total[0]
+
+    assert on_hopper(kernel).explain().to_dict()["kernels"][0]["threads"] > 32
+    a = random(1, 8192)
+    assert_equal(run(kernel, a, floats(1, value=5.0)), a.sum(1) + 5)
+
+
+def test_narrow_rows_come_in_one_box():
+    @T.prim_func
+    def kernel(A: T.Tensor((256, 24), "float32"), B: T.Tensor((24,), "float32")):
+        with T.Kernel(1, threads=128):
+            tile, sums = T.alloc_shared((64, 24), "float32"), T.alloc_fragment((24,), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(A[k * 64, 0], tile)
+                for j in T.Parallel(24):
+                    for i in T.serial(64):
+                        sums[j] += tile[i, j]
+            T.copy(sums, B)
+
+    assert "1 box of 64 x 24" in str(on_hopper(kernel).explain())
+    a = random(256, 24)
+    assert_equal(run(kernel, a, floats(24)), a.sum(0))

@@ -51,13 +51,13 @@ def test_a_plain_loop_of_loads_and_gemms_is_pipelined(target, device, loop):
     assert "tma_load" in kernel.get_kernel_source()
 
 
-def test_a_small_grid_gets_stages_and_a_large_one_blocks():
+def test_a_small_grid_gets_stages_and_a_large_one_those_that_cost_no_block():
     def loop(iterations):
         return T.Pipelined(iterations, num_stages=2)
 
     assert stages_and_blocks(product(512, 512, 4096, loop)) == (8, 1)
-    assert stages_and_blocks(product(4096, 4096, 4096, loop)) == (2, 4)
-    assert stages_and_blocks(product(4096, 4096, 4096, loop, tile=128)) == (2, 2)
+    assert stages_and_blocks(product(4096, 4096, 4096, loop)) == (4, 4)
+    assert stages_and_blocks(product(4096, 4096, 4096, loop, tile=128)) == (4, 2)
 
 
 @pytest.mark.parametrize(("shift", "end"), [(0, 192), (0, 128), (0, 127), (-3, 150), (40, 192), (0, 0)])
