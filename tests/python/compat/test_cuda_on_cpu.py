@@ -86,3 +86,14 @@ def test_the_random_state_of_the_gpu_can_be_saved_and_restored(simulate):
     torch.cuda.set_rng_state(state)
     assert torch.equal(torch.randn(4, device="cuda"), first)
     """)
+
+
+def test_a_simulated_gpu_has_the_limits_of_its_architecture(simulate, monkeypatch):
+    monkeypatch.setenv("TILEWEAVE_DEFAULT_TARGET", "sim -arch=sm_120")
+    simulate("""
+    import torch
+
+    gpu = torch.cuda.get_device_properties(0)
+    assert (gpu.shared_memory_per_block_optin, gpu.shared_memory_per_multiprocessor) == (99 << 10, 100 << 10)
+    assert (gpu.max_threads_per_block, gpu.max_threads_per_multi_processor) == (1024, 1536)
+    """)

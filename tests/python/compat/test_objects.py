@@ -121,6 +121,17 @@ def test_a_reshaped_fragment_keeps_its_places(holds):
     """)
 
 
+def test_the_target_of_a_kernel_names_its_kind(holds):
+    holds("""
+    @T.prim_func
+    def main(x: T.Tensor((8,), "float32")):
+        with T.Kernel(1):
+            T.clear(x)
+
+    assert tilelang.compile(main, target="cuda -arch=sm_90a").target.kind.name == "cuda"
+    """)
+
+
 def test_questions_about_the_device_and_about_buffers(holds):
     holds("""
     import os

@@ -35,9 +35,13 @@ def product(M, N, K, loop, tile=64, guarded=False):
     return kernel
 
 
-def stages_and_blocks(function):
+def scheduled(function):
     passes = tileweave.lower(function, "cuda -arch=sm_90a", dump_ir=True).passes
-    unit = [record.ir for record in passes if "@registers" in record.ir][-1]
+    return [record.ir for record in passes if "@registers" in record.ir][-1]
+
+
+def stages_and_blocks(function):
+    unit = scheduled(function)
     return int(re.search(r"@ring \S+ \(slots=(\d+)", unit)[1]), int(re.search(r"blocks_per_sm=(\d+)", unit)[1])
 
 
@@ -58,6 +62,30 @@ def test_a_small_grid_gets_stages_and_a_large_one_those_that_cost_no_block():
     assert stages_and_blocks(product(512, 512, 4096, loop)) == (8, 1)
     assert stages_and_blocks(product(4096, 4096, 4096, loop)) == (4, 4)
     assert stages_and_blocks(product(4096, 4096, 4096, loop, tile=128)) == (4, 2)
+
+
+@pytest.mark.parametrize(("blocks", "stages", "is_prefetched"), [(4096, 1, False), (4096, 2, True), (512, 1, True)])
+def test_a_crowded_grid_keeps_its_one_stage_if_a_second_would_cost_a_block(blocks, stages, is_prefetched):
+    @T.prim_func
+    def kernel(
+        X: T.Tensor((8192, 384), "float16"),
+        rows: T.Tensor((blocks, 512), "int32"),
+        Y: T.Tensor((blocks, 16, 64), "float32"),
+    ):
+        with T.Kernel(blocks, threads=128) as block:
+            queries, keys = T.alloc_shared((16, 384), "float16"), T.alloc_shared((64, 384), "float16")
+            scores, sums = T.alloc_fragment((16, 64), "float32"), T.alloc_fragment((16, 64), "float32")
+            T.copy(X[block, 0], queries)
+            T.clear(sums)
+            for k in T.Pipelined(8, num_stages=stages):
+                for i, j in T.Parallel(64, 384):
+                    keys[i, j] = X[rows[block, k * 64 + i], j]
+                T.gemm(queries, keys, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(16, 64):
+                    sums[i, j] += T.exp(scores[i, j])
+            T.copy(sums, Y[block, :, :])
+
+    assert ("slots=2" in scheduled(kernel)) == is_prefetched
 
 
 @pytest.mark.parametrize(("shift", "end"), [(0, 192), (0, 128), (0, 127), (-3, 150), (40, 192), (0, 0)])
