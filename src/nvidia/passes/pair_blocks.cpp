@@ -62,7 +62,7 @@ Block in_terms_of_pair(const Block& block, Site site, const ir::Var& index, cons
   Block result;
   for (const Stmt& stmt : block) {
     const Stmt changed = map_exprs(stmt, [&](const Expr& expr) {
-      const Expr value = site.facts.simplify(expr);
+      Expr value = site.facts.simplify(expr);
       if (!uses(value, index)) return value;
       const auto in_block = [&](int rank) {
         return site.facts.simplify(substitute(value, {{index, Expr(pair) * 2 + rank}}));

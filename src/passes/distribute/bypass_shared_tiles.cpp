@@ -153,7 +153,7 @@ class Bypasser {
     const auto touches = [&](const Stmt& stmt) { return effects_of(stmt).touches(tile_); };
     const bool has_one_user = std::ranges::count_if(block, touches) == 1;
     for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
-      const Stmt stmt = block[position];
+      const Stmt& stmt = block[position];
       if (!touches(stmt)) continue;
       if (has_one_user && (stmt.is<ir::If>() || stmt.is<ir::For>()))
         return bypass_inside(block, position, site, is_pipelined);

@@ -78,7 +78,7 @@ class MaskFolder {
       case Op::Not: return logical_not(assuming(condition->args[0], !wanted, site));
       case Op::And:
       case Op::Or: {
-        const Expr first = assuming(condition->args[0], wanted, site);
+        Expr first = assuming(condition->args[0], wanted, site);
         if (is_int(first, condition->op == Op::Or ? 1 : 0)) return first;
         return binary(condition->op, first, assuming(condition->args[1], wanted, site));
       }
@@ -154,7 +154,7 @@ Stmt adding(const Stmt& loop) {
 
 /// Whether no path through `block` has two stores.
 bool stores_once(const Block& block) {
-  const auto stores = [](const Stmt& stmt) { return contains({stmt}, &Stmt::is<ir::Store>); };
+  const auto stores = [](const Stmt& stmt) { return ir::contains({stmt}, &Stmt::is<ir::Store>); };
   bool once = std::ranges::count_if(block, stores) <= 1;
   for (const Stmt& stmt : block)
     for_each_block(stmt, [&](const Block& nested) { once = once && !analysis::is_loop(stmt) && stores_once(nested); });
