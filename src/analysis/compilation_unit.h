@@ -58,6 +58,7 @@ struct CompilationUnit {
   std::set<ir::Buffer> landing_buffers;  // Registers that exist so that the load into them can run ahead.
   std::set<ir::Buffer> temporaries;  // The compiler's own; none carries a value from one loop iteration to the next.
   std::set<ir::Buffer> unwritten;    // Fragments and local arrays that may be read where nothing has written them.
+  std::set<ir::Buffer> uncleared;    // Those of them whose first use is an update, such as a sum that lacks its clear.
 
   int staged_tiles = 0;  // That come through shared memory only so that they can be loaded ahead.
 

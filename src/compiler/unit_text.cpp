@@ -94,6 +94,7 @@ void spell_decisions(ir::Syntax& s, CompilationUnit& unit) {
   s.item_line("@landing_buffers ", unit.landing_buffers, !unit.landing_buffers.empty());
   s.item_line("@temporaries ", unit.temporaries, !unit.temporaries.empty());
   s.item_line("@unwritten ", unit.unwritten, !unit.unwritten.empty());
+  s.item_line("@uncleared ", unit.uncleared, !unit.uncleared.empty());
   s.item_line("@staged_tiles ", unit.staged_tiles, unit.staged_tiles != 0);
   s.item_lines("@offset ", unit.shared_offsets);
   s.item_line("@shared_bytes ", unit.shared_bytes, unit.shared_bytes != 0);

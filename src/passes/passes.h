@@ -104,7 +104,8 @@ void separate_overlaps(CompilationUnit& unit, const Setup& setup);
 /// Leaves every fragment with one thread range and one element size, moving it to shared memory if need be.
 void localize_fragments(CompilationUnit& unit, const Setup& setup);
 
-/// Notes the registers that may be read before they are written, for the simulator to watch.
+/// Notes the registers that may be read before they are written, for the simulator to watch, and those that are
+/// updated before anything sets them.
 void find_unwritten_registers(CompilationUnit& unit, const Setup& setup);
 
 /// In a gemm loop, skips the masks of the tiles that lie wholly within them.

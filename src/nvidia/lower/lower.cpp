@@ -17,6 +17,7 @@
 #include "nvidia/lower/shmem_calls.h"
 #include "nvidia/lower/simulator_checks.h"
 #include "nvidia/lower/unrolling.h"
+#include "nvidia/lower/unwritten_registers.h"
 #include "nvidia/lower/vectorize.h"
 
 namespace tileweave::lower {
@@ -100,7 +101,11 @@ class KernelLowering {
     Block expanded = expand(block, start, false);
     if (libraries_.shmem) expanded = call_shmem_library(expanded, start, context_);
     expanded = lower_remote_ops(expanded);
-    if (!libraries_.simulator) return addresser_.flatten(expanded, start);
+    if (!libraries_.simulator) {
+      Block cleared = clear_uncleared(block, context_, addresser_);
+      append(cleared, addresser_.flatten(expanded, start));
+      return cleared;
+    }
     if (libraries_.nan_checks) expanded = check_nans(expanded);
     Block checked = mark_unwritten(block, context_, addresser_);
     append(checked, addresser_.flatten(check_shared_indices(check_promises(expanded, start), start), start));

@@ -9,7 +9,4 @@ namespace tileweave::lower {
 /// Turns each `RequireUniform` into a call, and tests each `Assume` that is not proved.
 Block check_promises(const Block& block, const Site& start);
 
-/// Marks as undefined the registers of `block` that may be read before they are written. The result is thread IR.
-Block mark_unwritten(const Block& block, Context& context, Addresser& addresser);
-
 }  // namespace tileweave::lower

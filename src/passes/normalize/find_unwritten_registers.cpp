@@ -2,6 +2,7 @@
 
 #include "analysis/liveness.h"
 #include "ir/control.h"
+#include "ir/tile_ops.h"
 #include "ir/visit.h"
 #include "passes/passes.h"
 
@@ -45,11 +46,27 @@ void scan(const Block& block, std::set<Buffer>& written, CompilationUnit& unit) 
   }
 }
 
+void find_uncleared(CompilationUnit& unit) {
+  std::set<Buffer> used;
+  ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
+    const auto* gemm = stmt.as<ir::Gemm>();
+    const bool may_clear = gemm != nullptr && !is_int(gemm->clear, 0);
+    const ir::Effects effects = effects_of(without_blocks(stmt));
+    for (const ir::Access& access : effects.accesses) {
+      const Buffer& buffer = access.region.buffer;
+      const Buffer& storage = storage_of(buffer);
+      if (!used.insert(storage).second || !unit.unwritten.contains(storage) || may_clear) continue;
+      if (effects.reads(buffer) && effects.writes(buffer)) unit.uncleared.insert(storage);
+    }
+  });
+}
+
 }  // namespace
 
 void find_unwritten_registers(CompilationUnit& unit, const Setup& /*setup*/) {
   std::set<Buffer> written;
   scan(unit.kernel.body, written, unit);
+  if (!unit.unwritten.empty()) find_uncleared(unit);
 }
 
 }  // namespace tileweave::passes

@@ -126,6 +126,7 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   ir::Kernel& kernel = unit.kernel;
   const auto split = std::ranges::find_if(kernel.body, &Stmt::is<ir::Roles>);
   if (!setup.strategy.persist || split == kernel.body.end() || !analysis::blocks_are_independent(kernel)) return;
+  if (!unit.uncleared.empty()) return;  // Each tile would add to the one before.
   ir::Roles roles = *split->as<ir::Roles>();
   const target::Tuning& tuning = setup.target.tuning;
   // Clusters need to persist even if each gets just one tile, which is fair whatever the tiles cost.

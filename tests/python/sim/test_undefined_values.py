@@ -5,6 +5,7 @@ import torch
 
 import tileweave
 import tileweave.language as T
+from tileweave._build._recipe import register_cuda_postproc
 
 pytestmark = pytest.mark.sim
 
@@ -80,6 +81,29 @@ def flag(x, y, tx):
 def test_a_register_that_nothing_wrote_is_named_when_it_matters(work):
     with pytest.raises(tileweave.SimulationError, match=r"uninitialised register reaches .* `forgotten`"):
         run(work)
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_code_for_a_gpu_starts_an_uncleared_sum_at_zero_in_every_block(arch):
+    @T.prim_func
+    def main(a: T.Tensor((136 * 128, 128), "float16"), c: T.Tensor((136 * 128, 256), "float32")):
+        with T.Kernel(136, threads=256) as block:
+            left, right = T.alloc_shared((128, 64), "float16"), T.alloc_shared((256, 64), "float16")
+            forgotten = T.alloc_fragment((128, 256), "float32")
+            for k in T.Pipelined(2, num_stages=4):
+                T.copy(a[block * 128, k * 64], left)
+                T.copy(a[0, k * 64], right)
+                T.gemm(left, right, forgotten, transpose_B=True)
+            T.copy(forgotten, c[block * 128, 0])
+
+    for_gpu = tileweave.lower(main, f"cuda -arch={arch}").kernel_source
+    register_cuda_postproc(lambda code, target: for_gpu)
+    try:
+        kernel = tileweave.compile(main, out_idx=[1], target=f"sim -arch={arch}")
+    finally:
+        register_cuda_postproc(None)
+    a = torch.randint(-3, 4, (136 * 128, 128)).float()
+    assert torch.equal(kernel(a.half()), a @ a[:256].T)
 
 
 def test_a_register_that_nothing_wrote_may_be_read_and_dropped():
