@@ -50,12 +50,14 @@ void find_uncleared(CompilationUnit& unit) {
   std::set<Buffer> used;
   ir::walk(unit.kernel.body, [&](const Stmt& stmt) {
     const auto* gemm = stmt.as<ir::Gemm>();
-    const bool may_clear = gemm != nullptr && !is_int(gemm->clear, 0);
+    // A call that is given an address may well only write to it.
+    const bool may_only_write =
+        gemm != nullptr ? !is_int(gemm->clear, 0) : !stmt.is<ir::Store>() && !stmt.is_collective();
     const ir::Effects effects = effects_of(without_blocks(stmt));
     for (const ir::Access& access : effects.accesses) {
       const Buffer& buffer = access.region.buffer;
       const Buffer& storage = storage_of(buffer);
-      if (!used.insert(storage).second || !unit.unwritten.contains(storage) || may_clear) continue;
+      if (!used.insert(storage).second || !unit.unwritten.contains(storage) || may_only_write) continue;
       if (effects.reads(buffer) && effects.writes(buffer)) unit.uncleared.insert(storage);
     }
   });
