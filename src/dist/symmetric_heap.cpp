@@ -136,6 +136,13 @@ char* SymmetricHeap::scratch(size_t bytes) {
   return static_cast<char*>(table()) + rank_table::kBytes + scratch_offset_;
 }
 
+runtime::TurnCheck& SymmetricHeap::turn_check() {
+  const auto word = [&](int rank, int index) { return reinterpret_cast<uint64_t*>(region(rank)->base()) + index; };
+  if (!turn_check_)
+    turn_check_.emplace(gpu_, word(setup_.rank, rank_table::kOwnTurn), word(0, rank_table::kCommonTurn));
+  return *turn_check_;
+}
+
 std::string SymmetricHeap::timeout_details() const {
   if (record_ == nullptr || record_->timed_out == 0) return {};
   return format("rank {} timed out after {} s: it awaited {} and saw {}", setup_.rank,

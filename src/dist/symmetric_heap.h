@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "dist/arena.h"
@@ -61,6 +62,7 @@ class SymmetricHeap final : public runtime::Heap {
   int ranks() const override { return setup_.ranks; }
   char* scratch(size_t bytes) override;
   runtime::Turns& turns() override { return turns_; }
+  runtime::TurnCheck& turn_check() override;
   std::string timeout_details() const override;
   bool has_atomics() const override { return setup_.has_atomics; }
   bool needs_shmem_library() const override { return setup_.nvshmem || setup_.far != FarRanks::None; }
@@ -78,6 +80,7 @@ class SymmetricHeap final : public runtime::Heap {
   bool connected_ = false;
   uint64_t scratch_offset_ = 0, scratch_bytes_ = 0;
   runtime::Turns turns_;
+  std::optional<runtime::TurnCheck> turn_check_;
   volatile rank_table::WaitRecord* record_ = nullptr;
 };
 

@@ -8,12 +8,11 @@
 
 #include "runtime/argument.h"
 #include "runtime/device.h"
+#include "runtime/turn_check.h"
 #include "runtime/turns.h"
 #include "support/rank_table.h"
 
 namespace tileweave::runtime {
-
-class LoadedModule;
 
 /// One rank's part of a symmetric heap, as a launch needs it.
 class Heap {
@@ -32,6 +31,8 @@ class Heap {
   virtual char* scratch(size_t bytes) = 0;
   /// Calls with device scales share that memory and the barriers' counters, so they take turns.
   virtual Turns& turns() = 0;
+  /// For a rank that is a partition of a GPU, during its turn.
+  virtual TurnCheck& turn_check() = 0;
   /// If a wait has timed out, a line that gives the rank and the values. Otherwise nothing.
   virtual std::string timeout_details() const = 0;
   /// Whether an update of another rank's memory is atomic. Over PCIe it is not.

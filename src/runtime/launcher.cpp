@@ -88,14 +88,6 @@ std::set<int> unexpected_multicast(const plan::LaunchPlan& plan, const Binding& 
   return found;
 }
 
-/// A graph may be replayed at any time, whatever has become of the launcher.
-void keep_for_ever(const std::shared_ptr<LoadedModule>& loaded) {
-  static auto* const mutex = new std::mutex;
-  static auto* const kept = new std::set<std::shared_ptr<LoadedModule>>;
-  const std::scoped_lock lock(*mutex);
-  kept->insert(loaded);
-}
-
 }  // namespace
 
 /// The work of one call whose arguments are bound.
@@ -140,17 +132,9 @@ class Launcher::Call {
     provide_memory();
     if (plan_.heaps != 0) check_symmetric_tensors();
     Heap* const library_heap = heap_behind_library();
-    if (std::ranges::all_of(grids, is_empty)) return;
     try {
-      loaded_ = launcher_.loaded_on(device_);
-      if (library_heap != nullptr) library_heap->adopt(loaded_);
-      if (device_->is_capturing(stream_)) keep_for_ever(loaded_);
-      provide_error_record();
-      encode_tensor_maps();
-      for (size_t i = 0; i < grids.size(); ++i) {
-        if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
-        if (library_heap != nullptr) library_heap->complete_transfers(stream_);
-      }
+      const auto work = [&] { launch_all(grids, library_heap); };
+      plan_.ranks > 0 && is_partition() ? heaps_[kShmem]->turn_check().around(stream_, work) : work();
     } catch (const std::runtime_error&) {
       if (const auto failure = loaded_ ? loaded_->failure_in(own_record_) : std::nullopt)
         throw AssertionFailure(*failure);
@@ -158,6 +142,21 @@ class Launcher::Call {
       throw;
     }
   }
+
+  void launch_all(const std::vector<Dim3>& grids, Heap* library_heap) {
+    if (std::ranges::all_of(grids, is_empty)) return;
+    loaded_ = launcher_.loaded_on(device_);
+    if (library_heap != nullptr) library_heap->adopt(loaded_);
+    if (device_->is_capturing(stream_)) keep_for_ever(loaded_);
+    provide_error_record();
+    encode_tensor_maps();
+    for (size_t i = 0; i < grids.size(); ++i) {
+      if (!is_empty(grids[i])) launch(plan_.launches[i], grids[i]);
+      if (library_heap != nullptr) library_heap->complete_transfers(stream_);
+    }
+  }
+
+  bool is_partition() const { return rank_.multiprocessors > 0 && place_.kind != Place::Kind::Host; }
 
   int64_t value_of(const plan::IntExpr& expr) const { return binder_.evaluate(expr, binding_); }
   int multiprocessors() const {
@@ -319,9 +318,8 @@ class Launcher::Call {
   }
 
   std::unique_ptr<StreamMark> make_mark() const {
-    // Graphs with event nodes do not run side by side in the partitions of one GPU. A partition has one stream anyway.
-    const bool is_partition = rank_.multiprocessors > 0;
-    if (place_.kind != Place::Kind::Host) return make_gpu_mark(place_.index, !is_partition);
+    // Graphs with event nodes do not run side by side in the partitions of one GPU.
+    if (place_.kind != Place::Kind::Host) return make_gpu_mark(place_.index, !is_partition());
     return rank_.make_simulated_mark ? rank_.make_simulated_mark() : nullptr;
   }
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <set>
 
 #include "support/text.h"
 
@@ -55,6 +56,7 @@ std::optional<std::string> LoadedModule::failure_in(const plan::ErrorRecord& rec
   const auto [number, block, thread] = record;
   if (number == 0 || number > assertions_.size()) return std::nullopt;
   const auto& [message, at] = assertions_[number - 1];
+  if (!at) return message;
   return format("{}: assertion failed in block ({}, {}, {}), thread ({}, {}, {}){}{}", at, block[0], block[1], block[2],
                 thread[0], thread[1], thread[2], message.empty() ? "" : ": " + message, quote_source(at));
 }
@@ -76,6 +78,13 @@ void LoadedModule::throw_failed_assertion(const Device& device) {
 void LoadedModule::print_failed_assertions() {
   const std::scoped_lock lock(watched().mutex);
   for (LoadedModule* loaded : watched().modules) print(loaded->take_failure());
+}
+
+void keep_for_ever(const std::shared_ptr<LoadedModule>& loaded) {
+  static auto* const mutex = new std::mutex;
+  static auto* const kept = new std::set<std::shared_ptr<LoadedModule>>;
+  const std::scoped_lock lock(*mutex);
+  kept->insert(loaded);
 }
 
 }  // namespace tileweave::runtime

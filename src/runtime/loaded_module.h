@@ -50,4 +50,7 @@ class LoadedModule {
   plan::ErrorRecord* record_ = nullptr;
 };
 
+/// For code in a graph, which may be replayed at any time, whatever has become of its owner.
+void keep_for_ever(const std::shared_ptr<LoadedModule>& loaded);
+
 }  // namespace tileweave::runtime

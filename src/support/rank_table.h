@@ -23,6 +23,7 @@ inline constexpr int kNodeSize = 5;      // Each node has this many consecutive 
 inline constexpr int kGridArrivals = 6;  // Counts blocks, for a barrier of all blocks of all ranks.
 /// For each team of more than one rank, how many of its barriers this rank has entered.
 inline constexpr int kBarrierCounts = 8, kTeams = 3;
+inline constexpr int kOwnTurn = 16, kCommonTurn = 17;  // See runtime/turn_check.h.
 /// For each rank, how many granules its heap lies beyond this one, or a tag; see shmem_library.h.
 inline constexpr int kDistances = 32;
 /// For each team and rank, the last barrier that the rank has entered.

@@ -281,3 +281,34 @@ def sum_in_a_graph(world):
 @pytest.mark.gpu
 def test_partitions_replay_their_graphs_side_by_side(run):
     assert_close(run(sum_in_a_graph, 4), [torch.full((4096,), 64.0)] * 4)
+
+
+OUT_OF_TURN = """
+import torch, tileweave, tileweave.language as T
+
+@T.prim_func
+def summed(X: T.Tensor((4096,), "float32")):
+    with T.Kernel(device=2, block=1), T.Scale("device"):
+        T.allreduce(X)
+
+def rank(world):
+    kernel, graphs = tileweave.compile(summed), [torch.cuda.CUDAGraph() for _ in range(2)]
+    tensors = [world.allocator.tensor(4096, torch.float32).fill_(1) for _ in graphs]
+    kernel(tensors[0])
+    world.barrier()
+    for graph, x in zip(graphs, tensors):
+        graph.capture_begin(capture_error_mode="thread_local")
+        kernel(x)
+        graph.capture_end()
+    world.barrier()
+    graphs[world.rank].replay()
+    world.barrier()
+
+tileweave.distributed.run(rank, 2, "cuda", 1 << 24, processes=False)
+"""
+
+
+@pytest.mark.gpu
+def test_partitions_that_replay_different_graphs_are_stopped(command):
+    result = command("run", OUT_OF_TURN)
+    assert result.returncode != 0 and "ran out of turn" in result.stderr
