@@ -11,7 +11,10 @@ from tileweave.utils.device import get_shared_memory_bytes
 
 
 @tileweave.jit(out_idx=[-1])
-def matmul_int4(M, N, K, group=128, block_M=256, block_N=128, stages=3, threads=256, dtype="float16"):
+def matmul_int4(M, N, K, group=128, block_M=256, block_N=128, stages=3, threads=256, dtype="float16", groups=1):
+    """A tile holds `groups` groups of each row. With few rows, longer tiles of W are read faster."""
+    block_K = groups * group
+
     @T.prim_func
     def gemm_int4(
         A: T.Tensor((M, K), dtype),
@@ -20,8 +23,8 @@ def matmul_int4(M, N, K, group=128, block_M=256, block_N=128, stages=3, threads=
         C: T.Tensor((M, N), dtype),
     ):
         with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
-            A_tile = T.alloc_shared((block_M, group), dtype)
-            W_tile = T.alloc_shared((block_N, group // 2), "uint8")
+            A_tile = T.alloc_shared((block_M, block_K), dtype)
+            W_tile = T.alloc_shared((block_N, block_K // 2), "uint8")
             C_tile = T.alloc_shared((block_M, block_N), dtype)
             packed = T.alloc_fragment((block_N, group // 2), "uint8")
             weights = T.alloc_fragment((block_N, group), dtype)
@@ -29,15 +32,16 @@ def matmul_int4(M, N, K, group=128, block_M=256, block_N=128, stages=3, threads=
             acc = T.alloc_fragment((block_N, block_M), "float32")
 
             T.clear(acc)
-            for k in T.Pipelined(K // group, num_stages=stages):
-                T.copy(A[by * block_M, k * group], A_tile)
-                T.copy(W[bx * block_N, k * (group // 2)], W_tile)
-                T.copy(Scales[bx * block_N : (bx + 1) * block_N, k], scales)
-                T.copy(W_tile, packed)
-                for i, j in T.Parallel(block_N, group):
-                    nibble = (packed[i, j // 2] >> (j % 2 * 4)) & 15
-                    weights[i, j] = T.cast(nibble - 8, dtype) * scales[i]
-                T.gemm(weights, A_tile, acc, transpose_B=True)
+            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=stages):
+                T.copy(A[by * block_M, k * block_K], A_tile)
+                T.copy(W[bx * block_N, k * (block_K // 2)], W_tile)
+                for g in T.unroll(groups):
+                    T.copy(Scales[bx * block_N : (bx + 1) * block_N, k * groups + g], scales)
+                    T.copy(W_tile[0, g * (group // 2)], packed)
+                    for i, j in T.Parallel(block_N, group):
+                        nibble = (packed[i, j // 2] >> (j % 2 * 4)) & 15
+                        weights[i, j] = T.cast(nibble - 8, dtype) * scales[i]
+                    T.gemm(weights, A_tile[:, g * group : (g + 1) * group], acc, transpose_B=True)
             for i, j in T.Parallel(block_N, block_M):
                 C_tile[j, i] = acc[i, j]
             T.copy(C_tile, C[by * block_M, bx * block_N])

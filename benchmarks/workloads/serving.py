@@ -60,12 +60,12 @@ def linear_relu(m, n, k):
 
 
 def int4_decode(m, n, k):
-    tiles = (16, 64, 4, 128), (8, 64, 8, 128), (16, 128, 4, 256), (16, 32, 4, 64)
+    tiles = (16, 64, 2, 3, 128), (16, 128, 4, 2, 256), (16, 128, 2, 4, 256), (16, 64, 1, 4, 128)
     return memory_bound(
         f"int4 GEMM {m}x{n}x{k}",
         gemm_int4.matmul_int4,
         (m, n, k),
-        configs=configs("block_M block_N stages threads", *tiles),
+        configs=configs("block_M block_N groups stages threads", *tiles),
         operands=partial(int4_operands, m, n, k),
         moved=n * k // 2 + n * k // 64,
         reference=lambda a, w, scales: a.float() @ gemm_int4.dequantize(w, scales).float().T,

@@ -99,6 +99,7 @@ void bind_options(nb::module_& module) {
       .def_rw("guard_global_accesses", &Switches::guard_global_accesses)
       .def_rw("insert_barriers", &Switches::insert_barriers)
       .def_rw("wide_indices", &Switches::wide_indices)
+      .def_rw("fast_math", &Switches::fast_math)
       .def_rw("warp_specialization", &Switches::warp_specialization)
       .def_rw("tma", &Switches::tma)
       .def_rw("wgmma", &Switches::wgmma)
@@ -116,7 +117,6 @@ void bind_options(nb::module_& module) {
       .def_rw("may_alias", &Options::may_alias)
       .def_rw("multicast", &Options::multicast)
       .def_rw("multimem_instructions", &Options::multimem_instructions)
-      .def_rw("fast_math", &Options::fast_math)
       .def_rw("shmem_library", &Options::shmem_library)
       .def_rw("nvshmem_headers", &Options::nvshmem_headers)
       .def("link_with",

@@ -7,6 +7,7 @@ struct Switches {
   bool guard_global_accesses = true;
   bool insert_barriers = true;  // Between the author's per-thread statements. Tile operations always get theirs.
   bool wide_indices = false;
+  bool fast_math = false;  // Functions are approximate, and sums of floats may be regrouped.
   bool warp_specialization = true;
   bool tma = true;
   bool wgmma = true;

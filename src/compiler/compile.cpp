@@ -81,8 +81,8 @@ Compiled compile_once(const ir::Function& function, const Options& options) {
   }
   StepTimer timer(options);
   const bool links = is_linked(function, options);
-  codegen::NvrtcRequest request{std::move(text),   artifact.image.arch, options.assemble,
-                                options.fast_math, options.flags,       links};
+  codegen::NvrtcRequest request{
+      std::move(text), artifact.image.arch, options.assemble, options.switches.fast_math, options.flags, links};
   request.keeps_folders = names_users_files;
   if (inlines_nvshmem(function, options)) request = with_nvshmem_inlined(std::move(request), options.nvshmem_headers);
   codegen::NvrtcResult result = run_nvrtc(request, function, artifact.image);

@@ -42,7 +42,6 @@ struct Options {
   std::string nvshmem_headers;
 
   analysis::Switches switches;
-  bool fast_math = false;
   std::vector<std::string> flags;                        // For the CUDA compiler, in nvcc's spelling.
   codegen::Disguise disguise = codegen::Disguise::None;  // `compile` takes more where the assembler needs it.
 

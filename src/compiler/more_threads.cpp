@@ -50,13 +50,11 @@ bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
 
 /// A rough count of the statements that one thread runs, with those of gemms weighted by `gemm_weight`.
 double steps_of(const ir::Block& block, double gemm_weight = 1) {
-  constexpr int64_t kUnknownIterations = 8;
   double steps = 0;
   for (const ir::Stmt& stmt : block) {
     double own = stmt.is<ir::Let>() ? 0 : 1;
     for_each_block(stmt, [&](const ir::Block& nested) { own = std::max(own, steps_of(nested, gemm_weight)); });
-    if (const auto* loop = stmt.as<ir::For>())
-      own *= static_cast<double>(as_int(loop->extent).value_or(kUnknownIterations));
+    if (const auto* loop = stmt.as<ir::For>()) own *= static_cast<double>(loop->likely_iterations());
     if (const auto* loop = stmt.as<layout::DistributedLoop>()) own *= static_cast<double>(loop->layout.registers());
     if (const auto* gemm = stmt.as<nvidia::TensorGemm>()) {
       // One warpgroup can keep wgmma busy, whereas each `mma.sync` takes some steps of its warp.

@@ -83,6 +83,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
     {"emulate-barriers", nvidia::emulate_barriers},
     {"widen-indices", passes::widen_indices},
     {"wrap-arithmetic", passes::wrap_arithmetic},
+    {"cluster-pairs", passes::cluster_pairs},
     {"chain-launches", nvidia::chain_launches},
 });
 

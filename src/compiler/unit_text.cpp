@@ -48,6 +48,7 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
     s.data("guard_global_accesses", switches.guard_global_accesses, true);
     s.data("insert_barriers", switches.insert_barriers, true);
     s.data("wide_indices", switches.wide_indices);
+    s.data("fast_math", switches.fast_math);
     s.data("warp_specialization", switches.warp_specialization, true);
     s.data("tma", switches.tma, true);
     s.data("wgmma", switches.wgmma, true);

@@ -329,11 +329,26 @@ class BlockRunner {
     }
   }
 
+  Bits fold(const ir::WarpExchange& exchange, int thread, const Threads& active) {
+    const ir::Op op = exchange.kind == Exchange::Sum   ? ir::Op::Add
+                      : exchange.kind == Exchange::Max ? ir::Op::Max
+                                                       : ir::Op::Min;
+    const Bits mask = state_.value(exchange.mask, thread);
+    Bits total = state_.value(exchange.value, thread);
+    for (const int other : active) {
+      if (other != thread && other / kWarpSize == thread / kWarpSize && (mask >> other % kWarpSize & 1) != 0)
+        total = apply(op, exchange.value->type, total, state_.value(exchange.value, other));
+    }
+    return total;
+  }
+
   void step(const ir::WarpExchange& exchange, const Threads& active) {
     if (!exchange.result) return;
     for (const int thread : active) {
       if (exchange.kind >= Exchange::Any) {
-        state_.bind(exchange.result, thread, 0, vote(exchange, thread, active));
+        const bool folds = exchange.kind >= Exchange::Sum;
+        state_.bind(exchange.result, thread, 0,
+                    folds ? fold(exchange, thread, active) : vote(exchange, thread, active));
         continue;
       }
       const int source = shuffle_source(exchange, thread);

@@ -70,7 +70,8 @@ void remark_on(const Stmt& stmt, Remarks& remarks) {
   if (const auto* wait = stmt.as<nvidia::WgmmaWait>(); wait != nullptr && !wait->accumulators.empty())
     remarks.add(Kind::Schedule, at, "waits for the wgmma into {}", quoted(wait->accumulators));
   if (const auto* load = stmt.as<nvidia::ChannelLoad>()) {
-    remarks.add(Kind::Instruction, at, "TMA load: {}", boxes_of(load->transfer));
+    remarks.add(Kind::Instruction, at, "TMA load: {}{}", boxes_of(load->transfer),
+                load->to_both ? ", for both blocks of a pair" : "");
     const int slots = load->channel->slots;
     remarks.add(Kind::Schedule, at, "the producer runs it ahead, into {}",
                 slots == 1 ? "one slot" : format("a ring of {} slots", slots));

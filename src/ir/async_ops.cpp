@@ -5,6 +5,7 @@ namespace tileweave::ir {
 void AsyncCopyWait::fields(Fields& f) {
   f.data("pending", pending);
   f.buffers("filled", filled);
+  f.data("spares_last_slot", spares_last_slot);
 }
 
 void AsyncCopyWait::effects(Effects& e) const {

@@ -23,8 +23,12 @@ struct AssembleTile {
 struct AsyncCopies {
   static constexpr std::string_view kName = "async_copies";
   Block body;
+  bool into_free_slots = false;  // Of their rings, so they need not wait for a product that reads those.
 
-  void fields(Fields& f) { f.block("body", body); }
+  void fields(Fields& f) {
+    f.data("into_free_slots", into_free_slots);
+    f.block("body", body);
+  }
 };
 
 /// Closes a group of `AsyncCopies`, which may be empty.
@@ -41,6 +45,8 @@ struct AsyncCopyWait {
   static constexpr bool kCollective = true;
   int pending = 0;
   std::vector<Buffer> filled;
+  bool spares_last_slot =
+      false;  // The next copies leave alone the slot that was read last, so its products may run on.
 
   void fields(Fields& f);
   void effects(Effects& e) const;

@@ -1,5 +1,7 @@
 #include "ir/channel.h"
 
+#include <algorithm>
+
 #include "support/math.h"
 
 namespace tileweave::ir {
@@ -40,6 +42,7 @@ void spell(Syntax& s, ChannelRef& ref) {
       s.data("is_computed", channel.is_computed);
       s.data("carries_requests", channel.carries_requests);
       s.data("paired", channel.paired);
+      s.data("multicast", channel.multicast);
       s.data("empty", channel.empty);
       s.data("slot", channel.slot);
       s.data("phase", channel.phase);
@@ -50,6 +53,8 @@ void spell(Syntax& s, ChannelRef& ref) {
   if (s.parses) ref = std::static_pointer_cast<const Channel>(known);
   TW_INVARIANT(ref == known);
 }
+
+bool Roles::pairs_gemms() const { return std::ranges::any_of(channels, &Channel::paired); }
 
 void Roles::fields(Fields& f) {
   f.data("channels", channels);

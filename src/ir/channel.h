@@ -24,6 +24,8 @@ struct Channel {
   bool carries_requests = false;
   /// The blocks of a pair go round their rings in step, and the first block's gemms read or fill the slots of both.
   bool paired = false;
+  /// The blocks of a pair load parts of each other's slots, so a slot is empty only once both have released it.
+  bool multicast = false;
   Buffer full, empty;
   Buffer slot, phase;   // Variables: where this thread last filled or acquired.
   Buffer next_release;  // Variable: releases may lag behind acquires.
@@ -45,6 +47,9 @@ struct Roles {
   Block users;
   /// If set, neighbours along this axis of the grid must run as a cluster of two.
   std::optional<int> paired_axis;
+
+  /// Whether that is for the sake of gemms that serve both.
+  bool pairs_gemms() const;
 
   void fields(Fields& f);
 };

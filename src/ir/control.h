@@ -61,6 +61,10 @@ struct For {
   int stages = 0;         // Of a pipelined loop; a hint.
   int unroll_factor = 0;  // 0 leaves it to `kind`; 1 keeps the loop rolled.
 
+  /// What estimates of cost take for an extent that is not constant.
+  static constexpr int64_t kUnknownIterations = 8;
+  int64_t likely_iterations() const { return as_int(extent).value_or(kUnknownIterations); }
+
   void fields(Fields& f) {
     f.binding("var", var);
     f.expr("extent", extent);

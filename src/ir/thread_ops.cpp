@@ -71,6 +71,12 @@ void SyncThreads::fields(Fields& f) {
   f.data("is_matched", is_matched);
 }
 
+std::optional<WarpExchange::Kind> WarpExchange::fold_for(Combiner combiner, DType type) {
+  using enum Combiner;
+  if ((type != kInt32 && type != kUInt32) || combiner >= BitAnd) return std::nullopt;
+  return combiner == Sum ? Kind::Sum : combiner == Max || combiner == MaxPropagatingNan ? Kind::Max : Kind::Min;
+}
+
 void WarpExchange::fields(Fields& f) {
   f.data("kind", kind);
   f.expr("mask", mask);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/stmt.h"
+#include "ir/tile_ops.h"
 
 /// What single threads do besides storing. These are statements so that no rewrite can repeat or move them.
 namespace tileweave::ir {
@@ -94,6 +94,9 @@ struct WarpExchange {
   Expr value;        // What is shuffled, the bool that is voted on, or the uint32 or uint64 that is matched.
   Expr lane, width;  // Of a shuffle; int32.
   Var result;        // Like `value` for a shuffle or a fold, bool for `Any` and `All`, else uint32.
+
+  /// The kind that folds such values in this way, if there is one.
+  static std::optional<Kind> fold_for(Combiner combiner, DType type);
 
   void fields(Fields& f);
   static void effects(Effects& e) { e.opaque = true; }

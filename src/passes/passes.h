@@ -154,7 +154,8 @@ void group_tile_loads(CompilationUnit& unit, const Setup& setup);
 /// Gives stages to a loop that did not ask for them, if it loads shared tiles for a gemm or in a small grid.
 void prepare_prefetching(CompilationUnit& unit, const Setup& setup);
 
-/// Brings the tiles that a pipelined gemm loop reads into registers through shared memory instead.
+/// Brings the tiles that a pipelined gemm loop reads into registers through shared memory instead. A tile that any
+/// pipelined loop converts on its way to shared memory first gets there as it is.
 void stage_loads(CompilationUnit& unit, const Setup& setup);
 
 /// Gives landing buffers to the loads that a loop makes into registers, so that they can run ahead.
@@ -172,6 +173,9 @@ void batch_loads(CompilationUnit& unit, const Setup& setup);
 
 /// Has one block for each SM loop over the grid, so that the producer loads the next tile under this one's epilogue.
 void persist_blocks(CompilationUnit& unit, const Setup& setup);
+
+/// Launches as clusters the pairs of blocks that do not persist.
+void cluster_pairs(CompilationUnit& unit, const Setup& setup);
 
 /// Removes the releases that no producer waits for, and its waits for slots that nobody has used.
 void drop_idle_channel_ops(CompilationUnit& unit, const Setup& setup);

@@ -109,6 +109,12 @@ struct Tuning {
   /// Two blocks that share their gemms each load half of B, but wait for one another. That is worth a tile this wide.
   int least_paired_columns = 128;
 
+  /// L2 keeps up with wgmma if each element that a block loads takes part in this many products. Below that, pairs of
+  /// blocks share their loads,
+  int uses_that_l2_sustains = 80;
+  /// given this many blocks for each SM. Fewer lose more by starting as clusters than they gain.
+  int multicast_waves = 4;
+
   /// A smaller gemm is done sooner by a plain loop than padded for tensor cores.
   int64_t least_padded_products_per_thread = 64;
   /// More padding than this would spill.

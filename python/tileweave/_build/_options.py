@@ -52,7 +52,7 @@ class Options:
         options.may_alias = set(self.may_alias)
         options.multicast = set(self.multicast)
         for name, value in self.switches:
-            setattr(options if name in ("fast_math", "multimem_instructions") else options.switches, name, value)
+            setattr(options if name == "multimem_instructions" else options.switches, name, value)
         options.shmem_library = self.shmem_library
         options.line_info = self.line_info
         options.check_nans = self.check_nans

@@ -14,7 +14,7 @@ Artifact compile(const Function& function, const CompileOptions& options, Where 
                                                 .general_variant = variant.general,
                                                 .may_alias = variant.may_alias,
                                                 .multicast = variant.multicast,
-                                                .fast_math = options.fast_math,
+                                                .switches = {.fast_math = options.fast_math},
                                                 .flags = options.flags};
     return std::make_shared<const detail::plan::Artifact>(
         tileweave::compiler::compile(source->function, settings).artifact);

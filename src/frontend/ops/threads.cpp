@@ -159,8 +159,12 @@ Expr warp_reduce(Builder& b, Combiner combiner, const Expr& value) {
   verify_combiner(combiner, value->type, "a warp reduction", b.location());
   const Fold fold = [=](const Expr& x, const Expr& y) { return combine(combiner, x, y); };
   const int threads = b.current_kernel("a warp reduction").thread_count();
-  return threads % kLanesPerWarp == 0 ? butterfly(b, value, kLanesPerWarp, 1, fold)
-                                      : ragged_butterfly(b, value, threads, fold);
+  if (threads % kLanesPerWarp != 0) return ragged_butterfly(b, value, threads, fold);
+  const std::optional<WarpExchange::Kind> kind = WarpExchange::fold_for(combiner, value->type);
+  if (!kind) return butterfly(b, value, kLanesPerWarp, 1, fold);
+  const Var folded = b.fresh(value->type, "folded");
+  b.emit(WarpExchange{.kind = *kind, .mask = as_mask(-1), .value = value, .result = folded});
+  return folded;
 }
 
 Expr all_reduce(Builder& b, const Expr& value, const Expr& axis, const Fold& fold) {

@@ -71,21 +71,27 @@ Block acquire(const Channel& channel, const Location& at) {
   return block;
 }
 
+Stmt arrive_in_block(const Channel& channel, const Expr& rank, const Location& at, const Context& context) {
+  const Region barrier = Region::element(channel.empty, {value_of(channel.next_release)});
+  return lower_mbarrier_op({.kind = ir::MbarrierOp::Kind::Arrive, .barrier = barrier, .block = rank}, at,
+                           context.target);
+}
+
 Block arrive_as_warp(const Channel& channel, const Location& at, const Context& context) {
   Block block;
   // An arrival can overtake the warp's own loads, and TMA would then overwrite what they have yet to read.
   if (channel.read_by_lanes) block.push_back(fence_shared_proxy(at));
   if (channel.read_by_lanes || channel.is_computed || channel.buffers.empty()) block.push_back(sync_warp(at));
   const Expr is_elected = equals(Expr(context.unit.thread) % layout::kWarpSize, 0);
-  if (!channel.paired) {
+  if (channel.multicast) {
+    const Expr lane = Expr(context.unit.thread) % layout::kWarpSize;
+    block.emplace_back(at, ir::If{lane < 2, {arrive_in_block(channel, lane, at, context)}});
+  } else if (channel.paired) {
+    block.emplace_back(at, ir::If{is_elected, {arrive_in_block(channel, 0, at, context)}});
+  } else {
     block.push_back(
         invoke(at, "mbarrier_arrive_if", kArrive, {is_elected, barrier_at(channel.empty, channel.next_release)}));
-    return block;
   }
-  const ir::MbarrierOp in_first_block{.kind = ir::MbarrierOp::Kind::Arrive,
-                                      .barrier = Region::element(channel.empty, {value_of(channel.next_release)}),
-                                      .block = 0};
-  block.emplace_back(at, ir::If{is_elected, {lower_mbarrier_op(in_first_block, at, context.target)}});
   return block;
 }
 
@@ -123,8 +129,9 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
   if (const auto* op = stmt.as<ir::ChannelRelease>()) return release(*op->channel, at, context);
   if (const auto* op = stmt.as<ir::RoleBarrier>()) return pass_barrier(*op, at, context);
   if (const auto* op = stmt.as<nvidia::ChannelLoad>()) {
-    return lower_tma_load(op->transfer, barrier_at(op->channel->full, op->channel->slot), op->channel->paired, at,
-                          context);
+    const Expr full = barrier_at(op->channel->full, op->channel->slot);
+    return op->to_both ? lower_tma_multicast(op->transfer, full, 0b11, at, context)
+                       : lower_tma_load(op->transfer, full, op->channel->paired, at, context);
   }
   return std::nullopt;
 }
@@ -132,10 +139,10 @@ std::optional<Block> lower_channel_op(const Stmt& stmt, Context& context) {
 Block initialize_barriers(const std::vector<ir::ChannelRef>& channels, const Location& at) {
   Block block;
   for (const ir::ChannelRef& channel : channels) {
+    const int releases = channel->consumer_warps * (channel->multicast ? 2 : 1);
     append(block, unrolled(at, "slot", channel->slots, [&](const Expr& slot) {
-             return Block{
-                 invoke(at, "mbarrier_init", kInit, {shared_address(channel->full, {slot}), 1}),
-                 invoke(at, "mbarrier_init", kInit, {shared_address(channel->empty, {slot}), channel->consumer_warps})};
+             return Block{invoke(at, "mbarrier_init", kInit, {shared_address(channel->full, {slot}), 1}),
+                          invoke(at, "mbarrier_init", kInit, {shared_address(channel->empty, {slot}), releases})};
            }));
   }
   return block;
@@ -152,14 +159,15 @@ Block initialize_cursors(const std::vector<ir::ChannelRef>& channels, const Loca
   return block;
 }
 
-// An issuer's arrivals come when its gemms are complete, and the block's barriers must still exist by then.
+// An issuer's arrivals come when its gemms are complete, and a neighbour's at its own pace. The block's barriers must
+// still exist by then.
 Block await_last_arrivals(const std::vector<ir::ChannelRef>& channels, int role, const Location& at) {
   Block block;
   for (const ir::ChannelRef& channel : channels) {
     Block step;
     if (channel->carries_requests && channel->consumer == role) {
       step = acquire(*channel, at);
-    } else if (channel->producer == role && channel->consumer != 0) {
+    } else if (channel->producer == role && (channel->consumer != 0 || channel->multicast)) {
       step = enter_next_slot(*channel, at);
       step.push_back(await_empty(*channel, at));
     } else {

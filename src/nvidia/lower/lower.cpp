@@ -39,7 +39,8 @@ constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
 
 /// Whether a statement of one thread may be more than thread IR.
 bool needs_lowering(const Stmt& stmt) {
-  return !stmt.is<ir::Let>() && !stmt.is<ir::Store>() && !stmt.is<ir::If>() && !stmt.is<ir::For>();
+  if (const auto* loop = stmt.as<ir::For>()) return loop->kind == ir::LoopKind::Vectorized;
+  return !stmt.is<ir::Let>() && !stmt.is<ir::Store>() && !stmt.is<ir::If>();
 }
 
 class KernelLowering {
@@ -137,11 +138,24 @@ class KernelLowering {
                       invoke(at, "give_up_registers", kGiveRegisters, {}, {unit_.registers.producer}));
       consumer.insert(consumer.begin(), invoke(at, "take_registers", kTakeRegisters, {}, {unit_.registers.available}));
     }
-    Block setup = prefetch_tensor_maps();
-    append(setup, lower_block(initialize_barriers(roles.channels, at)));
-    return {{at, ir::If{equals(unit_.thread, consumers), setup}},
-            {at, ir::SyncThreads{0, consumers + unit_.producer_threads}},
-            {at, ir::If{Expr(context_.warp) >= consumers / kWarpSize, producer, consumer}}};
+    Block block = set_up(roles.channels);
+    block.emplace_back(at, ir::If{Expr(context_.warp) >= consumers / kWarpSize, producer, consumer});
+    return block;
+  }
+
+  /// The producer's first thread initialises the barriers, before any thread of any block that uses them goes on.
+  Block set_up(const std::vector<ir::ChannelRef>& channels) {
+    const Location& at = unit_.kernel.at;
+    const bool serves_pair = std::ranges::any_of(channels, &ir::Channel::multicast);
+    Block alone = prefetch_tensor_maps();
+    append(alone, lower_block(initialize_barriers(channels, at)));
+    if (serves_pair) alone.push_back(publish_mbarriers(at));
+    Block block{{at, ir::If{equals(unit_.thread, unit_.threads().count), alone}},
+                {at, ir::SyncThreads{0, unit_.threads().count + unit_.producer_threads}}};
+    if (!serves_pair) return block;
+    append(block, lower_cluster_barrier({ir::ClusterBarrier::Kind::ArriveRelaxed}, at));
+    append(block, lower_cluster_barrier({ir::ClusterBarrier::Kind::Wait}, at));
+    return block;
   }
 
   Block expand(const Block& block, const Site& start, bool asynchronous) {

@@ -10,6 +10,8 @@ namespace tileweave::lower {
 std::optional<Block> lower_manual_op(const Stmt& stmt, const Site& site, Context& context);
 
 Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel);
+/// Lets peers see the barriers that this thread has initialised, through a relaxed arrival at the cluster's.
+Stmt publish_mbarriers(const Location& at);
 Stmt lower_mbarrier_op(const ir::MbarrierOp& op, const Location& at, const target::Target& target);
 Block lower_cluster_barrier(const ir::ClusterBarrier& barrier, const Location& at);
 Block lower_peer_copy(const ir::PeerCopy& copy, const Location& at, const Site& site, Context& context);

@@ -59,15 +59,18 @@ Stmt plain_instruction(const Location& at, const std::string& name, std::string_
   return invoke(at, name, format(R"(TW_INLINE void {}() {{ asm volatile("{};" ::: "memory"); }})", name, text));
 }
 
+Stmt publish_mbarriers(const Location& at) {
+  return plain_instruction(at, "publish_mbarriers", "fence.mbarrier_init.release.cluster");
+}
+
 Block lower_mbarrier_init(const ir::MbarrierInit& init, const Location& at, const ir::Kernel& kernel) {
   Block block;
   for (int i = 0; i < static_cast<int>(init.arrivals.size()); ++i) {
     block.push_back(local(at, "initialize_mbarrier", "mbarrier.init.shared.b64 [%0], %1;",
                           shared_address(init.barriers, {i}), init.arrivals[i]));
   }
-  // Peers get to see them through a relaxed arrival. A block's own barrier needs no fence, not even for TMA's sake.
-  if (kernel.cluster && init.barriers == last_initialized(kernel))
-    block.push_back(plain_instruction(at, "publish_mbarriers", "fence.mbarrier_init.release.cluster"));
+  // A block's own barrier needs no fence, not even for TMA's sake.
+  if (kernel.cluster && init.barriers == last_initialized(kernel)) block.push_back(publish_mbarriers(at));
   return block;
 }
 

@@ -24,6 +24,9 @@ Buffer pack_into_words(const Buffer& registers, const Location& at, Block& block
 /// `paired` is that of the pair's first block.
 Block lower_tma_load(const nvidia::TmaTransfer& transfer, const Expr& barrier, bool paired, const Location& at,
                      Context& context);
+/// The same, into each block of the cluster that has a bit in `ranks`, and on the barrier of each.
+Block lower_tma_multicast(const nvidia::TmaTransfer& transfer, const Expr& barrier, int ranks, const Location& at,
+                          Context& context);
 Block lower_tma_store(const nvidia::TmaStore& store, const Location& at, const Site& site, Context& context);
 Block lower_tma_store_wait(const nvidia::TmaStoreWait& wait, const Location& at, const Site& site);
 /// The map of a tile of 4-bit elements counts bytes.

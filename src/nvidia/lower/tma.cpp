@@ -151,21 +151,30 @@ Block lower_tma_load(const TmaTransfer& transfer, const Expr& barrier, bool pair
                       });
 }
 
+Block lower_tma_multicast(const TmaTransfer& transfer, const Expr& barrier, int ranks, const Location& at,
+                          Context& context) {
+  const Expr mask = ir::int_constant(kUInt16, ranks);
+  return for_each_box(transfer, at, context,
+                      [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                        return transfer_box(at, "multicast", kMulticast, {address, map, barrier, mask}, coordinates);
+                      });
+}
+
 Block lower_tma_copy(const nvidia::BoxedTmaCopy& boxed, const Location& at, Context& context) {
   const ir::TmaCopy& copy = *boxed.copy.front().as<ir::TmaCopy>();
   const bool is_common = !copy.is_store() && is_common_to_pair(copy.barrier.buffer, context.unit.kernel);
   if (is_common && copy.cluster_mask != 0)
     throw CompileError(at, "a load that reports to the first block of a pair cannot be a multicast");
-  if (!copy.is_store() && copy.cluster_mask == 0)
-    return lower_tma_load(boxed.transfer, shared_address_of(copy.barrier), is_common, at, context);
-  const auto start = [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
-    if (copy.is_store()) return transfer_box(at, "store", kStore, {address, map}, coordinates);
-    const Expr ranks = ir::int_constant(kUInt16, copy.cluster_mask);
-    return transfer_box(at, "multicast", kMulticast, {address, map, shared_address_of(copy.barrier), ranks},
-                        coordinates);
-  };
-  Block block = for_each_box(boxed.transfer, at, context, start);
-  if (copy.is_store()) block.push_back(plain_instruction(at, "commit_stores", "cp.async.bulk.commit_group"));
+  if (!copy.is_store()) {
+    const Expr barrier = shared_address_of(copy.barrier);
+    return copy.cluster_mask == 0 ? lower_tma_load(boxed.transfer, barrier, is_common, at, context)
+                                  : lower_tma_multicast(boxed.transfer, barrier, copy.cluster_mask, at, context);
+  }
+  Block block = for_each_box(boxed.transfer, at, context,
+                             [&](const Expr& address, const ir::Var& map, const std::vector<Expr>& coordinates) {
+                               return transfer_box(at, "store", kStore, {address, map}, coordinates);
+                             });
+  block.push_back(plain_instruction(at, "commit_stores", "cp.async.bulk.commit_group"));
   return block;
 }
 

@@ -57,6 +57,7 @@ void TmaTransfer::fields(ir::Fields& f) {
 void ChannelLoad::fields(ir::Fields& f) {
   f.data("channel", channel);
   transfer.fields(f);
+  f.data("to_both", to_both);
 }
 
 void ChannelLoad::effects(ir::Effects& e) const {

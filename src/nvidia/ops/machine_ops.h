@@ -62,6 +62,7 @@ struct ChannelLoad {
   static constexpr std::string_view kName = "channel_load";
   ir::ChannelRef channel;
   TmaTransfer transfer;
+  bool to_both = false;  // Blocks of the pair.
 
   void fields(ir::Fields& f);
   void effects(ir::Effects& e) const;

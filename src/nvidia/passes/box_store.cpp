@@ -124,6 +124,19 @@ class BoxFinder {
 
 }  // namespace
 
+std::optional<ir::Region> BoxStore::shared_source(const Stmt& loop, const Site& site) const {
+  Expr element = value;
+  for (auto let = computation.rbegin(); let != computation.rend(); ++let)
+    element = substitute(element, {{let->as<ir::Let>()->var, let->as<ir::Let>()->value}});
+  if (element->op != Op::Load || element->buffer->scope != ir::Scope::Shared) return std::nullopt;
+  const auto& nest = *loop.as<layout::DistributedLoop>();
+  const std::vector<int64_t>& shape = nest.layout.shape();
+  const std::optional<ir::Region> tile =
+      passes::box_swept_by(ir::Region::element(element->buffer, element->args), nest.vars, {shape.begin(), shape.end()},
+                           site.inside(loop).facts);
+  return tile && std::all_of(tile->origin.begin(), tile->origin.end(), ir::as_int) ? tile : std::nullopt;
+}
+
 std::optional<BoxStore> as_box_store(const Stmt& loop, const Site& site, const analysis::Variance& variance,
                                      const Refusal& refuse) {
   return BoxFinder(loop, site, variance, refuse).find(loop.as<layout::DistributedLoop>()->body);

@@ -13,6 +13,9 @@ struct BoxStore {
   ir::Expr value;
   bool adds = false;  // Atomically, and within one GPU.
   Location at;
+
+  /// The shared tile that holds the values as they are, if one does. `loop` is the statement that this describes.
+  std::optional<ir::Region> shared_source(const ir::Stmt& loop, const analysis::Site& site) const;
 };
 
 std::optional<BoxStore> as_box_store(const ir::Stmt& loop, const analysis::Site& site,

@@ -1,9 +1,6 @@
-#include <algorithm>
-
 #include "analysis/dependence.h"
 #include "analysis/manual.h"
 #include "ir/control.h"
-#include "ir/remote_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/visit.h"
 #include "nvidia/passes/passes.h"
@@ -26,6 +23,8 @@ bool has_room_for_next(const CompilationUnit& unit, const target::Tuning& tuning
   const Block& body = unit.kernel.body;
   // They could also take the room of a kernel on another stream, for which this one is waiting.
   if (analysis::synchronizes_beyond_cluster(body) || contains(body, &Stmt::is<ir::While>)) return false;
+  // Waiting clusters take the places where a whole one fits, and crowd into few groups of SMs.
+  if (unit.kernel.cluster && !unit.workers) return false;
   return unit.producer_threads > 0 && (unit.workers || passes::is_small_grid(unit.kernel, tuning));
 }
 
@@ -33,9 +32,8 @@ bool has_room_for_next(const CompilationUnit& unit, const target::Tuning& tuning
 
 void chain_launches(CompilationUnit& unit, const Setup& setup) {
   Block& body = unit.kernel.body;
-  const auto names_ranks = [](const Buffer& buffer) { return is_rank_table(buffer); };
   if (!setup.target.has.tma || !unit.switches.dependent_launch || contains(body, is_wait) ||
-      contains(body, &Stmt::is<ir::SyncGrid>) || std::ranges::any_of(buffers_of(body), names_ranks)) {
+      contains(body, &Stmt::is<ir::SyncGrid>)) {
     return;
   }
   Block start{{unit.kernel.at, LaunchDependency{LaunchDependency::Kind::Wait}}};

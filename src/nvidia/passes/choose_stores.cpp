@@ -72,8 +72,9 @@ class StoreChooser {
         copy != nullptr && copy->allow_tma && copy->src.buffer->scope == Scope::Shared) {
       return stored(*copy, stmt.location(), site);
     }
-    if (stmt.is<DistributedLoop>()) return staged(stmt, site).value_or(Block{stmt});
-    return std::nullopt;
+    if (!stmt.is<DistributedLoop>()) return std::nullopt;
+    if (std::optional<Block> sum = added(stmt, site)) return sum;
+    return staged(stmt, site).value_or(Block{stmt});
   }
 
  private:
@@ -92,6 +93,16 @@ class StoreChooser {
     return by_tma(global, copy.src, unit_.memory_layout(copy.src.buffer), {.is_ordered = communicates_}, at, site);
   }
 
+  /// A loop that adds a shared tile to a tensor.
+  std::optional<Block> added(const Stmt& stmt, const Site& site) {
+    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, {});
+    const std::optional<Region> tile = whole && whole->adds ? whole->shared_source(stmt, site) : std::nullopt;
+    if (!tile) return std::nullopt;
+    return where_it_holds(
+        *whole, stmt,
+        by_tma(whole->box, *tile, unit_.memory_layout(tile->buffer), manner_of(*whole, site), stmt.location(), site));
+  }
+
   /// An accumulator's lanes hold 16-byte pieces of eight rows, which global memory takes slowly.
   std::optional<Block> staged(const Stmt& stmt, const Site& site) {
     const DistributedLoop& loop = *stmt.as<DistributedLoop>();
@@ -100,9 +111,17 @@ class StoreChooser {
         unit_.remarks.wanted && writes_global_memory(stmt) ? unit_.remarks.against(stmt.location(), "TMA") : Refusal();
     const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, refuse);
     if (!whole) return std::nullopt;
-    std::optional<Block> store = through_staging(*whole, loop, stmt.location(), site);
-    if (!store || is_int(whole->condition, 1)) return store;
-    return Block{{stmt.location(), ir::If{whole->condition, ir::with_fresh_bindings(*store), {stmt}}}};
+    return where_it_holds(*whole, stmt, through_staging(*whole, loop, stmt.location(), site));
+  }
+
+  static std::optional<Block> where_it_holds(const BoxStore& whole, const Stmt& loop, std::optional<Block> store) {
+    if (!store || is_int(whole.condition, 1)) return store;
+    return Block{{loop.location(), ir::If{whole.condition, ir::with_fresh_bindings(*store), {loop}}}};
+  }
+
+  Manner manner_of(const BoxStore& whole, const Site& site) const {
+    // In a loop, the iterations that do not use TMA may write the same place.
+    return {whole.adds, communicates_ || (site.loop_depth > 0 && !is_int(whole.condition, 1) && !whole.adds)};
   }
 
   std::optional<Block> through_staging(const BoxStore& whole, DistributedLoop loop, const Location& at,
@@ -113,9 +132,7 @@ class StoreChooser {
     if (!layout)
       return unit_.remarks.against(at,
                                    "TMA")("staging the tile takes a multiple of 8 rows, each a multiple of 32 bytes");
-    // In a loop, the iterations that do not use TMA may write the same place.
-    const bool is_ordered = communicates_ || (site.loop_depth > 0 && !is_int(whole.condition, 1));
-    std::optional<Block> store = by_tma(whole.box, Region::whole(staging), *layout, {whole.adds, is_ordered}, at, site);
+    std::optional<Block> store = by_tma(whole.box, Region::whole(staging), *layout, manner_of(whole, site), at, site);
     if (!store) return std::nullopt;
 
     unit_.temporaries.insert(staging);

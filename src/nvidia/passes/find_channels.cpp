@@ -51,6 +51,7 @@ using Transfers = std::map<const void*, TmaTransfer>;  // By the identity of a p
 struct Fill {
   Stmt copy;
   Transfers transfers;
+  int block = 0;  // A number for the one that holds it and its readers.
   size_t first_reader = 0, last_reader = 0;
 
   /// What the producer runs.
@@ -76,15 +77,22 @@ struct Fill {
   }
 };
 
+using Timing = std::vector<std::tuple<int, size_t, size_t>>;
+
 struct Candidate {
   Location at;  // Of a fill.
   std::vector<Fill> fills;
-  /// The block and readers of each fill. Buffers that agree on these share their barriers.
-  std::vector<std::tuple<int, size_t, size_t>> timing;
   int64_t accesses = 0;
   int depth = 0;
   layout::ThreadRange consumers;
   bool read_by_lanes = false;
+
+  /// Buffers that agree on this share their barriers.
+  Timing timing() const {
+    Timing result;
+    for (const Fill& fill : fills) result.emplace_back(fill.block, fill.first_reader, fill.last_reader);
+    return result;
+  }
 };
 
 class ChannelFinder {
@@ -123,9 +131,10 @@ class ChannelFinder {
       return {};
     }
 
-    std::map<decltype(Candidate::timing), std::shared_ptr<ir::Channel>> by_timing;
+    release_together();
+    std::map<Timing, std::shared_ptr<ir::Channel>> by_timing;
     for (auto& [buffer, candidate] : candidates_) {
-      std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing];
+      std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing()];
       const int slots = candidate.depth > 0 ? candidate.depth : strategy_.outer_stages;
       if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots, candidate.consumers));
       channel->buffers.push_back(buffer);
@@ -140,6 +149,21 @@ class ChannelFinder {
   }
 
  private:
+  /// Each release by lanes costs a fence. So rings that they begin to read at once are released at once, as one
+  /// channel.
+  void release_together() {
+    std::map<std::pair<int, size_t>, std::vector<Candidate*>> by_first_reader;
+    for (auto& [buffer, candidate] : candidates_) {
+      if (candidate.fills.size() == 1 && candidate.depth > 1 && candidate.read_by_lanes)
+        by_first_reader[{candidate.fills.front().block, candidate.fills.front().first_reader}].push_back(&candidate);
+    }
+    for (const auto& [start, rings] : by_first_reader) {
+      size_t last = 0;
+      for (const Candidate* ring : rings) last = std::max(last, ring->fills.front().last_reader);
+      for (Candidate* ring : rings) ring->fills.front().last_reader = last;
+    }
+  }
+
   void search(const Block& block, Site site, int depth) {
     const int block_number = blocks_++;
     std::map<Buffer, size_t> last_uses;
@@ -242,8 +266,7 @@ class ChannelFinder {
     producers_.emplace(site.threads, producers_.size() + 1);
     candidate.consumers = site.threads;
     candidate.at = fill.location();
-    candidate.fills.push_back({fill, *transfers, readers.front(), readers.back()});
-    candidate.timing.emplace_back(block_number, readers.front(), readers.back());
+    candidate.fills.push_back({fill, *transfers, block_number, readers.front(), readers.back()});
     candidate.accesses += accesses + std::ssize(*transfers);
     candidate.depth = std::max(candidate.depth, depth);
     for (const size_t reader : readers)

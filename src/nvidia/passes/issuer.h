@@ -22,8 +22,4 @@ std::set<Buffer> find_issued_sums(const CompilationUnit& unit, const passes::Rol
 void add_issuers(CompilationUnit& unit, const Strategy& strategy, passes::RoleAssignment& assignment,
                  const analysis::Variance& unknown);
 
-/// Has the issuers of one block do the gemms of two that multiply by the same B, of which each then loads half. Returns
-/// the axis of the grid along which they lie, or nothing if it has left `unit` as it was.
-std::optional<int> pair_blocks(CompilationUnit& unit, const Setup& setup, const analysis::Variance& unknown);
-
 }  // namespace tileweave::nvidia

@@ -6,6 +6,7 @@
 #include "ir/visit.h"
 #include "nvidia/ops/cell_ops.h"
 #include "nvidia/passes/issuer.h"
+#include "nvidia/passes/neighbours.h"
 
 namespace tileweave::nvidia {
 namespace {
@@ -56,38 +57,12 @@ bool are_common(const ColumnAxes& operands, const Block& body, const analysis::V
   });
 }
 
-/// `block` with each operand that is the same for `index` = 2 `pair` and 2 `pair` + 1, such as `index // 4`, written in
-/// terms of `pair`.
-Block in_terms_of_pair(const Block& block, Site site, const ir::Var& index, const ir::Var& pair) {
-  Block result;
-  for (const Stmt& stmt : block) {
-    const Stmt changed = map_exprs(stmt, [&](const Expr& expr) {
-      Expr value = site.facts.simplify(expr);
-      if (!uses(value, index)) return value;
-      const auto in_block = [&](int rank) {
-        return site.facts.simplify(substitute(value, {{index, Expr(pair) * 2 + rank}}));
-      };
-      const Expr first = in_block(0);
-      return equal(first, in_block(1)) ? first : expr;
-    });
-    result.push_back(map_blocks(changed, site, [&](const Block& nested, const Site& inside) {
-      return in_terms_of_pair(nested, inside, index, pair);
-    }));
-    site.step_over(stmt);
-  }
-  return result;
-}
-
-/// Whether each two neighbours along `axis` load the same `operands`, and start the same gemms.
-bool neighbours_agree(CompilationUnit unit, int axis, const ColumnAxes& operands, const Strategy& strategy,
-                      const analysis::Variance& unknown) {
-  const ir::Var index = unit.kernel.block_index[axis], pair = ir::make_var("pair");
-  unit.facts.bind_range(pair, unit.kernel.grid[axis] / 2);
-  unit.kernel.body = in_terms_of_pair(unit.kernel.body, Site::at_start(unit), index, pair);
-  const analysis::Variance differences = unknown.and_with(index, unit.kernel.body);
+/// Whether the two load the same `operands`, and start the same gemms.
+bool agree(const Neighbours& pair, const ColumnAxes& operands, const Strategy& strategy,
+           const analysis::Variance& unknown) {
   Remarks unwanted;
-  return are_common(operands, unit.kernel.body, differences) &&
-         issues_all(unit, find_channels(unit, strategy, unknown, unwanted), differences);
+  return are_common(operands, pair.unit.kernel.body, pair.differences) &&
+         issues_all(pair.unit, find_channels(pair.unit, strategy, unknown, unwanted), pair.differences);
 }
 
 void halve(CompilationUnit& unit, const ColumnAxes& operands, const Expr& rank) {
@@ -127,8 +102,8 @@ std::optional<int> pair_blocks(CompilationUnit& unit, const Setup& setup, const 
   if (!setup.strategy.persist || !operands || !analysis::blocks_are_independent(kernel)) return std::nullopt;
   Remarks unwanted;
   for (int axis = 0; axis < 3; ++axis) {
-    if (!unit.facts.divides(2, kernel.grid[axis]) || !neighbours_agree(unit, axis, *operands, setup.strategy, unknown))
-      continue;
+    const std::optional<Neighbours> pair = Neighbours::along(axis, unit, unknown);
+    if (!pair || !agree(*pair, *operands, setup.strategy, unknown)) continue;
     CompilationUnit paired = unit;
     halve(paired, *operands, Expr(kernel.block_index[axis]) % 2);
     const ChannelSet set = find_channels(paired, setup.strategy, unknown, unwanted);

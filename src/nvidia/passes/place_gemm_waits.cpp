@@ -2,6 +2,7 @@
 #include <deque>
 
 #include "analysis/dependence.h"
+#include "ir/async_ops.h"
 #include "ir/channel.h"
 #include "ir/control.h"
 #include "ir/visit.h"
@@ -18,10 +19,24 @@ bool starts_gemm(const Stmt& stmt) {
   return is_wgmma(stmt) || (stmt.is<CellGemm>() && !stmt.as<CellGemm>()->by_issuer);
 }
 
+/// Those of `stmt`, less what it loads into slots that no gemm reads.
+ir::Effects effects_on_gemms(const Stmt& stmt) {
+  const auto prefetches = [](const Stmt& nested) {
+    return nested.is<ir::AsyncCopies>() && nested.as<ir::AsyncCopies>()->into_free_slots;
+  };
+  ir::Effects effects = effects_of(stmt);
+  if (!analysis::is_loop(stmt) && ir::contains({stmt}, prefetches))
+    std::erase_if(effects.accesses, [](const ir::Access& access) {
+      return access.writes() && access.region.buffer->scope == Scope::Shared;
+    });
+  return effects;
+}
+
 /// Whether `later` must wait for the gemm `running`. Instructions of one shape may queue up on one accumulator.
 bool must_wait(const Stmt& later, const Stmt& running, const ir::Kernel& kernel) {
   if (later.is<CellGemm>()) return false;
-  if (!is_wgmma(later)) return analysis::interfere(effects_of(later), effects_of(running), kernel);
+  if (const auto* wait = later.as<ir::AsyncCopyWait>(); wait != nullptr && wait->spares_last_slot) return false;
+  if (!is_wgmma(later)) return analysis::interfere(effects_on_gemms(later), effects_of(running), kernel);
   const TensorGemm& next = *later.as<TensorGemm>();
   const TensorGemm& first = *running.as<TensorGemm>();
   const auto feeds = [](const ir::Gemm& from, const ir::Gemm& to) { return from.c.buffer == to.a.buffer; };
@@ -40,7 +55,7 @@ bool is_control_flow(const Stmt& stmt) {
 }
 
 bool fills_shared_memory(const Stmt& stmt) {
-  return std::ranges::any_of(effects_of(stmt).accesses, [](const ir::Access& access) {
+  return std::ranges::any_of(effects_on_gemms(stmt).accesses, [](const ir::Access& access) {
     return access.writes() && access.begins && access.region.buffer->scope == Scope::Shared;
   });
 }

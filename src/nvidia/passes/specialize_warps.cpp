@@ -1,6 +1,7 @@
 #include "analysis/manual.h"
 #include "ir/visit.h"
 #include "nvidia/passes/issuer.h"
+#include "nvidia/passes/neighbours.h"
 #include "nvidia/passes/tma_transfers.h"
 #include "passes/sync/partial_waits.h"
 
@@ -47,7 +48,7 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
     refuse("it could not tell when the threads return");
     return;
   }
-  const std::optional<int> paired_axis = pair_blocks(unit, setup, unknown);
+  std::optional<int> paired_axis = pair_blocks(unit, setup, unknown);
   ChannelSet set = find_channels(unit, setup.strategy, unknown, unit.remarks);
   if (set.assignment.channels.empty()) return;
   if (analysis::synchronizes_beyond_cluster(body)) {
@@ -58,6 +59,8 @@ void specialize_warps(CompilationUnit& unit, const Setup& setup) {
     }
     set = std::move(*ordered);
   }
+
+  if (!paired_axis) paired_axis = multicast_loads(unit, set, setup, unknown);
 
   for (const ir::ChannelRef& channel : set.assignment.channels) {
     for (const Buffer& buffer : channel->buffers) unit.rings[buffer] = {channel->slots, channel->slot};

@@ -53,20 +53,17 @@ Route find_route(const layout::RegisterLayout& loop, int dim, const Expr& thread
 
 /// Folds `value` over a whole warp in one step, into `result`. Empty unless the hardware can.
 Block fold_warp(const Expr& value, ir::Combiner combiner, const ir::Store& result, const Location& at) {
-  using Kind = ir::WarpExchange::Kind;
   using enum ir::Combiner;
   const DType type = value->type;
-  const bool is_max = combiner == Max || combiner == MaxPropagatingNan;
-  const bool is_word = (type == kInt32 || type == kUInt32) && combiner < BitAnd;
   // A partial result is no NaN unless NaNs propagate, and then it is the positive one that the hardware makes.
-  const bool is_ordered = type == kFloat32 && (is_max || combiner == Min);
-  if (!is_word && !is_ordered) return {};
-
-  const Kind kind = combiner == Sum ? Kind::Sum : is_max ? Kind::Max : Kind::Min;
+  const bool is_ordered = type == kFloat32 && (combiner == Max || combiner == MaxPropagatingNan || combiner == Min);
   const DType word = is_ordered ? kInt32 : type;
+  const std::optional<ir::WarpExchange::Kind> kind = ir::WarpExchange::fold_for(combiner, word);
+  if (!kind) return {};
+
   const auto encoded = [&](const Expr& bits) { return is_ordered ? ir::with_sign_magnitude_order(bits) : bits; };
   const ir::Var folded = ir::make_var("folded", word);
-  return {{at, ir::WarpExchange{.kind = kind,
+  return {{at, ir::WarpExchange{.kind = *kind,
                                 .mask = ir::int_constant(kUInt32, -1),
                                 .value = encoded(reinterpret(word, value)),
                                 .result = folded}},
@@ -135,6 +132,15 @@ Block all_reduce(analysis::CompilationUnit& unit, const Buffer& partial, const l
     steps.push_back(shuffle(partial, unit.fragment_layouts.at(partial), route, combiner, at));
   if (route.groups > 1) append(steps, exchange(unit, partial, route, dim, combiner, at));
   return steps;
+}
+
+Expr is_first_to_combine(const layout::RegisterLayout& loop, int dim, const Expr& thread) {
+  const std::vector<Expr> values = digit_values(loop.thread_digits(), thread - loop.threads().begin);
+  Expr is_first = ir::bool_constant(true);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (loop.thread_digits()[i].axis == dim) is_first = logical_and(is_first, equals(values[i], 0));
+  }
+  return is_first;
 }
 
 }  // namespace tileweave::passes

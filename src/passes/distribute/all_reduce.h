@@ -10,4 +10,7 @@ namespace tileweave::passes {
 ir::Block all_reduce(analysis::CompilationUnit& unit, const ir::Buffer& partial, const layout::RegisterLayout& loop,
                      int dim, ir::Combiner combiner, const Location& at);
 
+/// Whether this thread is the first of those whose values that would combine.
+ir::Expr is_first_to_combine(const layout::RegisterLayout& loop, int dim, const ir::Expr& thread);
+
 }  // namespace tileweave::passes

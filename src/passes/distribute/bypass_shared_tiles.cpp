@@ -53,8 +53,8 @@ class Life {
              std::ranges::is_sorted(own.axes) && std::ranges::none_of(other.origin, reads_tile);
     }
     const auto* loop = stmt.as<DistributedLoop>();
-    bool is_private = loop != nullptr;
-    if (!is_private) return false;
+    if (loop == nullptr) return false;
+    bool is_private = true;
     walk(loop->body, site.inside(stmt), [&](const Stmt& inner, const Site& here) {
       ir::Effects declared;
       if (!inner.is<ir::Store>()) inner.declare_effects(declared);

@@ -6,9 +6,11 @@
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
 #include "passes/distribute/all_reduce.h"
+#include "passes/distribute/gathering.h"
 #include "passes/distribute/layout_conversion.h"
 #include "passes/distribute/loop_forms.h"
 #include "passes/distribute/loop_summary.h"
+#include "passes/distribute/running_sums.h"
 #include "passes/distribute/shuffles.h"
 #include "passes/distribute/slice_loops.h"
 #include "passes/normalize/fragment_stores.h"
@@ -39,6 +41,10 @@ Block elect_one_replica(const Block& body, const Expr& first, const Location& at
   });
 }
 
+bool has_fragment_load(const Expr& expr) {
+  return contains(expr, [](const Expr& part) { return part->buffer && part->buffer->scope == Scope::Fragment; });
+}
+
 class Distributor {
  public:
   explicit Distributor(CompilationUnit& unit)
@@ -47,8 +53,9 @@ class Distributor {
   Block distribute(const Block& block, const Site& start) {
     return rewrite(block, start, [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
       if (stmt.is<ir::Parallel>()) return loop(stmt, site);
-      if (const auto* fold = stmt.as<Fold>()) return reduction(*fold, stmt.location(), site);
+      if (stmt.is<Fold>()) return reduction(stmt, site);
       if (stmt.is<DistributedLoop>()) return Block{stmt};
+      if (std::optional<Block> summing = with_running_sums(stmt, site)) return summing;
       const auto is_scope = [](const Stmt& nested) { return nested.is<layout::ThreadScope>(); };
       return has_collective(stmt) || ir::contains({stmt}, is_scope) ? header(stmt, site) : scalar_code(stmt, site);
     });
@@ -118,36 +125,83 @@ class Distributor {
   }
 
   /// Each thread folds its own elements, the threads combine their results, and an ordinary loop delivers them.
-  Block reduction(const Fold& fold, const Location& at, const Site& site) {
-    ir::Parallel gather = *fold.loop.front().as<ir::Parallel>();
-    const ir::Store store = *gather.body.front().as<ir::Store>();
-    std::vector<int64_t> shape = constants_of(gather.extents);
-    shape[fold.dim] = 1;
-    std::vector<Expr> element(gather.vars.begin(), gather.vars.end());
-    element[fold.dim] = 0;
-    const Buffer partial =
-        unit_.add_temporary(store.buffer->name + "_partial", store.buffer->dtype, Scope::Fragment, shape, at);
-    const Expr so_far = load(partial, element);
-    gather.body = {{at, ir::Store{partial, element, combine(fold.combiner, so_far, store.value)}}};
-
-    const Stmt gathering(at, gather);
-    const LoopSummary summary(gathering, site);
-    const RegisterLayout layout = summary.choose_layout(unit_.fragment_layouts);
-    const LayoutConversion conversion(unit_, summary.unserved(layout, unit_.fragment_layouts), gathering, site);
-    const RegisterLayout partial_layout = tile_layout_for(layout, {gather.vars, element, site.facts}, shape).value();
-    unit_.fragment_layouts.emplace(partial, partial_layout);
+  Block reduction(const Stmt& stmt, const Site& site) {
+    const Fold& fold = *stmt.as<Fold>();
+    const Location& at = stmt.location();
+    const Gathering gathering(fold, at, site, unit_.fragment_layouts);
+    const auto& [partial, element, gather, summary, layout] = gathering;
+    const std::vector<ir::Var>& vars = gathering.parallel().vars;
+    const ir::Store& target = fold.store();
+    const LayoutConversion conversion(unit_, summary.unserved(layout, unit_.fragment_layouts), gather, site);
+    const RegisterLayout partial_layout = adopt_partial(gathering, site);
 
     Block steps = ir::with_fresh_bindings(
-        {{at, DistributedLoop{
-                  gather.vars, partial_layout.with_padding(), {{at, ir::Store{partial, element, fold.identity}}}}}});
-    append(steps, conversion.around({at, DistributedLoop{gather.vars, layout,
-                                                         replace_buffers(gather.body, conversion.stand_ins())}}));
-    append(steps, all_reduce(unit_, partial, layout, fold.dim, fold.combiner, at));
-    const Expr result = fold.clear ? so_far : combine(fold.combiner, load(store.buffer, store.indices), so_far);
-    const Stmt deliver(
-        at, ir::Parallel{gather.vars, partial->shape, {{at, ir::Store{store.buffer, store.indices, result}}}});
-    append(steps, loop(ir::with_fresh_bindings({deliver}).front(), site));
+        {{at,
+          DistributedLoop{vars, partial_layout.with_padding(), {{at, ir::Store{partial, element, fold.identity}}}}}});
+    const Block body = replace_buffers(gathering.parallel().body, conversion.stand_ins());
+    append(steps, conversion.around({at, DistributedLoop{vars, layout, body}}));
+    if (!left_partial_.contains(stmt.identity()))
+      append(steps, all_reduce(unit_, partial, layout, fold.dim, fold.combiner, at));
+    const Expr so_far = load(partial, element);
+    const Expr result = fold.clear ? so_far : combine(fold.combiner, load(target.buffer, target.indices), so_far);
+    append(steps, for_each_result(gathering, {target.buffer, target.indices, result}, site));
     return steps;
+  }
+
+  RegisterLayout adopt_partial(const Gathering& gathering, const Site& site) {
+    RegisterLayout layout = gathering.layout_of(gathering.partial, gathering.element, site).value();
+    unit_.temporaries.insert(gathering.partial);
+    unit_.fragment_layouts.emplace(gathering.partial, layout);
+    return layout;
+  }
+
+  Block for_each_result(const Gathering& gathering, const ir::Store& store, const Site& site) {
+    const Location& at = gathering.loop.location();
+    const Stmt each(at, ir::Parallel{gathering.parallel().vars, gathering.partial->shape, {{at, store}}});
+    return loop(ir::with_fresh_bindings({each}).front(), site);
+  }
+
+  /// Whether the threads that would combine their sums each hold a copy of the total, and update only that.
+  bool may_stay_partial(const RunningSum& running, const Gathering& gathering, const Site& site) const {
+    const FragmentLayouts& layouts = unit_.fragment_layouts;
+    const auto follows_fold = [&](const Buffer& tile) {
+      return equal(tile->shape, running.sum->shape) &&
+             gathering.layout_of(tile, running.fold.as<Fold>()->store().indices, site) == layouts.at(tile);
+    };
+    const auto stays_in_registers = [&](const Stmt& update) {
+      const LoopSummary summary(update, site);
+      return summary.unserved(summary.choose_layout(layouts), layouts).empty();
+    };
+    return follows_fold(running.sum) && follows_fold(running.total) &&
+           std::ranges::all_of(running.updates, stays_in_registers);
+  }
+
+  /// A loop whose threads add up their totals only after it, if it has such totals.
+  std::optional<Block> with_running_sums(const Stmt& stmt, const Site& site) {
+    if (!unit_.switches.fast_math || !stmt.is<ir::For>() || has_fragment_load(stmt.as<ir::For>()->extent))
+      return std::nullopt;
+    Block before, after;
+    for (const RunningSum& running : running_sums(stmt, unit_.kernel.body)) {
+      const Fold& fold = *running.fold.as<Fold>();
+      const Location& at = running.fold.location();
+      const Gathering gathering(fold, at, site, unit_.fragment_layouts);
+      const Expr is_first = is_first_to_combine(gathering.layout, fold.dim, site.thread);
+      if (is_int(is_first, 1) || !may_stay_partial(running, gathering, site)) continue;
+      left_partial_.insert(running.fold.identity());
+      adopt_partial(gathering, site);
+      const std::vector<Expr>& indices = fold.store().indices;
+      const Expr own = load(running.total, indices), all = load(gathering.partial, gathering.element);
+      append(before, for_each_result(gathering, {running.total, indices, select(is_first, own, fold.identity)}, site));
+      append(after, for_each_result(gathering, {gathering.partial, gathering.element, own}, site));
+      append(after, all_reduce(unit_, gathering.partial, gathering.layout, fold.dim, fold.combiner, at));
+      append(after, for_each_result(gathering, {running.total, indices, all}, site));
+      unit_.remarks.add(Remark::Kind::Schedule, at, "each thread keeps its own share of `{}` until the loop has ended",
+                        running.total->name);
+    }
+    if (before.empty()) return std::nullopt;
+    before.push_back(map_blocks(stmt, site, std::bind_front(&Distributor::distribute, this)));
+    append(before, after);
+    return before;
   }
 
   /// Whether each thread can index its own copy of the fragment.
@@ -211,6 +265,7 @@ class Distributor {
   CompilationUnit& unit_;
   analysis::Variance variance_;
   FragmentStores stores_;
+  std::set<const void*> left_partial_;  // The folds of running sums.
 };
 
 }  // namespace

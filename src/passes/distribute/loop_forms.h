@@ -1,6 +1,7 @@
 #pragma once
 
 #include "analysis/site.h"
+#include "ir/control.h"
 #include "ir/tile_ops.h"
 
 /// Tile operations written as loops, so that layout inference has just one kind of statement to understand.
@@ -15,6 +16,9 @@ struct Fold {
   ir::Combiner combiner = ir::Combiner::Sum;
   ir::Expr identity;
   bool clear = true;
+
+  const ir::Parallel& parallel() const { return *loop.front().as<ir::Parallel>(); }
+  const ir::Store& store() const { return *parallel().body.front().as<ir::Store>(); }
 
   void fields(ir::Fields& f);
 };

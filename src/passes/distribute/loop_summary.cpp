@@ -23,7 +23,6 @@ namespace {
 constexpr int kVectorBits = 128;
 constexpr int kLineBits = 1024;  // Of a cache line, and of one pass through the banks.
 constexpr int64_t kMaxVectorWidth = 16;
-constexpr int64_t kUnknownIterations = 8;
 
 int64_t elements_of(const Buffer& buffer) { return product(constants_of(buffer->shape)); }
 
@@ -87,7 +86,7 @@ void LoopSummary::note_accesses(const ir::Block& block, Site site, int64_t repea
   for (const ir::Stmt& stmt : block) {
     note_own_accesses(stmt, site, repeats);
     const auto* loop = stmt.as<ir::For>();
-    const int64_t times = loop != nullptr ? as_int(loop->extent).value_or(kUnknownIterations) : 1;
+    const int64_t times = loop != nullptr ? loop->likely_iterations() : 1;
     const int64_t inside = std::min(repeats * std::clamp<int64_t>(times, 1, kMostRepeats), kMostRepeats);
     int index = 0;
     for_each_block(stmt, [&](const ir::Block& nested) { note_accesses(nested, site.inside(stmt, index++), inside); });
@@ -198,7 +197,7 @@ double LoopSummary::steps(const FragmentLayouts& known) const {
   if (is_scattered && !analysis::restricted_to(Scope::Global, effects_).accesses.empty()) each += kScatteredAccess;
   double steps = each * static_cast<double>(layout.registers());
   for (const Buffer& fragment : converted) steps += kBarrier + static_cast<double>(known.at(fragment).registers());
-  return steps * std::pow(kUnknownIterations, loop_depth_);
+  return steps * std::pow(ir::For::kUnknownIterations, loop_depth_);
 }
 
 RegisterLayout LoopSummary::layout_around(const FragmentAccess& access) const {

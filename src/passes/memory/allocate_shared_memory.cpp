@@ -183,7 +183,7 @@ void allocate_shared_memory(CompilationUnit& unit, const Setup& setup) {
                                                       std::max<int64_t>(resident_blocks(tight.bytes, target), 1);
   const Placement& chosen = has_room ? roomy : tight;
   // Two pairs on the same SMs could each get the tensor memory of one, and wait for that of the other.
-  const auto is_pair = [](const Stmt& stmt) { return stmt.is<ir::Roles>() && stmt.as<ir::Roles>()->paired_axis; };
+  const auto is_pair = [](const Stmt& stmt) { return stmt.is<ir::Roles>() && stmt.as<ir::Roles>()->pairs_gemms(); };
   unit.shared_bytes = std::max(chosen.bytes, std::ranges::any_of(unit.kernel.body, is_pair) ? limit / 2 : 0);
   for (const Allocation& each : chosen.allocations)
     unit.shared_offsets[each.buffer] = analysis::has_run_time_size(each.buffer) ? chosen.bytes : each.offset;

@@ -5,6 +5,7 @@
 #include "analysis/warp_values.h"
 #include "ir/async_ops.h"
 #include "ir/control.h"
+#include "ir/matrix_ops.h"
 #include "ir/thread_ops.h"
 #include "ir/tile_ops.h"
 #include "ir/visit.h"
@@ -21,7 +22,6 @@ using analysis::WarpValues;
 using layout::MemoryLayout;
 
 constexpr int kWidestBytes = 16;
-constexpr double kUnknownIterations = 8;
 
 struct Sample {
   std::vector<WarpValue> indices;
@@ -32,6 +32,7 @@ struct Sample {
 struct Usage {
   std::vector<Sample> samples;
   double copied_bytes = 0;  // Row by row, from or to global memory.
+  int64_t least_chunk = 4;  // In bytes that must stay together.
 };
 
 /// Where a walk is: at one iteration, and at the next of the innermost loop, with which an access may form a vector.
@@ -79,7 +80,7 @@ class Survey {
     }
     if (const auto* loop = stmt.as<ir::For>()) {
       const std::optional<int64_t> iterations = as_int(loop->extent);
-      iteration.count *= iterations ? static_cast<double>(*iterations) : kUnknownIterations;
+      iteration.count *= static_cast<double>(loop->likely_iterations());
       iteration.bind(loop->var, 0);
       iteration.step_along(loop->var,
                            loop->kind == ir::LoopKind::Vectorized ? std::max<int64_t>(iterations.value_or(1), 1) : 1);
@@ -102,6 +103,13 @@ class Survey {
       if (stmt.is<ir::Copy>() && !region.axes.empty() && region.axes.back() + 1 == region.buffer->rank()) {
         usage->second.copied_bytes +=
             iteration.count * static_cast<double>(region.buffer->dtype.bytes(elements_in(region)));
+      } else if (const auto* matrices = stmt.as<ir::LoadMatrices>();
+                 matrices != nullptr && region.buffer == matrices->row.buffer && is_inside(matrices->row, site)) {
+        Sample rows = sample_of(matrices->row, site, iteration);
+        rows.run = ir::LoadMatrices::kRowBytes / region.buffer->dtype.bytes();
+        rows.count *= static_cast<double>(rows.run);
+        usage->second.samples.push_back(std::move(rows));
+        usage->second.least_chunk = ir::LoadMatrices::kRowBytes;
       } else if (is_plain_element(stmt, region, site)) {
         usage->second.samples.push_back(sample_of(region, site, iteration));
       } else {
@@ -125,12 +133,15 @@ class Survey {
     });
     ir::Effects declared;
     if (!stmt.is<ir::Store>() && !stmt.is<ir::Atomic>()) stmt.declare_effects(declared);
-    bool is_inside = true;
+    return is_inside(region, site) && !has_vectors && !declared.touches(region.buffer);
+  }
+
+  static bool is_inside(const Region& region, const Site& site) {
     for (int axis = 0; axis < region.buffer->rank(); ++axis) {
       const Expr& index = region.origin[axis];
-      is_inside = is_inside && site.facts.proves(logical_and(index >= 0, index < region.buffer->shape[axis]));
+      if (!site.facts.proves(logical_and(index >= 0, index < region.buffer->shape[axis]))) return false;
     }
-    return is_inside && !has_vectors && !declared.touches(region.buffer);
+    return true;
   }
 
   static Sample sample_of(const Region& region, const Site& site, const Iteration& iteration) {
@@ -187,7 +198,7 @@ MemoryLayout cheapest_layout(const MemoryLayout& current, const Buffer& buffer, 
     least = passes_under(plain, buffer, usage);
   }
   consider({standard});
-  for (int chunk = kWidestBytes; chunk >= std::max<int64_t>(buffer->dtype.bytes(), 4); chunk /= 2) {
+  for (int chunk = kWidestBytes; chunk >= std::max(buffer->dtype.bytes(), usage.least_chunk); chunk /= 2) {
     std::vector<MemoryLayout> family;
     for (int rows = 1; rows <= kWidestBytes; rows *= 2) family.push_back(standard.twisted(chunk, rows));
     consider(family);

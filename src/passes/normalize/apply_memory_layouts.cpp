@@ -17,6 +17,10 @@ namespace {
 
 using ir::Atomic, ir::Op;
 
+bool is_row_major(const Buffer& tensor) {
+  return equal(tensor->strides, ir::make_buffer({.shape = tensor->shape})->strides);
+}
+
 /// Replaces a buffer, and the others that share its storage, with a flat one in the layout's order.
 class Relayout {
  public:
@@ -140,7 +144,7 @@ class Relayout {
     for (size_t axis = 0; is_global() && axis < indices.size(); ++axis) {
       place.inside = logical_and(place.inside, logical_and(indices[axis] >= 0, indices[axis] < shape[axis]));
     }
-    if (!peer_family(buffer) && is_global() && !equal(buffer->strides, ir::make_buffer({.shape = shape})->strides)) {
+    if (!peer_family(buffer) && is_global() && !is_row_major(buffer)) {
       Expr offset = ir::int_constant(kInt64, 0);
       for (size_t axis = 0; axis < indices.size(); ++axis)
         offset = offset + cast(kInt64, indices[axis]) * buffer->strides[axis];
@@ -210,6 +214,36 @@ class Relayout {
   Expr safe_value_;
 };
 
+/// A layout that only reorders the rows of a tensor is a matter of strides, with which every operation can still use
+/// it.
+bool reorder_rows(ir::Kernel& kernel, const Buffer& tensor, const ir::IndexMap& map) {
+  const auto is_other_name = [&](const Buffer& buffer) {
+    return buffer != tensor && storage_of(buffer) == storage_of(tensor);
+  };
+  const std::vector<Expr> inputs(map.inputs.begin(), map.inputs.end());
+  const auto are_equal = [](const Expr& a, const Expr& b) { return equal(a, b); };
+  if (tensor->scope != Scope::Global || peer_family(tensor) || !is_row_major(tensor) ||
+      !equal(map.shape, tensor->shape) || !std::ranges::is_permutation(map.outputs, inputs, are_equal) ||
+      inputs.empty() || !equal(map.outputs.back(), inputs.back()) ||
+      std::ranges::any_of(buffers_of(kernel.body), is_other_name))
+    return false;
+  ir::BufferNode view = *tensor;
+  view.view_of = storage_of(tensor);
+  view.pointer = {};
+  Expr stride = ir::int_constant(kInt64, 1);
+  for (auto output = map.outputs.rbegin(); output != map.outputs.rend(); ++output) {
+    const auto axis = std::ranges::find(map.inputs, (*output)->var) - map.inputs.begin();
+    view.strides[axis] = as_int(stride) ? Expr(stride->int_value) : stride;
+    stride = cast(kInt64, view.shape[axis]) * stride;
+  }
+  const Buffer reordered = make_buffer(std::move(view));
+  kernel.body = replace_buffers(kernel.body, {{tensor, reordered}});
+  for (ir::BufferValue& safe : kernel.safe_values) {
+    if (safe.buffer == tensor) safe.buffer = reordered;
+  }
+  return true;
+}
+
 }  // namespace
 
 void apply_memory_layouts(CompilationUnit& unit, const Setup& /*setup*/) {
@@ -218,7 +252,8 @@ void apply_memory_layouts(CompilationUnit& unit, const Setup& /*setup*/) {
     last.insert_or_assign(storage_of(stmt.as<ir::AnnotateMemory>()->buffer), stmt);
   for (const auto& [storage, stmt] : last) {
     const auto& layout = *stmt.as<ir::AnnotateMemory>();
-    Relayout(layout.buffer, layout.function.map(), stmt.location()).run(unit, layout.is_hint);
+    if (!reorder_rows(unit.kernel, layout.buffer, layout.function.map()))
+      Relayout(layout.buffer, layout.function.map(), stmt.location()).run(unit, layout.is_hint);
   }
 }
 

@@ -21,8 +21,10 @@ Block without_last_releases(const Block& block, Channels acquired_later) {
   Block result;
   for (auto stmt = block.rbegin(); stmt != block.rend(); ++stmt) {
     const auto* release = stmt->as<ir::ChannelRelease>();
-    if (release != nullptr && !release->channel->carries_requests && !acquired_later.contains(release->channel.get()))
-      continue;
+    const auto is_awaited = [&](const ir::Channel& channel) {
+      return channel.carries_requests || channel.multicast || acquired_later.contains(&channel);
+    };
+    if (release != nullptr && !is_awaited(*release->channel)) continue;
     const auto inside = [&](const Block& nested) { return without_last_releases(nested, acquired_later); };
     result.push_back(analysis::is_loop(*stmt) || stmt->is_collective() ? *stmt : map_blocks(*stmt, inside));
     note_channels<ir::ChannelAcquire>(*stmt, acquired_later);

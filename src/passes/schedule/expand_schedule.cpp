@@ -103,11 +103,12 @@ class Expander {
   /// The steps from `first_stage` to `last_stage`. Those of stage 0 are left in terms of the loop's variable.
   Block round(const Expr& number, const arith::Facts& facts, int first_stage, int last_stage) const {
     Block block;
-    if (asynchronous_stage_ && first_stage <= 0 && last_stage >= 0) {
+    const bool frees_slots = asynchronous_stage_ && first_stage <= 0 && last_stage >= 0;
+    if (frees_slots) {
       std::vector<Buffer> filled;
       for (const auto& [buffer, depth] : schedule_.depths) filled.push_back(buffer);
       // One barrier both publishes the slots that have landed and frees those that were read last.
-      block.emplace_back(at_, ir::AsyncCopyWait{-*asynchronous_stage_ - 1, filled});
+      block.emplace_back(at_, ir::AsyncCopyWait{-*asynchronous_stage_ - 1, filled, schedule_.products_run_on});
       block.emplace_back(at_, ir::RangeBarrier{});
     }
     for (std::span<const Step> rest = schedule_.steps; !rest.empty();) {
@@ -119,7 +120,7 @@ class Expander {
       const std::span<const Step> run(rest.begin(), std::ranges::find_if_not(rest, is_alike));
       rest = rest.subspan(run.size());
       if (first.stage < first_stage || first.stage > last_stage) continue;
-      append(block, first.stage == 0 ? statements(run) : displaced(run, number, facts));
+      append(block, first.stage == 0 ? statements(run) : displaced(run, number, facts, frees_slots));
       // Groups are counted, so a round closes one even if it has nothing to load.
       if (first.is_asynchronous && std::ranges::none_of(rest, &Step::is_asynchronous))
         block.emplace_back(at_, ir::AsyncCopyCommit{});
@@ -128,9 +129,10 @@ class Expander {
   }
 
   /// A run of steps that works on another iteration than that of its round, which may not exist.
-  Block displaced(std::span<const Step> run, const Expr& number, const arith::Facts& facts) const {
+  Block displaced(std::span<const Step> run, const Expr& number, const arith::Facts& facts,
+                  bool into_free_slots) const {
     const int stage = run.front().stage;
-    Block work = statements(run);
+    Block work = statements(run, into_free_slots);
     if (run.front().is_harmless) return work;
     Block block;
     if (ir::mentions(work, [](const ir::Var&) { return true; })) {
@@ -148,7 +150,7 @@ class Expander {
     return block;
   }
 
-  Block statements(std::span<const Step> run) const {
+  Block statements(std::span<const Step> run, bool into_free_slots = false) const {
     Block block;
     for (const auto& [buffer, depth] : schedule_.depths) {
       const auto touches = [&, ring = buffer](const Step& step) { return graph_.effects(step.node).touches(ring); };
@@ -157,7 +159,7 @@ class Expander {
     }
     Block work;
     for (const Step& step : run) work.push_back(statement(step));
-    append(block, run.front().is_asynchronous ? Block{{at_, ir::AsyncCopies{work}}} : work);
+    append(block, run.front().is_asynchronous ? Block{{at_, ir::AsyncCopies{work, into_free_slots}}} : work);
     return block;
   }
 

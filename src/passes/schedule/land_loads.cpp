@@ -14,11 +14,14 @@ namespace {
 
 using layout::DistributedLoop;
 
-/// An innermost loop of tile operations, with nothing in it that its author times.
+/// An innermost loop of tile operations, unrolled ones aside, with nothing in it that its author times.
 bool is_innermost_tile_loop(const Stmt& stmt, const Site& site) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || (loop->kind != ir::LoopKind::Serial && loop->kind != ir::LoopKind::Pipelined)) return false;
-  const auto is_tile_loop = [](const Stmt& nested) { return analysis::is_loop(nested) && has_collective(nested); };
+  const auto is_tile_loop = [](const Stmt& nested) {
+    const bool is_unrolled = nested.is<ir::For>() && nested.as<ir::For>()->kind == ir::LoopKind::Unrolled;
+    return analysis::is_loop(nested) && !is_unrolled && has_collective(nested);
+  };
   const auto holds_one = [&](const Stmt& own) { return !own.is_collective() && ir::contains({own}, is_tile_loop); };
   if (!has_collective(stmt) || std::ranges::any_of(loop->body, holds_one)) return false;
   const ir::Effects effects = effects_of(stmt);

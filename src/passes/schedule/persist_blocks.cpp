@@ -5,7 +5,7 @@
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
-#include "passes/passes.h"
+#include "passes/schedule/shares.h"
 #include "support/math.h"
 
 namespace tileweave::passes {
@@ -42,82 +42,13 @@ std::optional<int> axis_to_pair(const CompilationUnit& unit, const ir::Roles& ro
     return std::nullopt;
   for (int axis = 0; axis < 3; ++axis) {
     const int64_t extent = as_int(unit.kernel.grid[axis]).value_or(1);
-    // Clusters exist only among blocks that persist, so to them a line of any length is worth it.
+    // Only blocks that persist share their gemms, so to them a line of any length is worth it.
     if (extent % (axis == roles.paired_axis ? 4 : 2) == 0 &&
-        (extent <= tuning.longest_paired_line || roles.paired_axis) &&
+        (extent <= tuning.longest_paired_line || roles.pairs_gemms()) &&
         tiles_are_alike(unit, roles.users, unit.kernel.block_index[axis]))
       return axis;
   }
   return std::nullopt;
-}
-
-/// Analyses do not look through unsigned values, so to them each index stays a name with a range.
-void define(const ir::Var& var, const Expr& value, const Location& at, Block& lets) {
-  const ir::Var held = ir::make_var(var->name + "_of_tile", kUInt32);
-  lets.emplace_back(at, ir::Let{held, cast(kUInt32, value)});
-  lets.emplace_back(at, ir::Let{var, cast(kInt32, held)});
-}
-
-/// Defines the kernel's block indices for one tile of pair number `pair`.
-Block enter_pair(const ir::Kernel& kernel, int paired, const Expr& pair, const Expr& is_second) {
-  Block lets;
-  const Expr length = cast(kUInt32, kernel.grid[paired]);
-  const Expr step = cast(kUInt32, pair) % (length / 2);
-  define(kernel.block_index[paired], select(is_second, step, length - 1 - step), kernel.at, lets);
-  Expr rest = cast(kUInt32, pair) / (length / 2);
-  for (int axis = 0; axis < 3; ++axis) {
-    if (axis == paired) continue;
-    define(kernel.block_index[axis], rest % cast(kUInt32, kernel.grid[axis]), kernel.at, lets);
-    rest = rest / cast(kUInt32, kernel.grid[axis]);
-  }
-  return lets;
-}
-
-/// Defines the kernel's block indices for tile number `tile`.
-Block enter_tile(const CompilationUnit& unit, const Expr& tile) {
-  const ir::Kernel& kernel = unit.kernel;
-  Block lets;
-  Expr rest = cast(kUInt32, tile);
-  for (int axis = 0; axis < 3; ++axis) {
-    const Expr extent = cast(kUInt32, kernel.grid[axis]);
-    define(unit.hardware_block[axis], rest % extent, kernel.at, lets);
-    rest = rest / extent;
-  }
-  for (const Stmt& stmt : unit.prologue) {
-    const ir::Let& let = *stmt.as<ir::Let>();
-    if (let.var->type == kInt32) {
-      define(let.var, let.value, kernel.at, lets);
-    } else {
-      lets.push_back(stmt);
-    }
-  }
-  return lets;
-}
-
-/// The grid of clusters, each of which is two neighbours along `axis`, in the order that suits it.
-CompilationUnit as_clusters(CompilationUnit unit, int axis, const Setup& setup) {
-  ir::Kernel& kernel = unit.kernel;
-  const ir::Var cluster = ir::make_var("cluster_index");
-  kernel.body = substitute(kernel.body, {{kernel.block_index[axis], Expr(cluster) * 2}});
-  kernel.block_index[axis] = cluster;
-  kernel.grid[axis] = kernel.grid[axis] / 2;
-  unit.prologue.clear();
-  order_blocks(unit, setup);
-  return unit;
-}
-
-/// Defines the kernel's block indices for one tile of a share. With a `paired` axis, a share has two.
-Block enter_share(const CompilationUnit& unit, std::optional<int> paired, const Expr& share, const Expr& round) {
-  return paired ? enter_pair(unit.kernel, *paired, share, equals(round % 2, 1)) : enter_tile(unit, share);
-}
-
-/// The same, so that shares 0 and 1, 2 and 3 and so on make up a cluster along `axis`.
-Block enter_cluster(const CompilationUnit& unit, int axis, std::optional<int> paired, const Expr& share,
-                    const Expr& round, const Setup& setup) {
-  const CompilationUnit clusters = as_clusters(unit, axis, setup);
-  Block lets = enter_share(clusters, paired, share / 2, round);
-  define(unit.kernel.block_index[axis], Expr(clusters.kernel.block_index[axis]) * 2 + share % 2, unit.kernel.at, lets);
-  return lets;
 }
 
 }  // namespace
@@ -129,9 +60,10 @@ void persist_blocks(CompilationUnit& unit, const Setup& setup) {
   if (!unit.uncleared.empty()) return;  // Each tile would add to the one before.
   ir::Roles roles = *split->as<ir::Roles>();
   const target::Tuning& tuning = setup.target.tuning;
-  // Clusters need to persist even if each gets just one tile, which is fair whatever the tiles cost.
+  // Blocks that share their gemms need to persist even if each gets just one tile, which is fair whatever the tiles
+  // cost.
   const bool is_one_wave = analysis::block_count(kernel).value_or(INT64_MAX) <= tuning.multiprocessors;
-  const bool is_fair = tiles_are_alike(unit, roles.users) || (roles.paired_axis && is_one_wave);
+  const bool is_fair = tiles_are_alike(unit, roles.users) || (roles.pairs_gemms() && is_one_wave);
   const std::optional<int> paired = is_fair ? std::nullopt : axis_to_pair(unit, roles, tuning);
   if (effects_of(kernel.body).jumps || !(is_fair || paired)) return;
 

@@ -37,7 +37,9 @@ bool is_legal(const Schedule& schedule, const DependenceGraph& graph, const std:
     }
     // The target overtakes the source if they are fewer iterations apart than this.
     const int source_stage = source.is_asynchronous ? 0 : source.stage;
-    const int safe_distance = source_stage - target.stage + (from > to && !source.is_asynchronous ? 1 : 0);
+    // An asynchronous load is ordered only by the barrier at the start of its round.
+    const bool target_is_first = (from > to || target.is_asynchronous) && !source.is_asynchronous;
+    const int safe_distance = source_stage - target.stage + (target_is_first ? 1 : 0);
     for (int distance = source.node < target.node ? 0 : 1; distance < safe_distance; ++distance) {
       if (graph.orders(source.node, target.node, distance, schedule.depths)) return false;
     }

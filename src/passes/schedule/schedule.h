@@ -31,6 +31,8 @@ struct Schedule {
   DependenceGraph::Depths depths;  // Of the buffers that become rings.
   /// The first round gets code of its own, so that the steady state runs stage 1 without a branch.
   bool peels_first_round = false;
+  /// Asynchronous loads run one stage less far ahead than their rings allow, so a product may outlast its round.
+  bool products_run_on = false;
 
   /// Every statement at stage 0, in source order.
   static Schedule sequential(const DependenceGraph& graph);

@@ -205,12 +205,33 @@ class LoopScheduler {
   }
 
   void overlap_products() {
-    if (!products_.empty() && defer_releases()) return;
+    if (!products_.empty() && defer_releases()) return let_products_run_on();
     if (!setup_.strategy.overlap_products || loop_.kind != ir::LoopKind::Pipelined ||
         site_.facts.proves(loop_.extent <= 2)) {
       return;
     }
     products_.empty() ? defer_requested_result() : defer_last_product();
+  }
+
+  /// The schedule with its asynchronous loads one stage less far ahead, if they then still lead by `least_lead`.
+  std::optional<Schedule> with_spare_slot(int least_lead) const {
+    Schedule proposal = schedule_;
+    for (Step& step : proposal.steps) {
+      if (step.is_asynchronous && -++step.stage < least_lead) return std::nullopt;
+    }
+    return proposal.depths.empty() ? std::nullopt : std::optional(std::move(proposal));
+  }
+
+  /// What a late release is to a channel, a spare slot is to a ring that the threads fill themselves.
+  void let_products_run_on() {
+    const auto is_in_registers = [](const Access& access) {
+      return !access.writes() || access.region.buffer->scope == Scope::Fragment;
+    };
+    if (!std::ranges::all_of(graph_.effects(products_.back()).accesses, is_in_registers)) return;
+    if (std::optional<Schedule> proposal = with_spare_slot(2)) {
+      schedule_ = std::move(*proposal);
+      schedule_.products_run_on = true;
+    }
   }
 
   /// If nothing in an iteration needs its products, they need not end before the next one's have started. Their slots
@@ -227,7 +248,8 @@ class LoopScheduler {
           return false;
         proposal.move({.node = node, .stage = 1}, proposal.steps.size());
         releases.push_back(node);
-      } else if (!stmt.is<ir::ChannelAcquire>() && waits_for_a_product(node)) {
+      } else if (!stmt.is<ir::ChannelAcquire>() && !schedule_.steps[schedule_.position_of(node)].is_asynchronous &&
+                 waits_for_a_product(node)) {
         return false;
       }
     }
@@ -256,7 +278,11 @@ class LoopScheduler {
     while (begin < graph_.size() && graph_.statement(begin).is<ir::ChannelRelease>()) ++begin;
     Node end = products_.back();
     while (end > begin && graph_.statement(end - 1).is<ir::ChannelAcquire>()) --end;
-    if (end > begin && try_defer(begin, end, products_.back()))
+    if (end <= begin) return;
+    // The late product holds its slot for one more round.
+    const std::optional<Schedule> roomier = with_spare_slot(1);
+    if (try_defer(schedule_, begin, end, products_.back()) ||
+        (roomier && try_defer(*roomier, begin, end, products_.back())))
       remark(products_.back(), "runs one iteration late, under that iteration's scalar work");
   }
 
@@ -273,13 +299,13 @@ class LoopScheduler {
         result = node;
       }
     }
-    if (result && try_defer(0, *result, *result))
+    if (result && try_defer(schedule_, 0, *result, *result))
       remark(*result, "its sums are taken one iteration late, so that it runs under that iteration's scalar work");
   }
 
   /// Runs the nodes from `first` to `last` one iteration late, with those that depend on them. In each round: what
   /// comes before `begin`, the deferred steps, what can run under them, and what waits for them.
-  bool try_defer(Node begin, Node first, Node last) {
+  bool try_defer(const Schedule& start, Node begin, Node first, Node last) {
     std::vector<Step> issued;
     std::vector<Step> deferred;
     std::vector<Step> covered;
@@ -290,7 +316,7 @@ class LoopScheduler {
       });
     };
     std::vector<Step> rest;
-    for (Step step : schedule_.steps) {
+    for (Step step : start.steps) {
       const bool is_seed = step.node >= first && step.node <= last;
       if (step.stage != 0 || step.node < begin) {
         (rest.empty() ? issued : rest).push_back(step);
@@ -305,7 +331,7 @@ class LoopScheduler {
 
     const auto wait = std::ranges::find_if(deferred, [&](const Step& step) { return awaits_result(step.node); });
     deferred.insert(wait, covered.begin(), covered.end());
-    Schedule proposal{issued, schedule_.depths, true};
+    Schedule proposal{issued, start.depths, true};
     for (const std::vector<Step>& part : {deferred, waiting})
       proposal.steps.insert(proposal.steps.end(), part.begin(), part.end());
     std::vector<Node> all(graph_.size());

@@ -13,10 +13,22 @@ namespace {
 
 int64_t bytes_of(const Buffer& buffer) { return buffer->dtype.bytes(product(constants_of(buffer->shape))); }
 
-const ir::For* as_pipelined_gemm_loop(const Stmt& stmt) {
+bool is_pipelined_gemm_loop(const Stmt& stmt) {
   const auto* loop = stmt.as<ir::For>();
-  const auto is_gemm = [](const Stmt& nested) { return nested.is<ir::Gemm>(); };
-  return loop != nullptr && loop->stages > 0 && std::ranges::any_of(loop->body, is_gemm) ? loop : nullptr;
+  return loop != nullptr && loop->stages > 0 && std::ranges::any_of(loop->body, &Stmt::is<ir::Gemm>);
+}
+
+/// Only a copy that leaves its elements as they are can be asynchronous.
+bool converts_into_shared(const Stmt& stmt) {
+  const auto* copy = stmt.as<ir::Copy>();
+  return copy != nullptr && copy->src.buffer->scope == Scope::Global && copy->dst.buffer->scope == Scope::Shared &&
+         copy->src.buffer->dtype != copy->dst.buffer->dtype;
+}
+
+bool may_gain(const Stmt& stmt) {
+  const auto* loop = stmt.as<ir::For>();
+  return is_pipelined_gemm_loop(stmt) ||
+         (loop != nullptr && loop->stages > 1 && std::ranges::any_of(loop->body, converts_into_shared));
 }
 
 class LoadStager {
@@ -24,10 +36,13 @@ class LoadStager {
   LoadStager(CompilationUnit& unit, const Setup& setup)
       : unit_(unit), effects_(analysis::summary_of(unit.kernel.body)), setup_(setup) {}
 
-  Block stage_in(ir::For loop, const Location& at, Site site) {
+  Block stage_in(const Stmt& whole, Site site) {
+    ir::For loop = *whole.as<ir::For>();
+    const Location& at = whole.location();
+    const bool stages_all = is_pipelined_gemm_loop(whole) && site.threads == unit_.threads();
     Block body;
     for (const Stmt& stmt : loop.body) {
-      body.push_back(staged(stmt, site, body));
+      body.push_back(stages_all || converts_into_shared(stmt) ? staged(stmt, site, body) : stmt);
       site.step_over(stmt);
     }
     loop.body = std::move(body);
@@ -38,7 +53,8 @@ class LoadStager {
   /// `stmt`, reading from shared memory what the copies that are added to `before` bring there.
   Stmt staged(const Stmt& stmt, const Site& site, Block& before) {
     const Location& at = stmt.location();
-    if (const auto* copy = stmt.as<ir::Copy>(); copy != nullptr && copy->dst.buffer->scope == Scope::Fragment) {
+    if (const auto* copy = stmt.as<ir::Copy>();
+        copy != nullptr && (copy->dst.buffer->scope == Scope::Fragment || converts_into_shared(stmt))) {
       const Buffer tile = stage(copy->src, at, before);
       return tile ? Stmt(at, ir::Copy{Region::whole(tile), copy->dst}) : stmt;
     }
@@ -102,15 +118,14 @@ void stage_loads(CompilationUnit& unit, const Setup& setup) {
   const Block& body = unit.kernel.body;
   // A staged tile is read whole, also where its author's conditions would have kept a load in bounds.
   if (!unit.switches.guard_global_accesses || !unit.switches.insert_barriers || effects_of(body).synchronizes ||
-      !contains(body, as_pipelined_gemm_loop)) {
+      !contains(body, may_gain)) {
     return;
   }
   LoadStager stager(unit, setup);
   unit.kernel.body =
       rewrite(body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) -> std::optional<Block> {
-        const ir::For* loop = as_pipelined_gemm_loop(stmt);
-        if (loop == nullptr || site.threads != unit.threads()) return std::nullopt;
-        return stager.stage_in(*loop, stmt.location(), site.inside(stmt));
+        if (!may_gain(stmt)) return std::nullopt;
+        return stager.stage_in(stmt, site.inside(stmt));
       });
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, random, run
 from tileweave.compat._tensor_cores._emitter import TensorCoreIntrinEmitter
@@ -20,8 +21,8 @@ TILING = {"block_row_warps": 2, "block_col_warps": 2, "warp_row_tiles": 32, "war
 M, N, K = 64, 32, 64
 
 
-def multiply(body, *operands, threads=128):
-    """The M x N result of `body(C, *tiles)`, where the tiles are the operands in shared memory."""
+def product(body, operands, threads=128):
+    """A function that runs `body(C, *tiles)`, where the tiles are the operands in shared memory, and C is M x N."""
     a, b, e = (*operands, torch.zeros(1))[:3]
 
     @T.prim_func
@@ -38,7 +39,12 @@ def multiply(body, *operands, threads=128):
                 T.copy(tensor, tiles[-1])
             T.macro(body)(C, *tiles)
 
-    return run(main, a.contiguous(), b.contiguous(), e, floats(M, N))
+    return main
+
+
+def multiply(body, *operands, threads=128):
+    a, b, e = (*operands, torch.zeros(1))[:3]
+    return run(product(body, operands, threads), a.contiguous(), b.contiguous(), e, floats(M, N))
 
 
 def registers_for(emitter):
@@ -79,6 +85,14 @@ def test_local_arrays(dtype, accumulator, transpose_a, transpose_b):
     emitter = TensorCoreIntrinEmitter(dtype, dtype, accumulator, transpose_a, transpose_b, chunk=K, **TILING)
     body = step_by_step(emitter, swizzled=dtype is torch.float16)
     assert_equal(multiply(body, a.T if transpose_a else a, b.T if transpose_b else b), a.float() @ b.float())
+
+
+@pytest.mark.parametrize("swizzled", [False, True])
+def test_matrix_loads_meet_no_bank_conflicts(swizzled):
+    emitter = TensorCoreIntrinEmitter("float16", "float16", "float32", False, True, chunk=K, **TILING)
+    function = product(step_by_step(emitter, swizzled), [random(M, K).half(), random(N, K).half()])
+    report = str(tileweave.compile(function).explain())
+    assert "= ldmatrix" in report and "conflict in the ldmatrix" not in report
 
 
 @pytest.mark.parametrize("is_m_first", [False, True])

@@ -40,7 +40,7 @@ SMALL = (64, 64, 32)
 
 def test_a_tuned_gemm_has_its_instructions_roles_and_stages_and_nothing_to_improve():
     report = explain(matmul(tile=SMALL), target="sim")
-    assert "TMA load: 1 box of 64 x 32" in said(report, "T.copy(A[")
+    assert "TMA load: 1 box of 32 x 32, for both blocks of a pair" in said(report, "T.copy(A[")
     assert "a ring of 4 slots" in said(report, "T.copy(B[")
     assert "wgmma m64n64k16, f16 to f32: 2 for one warpgroup" in said(report, "T.gemm")
     assert re.search("TMA store.*\nstmatrix", said(report, "T.copy(acc"))

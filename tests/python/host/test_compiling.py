@@ -76,7 +76,7 @@ def test_pass_configs_and_flags_reach_the_compiler(compiles):
     configs = {Key.TL_ENABLE_FAST_MATH: True, "tl.disable_wgmma": 1, Key.TL_PTXAS_REGISTER_USAGE_LEVEL: 6}
     tileweave.compile(add(), pass_configs=configs, compile_flags="-O3 '-DNAME=a b'")
     (options,) = compiles
-    assert (options.fast_math, options.switches.wgmma, options.switches.tma) == (True, False, True)
+    assert (options.switches.fast_math, options.switches.wgmma, options.switches.tma) == (True, False, True)
     assert options.flags == ["--ptxas-options=--register-usage-level=6", "-O3", "-DNAME=a b"]
 
 

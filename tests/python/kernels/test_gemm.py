@@ -68,6 +68,15 @@ def test_four_bit_integers_are_multiplied_on_tensor_cores(target, device, path):
     assert uses(kernel, "wgmma" if path == "tuned" else "mma.sync")
 
 
+@pytest.mark.parametrize("groups", [2, 4])
+def test_a_tile_of_int4_weights_may_hold_several_groups(target, device, examples, groups):
+    example = examples("gemm_int4")
+    a, w = small_integers((5, 640), "float16", device), torch.randint(256, (70, 320), device=device).byte()
+    scales = small_integers((70, 5), "float16", device)
+    kernel = example.matmul_int4(5, 70, 640, block_M=16, block_N=64, threads=128, groups=groups)
+    assert_same(kernel(a, w, scales), (a.float() @ example.dequantize(w, scales).float().T).half())
+
+
 @pytest.mark.parametrize(
     ("tile", "threads"), [((16, 8, 16), 32), ((16, 64, 32), 128), ((16, 16, 16), 256), ((48, 40, 48), 96)]
 )

@@ -5,10 +5,10 @@ import torch
 
 import tileweave
 import tileweave.language as T
-from gemm_cases import whole_numbers
+from gemm_cases import Gemm, assert_same, compile_on, remarks, whole_numbers
 
 
-def chained_products(iterations):
+def chained_products(iterations, stages=2):
     """Out = sum over k of (Q @ K[k]^T) @ V[k]. The output leaves through Q's tile, and a sum follows the last gemm."""
 
     @T.prim_func
@@ -28,7 +28,7 @@ def chained_products(iterations):
             T.copy(Q, Q_tile)
             T.clear(acc)
             T.clear(sums)
-            for k in T.Pipelined(iterations, num_stages=2):
+            for k in T.Pipelined(iterations, num_stages=stages):
                 T.copy(K[k, :, :], K_tile)
                 T.gemm(Q_tile, K_tile, scores, transpose_B=True, clear_accum=True)
                 T.copy(scores, weights)
@@ -52,6 +52,69 @@ def test_a_last_gemm_runs_under_the_next_iteration_and_a_tile_is_reused(target, 
     assert torch.equal(sums, scores.sum((0, 2)))
     on_hopper = tileweave.lower(chained_products(iterations), "cuda -arch=sm_90")
     assert ("wgmma_wait<1>" in on_hopper.kernel_source) == (iterations > 2)
+
+
+@pytest.mark.parametrize("iterations", [3, 8])
+def test_a_last_gemm_runs_late_without_a_producer_too(target, device, iterations):
+    kernel = compile_on("unspecialized", target, chained_products(iterations, stages=3), out_idx=[3, 4])
+    q, (k, v) = whole_numbers(64, 32, device=device), whole_numbers(2, 8, 32, 32, device=device)
+    scores = q.float() @ k[:iterations].float().mT
+    assert_same(kernel(q, k, v)[0], (scores @ v[:iterations].float()).sum(0).half())
+    assert "runs one iteration late" in remarks(kernel)
+
+
+@pytest.mark.parametrize("k", [32, 96, 320])
+def test_products_run_back_to_back_without_a_producer(target, device, k):
+    kernel = Gemm(size=(64, 64, k), stages=4).check(target, device, "unspecialized")
+    assert k < 320 or "wgmma_wait<1>" in kernel.get_kernel_source()
+
+
+@pytest.mark.parametrize(
+    ("size", "tile", "is_paired"),
+    [
+        ((1536, 1536, 96), (64, 64, 32), True),
+        ((1500, 1464, 72), (64, 64, 32), True),
+        ((1472, 1472, 96), (64, 64, 32), False),  # An odd number of blocks each way.
+        ((256, 256, 96), (64, 64, 32), False),  # L2 keeps up with so few.
+    ],
+)
+def test_neighbours_load_their_common_tile_once(target, device, size, tile, is_paired):
+    kernel = Gemm(size=size, tile=tile).check(target, device)
+    assert ("multicast::cluster" in kernel.get_kernel_source()) == is_paired
+
+
+def decaying_sums(watches_total):
+    @T.prim_func
+    def decay(X: T.Tensor((64, 256)), Decay: T.Tensor((4, 64)), Totals: T.Tensor((5, 64))):
+        with T.Kernel(1):
+            x = T.alloc_fragment((64, 64), "float32")
+            factor, row_sum, total = (T.alloc_fragment((64,), "float32") for _ in range(3))
+            T.fill(total, 3)
+            for k in T.serial(4):
+                T.copy(X[0, k * 64], x)
+                T.copy(Decay[k, :], factor)
+                T.reduce_sum(x, row_sum, dim=1)
+                for i in T.Parallel(64):
+                    total[i] = total[i] * factor[i] + row_sum[i]
+                if watches_total:
+                    T.copy(total, Totals[k, :])
+            T.copy(total, Totals[4, :])
+
+    return decay
+
+
+@pytest.mark.parametrize(("fast_math", "watches_total"), [(True, False), (True, True), (False, False)])
+def test_threads_add_up_a_running_sum_once_if_nothing_sees_it_sooner(target, device, fast_math, watches_total):
+    configs = {"tl.enable_fast_math": fast_math}
+    kernel = tileweave.compile(decaying_sums(watches_total), target=target, pass_configs=configs)
+    x, decay = whole_numbers(64, 256, device=device).float(), whole_numbers(4, 64, device=device).float()
+    totals, expected = torch.zeros(5, 64, device=device), 3
+    kernel(x, decay, totals)
+    for k in range(4):
+        expected = expected * decay[k] + x[:, k * 64 : (k + 1) * 64].sum(1)
+        assert torch.equal(totals[k], expected * watches_total)
+    assert torch.equal(totals[4], expected)
+    assert ("keeps its own share" in remarks(kernel)) == (fast_math and not watches_total)
 
 
 def test_accumulators_are_added_to_memory_by_tma_from_within_a_loop(target, device):

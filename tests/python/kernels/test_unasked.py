@@ -1,5 +1,6 @@
 """What the compiler does for source that does not ask for it: stages, prefetches, blocks and TMA stores."""
 
+import itertools
 import re
 
 import pytest
@@ -8,7 +9,7 @@ from torch.testing import assert_close
 
 import tileweave
 import tileweave.language as T
-from gemm_cases import global_accesses, whole_numbers
+from gemm_cases import global_accesses, remarks, whole_numbers
 
 
 def product(M, N, K, loop, tile=64, guarded=False):
@@ -86,6 +87,67 @@ def test_a_crowded_grid_keeps_its_one_stage_if_a_second_would_cost_a_block(block
             T.copy(sums, Y[block, :, :])
 
     assert ("slots=2" in scheduled(kernel)) == is_prefetched
+
+
+@pytest.mark.parametrize(("source", "tile"), [("bfloat16", "float32"), ("float32", "float16")])
+def test_a_tile_that_is_converted_on_its_way_is_loaded_asynchronously(target, device, source, tile):
+    @T.prim_func
+    def kernel(X: T.Tensor((30, 600), source), Y: T.Tensor((32, 128), "float32")):
+        with T.Kernel(1):
+            x, total = T.alloc_shared((32, 128), tile), T.alloc_fragment((32, 128), "float32")
+            T.clear(total)
+            for k in T.Pipelined(5, num_stages=2):
+                T.copy(X[0, k * 128], x)
+                for i, j in T.Parallel(32, 128):
+                    total[i, j] += x[31 - i, j]
+            T.copy(total, Y)
+
+    compiled = tileweave.compile(kernel, out_idx=-1, target=target)
+    x = whole_numbers(30, 600, device=device).to(getattr(torch, source))
+    assert_close(compiled(x), torch.nn.functional.pad(x.float(), (0, 40, 0, 2)).view(32, 5, 128).sum(1).flip(0))
+    assert "tma_load" in compiled.get_kernel_source()
+
+
+@pytest.mark.parametrize("is_permuted", [False, True])
+@pytest.mark.parametrize("shift", [0, 20, -3])
+def test_a_shared_tile_is_added_by_tma(target, device, shift, is_permuted):
+    @T.prim_func
+    def kernel(X: T.Tensor((32, 64), "float32"), Y: T.Tensor((80, 2, 64), "float32"), shift: T.int32):
+        with T.Kernel(2, 3) as (head, _):
+            x, tile = T.alloc_fragment((32, 64), "float32"), T.alloc_shared((32, 64), "float32")
+            if is_permuted:
+                T.annotate_layout({Y: T.Layout(Y.shape, lambda row, head, column: [head, row, column])})
+            T.copy(X, x)
+            for k in T.serial(3):
+                for i, j in T.Parallel(32, 64):
+                    tile[31 - i, j] = x[i, j] * (k + head)
+                T.atomic_add(Y[shift + k * 24 : shift + k * 24 + 32, head, :], tile)
+
+    compiled = tileweave.compile(kernel, target=target)
+    x, y = whole_numbers(32, 64, device=device).float(), torch.ones(80, 2, 64, device=device)
+    expected = torch.ones(3 + 100, 2, 64, device=device)
+    for k, head in itertools.product(range(3), range(2)):
+        expected[3 + shift + k * 24 :][:32, head] += 3 * x.flip(0) * (k + head)
+    compiled(x, y, shift)
+    assert_close(y.view(2, 80, 64).transpose(0, 1) if is_permuted else y, expected[3:83])
+    assert "cp.reduce.async.bulk.tensor" in compiled.get_kernel_source()
+
+
+def test_a_vectorized_loop_inside_a_parallel_one_uses_vectors(target, device):
+    @T.prim_func
+    def kernel(X: T.Tensor((128, 64), "uint8"), Y: T.Tensor((128, 64), "uint8")):
+        with T.Kernel(1):
+            run = T.alloc_local((16,), "uint8")
+            for i, part in T.Parallel(128, 4):
+                for j in T.vectorized(16):
+                    run[j] = X[i, part * 16 + j]
+                for j in T.vectorized(16):
+                    Y[i, part * 16 + j] = run[15 - j]
+
+    compiled = tileweave.compile(kernel, out_idx=-1, target=target)
+    x = torch.randint(256, (128, 64), device=device).byte()
+    assert_close(compiled(x), x.view(128, 4, 16).flip(2).view(128, 64))
+    assert "16 bytes a lane" in remarks(compiled) and "1 byte a lane" not in remarks(compiled)
 
 
 @pytest.mark.parametrize(("shift", "end"), [(0, 192), (0, 128), (0, 127), (-3, 150), (40, 192), (0, 0)])

@@ -57,7 +57,7 @@ def test_thread_bindings_as_loops_and_as_names():
     assert_equal(run(main, ints(2, 32)), [[ty * 100 + tx if tx < 20 else -7 for tx in range(32)] for ty in range(2)])
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.int8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int64, torch.int32, torch.int8])
 def test_shuffles_and_warp_reductions(dtype):
     @T.prim_func
     def main(x: T.Tensor((64,), dtype), y: T.Tensor((6, 64), dtype)):
