@@ -15,6 +15,7 @@
 #include "nvidia/lower/remote.h"
 #include "nvidia/lower/shared_checks.h"
 #include "nvidia/lower/shmem_calls.h"
+#include "nvidia/lower/short_loops.h"
 #include "nvidia/lower/simulator_checks.h"
 #include "nvidia/lower/unrolling.h"
 #include "nvidia/lower/unwritten_registers.h"
@@ -38,10 +39,7 @@ constexpr const char* kElect = R"(TW_INLINE bool elect_lane() {
 })";
 
 /// Whether a statement of one thread may be more than thread IR.
-bool needs_lowering(const Stmt& stmt) {
-  if (const auto* loop = stmt.as<ir::For>()) return loop->kind == ir::LoopKind::Vectorized;
-  return !stmt.is<ir::Let>() && !stmt.is<ir::Store>() && !stmt.is<ir::If>();
-}
+bool needs_lowering(const Stmt& stmt) { return !stmt.is<ir::Let>() && !stmt.is<ir::Store>() && !stmt.is<ir::If>(); }
 
 class KernelLowering {
  public:
@@ -194,8 +192,9 @@ class KernelLowering {
     // Copies of a pipelined body cost compile time and gain nothing.
     if (loop.kind == ir::LoopKind::Pipelined && has_collectives) loop.unroll_factor = 1;
     const int64_t iterations = as_int(loop.extent).value_or(1);
-    if (loop.kind != ir::LoopKind::Vectorized || has_collectives || iterations <= 0 || iterations % 2 != 0 ||
-        !unit_.switches.vectorize || std::ranges::any_of(loop.body, analysis::escapes)) {
+    if (has_collectives || iterations <= 0 || iterations % 2 != 0 || !unit_.switches.vectorize ||
+        std::ranges::any_of(loop.body, analysis::escapes) ||
+        (loop.kind != ir::LoopKind::Vectorized && !gains_from_vectors(loop, site, context_))) {
       return {{at, loop}};
     }
     const int64_t lanes = lanes_within(iterations);

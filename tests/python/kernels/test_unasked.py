@@ -133,21 +133,47 @@ def test_a_shared_tile_is_added_by_tma(target, device, shift, is_permuted):
     assert "cp.reduce.async.bulk.tensor" in compiled.get_kernel_source()
 
 
-def test_a_vectorized_loop_inside_a_parallel_one_uses_vectors(target, device):
+@pytest.mark.parametrize("loop", [T.vectorized, T.serial, T.unroll])
+def test_a_short_loop_inside_a_parallel_one_uses_vectors(target, device, loop):
     @T.prim_func
     def kernel(X: T.Tensor((128, 64), "uint8"), Y: T.Tensor((128, 64), "uint8")):
         with T.Kernel(1):
             run = T.alloc_local((16,), "uint8")
             for i, part in T.Parallel(128, 4):
-                for j in T.vectorized(16):
+                for j in loop(16):
                     run[j] = X[i, part * 16 + j]
-                for j in T.vectorized(16):
+                for j in loop(16):
                     Y[i, part * 16 + j] = run[15 - j]
 
     compiled = tileweave.compile(kernel, out_idx=-1, target=target)
     x = torch.randint(256, (128, 64), device=device).byte()
     assert_close(compiled(x), x.view(128, 4, 16).flip(2).view(128, 64))
     assert "16 bytes a lane" in remarks(compiled) and "1 byte a lane" not in remarks(compiled)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_short_loop_keeps_the_order_of_iterations_that_depend_on_each_other(target, device, dtype):
+    @T.prim_func
+    def kernel(X: T.Tensor((3, 16), dtype), Y: T.Tensor((3, 16), dtype)):
+        with T.Kernel(1, threads=1):
+            sums = T.alloc_local((9,), dtype)
+            sums[0] = 0
+            for j in T.serial(8):
+                sums[j + 1] = T.cast(sums[j], "float32") + X[0, j]
+            for j in T.serial(8):
+                Y[0, j] = sums[j + 1]
+            for j in T.serial(8):
+                Y[1, j + 1] = Y[1, j] + X[1, j]
+            for j in T.serial(8):
+                Y[2, j] = X[2, j]
+                Y[2, j + 2] = -X[2, j]
+
+    x = whole_numbers(3, 16, device=device).to(getattr(torch, dtype))
+    y, expected = torch.zeros_like(x), torch.zeros_like(x)
+    tileweave.compile(kernel, target=target)(x, y)
+    expected[0, :8], expected[1, 1:9] = x[:2, :8].cumsum(1)
+    expected[2, :8], expected[2, 8:10] = x[2, :8], -x[2, 6:8]
+    assert_close(y, expected)
 
 
 @pytest.mark.parametrize(("shift", "end"), [(0, 192), (0, 128), (0, 127), (-3, 150), (40, 192), (0, 0)])
