@@ -27,6 +27,7 @@ from ._program import Program
 _MOST_WORDS = 1 << 30
 _FLUSH_BYTES = 256 << 20
 _TIMING_SECONDS, _FEWEST_PAIRS, _MOST_PAIRS = 0.3, 5, 60
+_REST_PER_RUN, _LONGEST_REST = 3, 0.02
 _CLOCK_PROBES = 20
 
 _Call = Callable[..., Any]
@@ -129,7 +130,9 @@ class Recording:
                 call(*copies.arguments, *more)
                 end.record()
                 end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3
+            elapsed = float(start.elapsed_time(end)) / 1e3
+            time.sleep(min(_REST_PER_RUN * elapsed, _LONGEST_REST))  # A GPU throttles under sustained load.
+            return elapsed
 
         with torch.cuda.device(buffer.device):
             seconds(plain)

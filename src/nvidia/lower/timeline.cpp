@@ -75,13 +75,6 @@ static_assert(kTrackHeaderWords == 5);
 
 bool waits(const Stmt& stmt) { return !awaited_by(stmt).empty(); }
 
-/// A loop of one thread's own is a single span, since a record in each iteration would swamp its work.
-bool has_spans_inside(const Stmt& stmt) {
-  if (stmt.is<ir::If>() || stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>() || stmt.is<ir::AsyncCopies>())
-    return true;
-  return (stmt.is<ir::For>() || stmt.is<ir::While>()) && (has_collective(stmt) || contains(Block{stmt}, waits));
-}
-
 int64_t operations_in(const Expr& expr) {
   if (expr->op == ir::Op::Load || expr->args.empty()) return 0;
   int64_t count = expr->op == ir::Op::Math ? kMathOperations : 1;
@@ -89,8 +82,24 @@ int64_t operations_in(const Expr& expr) {
   return count;
 }
 
-/// About how many operations each thread runs for `stmt`; 0 unless it is a loop that only computes on registers.
+int64_t register_operations(const Stmt& stmt);
+
+/// Half of those of both arms, if they are all arithmetic of the branch's own line, as a skipped mask is. Otherwise 0.
+int64_t operations_of_branch(const ir::If& branch, const Location& at) {
+  int64_t total = 0;
+  for (const Block* arm : {&branch.then, &branch.otherwise}) {
+    for (const Stmt& stmt : *arm) {
+      const int64_t own = stmt.location() == at ? register_operations(stmt) : 0;
+      if (own == 0) return 0;
+      total += own;
+    }
+  }
+  return total / 2;
+}
+
+/// About how many operations each thread runs for `stmt`; 0 unless it only computes on tiles in registers.
 int64_t register_operations(const Stmt& stmt) {
+  if (const auto* branch = stmt.as<ir::If>()) return operations_of_branch(*branch, stmt.location());
   const auto* loop = stmt.as<layout::DistributedLoop>();
   const auto is_in_registers = [](const ir::Access& access) {
     return access.region.buffer->scope == Scope::Fragment || access.region.buffer->scope == Scope::Local;
@@ -102,6 +111,13 @@ int64_t register_operations(const Stmt& stmt) {
     if (const auto* let = inner.as<ir::Let>()) count += operations_in(let->value);
   });
   return std::max<int64_t>(count, 1) * loop->layout.registers();
+}
+
+/// A loop of one thread's own is a single span, since a record in each iteration would swamp its work.
+bool has_spans_inside(const Stmt& stmt) {
+  if (stmt.is<ir::If>()) return register_operations(stmt) == 0;
+  if (stmt.is<layout::ThreadScope>() || stmt.is<ir::AssembleTile>() || stmt.is<ir::AsyncCopies>()) return true;
+  return (stmt.is<ir::For>() || stmt.is<ir::While>()) && (has_collective(stmt) || contains(Block{stmt}, waits));
 }
 
 bool is_arithmetic(const Span& span) { return span.lines[0].operations > 0; }
@@ -224,7 +240,7 @@ bool TimelineRecorder::is_brief(const Stmt& stmt) const {
     const Buffer& buffer = access.region.buffer;
     const auto fragment = unit_.fragment_layouts.find(buffer);
     if (fragment != unit_.fragment_layouts.end())
-      return stmt.is_collective() && fragment->second.registers() * kBriefShare >= largest_fragment_;
+      return has_collective(stmt) && fragment->second.registers() * kBriefShare >= largest_fragment_;
     return buffer->scope != Scope::Local;
   });
 }

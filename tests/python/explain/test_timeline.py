@@ -74,6 +74,16 @@ def test_consecutive_lines_of_arithmetic_share_their_time_by_their_operations(de
     assert long.nanoseconds == pytest.approx(3 * short.nanoseconds)
 
 
+def test_a_mask_that_tiles_may_skip_is_timed_with_the_arithmetic_around_it(device):
+    from attention import attention
+
+    kernel, operands = attention(1, 1, 512, 64, True), torch.randn(3, 1, 1, 512, 64, device=device).half()
+    assert "mask is skipped" in str(kernel.explain())
+    rows = [row for row in kernel.profile(*operands).rows if row.source == "for i, j in T.Parallel(block_M, block_N):"]
+    mask, exponentials = rows
+    assert mask.count == exponentials.count
+
+
 @pytest.mark.gpu
 def test_a_profile_states_its_overhead_and_its_rate(product):
     kernel, a, b = product
