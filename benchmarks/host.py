@@ -14,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from peer import renamed
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 KERNELS = {"gemm": "matmul(4096, 4096, 4096)", "attention": "attention(4, 32, 4096, 128, True)"}
 
@@ -121,8 +123,8 @@ def compare(title, unit, folder, contestants, samples):
 def write_modules(folder):
     sources = {"add": ADD, **{name: (EXAMPLES / f"{name}.py").read_text() for name in KERNELS}}
     for name, source in sources.items():
-        for package in ("tileweave", "tilelang"):
-            Path(folder, f"{package}_{name}.py").write_text(source.replace("tileweave", package))
+        Path(folder, f"tileweave_{name}.py").write_text(source)
+        Path(folder, f"tilelang_{name}.py").write_text(renamed(source))
     Path(folder, "triton_add.py").write_text(TRITON_ADD)
     Path(folder, "eager_add.py").write_text(EAGER_ADD)
 

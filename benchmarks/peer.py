@@ -11,12 +11,17 @@ FOLDERS = [Path(__file__).parent, Path(__file__).parent.parent / "examples"]
 PREFIX = "tilelang_"
 
 
+def renamed(source):
+    """`tileweave.utils` keeps its name. The examples ask it about the GPU, and TileLang has no such functions."""
+    return re.sub(r"tileweave(?!\.utils)", "tilelang", source)
+
+
 def write_renamed_sources(folder):
     """A copy of each module for TileLang. They import one another's copies."""
     paths = [path for parent in FOLDERS for path in parent.glob("*.py")]
     siblings = "|".join(path.stem for path in paths)
     for path in paths:
-        text = path.read_text().replace("tileweave", "tilelang")
+        text = renamed(path.read_text())
         text = re.sub(rf"^import ({siblings})$", rf"import {PREFIX}\1 as \1", text, flags=re.MULTILINE)
         Path(folder, PREFIX + path.name).write_text(text)
 

@@ -143,7 +143,7 @@ def main():
             (attention_decode_cluster, attention_decode),
             (batch, 8192, 32, 8, 128),
             "splits block_N stages",
-            [(count, *tile) for count in splits for tile in [(64, 2), (64, 3), (128, 3)]],
+            [(count, *tile) for count in splits for tile in [(64, 2), (64, 3), (64, 4), (128, 2), (128, 3)]],
             [(batch, 32, 128), cache, cache],
             torch.float16,
         )

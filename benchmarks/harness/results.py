@@ -17,8 +17,8 @@ COMPILERS = TILEWEAVE, TILELANG, TRITON = "tileweave", "TileLang", "Triton"
 
 
 def describe(error):
-    """One line about an exception, short enough to store."""
-    text = " ".join(str(error).split())
+    """One line about an exception, short enough to store, and without this machine's folders."""
+    text = re.sub(r"(?:/[\w.-]+){2,}/", "", " ".join(str(error).split()))
     return f"{type(error).__name__}: {text if len(text) <= 400 else f'{text[:200]} ... {text[-200:]}'}"
 
 

@@ -1,5 +1,8 @@
 """The contest is fair: wrong results are refused, the best is chosen, and one failure spoils nothing else."""
 
+import inspect
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +11,8 @@ import unruly
 from harness import contest
 from harness.candidates import Candidate, candidates_of
 from harness.referee import Referee
-from harness.results import COMPILERS
+from harness.results import COMPILERS, describe
+from peer import renamed
 from workloads import workloads
 
 X = torch.linspace(1, 2, 1000)
@@ -87,3 +91,14 @@ def test_every_example_has_a_row(request):
     others = {"demo", "online_softmax", "decode_step", "attention_decode_cluster"}
     others |= {"gemm_mxfp8", "gemm_nvfp4"}  # The benchmarks' GPU lacks their instructions.
     assert scripts - {workload.example.__module__ for workload in workloads()} == others
+
+
+def test_tilelangs_copies_of_the_examples_import_only_modules_that_it_has():
+    for module in {inspect.getmodule(workload.example.__wrapped__) for workload in workloads()}:
+        source = renamed(Path(module.__file__).read_text())
+        imported = set(re.findall(r"^(?:from|import) (tilelang[\w.]*)", source, re.MULTILINE))
+        assert "tilelang" in imported and imported <= {"tilelang", "tilelang.language"}, module
+
+
+def test_a_stored_error_names_no_folder():
+    assert describe(OSError("cannot\n open /home/me/build/a.cu")) == "OSError: cannot open a.cu"
