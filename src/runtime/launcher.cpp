@@ -133,8 +133,11 @@ class Launcher::Call {
     if (plan_.heaps != 0) check_symmetric_tensors();
     Heap* const library_heap = heap_behind_library();
     try {
-      const auto work = [&] { launch_all(grids, library_heap); };
-      plan_.ranks > 0 && is_partition() ? heaps_[kShmem]->turn_check().around(stream_, work) : work();
+      if (plan_.ranks > 0 && is_partition()) {
+        heaps_[kShmem]->turn_check().around(stream_, [&] { launch_all(grids, library_heap); });
+      } else {
+        launch_all(grids, library_heap);
+      }
     } catch (const std::runtime_error&) {
       if (const auto failure = loaded_ ? loaded_->failure_in(own_record_) : std::nullopt)
         throw AssertionFailure(*failure);

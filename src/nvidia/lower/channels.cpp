@@ -82,9 +82,8 @@ Block arrive_as_warp(const Channel& channel, const Location& at, const Context& 
   // An arrival can overtake the warp's own loads, and TMA would then overwrite what they have yet to read.
   if (channel.read_by_lanes) block.push_back(fence_shared_proxy(at));
   if (channel.read_by_lanes || channel.is_computed || channel.buffers.empty()) block.push_back(sync_warp(at));
-  const Expr is_elected = equals(Expr(context.unit.thread) % layout::kWarpSize, 0);
+  const Expr lane = Expr(context.unit.thread) % layout::kWarpSize, is_elected = equals(lane, 0);
   if (channel.multicast) {
-    const Expr lane = Expr(context.unit.thread) % layout::kWarpSize;
     block.emplace_back(at, ir::If{lane < 2, {arrive_in_block(channel, lane, at, context)}});
   } else if (channel.paired) {
     block.emplace_back(at, ir::If{is_elected, {arrive_in_block(channel, 0, at, context)}});

@@ -6,6 +6,8 @@
 /// Runs: elements that are neighbours in memory, which one instruction can move.
 namespace tileweave::lower {
 
+inline bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
+
 /// Whether each `width` consecutive values of `lane`, starting from a multiple of `width`, index an aligned run.
 /// `lane` ranges over `lanes` values.
 bool is_run(const Buffer& buffer, const std::vector<Expr>& indices, const ir::Var& lane, int64_t lanes, int64_t width,

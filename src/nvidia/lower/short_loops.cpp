@@ -37,11 +37,9 @@ bool stores_may_wait(const ir::Effects& effects, const ir::Kernel& kernel) {
 }  // namespace
 
 bool gains_from_vectors(const ir::For& loop, const Site& site, Context& context) {
-  const int64_t iterations = as_int(loop.extent).value_or(0);
-  if (loop.unroll_factor > 0 || iterations < 2 || iterations > kMostIterations || iterations % 2 != 0 ||
-      !std::ranges::all_of(loop.body, is_scalar_code)) {
+  const int64_t iterations = loop.extent->int_value;
+  if (loop.unroll_factor > 0 || iterations > kMostIterations || !std::ranges::all_of(loop.body, is_scalar_code))
     return false;
-  }
   const ir::Effects effects = effects_of(loop.body);
   if (effects.opaque || !stores_may_wait(effects, context.unit.kernel)) return false;
 
@@ -52,7 +50,7 @@ bool gains_from_vectors(const ir::For& loop, const Site& site, Context& context)
   }
   return std::ranges::any_of(effects.accesses, [&](const ir::Access& access) {
     const Buffer& buffer = access.region.buffer;
-    return (buffer->scope == Scope::Global || buffer->scope == Scope::Shared) && buffer->dtype.bits() >= 8 &&
+    return in_memory(buffer) && buffer->dtype.bits() >= 8 &&
            widest_run(buffer, substitute_all(access.region.origin, named), loop.var, lanes_within(iterations), site,
                       context, {}) > 1;
   });

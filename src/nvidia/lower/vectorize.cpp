@@ -24,8 +24,6 @@ TW_INLINE void cp_async(unsigned to, const void* from, bool inside) {
   }
 })";
 
-bool in_memory(const Buffer& buffer) { return buffer->scope == Scope::Global || buffer->scope == Scope::Shared; }
-
 class Vectorizer {
  public:
   Vectorizer(ir::Var lane, int64_t lanes, Location at, Site site, bool asynchronous, Context& context)

@@ -72,9 +72,8 @@ class StoreChooser {
         copy != nullptr && copy->allow_tma && copy->src.buffer->scope == Scope::Shared) {
       return stored(*copy, stmt.location(), site);
     }
-    if (!stmt.is<DistributedLoop>()) return std::nullopt;
-    if (std::optional<Block> sum = added(stmt, site)) return sum;
-    return staged(stmt, site).value_or(Block{stmt});
+    if (stmt.is<DistributedLoop>()) return stored_by_loop(stmt, site).value_or(Block{stmt});
+    return std::nullopt;
   }
 
  private:
@@ -93,30 +92,23 @@ class StoreChooser {
     return by_tma(global, copy.src, unit_.memory_layout(copy.src.buffer), {.is_ordered = communicates_}, at, site);
   }
 
-  /// A loop that adds a shared tile to a tensor.
-  std::optional<Block> added(const Stmt& stmt, const Site& site) {
-    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, {});
-    const std::optional<Region> tile = whole && whole->adds ? whole->shared_source(stmt, site) : std::nullopt;
-    if (!tile) return std::nullopt;
-    return where_it_holds(
-        *whole, stmt,
-        by_tma(whole->box, *tile, unit_.memory_layout(tile->buffer), manner_of(*whole, site), stmt.location(), site));
-  }
-
-  /// An accumulator's lanes hold 16-byte pieces of eight rows, which global memory takes slowly.
-  std::optional<Block> staged(const Stmt& stmt, const Site& site) {
+  /// TMA takes over a loop that adds a shared tile to a tensor, or that stores an accumulator.
+  std::optional<Block> stored_by_loop(const Stmt& stmt, const Site& site) {
     const DistributedLoop& loop = *stmt.as<DistributedLoop>();
-    if (!strategy_.stage_stores || !is_accumulator_like(loop.layout)) return std::nullopt;
-    const Refusal refuse =
-        unit_.remarks.wanted && writes_global_memory(stmt) ? unit_.remarks.against(stmt.location(), "TMA") : Refusal();
-    const std::optional<BoxStore> whole = as_box_store(stmt, site, variance_, refuse);
+    const Location& at = stmt.location();
+    // An accumulator's lanes hold 16-byte pieces of eight rows, which global memory takes slowly.
+    const bool may_stage = strategy_.stage_stores && is_accumulator_like(loop.layout);
+    const bool explains = may_stage && unit_.remarks.wanted && writes_global_memory(stmt);
+    const std::optional<BoxStore> whole =
+        as_box_store(stmt, site, variance_, explains ? unit_.remarks.against(at, "TMA") : Refusal());
     if (!whole) return std::nullopt;
-    return where_it_holds(*whole, stmt, through_staging(*whole, loop, stmt.location(), site));
-  }
 
-  static std::optional<Block> where_it_holds(const BoxStore& whole, const Stmt& loop, std::optional<Block> store) {
-    if (!store || is_int(whole.condition, 1)) return store;
-    return Block{{loop.location(), ir::If{whole.condition, ir::with_fresh_bindings(*store), {loop}}}};
+    std::optional<Block> store;
+    if (const std::optional<Region> tile = whole->adds ? whole->shared_source(stmt, site) : std::nullopt)
+      store = by_tma(whole->box, *tile, unit_.memory_layout(tile->buffer), manner_of(*whole, site), at, site);
+    if (!store && may_stage) store = through_staging(*whole, loop, at, site);
+    if (!store || is_int(whole->condition, 1)) return store;
+    return Block{{at, ir::If{whole->condition, ir::with_fresh_bindings(*store), {stmt}}}};
   }
 
   Manner manner_of(const BoxStore& whole, const Site& site) const {

@@ -214,8 +214,7 @@ class Relayout {
   Expr safe_value_;
 };
 
-/// A layout that only reorders the rows of a tensor is a matter of strides, with which every operation can still use
-/// it.
+/// A layout that only reorders the rows of a tensor is a matter of strides, which every operation can follow.
 bool reorder_rows(ir::Kernel& kernel, const Buffer& tensor, const ir::IndexMap& map) {
   const auto is_other_name = [&](const Buffer& buffer) {
     return buffer != tensor && storage_of(buffer) == storage_of(tensor);
@@ -230,12 +229,9 @@ bool reorder_rows(ir::Kernel& kernel, const Buffer& tensor, const ir::IndexMap& 
   ir::BufferNode view = *tensor;
   view.view_of = storage_of(tensor);
   view.pointer = {};
-  Expr stride = ir::int_constant(kInt64, 1);
-  for (auto output = map.outputs.rbegin(); output != map.outputs.rend(); ++output) {
-    const auto axis = std::ranges::find(map.inputs, (*output)->var) - map.inputs.begin();
-    view.strides[axis] = as_int(stride) ? Expr(stride->int_value) : stride;
-    stride = cast(kInt64, view.shape[axis]) * stride;
-  }
+  const std::vector<Expr> strides = ir::make_buffer({.shape = map.apply(tensor->shape)})->strides;
+  for (size_t place = 0; place < strides.size(); ++place)
+    view.strides[std::ranges::find(map.inputs, map.outputs[place]->var) - map.inputs.begin()] = strides[place];
   const Buffer reordered = make_buffer(std::move(view));
   kernel.body = replace_buffers(kernel.body, {{tensor, reordered}});
   for (ir::BufferValue& safe : kernel.safe_values) {

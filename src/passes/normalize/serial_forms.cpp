@@ -45,7 +45,7 @@ Block copied(const ir::Copy& copy, const Location& at) {
 
 Block reduced(const ir::Reduce& reduce, const Location& at) {
   const Fold fold = *reduce_as_fold(reduce, at).as<Fold>();
-  ir::Parallel loop = *fold.loop.front().as<ir::Parallel>();
+  ir::Parallel loop = fold.parallel();
   ir::Store store = *loop.body.front().as<ir::Store>();
   store.value = combine(fold.combiner, load(store.buffer, store.indices), store.value);
   loop.body = {{at, store}};

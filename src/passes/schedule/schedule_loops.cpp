@@ -217,7 +217,9 @@ class LoopScheduler {
   std::optional<Schedule> with_spare_slot(int least_lead) const {
     Schedule proposal = schedule_;
     for (Step& step : proposal.steps) {
-      if (step.is_asynchronous && -++step.stage < least_lead) return std::nullopt;
+      if (!step.is_asynchronous) continue;
+      ++step.stage;
+      if (-step.stage < least_lead) return std::nullopt;
     }
     return proposal.depths.empty() ? std::nullopt : std::optional(std::move(proposal));
   }
