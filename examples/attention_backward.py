@@ -31,7 +31,8 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
         dK: T.Tensor(shape, dtype),
         dV: T.Tensor(shape, dtype),
     ):
-        Deltas = T.alloc_global(shape[:3], "float32")
+        # For each query, what is subtracted from its scores, and from the gradients of its weights.
+        Terms = T.alloc_global((batch, heads, query_tiles, 2, block_Q), "float32")
         dQ_sum = T.alloc_global(shape, "float32")
 
         with T.Kernel(query_tiles, heads, batch, threads=threads) as (bx, head, b):
@@ -41,7 +42,9 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
                 query = bx * block_Q + i
                 products[i, d] = T.float32(Out[b, head, query, d]) * dOut[b, head, query, d]
             T.reduce_sum(products, sums, dim=1)
-            T.copy(sums, Deltas[b, head, bx * block_Q])
+            T.copy(sums, Terms[b, head, bx, 1, :])
+            for i in T.Parallel(block_Q):
+                Terms[b, head, bx, 0, i] = LogTotals[b, head, bx * block_Q + i] * log2e
             T.clear(dQ_sum[b, head, bx * block_Q : (bx + 1) * block_Q, :])
 
         with T.Kernel(T.ceildiv(length, block_K), heads, batch, threads=threads) as (bx, head, b):
@@ -49,13 +52,13 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
             V_tile = T.alloc_shared((block_K, dim), dtype)
             Q_tile = T.alloc_shared((block_Q, dim), dtype)
             dOut_tile = T.alloc_shared((block_Q, dim), dtype)
-            log_totals = T.alloc_shared((block_Q,), "float32")
-            deltas = T.alloc_shared((block_Q,), "float32")
+            terms = T.alloc_shared((2, block_Q), "float32")
             # Weights and scores are held transposed, keys by queries.
             weights = T.alloc_fragment((block_K, block_Q), "float32")
             d_weights = T.alloc_fragment((block_K, block_Q), "float32")
             weights_half = T.alloc_fragment((block_K, block_Q), dtype)
-            d_scores = T.alloc_shared((block_K, block_Q), dtype)
+            d_scores = T.alloc_fragment((block_K, block_Q), dtype)  # `scale` is applied to their sums instead.
+            d_scores_tile = T.alloc_shared((block_K, block_Q), dtype)
             dQ_part = T.alloc_fragment((block_Q, dim), "float32")
             dK_acc = T.alloc_fragment((block_K, dim), "float32")
             dV_acc = T.alloc_fragment((block_K, dim), "float32")
@@ -68,28 +71,30 @@ def attention_backward(batch, heads, length, dim, causal, block_K=128, block_Q=6
             for q in T.Pipelined(first // block_Q if causal else 0, query_tiles, num_stages=stages):
                 T.copy(Q[b, head, q * block_Q, 0], Q_tile)
                 T.copy(dOut[b, head, q * block_Q, 0], dOut_tile)
-                T.copy(LogTotals[b, head, q * block_Q], log_totals)
-                T.copy(Deltas[b, head, q * block_Q], deltas)
+                T.copy(Terms[b, head, q, :, :], terms)
 
                 T.gemm(K_tile, Q_tile, weights, transpose_B=True, clear_accum=True, policy=by_rows)
                 T.gemm(V_tile, dOut_tile, d_weights, transpose_B=True, clear_accum=True, policy=by_rows)
                 for i, j in T.Parallel(block_K, block_Q):
-                    weight = T.exp2(weights[i, j] * (scale * log2e) - log_totals[j] * log2e)
+                    weight = T.exp2(weights[i, j] * (scale * log2e) - terms[0, j])
                     weights[i, j] = weight if first + i <= (q * block_Q + j if causal else length - 1) else 0
                 T.copy(weights, weights_half)
                 for i, j in T.Parallel(block_K, block_Q):
-                    d_scores[i, j] = weights[i, j] * (d_weights[i, j] - deltas[j]) * scale
+                    d_scores[i, j] = weights[i, j] * (d_weights[i, j] - terms[1, j])
+                T.copy(d_scores, d_scores_tile)
 
                 T.gemm(weights_half, dOut_tile, dV_acc, policy=by_rows)
-                T.gemm(d_scores, K_tile, dQ_part, transpose_A=True, clear_accum=True)
+                T.gemm(d_scores_tile, K_tile, dQ_part, transpose_A=True, clear_accum=True)
                 T.gemm(d_scores, Q_tile, dK_acc, policy=by_rows)
                 T.atomic_add(dQ_sum[b, head, q * block_Q, 0], dQ_part)
+            for i, d in T.Parallel(block_K, dim):
+                dK_acc[i, d] *= scale
             T.copy(dK_acc, dK[b, head, first, 0])
             T.copy(dV_acc, dV[b, head, first, 0])
 
         with T.Kernel(query_tiles, heads, batch, threads=threads) as (bx, head, b):
             for i, d in T.Parallel(block_Q, dim):
-                dQ[b, head, bx * block_Q + i, d] = dQ_sum[b, head, bx * block_Q + i, d]
+                dQ[b, head, bx * block_Q + i, d] = dQ_sum[b, head, bx * block_Q + i, d] * scale
 
     return gradients
 

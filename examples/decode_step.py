@@ -38,7 +38,7 @@ class Sizes:
 
 def columns(outputs):
     """Of a block's result: enough that one wave of blocks computes all the outputs, where a tile can be that wide."""
-    return min(T.align_up(T.ceildiv(outputs, MULTIPROCESSORS), 32), 256)
+    return min(T.align_up(T.ceildiv(outputs, MULTIPROCESSORS), 16), 256)
 
 
 def blocks(outputs):
@@ -50,7 +50,7 @@ def project(X, W, block, epsilon=None):
     """This block's columns of X @ W^T. With `epsilon`, each row of X is first divided by its root mean square."""
     rows, width = T.align_up(X.shape[0], 16), X.shape[1]
     block_N = columns(W.shape[0])
-    block_K = 256 if block_N == 32 else 128
+    block_K = 256 if block_N <= 48 else 128
     X_tile = T.alloc_shared((rows, block_K), X.dtype)
     W_tile = T.alloc_shared((block_N, block_K), X.dtype)
     acc = T.alloc_fragment((rows, block_N), "float32")

@@ -104,7 +104,8 @@ def block_scaled_fp8(n):
 
 
 def int4_operands(m, n, k):
-    return *randn((m, k)), torch.randint(256, (n, k // 2), dtype=torch.uint8), torch.rand(n, k // 128).half()
+    words = torch.randint(256, (n, k // 2), dtype=torch.uint8).view(torch.int32)
+    return *randn((m, k)), words, torch.rand(n, k // 128).half()
 
 
 def int4(m, n, k):
@@ -149,7 +150,7 @@ def grouped(sizes, n, k):
         "grouped GEMM",
         matmul_grouped,
         *(m, n, k),
-        GEMM_TILES,
+        [*GEMM_TILES[:3], *configs(TILES, (192, 192, 64, 4, 384))],
         arguments=(len(sizes), n, k),
         keywords={"dtype": "bfloat16"},
         operands=lambda: (*randn((m, k), (len(sizes), k, n), dtype=torch.bfloat16), offsets_of(sizes)),

@@ -106,7 +106,8 @@ void bind_options(nb::module_& module) {
       .def_rw("async_copy", &Switches::async_copy)
       .def_rw("vectorize", &Switches::vectorize)
       .def_rw("reuse_shared_memory", &Switches::reuse_shared_memory)
-      .def_rw("dependent_launch", &Switches::dependent_launch);
+      .def_rw("dependent_launch", &Switches::dependent_launch)
+      .def_rw("blocks_per_tile", &Switches::blocks_per_tile);
   nb::class_<Options>(module, "CompileOptions")
       .def(nb::init<>())
       .def_rw("arch", &Options::arch)

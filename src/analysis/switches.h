@@ -15,6 +15,7 @@ struct Switches {
   bool vectorize = true;
   bool reuse_shared_memory = true;
   bool dependent_launch = true;
+  int blocks_per_tile = 0;  // That share the work of each of the author's blocks, where they can. 0 leaves it open.
 };
 
 }  // namespace tileweave::analysis

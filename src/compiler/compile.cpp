@@ -4,9 +4,9 @@
 #include <charconv>
 
 #include "compiler/initial_unit.h"
+#include "compiler/launches.h"
 #include "compiler/line_info.h"
 #include "compiler/missing_libraries.h"
-#include "compiler/pipeline.h"
 #include "compiler/plan_builder.h"
 #include "compiler/strict_bounds.h"
 #include "ir/annotations.h"
@@ -141,11 +141,13 @@ Lowered lower(const ir::Function& recorded, const Options& options, const Kernel
   plan::ModuleImage image{.arch = std::string(target.arch)};
   std::vector<ir::ThreadKernel> kernels;
   std::vector<std::string> names;
-  for (const ir::Kernel& kernel : function.kernels) {
+  const auto start_of = [&](const ir::Kernel& kernel) {
     analysis::CompilationUnit start = initial_unit(function, kernel, options);
     if (is_linked(recorded, options)) start.switches.warp_specialization = false;
     start.remarks.wanted = static_cast<bool>(listen);
-    analysis::CompilationUnit unit = run_passes(std::move(start), target, timer);
+    return start;
+  };
+  for (auto& [kernel, unit] : schedule_launches(function.kernels, start_of, target, timer)) {
     std::optional<lower::TimelineRecorder> recorder;
     if (timeline) recorder.emplace(unit, options.timeline, timeline, static_cast<int>(kernels.size()));
     const lower::Libraries libraries{options.shmem_library, !options.assemble, options.check_nans};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/dependence.h"
+#include "analysis/thread_count.h"
 #include "ir/control.h"
 #include "ir/visit.h"
 #include "layout/distributed_ops.h"
@@ -14,39 +14,6 @@ namespace tileweave::compiler {
 namespace {
 
 using analysis::CompilationUnit;
-
-/// Whether `stmt` has the first thread, and no other, do something to memory.
-bool is_for_first_thread(const ir::Stmt& stmt, const ir::Var& thread) {
-  const auto* branch = stmt.as<ir::If>();
-  if (branch == nullptr || !equal(branch->condition, equals(thread, 0)) || !branch->otherwise.empty()) return false;
-  const ir::Effects effects = effects_of(stmt);
-  const auto writes_registers = [](const ir::Access& access) {
-    const ir::Scope scope = access.region.buffer->scope;
-    return access.writes() && (scope == ir::Scope::Local || scope == ir::Scope::Fragment);
-  };
-  return !effects.opaque && !effects.synchronizes && !effects.jumps && !has_collective(stmt) &&
-         !ir::uses(branch->then, thread) && std::ranges::none_of(effects.accesses, writes_registers);
-}
-
-/// Whether the number of threads can make no difference to what the kernel does.
-bool ignores_its_threads(const ir::Block& block, const ir::Var& thread) {
-  return std::ranges::all_of(block, [&](const ir::Stmt& stmt) {
-    if (is_for_first_thread(stmt, thread)) return true;
-    const ir::Effects effects = effects_of(stmt);
-    if (effects.opaque || effects.synchronizes ||
-        ir::uses({stmt.is_collective() ? stmt : without_blocks(stmt)}, thread))
-      return false;
-    const auto outlasts_iteration = [&](const ir::Access& access) {
-      return stmt.is_collective() ? access.writes() && access.region.buffer->scope == ir::Scope::Local
-                                  : access.kind == ir::Access::Kind::Atomic;
-    };
-    const ir::Effects own = stmt.is_collective() ? effects : effects_of(without_blocks(stmt));
-    bool ignores = std::ranges::none_of(own.accesses, outlasts_iteration);
-    if (!stmt.is_collective())
-      for_each_block(stmt, [&](const ir::Block& nested) { ignores = ignores && ignores_its_threads(nested, thread); });
-    return ignores;
-  });
-}
 
 /// A rough count of the statements that one thread runs, with those of gemms weighted by `gemm_weight`.
 double steps_of(const ir::Block& block, double gemm_weight = 1) {
@@ -92,9 +59,7 @@ bool has_idle_schedulers(const CompilationUnit& unit, const target::Tuning& tuni
 
 bool may_gain_from_more_threads(const CompilationUnit& start, const CompilationUnit& unit,
                                 const target::Target& target) {
-  const ir::Kernel& kernel = start.kernel;
-  return (would_spill(unit) || has_idle_schedulers(unit, target.tuning)) &&
-         kernel.threads[0] == kernel.thread_count() && ignores_its_threads(kernel.body, start.thread);
+  return (would_spill(unit) || has_idle_schedulers(unit, target.tuning)) && analysis::ignores_its_threads(start);
 }
 
 bool gains(CompilationUnit& wider, const CompilationUnit& unit, const target::Target& target) {

@@ -12,11 +12,16 @@ constexpr auto kExpansion = std::to_array<Pass>({
     {"expand-scales", passes::expand_scales},
     {"initialize-statics", passes::initialize_statics},
     {"scope-block-barriers", passes::scope_block_barriers},
+    {"split-at-grid-barriers", passes::split_at_grid_barriers},
     {"flatten-irregular-buffers", passes::flatten_irregular_buffers},
     {"expand-reducers", passes::expand_reducers},  // Needs the parallel loops that a thread layout may replace.
     {"apply-thread-layouts", passes::apply_thread_layouts},
     {"name-gathers", passes::name_gathers},
     {"apply-memory-layouts", passes::apply_memory_layouts},
+});
+
+constexpr auto kTiling = std::to_array<Pass>({
+    {"split-tiles", passes::split_tiles},
 });
 
 constexpr auto kDistribution = std::to_array<Pass>({
@@ -36,6 +41,7 @@ constexpr auto kDistribution = std::to_array<Pass>({
     {"frame-barriers", nvidia::frame_barriers},
     {"settle-gemm-waits", nvidia::settle_gemm_waits},
     {"localize-fragments", passes::localize_fragments},
+    {"swap-gemm-operands", nvidia::swap_gemm_operands},
     {"find-unwritten-registers", passes::find_unwritten_registers},
     {"group-tile-loads", passes::group_tile_loads},
     {"prepare-prefetching", passes::prepare_prefetching},
@@ -92,6 +98,7 @@ constexpr auto kOrdering = std::to_array<Pass>({
 std::span<const Pass> passes_of(Phase phase) {
   switch (phase) {
     case Phase::Expansion: return kExpansion;
+    case Phase::Tiling: return kTiling;
     case Phase::Distribution: return kDistribution;
     case Phase::Scheduling: return kScheduling;
     case Phase::Ordering: break;

@@ -12,7 +12,7 @@ struct Pass {
 };
 
 /// The passes run in phases, so that trying another strategy repeats only those that it affects.
-enum class Phase : uint8_t { Expansion, Distribution, Scheduling, Ordering };
+enum class Phase : uint8_t { Expansion, Tiling, Distribution, Scheduling, Ordering };
 
 std::span<const Pass> passes_of(Phase phase);
 

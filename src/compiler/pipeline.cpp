@@ -6,6 +6,7 @@
 
 #include "analysis/dependence.h"
 #include "analysis/run_time_sizes.h"
+#include "analysis/thread_count.h"
 #include "compiler/fallbacks.h"
 #include "compiler/more_threads.h"
 #include "compiler/spare_stages.h"
@@ -181,9 +182,8 @@ CompileError too_much_shared_memory(const CompilationUnit& unit, const target::T
 
 CompilationUnit run_passes(CompilationUnit start, const target::Target& target, StepTimer& timer) {
   CompilationUnit unit = schedule(start, target, timer, first_strategy(start, target));
-
   while (may_gain_from_more_threads(start, unit, target)) {
-    start.kernel.threads[0] *= 2;
+    analysis::set_threads(start.kernel, 2 * start.kernel.threads[0]);
     CompilationUnit wider = schedule(start, target, timer, first_strategy(start, target));
     if (!gains(wider, unit, target)) break;
     unit = std::move(wider);

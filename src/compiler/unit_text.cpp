@@ -56,6 +56,7 @@ void spell_setup(ir::Syntax& s, Options& options, passes::Strategy& strategy) {
     s.data("vectorize", switches.vectorize, true);
     s.data("reuse_shared_memory", switches.reuse_shared_memory, true);
     s.data("dependent_launch", switches.dependent_launch, true);
+    s.data("blocks_per_tile", switches.blocks_per_tile);
   });
   record_line(s, "@strategy ", true, [&] {
     const passes::Strategy usual;

@@ -186,7 +186,11 @@ class Verifier final : public Fields {
           .note(parallel_at_, "the outer loop is here")
           .help("make this loop T.serial, or write one loop with several extents");
     }
-    if (stmt.is_collective() || stmt.is<SyncGrid>() || (loop != nullptr && loop->kind == LoopKind::Pipelined)) {
+    if (stmt.is<SyncGrid>() && std::ranges::count(parallel_->body, stmt.identity(), &Stmt::identity) == 0) {
+      throw CompileError(at_, "every iteration of T.Parallel must reach T.sync_grid")
+          .help("move it out of the branch or the inner loop");
+    }
+    if (stmt.is_collective() || (loop != nullptr && loop->kind == LoopKind::Pipelined)) {
       throw CompileError(at_, "`{}` needs all threads together, so it cannot be inside T.Parallel",
                          loop != nullptr ? "T.Pipelined" : stmt.name())
           .note(parallel_at_, "the loop is here")

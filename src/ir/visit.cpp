@@ -11,7 +11,12 @@ struct Callbacks final : Fields {
   std::function<void(Buffer&)> on_buffer;
   std::function<void(Var&)> on_binding;
   std::function<void(Block&)> on_block;
+  std::function<void(Region&)> on_region;
 
+  void region(std::string_view name, Region& value) override {
+    if (on_region && value) on_region(value);
+    Fields::region(name, value);
+  }
   void expr(std::string_view /*name*/, Expr& value) override {
     if (on_expr && value) on_expr(value);
   }
@@ -131,6 +136,12 @@ std::vector<Var> bindings_of(const Stmt& stmt) {
 Stmt map_exprs(const Stmt& stmt, const std::function<Expr(const Expr&)>& change) {
   Callbacks fields;
   fields.on_expr = [&](Expr& expr) { expr = change(expr); };
+  return stmt.edited(fields);
+}
+
+Stmt map_regions(const Stmt& stmt, const std::function<void(Region&)>& change) {
+  Callbacks fields;
+  fields.on_region = std::cref(change);
   return stmt.edited(fields);
 }
 

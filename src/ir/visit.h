@@ -30,6 +30,7 @@ void for_each_expr(const Stmt& stmt, const std::function<void(const Expr&)>& vis
 void for_each_block(const Stmt& stmt, const std::function<void(const Block&)>& visit);
 std::vector<Var> bindings_of(const Stmt& stmt);
 Stmt map_exprs(const Stmt& stmt, const std::function<Expr(const Expr&)>& change);
+Stmt map_regions(const Stmt& stmt, const std::function<void(Region&)>& change);
 Stmt map_blocks(const Stmt& stmt, const std::function<Block(const Block&)>& change);
 Stmt without_blocks(const Stmt& stmt);
 

@@ -54,6 +54,9 @@ void initialize_statics(CompilationUnit& unit, const Setup& setup);
 /// Replaces each `BlocksBarrier` with the code for one block of each rank, or for all.
 void scope_block_barriers(CompilationUnit& unit, const Setup& setup);
 
+/// Makes two parallel loops of one that has a `SyncGrid` among its own statements.
+void split_at_grid_barriers(CompilationUnit& unit, const Setup& setup);
+
 /// Gives one axis to each on-chip buffer that has strides or a run-time size, and leaves only accesses to its elements.
 void flatten_irregular_buffers(CompilationUnit& unit, const Setup& setup);
 
@@ -115,6 +118,9 @@ void skip_idle_masks(CompilationUnit& unit, const Setup& setup);
 void fold_clears(CompilationUnit& unit, const Setup& setup);
 
 // In distribute/, the passes that give each element and iteration to a thread.
+
+/// Where the grid leaves SMs idle, gives the work of each block to several that need nothing of one another.
+void split_tiles(CompilationUnit& unit, const Setup& setup);
 
 /// Turns fills, reductions and copies of fragments into `Parallel` loops of constant extent, and resolves views of
 /// fragments. Copies between shared and global memory stay.

@@ -113,7 +113,7 @@ struct Tuning {
   /// blocks share their loads,
   int uses_that_l2_sustains = 80;
   /// given this many blocks for each SM. Fewer lose more by starting as clusters than they gain.
-  int multicast_waves = 4;
+  double multicast_waves = 3.75;
 
   /// A smaller gemm is done sooner by a plain loop than padded for tensor cores.
   int64_t least_padded_products_per_thread = 64;
@@ -124,6 +124,13 @@ struct Tuning {
   /// A fragment of up to this many elements is cheaper to hold in every thread than to pass through shared memory.
   int64_t most_replicated_elements = 32;
 
+  /// Blocks are split in two if that cuts their time to this fraction,
+  double worthwhile_split = 0.85;
+  /// and by this many cycles.
+  double cycles_worth_a_split = 600;
+  /// A last wave of split blocks takes a launch of its own, which costs this many.
+  double cycles_between_launches = 6000;
+
   /// A block that has an SM to itself hides latency only with its own warps. This many threads give each scheduler
   /// four,
   int threads_that_hide_latency = 512;
@@ -133,6 +140,21 @@ struct Tuning {
   double worthwhile_steps = 0.65;
   /// A kernel with gemms gets a second warpgroup only if it has this many steps, and they are this share at most.
   double steps_worth_wider_gemms = 2048, minor_share_of_gemms = 0.1;
+};
+
+/// What one SM gets done in a cycle, roughly. It serves to compare two ways of cutting up the same work.
+struct Pace {
+  /// So many threads make up a team, which multiplies 16 rows for each of its warps.
+  int team_threads = 32;
+  double products = 2048;             // Of 16-bit operands, on tensor cores.
+  double share_of_lone_warps = 0.62;  // What they reach of that if a team has more than one.
+  double shared_bytes = 128;
+  double global_bytes = 40;
+  double least_row_bytes = 64;  // A shorter row of a tile takes as long to load.
+  /// A warp that has its scheduler to itself waits for its own results.
+  double cycles_per_lone_step = 1.5;
+  double cycles_per_tile_op = 30;
+  double cycles_to_start = 500;  // Until the first loads have landed.
 };
 
 /// The speed of one GPU that stands for its architecture, from its data sheet. Only estimates read it; no pass does.
@@ -160,6 +182,7 @@ struct Target {
   Limits limits;
   Instructions has;
   Tuning tuning;
+  Pace pace;
 
   /// Of a name such as "sm_100f"; throws `CompileError` for one that is not supported. A name without a suffix stands
   /// for the one with `a`, if there is one.

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tileweave._build import _options
+
 
 def pytest_addoption(parser):
     parser.addoption("--target", choices=["sim", "cuda"], default="sim", help="where kernels run")
@@ -42,6 +44,13 @@ def _environment(target, tmp_path_factory):
         # The simulator finds deadlocks by itself, so there only a loaded machine could use a short timeout up.
         patch.setenv("TILEWEAVE_RANK_TIMEOUT", "60" if target == "cuda" else "300")
         yield
+
+
+@pytest.fixture
+def tiles_as_written(monkeypatch):
+    """Tests have small grids, whose tiles the compiler would split. This is for those that are about large tiles."""
+    interpret = _options.interpret
+    monkeypatch.setattr(_options, "interpret", lambda configs: interpret({"tw.blocks_per_tile": 1, **configs}))
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,7 @@ class Options:
 
     target: Target
     outputs: tuple[int, ...]
-    switches: tuple[tuple[str, bool], ...]
+    switches: tuple[tuple[str, int], ...]
     flags: tuple[str, ...]
     host_mapped: tuple[int, ...] = ()
     general_variant: bool = False
@@ -75,6 +75,8 @@ def resolve_options(
     """Joins the caller's options with those annotated in `func`; the caller's win."""
     if not hasattr(func, "_function"):
         raise TypeError(f"expected a PrimFunc, as @T.prim_func makes, but got {type(func).__name__}")
+    if func._refusal is not None:
+        raise func._refusal
     switches, flags = interpret({**(func._pass_configs or {}), **(pass_configs or {})})
     may_alias = () if switches.pop("noalias", True) else tuple(range(len(_core.parameter_kinds(func._function))))
     flags = [*split_flags(func._compile_flags), *flags, *split_flags(compile_flags)]

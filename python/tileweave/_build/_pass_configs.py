@@ -27,6 +27,7 @@ class PassConfigKey(str, enum.Enum):
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
     TIRX_DISABLE_VECTORIZE = "tirx.disable_vectorize"
     TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+    TW_BLOCKS_PER_TILE = "tw.blocks_per_tile"
     TW_DEPENDENT_LAUNCH = "tw.dependent_launch"
     TW_MULTIMEM_INSTRUCTIONS = "tw.multimem_instructions"
     TIR_NOALIAS = "tir.noalias"
@@ -124,9 +125,9 @@ def split_flags(flags: str | Iterable[str] | None) -> list[str]:
     return listed
 
 
-def interpret(pass_configs: Mapping[Any, Any]) -> tuple[dict[str, bool], list[str]]:
+def interpret(pass_configs: Mapping[Any, Any]) -> tuple[dict[str, int], list[str]]:
     """The compiler's switches and the CUDA compiler's flags that `pass_configs` asks for."""
-    switches: dict[str, bool] = {}
+    switches: dict[str, int] = {}
     flags: list[str] = []
     for name, value in pass_configs.items():
         key = _look_up(name)
@@ -137,6 +138,8 @@ def interpret(pass_configs: Mapping[Any, Any]) -> tuple[dict[str, bool], list[st
             switches[option] = bool(_one_of(key, value, (False, True))) == when_on
         elif key is _Key.TL_CONFIG_INDEX_BITWIDTH:
             switches["wide_indices"] = _one_of(key, value, (32, 64)) == 64
+        elif key is _Key.TW_BLOCKS_PER_TILE:
+            switches["blocks_per_tile"] = _one_of(key, value, (1, 2, 4, 8, 16))
         elif key is _Key.TL_PTXAS_REGISTER_USAGE_LEVEL:
             flags.append(f"--ptxas-options=--register-usage-level={_one_of(key, value, tuple(range(11)))}")
         elif key is _Key.TL_DEVICE_COMPILE_FLAGS:

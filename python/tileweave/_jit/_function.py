@@ -14,9 +14,9 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from .._base import _torch_state
 from .._base._argument_text import as_text
 from .._base._target import rank_key
-from .._base._torch_state import dynamo_is_tracing, has_dispatch_mode
 from .._build import _recipe
 from .._build._headers import Headers
 from .._errors import CompileError
@@ -26,7 +26,7 @@ from ..language._program import PrimFunc
 from ..language._source_versions import remember_source
 from ..language._tracer import NotTracingError, tracing
 from ._memo import Attribute, Memo, argument_key, call_key, environment_variable, names_in
-from ._shortcut import Picker, Shortcut
+from ._shortcut import Known, Shortcut
 
 # What else decides the code that a call gets.
 SETTINGS: dict[str, Callable[[], object]] = {
@@ -96,11 +96,11 @@ class KernelFunction(abc.ABC):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if dynamo_is_tracing():
+        if _torch_state.dynamo_is_tracing():
             from .._torch._tracing import call_function
 
             return call_function(self._token, args, keywords)
-        if has_dispatch_mode():
+        if _torch_state.dispatch_modes():
             from .._torch._tracing import resolve_outside_modes
 
             kernel, inputs = resolve_outside_modes(self, args, keywords)
@@ -139,8 +139,7 @@ class JITFunction(KernelFunction):
         self._dumps = dumps
         self._token = new_token(self)
         self._eager: EagerFunction | None = None
-        # By how a call is spelled. Each holds a request without its arguments, and picks the kernel's inputs.
-        self._shortcuts: dict[Hashable, Shortcut[tuple[_Request, Picker]]] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}  # By how a call is spelled.
         inner = inspect.unwrap(function)
         self._is_factory = not isinstance(inner, FunctionType) or "prim_func" in inner.__code__.co_names
         self._closure = None if self._is_factory else live_closure(inner)
@@ -152,32 +151,27 @@ class JITFunction(KernelFunction):
         self._defaults = {p.name: p.default for p in self._signature.parameters.values() if p.default is not p.empty}
 
     def _resolve(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any] | None]:
-        if self._shortcuts and (repeated := self._repeated(args, keywords)):
-            return repeated
+        if shortcut := self._shortcuts.get((len(args), *keywords) if keywords else len(args)):
+            values = (*args, *keywords.values(), *shortcut.defaults) if keywords or shortcut.defaults else args
+            try:
+                kernel, pick, is_current = shortcut.known[shortcut.key(values)]
+                if is_current():
+                    return kernel, pick(values) if pick else values
+            except _UNLIKE_EARLIER_CALLS:
+                pass
         request = self._request(args, keywords)
-        kernel, names, _ = request.remembered() or self._compile(request)
+        compiled = request.remembered() or self._compile(request)
         if request.constants is None:
-            return kernel, None
+            return compiled.kernel, None
         try:
-            inputs = list(map(request.keywords.__getitem__, names))
+            inputs = list(map(request.keywords.__getitem__, compiled.names))
         except KeyError as missing:
             raise TypeError(f"{self._name}() is missing the argument {missing}") from None
-        self._add_shortcut(args, keywords, request, names)
-        return kernel, inputs
-
-    def _repeated(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Sequence[Any]] | None:
-        try:
-            shortcut = self._shortcuts[(len(args), *keywords) if keywords else len(args)]
-            values = (*args, *keywords.values(), *shortcut.defaults) if keywords or shortcut.defaults else args
-            request, pick = shortcut.known[shortcut.key(values)]
-        except _UNLIKE_EARLIER_CALLS:
-            return None
-        if self._variants.latest(request.static) is request.variant and (compiled := request.remembered()):
-            return compiled.kernel, pick(values)
-        return None
+        self._add_shortcut(args, keywords, request, compiled)
+        return compiled.kernel, inputs
 
     def _add_shortcut(
-        self, args: Sequence[Any], keywords: Mapping[str, Any], request: _Request, inputs: list[str]
+        self, args: Sequence[Any], keywords: Mapping[str, Any], request: _Request, compiled: _Compiled
     ) -> None:
         assert self._eager is not None and request.variant.slots is not None
         spelling, slots = (len(args), *keywords) if keywords else len(args), request.variant.slots
@@ -185,11 +179,12 @@ class JITFunction(KernelFunction):
             names = [*self._eager.names[: len(args)], *keywords]
             self._shortcuts[spelling] = Shortcut(self._eager, names, self._defaults, slots)
         shortcut = self._shortcuts[spelling]
-        if shortcut.slots == slots:
+        holds, headers = self._variants.quick_test(request.static, request.variant), compiled.headers
+        if shortcut.slots == slots and holds is not None:
+            is_current = holds if headers is None else lambda: holds() and headers.are_unchanged()
             with contextlib.suppress(*_UNLIKE_EARLIER_CALLS):
                 key = shortcut.key((*args, *keywords.values(), *shortcut.defaults))
-                bare = _Request(request.static, request.variant, request.key, (), {})
-                shortcut.known[key] = bare, shortcut.picker(inputs)
+                shortcut.known[key] = Known(compiled.kernel, shortcut.picker(compiled.names), is_current)
 
     def _watch(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], bool]:
         holds = self._variants.watch(by_name(list(self._signature.parameters), args, keywords))

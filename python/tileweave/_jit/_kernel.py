@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
+from .._base import _torch_state
 from .._base._files import FilePath, write_file
 from .._base._ranks import RankHeap, context, using_peer_heap
 from .._base._target import Target, resolve_target
-from .._base._torch_state import dynamo_is_tracing
 from .._build._options import resolve_backend, resolve_options
 from .._build._recipe import recipe_for
 from .._runtime._profiling._supply import TensorSupplyType
@@ -43,7 +43,7 @@ class Kernel:
 
     def __call__(self, *args: Any, stream: Any = None) -> Any:
         """Launches on `stream`, which by default is the current one of the tensors' library."""
-        if dynamo_is_tracing():
+        if _torch_state.dynamo_is_tracing():
             from .._torch._tracing import call_kernel, call_outside_graph
 
             return call_kernel(self._caller.token, *args) if stream is None else call_outside_graph(self, args, stream)

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import contextlib
 import gc
 import sys
 import threading
@@ -61,7 +62,9 @@ def _storages_at(addresses: Sequence[int]) -> dict[int, Any]:
     for candidate in gc.get_objects():
         if type(candidate) not in (torch.Tensor, torch.nn.Parameter):
             continue
-        if candidate.is_cpu and candidate.layout is torch.strided and torch._C._has_storage(candidate):
+        if not candidate.is_cpu or candidate.layout is not torch.strided:
+            continue
+        with contextlib.suppress(RuntimeError):  # The wrappers that torch's transforms leave behind have no memory.
             storage = candidate.untyped_storage()
             base = storage.data_ptr()
             if bisect.bisect_left(addresses, base) < bisect.bisect_left(addresses, base + storage.nbytes()):

@@ -371,6 +371,8 @@ def cast(value: Any, dtype: Any, round: str = "", sat: bool = True, rbits: Any =
     kind, mode = DType(dtype), choice("round", round, CAST_MODES)
     if rbits is not None and mode is not CastMode.STOCHASTIC:
         raise error('`rbits` goes with round="rs"')
+    if sat not in (True, False):
+        raise error(f"`sat` must be True or False, not {sat!r}")
     if not sat and kind.startswith("float") and kind.bits <= 8:
         if mode not in (CastMode.DEFAULT, CastMode.NEAREST_EVEN):
             raise error(f"a cast to {kind} with round={round!r} always saturates")

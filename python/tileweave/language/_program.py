@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _core
 from .._base._argument_text import closure_as_text
+from .._errors import CompileError
 from ._frame import Frame
 from ._parameters import declare_parameter
 from ._staged import Closure, StagedFunction
@@ -32,6 +34,7 @@ class PrimFunc:
         self._pass_configs = traced.pass_configs
         self._compile_flags = traced.compile_flags
         self._arguments: dict[str, str] = {}  # What it was made with, as text. Reports tell kernels apart by them.
+        self._refusal: CompileError | None = None  # Why it cannot be compiled, although it can be traced.
         self.__name__ = self._function.name
 
     def script(self) -> str:
@@ -80,18 +83,32 @@ def run(staged: StagedFunction, frame: Frame, arguments: Mapping[str, Any]) -> A
 def trace_annotated(staged: StagedFunction) -> PrimFunc:
     """Traces a function whose signature has the types of all its parameters."""
 
-    def body(current: Tracer) -> PrimFunc:
+    def body(current: Tracer, as_one_thread: bool = False) -> PrimFunc:
         arguments: dict[str, Any] = {}
         for name in parameter_names(staged.function):
             current.builder.set_location(staged.parameter_location(name))
             arguments[name] = declare_parameter(current.builder, name, staged.annotation(name, arguments))
+        if as_one_thread:
+            current.builder.begin_kernel([], [1])
         if run(staged, Frame(current, staged), arguments) is not None:
             raise error("a T.prim_func returns nothing", "write results to a parameter, and name it in `out_idx`")
+        if as_one_thread:
+            current.builder.end_to(0)
         function = PrimFunc(current)
         function._arguments = closure_as_text(staged.function)
         return function
 
-    return trace(staged.function.__name__, staged.location(), body)
+    try:
+        return trace(staged.function.__name__, staged.location(), body)
+    except CompileError as refusal:
+        if "Kernel" in staged.function.__code__.co_names:
+            raise
+        # A module may define a function for a CPU beside its kernels, and must still import.
+        with suppress(CompileError):
+            function = trace(staged.function.__name__, staged.location(), lambda current: body(current, True))
+            function._refusal = refusal
+            return function
+        raise
 
 
 class Macro:

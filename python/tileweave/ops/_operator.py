@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
-from .._base._torch_state import dynamo_is_tracing
+from .._base import _torch_state
 from .._torch._autograd import refuse_tangents
 from .._torch._operators import is_watched
 from .._torch._tokens import by_token
@@ -64,7 +64,7 @@ class Operator:
         self._keeps: Callable[[dict[str, Any]], Sequence[str]] = lambda _: ()
 
     def __call__(self, world: World, *args: Any) -> Any:
-        if dynamo_is_tracing() or self._must_dispatch(world, args):
+        if _torch_state.dynamo_is_tracing() or self._must_dispatch(world, args):
             return self._op(world._token, *args)
         return self._function(world, *args)
 

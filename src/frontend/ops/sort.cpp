@@ -68,14 +68,16 @@ Entry chosen(const Expr& condition, const Entry& then, const Entry& otherwise) {
   return {select(condition, then.key, otherwise.key), select(condition, then.index, otherwise.index)};
 }
 
-/// The same index. Picking is bound by the integer units, and this lets an idle floating-point unit do a conditional
-/// move.
-Expr moved_as_float(const Expr& index) {
-  return reinterpret(kInt32, reinterpret(kFloat32, index) + constant(kFloat32, 0));
-}
-
-/// With this bit, an index is also a normal float, which adding zero leaves as it is.
+/// With this bit, indices are also floats of one exponent, whose differences are exact.
 constexpr int64_t kNormal = int64_t{1} << 30;
+
+Expr as_float(const Expr& index) { return reinterpret(kFloat32, index); }
+
+/// The same entry. Picking is bound by the integer units, and this lets an idle floating-point unit do the conditional
+/// move of the index.
+Entry moved(const Entry& entry) {
+  return {entry.key, reinterpret(kInt32, as_float(entry.index) + constant(kFloat32, 0))};
+}
 
 Expr precedes(const Entry& a, const Entry& b) {
   if (a.key->type == kInt64) return logical_or(a.key < b.key, logical_and(equals(a.key, b.key), a.index < b.index));
@@ -199,11 +201,12 @@ class Sorter {
       if (round % lists == 0) kept = allocate(shape);
       b_.parallel(shape, [&](const Indices& at) {
         const Entry winner = read(least, replaced(at, axis_, 0));
-        write(kept, at, round % lists == 0 ? winner : chosen(equals(at[axis_], round % lists), winner, read(kept, at)));
+        write(kept, at,
+              round % lists == 0 ? winner : chosen(equals(at[axis_], round % lists), moved(winner), read(kept, at)));
         const Expr has_won = b_.let("has_won", equals(load(places.front().index, at), winner.index));
         for (int64_t i = 0; i < std::min(std::ssize(places), wanted_ - round - 1); ++i) {
           const Entry next = i + 1 < std::ssize(places) ? read(places[i + 1], at) : padding();
-          write(places[i], at, chosen(has_won, {next.key, moved_as_float(next.index)}, read(places[i], at)));
+          write(places[i], at, chosen(has_won, moved(next), read(places[i], at)));
         }
       });
     }
@@ -229,9 +232,12 @@ class Sorter {
     for (const auto& [low, high, is_across_runs] : sorting_network(each)) {
       const Expr in_order =
           b_.let("in_order", is_across_runs ? list[low].key <= list[high].key : precedes(list[low], list[high]));
-      const Entry first = named(chosen(in_order, list[low], list[high]));
-      list[high] = named(chosen(in_order, list[high], list[low]));
-      list[low] = first;
+      // The indices change places by arithmetic, which is conditional and in place; see `moved`.
+      const Expr gap = b_.let("gap", as_float(list[high].index) - as_float(list[low].index));
+      const Entry lowered{list[high].key, reinterpret(kInt32, as_float(list[low].index) + gap)};
+      const Entry raised{list[low].key, reinterpret(kInt32, as_float(list[high].index) - gap)};
+      list[low] = named(chosen(in_order, list[low], lowered));
+      list[high] = named(chosen(in_order, list[high], raised));
     }
     return list;
   }

@@ -55,10 +55,15 @@ bool is_zero_bits(const Expr& expr) {
   return encode_float(expr->type.scalar, expr->float_value) == 0;
 }
 
+/// The constant, or the first of two between which unrolling will decide.
+std::optional<int64_t> eventual_constant(const Expr& expr) {
+  return expr->op == Op::Select && as_int(expr->args[2]) ? as_int(expr->args[1]) : as_int(expr);
+}
+
 /// `x & a | b`, for constants. An instruction holds only one of those, and ptxas would take two rather than a register.
 bool masks_and_sets(const Expr& expr) {
-  return expr->op == Op::BitOr && expr->type == kUInt32 && as_int(expr->args[1]) && expr->args[0]->op == Op::BitAnd &&
-         as_int(expr->args[0]->args[1]) > UINT16_MAX;
+  return expr->op == Op::BitOr && expr->type == kUInt32 && eventual_constant(expr->args[1]) &&
+         expr->args[0]->op == Op::BitAnd && eventual_constant(expr->args[0]->args[1]) > UINT16_MAX;
 }
 
 Code mask_and_set(Prelude& prelude, const std::vector<Code>& operands) {

@@ -15,6 +15,7 @@ Context::Context(analysis::CompilationUnit& compilation_unit, target::Target arc
     : unit(compilation_unit), target(architecture), effects_(analysis::summary_of(after_launch(unit.kernel.body))) {
   unit.facts.bind_interval(warp, {0, (unit.threads().count - 1) / layout::kWarpSize});
   for (int id = 1; id < target.limits.named_barriers; ++id) free_barriers_.push_back(id);
+  bool has_unknown_ids = contains(unit.kernel.body, &Stmt::is<ir::ExternCall>);
   walk(unit.kernel.body, Site::at_start(unit), [&](const Stmt& stmt, const Site& site) {
     const auto* sync = stmt.as<ir::SyncThreads>();
     if (sync == nullptr || !sync->id) return;
@@ -22,7 +23,10 @@ Context::Context(analysis::CompilationUnit& compilation_unit, target::Target arc
     const arith::Interval ids = site.facts.interval(sync->id);
     const int64_t highest = ids.max < target.limits.named_barriers ? ids.max : target.limits.named_barriers / 2;
     std::erase_if(free_barriers_, [&](int id) { return ids.min <= id && id <= highest; });
+    has_unknown_ids = has_unknown_ids || highest < ids.max;
   });
+  // Otherwise the lowest go first: a block holds all ids up to its highest, and an SM has few for all its blocks.
+  if (!has_unknown_ids) std::ranges::reverse(free_barriers_);
 }
 
 const Buffer& Context::registers_of(const Buffer& fragment) {

@@ -1,8 +1,8 @@
 #include "nvidia/lower/half_pairs.h"
 
 #include <algorithm>
-
 #include <bit>
+
 #include "ir/scalar.h"
 #include "ir/visit.h"
 
@@ -31,39 +31,63 @@ std::optional<int64_t> least_integer(const Expr& value, const arith::Facts& fact
 
 /// Bits `first` to `first + width` of `word`.
 struct BitField {
-  Expr word;
-  int64_t first = 0;
+  Expr word, first = 0;
   int width = 0;
 };
 
 std::optional<BitField> as_bit_field(Expr value, const arith::Facts& facts) {
   const arith::Interval range = facts.interval(value);
-  if (range.min < 0 || range.max > UINT8_MAX) return std::nullopt;
+  if (range.min < 0 || range.max <= 0 || range.max > UINT8_MAX) return std::nullopt;
   BitField field{.width = static_cast<int>(std::bit_width(static_cast<uint64_t>(range.max)))};
   while (value->op == Op::Cast && value->args[0]->type.is_int() && value->type.bits() >= 8) value = value->args[0];
-  // Simplifying has turned masks and shifts into remainders and quotients.
-  const auto has_operand = [&](Op op) { return value->op == op && as_int(value->args[1]) > 0; };
-  if (has_operand(Op::FloorMod) && value->args[1]->int_value == 1 << field.width) value = value->args[0];
-  if (has_operand(Op::FloorDiv) && std::has_single_bit(static_cast<uint64_t>(value->args[1]->int_value))) {
-    field.first = std::countr_zero(static_cast<uint64_t>(value->args[1]->int_value));
+  // Simplifying turns some masks and shifts into remainders and quotients.
+  const auto operand_of = [&](Op op) { return value->op == op ? as_int(value->args[1]).value_or(0) : 0; };
+  const int64_t values = int64_t{1} << field.width;
+  if (operand_of(Op::FloorMod) == values || operand_of(Op::BitAnd) == values - 1) value = value->args[0];
+  if (const int64_t divisor = operand_of(Op::FloorDiv); divisor > 0 && std::has_single_bit<uint64_t>(divisor)) {
+    field.first = std::countr_zero<uint64_t>(divisor);
+    value = value->args[0];
+  } else if (value->op == Op::ShiftRight) {
+    const Expr& count = value->args[1];
+    field.first = count->op == Op::Cast && count->args[0]->type == kInt32 ? count->args[0] : cast(kInt32, count);
     value = value->args[0];
   }
   field.word = value;
-  return field.first + field.width <= value->type.bits() ? std::optional(field) : std::nullopt;
+  const bool is_inside =
+      facts.proves(field.first >= 0) && facts.proves(field.first + field.width <= value->type.bits());
+  return is_inside ? std::optional(field) : std::nullopt;
 }
 
-/// `low` and `high`, which are not negative, in the halves of a word.
-Expr side_by_side(const Expr& low, const Expr& high, const arith::Facts& facts) {
-  const auto word = [](int64_t value) { return ir::int_constant(kUInt32, value); };
+/// Two integers in the halves of a word.
+struct Halves {
+  Expr word;
+  Expr are_raised = ir::bool_constant(false);  // By a nibble.
+};
+
+constexpr int kNibble = 4;
+
+Expr word(int64_t value) { return ir::int_constant(kUInt32, value); }
+
+/// `low` and `high` are not negative. If the floats have room for them a nibble higher, every other shift is saved.
+Halves side_by_side(const Expr& low, const Expr& high, DType type, const arith::Facts& facts) {
   const std::optional<BitField> a = as_bit_field(low, facts);
   const std::optional<BitField> b = as_bit_field(high, facts);
-  if (!a || !b || !equal(a->word, b->word) || a->width != b->width || b->first != a->first + a->width ||
-      3 * a->width > 16)
-    return cast(kUInt32, high) * word(0x10000) + cast(kUInt32, low);
+  const auto packed = [&] { return Halves{cast(kUInt32, high) * word(0x10000) + cast(kUInt32, low)}; };
+  if (!a || !b || !equal(a->word, b->word) || a->width != b->width || a->word->type.bits() > 32) return packed();
+  const auto from = [&](const Expr& bit) { return binary(Op::ShiftRight, cast(kUInt32, a->word), cast(kUInt32, bit)); };
+  const int64_t mask = ((int64_t{1} << a->width) - 1) * 0x10001;
+  const std::optional<int64_t> distance = as_int(facts.simplify(b->first - a->first));
+  // Weights are often packed so that neighbours are half a word apart.
+  if (distance == 16) {
+    const bool has_room = 1 << (a->width + kNibble) <= counting_base(type) && facts.divides(kNibble, a->first);
+    const Expr raised = has_room ? equals(a->first / kNibble % 2, 1) : ir::bool_constant(false);
+    const Expr bits = from(a->first - select(raised, kNibble, 0));
+    return {binary(Op::BitAnd, bits, select(raised, word(mask << kNibble), word(mask))), raised};
+  }
+  if (distance != a->width || 3 * a->width > 16) return packed();
   // One product lays two copies of the fields apart, in place of a shift and a mask for each.
-  const Expr both =
-      binary(Op::BitAnd, binary(Op::ShiftRight, cast(kUInt32, a->word), word(a->first)), word((1 << 2 * a->width) - 1));
-  return binary(Op::BitAnd, both * word(1 + (0x10000 >> a->width)), word(((int64_t{1} << a->width) - 1) * 0x10001));
+  const Expr both = binary(Op::BitAnd, from(a->first), word((1 << 2 * a->width) - 1));
+  return {binary(Op::BitAnd, both * word(1 + (0x10000 >> a->width)), word(mask))};
 }
 
 }  // namespace
@@ -83,10 +107,14 @@ Expr as_pair(const Expr& value, const ir::Var& lane, const Expr& first, const ar
   if (!least) return ir::scalar::pack(pair, {in_lane(value, 0), in_lane(value, 1)});
 
   const auto count = [&](int which) { return facts.simplify(in_lane(cast(kInt32, value->args[0]) - *least, which)); };
-  const Expr bases = ir::int_constant(kUInt32, counting_base_bits(value->type) * 0x10001);
-  const Expr word = binary(Op::BitOr, side_by_side(count(0), count(1), facts), bases);
-  const Expr excess = ir::constant(value->type, static_cast<double>(counting_base(value->type) - *least));
-  return reinterpret(pair, word) - broadcast(excess, 2);
+  const Halves halves = side_by_side(count(0), count(1), value->type, facts);
+  const auto base = [&](int raised) { return static_cast<double>(counting_base(value->type) >> raised); };
+  const auto bits = [&](int raised) {
+    return word((counting_base_bits(value->type) - raised * counting_base(value->type)) * 0x10001);
+  };
+  const auto excess = [&](int raised) { return ir::constant(value->type, base(raised) - static_cast<double>(*least)); };
+  const Expr sums = binary(Op::BitOr, halves.word, select(halves.are_raised, bits(kNibble), bits(0)));
+  return reinterpret(pair, sums) - broadcast(select(halves.are_raised, excess(kNibble), excess(0)), 2);
 }
 
 }  // namespace tileweave::lower

@@ -136,7 +136,7 @@ class ChannelFinder {
     for (auto& [buffer, candidate] : candidates_) {
       std::shared_ptr<ir::Channel>& channel = by_timing[candidate.timing()];
       const int slots = candidate.depth > 0 ? candidate.depth : strategy_.outer_stages;
-      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots, candidate.consumers));
+      if (!channel) found_.assignment.channels.push_back(channel = make_channel(buffer, slots, candidate));
       channel->buffers.push_back(buffer);
       channel->read_by_lanes = channel->read_by_lanes || candidate.read_by_lanes;
       for (const Fill& fill : candidate.fills) {
@@ -287,9 +287,15 @@ class ChannelFinder {
     return transfers.size() == pieces_of(fill).size() ? std::optional(transfers) : std::nullopt;
   }
 
-  std::shared_ptr<ir::Channel> make_channel(const Buffer& first, int slots, layout::ThreadRange consumers) const {
-    ir::Channel channel = ir::make_channel(first->name, slots, consumers.count / layout::kWarpSize, first->declared_at);
-    channel.producer = producers_.at(consumers);
+  std::shared_ptr<ir::Channel> make_channel(const Buffer& first, int slots, const Candidate& candidate) {
+    ir::Channel channel =
+        ir::make_channel(first->name, slots, candidate.consumers.count / layout::kWarpSize, first->declared_at);
+    channel.producer = producers_.at(candidate.consumers);
+    // One thread cannot start many small loads as fast as gemms use them up. Issuers need the spare warps more.
+    const bool has_spare_warp = strategy_.tensor_columns == 0 &&
+                                (std::ssize(producers_) + helpers_) * layout::kWarpSize < strategy_.producer_threads;
+    if (candidate.fills.front().copy.is<ir::AssembleTile>() && has_spare_warp)
+      channel.producer = static_cast<int>(producers_.size()) + ++helpers_;
     return std::make_shared<ir::Channel>(std::move(channel));
   }
 
@@ -302,6 +308,7 @@ class ChannelFinder {
   bool serves_ranges_ = false;
   std::map<layout::ThreadRange, int> producers_;  // Each range of consumers has a role to itself, and its own pace.
   std::map<Buffer, Candidate> candidates_;
+  int helpers_ = 0;  // Further roles, each of which fills one channel in pieces.
   int blocks_ = 0;
   ChannelSet found_;
 };

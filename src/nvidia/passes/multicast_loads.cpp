@@ -30,24 +30,36 @@ std::optional<TmaTransfer> half_of(TmaTransfer transfer, const Expr& rank) {
   return transfer;
 }
 
-/// Whether `stmt` is a loop that only loads tiles and multiplies them, and has little to multiply for what it loads.
-bool outruns_l2(const target::Tuning& tuning, const Stmt& stmt) {
+/// Whether `stmt` is a loop that does nothing with its products but add them up, and is held up by its loads: it has
+/// little to multiply for what it loads, or its threads must unpack each tile before the gemms can start.
+bool waits_for_loads(const target::Tuning& tuning, const Stmt& stmt) {
   const auto* loop = stmt.as<ir::For>();
   if (loop == nullptr || loop->kind != ir::LoopKind::Pipelined) return false;
   int64_t loaded = 0, multiplied = 0;
-  for (const Stmt& nested : loop->body) {
-    if (is_wgmma(nested)) {
-      const TensorGemm& op = *nested.as<TensorGemm>();
-      multiplied += op.gemm.b.buffer->dtype.bytes(op.tiling.m * op.tiling.n * op.tiling.k);
-    } else if (fills_shared_tile(nested)) {
-      const Buffer tile = passes::tile_loaded_by(nested);
-      if (!tile) return false;
-      loaded += tile->dtype.bytes(product(constants_of(tile->shape)));
-    } else if (has_collective(nested)) {
-      return false;
+  std::set<Buffer> sums;
+  ir::Effects other_work;
+  bool is_plain = true, unpacks = false;
+  const std::function<void(const Block&, int64_t)> survey = [&](const Block& block, int64_t times) {
+    for (const Stmt& nested : block) {
+      if (is_wgmma(nested)) {
+        const TensorGemm& op = *nested.as<TensorGemm>();
+        multiplied += op.gemm.b.buffer->dtype.bytes(op.tiling.m * op.tiling.n * op.tiling.k) * times;
+        sums.insert(op.gemm.c.buffer);
+        unpacks = unpacks || (op.gemm.a.buffer->scope == Scope::Fragment && other_work.writes(op.gemm.a.buffer));
+      } else if (fills_shared_tile(nested)) {
+        const Buffer tile = passes::tile_loaded_by(nested);
+        is_plain = is_plain && tile;
+        if (tile) loaded += tile->dtype.bytes(product(constants_of(tile->shape))) * times;
+      } else if (const auto* inner = nested.as<ir::For>(); inner != nullptr && as_int(inner->extent)) {
+        survey(inner->body, times * inner->extent->int_value);
+      } else {
+        analysis::summarize(other_work, effects_of(nested));
+      }
     }
-  }
-  return multiplied > 0 && multiplied < loaded * tuning.uses_that_l2_sustains;
+  };
+  survey(loop->body, 1);
+  return is_plain && multiplied > 0 && (unpacks || multiplied < loaded * tuning.uses_that_l2_sustains) &&
+         std::ranges::none_of(sums, [&](const Buffer& each) { return other_work.touches(each); });
 }
 
 /// The rings that the two fill alike, and whose loads can be halved.
@@ -90,8 +102,9 @@ std::optional<int> multicast_loads(CompilationUnit& unit, ChannelSet& set, const
                                    const analysis::Variance& unknown) {
   const ir::Kernel& kernel = unit.kernel;
   const target::Tuning& tuning = setup.target.tuning;
-  if (analysis::block_count(kernel) < tuning.multicast_waves * tuning.multiprocessors ||
-      !contains(kernel.body, std::bind_front(outruns_l2, std::cref(tuning))) ||
+  const auto blocks = static_cast<double>(analysis::block_count(kernel).value_or(0));
+  if (blocks < tuning.multicast_waves * tuning.multiprocessors ||
+      !contains(kernel.body, std::bind_front(waits_for_loads, std::cref(tuning))) ||
       !analysis::blocks_are_independent(kernel) || effects_of(kernel.body).jumps) {
     return std::nullopt;
   }

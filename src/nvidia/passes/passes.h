@@ -36,6 +36,9 @@ void prepare_scaled_gemms(CompilationUnit& unit, const Setup& setup);
 /// Chooses instructions for the author's asynchronous and remote copies, and tells each wait what it has to order.
 void choose_manual_copies(CompilationUnit& unit, const Setup& setup);
 
+/// Transposes the accumulator of a gemm loop that has too few rows for wgmma, and enough columns.
+void swap_gemm_operands(CompilationUnit& unit, const Setup& setup);
+
 /// Pads with zeros each gemm whose shape alone keeps it from tensor cores, unless a plain loop would do as well.
 /// A sparse gemm that no sparse instruction takes first gets its own zeros back.
 void pad_gemms(CompilationUnit& unit, const Setup& setup);

@@ -34,6 +34,12 @@ bool is_coalesced(const RegisterLayout& layout, DType dtype) {
          (dtype.bytes(run) >= kLineBytes || run >= layout.shape()[last]);
 }
 
+Stmt undistributed(const Stmt& stmt) {
+  const DistributedLoop& loop = *stmt.as<DistributedLoop>();
+  const std::vector<int64_t>& shape = loop.layout.shape();
+  return {stmt.location(), ir::Parallel{loop.vars, {shape.begin(), shape.end()}, loop.body}};
+}
+
 /// The statements of one block from where a shared tile is overwritten until that happens again.
 class Life {
  public:
@@ -54,6 +60,7 @@ class Life {
     }
     const auto* loop = stmt.as<DistributedLoop>();
     if (loop == nullptr) return false;
+    if (fills_from_memory(stmt)) return true;
     bool is_private = true;
     walk(loop->body, site.inside(stmt), [&](const Stmt& inner, const Site& here) {
       ir::Effects declared;
@@ -72,7 +79,7 @@ class Life {
         ir::make_on_chip_buffer(tile_->name, tile_->dtype, Scope::Fragment, layout_->shape(), tile_->declared_at);
     std::map<size_t, Stmt> changed;
     for (const auto& [position, stmt, site] : uses_) {
-      const std::optional<Stmt> loop = stmt.is<ir::Copy>() ? as_loop(stmt, site) : stmt;
+      const std::optional<Stmt> loop = stmt.is<ir::Copy>() || fills_from_memory(stmt) ? as_loop(stmt, site) : stmt;
       if (!loop) return std::nullopt;
       changed.emplace(position, with_fragment({*loop}, fragment, site).front());
     }
@@ -86,6 +93,16 @@ class Life {
     Stmt stmt;
     Site site;
   };
+
+  /// Whether `stmt` only stores what it reads from other shared tiles. Any threads may do that.
+  bool fills_from_memory(const Stmt& stmt) const {
+    const auto* loop = stmt.as<DistributedLoop>();
+    if (loop == nullptr || loop->body.size() != 1 || !analysis::overwrites(stmt, tile_)) return false;
+    const ir::Effects effects = effects_of(stmt);
+    return loop->body[0].is<ir::Store>() && effects.accesses.size() > 1 &&
+           std::ranges::all_of(effects.accesses,
+                               [](const ir::Access& access) { return access.region.buffer->scope == Scope::Shared; });
+  }
 
   bool is_own(const DistributedLoop& loop, const ir::Access& access, const Site& site) {
     Subscript subscript{loop.vars, access.region.origin, site.facts};
@@ -102,12 +119,15 @@ class Life {
   }
 
   std::optional<Stmt> as_loop(const Stmt& stmt, const Site& site) const {
-    const ir::Copy& copy = *stmt.as<ir::Copy>();
-    const Stmt parallel = copy_as_loop(copy, stmt.location(), site);
+    const auto* copy = stmt.as<ir::Copy>();
+    const Stmt parallel = copy != nullptr ? copy_as_loop(*copy, stmt.location(), site) : undistributed(stmt);
     const ir::Parallel& loop = *parallel.as<ir::Parallel>();
-    const Region& own = copy.src.buffer == tile_ ? copy.src : copy.dst;
+    const std::vector<Expr> indices =
+        copy != nullptr
+            ? (copy->src.buffer == tile_ ? copy->src : copy->dst).indices({loop.vars.begin(), loop.vars.end()})
+            : loop.body[0].as<ir::Store>()->indices;
     const Site inside = site.inside(parallel);
-    Subscript subscript{loop.vars, own.indices({loop.vars.begin(), loop.vars.end()}), inside.facts};
+    Subscript subscript{loop.vars, indices, inside.facts};
     for (Expr& index : subscript.indices) index = inside.facts.simplify(index);
     if (!is_coalesced(*layout_, tile_->dtype) ||
         !std::ranges::all_of(loop.extents, [](const Expr& size) { return as_int(size).has_value(); }))
@@ -155,7 +175,7 @@ class Bypasser {
     for (size_t position = 0; position < block.size(); site.step_over(block[position++])) {
       const Stmt& stmt = block[position];
       if (!touches(stmt)) continue;
-      if (has_one_user && (stmt.is<ir::If>() || stmt.is<ir::For>()))
+      if (has_one_user && (stmt.is<ir::If>() || stmt.is<ir::For>() || stmt.is<layout::ThreadScope>()))
         return bypass_inside(block, position, site, is_pipelined);
       // A ring takes a load further ahead than registers could.
       if (is_pipelined && stmt.is<ir::Copy>() && stmt.as<ir::Copy>()->dst.buffer == tile_) return std::nullopt;

@@ -13,7 +13,8 @@ Schedule Schedule::sequential(const DependenceGraph& graph) {
 }
 
 bool Schedule::is_sequential() const {
-  return std::ranges::all_of(steps, [](const Step& step) { return step.stage == 0; });
+  return std::ranges::all_of(steps, [](const Step& step) { return step.stage == 0; }) &&
+         std::ranges::is_sorted(steps, {}, &Step::node);
 }
 
 size_t Schedule::position_of(Node node) const { return std::ranges::find(steps, node, &Step::node) - steps.begin(); }

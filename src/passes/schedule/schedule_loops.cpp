@@ -7,6 +7,7 @@
 #include "ir/async_ops.h"
 #include "ir/channel.h"
 #include "ir/visit.h"
+#include "layout/distributed_ops.h"
 #include "passes/schedule/pipelining.h"
 #include "passes/schedule/schedule.h"
 
@@ -206,11 +207,35 @@ class LoopScheduler {
 
   void overlap_products() {
     if (!products_.empty() && defer_releases()) return let_products_run_on();
-    if (!setup_.strategy.overlap_products || loop_.kind != ir::LoopKind::Pipelined ||
-        site_.facts.proves(loop_.extent <= 2)) {
-      return;
-    }
-    products_.empty() ? defer_requested_result() : defer_last_product();
+    if (!setup_.strategy.overlap_products) return;
+    if (loop_.kind == ir::LoopKind::Pipelined && !site_.facts.proves(loop_.extent <= 2))
+      products_.empty() ? defer_requested_result() : defer_last_product();
+    if (schedule_.peels_first_round || !collections_.empty()) return;
+    for (size_t number = 1; number < products_.size(); ++number) advance(products_[number], products_[number - 1]);
+  }
+
+  /// Starts a product as soon after the `previous` one as its operands allow, so that it runs under the work between.
+  void advance(Node product, Node previous) {
+    std::vector<Node> moved{product};
+    while (graph_.statement(moved.front() - 1).is<ir::ChannelAcquire>()) moved.insert(moved.begin(), moved.front() - 1);
+    const auto is_scalar_work = [&](const Step& step) {
+      return step.stage == 0 && graph_.statement(step.node).is<layout::DistributedLoop>();
+    };
+    const size_t earliest = schedule_.position_of(previous) + 1, now = schedule_.position_of(moved.front());
+    size_t position = now;
+    const auto must_precede = [&](const Step& step) {
+      const Stmt& stmt = graph_.statement(step.node);
+      const bool names_operand = stmt.is<ir::Let>() && ir::uses({graph_.statement(product)}, stmt.as<ir::Let>()->var);
+      return step.is_asynchronous || names_operand || stmt.is<ir::Assume>() ||
+             std::ranges::any_of(moved, [&](Node node) { return graph_.orders(step.node, node, 0); });
+    };
+    while (position > earliest && !must_precede(schedule_.steps[position - 1])) --position;
+    // What it would pass first may be the release of the previous one's slot, which waits for that alone.
+    while (position < now && !is_scalar_work(schedule_.steps[position])) ++position;
+    if (position >= now) return;
+    Schedule proposal = schedule_;
+    for (const Node node : moved) proposal.move({node}, position++);
+    if (adopt(std::move(proposal), moved)) remark(product, "starts early, and runs under the work that precedes it");
   }
 
   /// The schedule with its asynchronous loads one stage less far ahead, if they then still lead by `least_lead`.
@@ -275,7 +300,7 @@ class LoopScheduler {
   /// can be issued right after the first, and run under that work.
   void defer_last_product() {
     // The first product may be another role's. One that has to be collected ends there.
-    Node begin = products_.front() + 1;
+    Node begin = last_part_of_first_product() + 1;
     if (!collections_.empty() && collections_.front() < products_.back()) begin = collections_.front() + 1;
     while (begin < graph_.size() && graph_.statement(begin).is<ir::ChannelRelease>()) ++begin;
     Node end = products_.back();
@@ -286,6 +311,25 @@ class LoopScheduler {
     if (try_defer(schedule_, begin, end, products_.back()) ||
         (roomier && try_defer(*roomier, begin, end, products_.back())))
       remark(products_.back(), "runs one iteration late, under that iteration's scalar work");
+  }
+
+  /// Several gemms in a row may add up to one sum.
+  Node last_part_of_first_product() const {
+    const auto adds_to_first = [&](Node node) {
+      return std::ranges::any_of(graph_.effects(node).accesses, [&](const Access& access) {
+        return access.writes() && graph_.effects(products_.front()).writes(access.region.buffer);
+      });
+    };
+    Node last = products_.front();
+    for (Node node = last + 1; node < products_.back(); ++node) {
+      const Stmt& stmt = graph_.statement(node);
+      if (is_product(stmt) && adds_to_first(node)) {
+        last = node;
+      } else if (!stmt.is<ir::ChannelAcquire>() && !stmt.is<ir::ChannelRelease>() && !graph_.is_recomputable(node)) {
+        break;
+      }
+    }
+    return last;
   }
 
   /// The threads need not stand by while another role runs a product that they have asked for.

@@ -231,15 +231,16 @@ def test_narrow_integers_wrap_unless_a_shift_would_leave_nothing():
     assert_equal(run(main, ints(1, value=200, dtype=torch.uint8), ints(2)), [400 % 256 // 2, 200 * 256])
 
 
-@row("`T.sync_grid()` inside `T.Parallel`")
-def test_a_grid_barrier_in_a_parallel_loop_is_refused():
-    with refused("T.Parallel"):
+@row("`T.sync_grid()` in a branch or an inner loop of `T.Parallel`")
+def test_a_grid_barrier_that_some_iterations_may_miss_is_refused():
+    with refused("every iteration of T.Parallel must reach"):
 
         @T.prim_func
         def main():
             with T.Kernel(2):
-                for _ in T.Parallel(128):
-                    T.sync_grid()  # here
+                for i in T.Parallel(128):
+                    if i < 5:
+                        T.sync_grid()  # here
 
 
 def write_schedule():

@@ -6,6 +6,8 @@ import tileweave.language as T
 from explain.test_remarks import SMALL, matmul
 from reports import explain, said
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def gemm(b_shape=(64, 64), dtype="float16", b_scope="shared", whole_accumulator=True, k_last=False):
     @T.prim_func

@@ -7,6 +7,8 @@ import tileweave.language as T
 from kernel_runner import assert_equal, random, run
 from reports import explain, only_kernel, said, slow_parts
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def ways(report, instruction="load"):
     return [each.ways for each in only_kernel(report).accesses if each.is_shared and each.instruction == instruction]

@@ -14,6 +14,8 @@ from reports import explain, only_kernel, said, slow_parts
 from tileweave import _core
 from tileweave._jit import _program
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def matmul(n=256, tile=(128, 128, 64), threads=128, stages=3, dtype="float16", accumulator="float32"):
     block_m, block_n, block_k = tile

@@ -15,6 +15,8 @@ import tileweave.language as T
 from tileweave._build._report import _trace
 from tileweave._jit._instrumented import Recording
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 @pytest.fixture(autouse=True)
 def _examples(monkeypatch):

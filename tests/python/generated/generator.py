@@ -36,6 +36,8 @@ class Generator:
         self.fence_rate = self.fences.choice([0, 0, 0, 0, 0.15, 0.5])
         p.alias_rate = random.Random(f"aliases {seed}").choice([0, 0, 0, 0, 0.2, 0.6])
         self.layout_rate = random.Random(f"layouts {seed}").choice([0, 0, 0, 0.4]) if with_layouts else 0
+        if blocks := random.Random(f"splits {seed}").choice([None, None, 2, 4, 16]):
+            self.pass_configs["tw.blocks_per_tile"] = blocks
         if len(p.blocks) == 2 and p.chance(0.2):
             p.emit(f"T.use_swizzle({p.pick([2, 3, 10])})")
         if random.Random(f"scales {seed}").random() < 0.2:

@@ -172,6 +172,7 @@ def test_a_kernel_follows_addresses_into_tensors_that_it_was_not_given(device):
     sources = [torch.full((4,), value, dtype=torch.int32, device=device) for value in (5, 6)]
     table = torch.tensor([source.data_ptr() for source in sources], device=device)
     out = torch.zeros(4, dtype=torch.int32, device=device)
+    _alive_without_memory = torch._efficientzerotensor(4)
     tileweave.compile(gather)(table, out[1:].data_ptr())
     assert out.tolist() == [0, 5, 6, 0]
 

@@ -7,6 +7,8 @@ import pytest
 import tileweave
 import tileweave.language as T
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def attention(copies, softmax):
     """The attention example, with its loop written out several times."""

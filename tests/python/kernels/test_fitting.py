@@ -7,6 +7,8 @@ import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, refused, run
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def test_barriers_take_eight_bytes_each():
     words = (227 * 1024 - 256) // 4

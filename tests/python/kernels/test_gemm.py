@@ -7,6 +7,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import PATHS, Gemm, assert_same, compile_on, small_integers, uses
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 BOTH_INSTRUCTIONS = ["tuned", "ampere"]
 
 
@@ -72,13 +74,76 @@ def test_four_bit_integers_are_multiplied_on_tensor_cores(target, device, path):
 def test_a_tile_of_int4_weights_may_hold_several_groups(target, device, examples, groups):
     example = examples("gemm_int4")
     a, w = small_integers((5, 640), "float16", device), torch.randint(256, (70, 320), device=device).byte()
+    w = w.view(torch.int32)
     scales = small_integers((70, 5), "float16", device)
     kernel = example.matmul_int4(5, 70, 640, block_M=16, block_N=64, threads=128, groups=groups)
     assert_same(kernel(a, w, scales), (a.float() @ example.dequantize(w, scales).float().T).half())
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize(
-    ("tile", "threads"), [((16, 8, 16), 32), ((16, 64, 32), 128), ((16, 16, 16), 256), ((48, 40, 48), 96)]
+    ("word", "width", "zero"), [("uint32", 4, 0), ("int32", 4, 8), ("int32", 2, 1), ("uint32", 8, 128)]
+)
+def test_neighbours_that_are_half_a_word_apart_are_unpacked_together(target, device, dtype, word, width, zero):
+    count = 32 // width
+
+    def bit_of(column):
+        return column % count // 2 * width + column % 2 * 16
+
+    @T.prim_func
+    def unpack(W: T.Tensor((128,), word), Y: T.Tensor((128, count), dtype)):
+        with T.Kernel(1):
+            held = T.alloc_fragment((128,), word)
+            T.copy(W, held)
+            for i, j in T.Parallel(128, count):
+                Y[i, j] = T.cast(T.int32((held[i] >> bit_of(j)) & (2**width - 1)) - zero, dtype)
+
+    words = torch.randint(256, (512,), generator=torch.Generator().manual_seed(0)).byte().view(torch.int32)
+    expected = ((words[:, None] >> bit_of(torch.arange(count)).int()) & (2**width - 1)) - zero
+    kernel = tileweave.compile(unpack, out_idx=[1], target=target)
+    assert_same(kernel(words.view(getattr(torch, word)).to(device)).cpu(), expected)
+    assert uses(kernel, "lop3") == (width < 8 or dtype == "float16")
+
+
+def few_rows(rows, transpose_a, transpose_b, threads, dtype="float16"):
+    a_shape, b_shape = (192, rows) if transpose_a else (rows, 192), (128, 192) if transpose_b else (192, 128)
+
+    @T.prim_func
+    def product(A: T.Tensor(a_shape, dtype), B: T.Tensor(b_shape, dtype), C: T.Tensor((rows, 128), "float32")):
+        with T.Kernel(1, threads=threads):
+            a = T.alloc_shared((64, rows) if transpose_a else (rows, 64), dtype)
+            b = T.alloc_shared((128, 64) if transpose_b else (64, 128), dtype)
+            c = T.alloc_fragment((rows, 128), "float32")
+            T.fill(c, 1)
+            T.fill(c[1:3, 8:], 2)
+            for k in T.Pipelined(3, num_stages=3):
+                T.copy(A[k * 64, 0] if transpose_a else A[0, k * 64], a)
+                T.copy(B[0, k * 64] if transpose_b else B[k * 64, 0], b)
+                T.gemm(a, b, c, transpose_a, transpose_b)
+            for i, j in T.Parallel(rows, 128):
+                c[i, j] += i
+            T.copy(c, C)
+
+    return product, a_shape, b_shape
+
+
+@pytest.mark.parametrize(
+    "form",
+    [(16, False, True, 128), (8, False, False, 128), (16, True, False, 256), (16, False, True, 128, "float8_e4m3fn")],
+)
+def test_a_product_of_few_rows_is_transposed_for_wgmma(target, device, form):
+    function, *shapes = few_rows(*form)
+    a, b = (small_integers(shape, form[4] if form[4:] else "float16", device) for shape in shapes)
+    expected = (a.float().T if form[1] else a.float()) @ (b.float().T if form[2] else b.float())
+    expected += 1 + torch.arange(form[0], device=device)[:, None]
+    expected[1:3, 8:] += 1
+    kernel = tileweave.compile(function, out_idx=[2], target=target)
+    assert_same(kernel(a, b), expected)
+    assert uses(kernel, "wgmma")
+
+
+@pytest.mark.parametrize(
+    ("tile", "threads"), [((16, 8, 16), 32), ((16, 32, 32), 128), ((16, 16, 16), 256), ((48, 40, 48), 96)]
 )
 def test_small_tiles_and_odd_warp_counts_use_tensor_cores(target, device, tile, threads):
     assert uses(Gemm(size=(48, 80, 96), tile=tile, threads=threads).check(target, device), "mma.sync")

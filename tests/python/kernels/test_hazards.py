@@ -7,6 +7,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import assert_same, compile_on, small_integers
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 PIPELINES = ["tuned", "unspecialized"]
 
 

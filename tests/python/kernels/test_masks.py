@@ -7,6 +7,8 @@ import tileweave
 import tileweave.language as T
 from kernel_runner import assert_equal, floats, ints, random, run
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 ROWS, KEYS, TILE, HIDDEN = 128, 384, 64, -4096.0
 
 MASKS = {

@@ -9,6 +9,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import PATHS, Gemm, assert_same, compile_on, global_accesses, small_integers, uses
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 HALF_GEMM = Gemm(size=(128, 128, 256), tile=(128, 64, 64), stages=3, c="float16")
 MARKS = {
     "wgmma": "wgmma.mma_async",

@@ -9,6 +9,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import Gemm
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 @contextlib.contextmanager
 def refused(*words, at):

@@ -10,6 +10,8 @@ import tileweave.language as T
 from gemm_cases import uses
 from kernel_runner import assert_equal, floats, random, run
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 HOPPER = "cuda -arch=sm_90a"
 
 
@@ -195,6 +197,19 @@ def test_a_store_of_the_first_thread_does_not_keep_a_kernel_from_more_threads():
     assert on_hopper(kernel).explain().to_dict()["kernels"][0]["threads"] > 32
     a = random(1, 8192)
     assert_equal(run(kernel, a, floats(1, value=5.0)), a.sum(1) + 5)
+
+
+def test_the_compilers_barriers_take_low_ids_so_that_more_blocks_fit():
+    @T.prim_func
+    def main(x: T.Tensor((64,), "float32"), y: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=96):
+            tile = T.alloc_shared((64,), "float32")
+            if T.get_thread_binding() >= 32:
+                T.copy(x, tile)
+                for i in T.Parallel(64):
+                    y[i] = tile[63 - i]
+
+    assert "used 2 barriers" in tileweave.compile(main, target="cuda -arch=sm_90")._program.log
 
 
 def test_narrow_rows_come_in_one_box():

@@ -7,6 +7,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import Gemm, assert_same, compile_on, remarks, whole_numbers
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def chained_products(iterations, stages=2):
     """Out = sum over k of (Q @ K[k]^T) @ V[k]. The output leaves through Q's tile, and a sum follows the last gemm."""

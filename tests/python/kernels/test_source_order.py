@@ -236,7 +236,7 @@ def test_a_reducer_sums_in_a_fixed_order(run, subscript, threads):
             T.finalize_reducer(totals)
             T.copy(totals, y)
 
-    x = torch.randn(24, 1024)
+    x = torch.randn(24, 1024, generator=torch.Generator().manual_seed(0))
     got = run(sums, x, torch.arange(24, dtype=torch.int32), ramp(24))
     assert (got - x.double().sum(1)).abs().max() < 3e-5
 

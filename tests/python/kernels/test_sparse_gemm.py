@@ -8,6 +8,8 @@ import tileweave.language as T
 from kernel_runner import assert_equal, floats, random, run
 from tileweave.compat._tensor_cores._sparse_operands import compress, randint_semi_sparse
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 M, N, K = 128, 64, 256
 
 

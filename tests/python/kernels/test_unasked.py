@@ -11,6 +11,8 @@ import tileweave
 import tileweave.language as T
 from gemm_cases import global_accesses, remarks, whole_numbers
 
+pytestmark = pytest.mark.usefixtures("tiles_as_written")
+
 
 def product(M, N, K, loop, tile=64, guarded=False):
     @T.prim_func

@@ -141,6 +141,34 @@ def test_a_grid_barrier_shows_each_block_the_tiles_that_the_others_wrote():
     assert_equal(run(main, x)[1], expected)
 
 
+def test_a_grid_barrier_in_a_parallel_loop_waits_for_every_iteration():
+    @T.prim_func
+    def main(x: T.Tensor((3 * 200,), T.float32)):
+        with T.Kernel(3, threads=64) as bx:
+            for i in T.Parallel(200):
+                place = bx * 200 + i
+                mirrored = x[599 - place]
+                T.sync_grid()
+                x[place] += 2 * mirrored
+                T.sync_grid()
+                neighbour = x[(place + 200) % 600]
+                T.sync_grid()
+                x[place] = neighbour - mirrored
+
+    x = random(600)
+    expected = (x + 2 * x.flip(0)).roll(-200) - x.flip(0)
+    assert_equal(run(main, x), expected)
+
+
+def test_a_function_without_a_kernel_can_be_defined_but_not_compiled():
+    @T.prim_func
+    def main(x: T.Tensor((4,), T.float32)):
+        x[0] = x[1]  # here
+
+    with refused("must be inside `with T.Kernel"):
+        tileweave.compile(main)
+
+
 def test_a_grid_barrier_needs_the_whole_block():
     @T.prim_func
     def main():

@@ -55,6 +55,10 @@ class Memo(Generic[_V]):
             return entry.value
         return None
 
+    def quick_test(self, key: Hashable, value: _V) -> Callable[[], bool] | None:
+        """A test that passes only while `value` is the one for `key`."""
+        return next((entry.snapshot.holds for entry in self._entries.get(key, ()) if entry.value is value), None)
+
     def find(self, key: Hashable, arguments: Mapping[str, object]) -> _V:
         with self._lock:
             now, entries = self._snapshot(arguments), self._entries.get(key, [])
