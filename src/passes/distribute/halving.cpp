@@ -291,7 +291,7 @@ class Halving {
   Stmt with_shorter_tiles(const Stmt& stmt, const Site& site, const Nest& nest) const {
     if (nest.along) return stmt;
     const std::optional<size_t> copied = position_in(stmt);
-    const Stmt result = map_regions(stmt, [&](Region& region) {
+    Stmt result = map_regions(stmt, [&](Region& region) {
       const bool stays_whole = !axis_.buffers.contains(region.buffer);
       const std::optional<size_t> position = stays_whole ? copied : position_in(region);
       if (!position) return;
