@@ -192,8 +192,8 @@ MemoryLayout cheapest_layout(const MemoryLayout& current, const Buffer& buffer, 
   // Bulk copies take narrow panels slowly, and can take a row of up to this many elements whole.
   constexpr int64_t kLongestBox = 256;
   const MemoryLayout plain = MemoryLayout::row_major(buffer);
-  if (current.panel_width() < plain.panel_width() && plain.panel_width() <= kLongestBox &&
-      passes_under(plain, buffer, usage) < least) {
+  const bool suits_copies = usage.copied_bytes == 0 || plain.panel_width() <= kLongestBox;
+  if (current.panel_width() < plain.panel_width() && suits_copies && passes_under(plain, buffer, usage) < least) {
     best = plain;
     least = passes_under(plain, buffer, usage);
   }
