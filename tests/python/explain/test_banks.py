@@ -165,3 +165,21 @@ def test_a_32_bit_accumulator_reaches_shared_memory_without_conflicts(dtype, res
     c = run(kernel, a, b, torch.zeros(64, 96, dtype=getattr(torch, result)))
     assert_equal(c, a.float() @ b.float().T + torch.arange(96))
     assert slow_parts(explain(kernel)) == []
+
+
+def test_a_wide_padded_tile_is_not_cut_into_narrow_panels():
+    @T.prim_func
+    def kernel(A: T.Tensor((16, 256), "bfloat16"), B: T.Tensor((16, 256), "float32")):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((16, 264), "float32")
+            sums = T.alloc_fragment((16, 256), "float32")
+            for i, j in T.Parallel(16, 256):
+                tile[i, j] = A[i, j]
+            for i, j in T.Parallel(16, 256):
+                sums[i, j] = tile[15 - i, j]
+            T.cumsum(sums, dim=1)
+            T.copy(sums, B)
+
+    a = random(16, 256, dtype=torch.bfloat16)
+    assert_equal(run(kernel, a, torch.zeros(16, 256)), a.float().flip(0).cumsum(1))
+    assert ways(explain(kernel), "store") == [2]  # Each lane writes 32 bytes in a row, 16 at a time.
